@@ -1,0 +1,1 @@
+# The workspace root. README.md says what each folder holds.

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "passes/plan/chain.h"
+#include "passes/schedule/schedule.h"
+
+namespace baton {
+
+/// What the user has fixed. The planner chooses the rest.
+struct PlanRequest {
+  /// The chain for micro-batches of a given number of rows. Its length is always the same.
+  std::function<Chain(std::int64_t rows)> chain_at;
+  /// The rows of one replica in one step.
+  std::int64_t rows = 1;
+  /// Pipeline ranks.
+  int ranks = 1;
+  std::optional<int> chunks;
+  std::optional<int> microbatches;
+  /// Bounds the planner's own choice of micro-batches.
+  int most_microbatches = 1;
+  std::string schedule = "auto";
+  /// Units before which there must be a cut, in increasing order.
+  std::vector<int> cuts;
+  /// Bytes that one rank may use.
+  std::optional<std::int64_t> memory;
+};
+
+struct RankEstimate {
+  double busy_seconds = 0;
+  std::int64_t state_bytes = 0;
+  std::int64_t peak_activation_bytes = 0;
+};
+
+struct Plan {
+  /// Never "auto": a named schedule, or "searched".
+  std::string schedule_name;
+  int microbatches = 1;
+  /// The first unit of each stage but the first.
+  std::vector<int> cuts;
+  Schedule schedule;
+  double step_seconds = 0;
+  std::vector<RankEstimate> ranks;
+  /// False if nothing meets the memory budget. This is then the plan that needs the least.
+  bool fits = true;
+};
+
+/// The names that `PlanRequest::schedule` takes, "auto" last.
+const std::vector<std::string>& schedule_names();
+
+/// The plan with the shortest simulated step. Throws UserError where the request cannot be met for
+/// another reason than memory, such as more stages than the model has places to cut.
+Plan make_plan(const PlanRequest& request);
+
+}  // namespace baton

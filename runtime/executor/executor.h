@@ -1,0 +1,54 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/executor/weight_store.h"
+#include "runtime/program/program.h"
+
+namespace baton {
+
+/// What all calls of one step share.
+struct Step {
+  /// From 1.
+  std::int64_t number = 1;
+  std::uint64_t seed = 0;
+  std::int64_t rows = 0;
+  /// The whole batch on the rank's device, by the index in Program::inputs. Only those that the
+  /// rank reads are defined.
+  std::vector<at::Tensor> inputs;
+};
+
+/// Runs the functions of one rank. It knows nothing of other ranks.
+class Executor {
+ public:
+  /// Resolves the functions that `rank` calls. `program` and `weights` must outlive the executor.
+  Executor(const Program& program, int rank, WeightStore& weights, c10::Device device);
+  ~Executor();
+
+  /// Gradients and metrics start again from zero, and weights may have changed since the last step.
+  void begin_step(Step step);
+
+  /// Takes one tensor for each of the function's arguments and returns one for each of its results.
+  /// The arguments are consumed, so that each is freed at its last use.
+  std::vector<at::Tensor> call(int function, RowRange rows, std::vector<at::Tensor> arguments);
+
+  /// Makes the store's gradients of `weights` complete, and zero where nothing was accumulated.
+  /// Until then a kernel may keep its part in a form of its own. Calling it again does nothing.
+  void finish_gradients(std::span<const int> weights);
+
+  /// This step's sums so far, on the rank's device.
+  const std::map<std::string, at::Tensor>& metrics() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace baton

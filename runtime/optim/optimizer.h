@@ -1,0 +1,30 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/optim/options.h"
+
+namespace baton {
+
+/// SGD, Adam and AdamW as `torch.optim` defines them, in one pass over each weight.
+class Optimizer {
+ public:
+  /// `values[i]` is updated from `gradients[i]`. Both are contiguous, and stay at their addresses.
+  Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> values, std::vector<at::Tensor> gradients);
+
+  /// `number` counts from 1. `gradient_scale`, where defined, is one float32 that multiplies every gradient.
+  void step(std::int64_t number, double learning_rate, const at::Tensor& gradient_scale);
+
+ private:
+  OptimizerOptions options_;
+  std::vector<at::Tensor> values_;
+  std::vector<at::Tensor> gradients_;
+  /// SGD's momentum, or Adam's first moment.
+  std::vector<at::Tensor> first_moments_;
+  std::vector<at::Tensor> second_moments_;
+};
+
+}  // namespace baton

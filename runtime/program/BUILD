@@ -1,0 +1,26 @@
+# The plain structs in which the compiler hands a training step to the runtime.
+
+load("//tools:rules.bzl", "baton_library")
+
+package(default_visibility = ["//visibility:public"])
+
+baton_library(
+    name = "program",
+    srcs = [
+        "program.cc",
+        "types.cc",
+    ],
+    hdrs = [
+        "function.h",
+        "program.h",
+        "types.h",
+    ],
+)
+
+baton_library(
+    name = "torch_types",
+    srcs = ["torch_types.cc"],
+    hdrs = ["torch_types.h"],
+    precompiled = "torch",
+    deps = [":program"],
+)

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/program/types.h"
+
+namespace baton {
+
+/// One argument of an instruction. Only the field that `kind` names has a meaning.
+struct Argument {
+  enum class Kind : std::uint8_t { none, value, boolean, integer, real, text, dtype, list };
+
+  Kind kind = Kind::none;
+  int value = 0;
+  bool boolean = false;
+  Size integer;
+  double real = 0;
+  std::string text;
+  DType dtype = DType::f32;
+  std::vector<Argument> list;
+};
+
+/// Instructions never change their operands, and no result depends on an operand's strides. So a
+/// kernel may return any strides, and may return an alias of an operand.
+struct Instruction {
+  enum class Opcode : std::uint8_t {
+    /// Calls the operator `name`, such as `aten::add.Tensor`, with one argument for each in its schema.
+    /// A device argument is always none and stands for the rank's device. A Tensor argument may be a
+    /// number, which does not take part in type promotion. A list of tensors gives one result each.
+    call,
+    /// The rows at hand of the data array `name`.
+    input,
+    /// The weight `name`.
+    read,
+    /// The rows at hand, along `rows`, of argument 0, which was computed for the whole batch.
+    rows_of,
+    /// Draws of the distribution `name`: `uniform` in [0, 1), `normal`, or `dropout`, which is 0 with
+    /// probability p and else 1 / (1 - p). Argument 0 numbers the operation and argument 1 is p. An element
+    /// depends only on the seed, the step, that number, its row in the whole batch and its place in the row.
+    random,
+    /// Adds argument 0 to the gradient of the weight `name`.
+    accumulate,
+    /// Replaces the buffer `name` with argument 0. Values that were read before keep the old contents.
+    write,
+    /// Adds argument 0, a single element, to this step's metric `name`.
+    report,
+  };
+
+  Opcode opcode = Opcode::call;
+  std::string name;
+  std::vector<Argument> arguments;
+  /// -1 stands for a result that is undefined or unused.
+  std::vector<int> results;
+  /// For `rows_of`, and for `random` where the result's shape depends on the rows.
+  RowAxis rows;
+  /// The module and the source line, for messages.
+  std::string place;
+};
+
+enum class Phase : std::uint8_t {
+  /// Runs once a step on the whole batch: denominators and other values that depend only on the data.
+  prepare,
+  forward,
+  /// B: the gradients of activations.
+  backward,
+  /// W: the gradients of weights.
+  weight,
+};
+
+/// Ties a function's value to a slot, which is how values get from one function to another.
+struct Binding {
+  int value = 0;
+  int slot = 0;
+};
+
+struct Function {
+  std::string name;
+  int stage = 0;
+  Phase phase = Phase::forward;
+  /// The type of each value, by its number.
+  std::vector<TensorType> values;
+  std::vector<Binding> arguments;
+  std::vector<Instruction> instructions;
+  std::vector<Binding> results;
+};
+
+}  // namespace baton

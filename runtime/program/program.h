@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/program/function.h"
+#include "runtime/program/types.h"
+
+namespace baton {
+
+/// The values that an integer input may hold, since the model uses them as class labels or indices.
+struct IndexLimit {
+  std::int64_t count = 0;
+  std::optional<std::int64_t> ignored;
+  /// What is counted: "classes" or "embeddings".
+  std::string what;
+  std::string place;
+};
+
+struct Input {
+  std::string name;
+  /// The first axis is `n`.
+  TensorType type;
+  std::vector<IndexLimit> limits;
+};
+
+enum class WeightRole : std::uint8_t {
+  /// Gets a gradient in every step, and is updated.
+  trained,
+  /// A parameter that is frozen, or that the loss does not depend on.
+  frozen,
+  /// State that is no parameter. `write` instructions may change it.
+  buffer,
+  /// A tensor of the graph. It is no part of the model's state and is not saved.
+  constant,
+};
+
+struct Weight {
+  std::string name;
+  /// The other names of a tied weight.
+  std::vector<std::string> aliases;
+  TensorType type;
+  WeightRole role = WeightRole::trained;
+};
+
+/// A place for a value that outlives a function. A rank has one for each micro-batch.
+struct Slot {
+  TensorType type;
+  /// Made by a `prepare` function: there is only one, and its `n` is the whole batch's.
+  bool whole_batch = false;
+};
+
+struct Action {
+  enum class Kind : std::uint8_t {
+    /// Runs function `index`, after waiting for the receives that fill its arguments.
+    call,
+    /// Starts sending slot `index` to `peer`.
+    send,
+    /// Starts receiving slot `index` from `peer`.
+    receive,
+    /// Sums the gradients of `weights` over `ranks`. Each of those ranks has the same action.
+    all_reduce,
+    /// Waits for all messages, clips and steps the optimizer. It is every rank's last action.
+    update,
+  };
+
+  Kind kind = Kind::call;
+  int index = 0;
+  /// -1 where the action belongs to the whole step.
+  int microbatch = -1;
+  int peer = 0;
+  std::vector<int> weights;
+  std::vector<int> ranks;
+};
+
+/// The actions are proved to pair up and to end even if each send and receive blocks its rank until
+/// the peer has reached the matching one. Messages between two ranks match in order.
+struct RankProgram {
+  int pipeline_rank = 0;
+  int replica = 0;
+  std::vector<Action> actions;
+};
+
+struct RowRange {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+
+/// All that the compiler tells the runtime, apart from the weights' contents.
+struct Program {
+  /// "cpu" or "cuda".
+  std::string device = "cpu";
+  std::int64_t batch_size = 0;
+  /// Of all replicas together.
+  int microbatches = 1;
+  /// A short batch is cut into fewer micro-batches rather than into smaller ones than this.
+  std::int64_t least_microbatch_rows = 1;
+  /// Why only whole batches can be trained; empty if a short last batch can.
+  std::string whole_batches_only;
+
+  std::vector<Input> inputs;
+  std::vector<Weight> weights;
+  std::vector<Slot> slots;
+  std::vector<Function> functions;
+  std::vector<RankProgram> ranks;
+
+  /// The rows of one micro-batch in a batch of `rows`. Where `count` is 0, all its actions are skipped.
+  RowRange rows_of(int microbatch, std::int64_t rows) const;
+};
+
+}  // namespace baton

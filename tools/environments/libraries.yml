@@ -1,0 +1,31 @@
+# What Baton links against, and the Python that the tests compare it with.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - libtorch=2.13.0=cpu_mkl*
+  - pytorch=2.13.0=cpu_mkl*
+  - torchvision=0.28.0=cpu*
+  - onednn=3.13.4
+  - mlir=21.1.8
+  - llvmdev=21.1.8
+  - libonnx=1.22.0
+  - onnx=1.22.0
+  - libprotobuf=7.35.1
+  - fmt=12.1.0
+  - gtest=1.18.0
+  - cli11=2.7.2
+  - nlohmann_json=3.12.0
+  - mimalloc=3.4.1
+  - xxhash=0.8.3
+  - transformers=5.17.0
+  - timm=1.0.27
+  - safetensors=0.8.0
+  - lit=22.1.1
+  - pytest=9.1.1
+  - pytest-xdist=3
+  - mypy=2.3.0
+  - pip
+  - pip:
+      - onnxscript==0.7.2
+      - onnx-ir==1.0.0
