@@ -20,6 +20,8 @@ struct Argument {
   std::string text;
   DType dtype = DType::f32;
   std::vector<Argument> list;
+
+  bool operator==(const Argument&) const = default;
 };
 
 /// Instructions never change their operands, and no result depends on an operand's strides. So a
