@@ -1,0 +1,12 @@
+# What every model format looks like to the compiler, and the choice of a reader for a file.
+
+load("//tools:rules.bzl", "baton_library")
+
+package(default_visibility = ["//third_party:compiler_side"])
+
+baton_library(
+    name = "model",
+    hdrs = ["model.h"],
+    precompiled = "torch",
+    deps = ["//runtime/program"],
+)

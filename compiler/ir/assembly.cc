@@ -1,0 +1,264 @@
+#include "compiler/ir/assembly.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/dialect.h"
+
+namespace baton::ir {
+namespace {
+
+using Delimiter = mlir::AsmParser::Delimiter;
+using Kind = Argument::Kind;
+using OperandParser = llvm::function_ref<mlir::OptionalParseResult(int& number)>;
+using OperandPrinter = llvm::function_ref<void(int number)>;
+
+/// What may follow the `n` of a size.
+mlir::ParseResult parse_offset(mlir::AsmParser& parser, Size& size) {
+  if (mlir::succeeded(parser.parseOptionalPlus())) return parser.parseInteger(size.fixed);
+  const mlir::OptionalParseResult negative = parser.parseOptionalInteger(size.fixed);
+  return negative.has_value() ? *negative : mlir::success();
+}
+
+/// The rest of a size that starts with `number`.
+mlir::ParseResult finish_size(mlir::AsmParser& parser, std::int64_t number, Size& size) {
+  if (mlir::failed(parser.parseOptionalKeyword("n"))) {
+    size.fixed = number;
+    return mlir::success();
+  }
+  size.per_row = number;
+  return parse_offset(parser, size);
+}
+
+mlir::ParseResult parse_size(mlir::AsmParser& parser, Size& size) {
+  if (mlir::succeeded(parser.parseOptionalKeyword("n"))) {
+    size.per_row = 1;
+    return parse_offset(parser, size);
+  }
+  std::int64_t number = 0;
+  return mlir::failure(parser.parseInteger(number) || finish_size(parser, number, size));
+}
+
+mlir::ParseResult parse_word_argument(mlir::AsmParser& parser, llvm::StringRef word, Argument& argument) {
+  if (word == "none") return mlir::success();
+  if (word == "true" || word == "false") {
+    argument = flag(word == "true");
+  } else if (word == "n") {
+    argument = integer(Size{.per_row = 1});
+    return parse_offset(parser, argument.integer);
+  } else if (const std::optional<DType> dtype = dtype_named(word)) {
+    argument = element_type(*dtype);
+  } else {
+    return parser.emitError(parser.getCurrentLocation()) << "unknown argument '" << word << "'";
+  }
+  return mlir::success();
+}
+
+mlir::ParseResult parse_argument(mlir::AsmParser& parser, OperandParser parse_operand, Argument& argument) {
+  if (const mlir::OptionalParseResult operand = parse_operand(argument.value); operand.has_value()) {
+    argument.kind = Kind::value;
+    return *operand;
+  }
+  if (mlir::succeeded(parser.parseOptionalLSquare())) {
+    argument.kind = Kind::list;
+    if (mlir::succeeded(parser.parseOptionalRSquare())) return mlir::success();
+    const auto item = [&] { return parse_argument(parser, parse_operand, argument.list.emplace_back()); };
+    return mlir::failure(parser.parseCommaSeparatedList(item) || parser.parseRSquare());
+  }
+  if (llvm::StringRef word; mlir::succeeded(parser.parseOptionalKeyword(&word))) {
+    return parse_word_argument(parser, word, argument);
+  }
+  mlir::Attribute literal;
+  if (parser.parseAttribute(literal)) return mlir::failure();
+  if (const auto number = mlir::dyn_cast<mlir::IntegerAttr>(literal)) {
+    argument.kind = Kind::integer;
+    return finish_size(parser, number.getInt(), argument.integer);
+  }
+  if (const auto number = mlir::dyn_cast<mlir::FloatAttr>(literal)) {
+    argument = real(number.getValueAsDouble());
+  } else if (const auto text = mlir::dyn_cast<mlir::StringAttr>(literal)) {
+    argument = {.kind = Kind::text, .text = text.str()};
+  } else {
+    return parser.emitError(parser.getCurrentLocation()) << "unknown argument " << literal;
+  }
+  return mlir::success();
+}
+
+mlir::ParseResult parse_arguments(mlir::AsmParser& parser, Delimiter delimiter, OperandParser parse_operand,
+                                  std::vector<Argument>& arguments) {
+  return parser.parseCommaSeparatedList(
+      delimiter, [&] { return parse_argument(parser, parse_operand, arguments.emplace_back()); });
+}
+
+void print_real(mlir::AsmPrinter& printer, mlir::MLIRContext* context, double number) {
+  if (!std::isfinite(number)) {
+    printer << mlir::Builder(context).getF64FloatAttr(number);
+    return;
+  }
+  // MLIR's lexer wants a point in every real.
+  std::string text = fmt::format("{}", number);
+  if (text.find('.') == std::string::npos) text.insert(std::min(text.find('e'), text.size()), ".0");
+  printer << text;
+}
+
+void print_arguments(mlir::AsmPrinter& printer, mlir::MLIRContext* context, llvm::ArrayRef<Argument> arguments,
+                     OperandPrinter print_operand) {
+  llvm::interleaveComma(arguments, printer, [&](const Argument& argument) {
+    switch (argument.kind) {
+      case Kind::none:
+        printer << "none";
+        break;
+      case Kind::value:
+        print_operand(argument.value);
+        break;
+      case Kind::boolean:
+        printer << (argument.boolean ? "true" : "false");
+        break;
+      case Kind::integer:
+        printer << to_string(argument.integer);
+        break;
+      case Kind::real:
+        print_real(printer, context, argument.real);
+        break;
+      case Kind::text:
+        printer.printString(argument.text);
+        break;
+      case Kind::dtype:
+        printer << name_of(argument.dtype);
+        break;
+      case Kind::list:
+        printer << '[';
+        print_arguments(printer, context, argument.list, print_operand);
+        printer << ']';
+        break;
+    }
+  });
+}
+
+mlir::ParseResult parse_tensors(mlir::AsmParser& parser, Delimiter delimiter,
+                                llvm::SmallVectorImpl<mlir::Type>& types) {
+  return parser.parseCommaSeparatedList(delimiter, [&] { return parseTensor(parser, types.emplace_back()); });
+}
+
+void print_tensors(mlir::AsmPrinter& printer, mlir::TypeRange types) {
+  llvm::interleaveComma(types, printer, [&](mlir::Type type) { printTensor(printer, nullptr, type); });
+}
+
+}  // namespace
+
+mlir::ParseResult parseTensor(mlir::AsmParser& parser, mlir::Type& type) {
+  const llvm::SMLoc location = parser.getCurrentLocation();
+  llvm::StringRef name;
+  if (parser.parseKeyword(&name)) return mlir::failure();
+  if (name == "none") {
+    type = parser.getBuilder().getNoneType();
+    return mlir::success();
+  }
+  const std::optional<DType> dtype = dtype_named(name);
+  if (!dtype) return parser.emitError(location) << "unknown element type '" << name << "'";
+  TensorType tensor{.dtype = *dtype};
+  const auto size = [&] { return parse_size(parser, tensor.shape.emplace_back()); };
+  if (parser.parseCommaSeparatedList(Delimiter::Square, size)) return mlir::failure();
+  type = ValueType::get(parser.getContext(), tensor);
+  return mlir::success();
+}
+
+void printTensor(mlir::AsmPrinter& printer, mlir::Operation* op, mlir::Type type) {
+  const auto value = mlir::dyn_cast<ValueType>(type);
+  printer << (value ? to_string(value.getTensor()) : "none");
+}
+
+mlir::ParseResult parseTensorAttr(mlir::AsmParser& parser, mlir::TypeAttr& type) {
+  mlir::Type parsed;
+  if (parseTensor(parser, parsed)) return mlir::failure();
+  type = mlir::TypeAttr::get(parsed);
+  return mlir::success();
+}
+
+void printTensorAttr(mlir::AsmPrinter& printer, mlir::Operation* op, mlir::TypeAttr type) {
+  printTensor(printer, op, type.getValue());
+}
+
+mlir::ParseResult parseWord(mlir::AsmParser& parser, mlir::StringAttr& word) {
+  std::string text;
+  if (parser.parseKeywordOrString(&text)) return mlir::failure();
+  word = parser.getBuilder().getStringAttr(text);
+  return mlir::success();
+}
+
+void printWord(mlir::AsmPrinter& printer, mlir::Operation* op, mlir::StringAttr word) {
+  printer.printKeywordOrString(word.getValue());
+}
+
+mlir::Type ValueType::parse(mlir::AsmParser& odsParser) {
+  mlir::Type type;
+  if (odsParser.parseLess() || parseTensor(odsParser, type) || odsParser.parseGreater()) return {};
+  return type;
+}
+
+void ValueType::print(mlir::AsmPrinter& odsPrinter) const { odsPrinter << '<' << to_string(getTensor()) << '>'; }
+
+// Only the generic form of a call shows this attribute. It writes operand 0 as `?0`.
+mlir::Attribute ArgumentsAttr::parse(mlir::AsmParser& odsParser, mlir::Type odsType) {
+  const auto operand = [&](int& number) -> mlir::OptionalParseResult {
+    if (mlir::failed(odsParser.parseOptionalQuestion())) return std::nullopt;
+    return odsParser.parseInteger(number);
+  };
+  std::vector<Argument> arguments;
+  if (parse_arguments(odsParser, Delimiter::LessGreater, operand, arguments)) return {};
+  return get(odsParser.getContext(), std::move(arguments));
+}
+
+void ArgumentsAttr::print(mlir::AsmPrinter& odsPrinter) const {
+  odsPrinter << '<';
+  print_arguments(odsPrinter, getContext(), getList(), [&](int number) { odsPrinter << '?' << number; });
+  odsPrinter << '>';
+}
+
+mlir::ParseResult AtenOp::parse(mlir::OpAsmParser& parser, mlir::OperationState& result) {
+  const llvm::SMLoc location = parser.getCurrentLocation();
+  llvm::SmallVector<mlir::OpAsmParser::UnresolvedOperand> operands;
+  const auto operand = [&](int& number) {
+    mlir::OpAsmParser::UnresolvedOperand name;
+    const mlir::OptionalParseResult parsed = parser.parseOptionalOperand(name);
+    if (parsed.has_value()) {
+      number = static_cast<int>(operands.size());
+      operands.push_back(name);
+    }
+    return parsed;
+  };
+  mlir::StringAttr callee;
+  std::vector<Argument> arguments;
+  llvm::SmallVector<mlir::Type> operand_types;
+  if (parseWord(parser, callee) || parse_arguments(parser, Delimiter::Paren, operand, arguments) ||
+      parser.parseOptionalAttrDict(result.attributes) || parser.parseColon() ||
+      parse_tensors(parser, Delimiter::Paren, operand_types) || parser.parseArrow() ||
+      parse_tensors(parser, Delimiter::None, result.types) ||
+      parser.resolveOperands(operands, operand_types, location, result.operands)) {
+    return mlir::failure();
+  }
+  if (const auto handle = find_operator(callee.getValue())) append_defaults(handle->schema(), arguments);
+  auto& properties = result.getOrAddProperties<Properties>();
+  properties.callee = callee;
+  properties.pattern = ArgumentsAttr::get(parser.getContext(), std::move(arguments));
+  return mlir::success();
+}
+
+void AtenOp::print(mlir::OpAsmPrinter& p) {
+  const llvm::ArrayRef<Argument> all = arguments();
+  p << ' ';
+  p.printKeywordOrString(getCallee());
+  p << '(';
+  print_arguments(p, getContext(), all.take_front(count_without_defaults(schema_of(getCallee()), all)),
+                  [&](int number) { p << getOperand(number); });
+  p << ')';
+  p.printOptionalAttrDict((*this)->getDiscardableAttrDictionary().getValue());
+  p << " : (";
+  print_tensors(p, getOperandTypes());
+  p << ") -> ";
+  print_tensors(p, getResultTypes());
+}
+
+}  // namespace baton::ir

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <llvm/ADT/Hashing.h>
+#include <mlir/Bytecode/BytecodeOpInterface.h>
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+#include <mlir/IR/Builders.h>
+#include <mlir/IR/BuiltinOps.h>
+#include <mlir/IR/Dialect.h>
+#include <mlir/IR/OpImplementation.h>
+#include <mlir/IR/SymbolTable.h>
+#include <mlir/Interfaces/SideEffectInterfaces.h>
+
+#include "runtime/program/program.h"
+
+namespace baton {
+
+llvm::hash_code hash_value(const TensorType& type);
+llvm::hash_code hash_value(const std::vector<Argument>& arguments);
+
+}  // namespace baton
+
+#include "compiler/ir/dialect.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "compiler/ir/types.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "compiler/ir/attributes.h.inc"
+#define GET_OP_CLASSES
+#include "compiler/ir/ops.h.inc"
+
+namespace baton::ir {
+
+inline const TensorType& type_of(mlir::Value value) { return mlir::cast<ValueType>(value.getType()).getTensor(); }
+
+inline bool is_tensor(mlir::Value value) { return mlir::isa<ValueType>(value.getType()); }
+
+inline std::int64_t rank_of(mlir::Value value) { return std::ssize(type_of(value).shape); }
+
+/// The call that makes `value`, if its operator is of `family`.
+AtenOp made_by(mlir::Value value, llvm::StringRef family);
+
+/// Whether the results share the memory of operand 0, at least where its strides allow.
+bool is_view(mlir::Operation* op);
+
+/// Builds a call. Trailing arguments that are left out take their defaults.
+AtenOp build_call(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
+                  std::vector<Argument> arguments, mlir::ValueRange operands, mlir::TypeRange results);
+
+RowAxis to_row_axis(llvm::ArrayRef<std::int64_t> rows);
+mlir::DenseI64ArrayAttr to_attribute(mlir::MLIRContext* context, RowAxis rows);
+
+/// Loads the dialects that Baton's IR uses.
+void load_dialects(mlir::MLIRContext& context);
+
+}  // namespace baton::ir

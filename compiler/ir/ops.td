@@ -1,0 +1,196 @@
+#ifndef BATON_OPS_TD
+#define BATON_OPS_TD
+
+include "compiler/ir/dialect.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Baton_Op<string mnemonic, list<Trait> traits = []> : Op<Baton_Dialect, mnemonic, traits>;
+
+defvar UsesSymbol = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
+
+//===--- Declarations ---===//
+
+def Baton_DataOp : Baton_Op<"data", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Declares an array of the training data";
+  let arguments = (ins StrAttr:$array, TypeAttrOf<Baton_Value>:$type);
+  let assemblyFormat = "$array attr-dict `:` custom<TensorAttr>($type)";
+}
+
+def Baton_WeightOp : Baton_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Declares a parameter or a buffer";
+  let description = [{
+    The role is `trained`, `frozen`, `buffer` or `constant`. `aliases` are a tied weight's other names.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$role, TypeAttrOf<Baton_Value>:$type,
+                       OptionalAttr<StrArrayAttr>:$aliases);
+  let assemblyFormat = "$sym_name custom<Word>($role) attr-dict `:` custom<TensorAttr>($type)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::baton::WeightRole weight_role();
+    const ::baton::TensorType& tensor_type();
+  }];
+}
+
+//===--- Computation ---===//
+
+def Baton_AtenOp : Baton_Op<"aten", [Pure]> {
+  let summary = "Calls an operator of the LibTorch dispatcher";
+  let description = [{
+    The arguments are those of the operator's schema, in order; trailing defaults are not written.
+    The operator may not change its operands. An undefined result has the type `none`.
+
+    ```mlir
+    %y = baton.aten sum.dim_IntList(%x, [1], true) : (f32[n,12]) -> f32[n,1]
+    ```
+  }];
+  let arguments = (ins StrAttr:$callee, Baton_Arguments:$pattern, Variadic<Baton_Value>:$tensors);
+  let results = (outs Variadic<AnyTypeOf<[Baton_Value, NoneType]>>:$outputs);
+  let hasCustomAssemblyFormat = 1;
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The operator without its overload: `sum` for `sum.dim_IntList`.
+    ::llvm::StringRef family() { return getCallee().split('.').first; }
+    const ::std::vector<::baton::Argument>& arguments() { return getPattern().getList(); }
+    /// Null if the schema has no argument of that name.
+    const ::baton::Argument* argument(::llvm::StringRef name);
+    /// Null unless that argument is an operand.
+    ::mlir::Value operand(::llvm::StringRef name);
+    void set_argument(::llvm::StringRef name, ::baton::Argument argument);
+  }];
+}
+
+def Baton_ConstantOp : Baton_Op<"constant", [Pure]> {
+  let summary = "A tensor that is known at compile time";
+  let arguments = (ins ElementsAttr:$value);
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = "$value attr-dict `->` custom<Tensor>(type($result))";
+  let hasVerifier = 1;
+}
+
+def Baton_InputOp : Baton_Op<"input", [Pure]> {
+  let summary = "The rows at hand of an array of the training data";
+  let arguments = (ins StrAttr:$array);
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = "$array attr-dict `:` custom<Tensor>(type($result))";
+}
+
+def Baton_ReadOp : Baton_Op<"read", [Pure, UsesSymbol]> {
+  let summary = "A weight's value at the start of the function";
+  let arguments = (ins FlatSymbolRefAttr:$weight);
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = "$weight attr-dict `:` custom<Tensor>(type($result))";
+}
+
+def Baton_RandomOp : Baton_Op<"random", [Pure]> {
+  let summary = "Random draws that do not depend on the layout";
+  let description = [{
+    The distribution is `uniform`, `normal` or `dropout`, which is 0 with probability `p` and else
+    1 / (1 - p). `stream` tells the draws of one step apart. `rows` is [axis, outer, inner]; until that
+    is known, `like` may give a tensor that keeps its rows in the same way.
+  }];
+  let arguments = (ins StrAttr:$distribution, I64Attr:$stream, DefaultValuedOptionalAttr<F64Attr, "0.0">:$p,
+                       OptionalAttr<DenseI64ArrayAttr>:$rows, Optional<Baton_Value>:$like);
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = [{
+    custom<Word>($distribution) $stream (`like` $like^ `:` qualified(type($like)))? attr-dict
+    `->` custom<Tensor>(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Baton_RowsOfOp : Baton_Op<"rows_of", [Pure, AllTypesMatch<["whole", "result"]>]> {
+  let summary = "The rows at hand of a value that was computed for the whole batch";
+  let description = [{ `rows` is [axis, outer, inner]: that axis is a flattened [outer, n, inner]. }];
+  let arguments = (ins Baton_Value:$whole, DenseI64ArrayAttr:$rows);
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = "$whole $rows attr-dict `:` custom<Tensor>(type($whole))";
+  let hasVerifier = 1;
+}
+
+def Baton_WriteOp : Baton_Op<"write", [UsesSymbol]> {
+  let summary = "Replaces a buffer's contents when the function ends";
+  let arguments = (ins Baton_Value:$value, FlatSymbolRefAttr:$weight);
+  let assemblyFormat = "$value `to` $weight attr-dict `:` custom<Tensor>(type($value))";
+}
+
+def Baton_AccumulateOp : Baton_Op<"accumulate", [UsesSymbol]> {
+  let summary = "Adds to a weight's gradient";
+  let arguments = (ins Baton_Value:$value, FlatSymbolRefAttr:$weight);
+  let assemblyFormat = "$value `into` $weight attr-dict `:` custom<Tensor>(type($value))";
+}
+
+def Baton_ReportOp : Baton_Op<"report"> {
+  let summary = "Adds one element to a metric of the step, such as the loss";
+  let arguments = (ins StrAttr:$metric, Baton_Value:$value);
+  let assemblyFormat = "$metric `,` $value attr-dict `:` custom<Tensor>(type($value))";
+  let hasVerifier = 1;
+}
+
+def Baton_CutOp : Baton_Op<"cut"> {
+  let summary = "Marks a place where the model itself asks for a cut";
+  let assemblyFormat = "attr-dict";
+}
+
+//===--- The schedule ---===//
+
+def Baton_ScheduleOp : Baton_Op<"schedule", [NoTerminator, SingleBlock, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "All tasks of a step in one order, with the pipeline rank of each stage";
+  let arguments = (ins StrAttr:$kind, DenseI32ArrayAttr:$ranks, I32Attr:$microbatches, F64Attr:$seconds);
+  let regions = (region SizedRegion<1>:$tasks);
+  let assemblyFormat = [{
+    $kind `ranks` $ranks `microbatches` $microbatches `seconds` $seconds attr-dict-with-keyword $tasks
+  }];
+}
+
+def Baton_TaskOp : Baton_Op<"task", [HasParent<"ScheduleOp">]> {
+  let summary = "The forward, backward or weight phase of one stage for one micro-batch";
+  let arguments = (ins StrAttr:$phase, I32Attr:$stage, I32Attr:$microbatch,
+                       DefaultValuedOptionalAttr<F64Attr, "0.0">:$start,
+                       DefaultValuedOptionalAttr<F64Attr, "0.0">:$end);
+  let assemblyFormat = "custom<Word>($phase) `stage` $stage `microbatch` $microbatch attr-dict";
+  let hasVerifier = 1;
+}
+
+//===--- The program of a rank ---===//
+
+def Baton_RankOp : Baton_Op<"rank", [NoTerminator, SingleBlock, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "What one process does in a step, in order";
+  let arguments = (ins I32Attr:$pipeline_rank, I32Attr:$replica);
+  let regions = (region SizedRegion<1>:$actions);
+  let assemblyFormat = "$pipeline_rank `replica` $replica attr-dict-with-keyword $actions";
+}
+
+class Baton_ActionOp<string mnemonic, list<Trait> traits = []>
+    : Baton_Op<mnemonic, traits # [HasParent<"RankOp">]>;
+
+def Baton_CallOp : Baton_ActionOp<"call", [UsesSymbol]> {
+  let summary = "Runs a stage's function on the slots that its arguments and results name";
+  let arguments = (ins FlatSymbolRefAttr:$function, OptionalAttr<I32Attr>:$microbatch);
+  let assemblyFormat = "$function (`[` $microbatch^ `]`)? attr-dict";
+}
+
+def Baton_SendOp : Baton_ActionOp<"send"> {
+  let summary = "Starts sending a slot of one micro-batch";
+  let arguments = (ins I32Attr:$slot, I32Attr:$microbatch, I32Attr:$peer, TypeAttrOf<Baton_Value>:$type);
+  let assemblyFormat = "`slot` $slot `` `[` $microbatch `]` `to` $peer attr-dict `:` custom<TensorAttr>($type)";
+}
+
+def Baton_RecvOp : Baton_ActionOp<"recv"> {
+  let summary = "Starts receiving a slot of one micro-batch";
+  let arguments = (ins I32Attr:$slot, I32Attr:$microbatch, I32Attr:$peer, TypeAttrOf<Baton_Value>:$type);
+  let assemblyFormat = "`slot` $slot `` `[` $microbatch `]` `from` $peer attr-dict `:` custom<TensorAttr>($type)";
+}
+
+def Baton_AllReduceOp : Baton_ActionOp<"all_reduce"> {
+  let summary = "Sums the gradients of weights over the ranks that hold them";
+  let arguments = (ins FlatSymbolRefArrayAttr:$weights, DenseI32ArrayAttr:$ranks);
+  let assemblyFormat = "$weights `among` $ranks attr-dict";
+}
+
+def Baton_UpdateOp : Baton_ActionOp<"update"> {
+  let summary = "Ends the step with the optimizer";
+  let assemblyFormat = "attr-dict";
+}
+
+#endif  // BATON_OPS_TD

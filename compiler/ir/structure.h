@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "compiler/ir/dialect.h"
+
+// The functions and attributes through which the phases of the compiler hand over their results.
+namespace baton::ir {
+
+/// One micro-batch through the whole model. Its arguments are the results of the prepare function.
+/// Neither name can be a weight's.
+inline constexpr llvm::StringLiteral kStepFunction = "model$step";
+inline constexpr llvm::StringLiteral kPrepareFunction = "model$prepare";
+
+/// On the module: the rows of an optimizer step.
+inline constexpr llvm::StringLiteral kBatchSize = "baton.batch_size";
+/// On the module: the model file fixes the batch size.
+inline constexpr llvm::StringLiteral kFixedBatch = "baton.fixed_batch";
+/// On the module: why the batch cannot be cut into micro-batches.
+inline constexpr llvm::StringLiteral kCoupled = "baton.coupled";
+/// On the module: which output is the loss, and why.
+inline constexpr llvm::StringLiteral kLossChoice = "baton.loss";
+/// On a result of the step function: the output's name.
+inline constexpr llvm::StringLiteral kOutputName = "baton.name";
+/// On an operation: the number of the forward operation with which it shares a stage.
+inline constexpr llvm::StringLiteral kUnit = "baton.unit";
+/// On an operation or a function. An operation without it is part of the forward phase.
+inline constexpr llvm::StringLiteral kPhase = "baton.phase";
+inline constexpr llvm::StringLiteral kStage = "baton.stage";
+/// On a forward operation: the backward phase computes it again instead of keeping its results.
+inline constexpr llvm::StringLiteral kRecompute = "baton.recompute";
+/// On an argument or a result of a stage's function.
+inline constexpr llvm::StringLiteral kSlot = "baton.slot";
+
+/// Throws UserError if the module has none.
+mlir::func::FuncOp step_function(mlir::ModuleOp module);
+/// Null if the module has none.
+mlir::func::FuncOp prepare_function(mlir::ModuleOp module);
+/// Appends a function whose body only returns.
+mlir::func::FuncOp add_function(mlir::ModuleOp module, llvm::StringRef name);
+/// Makes the function's type agree with its block's arguments and what it returns.
+void update_signature(mlir::func::FuncOp function);
+
+std::optional<int> integer_attribute(mlir::Operation* op, llvm::StringRef name);
+void set_integer_attribute(mlir::Operation* op, llvm::StringRef name, int value);
+/// Throws UserError if the module has none.
+std::int64_t batch_size_of(mlir::ModuleOp module);
+Phase phase_of(mlir::Operation* op);
+void set_phase(mlir::Operation* op, Phase phase);
+
+llvm::StringRef name_of(Phase phase);
+std::optional<Phase> phase_named(llvm::StringRef name);
+llvm::StringRef name_of(WeightRole role);
+std::optional<WeightRole> role_named(llvm::StringRef name);
+using baton::name_of;
+
+bool has_rows(const TensorType& type);
+
+/// Erases the operations of `block` that have no effect and no use.
+void erase_dead_code(mlir::Block& block);
+
+}  // namespace baton::ir
