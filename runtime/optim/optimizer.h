@@ -13,7 +13,8 @@ namespace baton {
 class Optimizer {
  public:
   /// `values[i]` is updated from `gradients[i]`. Both are contiguous, and stay at their addresses.
-  Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> values, std::vector<at::Tensor> gradients);
+  Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> values,
+            std::vector<at::Tensor> gradients);
 
   /// `number` counts from 1. `gradient_scale`, where defined, is one float32 that multiplies every gradient.
   void step(std::int64_t number, double learning_rate, const at::Tensor& gradient_scale);

@@ -1,0 +1,44 @@
+# Runs a rank's functions: each instruction is resolved to an operation once, and a call walks the list.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "arguments",
+    srcs = ["arguments.cc"],
+    hdrs = ["arguments.h"],
+    precompiled = "torch",
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//runtime/program",
+        "//runtime/program:torch_types",
+    ],
+)
+
+baton_library(
+    name = "executor",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "arguments.*",
+            "executor.h",
+            "weight_store.h",
+        ],
+    ),
+    hdrs = [
+        "executor.h",
+        "weight_store.h",
+    ],
+    precompiled = "torch",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":arguments",
+        "//runtime/error",
+        "//runtime/kernels:operators",
+        "//runtime/kernels:random",
+        "//runtime/program",
+        "//runtime/program:torch_types",
+    ],
+)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/function_schema.h>
+#include <ATen/core/ivalue.h>
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "runtime/program/function.h"
+
+namespace baton {
+
+/// An argument in the form that an operator's parameter `declared` takes. `value` gives the function's
+/// values by their numbers.
+c10::IValue to_ivalue(const Argument& argument, const c10::Argument& declared, std::int64_t rows,
+                      c10::Device device, const std::function<at::Tensor(int)>& value);
+
+/// The values that the arguments use, with repeats.
+std::vector<int> values_in(const std::vector<Argument>& arguments);
+
+}  // namespace baton

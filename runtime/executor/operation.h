@@ -1,0 +1,46 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/executor/executor.h"
+#include "runtime/executor/gradients.h"
+#include "runtime/executor/weight_store.h"
+#include "runtime/program/program.h"
+
+namespace baton {
+
+/// What all operations of a rank share.
+struct Context {
+  const Program& program;
+  WeightStore& weights;
+  c10::Device device;
+  Gradients gradients;
+  Step step;
+  std::map<std::string, at::Tensor> metrics;
+
+  /// The index in Program::weights.
+  int weight_named(const std::string& name) const;
+};
+
+/// The state of one call of a function.
+struct Frame {
+  RowRange rows;
+  std::vector<at::Tensor> values;
+
+  void set(int value, at::Tensor tensor) {
+    if (value >= 0) values[value] = std::move(tensor);
+  }
+};
+
+/// An instruction with everything looked up.
+using Operation = std::function<void(Frame&)>;
+
+/// For every opcode but `call`.
+Operation builtin_operation(const Instruction& instruction, const Function& function, Context& context);
+
+}  // namespace baton

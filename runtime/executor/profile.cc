@@ -1,0 +1,50 @@
+#include "runtime/executor/profile.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+namespace baton {
+
+Profile::Profile(int rank) : rank_(rank) {
+  const char* mode = std::getenv("BATON_PROFILE");
+  if (mode != nullptr && std::string_view(mode) != "0") mode_ = mode;
+}
+
+Profile::Entry* Profile::entry(const std::string& name, const std::string& shapes) {
+  if (mode_.empty()) return nullptr;
+  return &entries_[mode_ == "shapes" ? name + shapes : name];
+}
+
+void Profile::begin_step() {
+  // The first step fills caches, so it counts only where it is the only one.
+  if (steps_ == 1 && !warm_) {
+    for (auto& [name, entry] : entries_) entry = {};
+    steps_ = 0;
+    warm_ = true;
+  }
+  ++steps_;
+}
+
+Profile::~Profile() {
+  if (entries_.empty() || steps_ == 0) return;
+  std::vector<std::pair<std::string, Entry>> sorted(entries_.begin(), entries_.end());
+  std::ranges::sort(sorted, std::greater(), [](const auto& item) { return item.second.time; });
+  const auto steps = static_cast<double>(steps_);
+  double total = 0;
+  std::string table;
+  for (const auto& [name, entry] : sorted) {
+    const double milliseconds = std::chrono::duration<double, std::milli>(entry.time).count() / steps;
+    total += milliseconds;
+    table +=
+        fmt::format("{:10.3f} {:8.1f}  {}\n", milliseconds, static_cast<double>(entry.calls) / steps, name);
+  }
+  const std::string heading = fmt::format("rank {}: {:.3f} ms a step in operators\n{:>10} {:>8}  operator\n",
+                                          rank_, total, "ms", "calls");
+  std::fputs((heading + table).c_str(), stderr);
+}
+
+}  // namespace baton

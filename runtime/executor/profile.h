@@ -1,0 +1,55 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace baton {
+
+/// The time that a rank spends in each operator. It is printed when the profile is destroyed.
+class Profile {
+ public:
+  struct Entry {
+    std::chrono::steady_clock::duration time{};
+    std::int64_t calls = 0;
+  };
+
+  /// Adds its lifetime to an entry, if there is one.
+  class Timer {
+   public:
+    explicit Timer(Entry* entry) : entry_(entry) {
+      if (entry_ != nullptr) start_ = std::chrono::steady_clock::now();
+    }
+    Timer(const Timer&) = delete;
+    Timer& operator=(const Timer&) = delete;
+    ~Timer() {
+      if (entry_ == nullptr) return;
+      entry_->time += std::chrono::steady_clock::now() - start_;
+      ++entry_->calls;
+    }
+
+   private:
+    Entry* entry_;
+    std::chrono::steady_clock::time_point start_;
+  };
+
+  /// BATON_PROFILE=1 turns it on, and BATON_PROFILE=shapes also tells operands' shapes apart.
+  explicit Profile(int rank);
+  Profile(const Profile&) = delete;
+  Profile& operator=(const Profile&) = delete;
+  ~Profile();
+
+  /// Null while profiling is off.
+  Entry* entry(const std::string& name, const std::string& shapes = "");
+  void begin_step();
+
+ private:
+  int rank_;
+  std::string mode_;
+  std::int64_t steps_ = 0;
+  bool warm_ = false;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace baton

@@ -1,0 +1,134 @@
+#include "runtime/executor/routine.h"
+
+#include <fmt/format.h>
+
+#include <memory>
+#include <ranges>
+#include <set>
+#include <stdexcept>
+
+#include "runtime/error/user_error.h"
+#include "runtime/executor/argument_stack.h"
+#include "runtime/executor/arguments.h"
+#include "runtime/executor/dispatch.h"
+
+namespace baton {
+namespace {
+
+std::string label_of(const Instruction& instruction) {
+  switch (instruction.opcode) {
+    case Instruction::Opcode::call:
+      return instruction.name;
+    case Instruction::Opcode::input:
+      return "input";
+    case Instruction::Opcode::read:
+      return "read";
+    case Instruction::Opcode::rows_of:
+      return "rows_of";
+    case Instruction::Opcode::random:
+      return "random";
+    case Instruction::Opcode::accumulate:
+      return "accumulate";
+    case Instruction::Opcode::write:
+      return "write";
+    case Instruction::Opcode::report:
+      return "report";
+  }
+  return "instruction";
+}
+
+std::string operand_types(const Instruction& instruction, const Function& function) {
+  std::string text;
+  for (const int value : values_in(instruction.arguments)) text += " " + to_string(function.values.at(value));
+  return text;
+}
+
+std::runtime_error failure(const Instruction& instruction, const std::exception& cause) {
+  const std::string place = instruction.place.empty() ? "" : " in " + instruction.place;
+  return std::runtime_error(fmt::format("{}{} failed: {}", label_of(instruction), place, message_of(cause)));
+}
+
+void store_results(torch::jit::Stack& stack, const std::vector<int>& results, Frame& frame) {
+  std::size_t next = 0;
+  const auto store = [&](at::Tensor tensor) {
+    if (next < results.size()) frame.set(results[next], std::move(tensor));
+    ++next;
+  };
+  for (c10::IValue& result : stack) {
+    if (result.isTensorList()) {
+      for (at::Tensor& item : result.toTensorVector()) store(std::move(item));
+    } else {
+      store(result.isTensor() ? std::move(result).toTensor() : at::Tensor());
+    }
+  }
+  stack.clear();
+}
+
+Operation call_operation(const Instruction& instruction, const std::set<int>& dying, Context& context) {
+  const DispatchedOperator dispatched(instruction.name);
+  ArgumentStack arguments(instruction.arguments, dispatched.schema(), dying, context.device);
+  return [=, &instruction, stack = torch::jit::Stack()](Frame& frame) mutable {
+    arguments.fill(stack, frame);
+    dispatched.call(stack);
+    store_results(stack, instruction.results, frame);
+  };
+}
+
+}  // namespace
+
+Routine::Routine(const Function& function, Context& context, Profile& profile) : function_(function) {
+  std::set<int> live;
+  for (const Binding& result : function.results) live.insert(result.value);
+  for (const Instruction& instruction : std::views::reverse(function.instructions)) {
+    std::set<int> dying;
+    for (const int value : instruction.results) {
+      if (value >= 0 && !live.contains(value)) dying.insert(value);
+    }
+    for (const int value : values_in(instruction.arguments)) {
+      if (live.insert(value).second) dying.insert(value);
+    }
+    try {
+      items_.push_back(
+          {.instruction = &instruction,
+           .operation = instruction.opcode == Instruction::Opcode::call
+                            ? call_operation(instruction, dying, context)
+                            : builtin_operation(instruction, function, context),
+           .dying = {dying.begin(), dying.end()},
+           .timing = profile.entry(label_of(instruction), operand_types(instruction, function))});
+    } catch (const std::exception& error) {
+      throw failure(instruction, error);
+    }
+  }
+  std::ranges::reverse(items_);
+  for (const Binding& argument : function.arguments) {
+    if (!live.contains(argument.value)) unused_arguments_.push_back(argument.value);
+  }
+  frame_.values.resize(function.values.size());
+}
+
+std::vector<at::Tensor> Routine::call(RowRange rows, std::vector<at::Tensor> arguments) {
+  if (arguments.size() != function_.arguments.size()) {
+    throw std::logic_error(fmt::format("{} takes {} arguments, not {}", function_.name,
+                                       function_.arguments.size(), arguments.size()));
+  }
+  frame_.rows = rows;
+  for (std::size_t i = 0; i < arguments.size(); ++i)
+    frame_.set(function_.arguments[i].value, std::move(arguments[i]));
+  for (const int value : unused_arguments_) frame_.values[value].reset();
+  for (const Item& item : items_) {
+    const Profile::Timer timer(item.timing);
+    try {
+      item.operation(frame_);
+    } catch (const std::exception& error) {
+      throw failure(*item.instruction, error);
+    }
+    for (const int value : item.dying) frame_.values[value].reset();
+  }
+  std::vector<at::Tensor> results;
+  results.reserve(function_.results.size());
+  for (const Binding& result : function_.results) results.push_back(frame_.values[result.value]);
+  for (const Binding& result : function_.results) frame_.values[result.value].reset();
+  return results;
+}
+
+}  // namespace baton

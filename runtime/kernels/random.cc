@@ -1,0 +1,132 @@
+#include "runtime/kernels/random.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "runtime/kernels/simd.h"
+
+namespace baton {
+namespace {
+
+constexpr std::int64_t word_mask = 0xffffffff;
+// Both are below 2^31, so that a product with a word fits ATen's signed 64-bit integers.
+constexpr std::uint32_t first_multiplier = 0x21f0aaad;
+constexpr std::uint32_t second_multiplier = 0x735a2d97;
+constexpr int float_digits = 24;
+
+/// SplitMix64's step.
+std::uint64_t absorb(std::uint64_t state, std::int64_t value) {
+  std::uint64_t x = (state ^ static_cast<std::uint64_t>(value)) + 0x9e3779b97f4a7c15;
+  x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27U)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31U);
+}
+
+/// Two words for each row, as [2, rows, 1].
+at::Tensor row_keys(const Draws& draws, int stream) {
+  at::Tensor keys = at::empty({2, draws.rows, 1}, at::kLong);
+  auto* words = keys.mutable_data_ptr<std::int64_t>();
+  const std::uint64_t state =
+      absorb(absorb(absorb(absorb(draws.seed, 0), draws.step), draws.operation), stream);
+  for (std::int64_t row = 0; row < draws.rows; ++row) {
+    const std::uint64_t key = absorb(state, draws.first_row + row);
+    words[row] = static_cast<std::uint32_t>(key);
+    words[draws.rows + row] = static_cast<std::uint32_t>(key >> 32U);
+  }
+  return keys;
+}
+
+BATON_INLINE inline simd::Words scramble(simd::Words x) {
+  x = (x ^ (x >> 16U)) * first_multiplier;
+  x = (x ^ (x >> 15U)) * second_multiplier;
+  return x ^ (x >> 15U);
+}
+
+at::Tensor scramble(at::Tensor x) {
+  x = x.bitwise_xor(x.bitwise_right_shift(16)).mul_(std::int64_t{first_multiplier}).bitwise_and_(word_mask);
+  x = x.bitwise_xor(x.bitwise_right_shift(15)).mul_(std::int64_t{second_multiplier}).bitwise_and_(word_mask);
+  return x.bitwise_xor(x.bitwise_right_shift(15));
+}
+
+/// Float32 in [0, 1), with `digits` binary digits.
+at::Tensor portable_uniform(const Draws& draws, int stream, int digits, c10::Device device) {
+  const at::Tensor keys = row_keys(draws, stream).to(device);
+  const at::Tensor places =
+      at::arange(draws.outer * draws.inner, keys.options()).view({draws.outer, 1, draws.inner});
+  const at::Tensor words =
+      scramble(scramble((places + keys[0]).bitwise_and_(word_mask)).bitwise_xor_(keys[1]));
+  return words.bitwise_right_shift(32 - digits).to(at::kFloat).mul_(std::ldexp(1.0, -digits));
+}
+
+/// Gives `finish(u)` for each of `portable_uniform`'s values.
+template <class Finish>
+at::Tensor vectorised_uniform(const Draws& draws, int stream, int digits, Finish finish) {
+  const at::Tensor keys = row_keys(draws, stream);
+  at::Tensor result = at::empty({draws.outer, draws.rows, draws.inner}, at::kFloat);
+  const auto* words = keys.const_data_ptr<std::int64_t>();
+  auto* out = result.mutable_data_ptr<float>();
+  const std::int64_t rows = draws.rows;
+  const std::int64_t inner = draws.inner;
+  const float unit = std::ldexp(1.0F, -digits);
+  simd::for_items(draws.outer * rows, inner, [=](std::int64_t line) BATON_INLINE {
+    const std::int64_t start = words[line % rows] + (line / rows * inner);
+    const auto key = static_cast<std::uint32_t>(words[rows + (line % rows)]);
+    simd::for_vectors(0, inner, [=](std::int64_t index, std::int64_t count) BATON_INLINE {
+      const simd::Words places = __builtin_convertvector(simd::lane_numbers(), simd::Words) +
+                                 static_cast<std::uint32_t>(start + index);
+      const simd::Words kept = scramble(scramble(places) ^ key) >> static_cast<std::uint32_t>(32 - digits);
+      const auto value = __builtin_convertvector(__builtin_convertvector(kept, simd::Ints), simd::Floats);
+      simd::store(out + (line * inner) + index, finish(value * unit), count);
+    });
+  });
+  return result;
+}
+
+/// With more digits than the type has, a value could round up to 1.
+int digits_of(c10::ScalarType type) {
+  if (type == at::kHalf) return 11;
+  return type == at::kBFloat16 ? 8 : float_digits;
+}
+
+double dropout_scale(const Draws& draws) { return draws.probability < 1 ? 1 / (1 - draws.probability) : 0; }
+
+template <class Uniform>
+at::Tensor transform(const Draws& draws, c10::ScalarType type, const Uniform& uniform) {
+  if (draws.distribution == Distribution::uniform) return uniform(0, digits_of(type)).to(type);
+  if (draws.distribution == Distribution::dropout) {
+    const at::Tensor kept = uniform(0, float_digits).ge(static_cast<float>(draws.probability));
+    return kept.to(c10::promoteTypes(type, at::kFloat)).mul_(dropout_scale(draws)).to(type);
+  }
+  // Box and Muller's transform.
+  const at::Tensor radius = uniform(0, float_digits).neg_().log1p_().mul_(-2).sqrt_();
+  return uniform(1, float_digits).mul_(2 * std::numbers::pi).cos_().mul_(radius).to(type);
+}
+
+}  // namespace
+
+at::Tensor draw_portably(const Draws& draws, const at::TensorOptions& options) {
+  return transform(draws, options.dtype().toScalarType(), [&](int stream, int digits) {
+    return portable_uniform(draws, stream, digits, options.device());
+  });
+}
+
+at::Tensor draw(const Draws& draws, const at::TensorOptions& options) {
+  if (!options.device().is_cpu()) return draw_portably(draws, options);
+  const c10::ScalarType type = options.dtype().toScalarType();
+  if (draws.distribution == Distribution::dropout && type == at::kFloat) {
+    const auto probability = static_cast<float>(draws.probability);
+    const auto scale = static_cast<float>(dropout_scale(draws));
+    return vectorised_uniform(draws, 0, float_digits, [=](simd::Floats value) BATON_INLINE {
+      return value >= probability ? simd::Floats(scale) : simd::Floats{};
+    });
+  }
+  return transform(draws, type, [&](int stream, int digits) {
+    return vectorised_uniform(draws, stream, digits, [](simd::Floats value) BATON_INLINE { return value; });
+  });
+}
+
+}  // namespace baton

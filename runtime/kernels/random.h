@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
+namespace baton {
+
+enum class Distribution : std::uint8_t { uniform, normal, dropout };
+
+/// Counter-based draws of the shape [outer, rows, inner]. An element depends only on `seed`, `step`,
+/// `operation`, its row counted from `first_row`, and its place in that row.
+struct Draws {
+  Distribution distribution = Distribution::uniform;
+  /// Of a zero, for dropout.
+  double probability = 0;
+  std::uint64_t seed = 0;
+  std::int64_t step = 0;
+  std::int64_t operation = 0;
+  std::int64_t first_row = 0;
+  std::int64_t outer = 1;
+  std::int64_t rows = 1;
+  std::int64_t inner = 1;
+};
+
+at::Tensor draw(const Draws& draws, const at::TensorOptions& options);
+
+/// The same values from ATen's integer operators alone, which is what devices other than CPUs run.
+at::Tensor draw_portably(const Draws& draws, const at::TensorOptions& options);
+
+}  // namespace baton

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/kernels/parallel.h"
+
+// A kernel is written once, on vectors of 16 lanes, and compiled for each instruction set by being
+// inlined into `vectorised`. So whatever it calls must be BATON_INLINE, and no vector crosses a call.
+#pragma clang diagnostic ignored "-Wpsabi"
+#define BATON_INLINE __attribute__((always_inline))
+
+namespace baton::simd {
+
+inline constexpr std::int64_t lanes = 16;
+
+using Floats = float __attribute__((ext_vector_type(lanes), aligned(4)));
+using Ints = std::int32_t __attribute__((ext_vector_type(lanes), aligned(4)));
+using Words = std::uint32_t __attribute__((ext_vector_type(lanes), aligned(4)));
+using Mask = bool __attribute__((ext_vector_type(lanes)));
+
+enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
+
+/// The best that this CPU has, and that LibTorch's ATEN_CPU_CAPABILITY allows.
+InstructionSet instruction_set();
+
+BATON_INLINE inline Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}; }
+
+/// Lanes from `count` on are zero.
+BATON_INLINE inline Floats load(const float* from, std::int64_t count = lanes) {
+  if (count >= lanes) return *reinterpret_cast<const Floats*>(from);
+  const Mask mask = __builtin_convertvector(lane_numbers() < static_cast<int>(count), Mask);
+  return __builtin_masked_load(mask, from, Floats{});
+}
+
+BATON_INLINE inline void store(float* to, Floats value, std::int64_t count = lanes) {
+  if (count >= lanes) {
+    *reinterpret_cast<Floats*>(to) = value;
+  } else {
+    __builtin_masked_store(__builtin_convertvector(lane_numbers() < static_cast<int>(count), Mask), value,
+                           to);
+  }
+}
+
+/// Calls `body(index, count)` for each vector of [begin, end). Only the last is short.
+template <class Body>
+BATON_INLINE inline void for_vectors(std::int64_t begin, std::int64_t end, const Body& body) {
+  std::int64_t index = begin;
+  for (; index + lanes <= end; index += lanes) body(index, lanes);
+  if (index < end) body(index, end - index);
+}
+
+template <class Body>
+[[gnu::target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma"), clang::min_vector_width(512), gnu::noinline]]
+void with_avx512(Body body) {
+  body();
+}
+
+template <class Body>
+[[gnu::target("avx2,fma"), gnu::noinline]] void with_avx2(Body body) {
+  body();
+}
+
+template <class Body>
+[[gnu::noinline]] void with_baseline(Body body) {
+  body();
+}
+
+/// Runs `body`, compiled for this CPU. Captures by value let the compiler keep them in registers.
+template <class Body>
+void vectorised(const Body& body) {
+  switch (instruction_set()) {
+    case InstructionSet::avx512:
+      return with_avx512(body);
+    case InstructionSet::avx2:
+      return with_avx2(body);
+    case InstructionSet::baseline:
+      return with_baseline(body);
+  }
+}
+
+/// Calls `body(item)` for each item of [0, count), vectorised and on the rank's threads.
+template <class Body>
+void for_items(std::int64_t count, std::int64_t cost, const Body& body) {
+  parallel_for(count, cost, [&](std::int64_t begin, std::int64_t end) {
+    vectorised([=]() BATON_INLINE {
+      for (std::int64_t item = begin; item < end; ++item) body(item);
+    });
+  });
+}
+
+/// Calls `body(index, count)` for each vector of `elements` floats, vectorised and on the rank's threads.
+template <class Body>
+void for_elements(std::int64_t elements, const Body& body) {
+  parallel_for((elements + lanes - 1) / lanes, lanes, [&](std::int64_t begin, std::int64_t end) {
+    const std::int64_t last = end * lanes < elements ? end * lanes : elements;
+    vectorised([=]() BATON_INLINE { for_vectors(begin * lanes, last, body); });
+  });
+}
+
+}  // namespace baton::simd

@@ -1,0 +1,154 @@
+#include "runtime/optim/optimizer.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/_fused_adam.h>
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/view_as_real.h>
+#include <ATen/ops/zeros_like.h>
+
+#include <cmath>
+#include <utility>
+
+#include "runtime/kernels/simd.h"
+
+namespace baton {
+namespace {
+
+using simd::Floats;
+
+/// The tensors of one weight. The moments are undefined where the optimizer has none.
+struct Tensors {
+  const at::Tensor& value;
+  const at::Tensor& gradient;
+  const at::Tensor& first;
+  const at::Tensor& second;
+};
+
+/// The factors of one Adam step. The weight decay goes either into the gradient or into the value.
+struct AdamFactors {
+  double gradient_decay;
+  double value_factor;
+  double step_size;
+  double deviation_factor;
+};
+
+AdamFactors adam_factors(const OptimizerOptions& options, std::int64_t number, double rate) {
+  const bool decoupled = options.kind == OptimizerKind::adamw;
+  const auto steps = static_cast<double>(number);
+  return {.gradient_decay = decoupled ? 0 : options.weight_decay,
+          .value_factor = decoupled ? 1 - (rate * options.weight_decay) : 1,
+          .step_size = rate / (1 - std::pow(options.beta1, steps)),
+          .deviation_factor = 1 / std::sqrt(1 - std::pow(options.beta2, steps))};
+}
+
+void vectorised_sgd(const Tensors& tensors, const OptimizerOptions& options, float rate, float scale) {
+  auto* values = tensors.value.mutable_data_ptr<float>();
+  const auto* gradients = tensors.gradient.const_data_ptr<float>();
+  float* velocities = tensors.first.defined() ? tensors.first.mutable_data_ptr<float>() : nullptr;
+  const auto decay = static_cast<float>(options.weight_decay);
+  const auto momentum = static_cast<float>(options.momentum);
+  simd::for_elements(tensors.value.numel(), [=](std::int64_t i, std::int64_t count) BATON_INLINE {
+    const Floats value = simd::load(values + i, count);
+    Floats direction = simd::load(gradients + i, count) * scale;
+    if (decay != 0) direction += decay * value;
+    if (velocities != nullptr) {
+      direction += momentum * simd::load(velocities + i, count);
+      simd::store(velocities + i, direction, count);
+    }
+    simd::store(values + i, value - (rate * direction), count);
+  });
+}
+
+void vectorised_adam(const Tensors& tensors, const OptimizerOptions& options, const AdamFactors& factors,
+                     float scale) {
+  auto* values = tensors.value.mutable_data_ptr<float>();
+  const auto* gradients = tensors.gradient.const_data_ptr<float>();
+  auto* firsts = tensors.first.mutable_data_ptr<float>();
+  auto* seconds = tensors.second.mutable_data_ptr<float>();
+  const auto first_rate = static_cast<float>(1 - options.beta1);
+  const auto second_rate = static_cast<float>(1 - options.beta2);
+  const auto beta2 = static_cast<float>(options.beta2);
+  const auto eps = static_cast<float>(options.eps);
+  const auto decay = static_cast<float>(factors.gradient_decay);
+  const auto value_factor = static_cast<float>(factors.value_factor);
+  const auto step_size = static_cast<float>(factors.step_size);
+  const auto deviation_factor = static_cast<float>(factors.deviation_factor);
+  simd::for_elements(tensors.value.numel(), [=](std::int64_t i, std::int64_t count) BATON_INLINE {
+    const Floats value = simd::load(values + i, count);
+    Floats gradient = simd::load(gradients + i, count) * scale;
+    if (decay != 0) gradient += decay * value;
+    Floats first = simd::load(firsts + i, count);
+    first += first_rate * (gradient - first);
+    const Floats second = (beta2 * simd::load(seconds + i, count)) + (second_rate * gradient * gradient);
+    const Floats deviation = (__builtin_elementwise_sqrt(second) * deviation_factor) + eps;
+    simd::store(firsts + i, first, count);
+    simd::store(seconds + i, second, count);
+    simd::store(values + i, (value * value_factor) - (step_size * first / deviation), count);
+  });
+}
+
+void portable_sgd(const Tensors& tensors, const OptimizerOptions& options, double rate) {
+  at::Tensor direction = tensors.gradient;
+  if (options.weight_decay != 0) direction = direction.add(tensors.value, options.weight_decay);
+  if (tensors.first.defined()) direction = tensors.first.mul_(options.momentum).add_(direction);
+  tensors.value.add_(direction, -rate);
+}
+
+void portable_adam(const Tensors& tensors, const OptimizerOptions& options, std::int64_t number,
+                   double rate) {
+  const at::Tensor steps = at::full({}, number, tensors.value.options().dtype(at::kFloat));
+  if (options.kind == OptimizerKind::adamw) {
+    at::_fused_adamw_(tensors.value, tensors.gradient, tensors.first, tensors.second, {}, steps, rate,
+                      options.beta1, options.beta2, options.weight_decay, options.eps, false, false);
+  } else {
+    at::_fused_adam_(tensors.value, tensors.gradient, tensors.first, tensors.second, {}, steps, rate,
+                     options.beta1, options.beta2, options.weight_decay, options.eps, false, false);
+  }
+}
+
+/// `torch.optim` treats a complex number as two real ones.
+std::vector<at::Tensor> as_real(std::vector<at::Tensor> tensors) {
+  for (at::Tensor& tensor : tensors) {
+    if (tensor.is_complex()) tensor = at::view_as_real(tensor);
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Optimizer::Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> values,
+                     std::vector<at::Tensor> gradients)
+    : options_(options), values_(as_real(std::move(values))), gradients_(as_real(std::move(gradients))) {
+  const bool adam = options.kind != OptimizerKind::sgd;
+  for (const at::Tensor& value : values_) {
+    first_moments_.push_back(adam || options.momentum != 0 ? at::zeros_like(value) : at::Tensor());
+    second_moments_.push_back(adam ? at::zeros_like(value) : at::Tensor());
+  }
+}
+
+void Optimizer::step(std::int64_t number, double learning_rate, const at::Tensor& gradient_scale) {
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  const bool sgd = options_.kind == OptimizerKind::sgd;
+  const float cpu_scale =
+      gradient_scale.defined() && gradient_scale.is_cpu() ? gradient_scale.item<float>() : 1;
+  for (std::size_t i = 0; i < values_.size(); ++i) {
+    const bool vectorised = values_[i].is_cpu() && values_[i].scalar_type() == at::kFloat;
+    const at::Tensor gradient = gradient_scale.defined() && !vectorised
+                                    ? gradients_[i].mul(gradient_scale.squeeze()).to(gradients_[i].dtype())
+                                    : gradients_[i];
+    const Tensors tensors{
+        .value = values_[i], .gradient = gradient, .first = first_moments_[i], .second = second_moments_[i]};
+    if (vectorised && sgd) {
+      vectorised_sgd(tensors, options_, static_cast<float>(learning_rate), cpu_scale);
+    } else if (vectorised) {
+      vectorised_adam(tensors, options_, adam_factors(options_, number, learning_rate), cpu_scale);
+    } else if (sgd) {
+      portable_sgd(tensors, options_, learning_rate);
+    } else {
+      portable_adam(tensors, options_, number, learning_rate);
+    }
+  }
+}
+
+}  // namespace baton
