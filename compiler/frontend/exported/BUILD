@@ -1,0 +1,25 @@
+# Reads a .pt2 file of torch.export, and runs its graph by calling the ATen operators that it names.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "exported",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["exported_model.h"],
+    ),
+    hdrs = ["exported_model.h"],
+    precompiled = "torch",
+    visibility = [
+        "//compiler:__subpackages__",
+        "//tests/compiler:__subpackages__",
+    ],
+    deps = [
+        "//compiler/frontend:model",
+        "//compiler/frontend/provenance",
+        "//runtime/error",
+    ],
+)
