@@ -28,6 +28,8 @@ struct PlanRequest {
   std::vector<int> cuts;
   /// Bytes that one rank may use.
   std::optional<std::int64_t> memory;
+  /// Whether all ranks wait for each other before they update, as they do to clip by a global norm.
+  bool ranks_meet = false;
 };
 
 struct RankEstimate {
@@ -55,5 +57,12 @@ const std::vector<std::string>& schedule_names();
 /// The plan with the shortest simulated step. Throws UserError where the request cannot be met for
 /// another reason than memory, such as more stages than the model has places to cut.
 Plan make_plan(const PlanRequest& request);
+
+/// The best plan of each named schedule that `auto` weighs for this request, and then the plan of `auto`.
+/// `request.schedule` is ignored.
+std::vector<Plan> compare_schedules(const PlanRequest& request);
+
+/// The share of a step for which the average rank has nothing to do.
+double idle_share(const Plan& plan);
 
 }  // namespace baton

@@ -1,0 +1,11 @@
+# Turns a schedule into each rank's program, and proves that those programs cannot deadlock.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "proof",
+    srcs = ["proof.cc"],
+    hdrs = ["proof.h"],
+    visibility = ["//third_party:compiler_side"],
+    deps = ["//runtime/program"],
+)

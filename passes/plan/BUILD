@@ -1,0 +1,29 @@
+# Chooses the cuts, the micro-batches and the schedule from a model's costs.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "plan",
+    srcs = [
+        "balance.cc",
+        "balance.h",
+        "candidate.cc",
+        "candidate.h",
+        "choices.cc",
+        "choices.h",
+        "planner.cc",
+        "refine.cc",
+        "refine.h",
+        "segments.cc",
+        "segments.h",
+    ],
+    hdrs = [
+        "chain.h",
+        "planner.h",
+    ],
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//passes/schedule",
+        "//runtime/error",
+    ],
+)

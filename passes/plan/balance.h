@@ -1,0 +1,15 @@
+#pragma once
+
+#include "passes/plan/candidate.h"
+#include "passes/plan/segments.h"
+
+namespace baton {
+
+/// Cuts that give all stages about the same work. They include the named cuts.
+Bounds equal_stages(const Segments& segments, int stages, int microbatches);
+
+/// Tries cuts that give all ranks about the same work within their memory, for what the candidate's
+/// order keeps in flight. A rank's chunks depend on each other, so each round corrects the last.
+void rebalance(Candidate& candidate, int rounds);
+
+}  // namespace baton

@@ -1,0 +1,129 @@
+#include "passes/plan/choices.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+/// More chunks than this send more than they save. The user may still ask for them.
+constexpr int most_chosen_chunks = 4;
+
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+int chunks_for_cuts(const PlanRequest& request) {
+  return (static_cast<int>(request.cuts.size()) / request.ranks) + 1;
+}
+
+void require_positive(std::int64_t value, std::string_view flag) {
+  if (value >= 1) return;
+  throw UserError(fmt::format("{} is {}, but must be at least 1", flag, value),
+                  fmt::format("pass {} 1 or more", flag));
+}
+
+void require_places(const PlanRequest& request, int chunks, int places) {
+  const std::int64_t stages = std::int64_t{request.ranks} * chunks;
+  if (stages <= places + 1) return;
+  const std::string why = chunks == 1 ? ""
+                                      : fmt::format(" ({} on each of {})", counted(chunks, "chunk"),
+                                                    counted(request.ranks, "rank"));
+  const int most_ranks = (places + 1) / chunks;
+  std::string help = most_ranks >= 1 ? fmt::format("pass --stages {} or fewer", most_ranks) : "";
+  if (chunks > 1) {
+    help += help.empty() ? "pass " : ", or ";
+    if (request.chunks) {
+      help += "a smaller --chunks";
+    } else {
+      help += chunks == chunks_for_cuts(request) ? "fewer cuts in --split-at" : "--schedule auto";
+    }
+  }
+  throw UserError(fmt::format("cannot cut the model into {} stages{}: it has only {} to cut", stages, why,
+                              counted(places, "place")),
+                  help);
+}
+
+std::vector<int> chunks_between(const PlanRequest& request, const NamedSchedule& schedule, int least,
+                                int places) {
+  const bool settled = request.chunks || !request.cuts.empty() || request.ranks == 1;
+  const int most =
+      std::min({settled ? least : most_chosen_chunks, schedule.most_chunks, (places + 1) / request.ranks});
+  std::vector<int> choices;
+  for (int chunks = std::max(least, schedule.least_chunks); chunks <= most; ++chunks)
+    choices.push_back(chunks);
+  return choices;
+}
+
+}  // namespace
+
+void check_layout(const PlanRequest& request, int places) {
+  require_positive(request.ranks, "--stages");
+  require_positive(request.chunks.value_or(1), "--chunks");
+  if (least_chunks(request) < chunks_for_cuts(request)) {
+    throw UserError(
+        fmt::format("--split-at makes {} stages, but {} with {} each can hold only {}",
+                    request.cuts.size() + 1, counted(request.ranks, "rank"),
+                    counted(least_chunks(request), "chunk"), request.ranks * least_chunks(request)),
+        fmt::format("pass --chunks {}, raise --stages, or name fewer cuts", chunks_for_cuts(request)));
+  }
+  require_places(request, least_chunks(request), places);
+}
+
+std::vector<int> microbatch_choices(const PlanRequest& request) {
+  require_positive(request.rows, "--batch-size");
+  if (request.microbatches) {
+    require_positive(*request.microbatches, "--microbatches");
+    if (*request.microbatches > request.rows) {
+      throw UserError(fmt::format("cannot make {} micro-batches from {}", *request.microbatches,
+                                  counted(request.rows, "row")),
+                      fmt::format("pass --microbatches {} or fewer, or a larger --batch-size", request.rows));
+    }
+    return {*request.microbatches};
+  }
+  // Divisors of the rows, thinned out where they are dense and filled in where they are sparse.
+  const auto most = static_cast<int>(std::min<std::int64_t>(request.most_microbatches, request.rows));
+  std::vector<int> choices = {1};
+  for (int count = 2; count <= most; ++count) {
+    const double ratio = static_cast<double>(count) / choices.back();
+    const bool even = request.rows % count == 0;
+    if (count == most || ratio >= 2 || (even && (ratio >= 1.2 || count % std::max(request.ranks, 2) == 0))) {
+      choices.push_back(count);
+    }
+  }
+  return choices;
+}
+
+int least_chunks(const PlanRequest& request) { return request.chunks.value_or(chunks_for_cuts(request)); }
+
+std::vector<int> chunk_choices(const PlanRequest& request, const NamedSchedule& schedule, int places) {
+  const std::string takes = fmt::format("the schedule {} takes {}{} on each rank", schedule.name,
+                                        schedule.least_chunks == schedule.most_chunks ? "" : "at least ",
+                                        counted(schedule.least_chunks, "chunk"));
+  if (request.chunks && (*request.chunks < schedule.least_chunks || *request.chunks > schedule.most_chunks)) {
+    throw UserError(fmt::format("{}, but --chunks is {}", takes, *request.chunks),
+                    "leave out --chunks, or pass --schedule auto");
+  }
+  const int least = std::max(least_chunks(request), schedule.least_chunks);
+  if (least > schedule.most_chunks) {
+    const std::size_t stages = request.cuts.size() + 1;
+    throw UserError(fmt::format("{}, but --split-at makes {} stages for {}", takes, stages,
+                                counted(request.ranks, "rank")),
+                    fmt::format("pass --stages {} or --schedule auto, or name fewer cuts",
+                                (stages + schedule.most_chunks - 1) / schedule.most_chunks));
+  }
+  require_places(request, least, places);
+  return chunks_between(request, schedule, least, places);
+}
+
+std::vector<int> automatic_chunk_choices(const PlanRequest& request, const NamedSchedule& schedule,
+                                         int places) {
+  return chunks_between(request, schedule, least_chunks(request), places);
+}
+
+}  // namespace baton

@@ -1,0 +1,281 @@
+#include "passes/plan/planner.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <ranges>
+#include <utility>
+
+#include "passes/plan/balance.h"
+#include "passes/plan/candidate.h"
+#include "passes/plan/choices.h"
+#include "passes/plan/refine.h"
+#include "passes/plan/segments.h"
+#include "passes/schedule/named.h"
+#include "passes/schedule/search.h"
+#include "passes/schedule/simulator.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+using Budget = std::optional<std::int64_t>;
+
+/// How many of a schedule's drafts have their cuts refined, besides the preferred one.
+constexpr int finalists = 2;
+
+/// A time that no cuts and no order can beat, for the same micro-batches.
+double least_seconds(const Segments& segments, int ranks, int microbatches) {
+  const StageCost whole = segments.between(0, segments.last_place());
+  const double round_trip = whole.forward_seconds + whole.backward_seconds;
+  return std::max(round_trip,
+                  ((microbatches * (round_trip + whole.weight_seconds)) + whole.update_seconds) / ranks);
+}
+
+/// Keeps the most promising drafts, improves them, and returns the preferred one.
+template <typename Improve>
+Candidate finish(std::vector<Candidate> drafts, const Improve& improve) {
+  const auto favourite = &preferred(drafts) - drafts.data();
+  std::swap(drafts.front(), drafts[favourite]);
+  std::ranges::stable_sort(drafts | std::views::drop(1), {}, [](const Candidate& draft) {
+    return std::pair(draft.score.excess_bytes, draft.score.seconds);
+  });
+  drafts.resize(std::min<std::size_t>(drafts.size(), 1 + finalists));
+  for (Candidate& draft : drafts) improve(draft);
+  return preferred(drafts);
+}
+
+void search_for(Candidate& candidate, Budget limit) {
+  candidate.schedule_name = "searched";
+  candidate.order = search_order(candidate.pipeline, limit);
+  candidate.rescore();
+}
+
+class Planner {
+ public:
+  explicit Planner(const PlanRequest& request)
+      : request_(request),
+        counts_(microbatch_choices(request)),
+        places_(segments_for(counts_.front()).last_place() - 1) {
+    check_layout(request, places_);
+  }
+
+  Candidate named(const NamedSchedule& schedule) {
+    return best_of(schedule, chunk_choices(request_, schedule, places_));
+  }
+
+  /// The best of each named schedule that applies, and then the best of all.
+  std::vector<Candidate> compare() {
+    std::vector<Candidate> all;
+    for (const NamedSchedule& schedule : named_schedules()) {
+      const std::vector<int> chunks = automatic_chunk_choices(request_, schedule, places_);
+      if (!chunks.empty()) all.push_back(best_of(schedule, chunks));
+    }
+    Candidate best = fastest(all);
+    // One rank is never idle, so a search can only save it memory.
+    if (request_.ranks > 1 || best.score.excess_bytes > 0) {
+      Candidate found = within_budget([&](Budget memory) {
+        return searched(memory == request_.memory ? all : std::vector<Candidate>(), memory);
+      });
+      const bool gains = found.score.excess_bytes == best.score.excess_bytes
+                             ? found.score.seconds * (1 + near_equal) < best.score.seconds
+                             : found.score.beats(best.score);
+      if (gains) best = std::move(found);
+    }
+    all.push_back(std::move(best));
+    return all;
+  }
+
+ private:
+  const Segments& segments_for(int microbatches) {
+    const std::int64_t rows = (request_.rows + microbatches - 1) / microbatches;
+    auto found = segments_.find(rows);
+    if (found == segments_.end()) {
+      found = segments_.emplace(rows, Segments(request_.chain_at(rows), request_.cuts)).first;
+    }
+    return found->second;
+  }
+
+  /// Equal stages, and no order yet.
+  Candidate draft(Placement placement, int chunks, int microbatches, Budget memory) {
+    Candidate candidate;
+    candidate.segments = &segments_for(microbatches);
+    candidate.memory = memory;
+    candidate.pipeline.ranks = request_.ranks;
+    candidate.pipeline.microbatches = microbatches;
+    candidate.pipeline.rank_of_stage = place_stages(placement, request_.ranks, chunks);
+    candidate.pipeline.ranks_meet = request_.ranks_meet;
+    Bounds& bounds = equal_bounds_[{chunks, microbatches}];
+    if (bounds.empty()) bounds = equal_stages(*candidate.segments, request_.ranks * chunks, microbatches);
+    candidate.cut_at(bounds);
+    return candidate;
+  }
+
+  /// Calls `add` for each micro-batch count that may still be worth it, given the drafts so far.
+  template <typename Add>
+  void for_each_count(const std::vector<Candidate>& drafts, const Add& add) {
+    const bool alone = request_.ranks == 1;
+    for (std::size_t i = 0; i < counts_.size(); ++i) {
+      double best = std::numeric_limits<double>::infinity();
+      for (const Candidate& each : drafts) {
+        if (each.score.excess_bytes > 0) continue;
+        if (alone) return;
+        best = std::min(best, each.score.seconds);
+      }
+      const int count = counts_[alone ? i : counts_.size() - 1 - i];
+      if (least_seconds(segments_for(count), request_.ranks, count) <= best * (1 + near_equal)) add(count);
+    }
+  }
+
+  /// If nothing fits, plans for no memory at all. That does not depend on the budget, so the user who
+  /// raises the budget to what this plan needs is sure to get a plan.
+  template <typename Make>
+  Candidate within_budget(const Make& make) {
+    Candidate candidate = make(request_.memory);
+    if (candidate.score.excess_bytes == 0) return candidate;
+    candidate = make(0);
+    candidate.memory = request_.memory;
+    candidate.rescore();
+    return candidate;
+  }
+
+  Candidate best_of(const NamedSchedule& schedule, const std::vector<int>& chunk_counts) {
+    return within_budget([&](Budget memory) {
+      std::vector<Candidate> drafts;
+      for_each_count(drafts, [&](int microbatches) {
+        for (const int chunks : chunk_counts) {
+          Candidate candidate = draft(schedule.placement, chunks, microbatches, memory);
+          candidate.schedule_name = schedule.name;
+          candidate.order = schedule.order(request_.ranks, chunks, microbatches);
+          candidate.rescore();
+          if (candidate.score.excess_bytes > 0) rebalance(candidate, 1);
+          drafts.push_back(std::move(candidate));
+        }
+      });
+      return finish(std::move(drafts), refine_cuts);
+    });
+  }
+
+  /// Searches for orders on the cuts of `seeds`, and on equal stages.
+  Candidate searched(std::vector<Candidate> seeds, Budget memory) {
+    std::vector<Candidate> drafts;
+    const auto add = [&](Candidate candidate) {
+      const bool known = std::ranges::any_of(drafts, [&](const Candidate& other) {
+        return other.bounds == candidate.bounds &&
+               other.pipeline.microbatches == candidate.pipeline.microbatches &&
+               other.pipeline.rank_of_stage == candidate.pipeline.rank_of_stage;
+      });
+      if (known) return;
+      search_for(candidate, memory);
+      drafts.push_back(std::move(candidate));
+    };
+    for (Candidate& seed : seeds) add(std::move(seed));
+    for_each_count(drafts, [&](int microbatches) {
+      add(draft(Placement::round_robin, least_chunks(request_), microbatches, memory));
+    });
+    return finish(std::move(drafts), [&](Candidate& candidate) {
+      refine_cuts(candidate);
+      Candidate again = candidate;
+      search_for(again, memory);
+      if (again.score.beats(candidate.score)) candidate = std::move(again);
+      shed_memory(candidate);
+    });
+  }
+
+  /// The search uses all the memory that it may. Much of that often buys next to nothing.
+  static void shed_memory(Candidate& candidate) {
+    constexpr int attempts = 3;
+    const double most_seconds = candidate.score.seconds * (1 + (near_equal / 10));
+    const std::int64_t state = std::ranges::max(candidate.pipeline.state_bytes());
+    for (int attempt = 0; attempt < attempts && candidate.score.excess_bytes == 0; ++attempt) {
+      Candidate leaner = candidate;
+      search_for(leaner, state + ((candidate.score.peak_bytes - state) * 2 / 3));
+      if (leaner.score.seconds > most_seconds || leaner.score.peak_bytes >= candidate.score.peak_bytes)
+        return;
+      candidate = std::move(leaner);
+    }
+  }
+
+  /// `auto` is never slower than a named schedule, so memory and simplicity only break ties here.
+  static Candidate fastest(std::vector<Candidate> candidates) {
+    const Score best =
+        std::ranges::min(candidates | std::views::transform(&Candidate::score), {},
+                         [](const Score& score) { return std::pair(score.excess_bytes, score.seconds); });
+    std::erase_if(candidates, [&](const Candidate& each) {
+      return each.score.excess_bytes > best.excess_bytes || each.score.seconds > best.seconds * (1 + 1e-12);
+    });
+    return std::ranges::min(candidates, {}, [](const Candidate& each) {
+      return std::pair(each.pipeline.stage_count(), each.score.peak_bytes);
+    });
+  }
+
+  const PlanRequest& request_;
+  /// By the rows of a micro-batch.
+  std::map<std::int64_t, Segments> segments_;
+  /// By chunks and micro-batches.
+  std::map<std::pair<int, int>, Bounds> equal_bounds_;
+  std::vector<int> counts_;
+  int places_;
+};
+
+Plan plan_of(const Candidate& candidate) {
+  const Pipeline& pipeline = candidate.pipeline;
+  Plan plan;
+  plan.schedule_name = candidate.schedule_name;
+  plan.microbatches = pipeline.microbatches;
+  for (int stage = 1; stage < pipeline.stage_count(); ++stage) {
+    plan.cuts.push_back(candidate.segments->unit_at(candidate.bounds[stage]));
+  }
+  plan.schedule = simulate(pipeline, candidate.order);
+  plan.step_seconds = candidate.score.seconds;
+  plan.fits = candidate.score.excess_bytes == 0;
+  const std::vector<double> busy = pipeline.busy_seconds();
+  const std::vector<std::int64_t> state = pipeline.state_bytes();
+  const std::vector<std::int64_t> peak = peak_activation_bytes(pipeline, candidate.order);
+  for (int rank = 0; rank < pipeline.ranks; ++rank) {
+    plan.ranks.push_back(
+        {.busy_seconds = busy[rank], .state_bytes = state[rank], .peak_activation_bytes = peak[rank]});
+  }
+  return plan;
+}
+
+}  // namespace
+
+const std::vector<std::string>& schedule_names() {
+  static const std::vector<std::string> names = [] {
+    std::vector<std::string> all;
+    for (const NamedSchedule& schedule : named_schedules()) all.push_back(schedule.name);
+    all.emplace_back("auto");
+    return all;
+  }();
+  return names;
+}
+
+Plan make_plan(const PlanRequest& request) {
+  if (request.schedule == "auto") return plan_of(Planner(request).compare().back());
+  const NamedSchedule* schedule = find_schedule(request.schedule);
+  if (schedule == nullptr) {
+    throw UserError(fmt::format("there is no schedule named '{}'", request.schedule),
+                    fmt::format("pass --schedule with one of {}", fmt::join(schedule_names(), ", ")));
+  }
+  return plan_of(Planner(request).named(*schedule));
+}
+
+std::vector<Plan> compare_schedules(const PlanRequest& request) {
+  Planner planner(request);
+  std::vector<Plan> plans;
+  for (const Candidate& candidate : planner.compare()) plans.push_back(plan_of(candidate));
+  return plans;
+}
+
+double idle_share(const Plan& plan) {
+  double busy = 0;
+  for (const RankEstimate& rank : plan.ranks) busy += rank.busy_seconds;
+  const double whole = plan.step_seconds * static_cast<double>(plan.ranks.size());
+  return whole > 0 ? std::max(0.0, 1 - (busy / whole)) : 0;
+}
+
+}  // namespace baton

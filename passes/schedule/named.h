@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "passes/schedule/pipeline.h"
+
+namespace baton {
+
+/// A published schedule. It takes any number of ranks and of micro-batches.
+struct NamedSchedule {
+  std::string name;
+  Placement placement = Placement::round_robin;
+  int least_chunks = 1;
+  int most_chunks = 1;
+  Order (*order)(int ranks, int chunks, int microbatches) = nullptr;
+};
+
+const std::vector<NamedSchedule>& named_schedules();
+
+/// Null if there is none of that name.
+const NamedSchedule* find_schedule(std::string_view name);
+
+}  // namespace baton

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "runtime/program/function.h"
+
+namespace baton {
+
+enum class Placement : std::uint8_t {
+  round_robin,
+  /// Down the ranks and back up, so that rank 0 holds the first and the last of two chunks.
+  v,
+};
+
+/// The rank of each of `ranks * chunks` stages.
+std::vector<int> place_stages(Placement placement, int ranks, int chunks);
+
+/// What a stage costs for one micro-batch. The fields are sums of those of `Unit`.
+struct StageCost {
+  double forward_seconds = 0;
+  double backward_seconds = 0;
+  double weight_seconds = 0;
+  double update_seconds = 0;
+  /// These two are about the cut just before the stage.
+  double crossing_seconds = 0;
+  double tied_seconds = 0;
+
+  std::int64_t state_bytes = 0;
+  std::int64_t bytes_until_backward = 0;
+  std::int64_t bytes_until_weight = 0;
+  /// Recomputed values and the gradients' messages.
+  std::int64_t bytes_during_backward = 0;
+
+  double seconds(Phase phase) const {
+    if (phase == Phase::forward) return forward_seconds;
+    return phase == Phase::backward ? backward_seconds : weight_seconds;
+  }
+
+  /// How much more the rank holds after a task than before it.
+  std::int64_t growth(Phase phase) const {
+    if (phase == Phase::forward) return bytes_until_backward;
+    return phase == Phase::backward ? bytes_until_weight - bytes_until_backward : -bytes_until_weight;
+  }
+
+  /// How much more the rank holds at most while a task runs.
+  std::int64_t surge(Phase phase) const {
+    return std::max<std::int64_t>(growth(phase), 0) + (phase == Phase::backward ? bytes_during_backward : 0);
+  }
+};
+
+/// A model that has been cut and placed.
+struct Pipeline {
+  int ranks = 1;
+  int microbatches = 1;
+  std::vector<int> rank_of_stage;
+  std::vector<StageCost> stages;
+  /// Whether all ranks wait for each other before they update.
+  bool ranks_meet = false;
+
+  int stage_count() const { return static_cast<int>(rank_of_stage.size()); }
+
+  /// The time from the end of a stage's F or B until its micro-batch can go on.
+  double latency_after(int stage, Phase phase) const {
+    const int cut = phase == Phase::forward ? stage + 1 : stage;
+    if (cut == 0 || cut == stage_count() || rank_of_stage[cut - 1] == rank_of_stage[cut]) return 0;
+    return stages[cut].crossing_seconds;
+  }
+
+  /// For each rank: all its tasks of a step and its optimizer pass.
+  std::vector<double> busy_seconds() const;
+  std::vector<std::int64_t> state_bytes() const;
+};
+
+/// A task that has no times yet.
+struct Turn {
+  int stage = 0;
+  Phase phase = Phase::forward;
+  int microbatch = 0;
+};
+
+/// A schedule without its times: each turn comes after all that it depends on, and a rank takes its
+/// turns in this order. It holds for any costs.
+using Order = std::vector<Turn>;
+
+}  // namespace baton
