@@ -88,6 +88,9 @@ struct RowRange {
   std::int64_t count = 0;
 };
 
+/// What the replicas of a stage split among them. Each mode includes those before it.
+enum class Sharding : std::uint8_t { none, optimizer, gradients, full };
+
 /// All that the compiler tells the runtime, apart from the weights' contents.
 struct Program {
   /// "cpu" or "cuda".
@@ -99,6 +102,8 @@ struct Program {
   std::int64_t least_microbatch_rows = 1;
   /// Why only whole batches can be trained; empty if a short last batch can.
   std::string whole_batches_only;
+  /// The actions are the same for every mode: the runtime adds the exchanges that sharding needs.
+  Sharding shard = Sharding::none;
 
   std::vector<Input> inputs;
   std::vector<Weight> weights;

@@ -1,0 +1,182 @@
+#include "runtime/artifact/validate.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "runtime/artifact/encoding.h"
+
+namespace baton {
+namespace {
+
+constexpr std::int64_t kMostRows = std::int64_t{1} << 32;
+constexpr int kMostMicrobatches = 1 << 20;
+constexpr std::size_t kMostRanks = 1 << 16;
+constexpr std::size_t kMostAxes = 64;
+constexpr double kMostElements = 1e17;
+
+template <typename Item>
+bool indexes(int index, const std::vector<Item>& items) {
+  return index >= 0 && static_cast<std::size_t>(index) < items.size();
+}
+
+class Validator {
+ public:
+  explicit Validator(const Program& program) : program_(program) {}
+
+  void check_program() {
+    require(program_.device == "cpu" || program_.device == "cuda", "an unknown device");
+    require(program_.shard <= Sharding::full, "an unknown kind of sharding");
+    require(program_.batch_size >= 1 && program_.batch_size <= kMostRows, "a batch size out of range");
+    require(program_.microbatches >= 1 && program_.microbatches <= kMostMicrobatches &&
+                program_.least_microbatch_rows >= 1,
+            "a micro-batch count out of range");
+    require(!program_.ranks.empty() && program_.ranks.size() <= kMostRanks, "a rank count out of range");
+    for (const Input& input : program_.inputs) check_input(input);
+    for (const Weight& weight : program_.weights) check_weight(weight);
+    place_ = "a slot";
+    for (const Slot& slot : program_.slots) check_type(slot.type);
+    for (const Function& function : program_.functions) check_function(function);
+    for (int rank = 0; indexes(rank, program_.ranks); ++rank) check_rank(rank);
+  }
+
+ private:
+  void require(bool condition, std::string_view fault) const {
+    if (!condition) throw Malformed(fmt::format("{} has {}", place_, fault));
+  }
+
+  void check_type(const TensorType& type) const {
+    require(type.dtype <= DType::c128, "an unknown element type");
+    require(type.shape.size() <= kMostAxes, "too many axes");
+    double elements = 1;
+    for (const Size size : type.shape) {
+      const double varying = static_cast<double>(size.per_row) * static_cast<double>(program_.batch_size);
+      const auto fixed = static_cast<double>(size.fixed);
+      elements *= std::max(1.0, std::abs(varying) + std::abs(fixed));
+      require(varying + fixed >= 0 && elements <= kMostElements, "a size out of range");
+    }
+  }
+
+  static bool is_fixed(Size size) { return size.per_row == 0; }
+
+  void check_input(const Input& input) {
+    place_ = fmt::format("input '{}'", input.name);
+    check_type(input.type);
+    const std::vector<Size>& shape = input.type.shape;
+    require(!shape.empty() && shape[0] == Size{.per_row = 1} &&
+                std::all_of(shape.begin() + 1, shape.end(), is_fixed),
+            "rows elsewhere than along its first axis");
+    require(inputs_.insert(input.name).second, "the name of another");
+  }
+
+  void check_weight(const Weight& weight) {
+    place_ = fmt::format("weight '{}'", weight.name);
+    check_type(weight.type);
+    require(std::ranges::all_of(weight.type.shape, is_fixed), "a size that depends on the rows");
+    require(weight.role <= WeightRole::constant, "an unknown role");
+    require(weight.role != WeightRole::trained || is_floating(weight.type.dtype), "no type for a gradient");
+    require(roles_.emplace(weight.name, weight.role).second, "the name of another");
+  }
+
+  void check_argument(const Argument& argument, const std::vector<bool>& defined) const {
+    if (argument.kind == Argument::Kind::value) {
+      require(indexes(argument.value, defined) && defined[argument.value], "a use of an undefined value");
+    }
+    require(argument.dtype <= DType::c128, "an unknown element type");
+    for (const Argument& item : argument.list) check_argument(item, defined);
+  }
+
+  void check_operands(const Instruction& instruction) const {
+    using enum Instruction::Opcode;
+    const Instruction::Opcode opcode = instruction.opcode;
+    require(opcode <= report, "an unknown instruction");
+    if (opcode == input) require(inputs_.contains(instruction.name), "an unknown input");
+    if (opcode == read || opcode == accumulate || opcode == write) {
+      const auto role = roles_.find(instruction.name);
+      require(role != roles_.end(), "an unknown weight");
+      require(opcode != accumulate || role->second == WeightRole::trained, "a gradient of a fixed weight");
+    }
+    if (opcode == rows_of || opcode == accumulate || opcode == write || opcode == report) {
+      require(!instruction.arguments.empty() && instruction.arguments[0].kind == Argument::Kind::value,
+              "an instruction without its operand");
+    }
+    if (opcode == random) require(!instruction.arguments.empty(), "a random draw without its number");
+    if (opcode == input || opcode == read || opcode == rows_of || opcode == random) {
+      require(instruction.results.size() == 1, "an instruction without its one result");
+    }
+  }
+
+  void check_function(const Function& function) {
+    place_ = fmt::format("function '{}'", function.name);
+    require(function.phase <= Phase::weight, "an unknown phase");
+    for (const TensorType& type : function.values) check_type(type);
+    std::vector<bool> defined(function.values.size());
+    const auto define = [&](int value) {
+      require(indexes(value, defined), "a value out of range");
+      defined[value] = true;
+    };
+    for (const Binding binding : function.arguments) {
+      require(indexes(binding.slot, program_.slots), "a slot out of range");
+      define(binding.value);
+    }
+    for (const Instruction& instruction : function.instructions) {
+      check_operands(instruction);
+      for (const Argument& argument : instruction.arguments) check_argument(argument, defined);
+      for (const int result : instruction.results) {
+        if (result != -1) define(result);
+      }
+    }
+    for (const Binding binding : function.results) {
+      require(indexes(binding.slot, program_.slots), "a slot out of range");
+      require(indexes(binding.value, defined) && defined[binding.value], "an undefined result");
+    }
+  }
+
+  void check_all_reduce(const Action& action, int rank) const {
+    for (const int weight : action.weights) {
+      require(indexes(weight, program_.weights) && program_.weights[weight].role == WeightRole::trained,
+              "a sum of gradients that do not exist");
+    }
+    const std::set<int> members(action.ranks.begin(), action.ranks.end());
+    require(members.contains(rank) && members.size() == action.ranks.size() &&
+                indexes(*members.begin(), program_.ranks) && indexes(*members.rbegin(), program_.ranks),
+            "a sum over a wrong set of ranks");
+  }
+
+  void check_rank(int rank) {
+    place_ = fmt::format("rank {}", rank);
+    const std::vector<Action>& actions = program_.ranks[rank].actions;
+    require(!actions.empty(), "no actions");
+    for (const Action& action : actions) {
+      require(action.kind <= Action::Kind::update, "an unknown action");
+      require((action.kind == Action::Kind::update) == (&action == &actions.back()),
+              "its update elsewhere than at the end");
+      require(action.microbatch >= -1 && action.microbatch < program_.microbatches,
+              "a micro-batch out of range");
+      if (action.kind == Action::Kind::call) {
+        require(indexes(action.index, program_.functions), "a function out of range");
+      } else if (action.kind == Action::Kind::send || action.kind == Action::Kind::receive) {
+        require(indexes(action.index, program_.slots), "a slot out of range");
+        require(indexes(action.peer, program_.ranks) && action.peer != rank, "a peer out of range");
+      } else if (action.kind == Action::Kind::all_reduce) {
+        check_all_reduce(action, rank);
+      }
+    }
+  }
+
+  const Program& program_;
+  std::string place_ = "the program";
+  std::set<std::string_view> inputs_;
+  std::map<std::string_view, WeightRole> roles_;
+};
+
+}  // namespace
+
+void validate(const Program& program) { Validator(program).check_program(); }
+
+}  // namespace baton

@@ -1,0 +1,19 @@
+# Files: descriptors that close themselves, checked reading, and writing that is whole or nothing.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "file",
+    srcs = [
+        "atomic_file.cc",
+        "descriptor.cc",
+        "input_file.cc",
+    ],
+    hdrs = [
+        "atomic_file.h",
+        "descriptor.h",
+        "input_file.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = ["//runtime/error"],
+)
