@@ -1,0 +1,15 @@
+"""Settings for all Python tests."""
+
+import logging
+
+import pytest
+import torch
+
+logging.disable(logging.WARNING)
+# The models are tiny, and the cores belong to the ranks and to the other test workers.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def fixed_seed():
+    torch.manual_seed(0)

@@ -1,0 +1,54 @@
+"""Writes a PyTorch model to each kind of file that Baton reads."""
+
+import copy
+from contextlib import redirect_stdout
+from io import StringIO
+
+import torch
+from safetensors.torch import save_file
+
+SUFFIX = {"trace": ".pt", "script": ".pt", "pt2": ".pt2", "onnx": ".onnx", "onnx-legacy": ".onnx"}
+FORMATS = tuple(SUFFIX)
+
+
+def inputs_of(arrays, rows):
+    """The arguments of forward() for some rows. The array `target` is for --loss."""
+    return {name: array[rows] for name, array in arrays.items() if name != "target"}
+
+
+def save_arrays(arrays, path):
+    save_file({name: array.contiguous().clone() for name, array in arrays.items()}, path)
+    return path
+
+
+def export(model, inputs, form, folder, static_batch=False):
+    """Returns the path of the new file."""
+    path = folder / f"model{SUFFIX[form]}"
+    model, arguments, names = copy.deepcopy(model), tuple(inputs.values()), list(inputs)
+    dynamic = None if static_batch else tuple({0: torch.export.Dim.DYNAMIC} for _ in arguments)
+    with redirect_stdout(StringIO()):
+        if form == "script":
+            torch.jit.script(model).save(path)
+        elif form == "trace":
+            state = copy.deepcopy(model.state_dict())
+            traced = torch.jit.trace(model, arguments, strict=False, check_trace=False)
+            model.load_state_dict(state)  # Tracing has moved the running statistics.
+            traced.save(path)
+        elif form == "pt2":
+            torch.export.save(torch.export.export(model, arguments, dynamic_shapes=dynamic), path)
+        elif form == "onnx":
+            torch.onnx.export(
+                model, arguments, path, input_names=names, dynamic_shapes=dynamic, optimize=False
+            )
+        else:
+            torch.onnx.export(
+                model,
+                arguments,
+                path,
+                input_names=names,
+                dynamic_axes=None if static_batch else {name: {0: "batch"} for name in names},
+                dynamo=False,
+                do_constant_folding=False,
+                training=torch.onnx.TrainingMode.PRESERVE,
+            )
+    return path

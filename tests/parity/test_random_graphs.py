@@ -1,0 +1,74 @@
+"""Seeded property test: random graphs, cut at random and run on a random schedule, train exactly."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tests.parity.test_schedules import SCHEDULES
+from tests.parity.trial import Trial
+
+WIDTH, LAYERS = 12, 9
+
+# Each combines the latest value with an earlier one, and keeps the shape and roughly the size.
+JOINS = [
+    lambda a, b: a.tanh(),
+    lambda a, b: a + b,
+    lambda a, b: a * b.sigmoid(),
+    lambda a, b: F.gelu(a) - 0.5 * b,
+    lambda a, b: a + b.detach(),
+    lambda a, b: F.layer_norm(a + b, [WIDTH]),
+    lambda a, b: a.softmax(1) + b.mean(1, keepdim=True),
+    lambda a, b: torch.where(b > 0, a, 0.1 * a),
+    lambda a, b: a.gather(1, b.argmax(1, keepdim=True)) + a,
+    lambda a, b: torch.cat([a[:, :7], b[:, 7:]], dim=1),
+    lambda a, b: torch.stack([a, b]).sum(0),
+    lambda a, b: (a.T * b.T.cos()).T,
+    lambda a, b: a.clone().mul_(0.5).add_(b),
+    lambda a, b: (a.reshape(-1, 3, 4) @ b.reshape(-1, 4, 3).tanh() @ a.reshape(-1, 3, 4)).flatten(1).tanh(),
+]
+
+
+class RandomGraph(nn.Module):
+    """A chain of layers with random joins from earlier values. Some layers are frozen, some used again."""
+
+    def __init__(self, draw):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(WIDTH, WIDTH, bias=draw.random() < 0.8) for _ in range(LAYERS))
+        self.head = nn.Linear(WIDTH, 10)
+        for layer in self.layers:
+            nn.init.orthogonal_(layer.weight)
+            layer.requires_grad_(draw.random() < 0.8)
+        order = list(range(LAYERS))
+        reused = draw.sample(order, draw.randint(0, 2))
+        self.used_once = [index for index in order if index not in reused]
+        for index in reused:
+            order.insert(draw.randint(order.index(index), len(order)), index)
+        self.steps = [(index, draw.choice(JOINS), draw.randint(0, step)) for step, index in enumerate(order)]
+
+    def forward(self, x):
+        values = [x]
+        for index, join, earlier in self.steps:
+            values.append(join(self.layers[index](values[-1]), values[earlier]))
+        return self.head(values[-1])
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_graph_on_a_random_layout(tmp_path, seed):
+    draw = random.Random(seed)
+    model, stages, batch = RandomGraph(draw), draw.randint(2, 3), draw.randint(5, 12)
+    rows = 2 * batch + draw.randint(1, batch)
+    cuts = sorted(draw.sample(model.used_once[1:], draw.randint(0, stages - 1)))
+    Trial(tmp_path, model, form=draw.choice(["trace", "trace", "pt2"]), batch=batch, rows=rows).assert_exact(
+        stages=stages,
+        split_at=",".join(f"layers.{index}" for index in cuts) or None,
+        microbatches=draw.randint(1, 5),
+        schedule=SCHEDULES[seed % len(SCHEDULES)],
+        recompute=draw.choice(["none", "none", "full"]),
+        lr=0.02,
+        momentum=draw.choice([None, 0.9]),
+        weight_decay=draw.choice([None, 0.05]),
+        clip_norm=draw.choice([None, 0.5]),
+    )

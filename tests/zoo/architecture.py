@@ -1,0 +1,29 @@
+"""How an architecture joins the zoo."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tests.parity.exporting import FORMATS
+
+
+@dataclass(frozen=True)
+class Architecture:
+    build: Callable
+    family: str
+    library: str
+    data: Callable
+    stages: int = 3
+    microbatches: int = 2
+    lr: float = 0.01
+    # Batch norm takes each micro-batch's statistics and updates its own. Otherwise those are fixed.
+    batch_statistics: bool = False
+    formats: tuple[str, ...] = FORMATS
+
+    @property
+    def name(self):
+        return self.build.__name__.replace("_", "-")
+
+
+def architecture(family, library, data, **settings):
+    """Decorates a function that builds the model. It imports its library itself: a cached run needs none."""
+    return lambda build: Architecture(build, family, library, data, **settings)

@@ -1,0 +1,136 @@
+"""An architecture's files: its data, its eager result and its exports, cached between runs."""
+
+import ast
+import fcntl
+import hashlib
+import inspect
+import json
+import os
+import shlex
+import shutil
+from contextlib import contextmanager
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from tests.parity import eager, exporting
+from tests.parity.command import baton, command_line, read_run
+from tests.parity.comparison import assert_same_training
+from tests.zoo import tasks
+
+BATCH, ROWS, STEPS = 8, 24, 3
+LIBRARIES = ("torch", "torchvision", "timm", "transformers", "onnx", "onnxscript")
+
+
+class NotExportableError(Exception):
+    """PyTorch itself cannot write this model in this format."""
+
+
+def cache_folder():
+    return Path(os.environ.get("BATON_ZOO_CACHE") or Path(os.environ["BATON_CACHE"], "zoo"))
+
+
+def fingerprint(architecture):
+    """Covers the code that makes the files, but for its layout, its comments and the other architectures."""
+    trees = [ast.parse(inspect.getsource(module)) for module in (tasks, eager, exporting)]
+    for node in ast.parse(inspect.getsource(inspect.getmodule(architecture.build))).body:
+        if not isinstance(node, ast.FunctionDef) or node.name == architecture.build.__name__:
+            trees.append(node)
+    parts = [*map(ast.dump, trees), *map(version, LIBRARIES), BATCH, ROWS, STEPS]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+class Specimen:
+    def __init__(self, architecture):
+        self.architecture = architecture
+        self.folder = cache_folder() / architecture.name
+
+    def check(self, form, out):
+        """Trains the exported model with `baton`, and asserts that the result is eager PyTorch's."""
+        model = self.prepare(form)
+        reply = baton("train", model, **self._baton_flags(form), out=out).succeeded()
+        before = load_file(self.folder / "before.safetensors")
+        expected = eager.Outcome(self.facts()["losses"], load_file(self.folder / "expected.safetensors"))
+        try:
+            assert_same_training(before, expected, read_run(out), onnx=form.startswith("onnx"))
+        except AssertionError as error:
+            raise AssertionError(f"{error}\nfrom: {reply.command}") from None
+
+    def prepare(self, form):
+        """Returns the model's file. command.sh beside it repeats the training by hand."""
+        folder = self.folder / form
+        script, failure = folder / "command.sh", folder / "not-exportable.txt"
+        with self._lock():
+            key = fingerprint(self.architecture)
+            if not (self.folder / "facts.json").exists() or self.facts()["fingerprint"] != key:
+                self._write_reference(key)
+            if not script.exists() and not failure.exists():
+                folder.mkdir(exist_ok=True)
+                try:
+                    model = self._export(form, folder)
+                except NotExportableError as error:
+                    failure.write_text(str(error))
+                else:
+                    command = shlex.join(command_line("train", model, **self._baton_flags(form)))
+                    script.write_text(f'{command} --out "$(mktemp -d)" "$@"\n')
+        if failure.exists():
+            raise NotExportableError(failure.read_text())
+        return folder / f"model{exporting.SUFFIX[form]}"
+
+    def facts(self):
+        return json.loads((self.folder / "facts.json").read_text())
+
+    @contextmanager
+    def _lock(self):
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with self.folder.with_suffix(".lock").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    @cached_property
+    def _model_and_arrays(self):
+        self.architecture.build()  # Importing a library may draw random numbers.
+        torch.manual_seed(0)
+        model, arrays = self.architecture.build(), self.architecture.data(ROWS)
+        tasks.unsettle(model)
+        if not self.architecture.batch_statistics:
+            tasks.freeze_statistics(model, exporting.inputs_of(arrays, slice(None)))
+        return model, arrays
+
+    def _write_reference(self, key):
+        model, arrays = self._model_and_arrays
+        flags = {"optimizer": "sgd", "lr": self.architecture.lr, "batch_size": BATCH, "steps": STEPS}
+        flags |= {"microbatches": self.architecture.microbatches}
+        flags |= {"loss": "cross_entropy"} if "target" in arrays else {}
+        expected = eager.train_eagerly(
+            model, arrays, flags, pick=lambda loss: loss, per_microbatch=self.architecture.batch_statistics
+        )
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+        exporting.save_arrays(arrays, self.folder / "data.safetensors")
+        exporting.save_arrays(model.state_dict(), self.folder / "before.safetensors")
+        exporting.save_arrays(expected.weights, self.folder / "expected.safetensors")
+        frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
+        facts = {"fingerprint": key, "flags": flags, "losses": expected.losses, "frozen": frozen}
+        (self.folder / "facts.json").write_text(json.dumps(facts, indent=1))
+
+    def _export(self, form, folder):
+        """Exports with a dynamic batch axis, or failing that with a static one."""
+        model, arrays = self._model_and_arrays
+        inputs = exporting.inputs_of(arrays, slice(BATCH))
+        for static_batch in (False,) if form in ("trace", "script") else (False, True):
+            try:
+                return exporting.export(model, inputs, form, folder, static_batch)
+            except Exception as error:
+                reason = f"{type(error).__name__}: {error}"
+        raise NotExportableError(reason)
+
+    def _baton_flags(self, form):
+        facts = self.facts()
+        flags = {"data": self.folder / "data.safetensors", "stages": self.architecture.stages}
+        # ONNX does not record which weights are frozen.
+        freeze = facts["frozen"] if form.startswith("onnx") else []
+        return flags | facts["flags"] | {"no_shuffle": True, "freeze": freeze}

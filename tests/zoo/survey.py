@@ -1,0 +1,108 @@
+"""Compares real architectures with eager PyTorch in every format. A whole run writes docs/models.md."""
+
+import argparse
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from itertools import repeat
+from pathlib import Path
+
+import torch
+
+from tests.parity.exporting import FORMATS
+from tests.zoo.catalogue import ZOO
+from tests.zoo.specimen import BATCH, STEPS, NotExportableError, Specimen
+
+EXACT, FAILS, NOT_EXPORTED = "exact", "**fails**", "-"
+PAGE = """\
+# Models
+
+Each architecture below is its library's own class in a small configuration, exported in five ways. Baton
+trains it on the CPU for {steps} steps of {batch} rows, cut into 2 or 3 stages with 2 or 4 micro-batches.
+
+- `exact`: each step's loss is within 0.02% of eager PyTorch's, and each tensor within 0.2% of its change.
+- `-`: PyTorch cannot export the model that way, or its file leaves out the update of batch norm's statistics.
+
+Dropout is off, since Baton's random draws are its own. `resnet` trains its batch norm on each micro-batch's
+statistics; the other models keep theirs fixed.
+
+{table}
+
+| Format | Written by |
+| --- | --- |
+| trace | `torch.jit.trace` |
+| script | `torch.jit.script` |
+| pt2 | `torch.export.export` |
+| onnx | `torch.onnx.export` with `optimize=False` |
+| onnx-legacy | `torch.onnx.export` with `dynamo=False, do_constant_folding=False, training=PRESERVE` |
+
+`tools/dev zoo` runs the comparison and writes this page; `tools/dev zoo llama --format pt2` runs one cell.
+It used {versions}.
+"""
+
+
+def quieten_worker():
+    warnings.filterwarnings("ignore")
+    logging.disable(logging.ERROR)
+    torch.set_num_threads(1)
+    # An export that fails prints its whole graph from C++.
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def try_formats(name, forms):
+    """Returns the verdict on each format."""
+    specimen, verdicts = Specimen(ZOO[name]), dict.fromkeys(forms, NOT_EXPORTED)
+    for form in forms:
+        if form not in ZOO[name].formats:
+            continue
+        try:
+            with tempfile.TemporaryDirectory() as out:
+                specimen.check(form, Path(out))
+            verdicts[form] = EXACT
+        except NotExportableError:
+            continue
+        except AssertionError as error:
+            verdicts[form] = FAILS
+            print(f"FAIL {name} ({form}) {error}", flush=True)
+    print(f"{name}: exact in {', '.join(f for f in forms if verdicts[f] == EXACT) or 'nothing'}", flush=True)
+    return verdicts
+
+
+def write_page(results):
+    rows = [["Model", "Family", "Library", *FORMATS], ["---"] * (3 + len(FORMATS))]
+    for name, verdicts in results.items():
+        rows.append([f"`{name}`", ZOO[name].family, ZOO[name].library, *verdicts.values()])
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    versions = ", ".join(
+        f"{name} {version(name)}" for name in ("torch", "torchvision", "timm", "transformers")
+    )
+    page = Path(__file__).parents[2] / "docs/models.md"
+    page.write_text(PAGE.format(steps=STEPS, batch=BATCH, table=table, versions=versions))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="tools/dev zoo", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(ZOO)}; all by default")
+    parser.add_argument("--format", action="append", choices=FORMATS, help="may be repeated; all by default")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in ZOO]:
+        parser.error(f"no architecture is named {unknown[0]}; choose from {', '.join(ZOO)}")
+    names, forms = options.names or list(ZOO), options.format or FORMATS
+    workers = min(len(os.sched_getaffinity(0)), len(names), 8)
+    with ProcessPoolExecutor(workers, initializer=quieten_worker) as pool:
+        results = dict(zip(names, pool.map(try_formats, names, repeat(forms)), strict=True))
+    if not options.names and not options.format:
+        write_page(results)
+    counts = Counter(verdict for verdicts in results.values() for verdict in verdicts.values())
+    print(f"{counts[EXACT]} passed, {counts[FAILS]} failed")
+    sys.exit(1 if counts[FAILS] or not counts[EXACT] else 0)
+
+
+if __name__ == "__main__":
+    main()

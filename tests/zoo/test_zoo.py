@@ -1,0 +1,26 @@
+"""The quick part of the zoo: every family and every format once or more. `tools/dev zoo` runs all of it."""
+
+import pytest
+
+from tests.zoo.catalogue import ZOO
+from tests.zoo.specimen import Specimen
+
+QUICK = [
+    ("resnet", "script"),
+    ("resnet", "onnx-legacy"),
+    ("mobilenet-v3", "pt2"),
+    ("vit", "trace"),
+    ("lraspp", "script"),
+    ("gpt2", "onnx"),
+    ("llama", "pt2"),
+    ("bert", "trace"),
+    ("t5", "pt2"),
+    ("whisper", "trace"),
+    ("lstm", "script"),
+    ("gru", "onnx-legacy"),
+]
+
+
+@pytest.mark.parametrize(("name", "form"), QUICK)
+def test_a_real_architecture_trains_to_eager_weights(tmp_path, name, form):
+    Specimen(ZOO[name]).check(form, tmp_path / "run")
