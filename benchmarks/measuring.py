@@ -1,0 +1,121 @@
+"""Measures Baton's commands from outside."""
+
+import json
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks import models
+from benchmarks.workloads import Files, Workload, tokens, write_files
+
+WARM_UP_STEPS, LEAST_TIMED_STEPS = 3, 4
+
+
+@dataclass
+class Call:
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+@dataclass
+class Training:
+    step_seconds: float
+    first_step_seconds: float
+    # For each rank, the most that was resident at once, libraries and mapped files included.
+    peak_bytes: list[int]
+    # For each rank, what is resident at the end but for libraries and mapped files that it only reads.
+    private_bytes: list[int] = field(default_factory=list)
+    compile_seconds: float | None = None
+
+
+def memory_status(pid: int | str, name: str) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(1024 * int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
+
+
+def call_baton(*arguments: object) -> Call:
+    command = ["baton", *map(str, arguments)]
+    meter = [sys.executable, "-S", str(Path(__file__).with_name("meter.py"))]
+    result = subprocess.run([*meter, *command], capture_output=True, text=True, check=False)
+    if result.returncode:
+        sys.exit(f"{shlex.join(command)} failed:\n{result.stderr}")
+    output, _, figures = result.stdout.rstrip().rpartition("\n")
+    seconds, peak = figures.split()
+    return Call(float(seconds), int(peak), output)
+
+
+def compile_files(files: Files, layout: Sequence[object], name: str = "model") -> tuple[Path, Call]:
+    artifact = files.folder / f"{name}.baton"
+    return artifact, call_baton("compile", files.model, *files.compile_flags, *layout, "-o", artifact)
+
+
+def predict(files: Files, layout: Sequence[object], schedule: str) -> dict[str, Any]:
+    """Returns what `baton plan` says of one schedule."""
+    reply = call_baton("plan", files.model, *files.compile_flags, *layout, "--json")
+    return next(plan for plan in json.loads(reply.output)["plans"] if plan["schedule"] == schedule)
+
+
+class Watch:
+    """Follows a run through metrics.jsonl, which gains a line, and so a new time stamp, with every step."""
+
+    def __init__(self, process: subprocess.Popen[str], metrics: Path) -> None:
+        self.process, self.metrics = process, metrics
+
+    def wait_for(self, steps: int, interval: float) -> tuple[int, float]:
+        """Returns the number of steps done, once that is `steps` or more, and when the last one ended."""
+        while self.process.poll() is None:
+            if self.metrics.exists():
+                status = self.metrics.stat()
+                done = self.metrics.read_bytes()[: status.st_size].count(b"\n")
+                if done >= steps:
+                    return done, status.st_mtime
+            time.sleep(interval)
+        sys.exit(f"baton run ended early:\n{self.process.communicate()[1]}")
+
+
+def time_training(artifact: Path, flags: Sequence[object], seconds: float) -> Training:
+    """Lets a run warm up, sleeps while it trains for `seconds`, and counts the steps made meanwhile."""
+    with tempfile.TemporaryDirectory() as out:
+        command = ["baton", "run", str(artifact), *map(str, flags), "--steps", str(10**9), "--out", out]
+        start = time.time()
+        with subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        ) as process:
+            try:
+                watch = Watch(process, Path(out, "metrics.jsonl"))
+                _, first_step_end = watch.wait_for(1, interval=0.005)
+                time.sleep(0.1 * seconds)
+                warm_steps, warm_end = watch.wait_for(WARM_UP_STEPS, interval=0.05)
+                time.sleep(seconds)
+                steps, end = watch.wait_for(warm_steps + LEAST_TIMED_STEPS, interval=0.2)
+                ranks = sorted(child.pid for child in psutil.Process(process.pid).children()) or [process.pid]
+                return Training(
+                    step_seconds=(end - warm_end) / (steps - warm_steps),
+                    first_step_seconds=first_step_end - start,
+                    peak_bytes=[memory_status(pid, "VmHWM") for pid in ranks],
+                    private_bytes=[
+                        memory_status(pid, "RssAnon") + memory_status(pid, "RssShmem") for pid in ranks
+                    ],
+                )
+            finally:
+                process.send_signal(signal.SIGTERM)
+                process.communicate()
+
+
+def idle_run(folder: Path) -> Training:
+    """A run of a transformer too small to count, which shows what a rank takes before any tensor."""
+    files = write_files(
+        Workload(partial(models.gpt, 2, width=16, vocabulary=16), tokens(16, 4), 4, "sgd"), folder
+    )
+    return time_training(compile_files(files, ["--stages", 2])[0], files.run_flags, seconds=0)
