@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <ranges>
+#include <utility>
 
 #include "passes/schedule/simulator.h"
 
@@ -89,6 +91,18 @@ const Candidate& preferred(const std::vector<Candidate>& candidates) {
   keep_least(0, [](const Candidate& each) { return each.pipeline.microbatches; });
   keep_least(0, [](const Candidate& each) { return each.score.merit_seconds; });
   return *left.front();
+}
+
+Candidate fastest(std::vector<Candidate> candidates) {
+  const Score best =
+      std::ranges::min(candidates | std::views::transform(&Candidate::score), {},
+                       [](const Score& score) { return std::pair(score.excess_bytes, score.seconds); });
+  std::erase_if(candidates, [&](const Candidate& each) {
+    return each.score.excess_bytes > best.excess_bytes || each.score.seconds > best.seconds * (1 + 1e-12);
+  });
+  return std::ranges::min(candidates, {}, [](const Candidate& each) {
+    return std::pair(each.pipeline.stage_count(), each.score.peak_bytes);
+  });
 }
 
 }  // namespace baton

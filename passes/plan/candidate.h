@@ -13,9 +13,6 @@ namespace baton {
 /// Steps that differ by less than this share are as good as equal.
 inline constexpr double near_equal = 0.01;
 
-/// The place where each stage starts, and then the chain's end.
-using Bounds = std::vector<int>;
-
 struct Score {
   /// By how much the fullest rank exceeds the budget.
   std::int64_t excess_bytes = 0;
@@ -46,5 +43,8 @@ struct Candidate {
 
 /// Of the candidates that are near the best: the fewest chunks, little memory, the fewest micro-batches.
 const Candidate& preferred(const std::vector<Candidate>& candidates);
+
+/// The fastest of those that exceed the budget least. Chunks and memory only break ties.
+Candidate fastest(std::vector<Candidate> candidates);
 
 }  // namespace baton

@@ -13,9 +13,9 @@
 #include "passes/plan/candidate.h"
 #include "passes/plan/choices.h"
 #include "passes/plan/refine.h"
+#include "passes/plan/reorder.h"
 #include "passes/plan/segments.h"
 #include "passes/schedule/named.h"
-#include "passes/schedule/search.h"
 #include "passes/schedule/simulator.h"
 #include "runtime/error/user_error.h"
 
@@ -46,12 +46,6 @@ Candidate finish(std::vector<Candidate> drafts, const Improve& improve) {
   drafts.resize(std::min<std::size_t>(drafts.size(), 1 + finalists));
   for (Candidate& draft : drafts) improve(draft);
   return preferred(drafts);
-}
-
-void search_for(Candidate& candidate, Budget limit) {
-  candidate.schedule_name = "searched";
-  candidate.order = search_order(candidate.pipeline, limit);
-  candidate.rescore();
 }
 
 class Planner {
@@ -176,40 +170,7 @@ class Planner {
     for_each_count(drafts, [&](int microbatches) {
       add(draft(Placement::round_robin, least_chunks(request_), microbatches, memory));
     });
-    return finish(std::move(drafts), [&](Candidate& candidate) {
-      refine_cuts(candidate);
-      Candidate again = candidate;
-      search_for(again, memory);
-      if (again.score.beats(candidate.score)) candidate = std::move(again);
-      shed_memory(candidate);
-    });
-  }
-
-  /// The search uses all the memory that it may. Much of that often buys next to nothing.
-  static void shed_memory(Candidate& candidate) {
-    constexpr int attempts = 3;
-    const double most_seconds = candidate.score.seconds * (1 + (near_equal / 10));
-    const std::int64_t state = std::ranges::max(candidate.pipeline.state_bytes());
-    for (int attempt = 0; attempt < attempts && candidate.score.excess_bytes == 0; ++attempt) {
-      Candidate leaner = candidate;
-      search_for(leaner, state + ((candidate.score.peak_bytes - state) * 2 / 3));
-      if (leaner.score.seconds > most_seconds || leaner.score.peak_bytes >= candidate.score.peak_bytes)
-        return;
-      candidate = std::move(leaner);
-    }
-  }
-
-  /// `auto` is never slower than a named schedule, so memory and simplicity only break ties here.
-  static Candidate fastest(std::vector<Candidate> candidates) {
-    const Score best =
-        std::ranges::min(candidates | std::views::transform(&Candidate::score), {},
-                         [](const Score& score) { return std::pair(score.excess_bytes, score.seconds); });
-    std::erase_if(candidates, [&](const Candidate& each) {
-      return each.score.excess_bytes > best.excess_bytes || each.score.seconds > best.seconds * (1 + 1e-12);
-    });
-    return std::ranges::min(candidates, {}, [](const Candidate& each) {
-      return std::pair(each.pipeline.stage_count(), each.score.peak_bytes);
-    });
+    return finish(std::move(drafts), refine_searched);
   }
 
   const PlanRequest& request_;

@@ -4,14 +4,17 @@
 #include <bit>
 #include <cstdint>
 #include <functional>
+#include <random>
 
 #include "passes/plan/balance.h"
 
 namespace baton {
 namespace {
 
-constexpr double exhaustive_tasks = 50'000;
+constexpr double exhaustive_tasks = 500'000;
 constexpr std::int64_t local_search_tasks = 100'000'000;
+constexpr std::int64_t restart_tasks = 1'000'000;
+constexpr int most_restarts = 48;
 /// Up to this many neighbouring cuts move together, which shifts work between stages that do not touch.
 constexpr int longest_run = 4;
 
@@ -47,11 +50,11 @@ void try_every_way(Candidate& candidate, Bounds& bounds, int cut, int named_left
 
 class LocalSearch {
  public:
-  explicit LocalSearch(Candidate& candidate)
+  LocalSearch(Candidate& candidate, std::int64_t tasks)
       : candidate_(candidate),
         segments_(*candidate.segments),
         stages_(candidate.pipeline.stage_count()),
-        tries_left_(local_search_tasks / std::ssize(candidate.order)) {}
+        tries_left_(tasks / std::ssize(candidate.order)) {}
 
   void run() {
     const auto widest =
@@ -62,6 +65,28 @@ class LocalSearch {
         for (int distance = widest; distance >= 1; distance /= 2) improved |= shift_each(length, distance);
         if (length == 1) improved |= snap_to_modules();
       }
+    }
+  }
+
+  /// Large units and a tight budget leave hollows that no small move gets out of. This throws a cut to
+  /// some other place, descends from there, and keeps the result if it is better.
+  void restart() {
+    std::mt19937 random(0);
+    for (int attempt = 0; attempt < most_restarts && tries_left_ > 0; ++attempt) {
+      const Bounds best_bounds = candidate_.bounds;
+      const Score best_score = candidate_.score;
+      Bounds bounds = best_bounds;
+      int& cut = bounds[1 + (random() % (stages_ - 1))];
+      const int place = 1 + static_cast<int>(random() % (segments_.last_place() - 1));
+      if (segments_.is_named(cut) || std::ranges::binary_search(bounds, place)) continue;
+      cut = place;
+      std::ranges::sort(bounds);
+      candidate_.cut_at(bounds);
+      candidate_.rescore();
+      run();
+      if (candidate_.score.beats(best_score)) continue;
+      candidate_.cut_at(best_bounds);
+      candidate_.score = best_score;
     }
   }
 
@@ -123,7 +148,8 @@ void refine_cuts(Candidate& candidate) {
   } else if (candidate.memory) {
     rebalance(candidate, 1);
   }
-  LocalSearch(candidate).run();
+  LocalSearch(candidate, local_search_tasks).run();
+  LocalSearch(candidate, restart_tasks).restart();
 }
 
 }  // namespace baton

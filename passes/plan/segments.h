@@ -8,6 +8,9 @@
 
 namespace baton {
 
+/// The place where each stage starts, and then the chain's end.
+using Bounds = std::vector<int>;
+
 /// A chain seen only at the places where it may be cut. Place 0 is its start and `last_place()` its end.
 class Segments {
  public:

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <limits>
+#include <vector>
+
+#include "passes/plan/segments.h"
+
+namespace baton {
+
+/// What a stage is meant to take on.
+struct Quota {
+  /// Its work, against the other stages'.
+  double share = 1;
+  double room_bytes = std::numeric_limits<double>::infinity();
+  /// The micro-batches that wait for B and for W when the stage holds the most.
+  int before_backward = 0;
+  int before_weight = 0;
+};
+
+/// A stage's work in a step.
+double seconds_of(const StageCost& cost, int microbatches);
+
+/// The most that a stage holds.
+double bytes_of(const StageCost& cost, const Quota& quota);
+
+/// The cuts at which the stages come closest to their quotas. They include the named cuts.
+Bounds cut_to_quotas(const Segments& segments, int microbatches, const std::vector<Quota>& quotas);
+
+}  // namespace baton

@@ -1,0 +1,159 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <random>
+#include <vector>
+
+#include "passes/plan/planner.h"
+#include "passes/schedule/named.h"
+#include "passes/schedule/simulator.h"
+#include "tests/passes/plan/requests.h"
+
+namespace baton {
+namespace {
+
+struct Way {
+  std::vector<int> cuts;
+  double seconds = 0;
+  std::int64_t bytes = 0;
+};
+
+std::vector<StageCost> stages_of(const Chain& chain, const std::vector<int>& cuts) {
+  std::vector<StageCost> stages;
+  for (int i = 0; i < std::ssize(chain); ++i) {
+    const Unit& unit = chain[i];
+    if (i == 0) stages.push_back({.bytes_until_backward = unit.entry_bytes});
+    if (std::ranges::binary_search(cuts, i)) {
+      stages.back().bytes_during_backward += unit.crossing_bytes;
+      stages.push_back({.crossing_seconds = unit.crossing_seconds,
+                        .bytes_until_backward = unit.entry_bytes,
+                        .bytes_during_backward = unit.crossing_bytes});
+    }
+    StageCost& stage = stages.back();
+    stage.forward_seconds += unit.forward_seconds;
+    stage.backward_seconds += unit.backward_seconds;
+    stage.weight_seconds += unit.weight_seconds;
+    stage.update_seconds += unit.update_seconds;
+    stage.state_bytes += unit.state_bytes;
+    stage.bytes_until_backward += unit.bytes_until_backward;
+    stage.bytes_until_weight += unit.bytes_until_weight;
+    stage.bytes_during_backward += unit.recomputed_bytes;
+  }
+  return stages;
+}
+
+/// Simulates every set of cuts that includes the named ones. The request fixes all else.
+std::vector<Way> every_way(const PlanRequest& request) {
+  const NamedSchedule& named = *find_schedule(request.schedule);
+  const Chain chain = request.chain_at(request.rows / *request.microbatches);
+  const Order order = named.order(request.ranks, *request.chunks, *request.microbatches);
+  Pipeline pipeline{.ranks = request.ranks,
+                    .microbatches = *request.microbatches,
+                    .rank_of_stage = place_stages(named.placement, request.ranks, *request.chunks),
+                    .stages = {}};
+  std::vector<Way> ways;
+  std::vector<char> chosen(chain.size() - 1);
+  std::fill_n(chosen.begin(), pipeline.stage_count() - 1, 1);
+  do {
+    Way way;
+    for (int i = 0; i < std::ssize(chosen); ++i) {
+      if (chosen[i] != 0) way.cuts.push_back(i + 1);
+    }
+    if (!std::ranges::includes(way.cuts, request.cuts)) continue;
+    pipeline.stages = stages_of(chain, way.cuts);
+    way.seconds = steady_step_seconds(pipeline, order);
+    const std::vector<std::int64_t> state = pipeline.state_bytes();
+    const std::vector<std::int64_t> peak = peak_activation_bytes(pipeline, order);
+    for (int rank = 0; rank < request.ranks; ++rank)
+      way.bytes = std::max(way.bytes, state[rank] + peak[rank]);
+    ways.push_back(way);
+  } while (std::ranges::prev_permutation(chosen).found);
+  return ways;
+}
+
+PlanRequest random_request(std::mt19937& random, int ranks, int units) {
+  const NamedSchedule& named = named_schedules()[random() % named_schedules().size()];
+  PlanRequest request = request_for(random_chain(random, units), ranks);
+  request.schedule = named.name;
+  request.chunks = named.least_chunks;
+  request.microbatches = between(random, 1, 6);
+  request.rows = *request.microbatches;
+  return request;
+}
+
+/// Sets a budget that some way meets, half of the time, and drops the ways that exceed it.
+void draw_budget(std::mt19937& random, PlanRequest& request, std::vector<Way>& ways) {
+  if (between(random, 0, 1) == 0) return;
+  std::ranges::stable_sort(ways, {}, &Way::bytes);
+  request.memory = ways[random() % ((ways.size() / 4) + 1)].bytes;
+  std::erase_if(ways, [&](const Way& way) { return way.bytes > *request.memory; });
+}
+
+TEST(Cuts, EqualThoseOfABruteForceSearchOnSmallCases) {
+  for (int seed = 0; seed < 500; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const int ranks = between(random, 2, 4);
+    const int units = between(random, 8, 14);
+    PlanRequest request = random_request(random, ranks, units);
+    if (seed % 3 == 0) request.cuts = {between(random, 1, units - 1)};
+    std::vector<Way> ways = every_way(request);
+    draw_budget(random, request, ways);
+    // Several ways can be equally fast, where a rank is off the critical path.
+    const double best = std::ranges::min(ways, {}, &Way::seconds).seconds;
+    std::erase_if(ways, [&](const Way& way) { return way.seconds > best * (1 + 1e-8); });
+
+    const Plan plan = make_plan(request);
+    const auto same = std::ranges::find(ways, plan.cuts, &Way::cuts);
+    ASSERT_NE(same, ways.end()) << plan.step_seconds << " s, but the best is " << best;
+    EXPECT_NEAR(plan.step_seconds, same->seconds, 1e-12);
+    EXPECT_EQ(bytes_needed(plan), same->bytes);
+  }
+}
+
+TEST(Cuts, ComeCloseToABruteForceSearchWhereThePlannerCannotTryEveryWay) {
+  constexpr int cases = 30;
+  double mean_ratio = 0;
+  for (int seed = 0; seed < cases; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    PlanRequest request = random_request(random, 6, 26);
+    request.ranks /= *request.chunks;
+    request.rows = *request.microbatches += 6;
+    std::vector<Way> ways = every_way(request);
+    draw_budget(random, request, ways);
+    const Plan plan = make_plan(request);
+    const double ratio = plan.step_seconds / std::ranges::min(ways, {}, &Way::seconds).seconds;
+    EXPECT_TRUE(plan.fits);
+    EXPECT_LE(ratio, 1.03);
+    mean_ratio += ratio / cases;
+  }
+  EXPECT_LE(mean_ratio, 1.005);
+}
+
+TEST(Cuts, FollowTheWorkAndNotTheWeights) {
+  Chain chain = even_chain(12);
+  chain.back().state_bytes = 1'000'000;
+  chain.front().forward_seconds += 12e-3;
+  PlanRequest request = request_for(chain, 2);
+  request.schedule = "1f1b";
+  EXPECT_EQ(make_plan(request).cuts, std::vector{4});
+}
+
+TEST(Cuts, MoveToAModuleBoundaryOnlyWhereThatCostsLittle) {
+  const auto cut_with_boundary_at = [](int boundary) {
+    Chain chain = even_chain(1000);
+    for (Unit& unit : chain) unit.cut_depth = 5;
+    chain[boundary].cut_depth = 1;
+    PlanRequest request = request_for(chain, 2);
+    request.schedule = "zb-h2";
+    return make_plan(request).cuts.at(0);
+  };
+  EXPECT_EQ(cut_with_boundary_at(502), 502);
+  EXPECT_EQ(cut_with_boundary_at(550), 500);
+}
+
+}  // namespace
+}  // namespace baton

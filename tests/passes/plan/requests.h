@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+
+#include "passes/plan/planner.h"
+
+namespace baton {
+
+/// The same numbers on every standard library.
+int between(std::mt19937& random, int least, int most);
+
+/// Units of very different sizes. Many have no weights.
+Chain random_chain(std::mt19937& random, int units);
+
+/// Units whose F, B and W take a millisecond each.
+Chain even_chain(int units);
+
+/// `for_one_row` is scaled by the rows of a micro-batch. There are 24 rows in a step.
+PlanRequest request_for(const Chain& for_one_row, int ranks);
+
+/// What the fullest rank uses.
+std::int64_t bytes_needed(const Plan& plan);
+
+}  // namespace baton

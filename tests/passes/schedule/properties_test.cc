@@ -1,0 +1,135 @@
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <random>
+#include <vector>
+
+#include "passes/schedule/named.h"
+#include "passes/schedule/search.h"
+#include "passes/schedule/simulator.h"
+#include "tests/passes/schedule/validity.h"
+
+namespace baton {
+namespace {
+
+int between(std::mt19937& random, int least, int most) {
+  return least + static_cast<int>(random() % (most - least + 1));
+}
+
+/// Many costs are 0, as those of a frozen stage are.
+Pipeline random_pipeline(std::mt19937& random, Placement placement, int ranks, int chunks, int microbatches) {
+  const auto amount = [&] { return std::max(0, between(random, -20, 100)); };
+  Pipeline pipeline{.ranks = ranks,
+                    .microbatches = microbatches,
+                    .rank_of_stage = place_stages(placement, ranks, chunks),
+                    .stages = {},
+                    .ranks_meet = between(random, 0, 3) == 0};
+  for (int stage = 0; stage < ranks * chunks; ++stage) {
+    pipeline.stages.push_back({.forward_seconds = amount() * 1e-3,
+                               .backward_seconds = amount() * 1e-3,
+                               .weight_seconds = amount() * 1e-3,
+                               .update_seconds = amount() * 1e-3,
+                               .crossing_seconds = amount() * 1e-4,
+                               .state_bytes = amount(),
+                               .bytes_until_backward = amount(),
+                               .bytes_until_weight = amount(),
+                               .bytes_during_backward = amount()});
+  }
+  return pipeline;
+}
+
+std::int64_t bytes_needed(const Pipeline& pipeline, const Order& order) {
+  std::vector<std::int64_t> bytes = peak_activation_bytes(pipeline, order);
+  std::ranges::transform(bytes, pipeline.state_bytes(), bytes.begin(), std::plus());
+  return std::ranges::max(bytes);
+}
+
+/// Calls `check` with a random pipeline and a named schedule's order for it.
+template <typename Check>
+void for_random_cases(int count, const Check& check) {
+  for (int seed = 0; seed < count; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const NamedSchedule& named = named_schedules()[seed % named_schedules().size()];
+    const int ranks = between(random, 1, 6);
+    const int chunks = between(random, named.least_chunks, std::min(named.most_chunks, 4));
+    const int microbatches = between(random, 1, 16);
+    check(random_pipeline(random, named.placement, ranks, chunks, microbatches),
+          named.order(ranks, chunks, microbatches));
+  }
+}
+
+TEST(NamedSchedules, TakeAnyNumberOfRanksAndMicrobatches) {
+  std::mt19937 random(0);
+  for (const NamedSchedule& named : named_schedules()) {
+    for (int chunks = named.least_chunks; chunks <= std::min(named.most_chunks, 4); ++chunks) {
+      for (int ranks = 1; ranks <= 9; ++ranks) {
+        for (int count = 1; count <= (3 * ranks) + 2; ++count) {
+          const Pipeline pipeline = random_pipeline(random, named.placement, ranks, chunks, count);
+          ASSERT_EQ(broken_promise(simulate(pipeline, named.order(ranks, chunks, count)), count), "")
+              << fmt::format("{}: {} ranks, {} chunks, {} micro-batches", named.name, ranks, chunks, count);
+        }
+      }
+    }
+  }
+}
+
+TEST(Search, IsValidAndNoSlowerThanANamedScheduleInItsMemory) {
+  for_random_cases(700, [](const Pipeline& pipeline, const Order& named) {
+    const std::int64_t memory = bytes_needed(pipeline, named);
+    const Order found = search_order(pipeline, memory);
+    EXPECT_EQ(broken_promise(simulate(pipeline, found), pipeline.microbatches), "");
+    EXPECT_LE(bytes_needed(pipeline, found), memory);
+    EXPECT_LE(steady_step_seconds(pipeline, found), steady_step_seconds(pipeline, named));
+  });
+}
+
+TEST(Search, IsValidWithoutABudget) {
+  for_random_cases(200, [](const Pipeline& pipeline, const Order& /*named*/) {
+    EXPECT_EQ(broken_promise(simulate(pipeline, search_order(pipeline, {})), pipeline.microbatches), "");
+  });
+}
+
+TEST(Search, GivesTheLeanestOrderWhereNothingFits) {
+  for_random_cases(200, [](const Pipeline& pipeline, const Order& named) {
+    const Order found = search_order(pipeline, 0);
+    EXPECT_EQ(broken_promise(simulate(pipeline, found), pipeline.microbatches), "");
+    EXPECT_LE(bytes_needed(pipeline, found), bytes_needed(pipeline, named));
+  });
+}
+
+/// Runs steps one after another by the definition alone, and returns the mean time of the later ones.
+double long_run_step_seconds(const Pipeline& pipeline, const Order& order) {
+  constexpr int steps = 120;
+  std::vector<double> now(pipeline.ranks);
+  double halfway = 0;
+  for (int step = 0; step < 2 * steps; ++step) {
+    if (step == steps) halfway = now[0];
+    std::vector<double> arrival(pipeline.microbatches);
+    for (const Turn& turn : order) {
+      double& clock = now[pipeline.rank_of_stage[turn.stage]];
+      if (turn.phase != Phase::weight) clock = std::max(clock, arrival[turn.microbatch]);
+      clock += pipeline.stages[turn.stage].seconds(turn.phase);
+      if (turn.phase == Phase::weight) continue;
+      arrival[turn.microbatch] = clock + pipeline.latency_after(turn.stage, turn.phase);
+    }
+    if (pipeline.ranks_meet) std::ranges::fill(now, std::ranges::max(now));
+    for (int stage = 0; stage < pipeline.stage_count(); ++stage) {
+      now[pipeline.rank_of_stage[stage]] += pipeline.stages[stage].update_seconds;
+    }
+  }
+  return (now[0] - halfway) / steps;
+}
+
+TEST(SteadyStep, IsThatOfALongRun) {
+  for_random_cases(700, [](const Pipeline& pipeline, const Order& order) {
+    const double expected = long_run_step_seconds(pipeline, order);
+    EXPECT_NEAR(steady_step_seconds(pipeline, order), expected, 1e-3 * expected);
+  });
+}
+
+}  // namespace
+}  // namespace baton
