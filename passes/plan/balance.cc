@@ -8,8 +8,15 @@
 namespace baton {
 namespace {
 
+std::vector<Quota> equal_quotas(const Candidate& candidate) {
+  std::vector<Quota> quotas;
+  quotas.reserve(candidate.loads.size());
+  for (const double load : candidate.loads) quotas.push_back({.share = 1 / load, .load = load});
+  return quotas;
+}
+
 std::vector<Quota> in_flight(const Candidate& candidate) {
-  std::vector<Quota> now(candidate.pipeline.stages.size());
+  std::vector<Quota> now = equal_quotas(candidate);
   std::vector<Quota> most = now;
   for (const Turn& turn : candidate.order) {
     Quota& quota = now[turn.stage];
@@ -40,8 +47,9 @@ void correct(std::vector<Quota>& quotas, const Candidate& candidate, const Bound
     const StageCost cost = candidate.segments->between(bounds[stage], bounds[stage + 1]);
     stage_bytes[stage] = 1 + bytes_of(cost, quotas[stage]);
     rank_bytes[pipeline.rank_of_stage[stage]] += stage_bytes[stage];
-    rank_seconds[pipeline.rank_of_stage[stage]] += seconds_of(cost, pipeline.microbatches);
-    mean_seconds += seconds_of(cost, pipeline.microbatches) / pipeline.ranks;
+    const double seconds = quotas[stage].load * seconds_of(cost, pipeline.microbatches);
+    rank_seconds[pipeline.rank_of_stage[stage]] += seconds;
+    mean_seconds += seconds / pipeline.ranks;
     mean_bytes += stage_bytes[stage] / pipeline.ranks;
   }
   for (int stage = 0; stage < pipeline.stage_count(); ++stage) {
@@ -60,8 +68,8 @@ void correct(std::vector<Quota>& quotas, const Candidate& candidate, const Bound
 
 }  // namespace
 
-Bounds equal_stages(const Segments& segments, int stages, int microbatches) {
-  return cut_to_quotas(segments, microbatches, std::vector<Quota>(stages));
+Bounds equal_stages(const Candidate& candidate) {
+  return cut_to_quotas(*candidate.segments, candidate.pipeline.microbatches, equal_quotas(candidate));
 }
 
 void rebalance(Candidate& candidate, int rounds) {

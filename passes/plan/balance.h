@@ -5,8 +5,8 @@
 
 namespace baton {
 
-/// Cuts that give all stages about the same work. They include the named cuts.
-Bounds equal_stages(const Segments& segments, int stages, int microbatches);
+/// Cuts that give all stages about the same work under their loads. They include the named cuts.
+Bounds equal_stages(const Candidate& candidate);
 
 /// Tries cuts that give all ranks about the same work within their memory, for what the candidate's
 /// order keeps in flight. A rank's chunks depend on each other, so each round corrects the last.

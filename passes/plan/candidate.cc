@@ -1,6 +1,7 @@
 #include "passes/plan/candidate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <ranges>
 #include <utility>
@@ -14,6 +15,17 @@ namespace {
 constexpr double least_gain = 1e-9;
 /// Peaks that differ by less than this share are as good as equal.
 constexpr double near_equal_memory = 0.1;
+
+StageCost under_load(StageCost cost, double load) {
+  if (load == 1) return cost;
+  for (double* seconds : {&cost.forward_seconds, &cost.backward_seconds, &cost.weight_seconds})
+    *seconds *= load;
+  for (std::int64_t* bytes :
+       {&cost.bytes_until_backward, &cost.bytes_until_weight, &cost.bytes_during_backward}) {
+    *bytes = std::llround(static_cast<double>(*bytes) * load);
+  }
+  return cost;
+}
 
 std::int64_t fullest_rank_bytes(const Candidate& candidate) {
   std::vector<std::int64_t> bytes = peak_activation_bytes(candidate.pipeline, candidate.order);
@@ -51,7 +63,7 @@ void Candidate::cut_at(const Bounds& new_bounds) {
   bounds = new_bounds;
   pipeline.stages.resize(bounds.size() - 1);
   for (std::size_t stage = 0; stage < pipeline.stages.size(); ++stage) {
-    pipeline.stages[stage] = segments->between(bounds[stage], bounds[stage + 1]);
+    pipeline.stages[stage] = under_load(segments->between(bounds[stage], bounds[stage + 1]), loads[stage]);
   }
 }
 

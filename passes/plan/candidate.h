@@ -29,6 +29,8 @@ struct Candidate {
   std::string schedule_name;
   const Segments* segments = nullptr;
   std::optional<std::int64_t> memory;
+  /// For each stage: its rank's `PlanRequest::load`.
+  std::vector<double> loads;
   Pipeline pipeline;
   Order order;
   Bounds bounds;

@@ -102,8 +102,11 @@ class Planner {
     candidate.pipeline.microbatches = microbatches;
     candidate.pipeline.rank_of_stage = place_stages(placement, request_.ranks, chunks);
     candidate.pipeline.ranks_meet = request_.ranks_meet;
-    Bounds& bounds = equal_bounds_[{chunks, microbatches}];
-    if (bounds.empty()) bounds = equal_stages(*candidate.segments, request_.ranks * chunks, microbatches);
+    for (const int rank : candidate.pipeline.rank_of_stage) {
+      candidate.loads.push_back(request_.load.empty() ? 1 : request_.load.at(rank));
+    }
+    Bounds& bounds = equal_bounds_[{candidate.loads, microbatches}];
+    if (bounds.empty()) bounds = equal_stages(candidate);
     candidate.cut_at(bounds);
     return candidate;
   }
@@ -112,6 +115,7 @@ class Planner {
   template <typename Add>
   void for_each_count(const std::vector<Candidate>& drafts, const Add& add) {
     const bool alone = request_.ranks == 1;
+    const double least_load = request_.load.empty() ? 1 : std::min(1.0, std::ranges::min(request_.load));
     for (std::size_t i = 0; i < counts_.size(); ++i) {
       double best = std::numeric_limits<double>::infinity();
       for (const Candidate& each : drafts) {
@@ -120,7 +124,8 @@ class Planner {
         best = std::min(best, each.score.seconds);
       }
       const int count = counts_[alone ? i : counts_.size() - 1 - i];
-      if (least_seconds(segments_for(count), request_.ranks, count) <= best * (1 + near_equal)) add(count);
+      if (least_load * least_seconds(segments_for(count), request_.ranks, count) <= best * (1 + near_equal))
+        add(count);
     }
   }
 
@@ -176,8 +181,8 @@ class Planner {
   const PlanRequest& request_;
   /// By the rows of a micro-batch.
   std::map<std::int64_t, Segments> segments_;
-  /// By chunks and micro-batches.
-  std::map<std::pair<int, int>, Bounds> equal_bounds_;
+  /// By the stages' loads and the micro-batches.
+  std::map<std::pair<std::vector<double>, int>, Bounds> equal_bounds_;
   std::vector<int> counts_;
   int places_;
 };

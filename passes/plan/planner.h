@@ -30,6 +30,9 @@ struct PlanRequest {
   std::optional<std::int64_t> memory;
   /// Whether all ranks wait for each other before they update, as they do to clip by a global norm.
   bool ranks_meet = false;
+  /// For each rank, how many times its F, B, W and activations count; empty means once. A rank with half
+  /// the replicas takes two micro-batches for each that is planned.
+  std::vector<double> load;
 };
 
 struct RankEstimate {

@@ -139,8 +139,10 @@ double seconds_of(const StageCost& cost, int microbatches) {
 }
 
 double bytes_of(const StageCost& cost, const Quota& quota) {
-  return static_cast<double>(cost.state_bytes + (quota.before_backward * cost.bytes_until_backward) +
-                             (quota.before_weight * cost.bytes_until_weight) + cost.surge(Phase::backward));
+  const std::int64_t activations = (quota.before_backward * cost.bytes_until_backward) +
+                                   (quota.before_weight * cost.bytes_until_weight) +
+                                   cost.surge(Phase::backward);
+  return static_cast<double>(cost.state_bytes) + (quota.load * static_cast<double>(activations));
 }
 
 Bounds cut_to_quotas(const Segments& segments, int microbatches, const std::vector<Quota>& quotas) {

@@ -11,6 +11,8 @@ namespace baton {
 struct Quota {
   /// Its work, against the other stages'.
   double share = 1;
+  /// How many times its activations count.
+  double load = 1;
   double room_bytes = std::numeric_limits<double>::infinity();
   /// The micro-batches that wait for B and for W when the stage holds the most.
   int before_backward = 0;

@@ -142,6 +142,17 @@ TEST(Cuts, FollowTheWorkAndNotTheWeights) {
   EXPECT_EQ(make_plan(request).cuts, std::vector{4});
 }
 
+TEST(Cuts, GiveLessToARankWithFewerReplicas) {
+  PlanRequest request = request_for(even_chain(400), 3);
+  request.schedule = "zb-h2";
+  request.load = {1, 2, 2};
+  const Plan plan = make_plan(request);
+  EXPECT_EQ(plan.cuts, (std::vector{200, 300}));
+  EXPECT_NEAR(idle_share(plan), 0, 1e-9);
+  // The last rank holds five micro-batches of 100 units twice over.
+  EXPECT_EQ(plan.ranks[2].peak_activation_bytes, 5 * (24 / plan.microbatches) * 100 * 100 * 2);
+}
+
 TEST(Cuts, MoveToAModuleBoundaryOnlyWhereThatCostsLittle) {
   const auto cut_with_boundary_at = [](int boundary) {
     Chain chain = even_chain(1000);

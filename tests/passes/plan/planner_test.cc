@@ -34,6 +34,9 @@ PlanRequest random_request(std::mt19937& random) {
   if (between(random, 0, 1) == 0) request.microbatches = between(random, 1, 9);
   if (between(random, 0, 1) == 0) request.memory = between(random, 500, 3000) * units / ranks;
   request.ranks_meet = between(random, 0, 1) == 0;
+  if (between(random, 0, 3) == 0) {
+    for (int rank = 0; rank < ranks; ++rank) request.load.push_back(between(random, 2, 6) / 2.0);
+  }
   return request;
 }
 
