@@ -1,1 +1,12 @@
 # The developer entry point, and the thin mains of baton, baton-run and baton-opt.
+
+load("//tools:rules.bzl", "baton_binary")
+
+baton_binary(
+    name = "baton-run",
+    srcs = ["baton_run.cc"],
+    deps = [
+        "//runtime/cli:runner_command",
+        "//third_party:mimalloc",
+    ],
+)

@@ -70,7 +70,8 @@ Section append_section(AtomicFile& file, std::string_view bytes) {
 Section append_weight(AtomicFile& file, const Weight& weight, const at::Tensor& contents) {
   if (!contents.defined() || contents.scalar_type() != to_torch(weight.type.dtype) ||
       contents.sizes() != at::IntArrayRef(weight.type.sizes(0))) {
-    throw std::logic_error(fmt::format("the contents of '{}' are no {}", weight.name, to_string(weight.type)));
+    throw std::logic_error(
+        fmt::format("the contents of '{}' are no {}", weight.name, to_string(weight.type)));
   }
   const at::Tensor plain = contents.detach().cpu().resolve_conj().resolve_neg().contiguous();
   return append_section(file, {static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
@@ -129,9 +130,11 @@ struct Artifact::State {
       refuse(error.what());
     }
     const auto fits = [&](const Section& section, const Weight& weight) {
-      return file.contains(section.offset, section.size) && std::cmp_equal(section.size, weight.type.bytes(0));
+      return file.contains(section.offset, section.size) &&
+             std::cmp_equal(section.size, weight.type.bytes(0));
     };
-    if (!std::ranges::equal(manifest.weights, program.weights, fits)) refuse("the weights do not fit the program");
+    if (!std::ranges::equal(manifest.weights, program.weights, fits))
+      refuse("the weights do not fit the program");
   }
 
   [[noreturn]] void refuse(const std::string& fault) const {
@@ -148,9 +151,9 @@ struct Artifact::State {
     if (file.size() < sizeof(header)) refuse("it ends within its header");
     if (header.checksum != header.checksum_of_fields()) refuse("the checksum of the header is wrong");
     if (header.version != kVersion) {
-      throw UserError(
-          fmt::format("{} has format version {}, but this Baton reads version {}", name, header.version, kVersion),
-          "run it with the Baton that compiled it, or compile the model again with this one");
+      throw UserError(fmt::format("{} has format version {}, but this Baton reads version {}", name,
+                                  header.version, kVersion),
+                      "run it with the Baton that compiled it, or compile the model again with this one");
     }
     if (header.file_size != file.size()) {
       refuse(fmt::format("it has {} bytes, but was written with {}", file.size(), header.file_size));
@@ -197,7 +200,8 @@ struct Artifact::State {
   Program program;
 };
 
-Artifact::Artifact(const std::filesystem::path& path, const std::string& name) : state_(std::make_shared<State>(path, name)) {}
+Artifact::Artifact(const std::filesystem::path& path, const std::string& name)
+    : state_(std::make_shared<State>(path, name)) {}
 
 std::uint64_t Artifact::fingerprint() const {
   std::vector<std::uint64_t> checksums = {state_->manifest.program.checksum};
@@ -228,7 +232,8 @@ void Artifact::verify() const {
     state_->verify(text.section, fmt::format("the text '{}'", text.name));
   }
   for (std::size_t index = 0; index < program().weights.size(); ++index) {
-    state_->verify(state_->manifest.weights[index], fmt::format("the weight '{}'", program().weights[index].name));
+    state_->verify(state_->manifest.weights[index],
+                   fmt::format("the weight '{}'", program().weights[index].name));
   }
 }
 

@@ -38,14 +38,22 @@ struct Fields<Argument> {
     auto& [kind, value, boolean, integer, real, text, dtype, list] = object;
     coder(kind);
     switch (kind) {
-      case Argument::Kind::none: return;
-      case Argument::Kind::value: return coder(value);
-      case Argument::Kind::boolean: return coder(boolean);
-      case Argument::Kind::integer: return coder(integer);
-      case Argument::Kind::real: return coder(real);
-      case Argument::Kind::text: return coder(text);
-      case Argument::Kind::dtype: return coder(dtype);
-      case Argument::Kind::list: return coder(list);
+      case Argument::Kind::none:
+        return;
+      case Argument::Kind::value:
+        return coder(value);
+      case Argument::Kind::boolean:
+        return coder(boolean);
+      case Argument::Kind::integer:
+        return coder(integer);
+      case Argument::Kind::real:
+        return coder(real);
+      case Argument::Kind::text:
+        return coder(text);
+      case Argument::Kind::dtype:
+        return coder(dtype);
+      case Argument::Kind::list:
+        return coder(list);
     }
     throw Malformed("an argument is of no known kind");
   }
@@ -126,8 +134,10 @@ struct Fields<RankProgram> {
 template <>
 struct Fields<Program> {
   static void visit(auto& coder, auto& object) {
-    auto& [device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs, weights, slots, functions, ranks] = object;
-    coder(device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs, weights, slots, functions, ranks);
+    auto& [device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs,
+           weights, slots, functions, ranks] = object;
+    coder(device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs, weights,
+          slots, functions, ranks);
   }
 };
 

@@ -8,11 +8,13 @@ baton_library(
         "batches.cc",
         "dataset.cc",
         "safetensors.cc",
+        "saved_model.cc",
     ],
     hdrs = [
         "batches.h",
         "dataset.h",
         "safetensors.h",
+        "saved_model.h",
     ],
     precompiled = "torch",
     visibility = ["//visibility:public"],
@@ -21,5 +23,6 @@ baton_library(
         "//runtime/file",
         "//runtime/program",
         "//runtime/program:torch_types",
+        "//third_party:xxhash",
     ],
 )

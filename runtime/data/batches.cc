@@ -11,8 +11,7 @@ namespace baton {
 
 std::span<const std::int64_t> RowOrder::rows_of(std::int64_t step) {
   if (epoch_of(step) != epoch_) begin_epoch(epoch_of(step));
-  const std::int64_t first = (step - 1) % settings_.steps_per_epoch() * settings_.batch_size;
-  return std::span(order_).subspan(first, std::min(settings_.batch_size, settings_.rows - first));
+  return std::span(order_).subspan(first_of(step), count_of(step));
 }
 
 void RowOrder::begin_epoch(std::int64_t epoch) {

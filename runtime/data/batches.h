@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -26,10 +27,16 @@ class RowOrder {
 
   /// Steps and epochs count from 1.
   std::int64_t epoch_of(std::int64_t step) const { return ((step - 1) / settings_.steps_per_epoch()) + 1; }
+  std::int64_t count_of(std::int64_t step) const {
+    return std::min(settings_.batch_size, settings_.rows - first_of(step));
+  }
   /// Valid until the next call.
   std::span<const std::int64_t> rows_of(std::int64_t step);
 
  private:
+  std::int64_t first_of(std::int64_t step) const {
+    return (step - 1) % settings_.steps_per_epoch() * settings_.batch_size;
+  }
   void begin_epoch(std::int64_t epoch);
 
   Settings settings_;

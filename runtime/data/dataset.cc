@@ -3,6 +3,7 @@
 #include <ATen/Dispatch.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cmath>
@@ -19,7 +20,8 @@ namespace {
 constexpr const char* kOneRowEach = "give every array one row for each example, along its first axis";
 
 TensorType type_of_rows(const at::Tensor& array) {
-  TensorType type = TensorType::fixed(from_torch(array.scalar_type()).value_or(DType::f32), array.sizes().vec());
+  TensorType type =
+      TensorType::fixed(from_torch(array.scalar_type()).value_or(DType::f32), array.sizes().vec());
   type.shape[0] = {.per_row = 1};
   return type;
 }
@@ -44,8 +46,10 @@ void check_limit(const Dataset& data, const Input& input, const IndexLimit& limi
   };
   AT_DISPATCH_ALL_TYPES_AND3(at::kBool, at::kHalf, at::kBFloat16, array.scalar_type(), "check_limit", [&] {
     const std::span values(array.const_data_ptr<scalar_t>(), static_cast<std::size_t>(array.numel()));
-    const auto found = std::ranges::find_if_not(values, allowed, [](scalar_t value) { return static_cast<double>(value); });
-    if (found != values.end()) refuse_index(data, input, limit, found - values.begin(), static_cast<double>(*found));
+    const auto found =
+        std::ranges::find_if_not(values, allowed, [](scalar_t value) { return static_cast<double>(value); });
+    if (found != values.end())
+      refuse_index(data, input, limit, found - values.begin(), static_cast<double>(*found));
   });
 }
 
@@ -75,8 +79,8 @@ void check_data(const Dataset& data, const Program& program) {
     const auto found = data.arrays().find(input.name);
     if (found == data.arrays().end()) {
       throw UserError(
-          fmt::format("{} has no array '{}'\n  the file has    {}\n  the model needs {}", data.path().string(),
-                      input.name, fmt::join(std::views::keys(data.arrays()), ", "),
+          fmt::format("{} has no array '{}'\n  the file has    {}\n  the model needs {}",
+                      data.path().string(), input.name, fmt::join(std::views::keys(data.arrays()), ", "),
                       fmt::join(std::views::transform(program.inputs, &Input::name), ", ")),
           fmt::format("save a {} under the name '{}'", to_string(input.type), input.name));
     }
@@ -89,6 +93,21 @@ void check_data(const Dataset& data, const Program& program) {
   for (const Input& input : program.inputs) {
     for (const IndexLimit& limit : input.limits) check_limit(data, input, limit);
   }
+}
+
+std::uint64_t fingerprint(const Dataset& data, const Program& program) {
+  constexpr std::size_t kSampleBytes = 16 << 10;
+  constexpr std::size_t kMostSamples = 4096;
+  std::uint64_t hash = data.rows();
+  for (const Input& input : program.inputs) {
+    const at::Tensor& array = data.arrays().at(input.name);
+    const auto* bytes = static_cast<const char*>(array.const_data_ptr());
+    const std::size_t stride = std::max(kSampleBytes, array.nbytes() / kMostSamples);
+    for (std::size_t first = 0; first < array.nbytes(); first += stride) {
+      hash = XXH3_64bits_withSeed(bytes + first, std::min(kSampleBytes, array.nbytes() - first), hash);
+    }
+  }
+  return hash;
 }
 
 }  // namespace baton

@@ -30,4 +30,7 @@ class Dataset {
 /// Throws a UserError unless `data` has each of the program's inputs, with its type and within its limits.
 void check_data(const Dataset& data, const Program& program);
 
+/// Tells data sets apart by the program's inputs. Of a large array it reads only evenly spaced samples.
+std::uint64_t fingerprint(const Dataset& data, const Program& program);
+
 }  // namespace baton

@@ -162,7 +162,8 @@ void write_safetensors(const std::filesystem::path& path, std::span<const SavedT
     const auto& [names, type] = tensors[index];
     const at::Tensor plain = contents(index).detach().cpu().resolve_conj().resolve_neg().contiguous();
     if (plain.scalar_type() != to_torch(type.dtype) || plain.numel() != type.elements(0)) {
-      throw std::logic_error(fmt::format("the contents of '{}' are no {}", fmt::join(names, "', '"), to_string(type)));
+      throw std::logic_error(
+          fmt::format("the contents of '{}' are no {}", fmt::join(names, "', '"), to_string(type)));
     }
     for (std::size_t copy = 0; copy < names.size(); ++copy) {
       file.append({static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
@@ -178,7 +179,8 @@ void write_safetensors(const std::filesystem::path& path, const std::map<std::st
     if (!dtype) throw std::logic_error(fmt::format("'{}' has a type that cannot be saved", name));
     saved.push_back({.names = {name}, .type = TensorType::fixed(*dtype, tensor.sizes().vec())});
   }
-  std::ranges::stable_sort(saved, std::greater{}, [](const SavedTensor& tensor) { return bytes_of(tensor.type.dtype); });
+  std::ranges::stable_sort(saved, std::greater{},
+                           [](const SavedTensor& tensor) { return bytes_of(tensor.type.dtype); });
   write_safetensors(path, saved, [&](std::size_t index) { return tensors.at(saved[index].names[0]); });
 }
 

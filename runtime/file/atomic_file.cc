@@ -59,8 +59,12 @@ void AtomicFile::commit() {
   }
   if (std::rename(draft_.c_str(), path_.c_str()) != 0) throw_system_error(failure);
   draft_exists_ = false;
-  const Descriptor folder(open(draft_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder) fsync(folder.get());
+  sync_folder(draft_.parent_path());
+}
+
+void sync_folder(const std::filesystem::path& folder) {
+  const Descriptor opened(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (opened) fsync(opened.get());
 }
 
 }  // namespace baton

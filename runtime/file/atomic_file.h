@@ -31,4 +31,7 @@ class AtomicFile {
   std::uint64_t size_ = 0;
 };
 
+/// Makes the names in a folder last through a crash, where the file system allows.
+void sync_folder(const std::filesystem::path& folder);
+
 }  // namespace baton

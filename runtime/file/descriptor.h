@@ -9,7 +9,8 @@ namespace baton {
 /// Owns a file descriptor. A negative number stands for none.
 class Descriptor {
  public:
-  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {}
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(number_, other.number_);
@@ -26,7 +27,7 @@ class Descriptor {
   void write(std::string_view bytes, const std::string& name) const;
 
  private:
-  int number_;
+  int number_ = -1;
 };
 
 /// An empty file in memory. It has no name in any folder, so it ends with the last process that uses it.

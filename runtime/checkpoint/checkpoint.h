@@ -1,0 +1,55 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "runtime/checkpoint/manifest.h"
+
+namespace baton {
+
+/// The arrays that a checkpoint may hold for one weight.
+enum class StateKind : std::uint8_t { value, first_moment, second_moment };
+
+/// The name in a share's file of the elements of a flattened weight that start at `first`.
+std::string piece_name(StateKind kind, std::int64_t first, const std::string& weight);
+
+/// Reads a checkpoint by weight name, however the ranks that wrote it had split the weights.
+class Checkpoint {
+ public:
+  /// Throws a DamagedCheckpoint. Reads only the shares' headers.
+  explicit Checkpoint(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return path_; }
+  const CheckpointManifest& manifest() const { return manifest_; }
+  /// Checks every share's checksum.
+  void verify() const;
+
+  /// The caller's own. Of a buffer that several ranks saved, it is rank `own_rank`'s copy if there is one,
+  /// and else the copies merged.
+  at::Tensor value(const Weight& weight, int own_rank = -1) const;
+  /// Fills the flat tensor `into` with the elements from `first` on.
+  void read(StateKind kind, const std::string& weight, std::int64_t first, const at::Tensor& into) const;
+
+ private:
+  struct Piece {
+    int rank = 0;
+    std::int64_t first = 0;
+    at::Tensor elements;
+  };
+
+  void add_share(int rank);
+  const std::vector<Piece>& pieces_of(StateKind kind, const std::string& weight) const;
+
+  std::filesystem::path path_;
+  CheckpointManifest manifest_;
+  /// Each list ascends by `first`.
+  std::map<std::pair<StateKind, std::string>, std::vector<Piece>> pieces_;
+};
+
+}  // namespace baton

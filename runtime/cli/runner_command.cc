@@ -1,0 +1,34 @@
+#include "runtime/cli/runner_command.h"
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+
+#include "runtime/cli/run_flags.h"
+#include "runtime/error/user_error.h"
+#include "runtime/launch/rank_process.h"
+#include "runtime/launch/run.h"
+
+namespace baton {
+
+int runner_command(int count, char** words) {
+  CLI::App command("Trains a compiled Baton model. It is `baton run` without the compiler.", "baton-run");
+  std::filesystem::path artifact;
+  RunOptions options;
+  command.add_option("artifact", artifact, "The file that `baton compile` wrote")
+      ->type_name("FILE")
+      ->required();
+  add_run_flags(command, options);
+  return exit_status_of([&] {
+    try {
+      command.parse(count, words);
+    } catch (const CLI::Success& request) {
+      return command.exit(request);
+    } catch (const CLI::ParseError& error) {
+      throw UserError(error.what(), "`baton-run --help` lists the flags");
+    }
+    if (is_one_rank(options)) run_one_rank(artifact, options);
+    return run(artifact, options);
+  });
+}
+
+}  // namespace baton

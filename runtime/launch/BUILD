@@ -1,0 +1,97 @@
+# Starting a run: its options, the launcher, and how each rank's process joins the others and trains.
+
+load("//tools:rules.bzl", "baton_library")
+
+package(default_visibility = ["//visibility:public"])
+
+baton_library(
+    name = "options",
+    srcs = ["flag_table.cc"],
+    hdrs = [
+        "flag_table.h",
+        "run_options.h",
+    ],
+)
+
+baton_library(
+    name = "host",
+    srcs = [
+        "children.cc",
+        "cores.cc",
+        "network.cc",
+        "placement.cc",
+    ],
+    hdrs = [
+        "children.h",
+        "cores.h",
+        "inheritance.h",
+        "network.h",
+        "placement.h",
+    ],
+    deps = [
+        "//runtime/error",
+        "//runtime/file",
+        "//runtime/supervisor",
+    ],
+)
+
+baton_library(
+    name = "device",
+    srcs = ["device.cc"],
+    hdrs = ["device.h"],
+    precompiled = "torch",
+    deps = [
+        "//runtime/error",
+        "//runtime/program",
+        "//runtime/transport:backend",
+    ],
+)
+
+baton_library(
+    name = "launch",
+    srcs = [
+        "check_options.cc",
+        "job.cc",
+        "out_folder.cc",
+        "run.cc",
+    ],
+    hdrs = [
+        "check_options.h",
+        "job.h",
+        "out_folder.h",
+        "run.h",
+    ],
+    precompiled = "torch",
+    deps = [
+        ":device",
+        ":host",
+        ":options",
+        "//runtime/artifact",
+        "//runtime/checkpoint",
+        "//runtime/data",
+        "//runtime/optim:options",
+        "//runtime/report",
+    ],
+)
+
+baton_library(
+    name = "rank_process",
+    srcs = [
+        "meeting.cc",
+        "meeting.h",
+        "membership.h",
+        "rank_process.cc",
+        "rendezvous.cc",
+        "rendezvous.h",
+        "training.cc",
+        "training.h",
+    ],
+    hdrs = ["rank_process.h"],
+    precompiled = "torch",
+    deps = [
+        ":launch",
+        "//runtime/train",
+        "//runtime/transport",
+        "//runtime/transport:shared_memory",
+    ],
+)

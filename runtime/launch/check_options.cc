@@ -1,0 +1,87 @@
+#include "runtime/launch/check_options.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <string_view>
+
+#include "runtime/error/user_error.h"
+#include "runtime/launch/network.h"
+
+namespace baton {
+namespace {
+
+void require(bool holds, std::string_view flag, const auto& value, std::string_view wanted) {
+  if (!holds) throw UserError(fmt::format("{} cannot be {}", flag, value), fmt::format("pass {}", wanted));
+}
+
+void require_at_least(std::string_view flag, std::optional<double> value, double least) {
+  if (value)
+    require(std::isfinite(*value) && *value >= least, flag, *value,
+            fmt::format("a number that is at least {}", least));
+}
+
+void check_optimizer(const RunOptions& options) {
+  const bool sgd = options.optimizer == "sgd";
+  require(sgd || options.optimizer == "adam" || options.optimizer == "adamw", "--optimizer",
+          options.optimizer, "sgd, adam or adamw");
+  require_at_least("--lr", options.learning_rate, 0);
+  require_at_least("--momentum", options.momentum, 0);
+  require_at_least("--weight-decay", options.weight_decay, 0);
+  require_at_least("--eps", options.eps, 0);
+  if (options.clip_norm)
+    require(*options.clip_norm > 0, "--clip-norm", *options.clip_norm, "a number above 0");
+  if (options.momentum && !sgd) {
+    throw UserError(fmt::format("--momentum has no meaning for {}", options.optimizer),
+                    "use --betas, or --optimizer sgd");
+  }
+  if (sgd && (options.eps || !options.betas.empty())) {
+    throw UserError(fmt::format("{} has no meaning for sgd", options.eps ? "--eps" : "--betas"),
+                    "pass --optimizer adam or adamw");
+  }
+  if (options.betas.empty()) return;
+  require(options.betas.size() == 2, "--betas", "one number", "two, such as --betas 0.9,0.999");
+  for (const double beta : options.betas)
+    require(beta >= 0 && beta < 1, "--betas", beta, "numbers from 0 to below 1");
+}
+
+void check_machines(const RunOptions& options) {
+  constexpr int kMostThreads = 4096;
+  constexpr double kLongestTimeout = 1e6;
+  require(options.transport == "shm" || options.transport == "gloo", "--transport", options.transport,
+          "shm or gloo");
+  require(options.timeout >= 1 && options.timeout <= kLongestTimeout, "--timeout", options.timeout,
+          "from 1 to 1000000 seconds");
+  const int threads = options.threads.value_or(1);
+  require(threads >= 1 && threads <= kMostThreads, "--threads", threads, "a number from 1 to 4096");
+  require_at_least("--nodes", options.nodes, 1);
+  if (options.nodes > 1 && (!options.node_rank || options.rendezvous.empty())) {
+    throw UserError(
+        "--nodes needs --node-rank and --rendezvous",
+        "give each host its own --node-rank, and all the first host's address as --rendezvous HOST:PORT");
+  }
+  const int node = options.node_rank.value_or(0);
+  require(node >= 0 && node < options.nodes, "--node-rank", node,
+          fmt::format("a number below --nodes, which is {}", options.nodes));
+  if (!options.rendezvous.empty()) (void)Endpoint::parse(options.rendezvous);
+}
+
+}  // namespace
+
+void check_flags(const RunOptions& options) {
+  if (options.data.empty()) throw UserError("there is no data to train on", "pass --data FILE");
+  require(!options.out.empty(), "--out", "empty", "the name of a folder");
+  if (options.steps && options.epochs)
+    throw UserError("--steps and --epochs both say how long to train", "pass one of them");
+  if (options.resume && options.overwrite)
+    throw UserError("--resume keeps the earlier run, and --overwrite replaces it", "pass one of them");
+  require_at_least("--steps", options.steps, 1);
+  require_at_least("--epochs", options.epochs, 1);
+  require_at_least("--save-every", options.save_every, 1);
+  require_at_least("--keep", options.keep, 1);
+  require_at_least("--max-restarts", options.max_restarts, 0);
+  check_optimizer(options);
+  check_machines(options);
+}
+
+}  // namespace baton

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/launch/run_options.h"
+
+namespace baton {
+
+struct Flag {
+  const char* name;
+  const char* value;
+  const char* help;
+  /// Whether the ranks of one run may differ in it.
+  bool of_one_host = false;
+};
+
+/// Calls `visit(group, flag, field)` for each flag of `baton run`. This one list serves the parser, the
+/// command lines of the ranks, and their comparison at the start.
+void visit_flags(auto& options, const auto& visit) {
+  const char* group = "Data and results";
+  const auto flag = [&](auto& field, const Flag& described) { visit(group, described, field); };
+  flag(options.data, {"--data", "FILE", "A safetensors file of arrays named after the model's inputs", true});
+  flag(options.out, {"--out", "DIR", "Where the results go", true});
+  flag(options.overwrite, {"--overwrite", "", "Replace an earlier run in --out", true});
+  flag(options.quiet, {"--quiet", "", "Show no progress", true});
+  flag(options.trace, {"--trace", "FILE", "Write a Perfetto trace of the first steps of all ranks"});
+
+  group = "Training";
+  flag(options.optimizer, {"--optimizer", "NAME", "sgd, adam or adamw, as in torch.optim"});
+  flag(options.learning_rate, {"--lr", "X", "The learning rate"});
+  flag(options.momentum, {"--momentum", "X", "SGD's momentum; by default 0"});
+  flag(options.weight_decay, {"--weight-decay", "X", "By default 0.01 for adamw, and else 0"});
+  flag(options.betas, {"--betas", "B1,B2", "Adam's decay rates; by default 0.9,0.999"});
+  flag(options.eps, {"--eps", "X", "Adam's epsilon; by default 1e-8"});
+  flag(options.clip_norm,
+       {"--clip-norm", "X", "Clip the norm of the whole model's gradients; by default off"});
+  flag(options.steps, {"--steps", "N", "Train until step N, through as many epochs as that takes"});
+  flag(options.epochs, {"--epochs", "N", "Train for N passes over the data; by default 1"});
+  flag(options.drop_last, {"--drop-last", "", "Leave out each epoch's short last batch"});
+  flag(options.no_shuffle, {"--no-shuffle", "", "Take the rows in the file's order"});
+  flag(options.seed, {"--seed", "N", "Decides the order of the rows and every random draw"});
+
+  group = "Checkpoints";
+  flag(options.save_every,
+       {"--save-every", "N", "Save a checkpoint every N steps and at the end; by default only on a signal"});
+  flag(options.keep, {"--keep", "N", "How many checkpoints to keep"});
+  flag(options.resume,
+       {"--resume", "", "Go on from the newest whole checkpoint in --out, or start if there is none"});
+  flag(options.init_from,
+       {"--init-from", "FILE", "Start from these weights instead of the model's own", true});
+  flag(options.max_restarts,
+       {"--max-restarts", "N", "Go on from the last checkpoint up to N times after a failure"});
+
+  group = "Machines";
+  flag(options.nodes, {"--nodes", "N", "The number of hosts that share the ranks"});
+  flag(options.node_rank, {"--node-rank", "N", "Which of the hosts this is, from 0", true});
+  flag(options.rendezvous,
+       {"--rendezvous", "HOST:PORT", "Where the ranks meet: an address of the first host", true});
+  flag(options.timeout, {"--timeout", "SECONDS", "How long a rank may be absent or silent", true});
+  flag(options.transport, {"--transport", "NAME", "shm or gloo, between the ranks of one host"});
+  flag(options.threads, {"--threads", "N", "Threads of each rank; by default its share of the cores", true});
+}
+
+/// The words that parse to `options`.
+std::vector<std::string> command_words(const RunOptions& options);
+/// By name, the flags in which all ranks of a run must agree.
+std::map<std::string, std::string> shared_flags(const RunOptions& options);
+
+}  // namespace baton

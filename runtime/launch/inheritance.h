@@ -1,0 +1,15 @@
+#pragma once
+
+// The environment variables in which Baton's launcher tells a rank what placement.cc does not read.
+
+namespace baton::inheritance {
+
+/// Descriptors. The artifact is passed open, so that it cannot change between the checks and its use.
+constexpr const char* kArtifact = "BATON_ARTIFACT_FD";
+/// These three, and the step, are only for a run on one host.
+constexpr const char* kSupervisor = "BATON_SUPERVISOR_FD";
+constexpr const char* kSharedMemory = "BATON_SHARED_MEMORY_FD";
+constexpr const char* kStore = "BATON_STORE_FD";
+constexpr const char* kResumedStep = "BATON_RESUMED_STEP";
+
+}  // namespace baton::inheritance

@@ -1,0 +1,119 @@
+#include "runtime/launch/meeting.h"
+
+#include <c10/util/Logging.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <numeric>
+#include <stdexcept>
+#include <thread>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using nlohmann::json;
+
+constexpr std::chrono::milliseconds kBetweenLooks{20};
+constexpr double kSecondsToConnect = 1;
+
+auto after(double seconds) { return Clock::now() + std::chrono::duration<double>(seconds); }
+
+Endpoint meeting_point_of(const Placement& place, const RunOptions& options) {
+  if (place.launcher_has_store) return place.meeting_point;
+  Endpoint point = options.rendezvous.empty() ? place.meeting_point : Endpoint::parse(options.rendezvous);
+  if (place.on_one_host || point.host == "localhost") point.host = kLoopback;
+  if (point.host.empty()) {
+    throw UserError(fmt::format("{} does not say where the ranks can meet", place.launcher),
+                    "pass --rendezvous HOST:PORT with the host of rank 0, or set MASTER_ADDR to it");
+  }
+  return point;
+}
+
+}  // namespace
+
+Meeting::Meeting(const Placement& place, const RunOptions& options)
+    : place_(place), timeout_(options.timeout) {
+  // c10d logs each lost connection with a backtrace, and then throws the same.
+  if (!from_environment("TORCH_CPP_LOG_LEVEL")) FLAGS_caffe2_log_level = c10::GLOG_FATAL;
+  const Endpoint point = meeting_point_of(place, options);
+  if (place.rank == 0 && !place.launcher_has_store) {
+    const bool stays_inside = point.host.starts_with("127.") || point.host == "::1";
+    Descriptor listener = listen_at({stays_inside ? point.host : "", point.port});
+    join({stays_inside ? point.host : kLoopback, point.port}, std::move(listener));
+    return;
+  }
+  for (const auto deadline = after(timeout_); Clock::now() < deadline;
+       std::this_thread::sleep_for(kBetweenLooks)) {
+    const Descriptor probe = connect_to(point, kSecondsToConnect);
+    if (!probe) continue;
+    own_address_ = own_end_of(probe).host;
+    store_address_ = far_end_of(probe).host;
+    join({store_address_, point.port}, Descriptor());
+    // The store of the attempt before may still be up for a moment.
+    try {
+      if (place.launcher_has_store || store_->check({"open"})) return;
+    } catch (const std::exception&) {
+      store_.reset();
+    }
+  }
+  throw std::runtime_error(
+      fmt::format("rank 0 did not join within {} s: rank {} found no run at {}:{}\n"
+                  "help: start every host with the same --rendezvous, or raise --timeout",
+                  timeout_, place.rank, point.host, point.port));
+}
+
+void Meeting::join(const Endpoint& point, Descriptor listener) {
+  c10d::TCPStoreOptions settings{.port = point.port,
+                                 .isServer = static_cast<bool>(listener),
+                                 .waitWorkers = false,
+                                 .timeout = std::chrono::milliseconds(std::llround(timeout_ * 1000)),
+                                 .useLibUV = false};
+  if (listener) settings.masterListenFd = dup(listener.get());
+  store_ = c10::make_intrusive<c10d::PrefixStore>(fmt::format("baton/{}", place_.attempt),
+                                                  c10::make_intrusive<c10d::TCPStore>(point.host, settings));
+  if (listener) store_->set("open", "");
+}
+
+std::vector<json> Meeting::exchange(const std::string& round, const json& own) {
+  std::vector<std::string> keys;
+  keys.reserve(place_.ranks);
+  for (int rank = 0; rank < place_.ranks; ++rank) keys.push_back(fmt::format("{}/{}", round, rank));
+  store_->set(keys[place_.rank], own.dump(-1, ' ', false, json::error_handler_t::replace));
+  // The first rank whose patience ends tells the others, so that all name the same ranks.
+  for (const auto deadline = after(timeout_); !store_->check(keys);
+       std::this_thread::sleep_for(kBetweenLooks)) {
+    if (Clock::now() < deadline && !store_->check({"given up"})) continue;
+    store_->set("given up", "");
+    std::vector<int> absent;
+    for (int rank = 0; rank < place_.ranks; ++rank) {
+      if (!store_->check({keys[rank]})) absent.push_back(rank);
+    }
+    if (absent.empty()) break;
+    disband(place_.ranks - static_cast<int>(absent.size()));
+    throw std::runtime_error(
+        fmt::format("rank{} {} did not join within {} s\nhelp: see whether {} started, or raise --timeout",
+                    absent.size() == 1 ? "" : "s", fmt::join(absent, ", "), timeout_,
+                    absent.size() == 1 ? "it was" : "they were"));
+  }
+  std::vector<json> all;
+  for (const std::vector<std::uint8_t>& bytes : store_->multiGet(keys)) all.push_back(json::parse(bytes));
+  return all;
+}
+
+void Meeting::disband(int present) {
+  constexpr double kSecondsToLinger = 2;
+  std::int64_t gone = store_->add("gone", 1);
+  for (const auto deadline = after(kSecondsToLinger);
+       place_.rank == 0 && gone < present && Clock::now() < deadline;) {
+    std::this_thread::sleep_for(kBetweenLooks);
+    gone = store_->add("gone", 0);
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,166 @@
+#include "runtime/launch/rank_process.h"
+
+#include <ATen/Parallel.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <set>
+#include <torch/csrc/distributed/c10d/FileStore.hpp>
+
+#include "runtime/error/user_error.h"
+#include "runtime/launch/check_options.h"
+#include "runtime/launch/children.h"
+#include "runtime/launch/cores.h"
+#include "runtime/launch/device.h"
+#include "runtime/launch/inheritance.h"
+#include "runtime/launch/rendezvous.h"
+#include "runtime/launch/training.h"
+#include "runtime/supervisor/signals.h"
+#include "runtime/train/not_finite.h"
+#include "runtime/transport/mixed.h"
+#include "runtime/transport/shared_memory.h"
+
+namespace baton {
+namespace {
+
+/// Waking a sleeping rank takes about as long as the shortest steps do.
+constexpr std::chrono::microseconds kSpinOnOwnCores{2000};
+
+std::string inherited_path(const char* variable) {
+  return "/proc/self/fd/" + from_environment(variable).value();
+}
+
+/// On one host, the launcher has made the checks and is the supervisor.
+Membership inherit_membership(const Placement& place, const Artifact& artifact, const RunOptions& options) {
+  const auto number = [](const char* variable) { return std::stoll(from_environment(variable).value()); };
+  return {.job = std::make_unique<Job>(artifact, options),
+          .resumed_step = number(inheritance::kResumedStep),
+          .line = Descriptor(static_cast<int>(number(inheritance::kSupervisor))),
+          .supervisor = "the launcher",
+          .store = c10::make_intrusive<c10d::FileStore>(inherited_path(inheritance::kStore), place.ranks),
+          .address = kLoopback,
+          .hosts = std::vector<int>(place.ranks),
+          .shared_memory = Descriptor(static_cast<int>(number(inheritance::kSharedMemory))),
+          .core_place = place.rank,
+          .core_sharers = place.ranks};
+}
+
+std::unique_ptr<Transport> connect(const Membership& member, int rank, c10::Device device,
+                                   bool has_own_cores) {
+  const std::vector<int>& hosts = member.hosts;
+  const int ranks = static_cast<int>(hosts.size());
+  const auto neighbours = std::ranges::count(hosts, hosts[rank]);
+  const auto backend = [&] {
+    return backend_transport(member.store, rank, ranks, backend_for(device, member.address));
+  };
+  if (ranks > 1 && (member.job->options.transport != "shm" || !can_share_memory(device) || neighbours == 1))
+    return backend();
+
+  RingSizes sizes = ring_sizes(member.job->program());
+  for (int from = 0; from < ranks; ++from) {
+    for (int to = 0; to < ranks; ++to) {
+      if (hosts[from] != hosts[rank] || hosts[to] != hosts[rank]) sizes[from][to] = 0;
+    }
+  }
+  // Gloo's own thread needs the core that a spinning rank would keep.
+  const auto spin = has_own_cores && neighbours == ranks ? kSpinOnOwnCores : std::chrono::microseconds(0);
+  std::unique_ptr<Transport> near = shared_memory_transport(member.shared_memory.get(), sizes, rank, spin);
+  return neighbours == ranks ? std::move(near) : mixed_transport(std::move(near), backend(), hosts);
+}
+
+/// Rank 0's second thread, where no launcher of Baton's sees all ranks.
+void supervise(Membership& member) {
+  Supervisor supervisor(std::move(member.lines_to_ranks), member.job->options.timeout,
+                        std::bind_front(&OutFolder::commit, member.out.get()));
+  std::optional<Verdict> verdict;
+  while (!verdict) verdict = supervisor.watch();
+  // One rank on each host prints the verdict. This process goes last, so that all have been told.
+  std::fputs(verdict->message.c_str(), stderr);
+  std::set<int> hosts_told = {0};
+  for (int rank = 1; rank < std::ssize(member.hosts); ++rank) {
+    supervisor.dismiss(rank, *verdict,
+                       supervisor.hears(rank) && hosts_told.insert(member.hosts[rank]).second);
+  }
+  supervisor.watch();
+  supervisor.dismiss(0, *verdict, false);
+}
+
+Note outcome_of(int rank, const std::function<std::string()>& work) {
+  using enum Note::Kind;
+  try {
+    return {.kind = done, .text = work()};
+  } catch (const UserError& error) {
+    return {failed, precedence::kError,
+            fmt::format("on rank {}, {}\nhelp: {}", rank, error.what(), error.help()), Ending::refused};
+  } catch (const NotFinite& error) {
+    return {failed, precedence::kNotFinite + error.order(), error.what(), Ending::stopped};
+  } catch (const PeerLost& error) {
+    return {failed, precedence::kPeerLost, fmt::format("rank {} {}", rank, error.what()), Ending::broken};
+  } catch (const std::exception& error) {
+    return {failed, precedence::kError, fmt::format("rank {} failed: {}", rank, message_of(error)),
+            Ending::broken};
+  }
+}
+
+}  // namespace
+
+bool is_one_rank(const RunOptions& options) {
+  const std::optional<Placement> place = find_placement();
+  return place && (options.nodes == 1 || place->launcher == "baton");
+}
+
+void run_one_rank(const std::filesystem::path& artifact, const RunOptions& options) {
+  check_flags(options);
+  const Placement place = find_placement().value();
+  const Artifact compiled(
+      from_environment(inheritance::kArtifact) ? inherited_path(inheritance::kArtifact) : artifact.string(),
+      artifact.string());
+  if (const std::size_t needed = compiled.program().ranks.size(); std::cmp_not_equal(place.ranks, needed)) {
+    throw UserError(fmt::format("{} started {} ranks, but the model was compiled for {}", place.launcher,
+                                place.ranks, needed),
+                    fmt::format("start {} ranks in all, or compile with --stages and --replicas that make {}",
+                                needed, place.ranks));
+  }
+  if (options.max_restarts > 0 && place.launcher != "baton") {
+    throw UserError(
+        fmt::format("--max-restarts is for ranks that Baton starts, and {} started these", place.launcher),
+        "let that launcher restart them, and pass --resume");
+  }
+  const bool on_one_host = from_environment(inheritance::kSupervisor).has_value();
+  if (!on_one_host) block_stop_signals(false);
+  Membership member =
+      on_one_host ? inherit_membership(place, compiled, options) : rendezvous(place, compiled, options);
+  catch_stop_signals();
+
+  // Other threads may be in waits that never end, so nothing is destroyed.
+  const auto end_process = [&](const Verdict& verdict) {
+    std::fputs(verdict.message.c_str(), stderr);
+    std::fflush(nullptr);
+    std::_Exit(verdict.ending == Ending::broken && place.launcher == "baton"
+                   ? kBrokenStatus
+                   : exit_status_of(verdict.ending));
+  };
+  if (member.out) std::thread(supervise, std::ref(member)).detach();
+  Pulse pulse(std::move(member.line), place.rank, member.supervisor, on_one_host ? INFINITY : options.timeout,
+              end_process);
+
+  std::unique_ptr<Transport> transport;
+  const Verdict verdict = pulse.leave(outcome_of(place.rank, [&] {
+    const CoreShare share =
+        share_of_cores(allowed_cores(), member.core_place, member.core_sharers, processor_quota());
+    const bool pinned = !share.cores.empty() && options.threads.value_or(1) <= std::ssize(share.cores);
+    const c10::Device device = claim_device(compiled.program(), place.local_rank);
+    // The transport's threads start first, so that they may run on whichever core is free.
+    transport = connect(member, place.rank, device, pinned);
+    if (pinned) pin_to(share.cores);
+    at::set_num_threads(options.threads.value_or(share.threads));
+    return train_rank(*member.job, member.resumed_step, *transport, device, pulse);
+  }));
+  if (verdict.ending == Ending::finished) transport->close();
+  end_process(verdict);
+  std::abort();
+}
+
+}  // namespace baton

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <string>
+
+namespace baton {
+
+/// Shows how far a run is: a bar that redraws itself on a terminal, and otherwise a line now and then.
+/// The loss and the speed that it shows are those since the last showing.
+class Progress {
+ public:
+  Progress(std::FILE* stream, std::int64_t steps, std::int64_t epochs);
+
+  void record(std::int64_t step, std::int64_t epoch, std::int64_t rows, double loss);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void draw_bar(std::int64_t step, const std::string& status) const;
+
+  std::FILE* stream_;
+  bool terminal_;
+  std::int64_t steps_;
+  std::int64_t epochs_;
+
+  Clock::time_point shown_at_ = Clock::now();
+  std::int64_t shown_step_ = 0;
+  std::int64_t rows_ = 0;
+  double loss_sum_ = 0;
+};
+
+}  // namespace baton

@@ -1,0 +1,48 @@
+#include "runtime/supervisor/signals.h"
+
+#include <array>
+#include <atomic>
+#include <csignal>
+
+namespace baton {
+namespace {
+
+constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGUSR1};
+
+std::atomic<bool> requested = false;
+std::atomic<int> interrupts = 0;
+
+void note_signal(int number) {
+  requested = true;
+  if (number == SIGINT) ++interrupts;
+}
+
+}  // namespace
+
+void catch_stop_signals() {
+  struct sigaction action{};
+  action.sa_handler = note_signal;
+  action.sa_flags = SA_RESTART;
+  for (const int number : kStopSignals) {
+    // A shell starts its background jobs deaf to Ctrl-C, and they must stay so.
+    struct sigaction before{};
+    sigaction(number, nullptr, &before);
+    if (before.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  block_stop_signals(false);
+}
+
+void block_stop_signals(bool blocked) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : kStopSignals) sigaddset(&signals, number);
+  pthread_sigmask(blocked ? SIG_BLOCK : SIG_UNBLOCK, &signals, nullptr);
+}
+
+bool stop_is_requested() { return requested; }
+
+bool stop_is_urgent() { return interrupts > 1; }
+
+}  // namespace baton

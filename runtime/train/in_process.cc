@@ -1,0 +1,49 @@
+#include "runtime/train/in_process.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/zeros.h>
+
+#include "runtime/program/torch_types.h"
+#include "runtime/train/rank_loop.h"
+#include "runtime/train/roles.h"
+#include "runtime/transport/blocking.h"
+
+namespace baton {
+
+StepGradients gradients_of_one_step(const Program& program,
+                                    const std::function<at::Tensor(const Weight&)>& contents,
+                                    const std::vector<at::Tensor>& batch, std::uint64_t seed) {
+  const Roles roles(program);
+  StepGradients result;
+  std::vector<at::Tensor> initial(program.weights.size());
+  for (std::size_t index = 0; index < initial.size(); ++index) {
+    const Weight& weight = program.weights[index];
+    if (!roles.holders[index].empty()) initial[index] = contents(weight).detach();
+    if (weight.role == WeightRole::trained) {
+      result.gradients[weight.name] = at::zeros(weight.type.sizes(0), to_torch(weight.type.dtype));
+    }
+  }
+  // With no update, the ranks can share all weights but the buffers that they write.
+  const auto source = [&](int weight) {
+    return roles.writers[weight].empty() ? initial[weight] : initial[weight].clone();
+  };
+  Step step{.seed = seed, .rows = batch.empty() ? program.batch_size : batch.front().size(0)};
+  for (const at::Tensor& array : batch) step.inputs.push_back(array.detach().contiguous());
+
+  run_ranks_as_threads(static_cast<int>(program.ranks.size()), [&](Transport& transport) {
+    const at::AutoDispatchBelowADInplaceOrView no_autograd;
+    RankLoop loop(program, transport, c10::kCPU, source);
+    loop.compute_gradients(step, nullptr);
+    loop.metrics().start_collecting();
+    if (transport.rank() == 0) result.loss = loop.metrics().collect().front();
+    // No two ranks write the same elements.
+    for (const Share& share : loop.keeper().shares()) {
+      if (!share.primary) continue;
+      const at::Tensor& whole = result.gradients.at(program.weights[share.weight].name);
+      whole.view(-1).narrow(0, share.first, share.gradient.numel()).copy_(share.gradient);
+    }
+  });
+  return result;
+}
+
+}  // namespace baton

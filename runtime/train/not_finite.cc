@@ -1,0 +1,34 @@
+#include "runtime/train/not_finite.h"
+
+#include <ATen/ops/isfinite.h>
+#include <fmt/format.h>
+
+#include <bit>
+#include <span>
+
+namespace baton {
+
+std::int64_t Sighting::order() const { return forward ? stage : std::int64_t{INT32_MAX} - stage; }
+
+NotFinite::NotFinite(std::int64_t step, const Sighting& first)
+    : std::runtime_error(
+          fmt::format("step {} has a loss or a gradient that is not finite, and nothing of it was saved\n"
+                      "  first seen by stage {}, in {}\n"
+                      "help: lower --lr, add --clip-norm, or look for infinities and NaNs in the data",
+                      step, first.stage, first.what)),
+      order_(first.order()) {}
+
+bool all_finite(const at::Tensor& tensor) {
+  if (!tensor.is_floating_point() && !tensor.is_complex()) return true;
+  if (!tensor.is_cpu() || tensor.scalar_type() != at::kFloat) return at::isfinite(tensor).all().item<bool>();
+  // Only the largest exponent carries into the sign bit. With no branch, the loop is vectorised.
+  constexpr std::uint32_t kExponent = 0x7F800000;
+  constexpr std::uint32_t kOneInExponent = 0x00800000;
+  std::uint32_t carries = 0;
+  for (const float number : std::span(tensor.const_data_ptr<float>(), tensor.numel())) {
+    carries |= (std::bit_cast<std::uint32_t>(number) & kExponent) + kOneInExponent;
+  }
+  return carries >> 31U == 0;
+}
+
+}  // namespace baton

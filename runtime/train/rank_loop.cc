@@ -1,0 +1,154 @@
+#include "runtime/train/rank_loop.h"
+
+#include <ATen/ops/empty.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "runtime/program/torch_types.h"
+#include "runtime/train/shard_pieces.h"
+#include "runtime/train/sharded_weights.h"
+
+namespace baton {
+
+RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device device,
+                   const WeightSource& source)
+    : roles_(program),
+      layout_(program, roles_),
+      in_pieces_(layout_.mode >= Sharding::gradients ? std::optional(cut_into_pieces(program, layout_))
+                                                     : std::nullopt),
+      program_(in_pieces_ ? *in_pieces_ : program),
+      transport_(transport),
+      device_(device),
+      actions_(program_.ranks.at(transport.rank()).actions),
+      plan_(program_, transport.rank()),
+      metrics_({program_, roles_, transport, device}),
+      cells_(plan_.cells) {
+  const RankContext context{program_, roles_, transport, device};
+  keeper_ = layout_.mode == Sharding::none ? keep_whole_weights(context, source)
+                                           : keep_sharded_weights(context, layout_, source);
+  executor_ = std::make_unique<Executor>(program_, transport.rank(), keeper_->store(), device);
+}
+
+void RankLoop::compute_gradients(Step step, std::vector<Span>* spans) {
+  step_ = std::move(step);
+  spans_ = spans;
+  sighting_.reset();
+  executor_->begin_step(step_);
+  for (int index = 0; index < std::ssize(actions_); ++index) {
+    const Action& action = actions_[index];
+    const RowRange rows = action.microbatch < 0 ? RowRange{.count = step_.rows}
+                                                : program_.rows_of(action.microbatch, step_.rows);
+    if (action.kind == Action::Kind::all_reduce) {
+      const SpanTimer timer(spans_, step_.number, index);
+      keeper_->at_all_reduce(index, *executor_);
+    } else if (action.kind == Action::Kind::call) {
+      call(index, rows);
+    } else if (rows.count == 0) {
+      skip(index);
+    } else if (action.kind == Action::Kind::send) {
+      send(index, rows);
+    } else if (action.kind == Action::Kind::receive) {
+      receive(index, rows);
+    }
+  }
+  transport_.poll();
+  const SpanTimer timer(spans_, step_.number, static_cast<int>(actions_.size()) - 1);
+  keeper_->finish_gradients(*executor_);
+  transport_.wait_all();
+  metrics_.add(executor_->metrics());
+}
+
+std::vector<int> RankLoop::written_buffers() const {
+  std::vector<int> buffers;
+  for (int weight = 0; weight < std::ssize(roles_.writers); ++weight) {
+    if (std::ranges::binary_search(roles_.writers[weight], transport_.rank())) buffers.push_back(weight);
+  }
+  return buffers;
+}
+
+at::Tensor RankLoop::take(CellAccess read) {
+  Cell& cell = cells_[read.cell];
+  if (cell.arrival) {
+    const SpanTimer timer(spans_, step_.number, cell.action);
+    transport_.wait(*cell.arrival);
+    cell.arrival.reset();
+  }
+  return read.needed_later ? cell.tensor : std::move(cell.tensor);
+}
+
+void RankLoop::call(int index, RowRange rows) {
+  keeper_->before_call(index);
+  rows.count == 0 ? skip(index) : run_function(index, rows);
+  keeper_->after_call(index, *executor_);
+  if (!keeper_->streams()) return;
+  metrics_.add(executor_->metrics());
+  executor_->begin_step(step_);
+}
+
+void RankLoop::run_function(int index, RowRange rows) {
+  const PlannedAction& planned = plan_.actions[index];
+  std::vector<at::Tensor> arguments;
+  arguments.reserve(planned.reads.size());
+  for (const CellAccess read : planned.reads) arguments.push_back(take(read));
+  transport_.poll();
+
+  const SpanTimer timer(spans_, step_.number, index);
+  std::vector<at::Tensor> results = executor_->call(actions_[index].index, rows, std::move(arguments));
+  for (std::size_t result = 0; result < results.size(); ++result) {
+    const CellAccess write = planned.writes[result];
+    if (write.needed_later) cells_[write.cell] = {.tensor = std::move(results[result]), .action = index};
+  }
+}
+
+void RankLoop::send(int index, RowRange rows) {
+  const Action& action = actions_[index];
+  const Slot& slot = program_.slots[action.index];
+  const at::Tensor tensor = take(plan_.actions[index].reads[0]);
+  // Messages carry no sizes, so a wrong one would silently shift all that follow.
+  if (tensor.scalar_type() != to_torch(slot.type.dtype) ||
+      tensor.numel() != slot.type.elements(rows_in(slot, rows))) {
+    throw std::logic_error(fmt::format("slot {} holds a {}[{}], but the program says {} with n = {}",
+                                       action.index, c10::toString(tensor.scalar_type()),
+                                       fmt::join(tensor.sizes(), ","), to_string(slot.type),
+                                       rows_in(slot, rows)));
+  }
+  if (tensor.numel() == 0) return;
+  const SpanTimer timer(spans_, step_.number, index);
+  const bool lazy = tensor.is_conj() || tensor.is_neg();
+  const at::Tensor message = (lazy ? tensor.resolve_conj().resolve_neg() : tensor).contiguous();
+  transport_.send(action.peer, message);
+  look_for_infinities(cells_[plan_.actions[index].reads[0].cell], message);
+}
+
+void RankLoop::receive(int index, RowRange rows) {
+  const Action& action = actions_[index];
+  const Slot& slot = program_.slots[action.index];
+  Cell cell{.tensor = at::empty(slot.type.sizes(rows_in(slot, rows)),
+                                at::TensorOptions(to_torch(slot.type.dtype)).device(device_)),
+            .action = index};
+  if (cell.tensor.numel() > 0) cell.arrival = transport_.receive(action.peer, cell.tensor);
+  const CellAccess write = plan_.actions[index].writes[0];
+  if (write.needed_later) cells_[write.cell] = std::move(cell);
+}
+
+void RankLoop::look_for_infinities(const Cell& cell, const at::Tensor& message) {
+  const Action& maker = actions_[cell.action];
+  if (maker.kind != Action::Kind::call || !message.is_cpu() || all_finite(message)) return;
+  const Function& function = program_.functions[maker.index];
+  const bool forward = function.phase <= Phase::forward;
+  const Sighting seen{function.stage, forward,
+                      forward ? "the results of its forward pass" : "the gradients of its inputs"};
+  if (!sighting_ || seen.order() < sighting_->order()) sighting_ = seen;
+}
+
+void RankLoop::skip(int index) {
+  for (const CellAccess read : plan_.actions[index].reads) {
+    if (!read.needed_later) cells_[read.cell] = {};
+  }
+}
+
+}  // namespace baton

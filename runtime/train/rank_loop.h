@@ -1,0 +1,83 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/executor/executor.h"
+#include "runtime/program/program.h"
+#include "runtime/report/trace.h"
+#include "runtime/train/metric_sums.h"
+#include "runtime/train/not_finite.h"
+#include "runtime/train/rank_plan.h"
+#include "runtime/train/roles.h"
+#include "runtime/train/shard_layout.h"
+#include "runtime/train/weight_keeper.h"
+#include "runtime/transport/transport.h"
+
+namespace baton {
+
+/// Walks one rank's actions up to the update. The program and the transport must outlive it.
+class RankLoop {
+ public:
+  /// Loads only the weights that the rank holds.
+  RankLoop(const Program& program, Transport& transport, c10::Device device, const WeightSource& source);
+
+  /// When it returns, the gradients are the whole batch's and no message is open. Adds to `spans` if not
+  /// null.
+  void compute_gradients(Step step, std::vector<Span>* spans);
+
+  /// Under sharding it has more and shorter functions than the one given. Spans refer to this one.
+  const Program& program() const { return program_; }
+  const Roles& roles() const { return roles_; }
+  Transport& transport() const { return transport_; }
+  c10::Device device() const { return device_; }
+  WeightKeeper& keeper() { return *keeper_; }
+  MetricSums& metrics() { return metrics_; }
+  /// The buffers that this rank changes.
+  std::vector<int> written_buffers() const;
+  /// The first message of the last step that was not finite. Masks may be so, so it is no fault in itself.
+  const std::optional<Sighting>& sighting() const { return sighting_; }
+
+ private:
+  struct Cell {
+    at::Tensor tensor;
+    /// Set until the receive that fills the tensor has been waited for.
+    std::optional<Receipt> arrival;
+    /// The call or the receive that filled it.
+    int action = 0;
+  };
+
+  void call(int index, RowRange rows);
+  void send(int index, RowRange rows);
+  void receive(int index, RowRange rows);
+  void run_function(int index, RowRange rows);
+  void look_for_infinities(const Cell& cell, const at::Tensor& message);
+  void skip(int index);
+  at::Tensor take(CellAccess read);
+  std::int64_t rows_in(const Slot& slot, RowRange rows) const {
+    return slot.whole_batch ? step_.rows : rows.count;
+  }
+
+  Roles roles_;
+  ShardLayout layout_;
+  std::optional<Program> in_pieces_;
+  const Program& program_;
+  Transport& transport_;
+  c10::Device device_;
+  const std::vector<Action>& actions_;
+  RankPlan plan_;
+  MetricSums metrics_;
+  std::unique_ptr<WeightKeeper> keeper_;
+  std::unique_ptr<Executor> executor_;
+  std::vector<Cell> cells_;
+
+  Step step_;
+  std::vector<Span>* spans_ = nullptr;
+  std::optional<Sighting> sighting_;
+};
+
+}  // namespace baton

@@ -1,0 +1,58 @@
+#include "runtime/train/rank_plan.h"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <ranges>
+#include <stdexcept>
+#include <utility>
+
+namespace baton {
+namespace {
+
+void find_last_uses(RankPlan& plan) {
+  std::vector<bool> live(plan.cells);
+  for (PlannedAction& action : std::views::reverse(plan.actions)) {
+    for (CellAccess& write : std::views::reverse(action.writes)) {
+      write.needed_later = live[write.cell];
+      live[write.cell] = false;
+    }
+    for (CellAccess& read : std::views::reverse(action.reads)) {
+      read.needed_later = live[read.cell];
+      live[read.cell] = true;
+    }
+  }
+}
+
+}  // namespace
+
+RankPlan::RankPlan(const Program& program, int rank) {
+  std::map<std::pair<int, int>, int> cell_numbers;
+  for (const Action& action : program.ranks[rank].actions) {
+    PlannedAction& planned = actions.emplace_back();
+    const auto key_of = [&](int slot) {
+      return std::pair(slot, program.slots[slot].whole_batch ? -1 : action.microbatch);
+    };
+    const auto read = [&](int slot) {
+      const auto found = cell_numbers.find(key_of(slot));
+      if (found == cell_numbers.end()) {
+        throw std::logic_error(fmt::format("rank {} reads slot {} of micro-batch {} before it is filled",
+                                           rank, slot, action.microbatch));
+      }
+      planned.reads.push_back({.cell = found->second});
+    };
+    const auto write = [&](int slot) {
+      const auto [entry, is_new] = cell_numbers.emplace(key_of(slot), cells);
+      if (is_new) ++cells;
+      planned.writes.push_back({.cell = entry->second});
+    };
+    if (action.kind == Action::Kind::send) read(action.index);
+    if (action.kind == Action::Kind::receive) write(action.index);
+    if (action.kind != Action::Kind::call) continue;
+    for (const Binding argument : program.functions[action.index].arguments) read(argument.slot);
+    for (const Binding result : program.functions[action.index].results) write(result.slot);
+  }
+  find_last_uses(*this);
+}
+
+}  // namespace baton

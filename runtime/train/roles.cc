@@ -1,0 +1,73 @@
+#include "runtime/train/roles.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <stdexcept>
+#include <string_view>
+#include <unordered_map>
+
+namespace baton {
+namespace {
+
+template <typename Named>
+std::unordered_map<std::string_view, int> indices_by_name(const std::vector<Named>& items) {
+  std::unordered_map<std::string_view, int> indices;
+  for (int index = 0; index < std::ssize(items); ++index) indices.emplace(items[index].name, index);
+  return indices;
+}
+
+void enlist(std::vector<int>& ranks, int rank) {
+  if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
+}
+
+std::set<int> functions_of(const RankProgram& rank) {
+  std::set<int> functions;
+  for (const Action& action : rank.actions) {
+    if (action.kind == Action::Kind::call) functions.insert(action.index);
+  }
+  return functions;
+}
+
+}  // namespace
+
+Roles::Roles(const Program& program)
+    : holders(program.weights.size()), writers(program.weights.size()), readers(program.inputs.size()) {
+  using enum Instruction::Opcode;
+  const auto weights = indices_by_name(program.weights);
+  const auto inputs = indices_by_name(program.inputs);
+  std::vector<std::vector<int>> summers(program.weights.size());
+  bool has_loss = false;
+  for (int rank = 0; rank < std::ssize(program.ranks); ++rank) {
+    for (const int function : functions_of(program.ranks[rank])) {
+      for (const Instruction& instruction : program.functions[function].instructions) {
+        const Instruction::Opcode opcode = instruction.opcode;
+        const std::string& name = instruction.name;
+        if (opcode == input) enlist(readers[inputs.at(name)], rank);
+        if (opcode == read || opcode == accumulate || opcode == write)
+          enlist(holders[weights.at(name)], rank);
+        if (opcode == write) enlist(writers[weights.at(name)], rank);
+        if (opcode != report) continue;
+        enlist(reporters, rank);
+        has_loss |= name == metrics.front();
+        if (std::ranges::find(metrics, name) == metrics.end()) metrics.push_back(name);
+      }
+    }
+    for (const Action& action : program.ranks[rank].actions) {
+      for (const int weight : action.weights) {
+        enlist(holders[weight], rank);
+        enlist(summers[weight], rank);
+      }
+    }
+  }
+  if (!has_loss) throw std::logic_error("no rank of the program reports the loss");
+  for (std::size_t index = 0; index < program.weights.size(); ++index) {
+    const Weight& weight = program.weights[index];
+    if (weight.role == WeightRole::trained && holders[index].size() > 1 && holders[index] != summers[index]) {
+      throw std::logic_error(fmt::format("not all ranks that hold '{}' sum its gradient", weight.name));
+    }
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/program/program.h"
+
+namespace baton {
+
+/// Who holds, reads and reports what. Every rank works out the same from the program. Lists of ranks ascend.
+struct Roles {
+  /// Throws if several ranks hold a trained weight and do not sum its gradient, since they would drift apart.
+  explicit Roles(const Program& program);
+
+  /// By weight: the ranks that have a copy. There are none for a weight that the model does not use.
+  std::vector<std::vector<int>> holders;
+  /// By weight: the ranks that change a buffer.
+  std::vector<std::vector<int>> writers;
+  /// By input: the ranks that read it.
+  std::vector<std::vector<int>> readers;
+
+  /// The names of all metrics. The first is "loss".
+  std::vector<std::string> metrics = {"loss"};
+  /// The ranks that report any of them.
+  std::vector<int> reporters;
+};
+
+}  // namespace baton

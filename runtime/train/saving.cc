@@ -1,0 +1,86 @@
+#include "runtime/train/saving.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/view_as_complex.h>
+
+#include <utility>
+
+#include "runtime/data/safetensors.h"
+
+namespace baton {
+namespace {
+
+/// Calls `visit` with the kind and the flat elements of each moment that the optimizer has for a share.
+void for_each_moment(const Optimizer& optimizer, std::size_t index, const Share& share, const auto& visit) {
+  for (const auto& [kind, moment] :
+       {std::pair(StateKind::first_moment, optimizer.first_moments()[index]),
+        std::pair(StateKind::second_moment, optimizer.second_moments()[index])}) {
+    if (moment.defined()) visit(kind, share.value.is_complex() ? at::view_as_complex(moment) : moment);
+  }
+}
+
+}  // namespace
+
+ShareWriter::ShareWriter(RankLoop& loop, const Trainer& trainer, WeightSource source, Listener listener)
+    : loop_(loop), trainer_(trainer), source_(std::move(source)), listener_(std::move(listener)) {}
+
+void ShareWriter::save(std::int64_t step, const std::filesystem::path& checkpoint) {
+  if (thread_.joinable()) thread_.join();
+  copy_state();
+  thread_ = std::jthread([this, step, path = share_path(checkpoint, loop_.transport().rank())] {
+    try {
+      write(path);
+      listener_.saved(step, ShareFile::of(path));
+    } catch (const std::exception& error) {
+      listener_.failed(error);
+    }
+  });
+}
+
+void ShareWriter::copy_state() {
+  const auto copy = [&](StateKind kind, int weight, std::int64_t first, const at::Tensor& elements) {
+    at::Tensor& kept = copies_[piece_name(kind, first, loop_.program().weights[weight].name)];
+    if (!kept.defined()) kept = at::empty(elements.sizes(), elements.scalar_type());
+    kept.copy_(elements);
+  };
+  const std::vector<Share>& shares = loop_.keeper().shares();
+  for (std::size_t index = 0; index < shares.size(); ++index) {
+    const Share& share = shares[index];
+    if (!share.primary) continue;
+    copy(StateKind::value, share.weight, share.first, share.value);
+    for_each_moment(trainer_.optimizer(), index, share, [&](StateKind kind, const at::Tensor& moment) {
+      copy(kind, share.weight, share.first, moment);
+    });
+  }
+  for (const int buffer : loop_.written_buffers())
+    copy(StateKind::value, buffer, 0, loop_.keeper().store().values[buffer]);
+}
+
+void ShareWriter::write(const std::filesystem::path& path) const {
+  const Roles& roles = loop_.roles();
+  std::map<std::string, at::Tensor> tensors = copies_;
+  // What never changes needs no copy. It is saved all the same, so that a checkpoint is a whole model.
+  for (int index = 0; index < std::ssize(loop_.program().weights); ++index) {
+    const Weight& weight = loop_.program().weights[index];
+    const bool held = !roles.holders[index].empty();
+    const bool changes = weight.role == WeightRole::trained ? held : !roles.writers[index].empty();
+    if (changes || weight.role == WeightRole::constant) continue;
+    if (loop_.transport().rank() != (held ? roles.holders[index].front() : 0)) continue;
+    tensors[piece_name(StateKind::value, 0, weight.name)] =
+        held ? loop_.keeper().store().values[index] : source_(index);
+  }
+  std::filesystem::create_directories(path.parent_path());
+  write_safetensors(path, tensors);
+}
+
+void restore_optimizer(RankLoop& loop, const Trainer& trainer, const Checkpoint& checkpoint) {
+  const std::vector<Share>& shares = loop.keeper().shares();
+  for (std::size_t index = 0; index < shares.size(); ++index) {
+    const Share& share = shares[index];
+    for_each_moment(trainer.optimizer(), index, share, [&](StateKind kind, const at::Tensor& moment) {
+      checkpoint.read(kind, loop.program().weights[share.weight].name, share.first, moment);
+    });
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,207 @@
+#include "runtime/train/sharded_weights.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include "runtime/program/torch_types.h"
+#include "runtime/transport/collectives.h"
+
+namespace baton {
+namespace {
+
+struct Unit {
+  ShardUnit layout;
+  /// The ranks that split this rank's copy, and those that have the same shard of another copy.
+  std::vector<int> group;
+  std::vector<int> twins;
+  at::Tensor value_shard;
+  at::Tensor gradient_shard;
+  /// Undefined while the rank has only its shard.
+  at::Tensor values;
+  at::Tensor gradients;
+  /// The other shards of `values` that are still on their way.
+  std::vector<Receipt> arrivals;
+  bool has_gradient = false;
+};
+
+struct CallNeeds {
+  std::set<int> reads;
+  std::set<int> accumulates;
+  /// What the next call that reads weights will read.
+  std::set<int> reads_next;
+};
+
+class ShardedWeights final : public WeightKeeper {
+ public:
+  ShardedWeights(const RankContext& context, const ShardLayout& layout, const WeightSource& source)
+      : WeightKeeper(context, source), transport_(context.transport), mode_(layout.mode) {
+    for (int index = 0; index < std::ssize(layout.units); ++index) {
+      for (const std::vector<int>& group : layout.units[index].groups) {
+        if (std::ranges::binary_search(group, transport_.rank()))
+          load(units_[index] = {layout.units[index], group}, source);
+      }
+    }
+    if (streams()) plan_calls(layout);
+    peak_bytes_ = bytes_held();
+  }
+
+  std::int64_t peak_bytes() const override { return peak_bytes_; }
+  bool streams() const override { return mode_ >= Sharding::gradients; }
+
+  void before_call(int action) override {
+    if (!streams()) return;
+    const CallNeeds& needs = needs_[action];
+    for (const int index : needs.reads) start_gathering(units_.at(index));
+    for (const int index : needs.reads_next) start_gathering(units_.at(index));
+    for (const int index : needs.reads) await_values(units_.at(index));
+    for (const int index : needs.accumulates) {
+      Unit& unit = units_.at(index);
+      expose(unit, unit.gradients = at::empty({unit.layout.elements}, unit.gradient_shard.options()),
+             store().gradients);
+    }
+    peak_bytes_ = std::max(peak_bytes_, bytes_held());
+  }
+
+  void after_call(int action, Executor& executor) override {
+    if (!streams()) return;
+    const CallNeeds& needs = needs_[action];
+    for (const int index : needs.accumulates) {
+      Unit& unit = units_.at(index);
+      executor.finish_gradients(unit.layout.weights);
+      reduce_scatter(transport_, unit.gradients, unit.group);
+      const at::Tensor sum = own_shard(unit, unit.gradients);
+      std::exchange(unit.has_gradient, true) ? unit.gradient_shard.add_(sum) : unit.gradient_shard.copy_(sum);
+      expose(unit, unit.gradients = at::Tensor(), store().gradients);
+    }
+    for (const int index : needs.reads) {
+      if (!needs.reads_next.contains(index))
+        expose(units_.at(index), units_.at(index).values = at::Tensor(), store().values);
+    }
+  }
+
+  void finish_gradients(Executor& executor) override {
+    if (!streams()) executor.finish_gradients(trained());
+    for (Unit& unit : std::views::values(units_)) {
+      if (!streams()) reduce_scatter(transport_, unit.gradients, unit.group);
+      if (streams() && !std::exchange(unit.has_gradient, false)) unit.gradient_shard.zero_();
+      transport_.all_reduce(unit.gradient_shard, unit.twins);
+    }
+  }
+
+  void after_update() override {
+    if (mode_ == Sharding::full) return;
+    for (const Unit& unit : std::views::values(units_))
+      start_all_gather(transport_, unit.value_shard, unit.values, unit.group);
+    transport_.wait_all();
+  }
+
+ private:
+  at::Tensor own_shard(const Unit& unit, const at::Tensor& whole) const {
+    return shard_of(whole, unit.group, transport_.rank());
+  }
+
+  /// Puts the weights' parts of `whole` into the store, or takes them out if it is undefined.
+  void expose(const Unit& unit, const at::Tensor& whole, std::vector<at::Tensor>& into) const {
+    for (std::size_t index = 0; index < unit.layout.weights.size(); ++index) {
+      const int weight = unit.layout.weights[index];
+      const TensorType& type = context().program.weights[weight].type;
+      into[weight] = whole.defined()
+                         ? whole.narrow(0, unit.layout.offsets[index], type.elements(0)).view(type.sizes(0))
+                         : at::Tensor();
+    }
+  }
+
+  void load(Unit& unit, const WeightSource& source) {
+    const auto options = at::TensorOptions(to_torch(unit.layout.dtype)).device(context().device);
+    expose(unit, unit.values = at::zeros({unit.layout.elements}, options), store().values);
+    for (const int weight : unit.layout.weights) store().values[weight].copy_(source(weight));
+    unit.value_shard = own_shard(unit, unit.values);
+    if (mode_ == Sharding::full) {
+      unit.value_shard = unit.value_shard.clone();
+      expose(unit, unit.values = at::Tensor(), store().values);
+    }
+    const std::int64_t length = unit.value_shard.numel();
+    if (!streams())
+      expose(unit, unit.gradients = at::zeros({unit.layout.elements}, options), store().gradients);
+    unit.gradient_shard = streams() ? at::zeros({length}, options) : own_shard(unit, unit.gradients);
+
+    const std::int64_t place = std::ranges::find(unit.group, transport_.rank()) - unit.group.begin();
+    for (const std::vector<int>& group : unit.layout.groups) unit.twins.push_back(group.at(place));
+    std::ranges::sort(unit.twins);
+    for (std::size_t index = 0; index < unit.layout.weights.size(); ++index) {
+      const int weight = unit.layout.weights[index];
+      const std::int64_t start = unit.layout.offsets[index] - (place * length);
+      const std::int64_t first = std::clamp<std::int64_t>(start, 0, length);
+      const std::int64_t end =
+          std::clamp<std::int64_t>(start + context().program.weights[weight].type.elements(0), 0, length);
+      add_share({.weight = weight,
+                 .first = first - start,
+                 .value = unit.value_shard.slice(0, first, end),
+                 .gradient = unit.gradient_shard.slice(0, first, end),
+                 .primary = unit.twins.front() == transport_.rank()});
+    }
+  }
+
+  void plan_calls(const ShardLayout& layout) {
+    const std::vector<Action>& actions = context().program.ranks[transport_.rank()].actions;
+    needs_.resize(actions.size());
+    std::set<int> reads_next;
+    for (std::size_t index = actions.size(); index-- > 0;) {
+      if (actions[index].kind != Action::Kind::call) continue;
+      CallNeeds& needs = needs_[index];
+      for (const Instruction& instruction : context().program.functions[actions[index].index].instructions) {
+        const auto unit = layout.unit_of.find(instruction.name);
+        if (unit == layout.unit_of.end()) continue;
+        if (instruction.opcode == Instruction::Opcode::read && mode_ == Sharding::full)
+          needs.reads.insert(unit->second);
+        if (instruction.opcode == Instruction::Opcode::accumulate) needs.accumulates.insert(unit->second);
+      }
+      if (!needs.reads.empty()) needs.reads_next = std::exchange(reads_next, needs.reads);
+    }
+  }
+
+  void start_gathering(Unit& unit) {
+    if (unit.values.defined()) return;
+    expose(unit, unit.values = at::empty({unit.layout.elements}, unit.value_shard.options()), store().values);
+    unit.arrivals = start_all_gather(transport_, unit.value_shard, unit.values, unit.group);
+    own_shard(unit, unit.values).copy_(unit.value_shard);
+  }
+
+  void await_values(Unit& unit) {
+    for (const Receipt receipt : std::exchange(unit.arrivals, {})) transport_.wait(receipt);
+  }
+
+  std::int64_t bytes_held() const {
+    std::size_t bytes = 0;
+    for (const Unit& unit : std::views::values(units_)) {
+      if (unit.values.defined()) bytes += unit.values.nbytes();
+      if (unit.gradients.defined()) bytes += unit.gradients.nbytes();
+      if (mode_ == Sharding::full) bytes += unit.value_shard.nbytes();
+      if (streams()) bytes += unit.gradient_shard.nbytes();
+    }
+    return static_cast<std::int64_t>(bytes);
+  }
+
+  Transport& transport_;
+  Sharding mode_;
+  /// By the index in ShardLayout::units, which is the order in which all ranks exchange them.
+  std::map<int, Unit> units_;
+  /// By the index of the action.
+  std::vector<CallNeeds> needs_;
+  std::int64_t peak_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<WeightKeeper> keep_sharded_weights(const RankContext& context, const ShardLayout& layout,
+                                                   const WeightSource& source) {
+  return std::make_unique<ShardedWeights>(context, layout, source);
+}
+
+}  // namespace baton

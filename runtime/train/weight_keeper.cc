@@ -1,0 +1,81 @@
+#include "runtime/train/weight_keeper.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "runtime/train/gradient_blocks.h"
+
+namespace baton {
+namespace {
+
+class WholeWeights final : public WeightKeeper {
+ public:
+  WholeWeights(const RankContext& context, const WeightSource& source)
+      : WeightKeeper(context, source), actions_(context.program.ranks[context.transport.rank()].actions) {
+    const GradientBlocks blocks(context.program, trained(), context.device);
+    store().gradients = blocks.gradients();
+    for (const int weight : trained()) {
+      store().values[weight] = source(weight).to(context.device).contiguous();
+      add_share({.weight = weight,
+                 .value = store().values[weight].view(-1),
+                 .gradient = store().gradients[weight].view(-1),
+                 .primary = context.roles.holders[weight].front() == context.transport.rank()});
+    }
+    for (int index = 0; index < std::ssize(actions_); ++index) {
+      if (actions_[index].kind != Action::Kind::all_reduce) continue;
+      sums_[index] = {.blocks = blocks.blocks_of(actions_[index]), .members = actions_[index].ranks};
+      std::ranges::sort(sums_[index].members);
+    }
+  }
+
+  std::int64_t peak_bytes() const override {
+    std::size_t bytes = 0;
+    for (const Share& share : shares()) bytes += share.value.nbytes() + share.gradient.nbytes();
+    return static_cast<std::int64_t>(bytes);
+  }
+
+  void at_all_reduce(int action, Executor& executor) override {
+    executor.finish_gradients(actions_[action].weights);
+    const GradientSum& sum = sums_.at(action);
+    for (const at::Tensor& block : sum.blocks) context().transport.all_reduce(block, sum.members);
+  }
+
+  void finish_gradients(Executor& executor) override { executor.finish_gradients(trained()); }
+
+ private:
+  struct GradientSum {
+    std::vector<at::Tensor> blocks;
+    std::vector<int> members;
+  };
+
+  const std::vector<Action>& actions_;
+  /// By the index of the `all_reduce` action.
+  std::map<int, GradientSum> sums_;
+};
+
+}  // namespace
+
+WeightKeeper::WeightKeeper(const RankContext& context, const WeightSource& source) : context_(context) {
+  const std::vector<Weight>& weights = context.program.weights;
+  store_.values.resize(weights.size());
+  store_.gradients.resize(weights.size());
+  for (int weight = 0; weight < std::ssize(weights); ++weight) {
+    if (!std::ranges::binary_search(context.roles.holders[weight], context.transport.rank())) continue;
+    if (weights[weight].role == WeightRole::trained) {
+      trained_.push_back(weight);
+    } else {
+      store_.values[weight] = source(weight).to(context.device).contiguous();
+    }
+  }
+}
+
+void WeightKeeper::add_share(Share share) {
+  if (share.value.numel() > 0) shares_.push_back(std::move(share));
+}
+
+std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const WeightSource& source) {
+  return std::make_unique<WholeWeights>(context, source);
+}
+
+}  // namespace baton

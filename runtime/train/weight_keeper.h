@@ -1,0 +1,81 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "runtime/executor/executor.h"
+#include "runtime/executor/weight_store.h"
+#include "runtime/program/program.h"
+#include "runtime/train/roles.h"
+#include "runtime/transport/transport.h"
+
+namespace baton {
+
+/// Gives the initial contents of a weight by its index, as a tensor that the rank may change.
+using WeightSource = std::function<at::Tensor(int)>;
+
+/// The elements of a trained weight that one rank updates.
+struct Share {
+  int weight = 0;
+  /// Where the share starts in the flattened weight.
+  std::int64_t first = 0;
+  /// Both are flat and not empty, and stay at their addresses.
+  at::Tensor value;
+  at::Tensor gradient;
+  /// Of all ranks that update the same elements, one counts them in norms and saves them.
+  bool primary = false;
+};
+
+/// What a keeper is made from. The program, the roles and the transport must outlive it.
+struct RankContext {
+  const Program& program;
+  const Roles& roles;
+  Transport& transport;
+  c10::Device device;
+};
+
+/// Holds a rank's weights and gradients, and keeps them in step with the other ranks'. The rank's loop
+/// tells it of each action by the index, also of those that it skips for want of rows.
+class WeightKeeper {
+ public:
+  /// Loads the weights that the rank holds and does not train.
+  WeightKeeper(const RankContext& context, const WeightSource& source);
+  WeightKeeper(const WeightKeeper&) = delete;
+  WeightKeeper& operator=(const WeightKeeper&) = delete;
+  virtual ~WeightKeeper() = default;
+
+  WeightStore& store() { return store_; }
+  const std::vector<Share>& shares() const { return shares_; }
+  /// The most bytes of trained weights and gradients that the rank has held at once.
+  virtual std::int64_t peak_bytes() const = 0;
+
+  /// Whether the store's tensors change between calls, so that the executor must start afresh for each.
+  virtual bool streams() const { return false; }
+  virtual void before_call(int /*action*/) {}
+  virtual void after_call(int /*action*/, Executor& /*executor*/) {}
+  virtual void at_all_reduce(int /*action*/, Executor& /*executor*/) {}
+  /// Makes the shares' gradients the whole batch's.
+  virtual void finish_gradients(Executor& executor) = 0;
+  virtual void after_update() {}
+
+ protected:
+  const RankContext& context() const { return context_; }
+  /// The trained weights that the rank holds, ascending.
+  const std::vector<int>& trained() const { return trained_; }
+  void add_share(Share share);
+
+ private:
+  RankContext context_;
+  WeightStore store_;
+  std::vector<int> trained_;
+  std::vector<Share> shares_;
+};
+
+/// Keeps whole copies, and sums their gradients at the program's `all_reduce` actions.
+std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const WeightSource& source);
+
+}  // namespace baton

@@ -1,0 +1,73 @@
+# How tensors get from one rank to another: one interface, and its implementations.
+
+load("//tools:rules.bzl", "baton_library")
+
+package(default_visibility = [
+    "//runtime:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+baton_library(
+    name = "activity",
+    hdrs = ["activity.h"],
+)
+
+baton_library(
+    name = "transport",
+    srcs = [
+        "collectives.cc",
+        "mixed.cc",
+        "transport.cc",
+    ],
+    hdrs = [
+        "collectives.h",
+        "mixed.h",
+        "transport.h",
+    ],
+    precompiled = "torch",
+    deps = [":activity"],
+)
+
+baton_library(
+    name = "blocking",
+    srcs = ["blocking.cc"],
+    hdrs = ["blocking.h"],
+    precompiled = "torch",
+    deps = [":transport"],
+)
+
+baton_library(
+    name = "shared_memory",
+    srcs = [
+        "shared_memory.cc",
+        "shared_region.cc",
+    ],
+    hdrs = [
+        "shared_memory.h",
+        "shared_region.h",
+    ],
+    precompiled = "torch",
+    deps = [
+        ":transport",
+        "//runtime/file",
+        "//runtime/program",
+    ],
+)
+
+baton_library(
+    name = "backend",
+    srcs = [
+        "backend.cc",
+        "gloo.cc",
+    ],
+    hdrs = [
+        "backend.h",
+        "gloo.h",
+    ],
+    precompiled = "torch",
+    deps = [
+        ":transport",
+        "//runtime/error",
+        "//third_party/gloo",
+    ],
+)

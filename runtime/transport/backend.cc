@@ -1,0 +1,136 @@
+#include "runtime/transport/backend.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <numeric>
+#include <string>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <utility>
+#include <vector>
+
+#include "runtime/error/user_error.h"
+#include "runtime/transport/activity.h"
+
+namespace baton {
+namespace {
+
+/// A send holds its tensor until it is waited for, so a long step must not pile them up.
+constexpr std::size_t kMostOpenSends = 64;
+constexpr int kNoTag = 0;
+
+auto or_peer_lost(const auto& communicate) {
+  try {
+    return communicate();
+  } catch (const std::exception& error) {
+    throw PeerLost("lost the connection to another rank: " + message_of(error));
+  }
+}
+
+/// Not every backend takes every element type, but all take bytes.
+std::vector<at::Tensor> as_bytes(const at::Tensor& tensor) { return {tensor.view(-1).view(at::kByte)}; }
+
+/// The open messages of one direction of one pair. Each must be waited for exactly once.
+struct Queue {
+  int peer = 0;
+  std::deque<c10::intrusive_ptr<c10d::Work>> works;
+  std::int64_t completed = 0;
+
+  void complete_oldest() {
+    const Waiting waiting(peer);
+    or_peer_lost([&] { return works.front()->wait(); });
+    works.pop_front();
+    ++completed;
+  }
+};
+
+class BackendTransport final : public Transport {
+ public:
+  BackendTransport(const c10::intrusive_ptr<c10d::Store>& store, int rank, int ranks, BackendFactory factory)
+      : Transport(rank, ranks), store_(store), factory_(std::move(factory)), sends_(ranks), receives_(ranks) {
+    std::vector<int> everyone(ranks);
+    std::iota(everyone.begin(), everyone.end(), 0);
+    for (int peer = 0; peer < ranks; ++peer) sends_[peer].peer = receives_[peer].peer = peer;
+    const Waiting waiting(Activity::kSeveral);
+    world_ = &group_of(everyone);
+  }
+
+  void send(int peer, at::Tensor tensor) override {
+    Queue& queue = sends_[peer];
+    if (!has_room(peer)) queue.complete_oldest();
+    std::vector<at::Tensor> message = as_bytes(tensor);
+    queue.works.push_back(or_peer_lost([&] { return world_->send(message, peer, kNoTag); }));
+  }
+
+  Receipt receive(int peer, at::Tensor into) override {
+    Queue& queue = receives_[peer];
+    std::vector<at::Tensor> message = as_bytes(into);
+    queue.works.push_back(or_peer_lost([&] { return world_->recv(message, peer, kNoTag); }));
+    return {peer, queue.completed + std::ssize(queue.works)};
+  }
+
+  void wait(Receipt receipt) override {
+    Queue& queue = receives_[receipt.peer];
+    while (queue.completed < receipt.number) queue.complete_oldest();
+  }
+
+  bool has_room(int peer) const override { return sends_[peer].works.size() < kMostOpenSends; }
+
+  void flush(int peer) override {
+    while (!sends_[peer].works.empty()) sends_[peer].complete_oldest();
+  }
+
+  void wait_all() override {
+    for (std::vector<Queue>* queues : {&receives_, &sends_}) {
+      for (Queue& queue : *queues) {
+        while (!queue.works.empty()) queue.complete_oldest();
+      }
+    }
+  }
+
+  void all_reduce(const at::Tensor& tensor, std::span<const int> members) override {
+    if (members.size() == 1) return;
+    const Waiting waiting(Activity::kSeveral);
+    c10d::Backend& group = group_of({members.begin(), members.end()});
+    std::vector<at::Tensor> tensors = {tensor};
+    or_peer_lost([&] { return group.allreduce(tensors)->wait(); });
+  }
+
+  void close() override {
+    wait_all();
+    for (const auto& [members, group] : groups_) group->shutdown();
+  }
+
+ private:
+  /// Making a group blocks until all its members do so, as its first collective is allowed to.
+  c10d::Backend& group_of(const std::vector<int>& members) {
+    c10::intrusive_ptr<c10d::Backend>& group = groups_[members];
+    if (!group) {
+      const auto own_keys =
+          c10::make_intrusive<c10d::PrefixStore>(fmt::format("{}", fmt::join(members, ",")), store_);
+      const auto place = static_cast<int>(std::ranges::find(members, rank()) - members.begin());
+      group = factory_(own_keys, place, static_cast<int>(members.size()));
+    }
+    return *group;
+  }
+
+  c10::intrusive_ptr<c10d::Store> store_;
+  BackendFactory factory_;
+  std::map<std::vector<int>, c10::intrusive_ptr<c10d::Backend>> groups_;
+  c10d::Backend* world_ = nullptr;
+  std::vector<Queue> sends_;
+  std::vector<Queue> receives_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> backend_transport(const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                                             int ranks, BackendFactory factory) {
+  return std::make_unique<BackendTransport>(store, rank, ranks, std::move(factory));
+}
+
+}  // namespace baton

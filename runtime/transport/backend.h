@@ -1,0 +1,25 @@
+#pragma once
+
+#include <c10/util/intrusive_ptr.h>
+
+#include <functional>
+#include <memory>
+
+#include "runtime/transport/transport.h"
+
+namespace c10d {
+class Backend;
+class Store;
+}  // namespace c10d
+
+namespace baton {
+
+/// Makes the backend of one group of ranks. This is all in which Gloo and NCCL differ.
+using BackendFactory = std::function<c10::intrusive_ptr<c10d::Backend>(const c10::intrusive_ptr<c10d::Store>&,
+                                                                       int rank, int ranks)>;
+
+/// Joins the ranks that share `store`, and blocks until they all have. Failures are thrown as PeerLost.
+std::unique_ptr<Transport> backend_transport(const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                                             int ranks, BackendFactory factory);
+
+}  // namespace baton

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+
+namespace baton {
+
+/// A failure that is likely to be the result of another rank's.
+class PeerLost : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A receive that was started: the `number`-th from `peer`, counting from 1.
+struct Receipt {
+  int peer = 0;
+  std::int64_t number = 0;
+};
+
+/// One rank's connection to the others, under NCCL's rules: messages have no tags, and those between two
+/// ranks match in order. Any call may block until the peer has reached the matching one.
+///
+/// Tensors are contiguous and not empty, and both ends agree on their type and size. The transport keeps
+/// a tensor alive until its message is complete, and the caller must not change it before then.
+class Transport {
+ public:
+  Transport(int rank, int ranks) : rank_(rank), ranks_(ranks) {}
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  int rank() const { return rank_; }
+  int ranks() const { return ranks_; }
+
+  virtual void send(int peer, at::Tensor tensor) = 0;
+  virtual Receipt receive(int peer, at::Tensor into) = 0;
+  virtual void wait(Receipt receipt) = 0;
+  /// Completes every send to `peer` that was started.
+  virtual void flush(int peer) = 0;
+  /// Completes every send and receive that was started.
+  virtual void wait_all() = 0;
+  /// False where the next send to `peer` would first wait for an earlier one.
+  virtual bool has_room(int /*peer*/) const { return true; }
+  /// Moves what messages it can without blocking, for a transport that has no thread to do so.
+  virtual void poll() {}
+
+  /// Replaces `tensor` with its sum over `members`, which are ascending and include this rank. All of them
+  /// get the same bits. By default the sum goes round a ring of sends and receives.
+  virtual void all_reduce(const at::Tensor& tensor, std::span<const int> members);
+
+  /// Every rank's last call, once it knows that all others have had their messages.
+  virtual void close() { wait_all(); }
+
+ private:
+  int rank_;
+  int ranks_;
+};
+
+}  // namespace baton
