@@ -9,3 +9,25 @@ baton_library(
     visibility = ["//third_party:compiler_side"],
     deps = ["//runtime/program"],
 )
+
+baton_library(
+    name = "distribute",
+    srcs = [
+        "distribute.cc",
+        "placement.cc",
+        "schedule_op.cc",
+    ],
+    hdrs = [
+        "distribute.h",
+        "placement.h",
+        "schedule_op.h",
+    ],
+    precompiled = "mlir",
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//compiler/ir",
+        "//passes/plan",
+        "//passes/schedule",
+        "//runtime/error",
+    ],
+)

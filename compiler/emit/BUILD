@@ -1,0 +1,15 @@
+# Turns the finished IR into the plain structs and the texts of an artifact.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "emit",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    precompiled = "mlir",
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//compiler/ir",
+        "//runtime/program",
+    ],
+)

@@ -1,0 +1,181 @@
+#include "compiler/emit/emit.h"
+
+#include <fmt/format.h>
+#include <llvm/ADT/StringSet.h>
+#include <llvm/ADT/TypeSwitch.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "compiler/emit/index_limits.h"
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/location.h"
+#include "compiler/ir/structure.h"
+
+namespace baton {
+namespace {
+
+using mlir::func::FuncOp;
+using Opcode = Instruction::Opcode;
+
+void renumber(std::vector<Argument>& arguments, const std::vector<int>& operands) {
+  for (Argument& argument : arguments) {
+    if (argument.kind == Argument::Kind::value) argument.value = operands[argument.value];
+    renumber(argument.list, operands);
+  }
+}
+
+class Emitter {
+ public:
+  explicit Emitter(mlir::ModuleOp module) : module_(module), program_(emitted_.program) {}
+
+  Emitted run() {
+    program_.batch_size = ir::batch_size_of(module_);
+    for (const ir::WeightOp weight : module_.getOps<ir::WeightOp>()) add_weight(weight);
+    for (const FuncOp function : module_.getOps<FuncOp>()) add_function(function);
+    std::map<std::string, std::vector<IndexLimit>> limits = find_index_limits(module_);
+    for (ir::DataOp data : module_.getOps<ir::DataOp>()) {
+      const std::string name = data.getArray().str();
+      if (!arrays_.contains(name)) continue;
+      program_.inputs.push_back({name, mlir::cast<ir::ValueType>(data.getType()).getTensor(), limits[name]});
+    }
+    for (ir::RankOp rank : module_.getOps<ir::RankOp>()) {
+      RankProgram& emitted = program_.ranks.emplace_back();
+      emitted.pipeline_rank = static_cast<int>(rank.getPipelineRank());
+      emitted.replica = static_cast<int>(rank.getReplica());
+      for (mlir::Operation& op : rank.getOps()) {
+        emitted.actions.push_back(action_of(&op));
+        program_.microbatches = std::max(program_.microbatches, emitted.actions.back().microbatch + 1);
+      }
+    }
+    return std::move(emitted_);
+  }
+
+ private:
+  void add_weight(ir::WeightOp op) {
+    weights_[op.getSymName()] = static_cast<int>(program_.weights.size());
+    Weight& weight = program_.weights.emplace_back(
+        Weight{.name = op.getSymName().str(), .type = op.tensor_type(), .role = op.weight_role()});
+    if (const auto aliases = op.getAliases()) {
+      for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>()) weight.aliases.emplace_back(alias);
+    }
+  }
+
+  std::string constant_name(ir::ConstantOp op) {
+    std::string& name = constant_names_[{op.getValue(), op.getType()}];
+    if (name.empty()) {
+      name = fmt::format("constant${}", emitted_.constants.size());
+      emitted_.constants.emplace(name, op);
+      program_.weights.push_back({.name = name, .type = ir::type_of(op), .role = WeightRole::constant});
+    }
+    return name;
+  }
+
+  /// Its arguments are numbered as the operation's operands are.
+  Instruction instruction_of(mlir::Operation* op) {
+    const auto with_operand = [](Opcode opcode, llvm::StringRef name) {
+      return Instruction{.opcode = opcode, .name = name.str(), .arguments = {ir::operand(0)}};
+    };
+    return llvm::TypeSwitch<mlir::Operation*, Instruction>(op)
+        .Case([](ir::AtenOp call) {
+          return Instruction{.name = ir::qualified_name(call.getCallee()), .arguments = call.arguments()};
+        })
+        .Case([&](ir::InputOp input) {
+          arrays_.insert(input.getArray());
+          return Instruction{.opcode = Opcode::input, .name = input.getArray().str()};
+        })
+        .Case([](ir::ReadOp read) { return Instruction{.opcode = Opcode::read, .name = read.getWeight().str()}; })
+        .Case([&](ir::ConstantOp value) { return Instruction{.opcode = Opcode::read, .name = constant_name(value)}; })
+        .Case([](ir::RandomOp random) {
+          return Instruction{.opcode = Opcode::random,
+                             .name = random.getDistribution().str(),
+                             .arguments = {ir::integer(static_cast<std::int64_t>(random.getStream())),
+                                           ir::real(random.getP().convertToDouble())},
+                             .rows = random.getRows() ? ir::to_row_axis(*random.getRows()) : RowAxis()};
+        })
+        .Case([](ir::RowsOfOp part) {
+          return Instruction{
+              .opcode = Opcode::rows_of, .arguments = {ir::operand(0)}, .rows = ir::to_row_axis(part.getRows())};
+        })
+        .Case([&](ir::AccumulateOp sum) { return with_operand(Opcode::accumulate, sum.getWeight()); })
+        .Case([&](ir::WriteOp write) { return with_operand(Opcode::write, write.getWeight()); })
+        .Case([&](ir::ReportOp report) { return with_operand(Opcode::report, report.getMetric()); })
+        .Default([](mlir::Operation* other) -> Instruction {
+          throw std::logic_error(fmt::format("{} has no instruction", ir::describe(other)));
+        });
+  }
+
+  void add_function(FuncOp op) {
+    functions_[op.getSymName()] = static_cast<int>(program_.functions.size());
+    Function function{.name = op.getSymName().str(),
+                      .stage = ir::integer_attribute(op, ir::kStage).value_or(0),
+                      .phase = ir::phase_of(op)};
+    llvm::DenseMap<mlir::Value, int> numbers;
+    const auto define = [&](mlir::Value value) {
+      function.values.push_back(ir::type_of(value));
+      return numbers[value] = static_cast<int>(function.values.size()) - 1;
+    };
+    const auto slot_in = [](mlir::IntegerAttr slot) { return static_cast<int>(slot.getInt()); };
+    for (const mlir::BlockArgument argument : op.getArguments()) {
+      const auto slot = op.getArgAttrOfType<mlir::IntegerAttr>(argument.getArgNumber(), ir::kSlot);
+      function.arguments.push_back({.value = define(argument), .slot = slot_in(slot)});
+    }
+    for (mlir::Operation& inner : op.front().without_terminator()) {
+      if (mlir::isa<ir::CutOp>(inner)) continue;
+      Instruction instruction = instruction_of(&inner);
+      std::vector<int> operands;
+      for (const mlir::Value operand : inner.getOperands()) operands.push_back(numbers.at(operand));
+      renumber(instruction.arguments, operands);
+      for (const mlir::Value result : inner.getResults()) {
+        instruction.results.push_back(ir::is_tensor(result) && !result.use_empty() ? define(result) : -1);
+      }
+      instruction.place = ir::describe(ir::place_of(inner.getLoc()));
+      function.instructions.push_back(std::move(instruction));
+    }
+    for (const auto [index, result] : llvm::enumerate(op.front().getTerminator()->getOperands())) {
+      const int slot = slot_in(op.getResultAttrOfType<mlir::IntegerAttr>(index, ir::kSlot));
+      function.results.push_back({.value = numbers.at(result), .slot = slot});
+      if (slot >= std::ssize(program_.slots)) program_.slots.resize(slot + 1);
+      program_.slots[slot] = {.type = ir::type_of(result), .whole_batch = function.phase == Phase::prepare};
+    }
+    program_.functions.push_back(std::move(function));
+  }
+
+  Action action_of(mlir::Operation* op) const {
+    const auto message = [](Action::Kind kind, auto end) {
+      return Action{.kind = kind,
+                    .index = static_cast<int>(end.getSlot()),
+                    .microbatch = static_cast<int>(end.getMicrobatch()),
+                    .peer = static_cast<int>(end.getPeer())};
+    };
+    return llvm::TypeSwitch<mlir::Operation*, Action>(op)
+        .Case([&](ir::CallOp call) {
+          return Action{.index = functions_.at(call.getFunction()),
+                        .microbatch = call.getMicrobatch() ? static_cast<int>(*call.getMicrobatch()) : -1};
+        })
+        .Case([&](ir::SendOp send) { return message(Action::Kind::send, send); })
+        .Case([&](ir::RecvOp receive) { return message(Action::Kind::receive, receive); })
+        .Case([&](ir::AllReduceOp sum) {
+          Action action{.kind = Action::Kind::all_reduce, .ranks = sum.getRanks().vec()};
+          for (const llvm::StringRef name : sum.getWeights().getAsValueRange<mlir::FlatSymbolRefAttr>()) {
+            action.weights.push_back(weights_.at(name));
+          }
+          return action;
+        })
+        .Default(Action{.kind = Action::Kind::update});
+  }
+
+  mlir::ModuleOp module_;
+  Emitted emitted_;
+  Program& program_;
+  llvm::StringMap<int> weights_;
+  llvm::StringMap<int> functions_;
+  llvm::StringSet<> arrays_;
+  llvm::DenseMap<std::pair<mlir::Attribute, mlir::Type>, std::string> constant_names_;
+};
+
+}  // namespace
+
+Emitted emit_program(mlir::ModuleOp module) { return Emitter(module).run(); }
+
+}  // namespace baton

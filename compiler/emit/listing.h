@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/ir/dialect.h"
+
+namespace baton {
+
+/// The IR of each stage's functions. An operation's line ends in a comment with its place in the model,
+/// and with that line of the Python source where the file is at hand.
+std::vector<std::string> stage_listings(mlir::ModuleOp module, int stages);
+
+}  // namespace baton

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "passes/cost/device.h"
+
+namespace mlir {
+class Operation;
+}
+
+namespace baton {
+
+/// The time of one operation on `rows` rows, from its arithmetic and from the bytes that it moves.
+double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device);
+
+}  // namespace baton

@@ -1,0 +1,211 @@
+#include "passes/distribute/distribute.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "compiler/ir/structure.h"
+#include "passes/distribute/schedule_op.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+using mlir::func::FuncOp;
+
+/// Bounds what a transport needs at once for a reduction.
+constexpr std::int64_t kBucketBytes = std::int64_t{32} << 20;
+
+int slot_in(mlir::Attribute attribute) {
+  const auto slot = mlir::dyn_cast_if_present<mlir::IntegerAttr>(attribute);
+  if (!slot) throw UserError("an argument or a result of a stage names no slot", "run the outline phase first");
+  return static_cast<int>(slot.getInt());
+}
+
+/// A result that another pipeline rank needs.
+struct Message {
+  int slot = 0;
+  int pipeline_rank = 0;
+  mlir::Type type;
+};
+
+struct Callee {
+  FuncOp function;
+  int pipeline_rank = 0;
+  std::vector<Message> messages;
+  mlir::Operation* last_task = nullptr;
+  std::size_t last_position = 0;
+  /// The weights whose gradients are whole after the last call, by the ranks that hold them.
+  std::map<std::vector<int>, std::vector<ir::WeightOp>> finished;
+};
+
+class Distributor {
+ public:
+  Distributor(mlir::ModuleOp module, const Grid& grid)
+      : module_(module), schedule_(schedule_of(module)), builder_(module), location_(module.getLoc()) {
+    add_ranks(grid);
+    find_callees();
+    find_messages();
+    find_reductions();
+  }
+
+  void run() {
+    for (const int pipeline_rank : preparers_) {
+      for (const int rank : ranks_[pipeline_rank]) at(rank).create<ir::CallOp>(location_, ir::kPrepareFunction, nullptr);
+    }
+    for (ir::TaskOp task : schedule_.getOps<ir::TaskOp>()) {
+      const Callee* callee = callee_of(task);
+      if (callee == nullptr) continue;
+      for (int copy = 0; copy < width_; ++copy) call(*callee, (static_cast<int>(task.getMicrobatch()) * width_) + copy);
+      if (callee->last_task != task) continue;
+      for (const auto& [holders, weights] : callee->finished) reduce(weights, holders);
+    }
+    for (int rank = 0; rank < std::ssize(blocks_); ++rank) at(rank).create<ir::UpdateOp>(location_);
+  }
+
+ private:
+  void add_ranks(const Grid& grid) {
+    const int count = std::ranges::max(schedule_.getRanks()) + 1;
+    std::vector<int> replicas = grid.replicas;
+    if (replicas.size() == 1) replicas.resize(count, replicas.front());
+    if (std::ssize(replicas) != count || std::ranges::min(replicas) < 1) {
+      throw UserError(fmt::format("the replica counts {} do not fit {} pipeline ranks", grid.replicas, count),
+                      "give one positive count, or one for each pipeline rank");
+    }
+    width_ = std::ranges::max(replicas);
+    std::vector<std::pair<int, int>> places;
+    for (int pipeline_rank = 0; pipeline_rank < count; ++pipeline_rank) {
+      for (int replica = 0; replica < replicas[pipeline_rank]; ++replica) places.emplace_back(pipeline_rank, replica);
+    }
+    if (!grid.replicas_adjacent) std::ranges::stable_sort(places, {}, &std::pair<int, int>::second);
+    ranks_.resize(count);
+    builder_.setInsertionPointToEnd(module_.getBody());
+    for (const auto& [pipeline_rank, replica] : places) {
+      ranks_[pipeline_rank].push_back(static_cast<int>(blocks_.size()));
+      blocks_.push_back(&builder_.create<ir::RankOp>(location_, pipeline_rank, replica).getActions().emplaceBlock());
+    }
+  }
+
+  void find_callees() {
+    for (const FuncOp function : module_.getOps<FuncOp>()) {
+      const std::optional<int> stage = ir::integer_attribute(function, ir::kStage);
+      if (!stage) continue;
+      if (*stage < 0 || *stage >= std::ssize(schedule_.getRanks())) {
+        throw UserError(fmt::format("the schedule has no stage {}", *stage), "plan and outline with the same cuts");
+      }
+      Callee& callee = callees_[{*stage, ir::phase_of(function)}];
+      callee.function = function;
+      callee.pipeline_rank = schedule_.getRanks()[*stage];
+    }
+    std::size_t position = 0;
+    for (const ir::TaskOp task : schedule_.getOps<ir::TaskOp>()) {
+      if (Callee* callee = callee_of(task)) {
+        callee->last_task = task;
+        callee->last_position = ++position;
+      }
+    }
+  }
+
+  Callee* callee_of(ir::TaskOp task) {
+    const auto found = callees_.find({static_cast<int>(task.getStage()), *ir::phase_named(task.getPhase())});
+    return found == callees_.end() ? nullptr : &found->second;
+  }
+
+  void find_messages() {
+    std::map<int, std::set<int>> users;
+    for (auto& [key, callee] : callees_) {
+      for (unsigned index = 0; index < callee.function.getNumArguments(); ++index) {
+        users[slot_in(callee.function.getArgAttr(index, ir::kSlot))].insert(callee.pipeline_rank);
+      }
+    }
+    for (auto& [key, callee] : callees_) {
+      for (const auto [index, type] : llvm::enumerate(callee.function.getResultTypes())) {
+        const int slot = slot_in(callee.function.getResultAttr(index, ir::kSlot));
+        for (const int user : users[slot]) {
+          if (user != callee.pipeline_rank) callee.messages.push_back({slot, user, type});
+        }
+      }
+    }
+    FuncOp prepare = ir::prepare_function(module_);
+    for (unsigned index = 0; prepare && index < prepare.getNumResults(); ++index) {
+      preparers_.merge(users[slot_in(prepare.getResultAttr(index, ir::kSlot))]);
+    }
+  }
+
+  void find_reductions() {
+    llvm::StringMap<std::set<int>> holders;
+    llvm::StringMap<Callee*> finishers;
+    const auto hold = [&](llvm::StringRef weight, int pipeline_rank) {
+      holders[weight].insert(ranks_[pipeline_rank].begin(), ranks_[pipeline_rank].end());
+    };
+    for (auto& [key, callee] : callees_) {
+      for (ir::ReadOp read : callee.function.getOps<ir::ReadOp>()) hold(read.getWeight(), callee.pipeline_rank);
+      for (ir::AccumulateOp sum : callee.function.getOps<ir::AccumulateOp>()) {
+        hold(sum.getWeight(), callee.pipeline_rank);
+        Callee*& last = finishers[sum.getWeight()];
+        if (last == nullptr || last->last_position < callee.last_position) last = &callee;
+      }
+    }
+    for (const int pipeline_rank : preparers_) {
+      for (ir::ReadOp read : ir::prepare_function(module_).getOps<ir::ReadOp>()) hold(read.getWeight(), pipeline_rank);
+    }
+    for (ir::WeightOp weight : module_.getOps<ir::WeightOp>()) {
+      const std::set<int>& ranks = holders[weight.getSymName()];
+      Callee* last = finishers.lookup(weight.getSymName());
+      if (last != nullptr && ranks.size() > 1) last->finished[{ranks.begin(), ranks.end()}].push_back(weight);
+    }
+  }
+
+  mlir::OpBuilder& at(int rank) {
+    builder_.setInsertionPointToEnd(blocks_[rank]);
+    return builder_;
+  }
+
+  int rank_of(int pipeline_rank, int microbatch) const {
+    return ranks_[pipeline_rank][microbatch % ranks_[pipeline_rank].size()];
+  }
+
+  void call(const Callee& callee, int microbatch) {
+    const int rank = rank_of(callee.pipeline_rank, microbatch);
+    at(rank).create<ir::CallOp>(location_, FuncOp(callee.function).getSymName(), builder_.getI32IntegerAttr(microbatch));
+    for (const auto& [slot, pipeline_rank, type] : callee.messages) {
+      const int peer = rank_of(pipeline_rank, microbatch);
+      at(rank).create<ir::SendOp>(location_, slot, microbatch, peer, mlir::cast<ir::ValueType>(type));
+      at(peer).create<ir::RecvOp>(location_, slot, microbatch, rank, mlir::cast<ir::ValueType>(type));
+    }
+  }
+
+  void reduce(const std::vector<ir::WeightOp>& weights, const std::vector<int>& holders) {
+    std::vector<mlir::Attribute> bucket;
+    std::int64_t bytes = 0;
+    for (ir::WeightOp weight : weights) {
+      bucket.push_back(mlir::FlatSymbolRefAttr::get(weight));
+      bytes += weight.tensor_type().bytes(0);
+      if (bytes < kBucketBytes && weight != weights.back()) continue;
+      for (const int rank : holders) at(rank).create<ir::AllReduceOp>(location_, builder_.getArrayAttr(bucket), holders);
+      bucket.clear();
+      bytes = 0;
+    }
+  }
+
+  mlir::ModuleOp module_;
+  ir::ScheduleOp schedule_;
+  mlir::OpBuilder builder_;
+  mlir::Location location_;
+  /// The most replicas of any pipeline rank.
+  int width_ = 1;
+  /// By pipeline rank and replica.
+  std::vector<std::vector<int>> ranks_;
+  std::vector<mlir::Block*> blocks_;
+  std::map<std::pair<int, Phase>, Callee> callees_;
+  /// The pipeline ranks that need a result of the prepare function.
+  std::set<int> preparers_;
+};
+
+}  // namespace
+
+void distribute(mlir::ModuleOp module, const Grid& grid) { Distributor(module, grid).run(); }
+
+}  // namespace baton

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+namespace mlir {
+class ModuleOp;
+}
+
+namespace baton {
+
+struct Grid {
+  /// The copies of each pipeline rank. One number stands for all.
+  std::vector<int> replicas = {1};
+  /// Whether the copies of one pipeline rank get consecutive numbers. Else those of one pipeline do.
+  bool replicas_adjacent = false;
+};
+
+/// Adds a `baton.rank` for each process to a module that has its stages and its schedule.
+///
+/// Each task of the schedule stands for one micro-batch for each of the most replicas that any stage has,
+/// and a stage's replicas take those in turn. All calls, messages and reductions are put in one order, of
+/// which each rank gets its part. The earliest unfinished action can thus always go on, so none blocks
+/// for ever.
+void distribute(mlir::ModuleOp module, const Grid& grid);
+
+}  // namespace baton

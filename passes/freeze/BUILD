@@ -1,0 +1,15 @@
+# Takes the weights that the user names out of training.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "freeze",
+    srcs = ["freeze.cc"],
+    hdrs = ["freeze.h"],
+    precompiled = "mlir",
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//compiler/ir",
+        "//runtime/error",
+    ],
+)

@@ -1,0 +1,47 @@
+#include "passes/freeze/freeze.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <fnmatch.h>
+
+#include "compiler/ir/structure.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+bool matches(const std::string& pattern, llvm::StringRef name) {
+  return fnmatch(pattern.c_str(), name.str().c_str(), 0) == 0 ||
+         fnmatch((pattern + ".*").c_str(), name.str().c_str(), 0) == 0;
+}
+
+bool matches(const std::string& pattern, ir::WeightOp weight) {
+  const auto aliases = weight.getAliases();
+  return matches(pattern, weight.getSymName()) ||
+         (aliases && llvm::any_of(aliases->getAsValueRange<mlir::StringAttr>(),
+                                  [&](llvm::StringRef alias) { return matches(pattern, alias); }));
+}
+
+}  // namespace
+
+void freeze(mlir::ModuleOp module, const std::vector<std::string>& patterns) {
+  constexpr std::size_t kExamples = 3;
+  for (const std::string& pattern : patterns) {
+    bool found = false;
+    std::vector<std::string> examples;
+    for (ir::WeightOp weight : module.getOps<ir::WeightOp>()) {
+      if (weight.weight_role() != WeightRole::trained && weight.weight_role() != WeightRole::frozen) continue;
+      if (examples.size() < kExamples) examples.push_back(weight.getSymName().str());
+      if (!matches(pattern, weight)) continue;
+      weight.setRole(ir::name_of(WeightRole::frozen));
+      found = true;
+    }
+    if (found) continue;
+    throw UserError(fmt::format("--freeze '{}' matches no parameter", pattern),
+                    examples.empty() ? "the model has none; leave out --freeze"
+                                     : fmt::format("their names start with {}; * stands for any text",
+                                                   fmt::join(examples, ", ")));
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace mlir {
+class ModuleOp;
+}
+
+namespace baton {
+
+/// Freezes each parameter that a shell pattern matches by any of its names, or by a module that holds it.
+/// Throws a UserError for a pattern that matches none.
+void freeze(mlir::ModuleOp module, const std::vector<std::string>& patterns);
+
+}  // namespace baton

@@ -1,0 +1,42 @@
+# Chooses stages, replicas, sharding and recomputation for a module, within the user's flags and memory.
+
+load("//tools:rules.bzl", "baton_library")
+
+package(default_visibility = ["//third_party:compiler_side"])
+
+baton_library(
+    name = "request",
+    srcs = ["amounts.cc"],
+    hdrs = [
+        "amounts.h",
+        "request.h",
+    ],
+    deps = [
+        "//runtime/error",
+        "//runtime/program",
+    ],
+)
+
+baton_library(
+    name = "layout",
+    srcs = [
+        "batch_limits.cc",
+        "search.cc",
+        "stage_planner.cc",
+    ],
+    hdrs = [
+        "batch_limits.h",
+        "search.h",
+        "stage_planner.h",
+    ],
+    precompiled = "mlir",
+    deps = [
+        ":request",
+        "//compiler/ir",
+        "//passes/distribute",
+        "//passes/memory",
+        "//passes/partition",
+        "//passes/plan",
+        "//runtime/error",
+    ],
+)

@@ -1,0 +1,25 @@
+#include "passes/layout/batch_limits.h"
+
+#include "compiler/ir/location.h"
+#include "compiler/ir/structure.h"
+
+namespace baton {
+
+BatchLimits batch_limits(mlir::ModuleOp module) {
+  BatchLimits limits;
+  if (const auto reason = module->getAttrOfType<mlir::StringAttr>(ir::kCoupled)) limits.coupling = reason.str();
+  module.walk([&](ir::AtenOp op) {
+    if (op.getCallee() != "baton::batch_norm") return;
+    const TensorType& input = ir::type_of(op.getOperand(0));
+    // Instance norm has the rows among its channels, and so keeps them apart.
+    if (!ir::has_rows(input) || input.shape.at(1).per_row != 0) return;
+    const bool one_value_a_row = input.elements(1) == input.shape.at(1).fixed;
+    if (limits.batch_norm.empty() || (one_value_a_row && limits.least_rows == 1)) {
+      limits.batch_norm = ir::describe(ir::place_of(op.getLoc()));
+    }
+    if (one_value_a_row) limits.least_rows = 2;
+  });
+  return limits;
+}
+
+}  // namespace baton

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/program/program.h"
+
+namespace baton {
+
+enum class Recompute : std::uint8_t { none, full, automatic };
+
+/// The flags that say how to spread a model. Baton chooses what is not given.
+struct LayoutRequest {
+  std::optional<int> stages;
+  std::optional<int> chunks;
+  std::optional<int> microbatches;
+  std::string schedule = "auto";
+  /// One count for all pipeline ranks, or one for each.
+  std::vector<int> replicas;
+  std::optional<int> devices;
+  std::optional<Sharding> shard;
+  Recompute recompute = Recompute::automatic;
+  std::optional<std::int64_t> memory;
+  /// The tensors that the optimizer keeps for each trained weight.
+  int optimizer_states = 2;
+  /// Whether the ranks wait for each other before they update, as they do to clip by a global norm.
+  bool ranks_meet = false;
+};
+
+}  // namespace baton

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "passes/layout/stage_planner.h"
+#include "passes/memory/memory_plan.h"
+
+namespace baton {
+
+struct Layout {
+  Arrangement arrangement;
+  Plan plan;
+  /// With the plan's cuts, recomputation marks and schedule.
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  /// For each pipeline rank.
+  std::vector<RankMemory> memory;
+
+  const RankMemory& fullest_rank() const;
+};
+
+/// The layout with the shortest simulated step whose memory plan meets the budget. If there is none, throws
+/// a UserError that names the least budget that would do.
+Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request);
+
+/// The best layout of each named schedule and then that of `auto`, whether they meet the budget or not.
+std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request);
+
+}  // namespace baton

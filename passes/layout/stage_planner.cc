@@ -1,0 +1,122 @@
+#include "passes/layout/stage_planner.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compiler/ir/structure.h"
+#include "passes/distribute/schedule_op.h"
+#include "passes/layout/amounts.h"
+#include "passes/layout/batch_limits.h"
+#include "passes/partition/cuts.h"
+#include "passes/partition/outline.h"
+#include "passes/partition/recompute.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+/// With this many micro-batches a rank, even 1F1B is idle for only a ninth of a step.
+constexpr std::int64_t kMicrobatchesPerRank = 8;
+/// Baton does not choose to take batch statistics from fewer rows.
+constexpr std::int64_t kLeastRowsForStatistics = 4;
+
+/// Putting off the weight phase keeps every layer's input and gradient, which undoes recomputation.
+bool joins_weight_phase(const LayoutRequest& request, const Arrangement& arrangement) {
+  const bool asked_apart = request.schedule.starts_with("zb-") || request.schedule == "dualpipe-v";
+  return arrangement.replicas.size() == 1 || (arrangement.recomputed_share > 0 && !asked_apart);
+}
+
+int sharded_tensors(Sharding shard, int optimizer_states) {
+  if (shard == Sharding::none) return 0;
+  return optimizer_states + (shard >= Sharding::gradients ? 1 : 0) + (shard == Sharding::full ? 1 : 0);
+}
+
+void check_division(const BatchLimits& limits, std::int64_t batch_size, int replicas, int microbatches) {
+  const std::int64_t parts = std::int64_t{replicas} * microbatches;
+  if (parts > 1 && !limits.coupling.empty()) {
+    throw UserError(fmt::format("cannot cut the batch into {}: {}", counted(parts, "micro-batch"), limits.coupling),
+                    "pass --microbatches 1 and no --replicas, or make each row's part of the loss depend on that row alone");
+  }
+  if (limits.least_rows > 1 && parts * limits.least_rows > batch_size) {
+    throw UserError(fmt::format("batch norm in {} needs {} rows in a micro-batch, but {} would be cut into {}",
+                                limits.batch_norm, limits.least_rows, counted(batch_size, "row"),
+                                counted(parts, "micro-batch")),
+                    fmt::format("pass --batch-size {} or more, or fewer --microbatches or --replicas", parts * limits.least_rows));
+  }
+}
+
+/// Whether the first stage's rank runs each of its Ws straight after the B. No other rank waits for that B.
+bool first_stage_never_waits(const Schedule& schedule) {
+  const Task* previous = nullptr;
+  for (const Task& task : schedule.tasks) {
+    if (schedule.rank_of_stage[task.stage] != schedule.rank_of_stage.front()) continue;
+    const bool after_first_backward = previous != nullptr && previous->stage == 0 && previous->phase == Phase::backward;
+    if (after_first_backward && (task.stage != 0 || task.phase != Phase::weight)) return false;
+    previous = &task;
+  }
+  return true;
+}
+
+}  // namespace
+
+StagePlanner::StagePlanner(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request,
+                           const Arrangement& arrangement)
+    : module_(module.clone()), units_(*module_), joined_(joins_weight_phase(request, arrangement)) {
+  const int width = std::ranges::max(arrangement.replicas);
+  const BatchLimits limits = batch_limits(module);
+  check_division(limits, ir::batch_size_of(module), width, request.microbatches.value_or(1));
+
+  request_.rows = llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{width});
+  request_.ranks = static_cast<int>(arrangement.replicas.size());
+  request_.chunks = request.chunks;
+  request_.microbatches = request.microbatches;
+  request_.schedule = request.schedule;
+  request_.cuts = marked_cuts(units_);
+  request_.ranks_meet = request.ranks_meet;
+  for (const int replicas : arrangement.replicas) request_.load.push_back(static_cast<double>(width) / replicas);
+
+  std::int64_t most = request.memory ? request_.rows : kMicrobatchesPerRank * request_.ranks;
+  if (!limits.batch_norm.empty()) most = std::min(most, request_.rows / kLeastRowsForStatistics);
+  if (!limits.coupling.empty()) most = 1;
+  request_.most_microbatches = static_cast<int>(std::clamp<std::int64_t>(most, 1, request_.rows));
+
+  const std::int64_t typical_rows = std::max<std::int64_t>(1, request_.rows / request.microbatches.value_or(request_.ranks));
+  mark_recomputation(units_, costs, typical_rows, arrangement.recomputed_share);
+  builder_ = std::make_unique<ChainBuilder>(
+      units_, costs,
+      ChainOptions{.optimizer_states = request.optimizer_states,
+                   .replicas = width,
+                   .sharded_tensors = sharded_tensors(arrangement.shard, request.optimizer_states),
+                   .joined = joined_});
+  request_.chain_at = [this](std::int64_t rows) {
+    Chain& chain = chains_[rows];
+    if (chain.empty()) chain = builder_->at(rows);
+    return chain;
+  };
+}
+
+Plan StagePlanner::plan(std::optional<std::int64_t> memory) {
+  request_.memory = memory;
+  return make_plan(request_);
+}
+
+std::vector<Plan> StagePlanner::compare(std::optional<std::int64_t> memory) {
+  request_.memory = memory;
+  return compare_schedules(request_);
+}
+
+mlir::OwningOpRef<mlir::ModuleOp> StagePlanner::apply(const Plan& plan) const {
+  mlir::OwningOpRef<mlir::ModuleOp> planned = units_.module().clone();
+  const Units units(*planned);
+  mark_cuts(units, plan.cuts);
+  if (joined_ || plan.cuts.empty()) {
+    join_weight_phase(units, units.count());
+  } else if (first_stage_never_waits(plan.schedule)) {
+    join_weight_phase(units, plan.cuts.front());
+  }
+  add_schedule(*planned, plan);
+  return planned;
+}
+
+}  // namespace baton

@@ -1,0 +1,15 @@
+# The static memory plan of each rank.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "memory",
+    srcs = ["memory_plan.cc"],
+    hdrs = ["memory_plan.h"],
+    precompiled = "mlir",
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//compiler/ir",
+        "//passes/partition",
+    ],
+)

@@ -1,0 +1,207 @@
+#include "passes/memory/memory_plan.h"
+
+#include <llvm/ADT/StringSet.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "compiler/ir/structure.h"
+#include "passes/partition/units.h"
+
+namespace baton {
+namespace {
+
+using mlir::func::FuncOp;
+
+/// What a function does to memory, with its values by number.
+struct Footprint {
+  struct Event {
+    int value = 0;
+    /// The value dies if this is negative.
+    std::int64_t bytes = -1;
+    /// The value whose memory it shares, or -1.
+    int base = -1;
+  };
+
+  int stage = 0;
+  Phase phase = Phase::forward;
+  int values = 0;
+  std::vector<int> argument_slots;
+  std::vector<Event> events;
+  std::vector<Binding> results;
+  llvm::StringSet<> weights;
+  llvm::StringMap<std::int64_t> input_bytes;
+};
+
+/// A matrix multiply adds straight into a gradient.
+bool goes_into_gradient(mlir::Operation* op) {
+  if (!ir::made_by(op->getResult(0), "mm")) return false;
+  while (op->hasOneUse() && is_alias(*op->user_begin())) op = *op->user_begin();
+  return op->hasOneUse() && mlir::isa<ir::AccumulateOp>(*op->user_begin());
+}
+
+Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_size) {
+  Footprint print{.stage = ir::integer_attribute(function, ir::kStage).value_or(0), .phase = ir::phase_of(function)};
+  if (print.phase == Phase::prepare) rows = batch_size;
+  llvm::DenseMap<mlir::Value, int> numbers;
+  llvm::DenseMap<mlir::Value, std::int64_t> uses_left;
+  const auto define = [&](mlir::Value value) {
+    uses_left[value] = std::distance(value.use_begin(), value.use_end());
+    return numbers[value] = print.values++;
+  };
+  for (const mlir::BlockArgument argument : function.getArguments()) {
+    define(argument);
+    print.argument_slots.push_back(
+        static_cast<int>(function.getArgAttrOfType<mlir::IntegerAttr>(argument.getArgNumber(), ir::kSlot).getInt()));
+  }
+  for (mlir::Operation& op : function.front().without_terminator()) {
+    if (const auto weight = op.getAttrOfType<mlir::FlatSymbolRefAttr>("weight")) print.weights.insert(weight.getValue());
+    if (auto input = mlir::dyn_cast<ir::InputOp>(op)) print.input_bytes[input.getArray()] = ir::type_of(input).bytes(batch_size);
+    const int base = is_alias(&op) ? numbers.at(op.getOperand(0)) : -1;
+    for (const mlir::Value result : op.getResults()) {
+      const bool allocates = mlir::isa<ir::AtenOp, ir::RandomOp>(op) && ir::is_tensor(result) && !goes_into_gradient(&op);
+      print.events.push_back({define(result), allocates ? ir::type_of(result).bytes(rows) : 0, base});
+    }
+    for (const mlir::Value result : op.getResults()) {
+      if (result.use_empty()) print.events.push_back({.value = numbers.at(result)});
+    }
+    for (const mlir::Value operand : op.getOperands()) {
+      if (--uses_left[operand] == 0) print.events.push_back({.value = numbers.at(operand)});
+    }
+  }
+  for (const auto [index, result] : llvm::enumerate(function.front().getTerminator()->getOperands())) {
+    const auto slot = function.getResultAttrOfType<mlir::IntegerAttr>(index, ir::kSlot);
+    print.results.push_back({numbers.at(result), static_cast<int>(slot.getInt())});
+  }
+  return print;
+}
+
+/// Counts its bytes for as long as it lives.
+class Buffer {
+ public:
+  Buffer(std::int64_t& account, std::int64_t bytes) : account_(account), bytes_(bytes) { account_ += bytes_; }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() { account_ -= bytes_; }
+
+ private:
+  std::int64_t& account_;
+  std::int64_t bytes_;
+};
+
+class RankWalk {
+ public:
+  RankWalk(const llvm::StringMap<Footprint>& footprints, std::int64_t rows, int whole_batch_slots)
+      : footprints_(footprints), rows_(rows), whole_batch_slots_(whole_batch_slots) {}
+
+  RankMemory run(ir::RankOp rank) {
+    for (ir::SendOp send : rank.getOps<ir::SendOp>()) ++cell(send.getSlot(), send.getMicrobatch()).reads_left;
+    for (ir::CallOp call : rank.getOps<ir::CallOp>()) {
+      for (const int slot : footprints_.at(call.getFunction()).argument_slots) ++cell(slot, *call.getMicrobatch()).reads_left;
+    }
+    for (mlir::Operation& op : rank.getOps()) {
+      if (auto call = mlir::dyn_cast<ir::CallOp>(op)) {
+        walk(footprints_.at(call.getFunction()), static_cast<int>(call.getMicrobatch().value_or(0)));
+      } else if (auto send = mlir::dyn_cast<ir::SendOp>(op)) {
+        take(cell(send.getSlot(), send.getMicrobatch()));
+      } else if (auto receive = mlir::dyn_cast<ir::RecvOp>(op)) {
+        const std::int64_t bytes = mlir::cast<ir::ValueType>(receive.getType()).getTensor().bytes(rows_);
+        cell(receive.getSlot(), receive.getMicrobatch()).buffer = std::make_shared<Buffer>(messages_, bytes);
+      }
+    }
+    return std::move(memory_);
+  }
+
+ private:
+  struct Cell {
+    std::shared_ptr<Buffer> buffer;
+    int reads_left = 0;
+  };
+
+  Cell& cell(std::int64_t slot, std::int64_t microbatch) { return cells_[{slot, slot < whole_batch_slots_ ? 0 : microbatch}]; }
+
+  static std::shared_ptr<Buffer> take(Cell& cell) { return --cell.reads_left > 0 ? cell.buffer : std::move(cell.buffer); }
+
+  void walk(const Footprint& print, int microbatch) {
+    CallMemory call{.stage = print.stage, .phase = print.phase, .microbatch = microbatch};
+    std::vector<std::shared_ptr<Buffer>> values(print.values);
+    for (const auto [index, slot] : llvm::enumerate(print.argument_slots)) values[index] = take(cell(slot, microbatch));
+    for (const auto& [value, bytes, base] : print.events) {
+      if (base >= 0) {
+        values[value] = values[base];
+      } else {
+        values[value] = bytes > 0 ? std::make_shared<Buffer>(activations_, bytes) : nullptr;
+      }
+      call.peak_bytes = std::max(call.peak_bytes, activations_ + messages_);
+      if (activations_ + messages_ <= memory_.activations + memory_.messages) continue;
+      memory_.activations = activations_;
+      memory_.messages = messages_;
+    }
+    for (const auto [value, slot] : print.results) {
+      if (Cell& filled = cell(slot, microbatch); filled.reads_left > 0) filled.buffer = values[value];
+    }
+    values.clear();
+    call.held_bytes = activations_ + messages_;
+    memory_.calls.push_back(call);
+  }
+
+  const llvm::StringMap<Footprint>& footprints_;
+  std::int64_t rows_;
+  int whole_batch_slots_;
+  std::int64_t activations_ = 0;
+  std::int64_t messages_ = 0;
+  llvm::DenseMap<std::pair<std::int64_t, std::int64_t>, Cell> cells_;
+  RankMemory memory_;
+};
+
+void add_state(RankMemory& memory, ir::RankOp rank, const llvm::StringMap<Footprint>& footprints,
+               const mlir::SymbolTable& symbols, int optimizer_states, Sharding shard) {
+  llvm::SetVector<const Footprint*> called;
+  for (ir::CallOp call : rank.getOps<ir::CallOp>()) called.insert(&footprints.at(call.getFunction()));
+  llvm::StringMap<std::int64_t> holders;
+  llvm::StringMap<std::int64_t> inputs;
+  for (const Footprint* print : called) {
+    for (const auto& weight : print->weights) holders[weight.getKey()] = 1;
+    for (const auto& input : print->input_bytes) inputs[input.getKey()] = input.getValue();
+  }
+  for (ir::AllReduceOp sum : rank.getOps<ir::AllReduceOp>()) {
+    for (const llvm::StringRef name : sum.getWeights().getAsValueRange<mlir::FlatSymbolRefAttr>()) {
+      holders[name] = std::ssize(sum.getRanks());
+    }
+  }
+  for (const auto& input : inputs) memory.batch += input.getValue();
+  for (const auto& entry : holders) {
+    auto weight = symbols.lookup<ir::WeightOp>(entry.getKey());
+    const std::int64_t bytes = weight.tensor_type().bytes(0);
+    const auto held = [&](Sharding from) { return shard >= from ? llvm::divideCeilSigned(bytes, entry.getValue()) : bytes; };
+    memory.weights += held(Sharding::full);
+    if (weight.weight_role() <= WeightRole::frozen) memory.parameters += weight.tensor_type().elements(0);
+    if (weight.weight_role() != WeightRole::trained) continue;
+    memory.gradients += held(Sharding::gradients);
+    memory.optimizer += optimizer_states * held(Sharding::optimizer);
+  }
+}
+
+}  // namespace
+
+std::vector<RankMemory> plan_memory(mlir::ModuleOp module, int optimizer_states, Sharding shard) {
+  std::int64_t microbatches = 1;
+  module.walk([&](ir::CallOp call) { microbatches = std::max<std::int64_t>(microbatches, call.getMicrobatch().value_or(0) + 1); });
+  const std::int64_t batch_size = ir::batch_size_of(module);
+  const std::int64_t rows = llvm::divideCeilSigned(batch_size, microbatches);
+  llvm::StringMap<Footprint> footprints;
+  for (FuncOp function : module.getOps<FuncOp>()) footprints[function.getSymName()] = footprint_of(function, rows, batch_size);
+  const int whole_batch_slots = static_cast<int>(footprints.lookup(ir::kPrepareFunction).results.size());
+
+  const mlir::SymbolTable symbols(module);
+  std::vector<RankMemory> ranks;
+  for (ir::RankOp rank : module.getOps<ir::RankOp>()) {
+    if (rank.getReplica() != 0) continue;
+    ranks.push_back(RankWalk(footprints, rows, whole_batch_slots).run(rank));
+    add_state(ranks.back(), rank, footprints, symbols, optimizer_states, shard);
+  }
+  return ranks;
+}
+
+}  // namespace baton

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "passes/partition/lifetimes.h"
+#include "passes/partition/unit_costs.h"
+#include "passes/partition/units.h"
+#include "passes/plan/chain.h"
+
+namespace baton {
+
+struct ChainOptions {
+  /// The tensors that the optimizer keeps for each trained weight.
+  int optimizer_states = 0;
+  int replicas = 1;
+  /// How many of a trained weight's tensors are divided among the replicas.
+  int sharded_tensors = 0;
+  /// Whether the weight phase will be part of the backward phase.
+  bool joined = false;
+};
+
+/// Describes the units to the planner, with the `baton.recompute` marks that they have at construction.
+class ChainBuilder {
+ public:
+  ChainBuilder(const Units& units, const CostModel& costs, ChainOptions options);
+
+  Chain at(std::int64_t rows) const;
+
+ private:
+  void add_weights();
+  void add_activations(Chain& chain, std::int64_t rows) const;
+
+  const Units& units_;
+  const CostModel& costs_;
+  ChainOptions options_;
+  Lifetimes lifetimes_;
+  /// All that does not depend on the rows.
+  Chain base_;
+};
+
+}  // namespace baton

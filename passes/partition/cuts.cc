@@ -1,0 +1,161 @@
+#include "passes/partition/cuts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/ir/location.h"
+#include "compiler/ir/structure.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+constexpr const char* kListHelp = "`baton inspect MODEL.baton --modules` lists the modules that can be cut";
+
+bool is_within(llvm::StringRef path, llvm::StringRef ancestor) {
+  return path.consume_front(ancestor) && (path.empty() || path.front() == '.');
+}
+
+/// `a`, `a.b` and `a.b.c` for `a.b.c`.
+std::vector<std::string> lineage(const std::string& path) {
+  std::vector<std::string> paths;
+  for (std::size_t end = 1; end <= path.size(); ++end) {
+    if (end == path.size() || path[end] == '.') paths.push_back(path.substr(0, end));
+  }
+  return paths;
+}
+
+std::string module_of(mlir::Operation* op) { return ir::place_of(op->getLoc()).module; }
+
+[[noreturn]] void refuse_unknown(const std::string& path, const Units& units, std::vector<std::string> modules) {
+  if (llvm::is_contained(modules, path)) {
+    throw UserError(fmt::format("cannot cut at '{}': it computes nothing that the loss needs", path),
+                    fmt::format("name a module beside it; {}", kListHelp));
+  }
+  llvm::append_range(modules, cuttable_modules(units));
+  const std::string problem = fmt::format("--split-at names '{}', but the model has no such module", path);
+  if (modules.empty()) throw UserError(problem, "the file names no modules; pass --stages to have the cuts placed");
+  // A missing prefix, such as that of a wrapper, is the likeliest mistake.
+  const std::string nearest = std::ranges::min(modules, {}, [&](const std::string& name) {
+    return name.ends_with("." + path) ? 0 : llvm::StringRef(name).edit_distance(path);
+  });
+  throw UserError(problem, fmt::format("did you mean '{}'? {}", nearest, kListHelp));
+}
+
+/// The first unit after the cut that `name` asks for.
+int unit_after(const std::string& name, const Units& units, const std::vector<std::string>& modules) {
+  llvm::StringRef path = name;
+  const bool after = path.consume_back(":end");
+  std::vector<int> anchored;
+  std::vector<int> floating;
+  int next = 0;
+  for (mlir::Operation& op : units.body()) {
+    if (ir::phase_of(&op) != Phase::forward) continue;
+    const bool is_anchor = next < units.count() && units.anchor(next) == &op;
+    if (!path.empty() && is_within(module_of(&op), path)) (is_anchor ? anchored : floating).push_back(next);
+    if (is_anchor) ++next;
+  }
+  if (!anchored.empty()) return after ? anchored.back() + 1 : anchored.front();
+  if (floating.empty()) refuse_unknown(path.str(), units, modules);
+  return after ? floating.back() : floating.front();
+}
+
+void check_buffers(const Units& units, int unit, const std::string& where) {
+  ir::WriteOp write = units.obstacle(unit);
+  if (!write) return;
+  throw UserError(fmt::format("cannot cut {}: the buffer '{}' is read before that place and updated after it", where,
+                              write.getWeight().str()),
+                  "cut elsewhere, or give each side a module of its own");
+}
+
+void mark_cut(const Units& units, int unit) {
+  mlir::OpBuilder(units.anchor(unit)).create<ir::CutOp>(units.anchor(unit)->getLoc());
+}
+
+/// The outermost module that holds `unit` but not `neighbour`, or else the unit's own.
+std::string outermost_apart(const Units& units, int unit, int neighbour) {
+  const std::string own = module_of(units, unit);
+  const std::string other = module_of(units, neighbour);
+  for (const std::string& path : lineage(own)) {
+    if (!is_within(other, path)) return path;
+  }
+  return own;
+}
+
+}  // namespace
+
+std::string module_of(const Units& units, int unit) { return module_of(units.anchor(unit)); }
+
+void mark_named_cuts(mlir::ModuleOp module, const std::vector<std::string>& paths,
+                     const std::vector<std::string>& modules) {
+  if (paths.empty()) return;
+  const Units units(module);
+  for (const std::string& path : paths) {
+    const int unit = unit_after(path, units, modules);
+    if (unit == 0 || unit == units.count()) {
+      throw UserError(fmt::format("cannot cut at '{}': no work comes {} it", path, unit == 0 ? "before" : "after"),
+                      "--split-at PATH cuts before a module, and PATH:end after it");
+    }
+    check_buffers(units, unit, fmt::format("at '{}'", path));
+    mark_cut(units, unit);
+  }
+}
+
+std::vector<int> marked_cuts(const Units& units) {
+  std::set<int> cuts;
+  int next = 0;
+  for (mlir::Operation& op : units.body()) {
+    if (next == units.count()) break;
+    if (units.anchor(next) == &op) ++next;
+    if (!mlir::isa<ir::CutOp>(op) || next == 0) continue;
+    check_buffers(units, next, "in " + ir::describe(ir::place_of(op.getLoc())));
+    cuts.insert(next);
+  }
+  return {cuts.begin(), cuts.end()};
+}
+
+void mark_cuts(const Units& units, const std::vector<int>& cuts) {
+  for (const ir::CutOp cut : llvm::make_early_inc_range(units.body().getOps<ir::CutOp>())) cut->erase();
+  for (const int unit : cuts) mark_cut(units, unit);
+}
+
+int cut_depth(const Units& units, int unit) {
+  const std::vector<std::string> before = lineage(module_of(units, unit - 1));
+  const std::vector<std::string> after = lineage(module_of(units, unit));
+  const auto shared = static_cast<int>(std::ranges::mismatch(before, after).in1 - before.begin());
+  if (shared < std::ssize(after)) return shared + 1;
+  constexpr int kInsideAModule = 4;
+  return shared + (shared < std::ssize(before) ? 2 : kInsideAModule);
+}
+
+std::vector<std::string> cuttable_modules(const Units& units) {
+  std::set<std::string> seen;
+  std::vector<std::string> modules;
+  for (int unit = 0; unit < units.count(); ++unit) {
+    for (const std::string& path : lineage(module_of(units, unit))) {
+      if (seen.insert(path).second && unit > 0 && !units.obstacle(unit)) modules.push_back(path);
+    }
+  }
+  return modules;
+}
+
+std::string describe_span(const Units& units, int first, int end) {
+  int last = end - 1;
+  const int start = first;
+  while (first < last && module_of(units, first).empty()) ++first;
+  while (first < last && module_of(units, last).empty()) --last;
+  if (module_of(units, first).empty()) return ir::describe(units.anchor(start));
+  const auto name = [&](int unit, int inward, int outward) {
+    std::string inner = outermost_apart(units, unit, inward);
+    if (outward < 0 || outward >= units.count()) return inner;
+    std::string outer = outermost_apart(units, unit, outward);
+    return outer.size() > inner.size() ? outer : inner;
+  };
+  const std::string from = name(first, last, first - 1);
+  const std::string to = name(last, first, last + 1);
+  return from == to ? from : fmt::format("{} .. {}", from, to);
+}
+
+}  // namespace baton

@@ -1,0 +1,184 @@
+#include "passes/partition/outline.h"
+
+#include <fmt/format.h>
+#include <mlir/IR/IRMapping.h>
+
+#include <algorithm>
+#include <array>
+#include <deque>
+
+#include "compiler/ir/structure.h"
+#include "passes/partition/cuts.h"
+
+namespace baton {
+namespace {
+
+constexpr std::array kPhases = {Phase::forward, Phase::backward, Phase::weight};
+
+/// A function that is being built.
+struct Piece {
+  int stage = 0;
+  Phase phase = Phase::forward;
+  mlir::func::FuncOp function;
+  /// From the step function's values to this function's.
+  mlir::IRMapping values;
+  std::vector<int> argument_slots;
+  std::vector<int> result_slots;
+};
+
+std::vector<mlir::DictionaryAttr> slot_attributes(mlir::Builder builder, const std::vector<int>& slots) {
+  std::vector<mlir::DictionaryAttr> attributes;
+  attributes.reserve(slots.size());
+  for (const int slot : slots) {
+    attributes.push_back(builder.getDictionaryAttr(builder.getNamedAttr(ir::kSlot, builder.getI64IntegerAttr(slot))));
+  }
+  return attributes;
+}
+
+class Outliner {
+ public:
+  Outliner(const Units& units, const std::vector<int>& cuts)
+      : units_(units), cuts_(cuts), slot_count_(static_cast<int>(units.body().getNumArguments())) {
+    for (int stage = 0; stage <= std::ssize(cuts); ++stage) {
+      for (const Phase phase : kPhases) {
+        Piece& piece = pieces_.emplace_back();
+        piece.stage = stage;
+        piece.phase = phase;
+        piece.function = ir::add_function(units.module(), fmt::format("stage{}${}", stage, ir::name_of(phase).str()));
+      }
+    }
+  }
+
+  void run() {
+    hasten_shared_weight_work();
+    // Phase by phase, so that the weight phase finds what the backward phase has recomputed.
+    for (const Phase phase : kPhases) {
+      for (mlir::Operation& op : units_.body()) {
+        if (!units_.floats(&op) && ir::phase_of(&op) == phase && !mlir::isa<ir::WriteOp>(op)) copy(&op, piece_of(&op));
+      }
+    }
+    for (const ir::WriteOp write : units_.body().getOps<ir::WriteOp>()) copy(write, piece_of(write));
+    for (Piece& piece : pieces_) finish(piece);
+    units_.body().getParentOp()->erase();
+  }
+
+ private:
+  int stage_of(mlir::Operation* op) const {
+    return static_cast<int>(std::ranges::upper_bound(cuts_, units_.home(op)) - cuts_.begin());
+  }
+
+  Piece& piece(int stage, Phase phase) {
+    return pieces_[(stage * kPhases.size()) + (std::ranges::find(kPhases, phase) - kPhases.begin())];
+  }
+
+  Piece& piece_of(mlir::Operation* op) { return piece(stage_of(op), ir::phase_of(op)); }
+
+  /// No task waits for a weight phase, so what another task needs of it moves to the backward phase.
+  void hasten_shared_weight_work() {
+    for (mlir::Operation& op : llvm::reverse(units_.body())) {
+      if (units_.floats(&op)) continue;
+      for (const mlir::Value operand : op.getOperands()) {
+        const mlir::Value value = units_.source(operand);
+        mlir::Operation* maker = value ? value.getDefiningOp() : nullptr;
+        if (maker != nullptr && ir::phase_of(maker) == Phase::weight && &piece_of(maker) != &piece_of(&op)) {
+          ir::set_phase(maker, Phase::backward);
+        }
+      }
+    }
+  }
+
+  void copy(mlir::Operation* op, Piece& into) {
+    const bool random = mlir::isa<ir::RandomOp>(op);
+    if (!random) {
+      for (const mlir::Value operand : op->getOperands()) provide(operand, into);
+    }
+    mlir::Operation* clone = mlir::OpBuilder(into.function.front().getTerminator()).clone(*op, into.values);
+    if (random) mlir::cast<ir::RandomOp>(clone).getLikeMutable().clear();
+    clone->removeAttr(ir::kUnit);
+    clone->removeAttr(ir::kPhase);
+    if (into.phase == Phase::forward) clone->removeAttr(ir::kRecompute);
+  }
+
+  /// Makes `value` known in `user`.
+  void provide(mlir::Value value, Piece& user) {
+    if (user.values.contains(value)) return;
+    if (const auto argument = mlir::dyn_cast<mlir::BlockArgument>(value)) {
+      take(value, static_cast<int>(argument.getArgNumber()), user);
+      return;
+    }
+    mlir::Operation* op = value.getDefiningOp();
+    if (units_.floats(op)) {
+      copy(op, user);
+    } else if (!op->hasAttr(ir::kRecompute) || stage_of(op) != user.stage) {
+      take(value, slot_of(value, piece_of(op)), user);
+    } else if (Piece& backward = piece(user.stage, Phase::backward); backward.values.contains(value)) {
+      take(value, slot_of(value, backward), user);
+    } else {
+      copy(op, user);
+    }
+  }
+
+  static void take(mlir::Value value, int slot, Piece& user) {
+    user.values.map(value, user.function.front().addArgument(value.getType(), value.getLoc()));
+    user.argument_slots.push_back(slot);
+  }
+
+  int slot_of(mlir::Value value, Piece& maker) {
+    const mlir::Value result = maker.values.lookup(value);
+    const auto [entry, is_new] = slots_.try_emplace(result, slot_count_);
+    if (is_new) {
+      mlir::Operation* terminator = maker.function.front().getTerminator();
+      terminator->insertOperands(terminator->getNumOperands(), result);
+      maker.result_slots.push_back(slot_count_++);
+    }
+    return entry->second;
+  }
+
+  static void finish(Piece& piece) {
+    mlir::func::FuncOp function = piece.function;
+    ir::erase_dead_code(function.front());
+    if (function.front().without_terminator().empty()) {
+      function.erase();
+      return;
+    }
+    ir::update_signature(function);
+    const mlir::Builder builder(function);
+    function.setAllArgAttrs(slot_attributes(builder, piece.argument_slots));
+    function.setAllResultAttrs(slot_attributes(builder, piece.result_slots));
+    ir::set_integer_attribute(function, ir::kStage, piece.stage);
+    ir::set_phase(function, piece.phase);
+  }
+
+  const Units& units_;
+  const std::vector<int>& cuts_;
+  std::deque<Piece> pieces_;
+  llvm::DenseMap<mlir::Value, int> slots_;
+  /// The first slots are the prepare function's results.
+  int slot_count_;
+};
+
+}  // namespace
+
+void outline_stages(mlir::ModuleOp module) {
+  const Units units(module);
+  outline_stages(units, marked_cuts(units));
+}
+
+void outline_stages(const Units& units, const std::vector<int>& cuts) {
+  if (mlir::func::FuncOp prepare = ir::prepare_function(units.module())) {
+    const auto slots = llvm::seq<int>(static_cast<int>(prepare.getNumResults()));
+    prepare.setAllResultAttrs(slot_attributes(mlir::Builder(prepare), {slots.begin(), slots.end()}));
+    ir::set_phase(prepare, Phase::prepare);
+  }
+  Outliner(units, cuts).run();
+}
+
+void join_weight_phase(const Units& units, int end) {
+  for (int unit = 0; unit < end; ++unit) {
+    for (mlir::Operation* op : units.members(unit)) {
+      if (ir::phase_of(op) == Phase::weight) ir::set_phase(op, Phase::backward);
+    }
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "passes/partition/units.h"
+
+namespace baton {
+
+/// Replaces the step function with a forward, a backward and a weight function for each stage between
+/// its `baton.cut`s, less those that would be empty. Their arguments and results name slots.
+void outline_stages(mlir::ModuleOp module);
+
+/// The same for a stage that starts at each of `cuts`, whatever the marks say.
+void outline_stages(const Units& units, const std::vector<int>& cuts);
+
+/// Makes the weight phase of the units before `end` part of their backward phase. Each gradient then dies
+/// at once, where it would else be kept until the weight phase.
+void join_weight_phase(const Units& units, int end);
+
+}  // namespace baton

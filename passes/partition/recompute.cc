@@ -1,0 +1,105 @@
+#include "passes/partition/recompute.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "compiler/ir/structure.h"
+#include "passes/partition/lifetimes.h"
+
+namespace baton {
+namespace {
+
+/// A kept value, and the operations that would make it again from other kept values.
+struct Candidate {
+  llvm::SetVector<mlir::Operation*> ops;
+  double bytes = 0;
+  double seconds = 0;
+};
+
+void mark(mlir::Operation* op) { op->setAttr(ir::kRecompute, mlir::UnitAttr::get(op->getContext())); }
+
+/// Divides the units into runs. All checkpoints and one whole run are held at once, which is least where a
+/// run is the geometric mean of a checkpoint and of everything.
+std::vector<int> run_starts(const std::vector<double>& saved, const std::vector<std::int64_t>& crossing) {
+  std::vector<double> before(saved.size() + 1);
+  std::partial_sum(saved.begin(), saved.end(), before.begin() + 1);
+  std::vector<std::int64_t> sorted = crossing;
+  std::ranges::sort(sorted);
+  const double run_bytes = std::sqrt(before.back() * static_cast<double>(sorted[sorted.size() / 4]));
+  const auto unit_reaching = [&](double bytes) { return std::ranges::lower_bound(before, bytes) - before.begin(); };
+  std::vector<int> starts;
+  for (std::int64_t start = 0; before[start] + run_bytes < before.back();) {
+    const auto first = std::max(start + 1, unit_reaching(before[start] + (run_bytes / 2)));
+    const auto end = std::min(std::ssize(saved), unit_reaching(before[start] + (run_bytes * 3 / 2)) + 1);
+    if (first >= end) break;
+    start = std::min_element(crossing.begin() + first, crossing.begin() + end) - crossing.begin();
+    starts.push_back(static_cast<int>(start));
+  }
+  return starts;
+}
+
+/// The operations with a result that a later run uses.
+llvm::DenseSet<mlir::Operation*> find_checkpoints(const Units& units, const Lifetimes& lifetimes,
+                                                  const std::vector<int>& starts) {
+  llvm::DenseSet<mlir::Operation*> checkpoints;
+  for (const auto& [value, last] : lifetimes.last_user) {
+    mlir::Operation* op = value.getDefiningOp();
+    const auto next = std::ranges::upper_bound(starts, units.home(op));
+    if (next == starts.end() || *next > last) continue;
+    while (is_alias(op) && units.source(op->getOperand(0))) op = units.source(op->getOperand(0)).getDefiningOp();
+    checkpoints.insert(op);
+  }
+  return checkpoints;
+}
+
+std::vector<Candidate> find_candidates(const Units& units, const CostModel& costs, std::int64_t rows) {
+  const Lifetimes lifetimes(units);
+  std::vector<double> saved(units.count());
+  for (const auto& [value, need] : lifetimes.saved) {
+    mlir::Operation* op = value.getDefiningOp();
+    if (mlir::isa<ir::AtenOp>(op)) saved[units.home(op)] += static_cast<double>(ir::type_of(value).bytes(rows));
+  }
+  const auto checkpoints = find_checkpoints(units, lifetimes, run_starts(saved, crossing_bytes(units, lifetimes, rows)));
+  const std::vector<PhaseSeconds> seconds = unit_seconds(units, costs, rows);
+  std::vector<Candidate> candidates;
+  for (int unit = 0; unit < units.count(); ++unit) {
+    if (saved[unit] == 0 || checkpoints.contains(units.anchor(unit))) continue;
+    Candidate& candidate = candidates.emplace_back();
+    candidate.bytes = saved[unit];
+    candidate.ops.insert(units.anchor(unit));
+    for (std::size_t next = 0; next < candidate.ops.size(); ++next) {
+      mlir::Operation* op = candidate.ops[next];
+      candidate.seconds += seconds[units.home(op)].forward;
+      for (const mlir::Value operand : op->getOperands()) {
+        const mlir::Value value = units.source(operand);
+        if (!value || lifetimes.saved.contains(value) || checkpoints.contains(value.getDefiningOp())) continue;
+        if (value.getDefiningOp<ir::AtenOp>()) candidate.ops.insert(value.getDefiningOp());
+      }
+    }
+  }
+  return candidates;
+}
+
+}  // namespace
+
+void mark_recomputation(const Units& units, const CostModel& costs, std::int64_t rows, double share) {
+  for (int unit = 0; unit < units.count(); ++unit) {
+    mlir::Operation* op = units.anchor(unit);
+    op->removeAttr(ir::kRecompute);
+    // A kept slice would keep all of its base.
+    if (share > 0 && is_alias(op)) mark(op);
+  }
+  if (share <= 0) return;
+  std::vector<Candidate> candidates = find_candidates(units, costs, rows);
+  std::ranges::stable_sort(candidates, {}, [](const Candidate& each) { return each.seconds / each.bytes; });
+  double wanted = 0;
+  for (const Candidate& candidate : candidates) wanted += share * candidate.bytes;
+  for (const Candidate& candidate : candidates) {
+    if (wanted <= 0) break;
+    for (mlir::Operation* op : candidate.ops) mark(op);
+    wanted -= candidate.bytes;
+  }
+}
+
+}  // namespace baton
