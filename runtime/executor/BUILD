@@ -17,26 +17,21 @@ baton_library(
 baton_library(
     name = "executor",
     srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = [
-            "arguments.*",
-            "executor.h",
-            "weight_store.h",
-        ],
+        ["*.cc"],
+        exclude = ["arguments.cc"],
     ),
-    hdrs = [
-        "executor.h",
-        "weight_store.h",
-    ],
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["arguments.h"],
+    ),
     precompiled = "torch",
     visibility = ["//visibility:public"],
     deps = [
         ":arguments",
         "//runtime/error",
+        "//runtime/kernels:layers",
         "//runtime/kernels:operators",
+        "//runtime/kernels:products",
         "//runtime/kernels:random",
         "//runtime/program",
         "//runtime/program:torch_types",

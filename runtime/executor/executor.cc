@@ -2,6 +2,7 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 
+#include <set>
 #include <utility>
 
 #include "runtime/executor/operation.h"
@@ -12,7 +13,7 @@ namespace baton {
 
 struct Executor::State {
   State(const Program& program, int rank, WeightStore& weights, c10::Device device)
-      : context{.program = program, .weights = weights, .device = device, .gradients = Gradients(weights)},
+      : context{.program = program, .weights = weights, .device = device},
         profile(rank),
         finish_timing(profile.entry("finish_gradients")) {}
 
@@ -29,18 +30,25 @@ struct Executor::State {
 
 Executor::Executor(const Program& program, int rank, WeightStore& weights, c10::Device device)
     : state_(std::make_unique<State>(program, rank, weights, device)) {
+  std::set<int> microbatches;
   for (const Action& action : program.ranks.at(rank).actions) {
-    if (action.kind == Action::Kind::call) state_->routine(action.index);
+    if (action.kind != Action::Kind::call) continue;
+    state_->routine(action.index);
+    if (action.microbatch >= 0) microbatches.insert(action.microbatch);
   }
+  if (microbatches.size() < 2 || program.shard >= Sharding::gradients)
+    state_->context.levers.turn_off(Lever::packing);
 }
 
 Executor::~Executor() = default;
 
 void Executor::begin_step(Step step) {
-  state_->context.step = std::move(step);
-  state_->context.metrics.clear();
-  state_->context.gradients.begin_step();
-  state_->profile.begin_step();
+  Context& context = state_->context;
+  state_->profile.begin_step(step.number);
+  context.step = std::move(step);
+  context.metrics.clear();
+  context.gradients.begin_step();
+  if (context.levers.on(Lever::packing)) context.packed.begin_step(context.program, context.weights);
 }
 
 std::vector<at::Tensor> Executor::call(int function, RowRange rows, std::vector<at::Tensor> arguments) {

@@ -36,7 +36,8 @@ class Executor {
   void begin_step(Step step);
 
   /// Takes one tensor for each of the function's arguments and returns one for each of its results.
-  /// The arguments are consumed, so that each is freed at its last use.
+  /// The arguments are consumed, so that each is freed at its last use. One whose memory nothing else holds
+  /// may be overwritten, and any may be kept until `finish_gradients`.
   std::vector<at::Tensor> call(int function, RowRange rows, std::vector<at::Tensor> arguments);
 
   /// Makes the store's gradients of `weights` complete, and zero where nothing was accumulated.

@@ -1,21 +1,116 @@
 #include "runtime/executor/gradients.h"
 
-namespace baton {
+#include <ATen/ops/cat.h>
+#include <fmt/format.h>
 
-void Gradients::begin_step() { started_.assign(weights_.gradients.size(), false); }
+#include <stdexcept>
+#include <utility>
+
+#include "runtime/kernels/filter_gradient.h"
+#include "runtime/kernels/matmul.h"
+#include "runtime/kernels/pointwise.h"
+#include "runtime/kernels/tensors.h"
+
+namespace baton {
+namespace {
+
+/// From this depth on, the arithmetic hides the pass over the gradient.
+constexpr std::int64_t kEnoughDepth = 192;
+
+at::Tensor joined(const std::vector<at::Tensor>& parts) {
+  return parts.size() == 1 ? parts[0] : at::cat(parts);
+}
+
+}  // namespace
+
+void Gradients::begin_step() {
+  started_.assign(weights_.gradients.size(), false);
+  waiting_.assign(weights_.gradients.size(), {});
+}
+
+bool Gradients::start(int weight) {
+  const bool started = started_.at(weight);
+  started_[weight] = true;
+  return started;
+}
 
 void Gradients::add(int weight, const at::Tensor& part) {
-  if (started_.at(weight)) {
-    weights_.gradients[weight].add_(part);
+  const at::Tensor& sum = weights_.gradients.at(weight);
+  if (levers_.on(Lever::pointwise) && is_plain_float(sum) && is_plain_float(part) && lie_alike(sum, part)) {
+    pointwise::accumulate(sum, part, start(weight));
+  } else if (start(weight)) {
+    sum.add_(part);
   } else {
-    weights_.gradients[weight].copy_(part);
+    sum.copy_(part);
   }
-  started_[weight] = true;
+}
+
+void Gradients::add_product(int weight, const at::Tensor& a, const at::Tensor& b) {
+  if (levers_.on(Lever::matmul) && is_plain_float(a) && is_plain_float(b)) {
+    enqueue(weight, std::nullopt, a.t(), b);
+  } else {
+    weights_.gradients.at(weight).view({a.size(0), b.size(1)}).addmm_(a, b, start(weight) ? 1 : 0);
+  }
+}
+
+void Gradients::add_filters(int weight, const ConvolutionShape& shape, const at::Tensor& input,
+                            const at::Tensor& grad) {
+  enqueue(weight, shape, input, grad);
+}
+
+void Gradients::add_rows(int weight, const at::Tensor& indices, const at::Tensor& rows,
+                         std::int64_t skipped) {
+  const at::Tensor& sum = weights_.gradients.at(weight);
+  if (!start(weight)) sum.zero_();
+  const at::Tensor places = indices.to(at::kLong).contiguous();
+  const at::Tensor parts = rows.contiguous();
+  const std::int64_t width = rows.size(-1);
+  const std::int64_t count = sum.numel() / width;
+  const float* from = floats_of(parts);
+  for (const std::int64_t place : std::span(places.const_data_ptr<std::int64_t>(), places.numel())) {
+    if (place < 0 || place >= count)
+      throw std::out_of_range(fmt::format("there is no row {} among {}", place, count));
+    float* to = mutable_floats_of(sum) + (place * width);
+    if (place != skipped) std::transform(from, from + width, to, to, std::plus());
+    from += width;
+  }
+}
+
+void Gradients::enqueue(int weight, const std::optional<ConvolutionShape>& shape, const at::Tensor& left,
+                        const at::Tensor& right) {
+  Waiting& waiting = waiting_.at(weight);
+  // A tied weight may be used in several shapes.
+  if (!waiting.lefts.empty() && (waiting.shape != shape || waiting.lefts[0].size(1) != left.size(1)))
+    flush(weight);
+  waiting.shape = shape;
+  waiting.lefts.push_back(left);
+  waiting.rights.push_back(right);
+  waiting.depth += left.size(0) * (shape ? shape->window.output_pixels() : 1);
+  waiting.elements += left.numel() + right.numel();
+  // Memory that LibTorch does not own, such as a message's, may be used again after this call.
+  const bool can_wait =
+      levers_.on(Lever::batching) && left.storage().resizable() && right.storage().resizable();
+  if (!can_wait || waiting.depth >= kEnoughDepth || waiting.elements >= weights_.gradients[weight].numel())
+    flush(weight);
+}
+
+void Gradients::flush(int weight) {
+  const Waiting waiting = std::exchange(waiting_.at(weight), {});
+  if (waiting.lefts.empty()) return;
+  const at::Tensor left = joined(waiting.lefts);
+  const at::Tensor right = joined(waiting.rights);
+  float* sum = mutable_floats_of(weights_.gradients[weight]);
+  if (waiting.shape) {
+    filter_gradient(*waiting.shape, left.size(0), floats_of(as_image(left)), floats_of(as_image(right)), sum,
+                    start(weight));
+  } else {
+    multiply(matrix_of(left).transposed(), matrix_of(right), {sum, right.size(1), nullptr, start(weight)});
+  }
 }
 
 void Gradients::finish(int weight) {
-  if (!started_.at(weight) && weights_.gradients[weight].defined()) weights_.gradients[weight].zero_();
-  started_[weight] = true;
+  flush(weight);
+  if (!start(weight) && weights_.gradients[weight].defined()) weights_.gradients[weight].zero_();
 }
 
 }  // namespace baton

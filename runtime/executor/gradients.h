@@ -2,24 +2,56 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "runtime/executor/levers.h"
 #include "runtime/executor/weight_store.h"
+#include "runtime/kernels/convolution.h"
 
 namespace baton {
 
 /// Sums one step's gradients into the store. The first part overwrites, so nothing is zeroed.
+///
+/// A product over few rows costs a whole pass over the gradient for little arithmetic. So its operands wait
+/// for those of later micro-batches, as long as they take less memory than the gradient does.
 class Gradients {
  public:
-  explicit Gradients(WeightStore& weights) : weights_(weights) {}
+  Gradients(WeightStore& weights, const Levers& levers) : weights_(weights), levers_(levers) {}
 
   void begin_step();
   void add(int weight, const at::Tensor& part);
+  /// Adds the matrix product `a b`.
+  void add_product(int weight, const at::Tensor& a, const at::Tensor& b);
+  /// Adds the gradient of a convolution's filters, given its input and its output's gradient as images.
+  void add_filters(int weight, const ConvolutionShape& shape, const at::Tensor& input,
+                   const at::Tensor& grad);
+  /// Adds each row of `rows` to the row that `indices` names, unless that is `skipped`.
+  void add_rows(int weight, const at::Tensor& indices, const at::Tensor& rows, std::int64_t skipped);
   void finish(int weight);
 
  private:
+  /// Pairs of operands that are summed over their first axes.
+  struct Waiting {
+    /// Nothing for a matrix product.
+    std::optional<ConvolutionShape> shape;
+    std::vector<at::Tensor> lefts;
+    std::vector<at::Tensor> rights;
+    std::int64_t depth = 0;
+    std::int64_t elements = 0;
+  };
+
+  /// Returns whether the gradient holds a sum already.
+  bool start(int weight);
+  void enqueue(int weight, const std::optional<ConvolutionShape>& shape, const at::Tensor& left,
+               const at::Tensor& right);
+  void flush(int weight);
+
   WeightStore& weights_;
+  const Levers& levers_;
   std::vector<bool> started_;
+  std::vector<Waiting> waiting_;
 };
 
 }  // namespace baton

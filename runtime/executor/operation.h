@@ -9,6 +9,8 @@
 
 #include "runtime/executor/executor.h"
 #include "runtime/executor/gradients.h"
+#include "runtime/executor/levers.h"
+#include "runtime/executor/packed_weights.h"
 #include "runtime/executor/weight_store.h"
 #include "runtime/program/program.h"
 
@@ -19,7 +21,10 @@ struct Context {
   const Program& program;
   WeightStore& weights;
   c10::Device device;
-  Gradients gradients;
+  Levers levers{device};
+  Gradients gradients{weights, levers};
+  PackedWeights packed;
+  std::map<std::pair<ConvolutionShape, Direction>, Convolution> convolutions;
   Step step;
   std::map<std::string, at::Tensor> metrics;
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 namespace baton {
@@ -19,7 +20,8 @@ Profile::Entry* Profile::entry(const std::string& name, const std::string& shape
   return &entries_[mode_ == "shapes" ? name + shapes : name];
 }
 
-void Profile::begin_step() {
+void Profile::begin_step(std::int64_t number) {
+  if (std::exchange(number_, number) == number) return;
   // The first step fills caches, so it counts only where it is the only one.
   if (steps_ == 1 && !warm_) {
     for (auto& [name, entry] : entries_) entry = {};

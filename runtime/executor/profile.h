@@ -42,12 +42,14 @@ class Profile {
 
   /// Null while profiling is off.
   Entry* entry(const std::string& name, const std::string& shapes = "");
-  void begin_step();
+  /// Calling it again with the same number does nothing.
+  void begin_step(std::int64_t number);
 
  private:
   int rank_;
   std::string mode_;
   std::int64_t steps_ = 0;
+  std::int64_t number_ = 0;
   bool warm_ = false;
   std::map<std::string, Entry> entries_;
 };

@@ -2,14 +2,15 @@
 
 #include <fmt/format.h>
 
-#include <memory>
-#include <ranges>
+#include <algorithm>
 #include <set>
 #include <stdexcept>
 
 #include "runtime/error/user_error.h"
+#include "runtime/executor/accumulation.h"
 #include "runtime/executor/argument_stack.h"
 #include "runtime/executor/arguments.h"
+#include "runtime/executor/cpu_kernels.h"
 #include "runtime/executor/dispatch.h"
 
 namespace baton {
@@ -64,12 +65,18 @@ void store_results(torch::jit::Stack& stack, const std::vector<int>& results, Fr
   stack.clear();
 }
 
-Operation call_operation(const Instruction& instruction, const std::set<int>& dying, Context& context) {
+Operation call_operation(const Instruction& instruction, const std::set<int>& dying,
+                         const Accumulations::Kernel& accumulating, Context& context) {
   const DispatchedOperator dispatched(instruction.name);
   ArgumentStack arguments(instruction.arguments, dispatched.schema(), dying, context.device);
-  return [=, &instruction, stack = torch::jit::Stack()](Frame& frame) mutable {
+  const CpuKernel fast = cpu_kernel_for(instruction.name, context.levers);
+  return [=, &instruction, &context, stack = torch::jit::Stack()](Frame& frame) mutable {
     arguments.fill(stack, frame);
-    dispatched.call(stack);
+    if (accumulating) {
+      accumulating(stack);
+    } else if (fast == nullptr || !fast(stack, context)) {
+      dispatched.call(stack);
+    }
     store_results(stack, instruction.results, frame);
   };
 }
@@ -79,7 +86,12 @@ Operation call_operation(const Instruction& instruction, const std::set<int>& dy
 Routine::Routine(const Function& function, Context& context, Profile& profile) : function_(function) {
   std::set<int> live;
   for (const Binding& result : function.results) live.insert(result.value);
-  for (const Instruction& instruction : std::views::reverse(function.instructions)) {
+  Accumulations accumulations(function, context);
+  for (std::size_t index = function.instructions.size(); index-- > 0;) {
+    if (accumulations.absorbed.contains(index)) continue;
+    const Instruction& instruction = function.instructions[index];
+    const std::string label =
+        label_of(instruction) + (accumulations.kernels.contains(index) ? " into a gradient" : "");
     std::set<int> dying;
     for (const int value : instruction.results) {
       if (value >= 0 && !live.contains(value)) dying.insert(value);
@@ -91,10 +103,10 @@ Routine::Routine(const Function& function, Context& context, Profile& profile) :
       items_.push_back(
           {.instruction = &instruction,
            .operation = instruction.opcode == Instruction::Opcode::call
-                            ? call_operation(instruction, dying, context)
+                            ? call_operation(instruction, dying, accumulations.kernels[index], context)
                             : builtin_operation(instruction, function, context),
            .dying = {dying.begin(), dying.end()},
-           .timing = profile.entry(label_of(instruction), operand_types(instruction, function))});
+           .timing = profile.entry(label, operand_types(instruction, function))});
     } catch (const std::exception& error) {
       throw failure(instruction, error);
     }

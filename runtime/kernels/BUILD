@@ -36,7 +36,10 @@ cc_library(
 baton_library(
     name = "simd",
     srcs = ["simd.cc"],
-    hdrs = ["simd.h"],
+    hdrs = [
+        "simd.h",
+        "vector_math.h",
+    ],
     deps = [":parallel"],
 )
 
@@ -46,4 +49,63 @@ baton_library(
     hdrs = ["random.h"],
     precompiled = "torch",
     deps = [":simd"],
+)
+
+baton_library(
+    name = "buffer",
+    srcs = ["buffer.cc"],
+    hdrs = ["buffer.h"],
+    precompiled = "torch",
+    deps = ["//third_party:mimalloc"],
+)
+
+baton_library(
+    name = "products",
+    srcs = [
+        "convolution.cc",
+        "filter_gradient.cc",
+        "matmul.cc",
+        "matrix.cc",
+        "tile.cc",
+        "window.cc",
+    ],
+    hdrs = [
+        "convolution.h",
+        "filter_gradient.h",
+        "matmul.h",
+        "matrix.h",
+        "tile.h",
+        "window.h",
+    ],
+    deps = [
+        ":buffer",
+        ":simd",
+    ],
+)
+
+baton_library(
+    name = "layers",
+    srcs = [
+        "attention.cc",
+        "column_sums.h",
+        "joining.cc",
+        "normalization.cc",
+        "pointwise.cc",
+        "pooling.cc",
+        "tensors.cc",
+    ],
+    hdrs = [
+        "attention.h",
+        "joining.h",
+        "normalization.h",
+        "pointwise.h",
+        "pooling.h",
+        "tensors.h",
+    ],
+    precompiled = "torch",
+    deps = [
+        ":buffer",
+        ":products",
+        ":simd",
+    ],
 )

@@ -8,14 +8,17 @@
 // inlined into `vectorised`. So whatever it calls must be BATON_INLINE, and no vector crosses a call.
 #pragma clang diagnostic ignored "-Wpsabi"
 #define BATON_INLINE __attribute__((always_inline))
+#define BATON_AVX512 \
+  [[gnu::target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma"), clang::min_vector_width(512)]]
+#define BATON_AVX2 [[gnu::target("avx2,fma")]]
 
 namespace baton::simd {
 
 inline constexpr std::int64_t lanes = 16;
 
-using Floats = float __attribute__((ext_vector_type(lanes), aligned(4)));
-using Ints = std::int32_t __attribute__((ext_vector_type(lanes), aligned(4)));
-using Words = std::uint32_t __attribute__((ext_vector_type(lanes), aligned(4)));
+using Floats = float __attribute__((ext_vector_type(lanes)));
+using Ints = std::int32_t __attribute__((ext_vector_type(lanes)));
+using Words = std::uint32_t __attribute__((ext_vector_type(lanes)));
 using Mask = bool __attribute__((ext_vector_type(lanes)));
 
 enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
@@ -27,14 +30,18 @@ BATON_INLINE inline Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7, 8,
 
 /// Lanes from `count` on are zero.
 BATON_INLINE inline Floats load(const float* from, std::int64_t count = lanes) {
-  if (count >= lanes) return *reinterpret_cast<const Floats*>(from);
+  if (count >= lanes) {
+    Floats whole;
+    __builtin_memcpy(&whole, from, sizeof whole);
+    return whole;
+  }
   const Mask mask = __builtin_convertvector(lane_numbers() < static_cast<int>(count), Mask);
   return __builtin_masked_load(mask, from, Floats{});
 }
 
 BATON_INLINE inline void store(float* to, Floats value, std::int64_t count = lanes) {
   if (count >= lanes) {
-    *reinterpret_cast<Floats*>(to) = value;
+    __builtin_memcpy(to, &value, sizeof value);
   } else {
     __builtin_masked_store(__builtin_convertvector(lane_numbers() < static_cast<int>(count), Mask), value,
                            to);
@@ -50,13 +57,12 @@ BATON_INLINE inline void for_vectors(std::int64_t begin, std::int64_t end, const
 }
 
 template <class Body>
-[[gnu::target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma"), clang::min_vector_width(512), gnu::noinline]]
-void with_avx512(Body body) {
+BATON_AVX512 [[gnu::noinline]] void with_avx512(Body body) {
   body();
 }
 
 template <class Body>
-[[gnu::target("avx2,fma"), gnu::noinline]] void with_avx2(Body body) {
+BATON_AVX2 [[gnu::noinline]] void with_avx2(Body body) {
   body();
 }
 

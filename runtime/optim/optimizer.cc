@@ -7,10 +7,12 @@
 #include <ATen/ops/view_as_real.h>
 #include <ATen/ops/zeros_like.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <utility>
 
-#include "runtime/kernels/simd.h"
+#include "runtime/kernels/vector_math.h"
 
 namespace baton {
 namespace {
@@ -42,28 +44,48 @@ AdamFactors adam_factors(const OptimizerOptions& options, std::int64_t number, d
           .deviation_factor = 1 / std::sqrt(1 - std::pow(options.beta2, steps))};
 }
 
-void vectorised_sgd(const Tensors& tensors, const OptimizerOptions& options, float rate, float scale) {
+/// Calls `update(index, count, gradient)` for each vector, and returns whether all gradients were finite.
+template <class Update>
+bool update_all(const at::Tensor& gradient, float scale, const Update& update) {
+  std::atomic<bool> finite = true;
+  const std::int64_t elements = gradient.numel();
+  const auto* gradients = gradient.const_data_ptr<float>();
+  parallel_for((elements + simd::lanes - 1) / simd::lanes, simd::lanes,
+               [&](std::int64_t begin, std::int64_t end) {
+                 simd::vectorised([=, &finite]() BATON_INLINE {
+                   Floats zeros = 0;
+                   simd::for_vectors(begin * simd::lanes, std::min(end * simd::lanes, elements),
+                                     [&](std::int64_t i, std::int64_t count) BATON_INLINE {
+                                       const Floats scaled = simd::load(gradients + i, count) * scale;
+                                       zeros += scaled * 0.0F;
+                                       update(i, count, scaled);
+                                     });
+                   if (simd::sum_of(zeros) != 0) finite = false;
+                 });
+               });
+  return finite;
+}
+
+bool vectorised_sgd(const Tensors& tensors, const OptimizerOptions& options, float rate, float scale) {
   auto* values = tensors.value.mutable_data_ptr<float>();
-  const auto* gradients = tensors.gradient.const_data_ptr<float>();
   float* velocities = tensors.first.defined() ? tensors.first.mutable_data_ptr<float>() : nullptr;
   const auto decay = static_cast<float>(options.weight_decay);
   const auto momentum = static_cast<float>(options.momentum);
-  simd::for_elements(tensors.value.numel(), [=](std::int64_t i, std::int64_t count) BATON_INLINE {
-    const Floats value = simd::load(values + i, count);
-    Floats direction = simd::load(gradients + i, count) * scale;
-    if (decay != 0) direction += decay * value;
-    if (velocities != nullptr) {
-      direction += momentum * simd::load(velocities + i, count);
-      simd::store(velocities + i, direction, count);
-    }
-    simd::store(values + i, value - (rate * direction), count);
-  });
+  return update_all(tensors.gradient, scale,
+                    [=](std::int64_t i, std::int64_t count, Floats direction) BATON_INLINE {
+                      const Floats value = simd::load(values + i, count);
+                      if (decay != 0) direction += decay * value;
+                      if (velocities != nullptr) {
+                        direction += momentum * simd::load(velocities + i, count);
+                        simd::store(velocities + i, direction, count);
+                      }
+                      simd::store(values + i, value - (rate * direction), count);
+                    });
 }
 
-void vectorised_adam(const Tensors& tensors, const OptimizerOptions& options, const AdamFactors& factors,
+bool vectorised_adam(const Tensors& tensors, const OptimizerOptions& options, const AdamFactors& factors,
                      float scale) {
   auto* values = tensors.value.mutable_data_ptr<float>();
-  const auto* gradients = tensors.gradient.const_data_ptr<float>();
   auto* firsts = tensors.first.mutable_data_ptr<float>();
   auto* seconds = tensors.second.mutable_data_ptr<float>();
   const auto first_rate = static_cast<float>(1 - options.beta1);
@@ -74,18 +96,18 @@ void vectorised_adam(const Tensors& tensors, const OptimizerOptions& options, co
   const auto value_factor = static_cast<float>(factors.value_factor);
   const auto step_size = static_cast<float>(factors.step_size);
   const auto deviation_factor = static_cast<float>(factors.deviation_factor);
-  simd::for_elements(tensors.value.numel(), [=](std::int64_t i, std::int64_t count) BATON_INLINE {
-    const Floats value = simd::load(values + i, count);
-    Floats gradient = simd::load(gradients + i, count) * scale;
-    if (decay != 0) gradient += decay * value;
-    Floats first = simd::load(firsts + i, count);
-    first += first_rate * (gradient - first);
-    const Floats second = (beta2 * simd::load(seconds + i, count)) + (second_rate * gradient * gradient);
-    const Floats deviation = (__builtin_elementwise_sqrt(second) * deviation_factor) + eps;
-    simd::store(firsts + i, first, count);
-    simd::store(seconds + i, second, count);
-    simd::store(values + i, (value * value_factor) - (step_size * first / deviation), count);
-  });
+  return update_all(
+      tensors.gradient, scale, [=](std::int64_t i, std::int64_t count, Floats gradient) BATON_INLINE {
+        const Floats value = simd::load(values + i, count);
+        if (decay != 0) gradient += decay * value;
+        Floats first = simd::load(firsts + i, count);
+        first += first_rate * (gradient - first);
+        const Floats second = (beta2 * simd::load(seconds + i, count)) + (second_rate * gradient * gradient);
+        const Floats deviation = (__builtin_elementwise_sqrt(second) * deviation_factor) + eps;
+        simd::store(firsts + i, first, count);
+        simd::store(seconds + i, second, count);
+        simd::store(values + i, (value * value_factor) - (step_size * first / deviation), count);
+      });
 }
 
 void portable_sgd(const Tensors& tensors, const OptimizerOptions& options, double rate) {
@@ -127,11 +149,12 @@ Optimizer::Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> va
   }
 }
 
-void Optimizer::step(std::int64_t number, double learning_rate, const at::Tensor& gradient_scale) {
+bool Optimizer::step(std::int64_t number, double learning_rate, const at::Tensor& gradient_scale) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const bool sgd = options_.kind == OptimizerKind::sgd;
   const float cpu_scale =
       gradient_scale.defined() && gradient_scale.is_cpu() ? gradient_scale.item<float>() : 1;
+  bool finite = true;
   for (std::size_t i = 0; i < values_.size(); ++i) {
     const bool vectorised = values_[i].is_cpu() && values_[i].scalar_type() == at::kFloat;
     const at::Tensor gradient = gradient_scale.defined() && !vectorised
@@ -140,15 +163,17 @@ void Optimizer::step(std::int64_t number, double learning_rate, const at::Tensor
     const Tensors tensors{
         .value = values_[i], .gradient = gradient, .first = first_moments_[i], .second = second_moments_[i]};
     if (vectorised && sgd) {
-      vectorised_sgd(tensors, options_, static_cast<float>(learning_rate), cpu_scale);
+      finite &= vectorised_sgd(tensors, options_, static_cast<float>(learning_rate), cpu_scale);
     } else if (vectorised) {
-      vectorised_adam(tensors, options_, adam_factors(options_, number, learning_rate), cpu_scale);
+      finite &= vectorised_adam(tensors, options_, adam_factors(options_, number, learning_rate), cpu_scale);
     } else if (sgd) {
       portable_sgd(tensors, options_, learning_rate);
     } else {
       portable_adam(tensors, options_, number, learning_rate);
     }
+    if (!vectorised && gradient.is_cpu()) finite &= gradient.isfinite().all().item<bool>();
   }
+  return finite;
 }
 
 }  // namespace baton

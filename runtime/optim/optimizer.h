@@ -17,13 +17,17 @@ class Optimizer {
             std::vector<at::Tensor> gradients);
 
   /// `number` counts from 1. `gradient_scale`, where defined, is one float32 that multiplies every gradient.
-  void step(std::int64_t number, double learning_rate, const at::Tensor& gradient_scale);
+  /// Returns false if a gradient in main memory was not finite. Other devices are not waited for to find out.
+  bool step(std::int64_t number, double learning_rate, const at::Tensor& gradient_scale);
+
+  /// One for each value, undefined where there is none: SGD's momentum, or Adam's first moment.
+  const std::vector<at::Tensor>& first_moments() const { return first_moments_; }
+  const std::vector<at::Tensor>& second_moments() const { return second_moments_; }
 
  private:
   OptimizerOptions options_;
   std::vector<at::Tensor> values_;
   std::vector<at::Tensor> gradients_;
-  /// SGD's momentum, or Adam's first moment.
   std::vector<at::Tensor> first_moments_;
   std::vector<at::Tensor> second_moments_;
 };

@@ -1,0 +1,88 @@
+#include "runtime/executor/accumulation.h"
+
+#include <vector>
+
+#include "runtime/executor/arguments.h"
+#include "runtime/executor/cpu_products.h"
+#include "runtime/executor/dispatch.h"
+#include "runtime/kernels/tensors.h"
+
+namespace baton {
+namespace {
+
+using torch::jit::Stack;
+
+/// Null if `call` cannot accumulate its result `value`, or the transpose of that.
+Accumulations::Kernel kernel_for(const Instruction& call, int value, bool transposed, int weight,
+                                 Context& context) {
+  if (call.name == "aten::mm") {
+    return [=, &context](Stack& stack) {
+      const at::Tensor& a = stack[0].toTensor();
+      const at::Tensor& b = stack[1].toTensor();
+      context.gradients.add_product(weight, transposed ? b.t() : a, transposed ? a.t() : b);
+      stack.clear();
+    };
+  }
+  if (transposed) return nullptr;
+  const auto afterwards = [&](std::size_t result) {
+    return [=, &context, dispatched = DispatchedOperator(call.name)](Stack& stack) {
+      dispatched.call(stack);
+      context.gradients.add(
+          weight, std::move(stack[result]).toTensor().reshape_as(context.weights.gradients[weight]));
+    };
+  };
+  if (call.name == "aten::convolution_backward" && call.results.at(1) == value) {
+    return [=, &context, otherwise = afterwards(1)](Stack& stack) {
+      if (!cpu::accumulating_convolution_backward(stack, context, weight)) otherwise(stack);
+    };
+  }
+  if (call.name == "aten::embedding_dense_backward") {
+    return [=, &context, otherwise = afterwards(0)](Stack& stack) {
+      const bool scaled_by_frequency = stack[4].toBool();
+      if (scaled_by_frequency || !is_plain_float(stack[0].toTensor())) return otherwise(stack);
+      context.gradients.add_rows(weight, stack[1].toTensor(), stack[0].toTensor(), stack[3].toInt());
+      stack.clear();
+    };
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Accumulations::Accumulations(const Function& function, Context& context) {
+  if (!context.levers.on(Lever::accumulation)) return;
+  const std::vector<Instruction>& instructions = function.instructions;
+  std::vector<int> uses(function.values.size());
+  std::map<int, std::size_t> calls;
+  for (const Binding& result : function.results) ++uses[result.value];
+  for (std::size_t index = 0; index < instructions.size(); ++index) {
+    for (const int value : values_in(instructions[index].arguments)) ++uses[value];
+    if (instructions[index].opcode != Instruction::Opcode::call) continue;
+    for (const int value : instructions[index].results) calls[value] = index;
+  }
+  for (std::size_t index = 0; index < instructions.size(); ++index) {
+    if (instructions[index].opcode != Instruction::Opcode::accumulate) continue;
+    const int weight = context.weight_named(instructions[index].name);
+    int value = instructions[index].arguments.at(0).value;
+    const TensorType& type = context.program.weights[weight].type;
+    if (function.values[value] != type) continue;
+    std::vector<std::size_t> chain = {index};
+    bool transposed = false;
+    while (uses[value] == 1 && calls.contains(value)) {
+      const std::size_t source = calls[value];
+      const Instruction& call = instructions[source];
+      if (call.name == "aten::t") {
+        transposed = !transposed;
+      } else if (call.name != "aten::reshape" || transposed) {
+        Kernel kernel = kernel_for(call, value, transposed, weight, context);
+        if (kernel && kernels.emplace(source, std::move(kernel)).second)
+          absorbed.insert(chain.begin(), chain.end());
+        break;
+      }
+      chain.push_back(source);
+      value = call.arguments.at(0).value;
+    }
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,45 @@
+#include "runtime/executor/levers.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <ranges>
+
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+/// In the order of Lever.
+constexpr std::array<std::string_view, 11> kNames = {
+    "matmul",  "convolution", "attention",    "normalization", "pooling", "pointwise",
+    "joining", "packing",     "accumulation", "batching",      "codegen"};
+
+std::string_view disabled_by_environment() {
+  const char* list = std::getenv("BATON_DISABLE");
+  return list != nullptr ? list : "";
+}
+
+}  // namespace
+
+Levers::Levers(c10::Device device, std::string_view disabled) {
+  if (!device.is_cpu()) off_.set().reset(static_cast<std::size_t>(Lever::accumulation));
+  for (const auto word : std::views::split(disabled, ',')) {
+    const std::string_view name(word.begin(), word.end());
+    if (const auto* found = std::ranges::find(kNames, name); found != kNames.end()) {
+      off_.set(found - kNames.begin());
+    } else if (name == "all") {
+      off_.set();
+    } else if (!name.empty()) {
+      throw UserError(fmt::format("BATON_DISABLE names `{}`, which is no optimization", name),
+                      fmt::format("list some of these between commas: all, {}", fmt::join(kNames, ", ")));
+    }
+  }
+}
+
+Levers::Levers(c10::Device device) : Levers(device, disabled_by_environment()) {}
+
+}  // namespace baton

@@ -1,0 +1,55 @@
+#include "runtime/kernels/buffer.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <mimalloc.h>
+
+#include <algorithm>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+
+namespace baton {
+namespace {
+
+void* take(std::size_t bytes) {
+  constexpr std::size_t cache_line = 64;
+  void* data = mi_malloc_aligned(bytes, cache_line);
+  if (data == nullptr)
+    throw std::runtime_error("out of memory: cannot allocate " + std::to_string(bytes) + " bytes");
+  return data;
+}
+
+class PooledAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(std::size_t bytes) override {
+    void* data = bytes == 0 ? nullptr : take(bytes);
+    return {data, data, &mi_free, c10::Device(c10::kCPU)};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return &mi_free; }
+  void copy_data(void* to, const void* from, std::size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+}  // namespace
+
+Buffer::Buffer(std::int64_t elements) : data_(static_cast<float*>(take(elements * sizeof(float)))) {}
+
+Buffer Buffer::zeros(std::int64_t elements) {
+  Buffer buffer(elements);
+  std::fill_n(buffer.data(), elements, 0.0F);
+  return buffer;
+}
+
+void Buffer::Release::operator()(float* data) const { mi_free(data); }
+
+void pool_tensor_memory() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    mi_option_set(mi_option_purge_delay, -1);
+    // Never destroyed, since tensors may outlive static objects.
+    c10::SetCPUAllocator(new PooledAllocator, 1);
+  });
+}
+
+}  // namespace baton

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/kernels/matrix.h"
+
+namespace baton {
+
+/// Up to this many rows on the left, a multiply reads its right operand where it lies: packing it would
+/// cost more than it saves.
+inline constexpr std::int64_t kFewRows = 64;
+
+/// c = a b, on the rank's threads. No size may be 0. `packed` is null, or holds all of `b`.
+void multiply(const Matrix& a, const Matrix& b, const Output& c, const Panels* packed = nullptr);
+
+}  // namespace baton

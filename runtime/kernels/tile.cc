@@ -1,0 +1,138 @@
+#include "runtime/kernels/tile.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/kernels/buffer.h"
+#include "runtime/kernels/simd.h"
+
+namespace baton {
+namespace {
+
+using simd::Floats;
+using simd::lanes;
+
+/// With 6 rows, that fills 24 of AVX-512's 32 registers. One vector fills 12 of AVX2's 16.
+constexpr int kMostVectors = 4;
+
+template <int Rows, int Vectors>
+BATON_INLINE inline void finish(const Tile& tile, const Floats (&sums)[Rows][Vectors], std::int64_t last) {
+  const float* bias = tile.bias;
+  const bool accumulate = tile.accumulate;
+#pragma unroll
+  for (int row = 0; row < Rows; ++row) {
+    float* c = tile.c[row];
+#pragma unroll
+    for (int vector = 0; vector < Vectors; ++vector) {
+      const std::int64_t count = vector + 1 < Vectors ? lanes : last;
+      Floats sum = sums[row][vector];
+      if (bias != nullptr) sum += simd::load(bias + (vector * lanes), count);
+      if (accumulate) sum += simd::load(c + (vector * lanes), count);
+      simd::store(c + (vector * lanes), sum, count);
+    }
+  }
+}
+
+template <int Rows, int Vectors>
+BATON_INLINE inline void multiply(Tile& tile) {
+  Floats sums[Rows][Vectors];
+  const float* a[Rows];
+#pragma unroll
+  for (int row = 0; row < Rows; ++row) {
+    a[row] = tile.a[row];
+#pragma unroll
+    for (int vector = 0; vector < Vectors; ++vector) {
+      sums[row][vector] = 0;
+      if (Vectors > 1 || tile.columns == lanes) __builtin_prefetch(tile.c[row] + (vector * lanes), 1, 2);
+    }
+  }
+  const std::int64_t a_step = tile.a_step;
+  const std::int64_t b_step = tile.b_step;
+  const std::int64_t ahead_step = tile.lookahead.bytes;
+  std::uintptr_t ahead = ahead_step != 0 ? tile.lookahead.address : reinterpret_cast<std::uintptr_t>(&tile);
+  for (const Run& run : tile.runs) {
+    const float* b = tile.b + run.b;
+    std::int64_t place = run.a;
+    for (std::int64_t left = run.length; left > 0; --left) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond any object.
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+      Floats right[Vectors];
+#pragma unroll
+      for (int vector = 0; vector < Vectors; ++vector) right[vector] = simd::load(b + (vector * lanes));
+#pragma unroll
+      for (int row = 0; row < Rows; ++row) {
+        const float factor = a[row][place];
+#pragma unroll
+        for (int vector = 0; vector < Vectors; ++vector) sums[row][vector] += factor * right[vector];
+      }
+      place += a_step;
+      b += b_step;
+      ahead += ahead_step;
+    }
+  }
+  tile.lookahead.address = ahead;
+  const std::int64_t last = tile.columns - ((Vectors - 1) * lanes);
+  if (last == lanes) {
+    finish(tile, sums, lanes);
+  } else {
+    finish(tile, sums, last & (lanes - 1));
+  }
+}
+
+template <int Rows, int Vectors>
+BATON_AVX512 void multiply_with_avx512(Tile& tile) {
+  multiply<Rows, Vectors>(tile);
+}
+
+template <int Rows>
+BATON_AVX2 void multiply_with_avx2(Tile& tile) {
+  multiply<Rows, 1>(tile);
+}
+
+template <int Rows>
+void multiply_with_baseline(Tile& tile) {
+  multiply<Rows, 1>(tile);
+}
+
+using Kernels = std::array<std::array<void (*)(Tile&), kTileRows>, kMostVectors>;
+
+template <int... Row>
+Kernels choose_kernels(std::integer_sequence<int, Row...>) {
+  if (simd::instruction_set() == simd::InstructionSet::baseline)
+    return {{{multiply_with_baseline<Row + 1>...}}};
+  if (simd::instruction_set() == simd::InstructionSet::avx2) return {{{multiply_with_avx2<Row + 1>...}}};
+  return {{{multiply_with_avx512<Row + 1, 1>...},
+           {multiply_with_avx512<Row + 1, 2>...},
+           {multiply_with_avx512<Row + 1, 3>...},
+           {multiply_with_avx512<Row + 1, 4>...}}};
+}
+
+const Kernels kernels = choose_kernels(std::make_integer_sequence<int, kTileRows>());
+
+}  // namespace
+
+std::int64_t tile_columns() {
+  return simd::instruction_set() == simd::InstructionSet::avx512 ? kMostVectors * lanes : lanes;
+}
+
+void append(std::vector<Run>& runs, const Run& run, std::int64_t a_step, std::int64_t b_step) {
+  if (!runs.empty()) {
+    Run& last = runs.back();
+    if (run.a == last.a + (last.length * a_step) && run.b == last.b + (last.length * b_step)) {
+      last.length += run.length;
+      return;
+    }
+  }
+  runs.push_back(run);
+}
+
+Lookahead Lookahead::over(const float* data, std::int64_t elements, std::int64_t steps) {
+  constexpr std::int64_t cache_line = 64;
+  const std::int64_t bytes =
+      divide_up(elements * std::int64_t{sizeof(float)}, std::max<std::int64_t>(steps, 1));
+  return {.address = reinterpret_cast<std::uintptr_t>(data), .bytes = std::min(bytes, cache_line)};
+}
+
+void compute(Tile& tile) { kernels[(tile.columns - 1) / lanes][tile.rows - 1](tile); }
+
+}  // namespace baton

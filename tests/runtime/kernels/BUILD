@@ -1,0 +1,13 @@
+# Tests of the random draws and of Baton's own operators.
+
+load("//tools:rules.bzl", "baton_test")
+
+baton_test(
+    name = "kernels_test",
+    srcs = glob(["*.cc"]),
+    precompiled = "torch",
+    deps = [
+        "//runtime/kernels:operators",
+        "//runtime/kernels:random",
+    ],
+)
