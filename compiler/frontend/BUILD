@@ -10,3 +10,19 @@ baton_library(
     precompiled = "torch",
     deps = ["//runtime/program"],
 )
+
+baton_library(
+    name = "frontend",
+    srcs = glob(["*.cc"]),
+    hdrs = ["frontend.h"],
+    precompiled = "mlir",
+    deps = [
+        ":model",
+        "//compiler/frontend/exported",
+        "//compiler/frontend/onnx",
+        "//compiler/frontend/torchscript",
+        "//compiler/frontend/tracer",
+        "//compiler/ir",
+        "//runtime/error",
+    ],
+)

@@ -39,6 +39,7 @@ baton_library(
     deps = [
         "//compiler/frontend:model",
         "//runtime/error",
+        "//runtime/executor:arguments",
         "//runtime/program",
         "//runtime/program:torch_types",
     ],

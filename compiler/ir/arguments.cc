@@ -78,7 +78,8 @@ std::string qualified_name(std::string_view callee) {
 std::string callee_of(const c10::FunctionSchema& schema) {
   std::string_view name = schema.name();
   if (name.starts_with("aten::")) name.remove_prefix(6);
-  return schema.overload_name().empty() ? std::string(name) : fmt::format("{}.{}", name, schema.overload_name());
+  return schema.overload_name().empty() ? std::string(name)
+                                        : fmt::format("{}.{}", name, schema.overload_name());
 }
 
 std::optional<c10::OperatorHandle> find_operator(std::string_view callee) {
@@ -100,7 +101,8 @@ Argument to_argument(const c10::IValue& value, const c10::Argument& declared,
   if (value.isTensor()) {
     const at::Tensor& tensor = value.toTensor();
     if (!tensor.defined()) return {};
-    if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return to_argument(tensor.item(), declared, nullptr);
+    if (tensor.unsafeGetTensorImpl()->is_wrapped_number())
+      return to_argument(tensor.item(), declared, nullptr);
     return operand(number_of(tensor));
   }
   if (value.isBool()) return flag(value.toBool());
@@ -114,7 +116,8 @@ Argument to_argument(const c10::IValue& value, const c10::Argument& declared,
   }
   if (value.isList()) {
     Argument result{.kind = Kind::list};
-    for (const c10::IValue& item : value.toListRef()) result.list.push_back(to_argument(item, declared, number_of));
+    for (const c10::IValue& item : value.toListRef())
+      result.list.push_back(to_argument(item, declared, number_of));
     return result;
   }
   throw std::invalid_argument(

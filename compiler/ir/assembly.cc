@@ -103,8 +103,8 @@ void print_real(mlir::AsmPrinter& printer, mlir::MLIRContext* context, double nu
   printer << text;
 }
 
-void print_arguments(mlir::AsmPrinter& printer, mlir::MLIRContext* context, llvm::ArrayRef<Argument> arguments,
-                     OperandPrinter print_operand) {
+void print_arguments(mlir::AsmPrinter& printer, mlir::MLIRContext* context,
+                     llvm::ArrayRef<Argument> arguments, OperandPrinter print_operand) {
   llvm::interleaveComma(arguments, printer, [&](const Argument& argument) {
     switch (argument.kind) {
       case Kind::none:
@@ -198,7 +198,9 @@ mlir::Type ValueType::parse(mlir::AsmParser& odsParser) {
   return type;
 }
 
-void ValueType::print(mlir::AsmPrinter& odsPrinter) const { odsPrinter << '<' << to_string(getTensor()) << '>'; }
+void ValueType::print(mlir::AsmPrinter& odsPrinter) const {
+  odsPrinter << '<' << to_string(getTensor()) << '>';
+}
 
 // Only the generic form of a call shows this attribute. It writes operand 0 as `?0`.
 mlir::Attribute ArgumentsAttr::parse(mlir::AsmParser& odsParser, mlir::Type odsType) {

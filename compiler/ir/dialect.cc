@@ -45,6 +45,8 @@ void BatonDialect::initialize() {
       >();
 }
 
-void load_dialects(mlir::MLIRContext& context) { context.loadDialect<BatonDialect, mlir::func::FuncDialect>(); }
+void load_dialects(mlir::MLIRContext& context) {
+  context.loadDialect<BatonDialect, mlir::func::FuncDialect>();
+}
 
 }  // namespace baton::ir

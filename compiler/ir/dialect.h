@@ -29,7 +29,9 @@ llvm::hash_code hash_value(const std::vector<Argument>& arguments);
 
 namespace baton::ir {
 
-inline const TensorType& type_of(mlir::Value value) { return mlir::cast<ValueType>(value.getType()).getTensor(); }
+inline const TensorType& type_of(mlir::Value value) {
+  return mlir::cast<ValueType>(value.getType()).getTensor();
+}
 
 inline bool is_tensor(mlir::Value value) { return mlir::isa<ValueType>(value.getType()); }
 

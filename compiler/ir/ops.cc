@@ -99,8 +99,9 @@ mlir::LogicalResult AtenOp::verify() {
   if (!numbers_operands_in_order(arguments(), count) || std::cmp_not_equal(count, getNumOperands())) {
     return emitOpError("must name each operand once, in order");
   }
-  const bool returns_list = std::ranges::any_of(
-      schema.returns(), [](const c10::Argument& result) { return result.type()->kind() == c10::TypeKind::ListType; });
+  const bool returns_list = std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
+    return result.type()->kind() == c10::TypeKind::ListType;
+  });
   if (getNumResults() == 0 || (!returns_list && getNumResults() != schema.returns().size())) {
     return emitOpError() << "has " << getNumResults() << " results for " << c10::toString(schema);
   }
@@ -109,7 +110,9 @@ mlir::LogicalResult AtenOp::verify() {
 
 WeightRole WeightOp::weight_role() { return role_named(getRole()).value_or(WeightRole::constant); }
 
-const TensorType& WeightOp::tensor_type() { return mlir::cast<ValueType>(getTypeAttr().getValue()).getTensor(); }
+const TensorType& WeightOp::tensor_type() {
+  return mlir::cast<ValueType>(getTypeAttr().getValue()).getTensor();
+}
 
 mlir::LogicalResult WeightOp::verify() {
   if (!role_named(getRole())) return emitOpError() << "has the unknown role " << getRole();
@@ -157,7 +160,8 @@ mlir::LogicalResult AccumulateOp::verifySymbolUses(mlir::SymbolTableCollection& 
 }
 
 mlir::LogicalResult CallOp::verifySymbolUses(mlir::SymbolTableCollection& symbolTable) {
-  if (symbolTable.lookupNearestSymbolFrom<mlir::func::FuncOp>(*this, getFunctionAttr())) return mlir::success();
+  if (symbolTable.lookupNearestSymbolFrom<mlir::func::FuncOp>(*this, getFunctionAttr()))
+    return mlir::success();
   return emitOpError() << "names " << getFunctionAttr() << ", which is no function";
 }
 

@@ -21,6 +21,8 @@ inline constexpr llvm::StringLiteral kFixedBatch = "baton.fixed_batch";
 inline constexpr llvm::StringLiteral kCoupled = "baton.coupled";
 /// On the module: which output is the loss, and why.
 inline constexpr llvm::StringLiteral kLossChoice = "baton.loss";
+/// On the module: the name of the output that is the loss.
+inline constexpr llvm::StringLiteral kLossOutput = "baton.loss_output";
 /// On a result of the step function: the output's name.
 inline constexpr llvm::StringLiteral kOutputName = "baton.name";
 /// On an operation: the number of the forward operation with which it shares a stage.

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <mlir/IR/BuiltinOps.h>
+#include <mlir/IR/OwningOpRef.h>
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/frontend/model.h"
+
+namespace baton {
+
+/// Tells the format from the file's contents.
+std::unique_ptr<Model> load_model(const std::filesystem::path& file);
+
+struct TraceRequest {
+  /// The arrays of the data. The first axis of each is `n`.
+  std::map<std::string, TensorType> arrays;
+  std::int64_t batch_size = 1;
+  /// A loss to add, which compares an output with the array `target`.
+  std::optional<std::string> loss;
+  /// With `loss`, the output that it takes.
+  std::optional<std::string> loss_output;
+};
+
+/// Gives a module whose step function returns the model's outputs. Appends what the user should know to
+/// `notes`.
+mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model& model,
+                                              const TraceRequest& request, std::vector<std::string>& notes);
+
+/// Runs the model, and the requested loss, on the tensors that `array` gives for the data's arrays.
+/// Every output has a name: a lone tensor's is `0`.
+std::vector<ModelOutput> run_model(Model& model, const TraceRequest& request,
+                                   const std::function<at::Tensor(const std::string&)>& array,
+                                   RunObserver& observer);
+
+}  // namespace baton

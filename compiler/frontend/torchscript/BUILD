@@ -1,0 +1,16 @@
+# Reads and runs TorchScript files, traced or scripted.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "torchscript",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    precompiled = "torch",
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//compiler/frontend:model",
+        "//compiler/frontend/provenance",
+        "//runtime/error",
+    ],
+)

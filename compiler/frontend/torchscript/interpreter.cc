@@ -1,0 +1,224 @@
+#include "compiler/frontend/torchscript/interpreter.h"
+
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/runtime/vararg_functions.h>
+
+#include "compiler/frontend/provenance/place.h"
+#include "compiler/frontend/torchscript/source_line.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+using jit::Stack;
+
+/// Far beyond any model that is trained, and soon enough for a loop that never ends.
+constexpr std::int64_t kMostIterations = 1'000'000;
+
+class Interpreter {
+ public:
+  Interpreter(const ModulePaths& paths, RunObserver& observer) : paths_(paths), observer_(observer) {}
+  Interpreter(const Interpreter&) = delete;
+
+  ~Interpreter() {
+    for (const auto& [attribute, original] : originals_) attribute.first->setSlot(attribute.second, original);
+  }
+
+  Stack call(jit::Function& function, Stack arguments, Place place) {
+    if (!function.isGraphFunction()) {
+      function.run(arguments);
+      return arguments;
+    }
+    if (!arguments.empty() && arguments[0].isObject()) {
+      const auto path = paths_.find(&arguments[0].toObjectRef());
+      if (path != paths_.end()) place.module = path->second;
+    }
+    function.ensure_defined();
+    Frame frame{.place = std::move(place)};
+    return run(*jit::toGraphFunction(function).graph()->block(), arguments, frame);
+  }
+
+  /// `self.buffer = value` must outlast the step like an update in place.
+  void store_assigned_buffers() {
+    const at::NoGradGuard no_grad;
+    for (const auto& [attribute, original] : originals_) {
+      const auto& [object, slot] = attribute;
+      const c10::IValue& now = object->getSlot(slot);
+      if (object->type()->is_buffer(slot) && original.isTensor() && now.isTensor() && !now.is(original)) {
+        original.toTensor().copy_(now.toTensor());
+      }
+    }
+  }
+
+ private:
+  using Attribute = std::pair<c10::ivalue::Object*, std::size_t>;
+  struct Frame {
+    Place place;
+    std::unordered_map<const jit::Value*, c10::IValue> values;
+    /// The objects of the open `with` statements.
+    Stack contexts;
+  };
+
+  Stack run(const jit::Block& block, const Stack& arguments, Frame& frame) {
+    const auto bind = [&](at::ArrayRef<const jit::Value*> names, const Stack& values) {
+      for (std::size_t index = 0; index < names.size(); ++index)
+        frame.values[names[index]] = values.at(index);
+    };
+    const auto look_up = [&](at::ArrayRef<const jit::Value*> names) {
+      Stack values;
+      for (const jit::Value* name : names) values.push_back(frame.values.at(name));
+      return values;
+    };
+    bind(block.inputs(), arguments);
+    for (const jit::Node* node : block.nodes())
+      bind(node->outputs(), run(*node, look_up(node->inputs()), frame));
+    return look_up(block.outputs());
+  }
+
+  Place place_of(const jit::Node& node, const Frame& frame) {
+    Place place = source_line(node.sourceRange());
+    if (place.file.empty()) return frame.place;
+    place.module = frame.place.module;
+    return place;
+  }
+
+  Stack call_method(const std::string& name, const Stack& arguments, const Place& place) {
+    return call(arguments[0].toObjectRef().type()->getMethod(name), arguments, place);
+  }
+
+  Stack loop(const jit::Node& node, const Stack& operands, Frame& frame) {
+    const std::int64_t most = operands[0].toInt();
+    Stack state(operands.begin() + 1, operands.end());
+    for (std::int64_t iteration = 0; iteration < most && state[0].toBool(); ++iteration) {
+      TORCH_CHECK(iteration < kMostIterations, "a loop has not ended after ", kMostIterations, " iterations");
+      state[0] = iteration;
+      state = run(*node.blocks()[0], state, frame);
+    }
+    return {state.begin() + 1, state.end()};
+  }
+
+  c10::IValue get_attribute(c10::ivalue::Object& object, const std::string& name) {
+    const Attribute attribute(&object, object.type()->getAttributeSlot(name));
+    if (!originals_.contains(attribute)) read_.insert(attribute);
+    return object.getSlot(attribute.second);
+  }
+
+  void set_attribute(c10::ivalue::Object& object, const std::string& name, const c10::IValue& value,
+                     const Place& place) {
+    const Attribute attribute(&object, object.type()->getAttributeSlot(name));
+    if (paths_.contains(&object)) {
+      const c10::IValue& old = object.getSlot(attribute.second);
+      if (read_.contains(attribute) && !object.type()->is_buffer(attribute.second) && !old.is(value) &&
+          (value.isTensor() || old != value)) {
+        throw UserError(fmt::format("{} keeps state from step to step in the attribute '{}'",
+                                    place_in_words(place), name),
+                        "make it a tensor, and register it with register_buffer");
+      }
+      originals_.try_emplace(attribute, old);
+    }
+    object.setSlot(attribute.second, value);
+  }
+
+  static c10::IValue constant(const jit::Node& node) {
+    if (node.output()->type()->kind() == c10::TypeKind::FunctionType) return {};
+    const c10::IValue value = jit::toIValue(node.output()).value();
+    // The model may change its copy in place.
+    return value.isTensor() && value.toTensor().defined() ? value.toTensor().detach().clone() : value;
+  }
+
+  /// The nodes that have no operator, since their types decide what they do.
+  static bool run_on_containers(const jit::Node& node, Stack& stack) {
+    const std::size_t count = stack.size();
+    switch (node.kind()) {
+      case prim::TupleConstruct:
+        if (const auto& type = node.output()->type(); type->expectRef<c10::TupleType>().name()) {
+          jit::namedTupleConstruct(stack, type, count);
+        } else {
+          jit::tupleConstruct(stack, count);
+        }
+        return true;
+      case prim::ListConstruct:
+        jit::listConstruct(stack, *node.output()->type(), count);
+        return true;
+      case prim::DictConstruct:
+        jit::dictConstruct(stack, *node.output()->type(), count);
+        return true;
+      case prim::ListUnpack:
+        jit::listUnpack(stack, node.outputs().size());
+        return true;
+      case prim::TupleSlice:
+        jit::tupleSlice(stack, node.i(c10::attr::beg), node.i(c10::attr::end));
+        return true;
+      case prim::CreateObject:
+        jit::createObject(stack, node.output()->type()->expect<c10::ClassType>());
+        return true;
+      case prim::isinstance:
+        jit::isinstance(stack, node.tys(c10::attr::types));
+        return true;
+      default:
+        return false;
+    }
+  }
+
+  Stack run(const jit::Node& node, Stack stack, Frame& frame) {
+    switch (node.kind()) {
+      case prim::Constant:
+        return {constant(node)};
+      case prim::GetAttr:
+        return {get_attribute(*stack[0].toObject(), node.s(c10::attr::name))};
+      case prim::SetAttr:
+        set_attribute(*stack[0].toObject(), node.s(c10::attr::name), stack[1], place_of(node, frame));
+        return {};
+      case prim::If:
+        return run(*node.blocks()[stack[0].toBool() ? 0 : 1], {}, frame);
+      case prim::Loop:
+        return loop(node, stack, frame);
+      case prim::CallMethod:
+        return call_method(node.s(c10::attr::name), stack, place_of(node, frame));
+      case prim::CallFunction:
+        return call(*node.input(0)->type()->expectRef<c10::FunctionType>().function(),
+                    {stack.begin() + 1, stack.end()}, place_of(node, frame));
+      case prim::Enter:
+        frame.contexts.push_back(stack[0]);
+        return call_method("__enter__", stack, frame.place);
+      case prim::Exit:
+        return call_method("__exit__", {jit::pop(frame.contexts), {}, {}, {}}, frame.place);
+      case c10::aten::warn:
+      case prim::Print:
+        return {};
+      default:
+        break;
+    }
+    if (run_on_containers(node, stack)) return stack;
+    observer_.enter(place_of(node, frame));
+    // The operator makes its tensor without the dispatcher, where it would seem to last between steps.
+    if (node.kind() == prim::NumToTensor)
+      return {at::scalar_tensor(stack[0].toScalar(), stack[0].toScalar().type())};
+    TORCH_CHECK(node.maybeOperator() != nullptr, "Baton does not run ", node.kind().toQualString());
+    const jit::Operator& op = node.getOperator();
+    if (op.hasOperation() && op.schema().is_vararg()) stack.emplace_back(std::ssize(stack));
+    node.getOperation()(stack);
+    return stack;
+  }
+
+  const ModulePaths& paths_;
+  RunObserver& observer_;
+  /// The attributes whose values from before this run were used.
+  std::set<Attribute> read_;
+  std::map<Attribute, c10::IValue> originals_;
+};
+
+}  // namespace
+
+c10::IValue interpret(jit::Function& function, const std::vector<c10::IValue>& arguments,
+                      const ModulePaths& paths, RunObserver& observer) {
+  Interpreter interpreter(paths, observer);
+  const c10::IValue result = interpreter.call(function, arguments, {}).at(0);
+  interpreter.store_assigned_buffers();
+  return result;
+}
+
+}  // namespace baton

@@ -1,0 +1,151 @@
+#include "compiler/frontend/frontend.h"
+#include "compiler/frontend/tracer/recording.h"
+#include "compiler/frontend/tracer/unify.h"
+#include "compiler/ir/constants.h"
+#include "compiler/ir/location.h"
+#include "compiler/ir/structure.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+class ModelTracer {
+ public:
+  ModelTracer(mlir::MLIRContext& context, Model& model, const TraceRequest& request)
+      : context_(&context), model_(model), request_(request) {}
+
+  std::unique_ptr<mlir::Block> trace(std::int64_t rows) {
+    auto block = std::make_unique<mlir::Block>();
+    tracing::Recording recording(context_, *block);
+    std::vector<mlir::Value> results;
+    try {
+      results = run(recording, rows);
+    } catch (const UserError&) {
+      throw;
+    } catch (const tracing::Untraceable& error) {
+      throw UserError(fmt::format("cannot trace {}: {}", ir::describe(recording.place()), error.what()),
+                      error.help());
+    } catch (const std::exception& error) {
+      throw UserError(
+          fmt::format("{} fails on a batch of {}: {}", ir::describe(recording.place()), batch_in_words(rows),
+                      message_of(error)),
+          "give the arrays the shapes and types that the model was made for; if the file was exported "
+          "for one batch size, pass that as --batch-size");
+    }
+    mlir::OpBuilder builder(context_);
+    builder.setInsertionPointToEnd(block.get());
+    builder.create<mlir::func::ReturnOp>(builder.getUnknownLoc(), results);
+    ir::erase_dead_code(*block);
+    eval_layers = recording.eval_layers();
+    return block;
+  }
+
+  std::vector<std::string> output_names;
+  std::set<std::string> arrays;
+  tracing::EvalLayers eval_layers;
+
+ private:
+  std::vector<mlir::Value> run(tracing::Recording& recording, std::int64_t rows) {
+    for (const ModelWeight& weight : model_.weights()) {
+      if (weight.role != WeightRole::constant) recording.add_weight(weight);
+    }
+    const auto input = [&](const std::string& array) {
+      const TensorType& type = request_.arrays.at(array);
+      arrays.insert(array);
+      return recording.input(array, TensorType::fixed(type.dtype, type.sizes(rows)));
+    };
+    std::vector<mlir::Value> results;
+    output_names.clear();
+    for (const ModelOutput& output : run_model(model_, request_, input, recording)) {
+      output_names.push_back(output.name);
+      results.push_back(recording.use(output.value));
+    }
+    return results;
+  }
+
+  std::string batch_in_words(std::int64_t rows) const {
+    std::vector<std::string> words;
+    for (const std::string& array : arrays) {
+      const TensorType& type = request_.arrays.at(array);
+      words.push_back(
+          fmt::format("{} {}", array, to_string(TensorType::fixed(type.dtype, type.sizes(rows)))));
+    }
+    return fmt::format("{}", fmt::join(words, ", "));
+  }
+
+  mlir::MLIRContext* context_;
+  Model& model_;
+  const TraceRequest& request_;
+};
+
+/// Null if the graph is only right for the batch size.
+std::unique_ptr<mlir::Block> for_any_rows(ModelTracer& tracer, mlir::Block& whole_batch,
+                                          std::int64_t batch_size) {
+  const auto trace_at = [&](std::int64_t rows) { return tracer.trace(rows); };
+  if (batch_size > 3) return tracing::unify_rows(trace_at, whole_batch, batch_size);
+  if (batch_size == 1) return nullptr;
+  constexpr std::int64_t confirming_rows = 7;
+  try {
+    return tracing::unify_rows(trace_at, *tracer.trace(confirming_rows), confirming_rows);
+  } catch (const UserError&) {
+    return nullptr;
+  }
+}
+
+void declare_weights(mlir::OpBuilder& builder, const Model& model) {
+  for (const ModelWeight& weight : model.weights()) {
+    if (weight.role == WeightRole::constant) continue;
+    const llvm::SmallVector<llvm::StringRef> aliases(weight.aliases.begin(), weight.aliases.end());
+    builder.create<ir::WeightOp>(builder.getUnknownLoc(), weight.name, ir::name_of(weight.role),
+                                 ir::type_like(builder.getContext(), weight.value),
+                                 aliases.empty() ? nullptr : builder.getStrArrayAttr(aliases));
+  }
+}
+
+void note_eval_mode(tracing::EvalLayers layers, std::vector<std::string>& notes) {
+  std::vector<std::string_view> effects;
+  if (layers.dropout) effects.emplace_back("dropout is off");
+  if (layers.batch_norm) effects.emplace_back("batch norm uses its running statistics");
+  if (effects.empty()) return;
+  notes.push_back(fmt::format(
+      "the model was exported in eval() mode, so {}; call train() before exporting to change that",
+      fmt::join(effects, " and ")));
+}
+
+}  // namespace
+
+mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model& model,
+                                              const TraceRequest& request, std::vector<std::string>& notes) {
+  mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
+  auto builder = mlir::OpBuilder::atBlockEnd(module->getBody());
+  ModelTracer tracer(context, model, request);
+  std::unique_ptr<mlir::Block> body = tracer.trace(request.batch_size);
+  const std::vector<std::string> output_names = tracer.output_names;
+  note_eval_mode(tracer.eval_layers, notes);
+  if (std::unique_ptr<mlir::Block> general = for_any_rows(tracer, *body, request.batch_size)) {
+    body = std::move(general);
+  } else {
+    module.get()->setAttr(ir::kFixedBatch, builder.getUnitAttr());
+  }
+
+  ir::set_integer_attribute(*module, ir::kBatchSize, request.batch_size);
+  if (request.loss) {
+    module.get()->setAttr(ir::kLossChoice, builder.getStringAttr(fmt::format(
+                                               "{} against 'target', added by --loss", *request.loss)));
+  }
+  for (const std::string& array : tracer.arrays) {
+    builder.create<ir::DataOp>(builder.getUnknownLoc(), array,
+                               ir::ValueType::get(&context, request.arrays.at(array)));
+  }
+  declare_weights(builder, model);
+  mlir::func::FuncOp step = ir::add_function(*module, ir::kStepFunction);
+  step.front().erase();
+  step.getBody().push_back(body.release());
+  ir::update_signature(step);
+  for (const auto& [index, name] : llvm::enumerate(output_names)) {
+    step.setResultAttr(index, ir::kOutputName, builder.getStringAttr(name));
+  }
+  return module;
+}
+
+}  // namespace baton

@@ -1,0 +1,47 @@
+#include "compiler/frontend/tracer/interception.h"
+
+#include "compiler/ir/arguments.h"
+
+namespace baton::tracing {
+namespace {
+
+thread_local const Interception* current_interception = nullptr;
+
+void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  Call call = Call::pop(op, *stack);
+  std::optional<Stack> results = replace(random_replacements(), call);
+  if (!results) results = Interception::current().handle(call);
+  if (!results) {
+    results = std::move(call.arguments);
+    op.redispatchBoxed(
+        keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::PreDispatch),
+        &*results);
+  }
+  std::ranges::move(*results, std::back_inserter(*stack));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, PreDispatch, library) {
+  Replacements all = random_replacements();
+  all.insert(portable_replacements().begin(), portable_replacements().end());
+  for (const std::string& name : std::views::keys(all)) {
+    library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<intercept>());
+  }
+}
+
+std::optional<Stack> replace(const Replacements& replacements, Call& call) {
+  const auto found = replacements.find(ir::callee_of(call.schema()));
+  return found == replacements.end() ? std::nullopt : found->second(call);
+}
+
+Interception::Interception(RandomSource source, Handler handler)
+    : source_(std::move(source)),
+      handler_(std::move(handler)),
+      outer_(std::exchange(current_interception, this)) {}
+
+Interception::~Interception() { current_interception = outer_; }
+
+const Interception& Interception::current() { return *current_interception; }
+
+}  // namespace baton::tracing

@@ -1,0 +1,27 @@
+#include "compiler/ir/build.h"
+
+#include "compiler/ir/arguments.h"
+
+namespace baton::ir {
+
+mlir::Value build_reshape(mlir::OpBuilder& builder, mlir::Location location, mlir::Value value,
+                          const std::vector<Size>& shape) {
+  if (type_of(value).shape == shape) return value;
+  const auto type = ValueType::get(builder.getContext(), TensorType{type_of(value).dtype, shape});
+  return build_call(builder, location, "reshape", {operand(0), sizes(shape)}, value, type).getResult(0);
+}
+
+mlir::Value build_full(mlir::OpBuilder& builder, mlir::Location location, const TensorType& type,
+                       Argument fill) {
+  return build_call(builder, location, "full", {sizes(type.shape), std::move(fill), element_type(type.dtype)},
+                    {}, ValueType::get(builder.getContext(), type))
+      .getResult(0);
+}
+
+mlir::Value build_binary(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
+                         mlir::Value left, mlir::Value right) {
+  return build_call(builder, location, callee, {operand(0), operand(1)}, {left, right}, left.getType())
+      .getResult(0);
+}
+
+}  // namespace baton::ir

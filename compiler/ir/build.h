@@ -1,0 +1,19 @@
+#pragma once
+
+#include "compiler/ir/dialect.h"
+
+// The few calls that many passes build.
+namespace baton::ir {
+
+/// `value` itself, if it has that shape.
+mlir::Value build_reshape(mlir::OpBuilder& builder, mlir::Location location, mlir::Value value,
+                          const std::vector<Size>& shape);
+
+mlir::Value build_full(mlir::OpBuilder& builder, mlir::Location location, const TensorType& type,
+                       Argument fill);
+
+/// An element-wise call such as `add.Tensor`, whose result has the type of `left`.
+mlir::Value build_binary(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
+                         mlir::Value left, mlir::Value right);
+
+}  // namespace baton::ir

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+#include <vector>
+
+#include "compiler/ir/dialect.h"
+
+namespace baton::ir {
+
+/// Calls the operator through the dispatcher, on CPU tensors and with `n` as `rows`. Gives a tensor for each
+/// result.
+std::vector<at::Tensor> evaluate(AtenOp call, std::span<const at::Tensor> operands, std::int64_t rows);
+
+}  // namespace baton::ir

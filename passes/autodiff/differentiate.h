@@ -1,0 +1,11 @@
+#pragma once
+
+#include <mlir/IR/BuiltinOps.h>
+
+namespace baton {
+
+/// Appends the backward graph of the reported loss to the step function, and gives every operation its unit
+/// and phase. Trained weights that get no gradient become frozen.
+void differentiate(mlir::ModuleOp module);
+
+}  // namespace baton

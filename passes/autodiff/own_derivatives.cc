@@ -1,0 +1,104 @@
+#include "passes/autodiff/own_derivatives.h"
+
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/build.h"
+
+namespace baton {
+namespace {
+
+using Values = std::vector<mlir::Value>;
+
+/// Collects the arguments of a call, numbering its operands.
+struct Arguments {
+  std::vector<Argument> list;
+  Values operands;
+
+  Arguments(std::initializer_list<mlir::Value> tensors, std::initializer_list<Argument> rest) {
+    for (const mlir::Value tensor : tensors) {
+      list.push_back(tensor ? ir::operand(int(operands.size())) : Argument());
+      if (tensor) operands.push_back(tensor);
+    }
+    list.insert(list.end(), rest);
+  }
+};
+
+Values attention(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient) {
+  const Arguments arguments({gradient, call.operand("query"), call.operand("key"), call.operand("value"),
+                             call.operand("mask"), call.getResult(0), call.getResult(1)},
+                            {*call.argument("causal"), *call.argument("scale")});
+  ir::AtenOp backward = ir::build_call(builder, call.getLoc(), "baton::attention_backward", arguments.list,
+                                       arguments.operands, call.getOperands().take_front(3).getTypes());
+  return {backward->result_begin(), backward->result_end()};
+}
+
+Values batch_norm(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient,
+                  const std::vector<bool>& wanted) {
+  const bool training = call.family() == "baton::batch_norm";
+  Argument mask{.kind = Argument::Kind::list};
+  std::vector<mlir::Type> types;
+  for (const llvm::StringRef name : {"input", "weight", "bias"}) {
+    const bool is_wanted = call.operand(name) && wanted[call.argument(name)->value];
+    mask.list.push_back(ir::flag(is_wanted));
+    types.push_back(is_wanted ? call.operand(name).getType() : builder.getNoneType());
+  }
+  const auto only_if = [](bool condition, mlir::Value value) { return condition ? value : nullptr; };
+  const Arguments arguments(
+      {gradient, call.operand("input"), call.operand("weight"),
+       only_if(!training, call.operand("running_mean")), only_if(!training, call.operand("running_var")),
+       only_if(training, call.getResult(1)), only_if(training, call.getResult(2))},
+      {ir::flag(training), *call.argument("eps"), mask});
+  ir::AtenOp backward = ir::build_call(builder, call.getLoc(), "native_batch_norm_backward", arguments.list,
+                                       arguments.operands, types);
+  Values answer(call.getNumOperands());
+  for (const auto [name, result] : llvm::zip(std::array{"input", "weight", "bias"}, backward.getResults())) {
+    if (ir::is_tensor(result)) answer[call.argument(name)->value] = result;
+  }
+  return answer;
+}
+
+mlir::Value transposed(mlir::OpBuilder& builder, mlir::Location location, mlir::Value matrix) {
+  TensorType type = ir::type_of(matrix);
+  std::ranges::reverse(type.shape);
+  return ir::build_call(builder, location, "t", {ir::operand(0)}, matrix,
+                        ir::ValueType::get(builder.getContext(), type))
+      .getResult(0);
+}
+
+/// A linear layer's weight gradient is then one product that has the weight's own layout.
+mlir::Value transposed_gradient(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient) {
+  ir::AtenOp product = ir::made_by(gradient, "mm");
+  if (!product || !gradient.use_empty() || !call.getOperand(0).getDefiningOp<ir::ReadOp>())
+    return transposed(builder, call.getLoc(), gradient);
+  const Values factors = {transposed(builder, product.getLoc(), product.getOperand(1)),
+                          transposed(builder, product.getLoc(), product.getOperand(0))};
+  return ir::build_call(builder, product.getLoc(), "mm", product.arguments(), factors,
+                        call.getOperand(0).getType())
+      .getResult(0);
+}
+
+}  // namespace
+
+std::optional<Values> own_derivative(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient,
+                                     const std::vector<bool>& wanted) {
+  const llvm::StringRef family = call.family();
+  Values answer;
+  if (family == "reshape") {
+    answer = {ir::build_reshape(builder, call.getLoc(), gradient, ir::type_of(call.getOperand(0)).shape)};
+  } else if (family == "t") {
+    answer = {transposed_gradient(builder, call, gradient)};
+  } else if (family == "baton::attention") {
+    answer = attention(builder, call, gradient);
+  } else if (family == "baton::batch_norm" || family == "native_batch_norm") {
+    TORCH_CHECK(gradient, "only its statistics are used");
+    answer = batch_norm(builder, call, gradient, wanted);
+  } else {
+    return std::nullopt;
+  }
+  answer.resize(wanted.size());
+  for (std::size_t index = 0; index < answer.size(); ++index) {
+    if (!wanted[index]) answer[index] = nullptr;
+  }
+  return answer;
+}
+
+}  // namespace baton

@@ -1,0 +1,15 @@
+# Finds the loss among a model's outputs.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "loss",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    precompiled = "mlir",
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//compiler/ir",
+        "//runtime/error",
+    ],
+)

@@ -1,0 +1,15 @@
+# Proves that a batch can be cut into micro-batches, and makes their losses add up to the batch's.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "rows",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    precompiled = "mlir",
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//compiler/frontend/tracer",
+        "//compiler/ir",
+    ],
+)

@@ -1,0 +1,220 @@
+#include "passes/rows/analysis.h"
+
+#include <llvm/ADT/StringSet.h>
+
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/location.h"
+#include "compiler/ir/structure.h"
+#include "passes/rows/flow.h"
+
+namespace baton::rows {
+namespace {
+
+/// A prime, so that no fixed size is a multiple of it by chance.
+constexpr std::int64_t kSomeRows = 10007;
+
+/// How a value in one micro-batch relates to the same value in the whole batch.
+enum class Kind : std::uint8_t {
+  /// They are equal.
+  shared,
+  /// It holds the micro-batch's rows.
+  rows,
+  /// It is one term of the sum over all micro-batches.
+  partial,
+  /// They are unrelated, but the whole batch's depends on no weight and can be computed beforehand.
+  whole,
+};
+
+struct State {
+  Kind kind = Kind::shared;
+  RowAxis layout;
+  bool from_data_alone = false;
+  /// It holds the whole batch's rows under a fixed size.
+  bool hides_rows = false;
+};
+
+bool has_rows(mlir::Value value) { return ir::is_tensor(value) && ir::has_rows(ir::type_of(value)); }
+
+bool is_one_of(ir::AtenOp call, std::initializer_list<llvm::StringRef> families) {
+  return llvm::is_contained(families, call.family());
+}
+
+/// For a call without rows in its operands, which repeats the same for each row.
+std::optional<Flow> spread(ir::AtenOp call) {
+  if (!is_one_of(call, {"expand", "repeat", "full"})) return std::nullopt;
+  if (call.family() == "full" && ir::depends_on_rows(*call.argument("fill_value"))) return std::nullopt;
+  std::optional<RowAxis> layout = plain_layout(ir::type_of(call.getResult(0)));
+  if (!layout) return std::nullopt;
+  return Flow{.operands = std::vector<std::optional<RowAxis>>(call.getNumOperands()), .results = {layout}};
+}
+
+class Analysis {
+ public:
+  explicit Analysis(mlir::ModuleOp module) {
+    for (auto weight : module.getOps<ir::WeightOp>()) {
+      if (weight.weight_role() == WeightRole::buffer) fixed_buffers_.insert(weight.getSymName());
+    }
+    mlir::Block& step = ir::step_function(module).front();
+    for (auto write : step.getOps<ir::WriteOp>()) fixed_buffers_.erase(write.getWeight());
+    for (mlir::Operation& op : step.without_terminator()) {
+      llvm::TypeSwitch<mlir::Operation*>(&op)
+          .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::WriteOp, ir::ReportOp, ir::AtenOp>(
+              [&](auto each) { visit(each); });
+    }
+  }
+
+  Separation result;
+
+ private:
+  State state(mlir::Value value) const { return states_.lookup(value); }
+
+  void couple(mlir::Operation* op, std::string_view why) {
+    if (result.coupling.empty()) result.coupling = fmt::format("{} {}", ir::describe(op), why);
+  }
+
+  void visit(ir::InputOp input) { states_[input] = {.kind = Kind::rows, .from_data_alone = true}; }
+  void visit(ir::ConstantOp constant) { states_[constant] = {.from_data_alone = true}; }
+  void visit(ir::ReadOp read) {
+    states_[read] = {.from_data_alone = fixed_buffers_.contains(read.getWeight())};
+  }
+
+  void visit(ir::RandomOp random) {
+    states_[random] = {.kind = has_rows(random) ? Kind::whole : Kind::shared, .from_data_alone = true};
+    std::optional<RowAxis> layout = plain_layout(ir::type_of(random));
+    if (!layout) return;
+    if (random.getLike() && state(random.getLike()).kind == Kind::rows)
+      layout = state(random.getLike()).layout;
+    states_[random] = {Kind::rows, *layout, true};
+    result.draws.emplace_back(random, *layout);
+  }
+
+  void visit(ir::WriteOp write) {
+    mlir::Value value = write.getValue();
+    if (ir::AtenOp detach = ir::made_by(value, "detach")) value = detach.getOperand(0);
+    // Batch norm's statistics are a micro-batch's.
+    if (ir::made_by(value, "baton::batch_norm") || write.getWeight().ends_with("num_batches_tracked")) return;
+    couple(write, fmt::format("changes the buffer {} once a batch", write.getWeight().str()));
+  }
+
+  void visit(ir::ReportOp report) {
+    if (state(report.getValue()).kind == Kind::partial) return;
+    import_whole(report->getOpOperand(0));
+    result.shared_terms.push_back(&report->getOpOperand(0));
+  }
+
+  void import_whole(mlir::OpOperand& use) {
+    const State own = state(use.get());
+    if (own.kind != Kind::whole) return;
+    if (own.hides_rows && ir::type_of(use.get()).elements(0) > 1)
+      couple(use.getOwner(), "takes the whole batch at a fixed size");
+    result.imports.push_back({&use});
+  }
+
+  void visit(ir::AtenOp call) {
+    const auto any = [&](auto test) {
+      return llvm::any_of(call.getOperands(), [&](mlir::Value operand) { return test(state(operand)); });
+    };
+    const bool from_data_alone = !any([](State each) { return !each.from_data_alone; });
+    const bool sees_rows = llvm::any_of(call.getOperands(), has_rows) ||
+                           std::ranges::any_of(call.arguments(), ir::depends_on_rows);
+    if (any([](State each) { return each.kind == Kind::partial; })) {
+      if (sees_rows || !take_linear(call)) couple(call, "is not linear in a sum over the rows");
+      for (const mlir::Value each : call.getResults()) states_[each] = {Kind::partial};
+      return;
+    }
+    const std::optional<Flow> flow = sees_rows
+                                         ? find_flow(call)
+                                         : Flow{std::vector<std::optional<RowAxis>>(call.getNumOperands()),
+                                                std::vector<std::optional<RowAxis>>(call.getNumResults())};
+    if (flow && take(call, *flow, sees_rows, from_data_alone)) return;
+    if (!from_data_alone) couple(call, "mixes the rows of the batch, or is not known to keep them apart");
+    const bool hides_rows =
+        any([](State each) { return each.hides_rows; }) ||
+        (call.family() == "reshape" && has_rows(call.getOperand(0)) && !has_rows(call.getResult(0)));
+    for (const mlir::Value each : call.getResults())
+      states_[each] = {Kind::whole, {}, from_data_alone, hides_rows};
+  }
+
+  std::optional<Flow> find_flow(ir::AtenOp call) const {
+    // What depends on the data alone can be had in any layout, so the other operands decide.
+    const auto say = [&](mlir::Value operand) {
+      return has_rows(operand)
+                 ? 1 + int(state(operand).kind == Kind::rows) + int(!state(operand).from_data_alone)
+                 : 0;
+    };
+    if (llvm::none_of(call.getOperands(), has_rows)) return spread(call);
+    const mlir::Value leader =
+        *llvm::max_element(call.getOperands(), [&](mlir::Value a, mlir::Value b) { return say(a) < say(b); });
+    const std::optional<RowAxis> layout =
+        state(leader).kind == Kind::rows ? state(leader).layout : plain_layout(ir::type_of(leader));
+    if (!layout) return std::nullopt;
+    const bool only_sizes_vary =
+        std::ranges::none_of(call.arguments(), ir::depends_on_rows) ||
+        is_one_of(call, {"reshape", "expand", "repeat", "native_group_norm", "as_strided"});
+    std::optional<Flow> flow = only_sizes_vary ? follow(call, leader, *layout, kSomeRows) : std::nullopt;
+    return flow ? flow : follow_along_rows(call, *layout);
+  }
+
+  /// Sets the results' states, if the operands can be had as `flow` wants them.
+  bool take(ir::AtenOp call, const Flow& flow, bool sees_rows, bool from_data_alone) {
+    const auto agrees = [](mlir::Value value, std::optional<RowAxis> layout) {
+      return layout ? has_layout(ir::type_of(value), *layout) : !has_rows(value);
+    };
+    std::vector<Import> imports;
+    for (const auto [use, layout] : llvm::zip(call->getOpOperands(), flow.operands)) {
+      if (flow.counter == use.getOperandNumber()) continue;
+      const State own = state(use.get());
+      if (!agrees(use.get(), layout)) return false;
+      if (layout ? own.kind == Kind::rows && own.layout == *layout : own.kind == Kind::shared) continue;
+      if (!own.from_data_alone || from_data_alone) return false;
+      imports.push_back({&use, layout});
+    }
+    const bool reduces = sees_rows && !flow.results[0];
+    if (reduces && (!flow.sums || from_data_alone)) return false;
+    for (const auto [value, layout] : llvm::zip(call.getResults(), flow.results)) {
+      if (!agrees(value, layout)) return false;
+      const Kind without_rows = reduces ? Kind::partial : Kind::shared;
+      states_[value] = {layout ? Kind::rows : without_rows, layout.value_or(RowAxis()), from_data_alone};
+    }
+    for (const Import& import : imports) {
+      if (import.rows) {
+        result.imports.push_back(import);
+      } else {
+        import_whole(*import.use);
+      }
+    }
+    return true;
+  }
+
+  /// Whether the call's results are still terms of a sum over the micro-batches.
+  bool take_linear(ir::AtenOp call) {
+    const auto is_partial = [&](mlir::Value operand) {
+      return operand && state(operand).kind == Kind::partial;
+    };
+    for (mlir::OpOperand& use : call->getOpOperands()) import_whole(use);
+    if (is_one_of(call, {"add", "sub", "rsub", "cat", "stack", "where"})) {
+      const bool chooses = call.family() == "where";
+      for (mlir::OpOperand& use : call->getOpOperands().drop_front(chooses ? 1 : 0)) {
+        if (!is_partial(use.get())) result.shared_terms.push_back(&use);
+      }
+      if (call.getNumOperands() == 1 && call.argument("other") != nullptr)
+        result.shared_numbers.push_back(call);
+      return is_floating(ir::type_of(call.getResult(0)).dtype) && (!chooses || call.getNumOperands() == 3);
+    }
+    if (llvm::count_if(call.getOperands(), is_partial) > 1) return false;
+    if (call.family() == "div")
+      return is_partial(call.operand("self")) && !call.getCallee().ends_with("_mode");
+    if (call.family() == "_to_copy") return is_floating(ir::type_of(call.getResult(0)).dtype);
+    return ir::is_view(call) ||
+           is_one_of(call, {"mul", "mm", "bmm", "mv", "dot", "neg", "sum", "mean", "trace"});
+  }
+
+  llvm::StringSet<> fixed_buffers_;
+  llvm::DenseMap<mlir::Value, State> states_;
+};
+
+}  // namespace
+
+Separation analyse(mlir::ModuleOp module) { return Analysis(module).result; }
+
+}  // namespace baton::rows

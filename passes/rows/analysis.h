@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/dialect.h"
+
+namespace baton::rows {
+
+/// An operand that must come from the prepare function, which sees the whole batch.
+struct Import {
+  mlir::OpOperand* use;
+  /// Where it has rows: how a micro-batch takes its own.
+  std::optional<RowAxis> rows;
+};
+
+/// What must change so that the losses of the micro-batches add up to that of the batch.
+struct Separation {
+  std::vector<Import> imports;
+  /// Terms of a sum over micro-batches that each would add in full. Each must add its share instead.
+  std::vector<mlir::OpOperand*> shared_terms;
+  /// Calls with such a term that is a number.
+  std::vector<ir::AtenOp> shared_numbers;
+  std::vector<std::pair<ir::RandomOp, RowAxis>> draws;
+  /// Why no change can do that; empty if one can.
+  std::string coupling;
+};
+
+Separation analyse(mlir::ModuleOp module);
+
+}  // namespace baton::rows

@@ -1,0 +1,251 @@
+#include "passes/rows/axis_labels.h"
+
+#include <llvm/ADT/StringMap.h>
+
+#include "compiler/ir/arguments.h"
+#include "passes/rows/indexing_labels.h"
+
+namespace baton::rows {
+namespace {
+
+using Labels = std::vector<int>;
+using Result = std::optional<AxisLabels>;
+
+std::int64_t rank_of(mlir::Value value) { return ir::is_tensor(value) ? ir::rank_of(value) : 0; }
+
+template <typename Label>
+AxisLabels label_each(ir::AtenOp call, Label label) {
+  AxisLabels labels;
+  for (const mlir::Value operand : call.getOperands()) labels.operands.push_back(label(operand));
+  for (const mlir::Value result : call.getResults()) labels.results.push_back(label(result));
+  return labels;
+}
+
+std::int64_t highest_rank(ir::AtenOp call) {
+  std::int64_t rank = rank_of(call.getResult(0));
+  for (const mlir::Value operand : call.getOperands()) rank = std::max(rank, rank_of(operand));
+  return rank;
+}
+
+/// Axes line up from the right, and those in `mixed` have no label.
+AxisLabels aligned(ir::AtenOp call, const std::vector<std::int64_t>& mixed) {
+  const std::int64_t rank = highest_rank(call);
+  return label_each(call, [&](mlir::Value value) {
+    Labels labels;
+    for (std::int64_t axis = rank - rank_of(value); axis < rank; ++axis) {
+      labels.push_back(llvm::is_contained(mixed, axis) ? kMixed : int(axis));
+    }
+    return labels;
+  });
+}
+
+std::vector<std::int64_t> last_axes(ir::AtenOp call, std::int64_t count) {
+  const auto axes = llvm::seq(highest_rank(call) - count, highest_rank(call));
+  return {axes.begin(), axes.end()};
+}
+
+Result pointwise(ir::AtenOp call) { return aligned(call, {}); }
+
+Result along_axes(ir::AtenOp call) {
+  const Argument* axes = call.argument("dim") != nullptr ? call.argument("dim") : call.argument("dims");
+  return aligned(call, axes_in(axes, highest_rank(call)));
+}
+
+Result on_matrices(ir::AtenOp call) { return aligned(call, last_axes(call, 2)); }
+
+Result layer_norm(ir::AtenOp call) {
+  return aligned(call, last_axes(call, std::ssize(call.argument("normalized_shape")->list)));
+}
+
+Result pad(ir::AtenOp call) {
+  const std::vector<Argument>& widths = call.arguments()[1].list;
+  std::vector<std::int64_t> mixed;
+  for (std::int64_t index = 0; index < std::ssize(widths); ++index) {
+    if (widths[index] != ir::integer(0)) mixed.push_back(highest_rank(call) - 1 - (index / 2));
+  }
+  return aligned(call, mixed);
+}
+
+Result repeat(ir::AtenOp call) {
+  AxisLabels labels = aligned(call, {});
+  const std::vector<Size>& source = ir::type_of(call.getOperand(0)).shape;
+  for (const auto [size, label] : llvm::zip(source, labels.operands[0])) {
+    if (size != Size{.fixed = 1} && call.argument("repeats")->list[label] != ir::integer(1)) {
+      labels.results[0][label] = kMixed;
+      label = kMixed;
+    }
+  }
+  return labels;
+}
+
+/// The values of the highest rank have `axes`, and the others lack them.
+AxisLabels with_and_without(ir::AtenOp call, const std::vector<std::int64_t>& axes, bool reduces) {
+  const std::int64_t rank = highest_rank(call);
+  return label_each(call, [&](mlir::Value value) {
+    Labels labels;
+    const bool is_operand = value.getDefiningOp() != call;
+    for (int axis = 0; axis < rank; ++axis) {
+      if (!llvm::is_contained(axes, axis)) {
+        labels.push_back(axis);
+      } else if (rank_of(value) == rank) {
+        labels.push_back(is_operand && reduces ? axis : kMixed);
+      }
+    }
+    return labels;
+  });
+}
+
+Result adds_or_drops_axis(ir::AtenOp call) {
+  return with_and_without(call, axes_in(call.argument("dim"), highest_rank(call)), false);
+}
+
+Result reduction(ir::AtenOp call) {
+  if (call.getNumOperands() != 1) return std::nullopt;
+  AxisLabels labels = with_and_without(call, axes_in(call.argument("dim"), highest_rank(call)), true);
+  labels.sums = call.family() == "sum" || call.family() == "nansum";
+  return labels;
+}
+
+Result permutation(ir::AtenOp call) {
+  AxisLabels labels = aligned(call, {});
+  Labels& order = labels.results[0];
+  const auto axis = [&](const Argument* argument) { return axes_in(argument, std::ssize(order)); };
+  if (order.size() < 2) return labels;
+  if (call.family() == "t") std::swap(order[0], order[1]);
+  if (call.family() == "transpose")
+    std::swap(order[axis(call.argument("dim0"))[0]], order[axis(call.argument("dim1"))[0]]);
+  if (call.family() == "permute") llvm::copy(axis(call.argument("dims")), order.begin());
+  return labels;
+}
+
+Result product(ir::AtenOp call) {
+  // 0 is the batch of matrices, 1 their rows, 2 their columns, and 3 is summed.
+  const std::size_t first = call.getNumOperands() - 2;
+  const std::int64_t left = rank_of(call.getOperand(first));
+  const std::int64_t right = rank_of(call.getOperand(first + 1));
+  AxisLabels labels{.operands = {{0, 1, 3}, {0, 3, 2}}, .results = {{0, 1, 2}}, .sums = first == 0};
+  if (left == 2) labels.operands = {{1, 3}, right == 2 ? Labels{3, 2} : Labels{3}};
+  if (left == 2) labels.results = {right == 2 ? Labels{1, 2} : Labels{1}};
+  if (left == 1) labels = {.operands = {{3}, {3}}, .results = {{}}, .sums = true};
+  const Labels& result = labels.results[0];
+  if (first == 1)
+    labels.operands.emplace(labels.operands.begin(), result.end() - rank_of(call.getOperand(0)),
+                            result.end());
+  return labels;
+}
+
+/// Only axis 0 is labelled, in the first `Operands` operands and the first `Results` results.
+template <unsigned Operands, unsigned Results>
+Result batch_first(ir::AtenOp call) {
+  AxisLabels labels = label_each(call, [](mlir::Value value) { return Labels(rank_of(value), kMixed); });
+  for (Labels& each : labels.operands | std::views::take(Operands)) each.at(0) = 0;
+  for (Labels& each : labels.results | std::views::take(Results)) each.at(0) = 0;
+  return labels;
+}
+
+Result images(ir::AtenOp call) {
+  // Without a batch axis, these operators take the first one for channels, and some of them mix those.
+  const std::int64_t least_rank = call.family() == "col2im" || call.family().contains("pool") ? 3 : 4;
+  return rank_of(call.getOperand(0)) >= least_rank ? batch_first<2, 2>(call) : std::nullopt;
+}
+
+Result unfold(ir::AtenOp call) {
+  AxisLabels labels = label_each(call, [](mlir::Value value) { return Labels(rank_of(value), kMixed); });
+  const std::int64_t rank = rank_of(call.getOperand(0));
+  for (int axis = 0; axis < rank; ++axis) {
+    if (axis != axes_in(call.argument("dimension"), rank)[0])
+      labels.operands[0][axis] = labels.results[0][axis] = axis;
+  }
+  return labels;
+}
+
+/// One side has a last axis for the real and the imaginary part.
+Result complex_view(ir::AtenOp call) { return with_and_without(call, {highest_rank(call) - 1}, false); }
+
+Result reduce_loss(ir::AtenOp call, AxisLabels labels) {
+  labels.sums = call.argument("reduction")->integer.fixed == kSum;
+  return labels;
+}
+
+Result elementwise_loss(ir::AtenOp call) { return reduce_loss(call, aligned(call, {})); }
+
+Result class_loss(ir::AtenOp call) {
+  if (rank_of(call.getOperand(0)) < 2) return std::nullopt;
+  AxisLabels labels = batch_first<2, 0>(call).value();
+  if (!labels.results[0].empty()) labels.results[0][0] = 0;
+  return reduce_loss(call, labels);
+}
+
+using Rule = Result (*)(ir::AtenOp);
+
+llvm::StringMap<Rule> make_rules() {
+  llvm::StringMap<Rule> rules;
+  const auto add = [&](Rule rule, std::initializer_list<llvm::StringRef> families) {
+    for (const llvm::StringRef family : families) rules[family] = rule;
+  };
+  add(pointwise, {"__and__",      "__or__",   "_conj",     "_prelu_kernel", "_to_copy",
+                  "complex",      "copy",     "detach",    "elu",           "expand",
+                  "floor_divide", "full",     "gelu",      "hardshrink",    "hardsigmoid",
+                  "hardswish",    "hardtanh", "isinf",     "leaky_relu",    "log_sigmoid_forward",
+                  "masked_fill",  "mish",     "polar",     "rsub",          "softplus",
+                  "softshrink",   "celu",     "threshold", "where"});
+  add(along_axes, {"_fft_c2c",      "_fft_c2r", "_fft_r2c",    "_log_softmax",     "_safe_softmax",
+                   "_softmax",      "cat",      "cummax",      "cummin",           "cumprod",
+                   "cumsum",        "flip",     "glu",         "linalg_cross",     "logcumsumexp",
+                   "roll",          "scatter",  "scatter_add", "scatter_reduce",   "slice",
+                   "slice_scatter", "sort",     "split",       "split_with_sizes", "topk"});
+  add(on_matrices, {"tril", "triu"});
+  add(pad, {"constant_pad_nd", "reflection_pad1d", "reflection_pad2d", "reflection_pad3d",
+            "replication_pad1d", "replication_pad2d", "replication_pad3d"});
+  add(adds_or_drops_axis, {"select", "select_scatter", "stack", "unbind"});
+  add(reduction, {"all",       "amax",   "amin",          "aminmax",  "any",
+                  "argmax",    "argmin", "count_nonzero", "kthvalue", "linalg_vector_norm",
+                  "logsumexp", "max",    "mean",          "median",   "min",
+                  "nansum",    "norm",   "prod",          "std",      "std_mean",
+                  "sum",       "var",    "var_mean"});
+  add(permutation, {"permute", "t", "transpose"});
+  add(product, {"addmm", "addmv", "baddbmm", "bmm", "dot", "mm", "mv"});
+  add(batch_first<1, 1>, {"baton::batch_norm", "convolution", "native_batch_norm"});
+  add(batch_first<1, 3>, {"native_group_norm"});
+  add(batch_first<4, 2>, {"baton::attention"});
+  add(images, {"_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "adaptive_max_pool2d", "adaptive_max_pool3d",
+               "avg_pool2d", "avg_pool3d", "channel_shuffle", "col2im", "grid_sampler_2d", "grid_sampler_3d",
+               "im2col", "max_pool2d_with_indices", "max_pool3d_with_indices", "max_unpool2d",
+               "pixel_shuffle", "pixel_unshuffle"});
+  add(class_loss, {"multi_margin_loss", "nll_loss2d_forward", "nll_loss_forward"});
+  add(complex_view, {"view_as_complex", "view_as_real"});
+  add(layer_norm, {"native_layer_norm"});
+  add(repeat, {"repeat"});
+  add(unfold, {"unfold"});
+  return rules;
+}
+
+}  // namespace
+
+std::vector<std::int64_t> axes_in(const Argument* argument, std::int64_t rank) {
+  const auto wrap = [&](const Argument& axis) {
+    return axis.integer.fixed + (axis.integer.fixed < 0 ? rank : 0);
+  };
+  if (argument != nullptr && argument->kind == Argument::Kind::integer) return {wrap(*argument)};
+  std::vector<std::int64_t> axes;
+  if (argument != nullptr) std::ranges::transform(argument->list, std::back_inserter(axes), wrap);
+  if (axes.empty()) llvm::append_range(axes, llvm::seq(rank));
+  return axes;
+}
+
+bool is_elementwise_loss(ir::AtenOp call) {
+  return llvm::is_contained({"binary_cross_entropy", "binary_cross_entropy_with_logits", "huber_loss",
+                             "mse_loss", "smooth_l1_loss", "soft_margin_loss"},
+                            call.family());
+}
+
+std::optional<AxisLabels> axis_labels(ir::AtenOp call) {
+  static const llvm::StringMap<Rule> rules = make_rules();
+  if (const Rule rule = rules.lookup(call.family())) return rule(call);
+  if (is_elementwise_loss(call)) return elementwise_loss(call);
+  if (call.family().ltrim('_').starts_with("upsample_")) return batch_first<1, 1>(call);
+  if (ir::find_operator(call.getCallee())->hasTag(at::Tag::pointwise)) return pointwise(call);
+  return indexing_labels(call);
+}
+
+}  // namespace baton::rows

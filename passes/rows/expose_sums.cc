@@ -1,0 +1,96 @@
+#include "passes/rows/expose_sums.h"
+
+#include "compiler/frontend/tracer/fragment.h"
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/build.h"
+#include "compiler/ir/structure.h"
+#include "passes/rows/axis_labels.h"
+
+namespace baton::rows {
+namespace {
+
+mlir::Value build_count(mlir::OpBuilder& builder, mlir::Location location, const Argument& count) {
+  return ir::build_full(builder, location, {DType::i64, {}}, count);
+}
+
+/// Null unless exactly one of the sizes depends on the rows.
+mlir::Value build_product(mlir::OpBuilder& builder, mlir::Location location, const std::vector<Size>& sizes) {
+  if (std::ranges::count_if(sizes, [](Size size) { return size.per_row != 0; }) != 1) return nullptr;
+  const TensorType type{.shape = sizes};
+  return build_count(builder, location,
+                     ir::integer(Size{type.elements(1) - type.elements(0), type.elements(0)}));
+}
+
+mlir::Value build_label_weight(mlir::OpBuilder& builder, ir::AtenOp loss) {
+  const std::int64_t ignored = loss.argument("ignore_index")->integer.fixed;
+  const mlir::ValueRange operands = loss.getOperands().drop_front();
+  const auto total = [&](const std::vector<at::Tensor>& tensors, std::int64_t) -> std::vector<at::Tensor> {
+    const at::Tensor labels = tensors[0].flatten().to(at::kLong);
+    const at::Tensor counted = labels != ignored;
+    if (tensors.size() == 1) return {counted.sum()};
+    return {(tensors[1].index_select(0, labels * counted) * counted).sum()};
+  };
+  const auto fragment = tracing::Fragment::trace(builder.getContext(), operands.getTypes(), total);
+  return fragment ? fragment->insert(builder, loss.getLoc(), operands)[0] : nullptr;
+}
+
+/// What a mean divides by. Null for any other call, and for a mean that does not reach over the rows.
+mlir::Value build_denominator(mlir::OpBuilder& builder, ir::AtenOp call) {
+  if (call.getNumOperands() == 0 || !ir::has_rows(ir::type_of(call.getOperand(0)))) return nullptr;
+  const std::vector<Size>& shape = ir::type_of(call.getOperand(0)).shape;
+  if (call.family() == "mean") {
+    std::vector<Size> reduced;
+    for (const std::int64_t axis : axes_in(call.argument("dim"), std::ssize(shape)))
+      reduced.push_back(shape[axis]);
+    return build_product(builder, call.getLoc(), reduced);
+  }
+  if (call.argument("reduction") == nullptr || *call.argument("reduction") != ir::integer(kMean))
+    return nullptr;
+  if (call.family().starts_with("nll_loss")) return build_label_weight(builder, call);
+  if (call.family() == "multi_margin_loss" && shape.size() == 2)
+    return build_product(builder, call.getLoc(), {shape[0]});
+  const bool alike = is_elementwise_loss(call) && ir::type_of(call.getOperand(1)).shape == shape;
+  return alike ? build_product(builder, call.getLoc(), shape) : nullptr;
+}
+
+}  // namespace
+
+void replace_numbers(ir::AtenOp call, const std::function<mlir::Value(const Argument&)>& replace) {
+  if (!llvm::is_contained({"add", "sub", "rsub", "mul", "div"}, call.family())) return;
+  std::vector<Argument> arguments = call.arguments();
+  llvm::SmallVector<mlir::Value> operands;
+  for (Argument& side : arguments | std::views::take(2)) {
+    const mlir::Value value =
+        side.kind == Argument::Kind::value ? call.getOperand(side.value) : replace(side);
+    if (!value) continue;
+    side = ir::operand(int(operands.size()));
+    operands.push_back(value);
+  }
+  if (operands.size() == call.getNumOperands()) return;
+  call.setCallee(
+      fmt::format("{}.Tensor{}", call.family().str(), call.getCallee().ends_with("_mode") ? "_mode" : ""));
+  call.setPatternAttr(ir::ArgumentsAttr::get(call.getContext(), std::move(arguments)));
+  call->setOperands(operands);
+}
+
+void expose_sums(mlir::Block& step) {
+  for (ir::AtenOp call : llvm::to_vector(step.getOps<ir::AtenOp>())) {
+    mlir::OpBuilder builder(call);
+    replace_numbers(call, [&](const Argument& number) {
+      return ir::depends_on_rows(number) ? build_count(builder, call.getLoc(), number) : nullptr;
+    });
+    const mlir::Value denominator = build_denominator(builder, call);
+    if (!denominator) continue;
+    if (call.family() == "mean") {
+      call.setCallee(call.getCallee() == "mean" ? "sum" : "sum.dim_IntList");
+    } else {
+      call.set_argument("reduction", ir::integer(kSum));
+    }
+    builder.setInsertionPointAfter(call);
+    const mlir::Value mean =
+        ir::build_binary(builder, call.getLoc(), "div.Tensor", call.getResult(0), denominator);
+    call.getResult(0).replaceAllUsesExcept(mean, mean.getDefiningOp());
+  }
+}
+
+}  // namespace baton::rows

@@ -1,0 +1,118 @@
+#include "passes/rows/flow.h"
+
+#include "compiler/ir/arguments.h"
+#include "passes/rows/axis_labels.h"
+
+namespace baton::rows {
+namespace {
+
+using Layout = std::optional<RowAxis>;
+
+/// In a contiguous tensor, the rows are the middle of [before, rows, after]. A reshape keeps `before`.
+Layout reshaped(mlir::Value from, RowAxis layout, mlir::Value to, std::int64_t rows) {
+  std::int64_t before = layout.outer;
+  for (const Size size : ir::type_of(from).shape | std::views::take(layout.axis)) before *= size.at(rows);
+  if (before == 0) return std::nullopt;
+  for (const auto [axis, size] : llvm::enumerate(ir::type_of(to).sizes(rows))) {
+    if (size == 0) break;
+    if (size % (before * rows) == 0) return RowAxis{std::int64_t(axis), before, size / (before * rows)};
+    if (before % size != 0) break;
+    before /= size;
+  }
+  return std::nullopt;
+}
+
+/// As `stft` cuts frames: each row of the result must lie within the same row of the operand.
+bool strides_by_row(ir::AtenOp call, RowAxis layout, std::int64_t rows) {
+  const std::vector<Argument>& sizes = call.argument("size")->list;
+  const std::vector<Argument>& strides = call.argument("stride")->list;
+  const std::int64_t row = ir::type_of(call.getOperand(0)).elements(rows) / rows;
+  std::int64_t last = call.argument("storage_offset")->integer.at(rows);
+  for (std::size_t axis = 1; axis < sizes.size(); ++axis) {
+    last += (sizes[axis].integer.at(rows) - 1) * strides[axis].integer.at(rows);
+  }
+  return layout == RowAxis() && !sizes.empty() && sizes[0].integer.at(rows) == rows &&
+         strides[0].integer.at(rows) == row && last < row;
+}
+
+std::optional<Flow> follow_labels(ir::AtenOp call, mlir::Value value, RowAxis layout, std::int64_t rows) {
+  const std::optional<AxisLabels> labels = axis_labels(call);
+  if (!labels) return std::nullopt;
+  const std::vector<int>& own =
+      value.getDefiningOp() == call
+          ? labels->results[mlir::cast<mlir::OpResult>(value).getResultNumber()]
+          : labels->operands[llvm::find(call.getOperands(), value) - call.getOperands().begin()];
+  const int label = own.at(layout.axis);
+  if (label == kMixed) return std::nullopt;
+
+  bool fits = true;
+  const auto locate = [&](mlir::Value each, const std::vector<int>& axes) -> Layout {
+    const std::int64_t axis = std::ranges::find(axes, label) - axes.begin();
+    if (axis == std::ssize(axes)) return std::nullopt;
+    const std::int64_t size = ir::type_of(each).shape.at(axis).at(rows);
+    if (size == 1) return std::nullopt;
+    fits = fits && size == layout.outer * rows * layout.inner;
+    return RowAxis{axis, layout.outer, layout.inner};
+  };
+  Flow flow{.sums = labels->sums, .counter = labels->counter};
+  for (const auto& [each, axes] : llvm::zip_equal(call.getOperands(), labels->operands))
+    flow.operands.push_back(locate(each, axes));
+  for (const auto& [each, axes] : llvm::zip_equal(call.getResults(), labels->results))
+    flow.results.push_back(locate(each, axes));
+  return fits ? std::optional(flow) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Flow> follow(ir::AtenOp call, mlir::Value value, RowAxis layout, std::int64_t rows) {
+  if (call.family() == "as_strided") {
+    return strides_by_row(call, layout, rows) ? std::optional(Flow{{layout}, {layout}}) : std::nullopt;
+  }
+  if (call.family() != "reshape") return follow_labels(call, value, layout, rows);
+  const bool forwards = value == call.getOperand(0);
+  const Layout other = reshaped(value, layout, forwards ? call.getResult(0) : call.getOperand(0), rows);
+  if (!other) return std::nullopt;
+  return forwards ? Flow{{layout}, {other}} : Flow{{other}, {layout}};
+}
+
+std::optional<Flow> follow_along_rows(ir::AtenOp call, RowAxis layout) {
+  const std::int64_t rank = call.getNumOperands() == 0 ? 0 : ir::rank_of(call.getOperand(0));
+  const llvm::StringRef family = call.family();
+  const auto is_whole_blocks = [&](Size size) { return size.fixed == 0 && size.per_row % layout.inner == 0; };
+  if (family == "repeat") {
+    if (ir::rank_of(call.getResult(0)) != rank) return std::nullopt;
+  } else if (!llvm::is_contained({"cat", "slice", "split", "split_with_sizes"}, family) ||
+             axes_in(call.argument("dim"), rank)[0] != layout.axis) {
+    return std::nullopt;
+  }
+  if (family == "slice" &&
+      (!is_whole_blocks(call.argument("start")->integer) || *call.argument("step") != ir::integer(1))) {
+    return std::nullopt;
+  }
+  Flow flow;
+  const auto add = [&](mlir::Value value, std::vector<Layout>& layouts) {
+    if (ir::rank_of(value) != rank) return false;
+    const Size size = ir::type_of(value).shape[layout.axis];
+    layouts.emplace_back(RowAxis{layout.axis, size.per_row / layout.inner, layout.inner});
+    return is_whole_blocks(size) && size.per_row > 0;
+  };
+  const bool fits =
+      llvm::all_of(call.getOperands(), [&](mlir::Value each) { return add(each, flow.operands); }) &&
+      llvm::all_of(call.getResults(), [&](mlir::Value each) { return add(each, flow.results); });
+  return fits ? std::optional(flow) : std::nullopt;
+}
+
+std::optional<RowAxis> plain_layout(const TensorType& type) {
+  for (const auto [axis, size] : llvm::enumerate(type.shape)) {
+    const RowAxis layout{std::int64_t(axis), 1, size.per_row};
+    if (size.per_row > 0 && has_layout(type, layout)) return layout;
+  }
+  return std::nullopt;
+}
+
+bool has_layout(const TensorType& type, RowAxis layout) {
+  return std::ranges::count_if(type.shape, [](Size size) { return size.per_row != 0; }) == 1 &&
+         type.shape.at(layout.axis) == Size{.per_row = layout.outer * layout.inner};
+}
+
+}  // namespace baton::rows

@@ -1,0 +1,124 @@
+#include "passes/rows/generalize_rows.h"
+
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/build.h"
+#include "compiler/ir/structure.h"
+#include "passes/rows/flow.h"
+
+namespace baton {
+namespace {
+
+TensorType with_rows(TensorType type, RowAxis layout) {
+  type.shape[layout.axis] = {.per_row = layout.outer * layout.inner};
+  return type;
+}
+
+/// Makes the arguments that repeat the result's sizes agree with its type.
+void rewrite_sizes(ir::AtenOp call, RowAxis layout) {
+  const std::vector<Size>& shape = ir::type_of(call.getResult(0)).shape;
+  if (call.family() == "reshape") call.set_argument("shape", ir::sizes(shape));
+  if (llvm::is_contained({"expand", "full", "as_strided"}, call.family()))
+    call.set_argument("size", ir::sizes(shape));
+  if (call.family() == "native_group_norm") call.set_argument("N", ir::integer(shape[0]));
+  if (call.family() == "repeat" && !ir::has_rows(ir::type_of(call.getOperand(0)))) {
+    Argument repeats = *call.argument("repeats");
+    repeats.list[layout.axis] = ir::integer(shape[layout.axis]);
+    call.set_argument("repeats", repeats);
+  }
+}
+
+class Generalizer {
+ public:
+  explicit Generalizer(std::int64_t batch_size) : batch_size_(batch_size) {}
+
+  void visit(mlir::Operation* op) {
+    if (mlir::isa<ir::InputOp>(op)) retype(op->getResult(0), {});
+    const auto leader =
+        llvm::find_if(op->getOperands(), [&](mlir::Value operand) { return layouts_.contains(operand); });
+    if (leader == op->operand_end()) return;
+    const RowAxis layout = layouts_.at(*leader);
+    if (mlir::isa<ir::RandomOp>(op) && batch_size_ > 1) return retype(op->getResult(0), layout);
+    auto call = mlir::dyn_cast<ir::AtenOp>(op);
+    // With one row, nothing tells the rows from an axis that broadcasts.
+    const std::optional<rows::Flow> flow =
+        call && batch_size_ > 1 ? rows::follow(call, *leader, layout, batch_size_) : std::nullopt;
+    if (flow) return adopt(call, *flow);
+    for (mlir::OpOperand& use : op->getOpOperands()) fix(use);
+  }
+
+ private:
+  void retype(mlir::Value value, RowAxis layout) {
+    value.setType(ir::ValueType::get(value.getContext(), with_rows(ir::type_of(value), layout)));
+    layouts_[value] = layout;
+  }
+
+  void fix(mlir::OpOperand& use) const {
+    mlir::OpBuilder builder(use.getOwner());
+    const TensorType fixed = TensorType::fixed({}, ir::type_of(use.get()).sizes(batch_size_));
+    use.set(ir::build_reshape(builder, use.getOwner()->getLoc(), use.get(), fixed.shape));
+  }
+
+  void adopt(ir::AtenOp call, const rows::Flow& flow) {
+    for (const auto [use, layout] : llvm::zip(call->getOpOperands(), flow.operands)) {
+      if (!layout) {
+        fix(use);
+      } else {
+        use.set(flow.counter == use.getOperandNumber() ? counter(call, use.get(), *layout)
+                                                       : general(use.get(), *layout));
+      }
+    }
+    for (const auto [result, layout] : llvm::zip(call.getResults(), flow.results)) {
+      if (layout) retype(result, *layout);
+    }
+    if (flow.results[0]) rewrite_sizes(call, *flow.results[0]);
+  }
+
+  static mlir::Value counter(ir::AtenOp user, mlir::Value fixed, RowAxis layout) {
+    mlir::OpBuilder builder(user);
+    const TensorType type = with_rows(ir::type_of(fixed), layout);
+    const Size count = type.shape[layout.axis];
+    ir::AtenOp numbers =
+        ir::build_call(builder, user.getLoc(), "arange", {ir::integer(count), ir::element_type(type.dtype)},
+                       {}, ir::ValueType::get(user.getContext(), TensorType{type.dtype, {count}}));
+    return ir::build_reshape(builder, user.getLoc(), numbers.getResult(0), type.shape);
+  }
+
+  /// A copy of `value` with rows. It is often made by an `expand`, perhaps a few calls earlier.
+  mlir::Value general(mlir::Value value, RowAxis layout) {
+    if (const auto known = layouts_.find(value); known != layouts_.end() && known->second == layout)
+      return value;
+    const auto key = std::tuple(value, layout.axis, layout.outer);
+    if (const mlir::Value copy = copies_.lookup(key)) return copy;
+    mlir::OpBuilder builder(value.getContext());
+    builder.setInsertionPointAfterValue(value);
+    auto maker = value.getDefiningOp<ir::AtenOp>();
+    const std::optional<rows::Flow> flow =
+        maker && !layouts_.contains(value) ? rows::follow(maker, value, layout, batch_size_) : std::nullopt;
+    mlir::Value copy;
+    if (flow) {
+      auto clone = mlir::cast<ir::AtenOp>(builder.clone(*maker));
+      adopt(clone, *flow);
+      copy = clone.getResult(mlir::cast<mlir::OpResult>(value).getResultNumber());
+    } else {
+      const TensorType fixed = TensorType::fixed({}, ir::type_of(value).sizes(batch_size_));
+      copy = ir::build_reshape(builder, value.getLoc(), value, with_rows(fixed, layout).shape);
+    }
+    return copies_[key] = copy;
+  }
+
+  std::int64_t batch_size_;
+  llvm::DenseMap<mlir::Value, RowAxis> layouts_;
+  llvm::DenseMap<std::tuple<mlir::Value, std::int64_t, std::int64_t>, mlir::Value> copies_;
+};
+
+}  // namespace
+
+void generalize_rows(mlir::ModuleOp module) {
+  if (!module->hasAttr(ir::kFixedBatch)) return;
+  mlir::Block& step = ir::step_function(module).front();
+  Generalizer generalizer(ir::batch_size_of(module));
+  for (mlir::Operation* op : llvm::to_vector(llvm::make_pointer_range(step))) generalizer.visit(op);
+  ir::erase_dead_code(step);
+}
+
+}  // namespace baton

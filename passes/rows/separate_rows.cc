@@ -1,0 +1,104 @@
+#include "passes/rows/separate_rows.h"
+
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/build.h"
+#include "compiler/ir/structure.h"
+#include "passes/rows/analysis.h"
+#include "passes/rows/expose_sums.h"
+
+namespace baton {
+namespace {
+
+/// Computes values of the step function for the whole batch, in the prepare function.
+class Preparation {
+ public:
+  explicit Preparation(mlir::ModuleOp module) : module_(module), step_(ir::step_function(module)) {}
+
+  /// The argument of the step function that holds the whole batch's `value`.
+  mlir::Value whole(mlir::Value value) {
+    if (!prepare_) prepare_ = ir::add_function(module_, ir::kPrepareFunction);
+    mlir::Value& argument = arguments_[value];
+    if (argument) return argument;
+    mlir::Operation* end = prepare_.front().getTerminator();
+    end->insertOperands(end->getNumOperands(), copy(value));
+    argument = step_.front().addArgument(value.getType(), value.getLoc());
+    ir::update_signature(prepare_);
+    ir::update_signature(step_);
+    return argument;
+  }
+
+ private:
+  mlir::Value copy(mlir::Value value) {
+    if (!copies_.contains(value)) {
+      for (const mlir::Value operand : value.getDefiningOp()->getOperands()) copy(operand);
+      mlir::OpBuilder(prepare_.front().getTerminator()).clone(*value.getDefiningOp(), copies_);
+    }
+    return copies_.lookup(value);
+  }
+
+  mlir::ModuleOp module_;
+  mlir::func::FuncOp step_;
+  mlir::func::FuncOp prepare_;
+  mlir::IRMapping copies_;
+  llvm::DenseMap<mlir::Value, mlir::Value> arguments_;
+};
+
+/// The part of `term` that falls to this micro-batch, which is in proportion to its rows.
+mlir::Value share_of(mlir::OpBuilder& builder, mlir::Location location, mlir::Value term, DType dtype,
+                     Preparation& preparation) {
+  const TensorType wide{dtype == DType::f64 ? dtype : DType::f32, {}};
+  const mlir::Value rows = ir::build_full(builder, location, wide, ir::integer(Size{.per_row = 1}));
+  const mlir::Value share = ir::build_binary(builder, location, "div.Tensor", rows, preparation.whole(rows));
+  const auto convert = [&](mlir::Value value) {
+    const auto type = ir::ValueType::get(builder.getContext(), TensorType{dtype, ir::type_of(value).shape});
+    if (type == value.getType()) return value;
+    return mlir::Value(
+        ir::build_call(builder, location, "_to_copy", {ir::operand(0), ir::element_type(dtype)}, value, type)
+            .getResult(0));
+  };
+  return ir::build_binary(builder, location, "mul.Tensor", convert(term), convert(share));
+}
+
+void apply(const rows::Separation& separation, mlir::ModuleOp module) {
+  Preparation preparation(module);
+  for (const auto& [use, layout] : separation.imports) {
+    mlir::OpBuilder builder(use->getOwner());
+    const mlir::Value whole = preparation.whole(use->get());
+    use->set(layout ? builder.create<ir::RowsOfOp>(use->getOwner()->getLoc(), whole.getType(), whole,
+                                                   ir::to_attribute(module.getContext(), *layout))
+                    : whole);
+  }
+  for (mlir::OpOperand* use : separation.shared_terms) {
+    mlir::Operation* sum = use->getOwner();
+    mlir::OpBuilder builder(sum);
+    const DType dtype = ir::type_of(sum->getNumResults() == 0 ? use->get() : sum->getResult(0)).dtype;
+    use->set(share_of(builder, sum->getLoc(), use->get(), dtype, preparation));
+  }
+  for (ir::AtenOp sum : separation.shared_numbers) {
+    mlir::OpBuilder builder(sum);
+    const DType dtype = ir::type_of(sum.getResult(0)).dtype;
+    rows::replace_numbers(sum, [&](const Argument& number) {
+      return share_of(builder, sum.getLoc(), ir::build_full(builder, sum.getLoc(), {dtype, {}}, number),
+                      dtype, preparation);
+    });
+  }
+}
+
+}  // namespace
+
+void separate_rows(mlir::ModuleOp module) {
+  mlir::Block& step = ir::step_function(module).front();
+  rows::expose_sums(step);
+  const rows::Separation separation = rows::analyse(module);
+  for (auto [random, layout] : separation.draws)
+    random.setRowsAttr(ir::to_attribute(module.getContext(), layout));
+  for (auto random : step.getOps<ir::RandomOp>()) random.getLikeMutable().clear();
+  if (separation.coupling.empty()) {
+    apply(separation, module);
+  } else {
+    module->setAttr(ir::kCoupled, mlir::StringAttr::get(module.getContext(), separation.coupling));
+  }
+  ir::erase_dead_code(step);
+}
+
+}  // namespace baton

@@ -1,0 +1,14 @@
+# Folds constants and removes dead, doubled and idle operations.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "simplify",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    precompiled = "mlir",
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//compiler/ir",
+    ],
+)
