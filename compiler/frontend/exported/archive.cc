@@ -101,13 +101,14 @@ void add_views(const std::vector<View>& views, const at::Storage& storage,
 
 c10::ScalarType scalar_type_of(int code) {
   static const std::map<int, c10::ScalarType> types = {
-      {1, at::kByte},          {2, at::kChar},           {3, at::kShort},  {4, at::kInt},
-      {5, at::kLong},          {6, at::kHalf},           {7, at::kFloat},  {8, at::kDouble},
-      {10, at::kComplexFloat}, {11, at::kComplexDouble}, {12, at::kBool},  {13, at::kBFloat16}};
+      {1, at::kByte},          {2, at::kChar},           {3, at::kShort}, {4, at::kInt},
+      {5, at::kLong},          {6, at::kHalf},           {7, at::kFloat}, {8, at::kDouble},
+      {10, at::kComplexFloat}, {11, at::kComplexDouble}, {12, at::kBool}, {13, at::kBFloat16}};
   const auto found = types.find(code);
   if (found == types.end()) {
-    throw UserError(fmt::format("the model uses element type {} of the export schema, which Baton lacks", code),
-                    "export it without 8-bit floats and without unsigned integers wider than 8 bits");
+    throw UserError(
+        fmt::format("the model uses element type {} of the export schema, which Baton lacks", code),
+        "export it without 8-bit floats and without unsigned integers wider than 8 bits");
   }
   return found->second;
 }
@@ -119,8 +120,9 @@ Archive::Archive(const std::filesystem::path& file)
     if (entry.parent_path() == "models" && entry.extension() == ".json") names.push_back(entry.stem());
   }
   if (names.size() != 1) {
-    throw UserError(fmt::format("{} holds {} exported programs, and Baton needs one", file.string(), names.size()),
-                    "write it with torch.export.save(torch.export.export(model, inputs), path)");
+    throw UserError(
+        fmt::format("{} holds {} exported programs, and Baton needs one", file.string(), names.size()),
+        "write it with torch.export.save(torch.export.export(model, inputs), path)");
   }
   model_name_ = names[0];
 }

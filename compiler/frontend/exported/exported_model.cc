@@ -29,7 +29,8 @@ class ExportedModel final : public Model {
 
     UnsupportedOperators unsupported;
     graph_ = exported::read_graph(module.at("graph"), unsupported);
-    unsupported.refuse(file, "Baton runs the operators of LibTorch: rewrite these with ordinary torch functions");
+    unsupported.refuse(file,
+                       "Baton runs the operators of LibTorch: rewrite these with ordinary torch functions");
 
     for (const json& entry : module.at("module_call_graph")) {
       if (std::string path = entry.at("fqn"); !path.empty() && path.find('@') == std::string::npos) {
@@ -81,14 +82,16 @@ class ExportedModel final : public Model {
     const auto names = signature.find("forward_arg_names");
     if (names == signature.end() || names->size() != leaf_positions.size()) return;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      inputs_[i].name = names->at(std::ranges::find(leaf_positions, input_positions_[i]) - leaf_positions.begin());
+      inputs_[i].name =
+          names->at(std::ranges::find(leaf_positions, input_positions_[i]) - leaf_positions.begin());
     }
   }
 
   void add_weight(const std::string& name, const at::Tensor& value, WeightRole role) {
     const auto [entry, added] = weight_of_.try_emplace(value.unsafeGetTensorImpl(), weights_.size());
     if (added) {
-      weights_.push_back({.name = name, .value = value.requires_grad_(role == WeightRole::trained), .role = role});
+      weights_.push_back(
+          {.name = name, .value = value.requires_grad_(role == WeightRole::trained), .role = role});
     } else if (role != WeightRole::constant) {
       weights_[entry->second].aliases.push_back(name);
     }
@@ -99,7 +102,8 @@ class ExportedModel final : public Model {
     if (weight_of_.contains(value.unsafeGetTensorImpl())) return;
     if (written) {
       add_weight(name, value, WeightRole::buffer);
-      notes_.push_back(fmt::format("the buffer {} is saved although it is not persistent, as the model changes it", name));
+      notes_.push_back(
+          fmt::format("the buffer {} is saved although it is not persistent, as the model changes it", name));
     } else if (value.numel() > largest_inline_constant) {
       add_weight(name, value, WeightRole::constant);
     } else {
@@ -183,8 +187,9 @@ std::unique_ptr<Model> load_exported(const std::filesystem::path& file) {
   } catch (const UserError&) {
     throw;
   } catch (const std::exception& error) {
-    throw UserError(fmt::format("cannot read {} as an exported program: {}", file.string(), message_of(error)),
-                    "write it again with torch.export.save");
+    throw UserError(
+        fmt::format("cannot read {} as an exported program: {}", file.string(), message_of(error)),
+        "write it again with torch.export.save");
   }
 }
 

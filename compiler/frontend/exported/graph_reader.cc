@@ -102,7 +102,8 @@ void drop_assertions_on_data(Graph& graph) {
   std::vector<Node> kept;
   for (std::size_t i = graph.nodes.size(); i-- > 0;) {
     Node& node = graph.nodes[i];
-    if (droppable[i] && std::ranges::none_of(node.results, [&](Slot s) { return used.contains(s); })) continue;
+    if (droppable[i] && std::ranges::none_of(node.results, [&](Slot s) { return used.contains(s); }))
+      continue;
     for (const Operand& operand : node.operands) mark_slots(operand, used);
     kept.push_back(std::move(node));
   }
@@ -144,13 +145,15 @@ class GraphReader {
 
   Operand value_named(const json& name) const {
     const auto found = slots_.find(name.get<std::string>());
-    TORCH_CHECK(found != slots_.end(), "the value ", name.get<std::string>(), " is used before it is computed");
+    TORCH_CHECK(found != slots_.end(), "the value ", name.get<std::string>(),
+                " is used before it is computed");
     return {.kind = Operand::Kind::value, .slot = found->second};
   }
 
   Operand element_of(const std::string& tag, const json& value) const {
     if (tag == "as_tensor") return value_named(value.at("name"));
-    if (!tag.starts_with("as_sym_") && tag != "as_optional_tensor") return {.literal = literal_of(tag, value)};
+    if (!tag.starts_with("as_sym_") && tag != "as_optional_tensor")
+      return {.literal = literal_of(tag, value)};
     const auto [inner_tag, inner] = alternative(value);
     if (inner_tag == "as_name") return value_named(inner);
     if (inner_tag == "as_tensor") return value_named(inner.at("name"));

@@ -84,7 +84,8 @@ bool can_view(const at::Tensor& tensor, const std::vector<std::int64_t>& sizes) 
 
 Values call(const c10::OperatorHandle& op, Values stack) {
   const c10::FunctionSchema& schema = op.schema();
-  for (std::size_t i = 0; i < stack.size(); ++i) stack[i] = convert(std::move(stack[i]), schema.arguments()[i]);
+  for (std::size_t i = 0; i < stack.size(); ++i)
+    stack[i] = convert(std::move(stack[i]), schema.arguments()[i]);
   // The export drops a contiguous() that had nothing to do, but another kernel may give other strides.
   if (schema.name() == "aten::view" && stack[1].isIntList() &&
       !can_view(stack[0].toTensor(), stack[1].toIntVector())) {
@@ -122,11 +123,13 @@ Values run_with_autocast(const Node& node, const Values& operands, RunObserver& 
   });
   const bool enabled = is_true(operands.at(2));
   if (enabled && operands[0].toStringRef() != "cpu") {
-    throw UserError(fmt::format("{} turns autocast on for {}", place_in_words(node.place), operands[0].toStringRef()),
-                    "export the model without that autocast block, and pass --precision");
+    throw UserError(
+        fmt::format("{} turns autocast on for {}", place_in_words(node.place), operands[0].toStringRef()),
+        "export the model without that autocast block, and pass --precision");
   }
   at::autocast::set_autocast_enabled(at::kCPU, enabled);
-  if (enabled && !operands[1].isNone()) at::autocast::set_autocast_dtype(at::kCPU, operands[1].toScalarType());
+  if (enabled && !operands[1].isNone())
+    at::autocast::set_autocast_dtype(at::kCPU, operands[1].toScalarType());
   // A cached cast would be missing from the next run's trace.
   at::autocast::set_autocast_cache_enabled(false);
   return run_graph(node.bodies.at(0), flattened(operands, 4), observer);
@@ -173,7 +176,8 @@ bool body_writes_to(const Node& node, const std::set<Slot>& aliases) {
   for (const Graph& body : node.bodies) {
     // The inputs of a body are the last operands.
     for (std::size_t i = 1; i <= std::min(passed.size(), body.inputs.size()); ++i) {
-      if (aliases.contains(passed[passed.size() - i]) && writes_to(body, body.inputs[body.inputs.size() - i])) {
+      if (aliases.contains(passed[passed.size() - i]) &&
+          writes_to(body, body.inputs[body.inputs.size() - i])) {
         return true;
       }
     }

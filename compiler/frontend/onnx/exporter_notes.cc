@@ -25,7 +25,8 @@ std::optional<double> number_at(const SourceCall& call, std::size_t position) {
 
 void restore(Node& node) {
   const SourceCall& call = node.source;
-  if (node.op == "Identity" && call.target == "aten.detach.default") node.attributes["detach"] = std::int64_t{1};
+  if (node.op == "Identity" && call.target == "aten.detach.default")
+    node.attributes["detach"] = std::int64_t{1};
   if (node.op == "Gather" && call.target == "aten.embedding.default") {
     node.attributes["padding_idx"] = static_cast<std::int64_t>(number_at(call, 2).value_or(-1));
   }
@@ -66,7 +67,8 @@ Place noted_place(std::string_view name_scopes, std::string_view stack_trace) {
   const auto last = name_scopes.rfind(separator);
   const std::string_view modules = name_scopes.substr(0, last == std::string_view::npos ? 0 : last);
   const auto before = modules.rfind(separator);
-  return exported_place(before == std::string_view::npos ? "" : modules.substr(before + separator.size()), stack_trace);
+  return exported_place(before == std::string_view::npos ? "" : modules.substr(before + separator.size()),
+                        stack_trace);
 }
 
 SourceCall noted_call(std::string_view fx_node) {
@@ -95,9 +97,10 @@ void restore_training_behaviour(Graph& graph) {
     if (state.changed_by_forward && !of_batch_norm) standing.push_back(state.name);
   }
   if (standing.empty()) return;
-  graph.notes.push_back(fmt::format(
-      "forward() changes {}, but the ONNX file leaves that out, so they keep their values; a .pt2 file keeps it",
-      some_of(standing)));
+  graph.notes.push_back(
+      fmt::format("forward() changes {}, but the ONNX file leaves that out, so they keep their values; a "
+                  ".pt2 file keeps it",
+                  some_of(standing)));
 }
 
 }  // namespace baton::onnx_frontend

@@ -8,7 +8,8 @@ namespace {
 /// The nodes of the outermost body, seen from the values that they make.
 class Fuser {
  public:
-  explicit Fuser(Graph& graph) : stored_(stored_by_slot(graph)), uses_(count_uses(graph)), makers_(graph.slot_count) {
+  explicit Fuser(Graph& graph)
+      : stored_(stored_by_slot(graph)), uses_(count_uses(graph)), makers_(graph.slot_count) {
     for (Node& node : graph.body.nodes) {
       if (node.outputs.size() == 1 && node.outputs[0] != no_slot) makers_[node.outputs[0]] = &node;
     }
@@ -16,17 +17,22 @@ class Fuser {
 
   /// MatMul(x, Transpose(weight)) + bias.
   void fuse_linear(Node& node) {
-    const Node* transpose = node.op == "MatMul" && !node.attributes.contains("transB") ? maker(node.input(1), "Transpose") : nullptr;
-    if (transpose != nullptr && rank_of(transpose->input(0)) == 2 && order_of(*transpose, {1, 0}) == Integers{1, 0}) {
+    const Node* transpose = node.op == "MatMul" && !node.attributes.contains("transB")
+                                ? maker(node.input(1), "Transpose")
+                                : nullptr;
+    if (transpose != nullptr && rank_of(transpose->input(0)) == 2 &&
+        order_of(*transpose, {1, 0}) == Integers{1, 0}) {
       node.inputs[1] = transpose->inputs[0];
       node.attributes["transB"] = std::int64_t{1};
     }
     for (std::size_t side = 0; node.op == "Add" && side < 2; ++side) {
       const Node* product = only_maker(node.input(side), "MatMul");
       const Slot bias = node.input(1 - side);
-      if (product == nullptr || product->inputs.size() != 2 || product->place.module != node.place.module) continue;
+      if (product == nullptr || product->inputs.size() != 2 || product->place.module != node.place.module)
+        continue;
       if (rank_of(product->inputs[1]) != 2 || rank_of(bias) != 1) continue;
-      const std::int64_t width = stored_[product->inputs[1]]->value.size(product->attributes.contains("transB") ? 0 : 1);
+      const std::int64_t width =
+          stored_[product->inputs[1]]->value.size(product->attributes.contains("transB") ? 0 : 1);
       if (stored_[bias]->value.size(0) != width) continue;
       become(node, "MatMul", {product->inputs[0], product->inputs[1], bias}, product->attributes);
     }
@@ -44,8 +50,11 @@ class Fuser {
     if (mean == nullptr || !is_over_last_axis(*mean) || !is_over_last_axis(*variance)) return;
     if (mean->input(0) != centred->input(0) || ratio->input(0) != square->input(0)) return;
     const std::optional<double> epsilon = literal(guarded->input(1));
-    if (!epsilon || literal(square->input(1)) != 2 || rank_of(scaled->input(1)) != 1 || rank_of(node.input(1)) != 1) return;
-    become(node, "LayerNormalization", {mean->input(0), scaled->input(1), node.input(1)}, {{"epsilon", *epsilon}});
+    if (!epsilon || literal(square->input(1)) != 2 || rank_of(scaled->input(1)) != 1 ||
+        rank_of(node.input(1)) != 1)
+      return;
+    become(node, "LayerNormalization", {mean->input(0), scaled->input(1), node.input(1)},
+           {{"epsilon", *epsilon}});
   }
 
  private:
@@ -94,7 +103,8 @@ void remove_unread_nodes(Graph& graph) {
   std::vector<int> uses = count_uses(graph);
   std::vector<Node> kept;
   for (Node& node : std::views::reverse(graph.body.nodes)) {
-    const bool read = std::ranges::any_of(node.outputs, [&](Slot slot) { return slot != no_slot && uses[slot] > 0; });
+    const bool read =
+        std::ranges::any_of(node.outputs, [&](Slot slot) { return slot != no_slot && uses[slot] > 0; });
     if (read || node.op == "BatchNormalization" || !node.bodies.empty()) {
       kept.push_back(std::move(node));
       continue;

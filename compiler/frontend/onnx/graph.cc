@@ -35,7 +35,8 @@ std::vector<Stored*> stored_by_slot(Graph& graph) {
 std::string some_of(const Texts& names) {
   constexpr std::size_t most = 4;
   if (names.size() <= most) return fmt::format("{}", fmt::join(names, ", "));
-  return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + most, ", "), names.size() - most);
+  return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + most, ", "),
+                     names.size() - most);
 }
 
 }  // namespace baton::onnx_frontend

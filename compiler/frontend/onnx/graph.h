@@ -72,7 +72,8 @@ struct Stored {
   Tensor value;
   /// The file holds the transpose of `value`.
   bool transposed = false;
-  /// It is a further copy of the weight that an earlier tensor of the same `name` holds, and no node reads it.
+  /// It is a further copy of the weight that an earlier tensor of the same `name` holds, and no node reads
+  /// it.
   bool superseded = false;
   /// Null unless the file has a TensorProto for it.
   onnx::TensorProto* proto = nullptr;

@@ -12,7 +12,8 @@ namespace {
 constexpr std::int64_t most_iterations = 100'000;
 
 Origin origin_of_results(const Node& node, const Values& operands) {
-  if (node.op == "Shape" || node.op == "Size" || node.op == "SequenceLength" || node.op == "OptionalHasElement") {
+  if (node.op == "Shape" || node.op == "Size" || node.op == "SequenceLength" ||
+      node.op == "OptionalHasElement") {
     return Origin::sizes;
   }
   if (node.op.starts_with("Random") || node.op == "Bernoulli" || node.op == "Dropout") return Origin::data;
@@ -44,7 +45,8 @@ class Interpreter {
   Values run(const Body& body) {
     for (const Node& node : body.nodes) {
       observer_.enter(node.place);
-      Call call{.op = node.op, .opset = node.opset, .attributes = node.attributes, .operands = load(node.inputs)};
+      Call call{
+          .op = node.op, .opset = node.opset, .attributes = node.attributes, .operands = load(node.inputs)};
       for (const Slot slot : node.outputs) call.wanted.push_back(slot != no_slot && uses_[slot] > 0);
       const Values results = node.handler != nullptr ? run_handler(node, call) : run_control_flow(node, call);
       for (std::size_t i = 0; i < node.outputs.size(); ++i) {
@@ -79,12 +81,13 @@ class Interpreter {
   /// Runs the body once. Its first outputs replace `carried`, and the others are added to `collected`.
   void iterate(const Node& node, const Values& inputs, Values& carried, std::vector<Values>& collected) {
     if (++iterations_ > most_iterations) {
-      throw UserError(fmt::format("a loop in {} runs more than {} times", place_in_words(node.place), most_iterations),
-                      "Baton unrolls loops: give it a smaller constant trip count");
+      throw UserError(
+          fmt::format("a loop in {} runs more than {} times", place_in_words(node.place), most_iterations),
+          "Baton unrolls loops: give it a smaller constant trip count");
     }
     const Body& body = node.bodies[0];
-    TORCH_CHECK(inputs.size() == body.inputs.size() && body.outputs.size() >= carried.size(), "the body of a ",
-                node.op, " does not fit its operands");
+    TORCH_CHECK(inputs.size() == body.inputs.size() && body.outputs.size() >= carried.size(),
+                "the body of a ", node.op, " does not fit its operands");
     for (std::size_t i = 0; i < inputs.size(); ++i) slots_[body.inputs[i]] = inputs[i];
     const Values outputs = run(body);
     observer_.enter(node.place);

@@ -15,12 +15,15 @@ namespace {
 
 void refuse_unsupported(Graph& graph, const std::filesystem::path& file) {
   UnsupportedOperators unsupported;
-  std::string help = "export the model with torch.export, or without these; docs/onnx.md lists what Baton runs";
+  std::string help =
+      "export the model with torch.export, or without these; docs/onnx.md lists what Baton runs";
   for_each_node(graph.body, [&](const Node& node) {
     if (node.handler != nullptr || is_control_flow(node.op)) return;
     unsupported.add(node.op, node.place);
-    if (node.op.find("uantizeLinear") != std::string::npos) help = "a quantized model cannot be trained: use its float version";
-    if (node.op.find(" of opset ") != std::string::npos) help = "raise the file's opset with onnx.version_converter.convert_version";
+    if (node.op.find("uantizeLinear") != std::string::npos)
+      help = "a quantized model cannot be trained: use its float version";
+    if (node.op.find(" of opset ") != std::string::npos)
+      help = "raise the file's opset with onnx.version_converter.convert_version";
   });
   unsupported.refuse(file, help);
 }

@@ -16,7 +16,8 @@ constexpr int newest_opset = 27;
 
 std::shared_ptr<onnx::ModelProto> parse_model(const std::filesystem::path& file) {
   const InputFile checked(file, "pass the path of an ONNX file");
-  TORCH_CHECK(checked.size() <= std::numeric_limits<int>::max(), "it is larger than the 2 GiB that the format allows");
+  TORCH_CHECK(checked.size() <= std::numeric_limits<int>::max(),
+              "it is larger than the 2 GiB that the format allows");
   // A stream, unlike a mapping, keeps the file's bytes from being in memory twice.
   std::ifstream stream(file, std::ios::binary);
   auto model = std::make_shared<onnx::ModelProto>();
@@ -42,6 +43,8 @@ Opsets opsets_of(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdPro
 }
 
 bool has_known_definition(const std::string& op, int opset) {
+  // Opset 11 only added negative axes to it.
+  if (op == "Scan") return opset >= 9;
   const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(op, opset);
   return schema != nullptr && schema == onnx::OpSchemaRegistry::Schema(op, std::max(opset, oldest_opset));
 }

@@ -31,12 +31,13 @@ class ScopeReader {
       std::string scope(part.begin(), part.end());
       if (scope.empty()) continue;
       // A numbered child repeats the name of its container.
-      const std::size_t repeated = !previous.empty() && scope.starts_with(previous + ".") ? previous.size() + 1 : 0;
+      const std::size_t repeated =
+          !previous.empty() && scope.starts_with(previous + ".") ? previous.size() + 1 : 0;
       std::string child = joined(path, scope.substr(repeated));
       const std::size_t suffix = call_suffix(child);
       child.resize(child.size() - suffix);
       scope.resize(scope.size() - std::min(suffix, scope.size()));
-      seen_.insert(path = child);
+      next_call_.try_emplace(path = child, 1);
       previous = scope;
     }
     return path;
@@ -44,14 +45,19 @@ class ScopeReader {
 
  private:
   /// The length of the `_1` that marks a module's second call. A module's own name may end so too.
-  std::size_t call_suffix(const std::string& path) const {
+  std::size_t call_suffix(const std::string& path) {
     const auto mark = path.rfind('_');
     if (mark == std::string::npos || !is_number(path.substr(mark + 1)) || owners_.contains(path)) return 0;
-    return seen_.contains(path.substr(0, mark)) ? path.size() - mark : 0;
+    const auto next = next_call_.find(path.substr(0, mark));
+    const std::int64_t call = std::strtoll(&path[mark + 1], nullptr, 10);
+    if (next == next_call_.end() || call == 0 || call > next->second) return 0;
+    next->second = std::max(next->second, call + 1);
+    return path.size() - mark;
   }
 
   std::set<std::string> owners_;
-  std::set<std::string> seen_;
+  /// For each module met so far, the number that its next call would get.
+  std::map<std::string, std::int64_t> next_call_;
 };
 
 /// The module that owns the first named weight among a node's operands.
@@ -66,7 +72,8 @@ std::string owner_of_weights(const Node& node, const std::vector<Stored*>& store
 }
 
 /// If `full` is `called` with further names in between, records the full path of each prefix of `called`.
-void align(const std::string& called, const std::string& full, std::map<std::string, std::string>& full_paths) {
+void align(const std::string& called, const std::string& full,
+           std::map<std::string, std::string>& full_paths) {
   const auto last_name = [](const std::string& path) { return path.substr(path.rfind('.') + 1); };
   if (called.empty() || last_name(called) != last_name(full)) return;
   std::map<std::string, std::string> found;
@@ -82,7 +89,8 @@ void align(const std::string& called, const std::string& full, std::map<std::str
 /// Scopes leave out the containers that are never called, such as a ModuleDict. The weights' names have them.
 void add_uncalled_containers(Graph& graph, const std::vector<Stored*>& stored) {
   std::map<std::string, std::string> full_paths;
-  for_each_node(graph.body, [&](Node& node) { align(node.place.module, owner_of_weights(node, stored), full_paths); });
+  for_each_node(graph.body,
+                [&](Node& node) { align(node.place.module, owner_of_weights(node, stored), full_paths); });
   for_each_node(graph.body, [&](Node& node) {
     std::string& module = node.place.module;
     std::string known = module;

@@ -43,7 +43,8 @@ class OnnxModel final : public Model {
       const std::string& name = graph_.output_names[i];
       if (results[i].tensor.defined()) outputs.push_back({name, results[i].tensor});
       const Tensors items = results[i].sequence.value_or(Tensors());
-      for (std::size_t j = 0; j < items.size(); ++j) outputs.push_back({fmt::format("{}.{}", name, j), items[j]});
+      for (std::size_t j = 0; j < items.size(); ++j)
+        outputs.push_back({fmt::format("{}.{}", name, j), items[j]});
     }
     return outputs;
   }
@@ -63,7 +64,9 @@ class OnnxModel final : public Model {
     weights_.push_back({.name = tensor.name,
                         .aliases = tensor.aliases,
                         .value = value.requires_grad_(trained),
-                        .role = decision.is_statistic && decision.role == WeightRole::constant ? WeightRole::buffer : decision.role,
+                        .role = decision.is_statistic && decision.role == WeightRole::constant
+                                    ? WeightRole::buffer
+                                    : decision.role,
                         .reason = decision.reason});
   }
 

@@ -36,18 +36,20 @@ bool lies_in(const fs::path& file, const fs::path& folder) {
 }
 
 template <typename Field>
-Tensor listed(const Field& field, at::ScalarType type) {
+Tensor taken(Field* source, at::ScalarType type) {
+  const Field field = std::move(*source);
+  source->Clear();
   const Tensor copy = at::empty({field.size()}, type);
   std::ranges::copy(field, copy.mutable_data_ptr<typename Field::value_type>());
   return copy;
 }
 
-/// The elements of a tensor that lists numbers instead of bytes.
-Tensor listed_elements(const onnx::TensorProto& proto, at::ScalarType dtype) {
-  if (dtype == at::kFloat) return listed(proto.float_data(), dtype);
-  if (dtype == at::kDouble) return listed(proto.double_data(), dtype);
-  if (dtype == at::kLong) return listed(proto.int64_data(), dtype);
-  const Tensor integers = listed(proto.int32_data(), at::kInt);
+/// Takes the elements out of a tensor that lists numbers instead of bytes.
+Tensor listed_elements(onnx::TensorProto& proto, at::ScalarType dtype) {
+  if (dtype == at::kFloat) return taken(proto.mutable_float_data(), dtype);
+  if (dtype == at::kDouble) return taken(proto.mutable_double_data(), dtype);
+  if (dtype == at::kLong) return taken(proto.mutable_int64_data(), dtype);
+  const Tensor integers = taken(proto.mutable_int32_data(), at::kInt);
   return c10::isFloatingType(dtype) ? integers.to(at::kShort).view(dtype) : integers.to(dtype);
 }
 
@@ -60,9 +62,10 @@ fs::path TensorReader::confined(const std::string& location, const std::string& 
                         location.find('\0') == std::string::npos;
   const fs::path file = descends ? fs::weakly_canonical(folder / relative) : fs::path();
   // A download cache links the model and its data to two files that lie side by side elsewhere.
-  if (!descends || (!lies_in(file, folder) && file.parent_path() != fs::canonical(model_file_).parent_path())) {
-    throw UserError(fmt::format("{} keeps {} in '{}', which is outside the model's folder", model_file_.string(),
-                                tensor_name, location),
+  if (!descends ||
+      (!lies_in(file, folder) && file.parent_path() != fs::canonical(model_file_).parent_path())) {
+    throw UserError(fmt::format("{} keeps {} in '{}', which is outside the model's folder",
+                                model_file_.string(), tensor_name, location),
                     "save the model again with its external data beside it");
   }
   return file;
@@ -84,9 +87,10 @@ Tensor TensorReader::external_bytes(const onnx::TensorProto& proto, std::int64_t
     whole = file.size() == 0 ? at::empty({0}, at::kByte)
                              : at::from_file(path.string(), /*shared=*/false, file.size(), at::kByte);
   }
-  TORCH_CHECK(length == count, "the tensor ", proto.name(), " needs ", count, " bytes, and is given ", length);
-  TORCH_CHECK(offset <= whole.numel() - count, "the tensor ", proto.name(), " needs ", count, " bytes at offset ",
-              offset, " of ", location, ", which has ", whole.numel());
+  TORCH_CHECK(length == count, "the tensor ", proto.name(), " needs ", count, " bytes, and is given ",
+              length);
+  TORCH_CHECK(offset <= whole.numel() - count, "the tensor ", proto.name(), " needs ", count,
+              " bytes at offset ", offset, " of ", location, ", which has ", whole.numel());
   return whole.narrow(0, offset, count);
 }
 
@@ -104,15 +108,12 @@ Tensor TensorReader::take(onnx::TensorProto& proto) {
     bytes = at::from_blob(raw->data(), {std::ssize(*raw)}, [raw](void*) {}, at::kByte);
   } else {
     bytes = listed_elements(proto, dtype).view(at::kByte);
-    onnx::TensorProto header;
-    header.set_name(proto.name());
-    header.set_data_type(proto.data_type());
-    *header.mutable_dims() = proto.dims();
-    proto.Swap(&header);
   }
-  TORCH_CHECK(bytes.numel() == count, "the tensor ", proto.name(), " needs ", count, " bytes, and holds ", bytes.numel());
+  TORCH_CHECK(bytes.numel() == count, "the tensor ", proto.name(), " needs ", count, " bytes, and holds ",
+              bytes.numel());
   if (dtype == at::kBool) return bytes.view(sizes).ne(0);
-  if (reinterpret_cast<std::uintptr_t>(bytes.data_ptr()) % c10::elementSize(dtype) != 0) bytes = bytes.clone();
+  if (reinterpret_cast<std::uintptr_t>(bytes.data_ptr()) % c10::elementSize(dtype) != 0)
+    bytes = bytes.clone();
   return at::from_blob(bytes.data_ptr(), sizes, [bytes](void*) {}, dtype);
 }
 

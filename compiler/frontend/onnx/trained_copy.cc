@@ -33,7 +33,8 @@ void separate_duplicates(Graph& graph) {
     return node->op_type() != "Identity" || node->output_size() != 1 || !names.contains(node->output(0));
   };
   // Moving the pointers keeps the Constant nodes, and their tensors, where they are in memory.
-  const auto kept = std::stable_partition(nodes.pointer_begin(), nodes.pointer_end(), is_kept) - nodes.pointer_begin();
+  const auto kept =
+      std::stable_partition(nodes.pointer_begin(), nodes.pointer_end(), is_kept) - nodes.pointer_begin();
   nodes.erase(nodes.begin() + kept, nodes.end());
 }
 
@@ -80,7 +81,8 @@ bool needs_data_file(const Graph& graph) {
   return graph.has_external_data || bytes > std::numeric_limits<int>::max();
 }
 
-void write_copy(Graph graph, const std::map<std::string, Tensor>& weights, const std::filesystem::path& output) {
+void write_copy(Graph graph, const std::map<std::string, Tensor>& weights,
+                const std::filesystem::path& output) {
   separate_duplicates(graph);
   const std::filesystem::path data_path = output.string() + ".data";
   const auto data = needs_data_file(graph) ? std::make_unique<AtomicFile>(data_path) : nullptr;
@@ -99,7 +101,8 @@ void write_copy(Graph graph, const std::map<std::string, Tensor>& weights, const
 }  // namespace
 }  // namespace onnx_frontend
 
-void write_trained_onnx(const std::filesystem::path& original, const std::map<std::string, at::Tensor>& weights,
+void write_trained_onnx(const std::filesystem::path& original,
+                        const std::map<std::string, at::Tensor>& weights,
                         const std::filesystem::path& output) {
   onnx_frontend::write_copy(onnx_frontend::load_graph(original).graph, weights, output);
 }

@@ -16,7 +16,8 @@ class NameRestorer {
  public:
   explicit NameRestorer(Graph& graph) : graph_(graph), stored_(stored_by_slot(graph)) {
     for (Stored& tensor : graph.stored) by_name_.try_emplace(tensor.name, &tensor);
-    for (const DeclaredState& state : graph.declared) declared_[state.argument] = declared_[state.name] = &state;
+    for (const DeclaredState& state : graph.declared)
+      declared_[state.argument] = declared_[state.name] = &state;
     for_each_node(graph.body, [&](Node& node) {
       if (node.op != "Cast") modules_[node.place.module].push_back(&node);
       for (const Slot slot : node.inputs) readers_[slot].push_back(&node);
@@ -48,13 +49,15 @@ class NameRestorer {
       const auto lost = std::ranges::find_if(arguments, [&](const std::string& a) { return is_lost(a); });
       if (lost == arguments.end()) return;
       for (const Slot slot : node.inputs) {
-        const DeclaredState* used = slot == no_slot || stored_[slot] == nullptr ? nullptr : find(stored_[slot]->name);
+        const DeclaredState* used =
+            slot == no_slot || stored_[slot] == nullptr ? nullptr : find(stored_[slot]->name);
         if (used == nullptr || std::ranges::count(arguments, used->argument) > 0) continue;
         if (used->role != WeightRole::trained && find(*lost)->role != WeightRole::trained) continue;
-        throw UserError(fmt::format("the exporter has merged {} into {}, as their values are equal, so {} would "
-                                    "train the wrong tensor",
-                                    find(*lost)->name, used->name, place_in_words(node.place)),
-                        "export the model with torch.onnx.export(..., optimize=False)");
+        throw UserError(
+            fmt::format("the exporter has merged {} into {}, as their values are equal, so {} would "
+                        "train the wrong tensor",
+                        find(*lost)->name, used->name, place_in_words(node.place)),
+            "export the model with torch.onnx.export(..., optimize=False)");
       }
     });
   }
@@ -63,7 +66,9 @@ class NameRestorer {
   /// another module's instead, gives a further name.
   void add_tied_names() {
     std::set<std::string> mentioned;
-    for_each_node(graph_.body, [&](const Node& node) { mentioned.insert(node.source.arguments.begin(), node.source.arguments.end()); });
+    for_each_node(graph_.body, [&](const Node& node) {
+      mentioned.insert(node.source.arguments.begin(), node.source.arguments.end());
+    });
     for (Stored& tensor : graph_.stored) {
       if (find(tensor.name) == nullptr) continue;
       for (const Node* reader : readers_[tensor.slot]) {
@@ -84,9 +89,10 @@ class NameRestorer {
       if (state.role == WeightRole::trained && is_lost(state.name)) lost.push_back(state.name);
     }
     if (lost.empty()) return;
-    graph_.notes.push_back(fmt::format("the file lacks the parameters {}: they are unused, or the exporter has folded "
-                                       "them into other tensors; export with optimize=False to keep them",
-                                       some_of(lost)));
+    graph_.notes.push_back(
+        fmt::format("the file lacks the parameters {}: they are unused, or the exporter has folded "
+                    "them into other tensors; export with optimize=False to keep them",
+                    some_of(lost)));
   }
 
  private:
@@ -115,10 +121,12 @@ class NameRestorer {
 
   /// Empty unless the tensor is the transposed weight of one linear layer.
   std::string original_name(const Stored& tensor) {
-    if (tensor.form == Stored::Form::literal || tensor.value.dim() != 2 || !is_generated_name(tensor.name)) return "";
+    if (tensor.form == Stored::Form::literal || tensor.value.dim() != 2 || !is_generated_name(tensor.name))
+      return "";
     std::set<std::string> names;
     for (const Node* reader : readers_[tensor.slot]) {
-      const bool applies = reader->op == "MatMul" && reader->input(1) == tensor.slot && reader->input(0) != tensor.slot;
+      const bool applies =
+          reader->op == "MatMul" && reader->input(1) == tensor.slot && reader->input(0) != tensor.slot;
       names.insert(applies ? weight_name_of(*reader) : "");
     }
     return names.size() == 1 ? *names.begin() : "";

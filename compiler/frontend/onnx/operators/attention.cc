@@ -25,7 +25,9 @@ Tensor for_each_query_head(const Tensor& x, std::int64_t heads) {
 Tensor score_bias(const Call& c, std::int64_t queries, std::int64_t keys) {
   const Tensor zero = at::zeros({}, c[0].scalar_type());
   Tensor bias;
-  const auto allow_only = [&](const Tensor& allowed) { bias = at::where(allowed, bias.defined() ? bias : zero, -INFINITY); };
+  const auto allow_only = [&](const Tensor& allowed) {
+    bias = at::where(allowed, bias.defined() ? bias : zero, -INFINITY);
+  };
   if (c.has(3)) {
     if (c[3].scalar_type() == at::kBool) {
       allow_only(c[3]);

@@ -75,7 +75,9 @@ std::int64_t Call::integer(std::string_view name, std::optional<std::int64_t> ot
   return attribute<std::int64_t>(name, otherwise);
 }
 
-double Call::real(std::string_view name, double otherwise) const { return attribute<double>(name, otherwise); }
+double Call::real(std::string_view name, double otherwise) const {
+  return attribute<double>(name, otherwise);
+}
 
 std::string Call::text(std::string_view name, const char* otherwise) const {
   return attribute<std::string>(name, otherwise);

@@ -1,14 +1,14 @@
 // Convolution, pooling and their inverses.
 
-#include "compiler/frontend/onnx/operators/window.h"
-
 #include "compiler/frontend/onnx/operators/handlers.h"
+#include "compiler/frontend/onnx/operators/window.h"
 
 namespace baton::onnx_frontend {
 namespace {
 
 Integers spatial_sizes(const Tensor& x) {
-  TORCH_CHECK(x.dim() > 2, "expected a batch axis, a channel axis and spatial axes, but got the shape ", x.sizes());
+  TORCH_CHECK(x.dim() > 2, "expected a batch axis, a channel axis and spatial axes, but got the shape ",
+              x.sizes());
   return x.sizes().slice(2).vec();
 }
 
@@ -24,8 +24,9 @@ Tensor convolve(const Call& c) {
   const Window w(c, spatial_sizes(c[0]), spatial_sizes(c[1]));
   const Integers none(w.rank());
   const bool even = w.before == w.after;
-  return at::convolution(even ? c[0] : w.padded(c[0], 0), c[1], c.optional(2), w.strides, even ? w.before : none,
-                         w.dilations, /*transposed=*/false, none, c.integer("group", 1));
+  return at::convolution(even ? c[0] : w.padded(c[0], 0), c[1], c.optional(2), w.strides,
+                         even ? w.before : none, w.dilations, /*transposed=*/false, none,
+                         c.integer("group", 1));
 }
 
 Tensor convolve_transposed(const Call& c) {
@@ -36,7 +37,8 @@ Tensor convolve_transposed(const Call& c) {
   const std::string mode = c.text("auto_pad", "NOTSET");
   const Integers asked = c.integers("output_shape");
   for (std::size_t i = 0; i < w.rank() && (!asked.empty() || mode.starts_with("SAME")); ++i) {
-    const std::int64_t size = asked.empty() ? extent[i] * w.strides[i] : asked.at(asked.size() - w.rank() + i);
+    const std::int64_t size =
+        asked.empty() ? extent[i] * w.strides[i] : asked.at(asked.size() - w.rank() + i);
     const std::int64_t total = (w.strides[i] * (extent[i] - 1)) + extra.at(i) + w.span(i) - size;
     w.before[i] = std::max<std::int64_t>(mode == "SAME_UPPER" ? total / 2 : total - (total / 2), 0);
     w.after[i] = total - w.before[i];
@@ -49,7 +51,8 @@ Tensor convolve_transposed(const Call& c) {
     w.before[i] = -w.before[i];
     w.after[i] = extra.at(i) - w.after[i];
   }
-  const Tensor result = w.padded(at::convolution(c[0], c[1], {}, w.strides, none, w.dilations, true, none, groups), 0);
+  const Tensor result =
+      w.padded(at::convolution(c[0], c[1], {}, w.strides, none, w.dilations, true, none, groups), 0);
   return c.has(2) ? (result.movedim(1, -1) + c[2]).movedim(-1, 1) : result;
 }
 
@@ -86,7 +89,8 @@ Tensor average_pool(const Call& c) {
     return at::avg_pool3d(c[0], w.kernel, w.strides, w.before, w.round_up, padding_counts);
   }
   const Tensor ones = at::ones(spatial_sizes(c[0]), c[0].scalar_type()).unsqueeze(0).unsqueeze(0);
-  return w.unfolded(w.padded(c[0], 0), 0).sum(-1) / w.unfolded(w.padded(ones, padding_counts ? 1 : 0), 0).sum(-1);
+  return w.unfolded(w.padded(c[0], 0), 0).sum(-1) /
+         w.unfolded(w.padded(ones, padding_counts ? 1 : 0), 0).sum(-1);
 }
 
 Tensor lp_pool(const Call& c) {
@@ -111,7 +115,8 @@ Tensor max_unpool(const Call& c) {
 Tensor columns_to_image(const Call& c) {
   const Integers extent = c.integers_in(1);
   const Window w(c, extent, c.integers_in(2));
-  if (w.rank() == 2 && w.before == w.after) return at::col2im(c[0], extent, w.kernel, w.dilations, w.before, w.strides);
+  if (w.rank() == 2 && w.before == w.after)
+    return at::col2im(c[0], extent, w.kernel, w.dilations, w.before, w.strides);
   // The padding is added into one spare pixel.
   const std::int64_t pixels = c10::multiply_integers(extent);
   const Tensor numbers = at::arange(pixels, at::kLong).view(extent).unsqueeze(0).unsqueeze(0);

@@ -8,7 +8,9 @@ namespace {
 /// Each size passes through the dispatcher, so that the tracer can follow the row count.
 Tensor shape(const Call& c) {
   const std::int64_t rank = c[0].dim();
-  const auto clamped = [&](std::int64_t axis) { return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const auto clamped = [&](std::int64_t axis) {
+    return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
   Tensors sizes;
   for (std::int64_t axis = clamped(c.integer("start", 0)); axis < clamped(c.integer("end", rank)); ++axis) {
     sizes.push_back(at::full({1}, c[0].size(axis), at::kLong));
@@ -28,7 +30,8 @@ Tensor range(const Call& c) {
     const std::int64_t start = c.integer_in(0);
     const std::int64_t limit = c.integer_in(1);
     const std::int64_t step = c.integer_in(2);
-    return at::arange(start, step > 0 ? std::max(start, limit) : std::min(start, limit), step, c[0].scalar_type());
+    return at::arange(start, step > 0 ? std::max(start, limit) : std::min(start, limit), step,
+                      c[0].scalar_type());
   }
   return at::arange(c[0].item(), c[1].item(), c[2].item(), c[0].scalar_type());
 }

@@ -7,7 +7,8 @@ namespace {
 
 using Indices = c10::List<std::optional<Tensor>>;
 
-Tensor slice_backwards(const Tensor& x, std::int64_t axis, std::int64_t start, std::int64_t end, std::int64_t step) {
+Tensor slice_backwards(const Tensor& x, std::int64_t axis, std::int64_t start, std::int64_t end,
+                       std::int64_t step) {
   const std::int64_t length = x.size(axis);
   if (length == 0) return x;
   const std::int64_t first = std::clamp<std::int64_t>(start < 0 ? start + length : start, 0, length - 1);

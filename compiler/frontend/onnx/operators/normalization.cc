@@ -79,7 +79,8 @@ Handlers normalization_handlers() {
       {"BatchNormalization", batch_norm},
       {"GroupNormalization", group_norm},
       // With one group for each channel, rows stay apart. `instance_norm` would fold them into the channels.
-      {"InstanceNormalization", [](const Call& c) { return at::group_norm(c[0], c[0].size(1), c[1], c[2], epsilon(c)); }},
+      {"InstanceNormalization",
+       [](const Call& c) { return at::group_norm(c[0], c[0].size(1), c[1], c[2], epsilon(c)); }},
       {"LRN", local_response_normalization},
       {"LayerNormalization", layer_norm},
       {"LpNormalization", lp_normalization},

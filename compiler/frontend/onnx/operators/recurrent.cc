@@ -26,7 +26,8 @@ struct Direction {
   }
 };
 
-/// Takes the projected input of one time step and the states, the hidden one first, and gives the next states.
+/// Takes the projected input of one time step and the states, the hidden one first, and gives the next
+/// states.
 using Cell = Tensors (*)(const Direction&, const Tensor&, const Tensors&);
 
 Tensors simple_cell(const Direction& d, const Tensor& input, const Tensors& states) {
@@ -89,7 +90,8 @@ Values run_layer(const Call& c, Cell cell, std::size_t state_count, const Texts&
 
   std::vector<Tensors> results(1 + state_count);
   for (std::int64_t index = 0; index < (order == "bidirectional" ? 2 : 1); ++index) {
-    Direction d{.call = c, .index = index, .activations = default_activations, .recurrence = c[2].select(0, index)};
+    Direction d{
+        .call = c, .index = index, .activations = default_activations, .recurrence = c[2].select(0, index)};
     for (std::size_t i = 0; i < d.activations.size() && !activations.empty(); ++i) {
       d.activations[i] = activations.at((index * d.activations.size()) + i);
     }

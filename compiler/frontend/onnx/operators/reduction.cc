@@ -5,9 +5,7 @@
 namespace baton::onnx_frontend {
 namespace {
 
-Tensor sum(const Tensor& x, const Integers& axes, bool keep) {
-  return x.sum(axes, keep).to(x.scalar_type());
-}
+Tensor sum(const Tensor& x, const Integers& axes, bool keep) { return x.sum(axes, keep).to(x.scalar_type()); }
 
 Tensor mean(const Tensor& x, const Integers& axes, bool keep) {
   return (x.is_floating_point() ? x : x.to(at::kDouble)).mean(axes, keep).to(x.scalar_type());
@@ -27,13 +25,17 @@ Tensor extreme(const Tensor& x, const Integers& axes, bool keep) {
   return x.scalar_type() == at::kBool ? filled > 0 : filled.to(x.scalar_type());
 }
 
-Tensor sum_of_squares(const Tensor& x, const Integers& axes, bool keep) { return sum(x.square(), axes, keep); }
+Tensor sum_of_squares(const Tensor& x, const Integers& axes, bool keep) {
+  return sum(x.square(), axes, keep);
+}
 Tensor l1_norm(const Tensor& x, const Integers& axes, bool keep) { return sum(x.abs(), axes, keep); }
 Tensor log_sum(const Tensor& x, const Integers& axes, bool keep) { return sum(x, axes, keep).log(); }
 Tensor log_sum_exp(const Tensor& x, const Integers& axes, bool keep) { return x.logsumexp(axes, keep); }
 
 /// Unlike the root of a sum, the norm has a gradient at zero.
-Tensor l2_norm(const Tensor& x, const Integers& axes, bool keep) { return at::linalg_vector_norm(x, 2, axes, keep); }
+Tensor l2_norm(const Tensor& x, const Integers& axes, bool keep) {
+  return at::linalg_vector_norm(x, 2, axes, keep);
+}
 
 template <Tensor (*function)(const Tensor&, const Integers&, bool)>
 Tensor reduce(const Call& c) {

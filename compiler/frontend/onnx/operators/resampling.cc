@@ -147,18 +147,21 @@ Tensor resize(const Call& c) {
 }
 
 Tensor grid_sample(const Call& c) {
-  static const std::map<std::string, std::int64_t> codes = {
-      {"linear", 0},  {"bilinear", 0}, {"nearest", 1}, {"cubic", 2},
-      {"bicubic", 2}, {"zeros", 0},    {"border", 1},  {"reflection", 2}};
-  return at::grid_sampler(c[0], c[1], codes.at(c.text("mode", "linear")), codes.at(c.text("padding_mode", "zeros")),
-                          c.flag("align_corners"));
+  static const std::map<std::string, std::int64_t> codes = {{"linear", 0}, {"bilinear", 0},  {"nearest", 1},
+                                                            {"cubic", 2},  {"bicubic", 2},   {"zeros", 0},
+                                                            {"border", 1}, {"reflection", 2}};
+  return at::grid_sampler(c[0], c[1], codes.at(c.text("mode", "linear")),
+                          codes.at(c.text("padding_mode", "zeros")), c.flag("align_corners"));
 }
 
 }  // namespace
 
 Handlers resampling_handlers() {
   return {
-      {"AffineGrid", [](const Call& c) { return at::affine_grid_generator(c[0], c.integers_in(1), c.flag("align_corners")); }},
+      {"AffineGrid",
+       [](const Call& c) {
+         return at::affine_grid_generator(c[0], c.integers_in(1), c.flag("align_corners"));
+       }},
       {"GridSample", grid_sample},
       {"Resize", resize},
   };

@@ -29,7 +29,8 @@ Values erase(const Call& c) {
 Values split_to_sequence(const Call& c) {
   const std::int64_t axis = c.axis(0);
   if (!c.has(1)) return {Value(c.flag("keepdims", true) ? c[0].split(1, axis) : c[0].unbind(axis))};
-  return {Value(c[1].dim() == 0 ? c[0].split(c.integer_in(1), axis) : c[0].split_with_sizes(c.integers_in(1), axis))};
+  return {Value(c[1].dim() == 0 ? c[0].split(c.integer_in(1), axis)
+                                : c[0].split_with_sizes(c.integers_in(1), axis))};
 }
 
 Tensor concat_from_sequence(const Call& c) {
@@ -50,7 +51,8 @@ Handlers sequence_handlers() {
       {"Optional", [](const Call& c) { return c.has(0) ? c.operands : Values(1); }},
       {"OptionalGetElement", optional_element},
       {"OptionalHasElement", [](const Call& c) { return at::full({}, c.has(0), at::kBool); }},
-      {"SequenceAt", [](const Call& c) { return c.sequence(0)[position_in(c, 1, std::ssize(c.sequence(0)) - 1)]; }},
+      {"SequenceAt",
+       [](const Call& c) { return c.sequence(0)[position_in(c, 1, std::ssize(c.sequence(0)) - 1)]; }},
       {"SequenceConstruct", [](const Call& c) { return Values{Value(c.tensors())}; }},
       {"SequenceEmpty", [](const Call&) { return Values{Value(Tensors{})}; }},
       {"SequenceErase", erase},

@@ -24,7 +24,8 @@ Tensor reshape(const Call& c) {
 Tensor flatten(const Call& c) {
   const std::int64_t axis = c.integer("axis", 1) == c[0].dim() ? c[0].dim() : c.axis(1);
   const at::IntArrayRef sizes = c[0].sizes();
-  return c[0].reshape({c10::multiply_integers(sizes.slice(0, axis)), c10::multiply_integers(sizes.slice(axis))});
+  return c[0].reshape(
+      {c10::multiply_integers(sizes.slice(0, axis)), c10::multiply_integers(sizes.slice(axis))});
 }
 
 Tensor squeeze(const Call& c) {
@@ -70,7 +71,8 @@ Values split(const Call& c) {
 }
 
 /// For each position of a padded axis, the position that it copies.
-Tensor padding_sources(const std::string& mode, std::int64_t length, std::int64_t before, std::int64_t after) {
+Tensor padding_sources(const std::string& mode, std::int64_t length, std::int64_t before,
+                       std::int64_t after) {
   TORCH_CHECK(length > 0, "Pad cannot extend an empty axis");
   const Tensor positions = at::arange(-before, length + after, at::kLong);
   if (mode == "edge" || length == 1) return positions.clamp(0, length - 1);

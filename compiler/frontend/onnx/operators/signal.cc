@@ -13,8 +13,8 @@ constexpr std::int64_t longest_transform = 8192;
 /// Transforms [..., samples, 1 or 2] to [..., bins, 2] by a product with the Fourier matrix, which needs no
 /// complex type. Missing samples count as zero. It works in doubles, so that empty bins stay empty.
 Tensor fourier(const Tensor& signal, std::int64_t length, std::int64_t bins, bool inverse) {
-  TORCH_CHECK(length > 0 && length <= longest_transform, "Baton's Fourier transform takes 1 to ", longest_transform,
-              " samples, not ", length);
+  TORCH_CHECK(length > 0 && length <= longest_transform, "Baton's Fourier transform takes 1 to ",
+              longest_transform, " samples, not ", length);
   const Tensor x = signal.slice(-2, 0, length).to(at::kDouble);
   const Tensor turns = at::outer(at::arange(x.size(-2), at::kDouble), at::arange(bins, at::kDouble));
   const Tensor angles = turns.remainder(length) * ((inverse ? full_turn : -full_turn) / length);
@@ -34,8 +34,10 @@ Tensor fourier(const Tensor& signal, std::int64_t length, std::int64_t bins, boo
 Tensor from_half_spectrum(const Tensor& spectrum, std::int64_t length) {
   const Tensor half = spectrum.slice(-2, 0, (length / 2) + 1);
   Reals counts;
-  for (std::int64_t bin = 0; bin < half.size(-2); ++bin) counts.push_back(bin == 0 || 2 * bin == length ? 1 : 2);
-  return fourier(half * table_of(counts, half.scalar_type()).unsqueeze(1), length, length, true).slice(-1, 0, 1);
+  for (std::int64_t bin = 0; bin < half.size(-2); ++bin)
+    counts.push_back(bin == 0 || 2 * bin == length ? 1 : 2);
+  return fourier(half * table_of(counts, half.scalar_type()).unsqueeze(1), length, length, true)
+      .slice(-1, 0, 1);
 }
 
 Tensor dft(const Call& c) {
@@ -58,22 +60,29 @@ Tensor stft(const Call& c) {
 
 Tensor cosine_window(const Call& c, double constant, double first, double second) {
   const std::int64_t size = c.integer_in(0);
-  const Tensor angles = at::arange(size, at::kDouble) * (full_turn / (c.flag("periodic", true) ? size : size - 1));
-  return (constant - first * angles.cos() + second * (2 * angles).cos()).to(c.dtype("output_datatype", at::kFloat));
+  const Tensor angles =
+      at::arange(size, at::kDouble) * (full_turn / (c.flag("periodic", true) ? size : size - 1));
+  return (constant - first * angles.cos() + second * (2 * angles).cos())
+      .to(c.dtype("output_datatype", at::kFloat));
 }
 
 Tensor mel_weights(const Call& c) {
   const std::int64_t filters = c.integer_in(0);
   const std::int64_t length = c.integer_in(1);
-  const auto mel_of = [&](std::size_t operand) { return 2595 * std::log10(1 + (c.reals_in(operand).at(0) / 700)); };
-  const Tensor mels = at::arange(filters + 2, at::kDouble) * ((mel_of(4) - mel_of(3)) / (filters + 2)) + mel_of(3);
+  const auto mel_of = [&](std::size_t operand) {
+    return 2595 * std::log10(1 + (c.reals_in(operand).at(0) / 700));
+  };
+  const Tensor mels =
+      at::arange(filters + 2, at::kDouble) * ((mel_of(4) - mel_of(3)) / (filters + 2)) + mel_of(3);
   const Tensor edges = (700 * (at::pow(10, mels / 2595) - 1) * (length + 1) / c.integer_in(2)).floor();
   const Tensor low = edges.slice(0, 0, -2);
   const Tensor peak = edges.slice(0, 1, -1);
   const Tensor high = edges.slice(0, 2);
   const Tensor bins = at::arange((length / 2) + 1, at::kDouble).unsqueeze(1);
   const Tensor slopes = at::where(bins < peak, (bins - low) / (peak - low), (high - bins) / (high - peak));
-  return at::where(bins == peak, 1, slopes.clamp_min(0)).nan_to_num(0).to(c.dtype("output_datatype", at::kFloat));
+  return at::where(bins == peak, 1, slopes.clamp_min(0))
+      .nan_to_num(0)
+      .to(c.dtype("output_datatype", at::kFloat));
 }
 
 }  // namespace

@@ -8,11 +8,12 @@ Window::Window(const Call& call, at::IntArrayRef extent, Integers kernel_sizes)
       dilations(call.integers("dilations", Integers(rank(), 1))),
       before(call.integers("pads", Integers(2 * rank()))),
       round_up(call.flag("ceil_mode")) {
-  TORCH_CHECK(rank() > 0 && extent.size() == rank() && strides.size() == rank() && dilations.size() == rank() &&
-                  before.size() == 2 * rank(),
+  TORCH_CHECK(rank() > 0 && extent.size() == rank() && strides.size() == rank() &&
+                  dilations.size() == rank() && before.size() == 2 * rank(),
               call.op, " has attributes that do not fit ", extent.size(), " spatial axes");
-  TORCH_CHECK(std::ranges::min(kernel) > 0 && std::ranges::min(strides) > 0 && std::ranges::min(dilations) > 0,
-              call.op, " needs positive kernel sizes, strides and dilations");
+  TORCH_CHECK(
+      std::ranges::min(kernel) > 0 && std::ranges::min(strides) > 0 && std::ranges::min(dilations) > 0,
+      call.op, " needs positive kernel sizes, strides and dilations");
   after.assign(before.begin() + std::ssize(kernel), before.end());
   before.resize(rank());
 
@@ -55,7 +56,8 @@ Tensor Window::unfolded(const Tensor& padded_input, const at::Scalar& filler) co
   return windows.flatten(2 + std::ssize(kernel));
 }
 
-Tensor pad_last_axes(const Tensor& x, const Integers& before, const Integers& after, const at::Scalar& value) {
+Tensor pad_last_axes(const Tensor& x, const Integers& before, const Integers& after,
+                     const at::Scalar& value) {
   Integers amounts;
   for (std::size_t i = before.size(); i-- > 0;) amounts.insert(amounts.end(), {before[i], after[i]});
   if (std::ranges::all_of(amounts, [](std::int64_t amount) { return amount == 0; })) return x;
