@@ -10,3 +10,19 @@ baton_binary(
         "//third_party:mimalloc",
     ],
 )
+
+baton_binary(
+    name = "baton",
+    srcs = ["baton.cc"],
+    deps = ["//compiler/cli"],
+)
+
+baton_binary(
+    name = "baton-opt",
+    srcs = ["baton_opt.cc"],
+    precompiled = "mlir",
+    deps = [
+        "//compiler/ir",
+        "//passes/registry",
+    ],
+)

@@ -11,14 +11,16 @@ constexpr double kGradientTolerance = 2e-3;
 /// Of the largest gradient: a weight whose own gradient is zero in theory still gets this much noise.
 constexpr double kNoise = 1e-5;
 
+constexpr double kHalfPrecisionFactor = 50;
+
 double norm_of(const at::Tensor& tensor) { return tensor.abs().to(at::kDouble).norm().item<double>(); }
 
-/// Half-precision weights round more coarsely.
-double coarseness(const Program& program) {
+/// Half precision rounds more coarsely.
+double coarseness(const Program& program, DType precision) {
   const auto is_half = [](const Weight& weight) {
     return is_floating(weight.type.dtype) && bytes_of(weight.type.dtype) == 2;
   };
-  return std::ranges::any_of(program.weights, is_half) ? 100 : 1;
+  return precision != DType::f32 || std::ranges::any_of(program.weights, is_half) ? kHalfPrecisionFactor : 1;
 }
 
 }  // namespace
@@ -39,7 +41,7 @@ int check_gradients(Model& model, const Program& program,
       largest = std::max(largest, norm_of(expected.gradients.at(name)));
     width = std::max(width, name.size());
   }
-  const double coarse = coarseness(program);
+  const double coarse = coarseness(program, request.trace.precision);
   int failures = 0;
   const auto print = [&](const std::string& name, double size, double error, double relative, bool passes) {
     out << fmt::format("{:<{}}  {:>11.4g}  {:>13.2e}  {:>8.1e}{}\n", name, width, size, error, relative,

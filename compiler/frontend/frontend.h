@@ -25,6 +25,9 @@ struct TraceRequest {
   std::optional<std::string> loss;
   /// With `loss`, the output that it takes.
   std::optional<std::string> loss_output;
+  /// Other than `f32`, the model runs as under `torch.autocast` on `device`.
+  DType precision = DType::f32;
+  std::string device = "cpu";
 };
 
 /// Gives a module whose step function returns the model's outputs. Appends what the user should know to

@@ -1,7 +1,9 @@
 #include <ATen/core/Reduction.h>
 
 #include "compiler/frontend/frontend.h"
+#include "compiler/frontend/tracer/autocast.h"
 #include "runtime/error/user_error.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton {
 namespace {
@@ -92,7 +94,8 @@ Tensor classification_loss(const std::string& name, const Tensor& output, const 
   return name == "nll" ? at::nll_loss_nd(scores, labels) : at::cross_entropy_loss(scores, labels);
 }
 
-Tensor added_loss(const std::string& name, const Tensor& output, const Tensor& target) {
+Tensor added_loss(const std::string& name, const Tensor& prediction, const Tensor& target) {
+  const Tensor output = prediction.to(c10::promoteTypes(prediction.scalar_type(), at::kFloat));
   if (name == "cross_entropy" || name == "nll") return classification_loss(name, output, target);
   // Broadcasting would silently compare every row with every other.
   if (output.numel() != target.numel() || output.squeeze().sizes() != target.squeeze().sizes()) {
@@ -116,6 +119,7 @@ std::vector<ModelOutput> run_model(Model& model, const TraceRequest& request,
                                    const std::function<Tensor(const std::string&)>& array,
                                    RunObserver& observer) {
   const at::AutoGradMode with_gradients(true);
+  const tracing::Autocast autocast(to_torch(request.precision), request.device == "cuda");
   std::vector<Tensor> inputs;
   for (const std::string& name : bind_inputs(model, request)) {
     inputs.push_back(name.empty() ? Tensor() : array(name));

@@ -129,6 +129,7 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model&
   }
 
   ir::set_integer_attribute(*module, ir::kBatchSize, request.batch_size);
+  if (request.precision == DType::f16) module.get()->setAttr(ir::kScaledLoss, builder.getUnitAttr());
   if (request.loss) {
     module.get()->setAttr(ir::kLossChoice, builder.getStringAttr(fmt::format(
                                                "{} against 'target', added by --loss", *request.loss)));

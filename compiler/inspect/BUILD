@@ -26,11 +26,27 @@ baton_library(
 )
 
 baton_library(
+    name = "page",
+    srcs = [
+        "drawings.cc",
+        "drawings.h",
+        "page.cc",
+        "timeline.cc",
+    ],
+    hdrs = [
+        "page.h",
+        "timeline.h",
+    ],
+    deps = [":summary"],
+)
+
+baton_library(
     name = "inspect",
     srcs = ["inspect.cc"],
     hdrs = ["inspect.h"],
     precompiled = "torch",
     deps = [
+        ":page",
         ":summary",
         "//runtime/artifact",
     ],

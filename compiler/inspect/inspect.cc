@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "compiler/inspect/columns.h"
+#include "compiler/inspect/page.h"
 #include "compiler/inspect/texts.h"
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
@@ -53,9 +54,22 @@ std::string view(const Artifact& artifact, const Summary& summary, const Inspect
   }
   if (options.chart) return chart_text(summary, terminal_width());
   if (options.weights) return weights_text(summary, program);
-  if (options.memory) return memory_text(summary);
+  if (options.memory) return in_columns(memory_rows(summary));
   if (options.json) return json_text(summary_json(summary)) + "\n";
   return plan_text(summary, program);
+}
+
+void write_page(const Artifact& artifact, const Summary& summary, const InspectOptions& options) {
+  check_distinct(options.html, {options.artifact, options.trace});
+  std::vector<std::string> listings;
+  listings.reserve(summary.stages.size());
+  for (int stage = 0; stage < std::ssize(summary.stages); ++stage) {
+    listings.push_back(artifact.text(stage_text_name(stage)).value_or(""));
+  }
+  std::optional<Timeline> measured;
+  if (!options.trace.empty()) measured = measured_timeline(options.trace, artifact.program());
+  write_text_file(options.html, html_page(options.artifact.filename().string(), summary, artifact.program(), listings, measured));
+  fmt::print("wrote {}\n", options.html.string());
 }
 
 }  // namespace
@@ -63,7 +77,11 @@ std::string view(const Artifact& artifact, const Summary& summary, const Inspect
 void inspect(const InspectOptions& options) {
   const Artifact artifact(options.artifact);
   const Summary summary = summary_of(artifact, options.artifact);
-  fmt::print("{}", view(artifact, summary, options));
+  if (options.html.empty()) {
+    fmt::print("{}", view(artifact, summary, options));
+  } else {
+    write_page(artifact, summary, options);
+  }
 }
 
 }  // namespace baton

@@ -45,8 +45,7 @@ Row action_row(const Program& program, const Action& action) {
   return {"update"};
 }
 
-}  // namespace
-
+/// Such as `2 stages x 1 replica, 8 micro-batches of 8 rows, zb-v`.
 std::string layout_text(const Summary& summary, const Program& program) {
   const auto counts = summary.ranks | std::views::transform(&RankSummary::replicas);
   const auto [least, most] = std::ranges::minmax(counts);
@@ -60,7 +59,9 @@ std::string layout_text(const Summary& summary, const Program& program) {
                      program.device == "cpu" ? "" : ", on " + program.device);
 }
 
-std::string plan_text(const Summary& summary, const Program& program) {
+}  // namespace
+
+std::vector<Row> fact_rows(const Summary& summary, const Program& program) {
   std::vector<Row> facts = {{"loss", summary.loss}, {"layout", layout_text(summary, program)}};
   facts.push_back({"expected", fmt::format("{} a step by {} costs, {} idle; memory is for {}", seconds_text(summary.step_seconds),
                                            summary.measured_costs ? "measured" : "estimated", percent(summary.idle_share),
@@ -69,7 +70,10 @@ std::string plan_text(const Summary& summary, const Program& program) {
     facts.push_back({"saving", fmt::format("the backward pass recomputes {}", counted(summary.recomputed_operations, "operation"))});
   }
   for (const std::string& note : summary.notes) facts.push_back({"note", note});
+  return facts;
+}
 
+std::vector<Row> rank_rows(const Summary& summary) {
   double work = 0;
   for (const RankSummary& rank : summary.ranks) work += rank.busy_seconds * rank.replicas;
   std::vector<Row> table = {{"rank", "modules", "weights", "memory", "work", "sends"}};
@@ -83,17 +87,21 @@ std::string plan_text(const Summary& summary, const Program& program) {
       table.push_back(std::exchange(row, Row(2)));
     }
   }
-  return in_columns(facts) + in_columns(table);
+  return table;
 }
 
-std::string memory_text(const Summary& summary) {
+std::string plan_text(const Summary& summary, const Program& program) {
+  return in_columns(fact_rows(summary, program)) + in_columns(rank_rows(summary));
+}
+
+std::vector<Row> memory_rows(const Summary& summary) {
   std::vector<Row> table = {{"rank", "weights", "gradients", "optimizer", "batch", "activations", "messages", "peak"}};
   for (const RankSummary& rank : summary.ranks) {
     table.push_back({std::to_string(table.size() - 1), bytes_text(rank.weight_bytes), bytes_text(rank.gradient_bytes),
                      bytes_text(rank.optimizer_bytes), bytes_text(rank.batch_bytes), bytes_text(rank.activation_bytes),
                      bytes_text(rank.message_bytes), bytes_text(rank.peak_bytes)});
   }
-  return in_columns(table);
+  return table;
 }
 
 std::string chart_text(const Summary& summary, int width) {

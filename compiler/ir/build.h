@@ -9,6 +9,9 @@ namespace baton::ir {
 mlir::Value build_reshape(mlir::OpBuilder& builder, mlir::Location location, mlir::Value value,
                           const std::vector<Size>& shape);
 
+/// `value` itself, if it has that element type.
+mlir::Value build_convert(mlir::OpBuilder& builder, mlir::Location location, mlir::Value value, DType dtype);
+
 mlir::Value build_full(mlir::OpBuilder& builder, mlir::Location location, const TensorType& type,
                        Argument fill);
 

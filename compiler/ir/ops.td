@@ -99,6 +99,12 @@ def Baton_RandomOp : Baton_Op<"random", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Baton_LossScaleOp : Baton_Op<"loss_scale", [Pure]> {
+  let summary = "The factor that keeps this step's float16 gradients in range";
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = "attr-dict `:` custom<Tensor>(type($result))";
+}
+
 def Baton_RowsOfOp : Baton_Op<"rows_of", [Pure, AllTypesMatch<["whole", "result"]>]> {
   let summary = "The rows at hand of a value that was computed for the whole batch";
   let description = [{ `rows` is [axis, outer, inner]: that axis is a flattened [outer, n, inner]. }];

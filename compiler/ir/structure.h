@@ -23,6 +23,8 @@ inline constexpr llvm::StringLiteral kCoupled = "baton.coupled";
 inline constexpr llvm::StringLiteral kLossChoice = "baton.loss";
 /// On the module: the name of the output that is the loss.
 inline constexpr llvm::StringLiteral kLossOutput = "baton.loss_output";
+/// On the module: the backward graph starts from the runtime's loss scale instead of 1.
+inline constexpr llvm::StringLiteral kScaledLoss = "baton.scaled_loss";
 /// On a result of the step function: the output's name.
 inline constexpr llvm::StringLiteral kOutputName = "baton.name";
 /// On an operation: the number of the forward operation with which it shares a stage.

@@ -13,11 +13,11 @@
 namespace baton {
 namespace {
 
-/// Whether the value is a weight with its elements rearranged.
+/// Whether the value is a weight with its elements rearranged or converted.
 bool is_weight_view(mlir::Value value) {
   auto call = value.getDefiningOp<ir::AtenOp>();
   if (!call) return value.getDefiningOp<ir::ReadOp>() != nullptr;
-  return llvm::is_contained({"t", "transpose", "permute", "reshape", "expand"}, call.family()) &&
+  return llvm::is_contained({"t", "transpose", "permute", "reshape", "expand", "_to_copy"}, call.family()) &&
          is_weight_view(call.getOperand(0));
 }
 
@@ -32,7 +32,7 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
     unit_ = ir::integer_attribute(op, ir::kUnit).value_or(0);
     if (auto report = mlir::dyn_cast<ir::ReportOp>(op); report && report.getMetric() == "loss") {
       add(report.getValue(),
-          ir::build_full(builder_, op->getLoc(), ir::type_of(report.getValue()), ir::integer(1)));
+          seed(report));
     } else if (auto call = mlir::dyn_cast<ir::AtenOp>(op)) {
       std::vector<mlir::Value> gradients;
       for (const mlir::Value result : call.getResults()) gradients.push_back(gradients_.lookup(result));
@@ -63,6 +63,14 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
   void notifyOperationInserted(mlir::Operation* op, mlir::OpBuilder::InsertPoint /*previous*/) override {
     ir::set_integer_attribute(op, ir::kUnit, unit_);
     ir::set_phase(op, Phase::backward);
+  }
+
+  mlir::Value seed(ir::ReportOp report) {
+    const TensorType& type = ir::type_of(report.getValue());
+    const mlir::Value one = ir::build_full(builder_, report.getLoc(), type, ir::integer(1));
+    if (!report->getParentOfType<mlir::ModuleOp>()->hasAttr(ir::kScaledLoss)) return one;
+    const mlir::Value scale = builder_.create<ir::LossScaleOp>(report.getLoc(), ir::ValueType::get(report.getContext(), TensorType()));
+    return ir::build_binary(builder_, report.getLoc(), "mul.Tensor", one, scale);
   }
 
   void pass_back(ir::AtenOp call, const std::vector<mlir::Value>& gradients) {

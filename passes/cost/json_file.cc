@@ -22,6 +22,15 @@ nlohmann::json read_json_object(const std::filesystem::path& path, const std::st
   return value;
 }
 
+void check_distinct(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs) {
+  for (const std::filesystem::path& input : inputs) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(input, output, ignored)) {
+      throw UserError(fmt::format("the output would replace the input {}", input.string()), "choose another place for it");
+    }
+  }
+}
+
 void write_text_file(const std::filesystem::path& path, const std::string& text) {
   AtomicFile file(path);
   file.append(text);

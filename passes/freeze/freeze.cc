@@ -24,7 +24,8 @@ bool matches(const std::string& pattern, ir::WeightOp weight) {
 
 }  // namespace
 
-void freeze(mlir::ModuleOp module, const std::vector<std::string>& patterns) {
+std::set<std::string> freeze(mlir::ModuleOp module, const std::vector<std::string>& patterns) {
+  std::set<std::string> frozen;
   constexpr std::size_t kExamples = 3;
   for (const std::string& pattern : patterns) {
     bool found = false;
@@ -34,7 +35,8 @@ void freeze(mlir::ModuleOp module, const std::vector<std::string>& patterns) {
       if (examples.size() < kExamples) examples.push_back(weight.getSymName().str());
       if (!matches(pattern, weight)) continue;
       weight.setRole(ir::name_of(WeightRole::frozen));
-      found = true;
+      frozen.insert(weight.getSymName().str());
+ found = true;
     }
     if (found) continue;
     throw UserError(fmt::format("--freeze '{}' matches no parameter", pattern),
@@ -42,6 +44,7 @@ void freeze(mlir::ModuleOp module, const std::vector<std::string>& patterns) {
                                      : fmt::format("their names start with {}; * stands for any text",
                                                    fmt::join(examples, ", ")));
   }
+  return frozen;
 }
 
 }  // namespace baton

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,7 @@ class ModuleOp;
 namespace baton {
 
 /// Freezes each parameter that a shell pattern matches by any of its names, or by a module that holds it.
-/// Throws a UserError for a pattern that matches none.
-void freeze(mlir::ModuleOp module, const std::vector<std::string>& patterns);
+/// Returns their names. Throws a UserError for a pattern that matches none.
+std::set<std::string> freeze(mlir::ModuleOp module, const std::vector<std::string>& patterns);
 
 }  // namespace baton

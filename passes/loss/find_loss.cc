@@ -1,5 +1,6 @@
 #include "passes/loss/find_loss.h"
 
+#include "compiler/ir/build.h"
 #include "compiler/ir/dependence.h"
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
@@ -137,7 +138,10 @@ void find_loss(mlir::ModuleOp module, const std::optional<std::string>& loss_out
     module->setAttr(ir::kLossChoice, builder.getStringAttr(fmt::format("{}: {}", which, reason)));
   }
   module->setAttr(ir::kLossOutput, builder.getStringAttr(loss->name));
-  builder.create<ir::ReportOp>(loss->value.getLoc(), "loss", loss->value);
+  mlir::Value value = loss->value;
+  // Half precision would round the sum over micro-batches, and overflow with a loss scale.
+  if (bytes_of(ir::type_of(value).dtype) == 2) value = ir::build_convert(builder, value.getLoc(), value, DType::f32);
+  builder.create<ir::ReportOp>(value.getLoc(), "loss", value);
   end->setOperands({});
   step.removeResAttrsAttr();
   ir::update_signature(step);

@@ -49,14 +49,7 @@ mlir::Value share_of(mlir::OpBuilder& builder, mlir::Location location, mlir::Va
   const TensorType wide{dtype == DType::f64 ? dtype : DType::f32, {}};
   const mlir::Value rows = ir::build_full(builder, location, wide, ir::integer(Size{.per_row = 1}));
   const mlir::Value share = ir::build_binary(builder, location, "div.Tensor", rows, preparation.whole(rows));
-  const auto convert = [&](mlir::Value value) {
-    const auto type = ir::ValueType::get(builder.getContext(), TensorType{dtype, ir::type_of(value).shape});
-    if (type == value.getType()) return value;
-    return mlir::Value(
-        ir::build_call(builder, location, "_to_copy", {ir::operand(0), ir::element_type(dtype)}, value, type)
-            .getResult(0));
-  };
-  return ir::build_binary(builder, location, "mul.Tensor", convert(term), convert(share));
+  return ir::build_binary(builder, location, "mul.Tensor", ir::build_convert(builder, location, term, dtype), ir::build_convert(builder, location, share, dtype));
 }
 
 void apply(const rows::Separation& separation, mlir::ModuleOp module) {

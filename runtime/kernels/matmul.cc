@@ -15,6 +15,9 @@ constexpr int64_t kBlockRows = 6 * kLeftPanelWidth;
 /// Below this depth, writing the result costs more than computing it, so it is written in order.
 constexpr int64_t kShallow = 64;
 
+/// The size of the parts when `count` is cut into the fewest that hold at most `most`.
+int64_t even_share(int64_t count, int64_t most) { return divide_up(count, divide_up(count, most)); }
+
 /// The right operand's transpose has dense rows, so those are streamed past a packed `a`.
 void multiply_transposes(const Matrix& a, const Matrix& b, const Output& c) {
   const Panels right(a.columns, a.rows);
@@ -56,78 +59,85 @@ void multiply_in_place(const Matrix& a, const Matrix& b, const Output& c) {
   });
 }
 
-/// One stretch of the depth.
+/// One stretch of the depth. The rows of `a` are dense.
 struct Slice {
   Matrix a;
-  /// The transpose of `a`, where the rows of `a` are not dense.
-  const Panels* packed_a;
   const Panels& b;
   int64_t first_b_row;
   Output c;
 
-  Matrix left(int64_t group) const {
-    if (packed_a == nullptr) return a.row_block(group * kLeftPanelWidth, kLeftPanelWidth);
-    return packed_a->panel(group).row_block(0, a.columns).transposed();
-  }
+  Matrix right(int64_t panel) const { return b.panel(panel).row_block(first_b_row, a.columns); }
 
-  void multiply_shallow(int64_t first_group, int64_t end_group, int64_t first_panel,
-                        int64_t end_panel) const {
-    Lookahead none;
-    for (int64_t group = first_group; group < end_group; ++group) {
-      const Matrix rows = left(group);
-      for (int64_t row = 0; row < rows.rows; row += kTileRows) {
-        for (int64_t panel = first_panel; panel < end_panel; ++panel) {
-          multiply_panel(rows.row_block(row, kTileRows), b.panel(panel).row_block(first_b_row, a.columns),
-                         c.at((group * kLeftPanelWidth) + row, panel * b.width()), none);
-        }
+  void multiply_shallow(int64_t first_row, int64_t end_row, int64_t first_panel, int64_t end_panel) const {
+    for (int64_t row = first_row; row < end_row; row += kTileRows) {
+      Lookahead next;
+      if (end_panel - first_panel == b.count()) {
+        next = Lookahead::over(c.at(row + kTileRows, 0).data, kTileRows * c.row_stride, b.count() * a.columns);
+      }
+      for (int64_t panel = first_panel; panel < end_panel; ++panel) {
+        multiply_panel(a.row_block(row, kTileRows), right(panel), c.at(row, panel * b.width()), next);
       }
     }
   }
 
-  void multiply(int64_t first_group, int64_t end_group, int64_t first_panel, int64_t end_panel) const {
-    if (a.columns <= kShallow) return multiply_shallow(first_group, end_group, first_panel, end_panel);
-    const int64_t groups = end_group - first_group;
-    const int64_t block = divide_up(groups, divide_up(groups * kLeftPanelWidth, kBlockRows));
-    for (int64_t begin = first_group; begin < end_group; begin += block) {
-      const int64_t end = std::min(end_group, begin + block);
-      const int64_t tiles =
-          divide_up(std::min(end * kLeftPanelWidth, a.rows) - (begin * kLeftPanelWidth), kTileRows);
+  /// `first_row` starts a tile.
+  void multiply(int64_t first_row, int64_t end_row, int64_t first_panel, int64_t end_panel) const {
+    if (a.columns <= kShallow) return multiply_shallow(first_row, end_row, first_panel, end_panel);
+    const int64_t tiles = divide_up(even_share(end_row - first_row, kBlockRows), kTileRows);
+    for (int64_t row = first_row; row < end_row; row += tiles * kTileRows) {
+      const Matrix block = a.row_block(row, std::min(tiles * kTileRows, end_row - row));
       for (int64_t panel = first_panel; panel < end_panel; ++panel) {
         const bool last = panel + 1 == end_panel;
-        const int64_t next_row = last && end == end_group ? first_b_row + a.columns : first_b_row;
+        const int64_t next_row = last && row + block.rows == end_row ? first_b_row + a.columns : first_b_row;
         Lookahead next = Lookahead::over(b.row(last ? first_panel : panel + 1, next_row), b.width(), tiles);
-        for (int64_t group = begin; group < end; ++group) {
-          multiply_panel(left(group), b.panel(panel).row_block(first_b_row, a.columns),
-                         c.at(group * kLeftPanelWidth, panel * b.width()), next);
-        }
+        multiply_panel(block, right(panel), c.at(row, panel * b.width()), next);
       }
     }
   }
 };
 
+/// Copies `a` into `room` unless its rows are dense. Tiles read other matrices a fifth slower.
+Matrix with_dense_rows(const Matrix& a, float* room, int64_t row_stride) {
+  if (a.column_stride == 1) return a;
+  parallel_for(divide_up(a.columns, simd::lanes), simd::lanes * a.rows, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * simd::lanes; first < end * simd::lanes; first += simd::lanes) {
+      const Matrix strip = a.column_block(first, simd::lanes);
+      if (a.row_stride == 1) {
+        write_transposed(strip.transposed(), {room + first, row_stride});
+        continue;
+      }
+      for (int64_t row = 0; row < a.rows; ++row) {
+        for (int64_t column = 0; column < strip.columns; ++column) {
+          room[(row * row_stride) + first + column] = strip.data[(row * a.row_stride) + (column * a.column_stride)];
+        }
+      }
+    }
+  });
+  return {room, a.rows, a.columns, row_stride};
+}
+
 void multiply_in_blocks(const Matrix& a, const Matrix& b, const Output& c, const Panels* packed) {
-  const int64_t depth = divide_up(a.columns, divide_up(a.columns, kBlockDepth));
-  const bool pack_a = a.column_stride != 1;
-  const Panels left = pack_a ? Panels(depth, a.rows, kLeftPanelWidth) : Panels();
+  const int64_t depth = even_share(a.columns, kBlockDepth);
+  // An odd number of cache lines spreads the rows over the cache.
+  const int64_t left_stride = (divide_up(depth, simd::lanes) | 1) * simd::lanes;
+  const Buffer left = a.column_stride != 1 ? Buffer(a.rows * left_stride) : Buffer();
   const Panels right = packed == nullptr ? Panels(depth, b.columns) : Panels();
-  const int64_t groups = divide_up(a.rows, kLeftPanelWidth);
+  const int64_t tiles = divide_up(a.rows, kTileRows);
   for (int64_t first = 0; first < a.columns; first += depth) {
-    const Slice slice{.a = a.column_block(first, depth),
-                      .packed_a = pack_a ? &left : nullptr,
+    if (packed == nullptr) right.fill_in_parallel(b.row_block(first, depth));
+    const Slice slice{.a = with_dense_rows(a.column_block(first, depth), left.data(), left_stride),
                       .b = packed != nullptr ? *packed : right,
                       .first_b_row = packed != nullptr ? first : 0,
                       .c = first == 0 ? c : Output{c.data, c.row_stride, nullptr, true}};
-    if (pack_a) left.fill_in_parallel(slice.a.transposed());
-    if (packed == nullptr) right.fill_in_parallel(b.row_block(first, depth));
     const int64_t panels = slice.b.count();
-    const int64_t cost = kLeftPanelWidth * slice.b.width() * depth / simd::lanes;
+    const int64_t cost = kTileRows * slice.b.width() * depth / simd::lanes;
     const int64_t threads = thread_count();
-    if (divide_up(groups, threads) * panels < divide_up(panels, threads) * groups) {
-      parallel_for(groups, cost * panels,
-                   [&](int64_t begin, int64_t end) { slice.multiply(begin, end, 0, panels); });
+    if (divide_up(tiles, threads) * panels < divide_up(panels, threads) * tiles) {
+      parallel_for(tiles, cost * panels, [&](int64_t begin, int64_t end) {
+        slice.multiply(begin * kTileRows, std::min(a.rows, end * kTileRows), 0, panels);
+      });
     } else {
-      parallel_for(panels, cost * groups,
-                   [&](int64_t begin, int64_t end) { slice.multiply(0, groups, begin, end); });
+      parallel_for(panels, cost * tiles, [&](int64_t begin, int64_t end) { slice.multiply(0, a.rows, begin, end); });
     }
   }
 }

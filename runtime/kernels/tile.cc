@@ -33,7 +33,8 @@ BATON_INLINE inline void finish(const Tile& tile, const Floats (&sums)[Rows][Vec
   }
 }
 
-template <int Rows, int Vectors>
+/// `Sparse`: each step of A lies in another cache line, which the CPU does not fetch early enough by itself.
+template <int Rows, int Vectors, bool Sparse = false>
 BATON_INLINE inline void multiply(Tile& tile) {
   Floats sums[Rows][Vectors];
   const float* a[Rows];
@@ -56,6 +57,7 @@ BATON_INLINE inline void multiply(Tile& tile) {
     for (std::int64_t left = run.length; left > 0; --left) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond any object.
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+      if (Sparse) __builtin_prefetch(a[Rows - 1] + place + (8 * a_step));
       Floats right[Vectors];
 #pragma unroll
       for (int vector = 0; vector < Vectors; ++vector) right[vector] = simd::load(b + (vector * lanes));
@@ -81,6 +83,7 @@ BATON_INLINE inline void multiply(Tile& tile) {
 
 template <int Rows, int Vectors>
 BATON_AVX512 void multiply_with_avx512(Tile& tile) {
+  if (Vectors == kMostVectors && tile.a_step >= lanes) return multiply<Rows, Vectors, true>(tile);
   multiply<Rows, Vectors>(tile);
 }
 

@@ -90,6 +90,7 @@ baton_library(
     precompiled = "torch",
     deps = [
         ":launch",
+        "//runtime/kernels:buffer",
         "//runtime/train",
         "//runtime/transport",
         "//runtime/transport:shared_memory",

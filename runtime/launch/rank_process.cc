@@ -10,6 +10,7 @@
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 
 #include "runtime/error/user_error.h"
+#include "runtime/kernels/buffer.h"
 #include "runtime/launch/check_options.h"
 #include "runtime/launch/children.h"
 #include "runtime/launch/cores.h"
@@ -155,6 +156,7 @@ void run_one_rank(const std::filesystem::path& artifact, const RunOptions& optio
     // The transport's threads start first, so that they may run on whichever core is free.
     transport = connect(member, place.rank, device, pinned);
     if (pinned) pin_to(share.cores);
+    pool_tensor_memory();
     at::set_num_threads(options.threads.value_or(share.threads));
     return train_rank(*member.job, member.resumed_step, *transport, device, pulse);
   }));

@@ -34,10 +34,10 @@ WeightSource initial_weights(const Job& job, const std::optional<Checkpoint>& ch
 /// What rank 0 shows and logs.
 class Reporter {
  public:
-  Reporter(const Job& job, const Roles& roles)
+  Reporter(const Job& job, const std::vector<std::string>& metrics)
       : job_(job),
         order_(job.order),
-        log_(job.options.out / kMetricsFile, roles.metrics),
+        log_(job.options.out / kMetricsFile, metrics),
         progress_(stdout, job.steps, order_.epoch_of(job.steps)) {}
 
   void record(std::int64_t step, std::span<const double> values) {
@@ -104,15 +104,15 @@ std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& tra
   RankLoop loop(job.program(), transport, device, source);
 
   std::optional<Reporter> reporter;
-  if (transport.rank() == 0) reporter.emplace(job, loop.roles());
+  Trainer trainer(loop, {job.optimizer(), options.learning_rate, options.clip_norm},
+                  [&](std::int64_t step, std::span<const double> values) { reporter->record(step, values); });
+  if (transport.rank() == 0) reporter.emplace(job, trainer.metric_names());
   if (reporter && checkpoint) reporter->say("going on from " + checkpoint->path().string());
   if (reporter && job.program().shard > Sharding::optimizer &&
       effective_sharding(job.program()) == Sharding::optimizer) {
     reporter->say(
         "note: the stages have different numbers of replicas, so only the optimizer's state is sharded");
   }
-  Trainer trainer(loop, {job.optimizer(), options.learning_rate, options.clip_norm},
-                  [&](std::int64_t step, std::span<const double> values) { reporter->record(step, values); });
   if (checkpoint) restore_optimizer(loop, trainer, *checkpoint);
 
   ShareWriter writer(loop, trainer, source, telling(pulse, transport.rank()));

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runtime/program/function.h"
@@ -44,6 +45,10 @@ struct Weight {
   TensorType type;
   WeightRole role = WeightRole::trained;
 };
+
+/// A float32 constant of this name multiplies the seed of the backward pass. The runtime changes it from
+/// step to step, and takes it out of the gradients again.
+constexpr std::string_view kLossScale = "loss$scale";
 
 /// A place for a value that outlives a function. A rank has one for each micro-batch.
 struct Slot {

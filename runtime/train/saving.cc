@@ -1,6 +1,7 @@
 #include "runtime/train/saving.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/view_as_complex.h>
 
 #include <utility>
@@ -21,7 +22,7 @@ void for_each_moment(const Optimizer& optimizer, std::size_t index, const Share&
 
 }  // namespace
 
-ShareWriter::ShareWriter(RankLoop& loop, const Trainer& trainer, WeightSource source, Listener listener)
+ShareWriter::ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, Listener listener)
     : loop_(loop), trainer_(trainer), source_(std::move(source)), listener_(std::move(listener)) {}
 
 void ShareWriter::save(std::int64_t step, const std::filesystem::path& checkpoint) {
@@ -38,6 +39,9 @@ void ShareWriter::save(std::int64_t step, const std::filesystem::path& checkpoin
 }
 
 void ShareWriter::copy_state() {
+  if (const LossScale& scale = trainer_.loss_scale(); loop_.transport().rank() == 0) {
+    copies_[piece_name(StateKind::loss_scale, 0, "")] = at::tensor({scale.factor, static_cast<double>(scale.clean_steps), static_cast<double>(scale.skipped_steps)}, at::kDouble);
+  }
   const auto copy = [&](StateKind kind, int weight, std::int64_t first, const at::Tensor& elements) {
     at::Tensor& kept = copies_[piece_name(kind, first, loop_.program().weights[weight].name)];
     if (!kept.defined()) kept = at::empty(elements.sizes(), elements.scalar_type());
@@ -73,7 +77,10 @@ void ShareWriter::write(const std::filesystem::path& path) const {
   write_safetensors(path, tensors);
 }
 
-void restore_optimizer(RankLoop& loop, const Trainer& trainer, const Checkpoint& checkpoint) {
+void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& checkpoint) {
+  const at::Tensor scale = at::empty({3}, at::kDouble);
+  checkpoint.read(StateKind::loss_scale, "", 0, scale);
+  trainer.loss_scale() = {scale[0].item<double>(), scale[1].item<std::int64_t>(), scale[2].item<std::int64_t>()};
   const std::vector<Share>& shares = loop.keeper().shares();
   for (std::size_t index = 0; index < shares.size(); ++index) {
     const Share& share = shares[index];

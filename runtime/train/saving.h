@@ -24,7 +24,7 @@ class ShareWriter {
   };
 
   /// `source` gives the weights that no rank holds. It and `listener` are called on the writer's thread.
-  ShareWriter(RankLoop& loop, const Trainer& trainer, WeightSource source, Listener listener);
+  ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, Listener listener);
 
   /// Waits for the last share to be written, copies the rank's state, and returns.
   void save(std::int64_t step, const std::filesystem::path& checkpoint);
@@ -34,7 +34,7 @@ class ShareWriter {
   void write(const std::filesystem::path& path) const;
 
   RankLoop& loop_;
-  const Trainer& trainer_;
+  Trainer& trainer_;
   WeightSource source_;
   Listener listener_;
   /// By piece name. Each save reuses the memory of the last.
@@ -42,7 +42,7 @@ class ShareWriter {
   std::jthread thread_;
 };
 
-/// Fills the optimizer's state for the rank's shares.
-void restore_optimizer(RankLoop& loop, const Trainer& trainer, const Checkpoint& checkpoint);
+/// Fills the optimizer's state for the rank's shares, and the loss scale.
+void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& checkpoint);
 
 }  // namespace baton

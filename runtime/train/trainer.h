@@ -6,10 +6,12 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "runtime/optim/optimizer.h"
 #include "runtime/optim/options.h"
+#include "runtime/train/loss_scale.h"
 #include "runtime/train/rank_loop.h"
 
 namespace baton {
@@ -20,7 +22,7 @@ struct UpdateOptions {
   std::optional<double> clip_norm;
 };
 
-/// Is given each step's metrics on rank 0, in the order of Roles::metrics.
+/// Is given each step's metrics on rank 0, in the order of Trainer::metric_names.
 using MetricsSink = std::function<void(std::int64_t step, std::span<const double> values)>;
 
 /// Takes one rank through whole training steps. The loop must outlive it.
@@ -33,15 +35,20 @@ class Trainer {
   void train(Step step, std::vector<Span>* spans);
   /// Hands the sink what it has not yet had.
   void flush_metrics();
+  std::vector<std::string> metric_names() const;
 
   /// Its values are the keeper's shares, in their order.
   const Optimizer& optimizer() const { return optimizer_; }
+  LossScale& loss_scale() { return loss_scale_; }
   /// The most bytes of trained weights, gradients and optimizer state that the rank has held at once.
   std::int64_t peak_state_bytes() const;
 
  private:
-  /// The factor by which `clip_grad_norm_` would scale the gradients of the whole model.
-  at::Tensor clipping_factor(double clip_norm) const;
+  bool scales_loss() const { return scale_weight_.has_value(); }
+  /// All ranks skip it together if the scaled gradients have overflowed.
+  void update(std::int64_t number);
+  /// Of the whole model's gradients, with the same bits on every rank.
+  at::Tensor gradient_norm() const;
   Sighting first_sighting(bool loss_is_finite) const;
 
   RankLoop& loop_;
@@ -51,6 +58,8 @@ class Trainer {
   /// The gradients that this rank counts in the norm.
   std::vector<at::Tensor> counted_;
   std::vector<int> everyone_;
+  std::optional<std::size_t> scale_weight_;
+  LossScale loss_scale_;
   std::optional<std::int64_t> unreported_step_;
 };
 

@@ -49,15 +49,49 @@ class Fuser {
     const Node* mean = operand(centred, 1, "ReduceMean");
     if (mean == nullptr || !is_over_last_axis(*mean) || !is_over_last_axis(*variance)) return;
     if (mean->input(0) != centred->input(0) || ratio->input(0) != square->input(0)) return;
-    const std::optional<double> epsilon = literal(guarded->input(1));
-    if (!epsilon || literal(square->input(1)) != 2 || rank_of(scaled->input(1)) != 1 ||
+    const std::optional<double> epsilon = number(guarded->input(1));
+    if (!epsilon || number(square->input(1)) != 2 || rank_of(scaled->input(1)) != 1 ||
         rank_of(node.input(1)) != 1)
       return;
     become(node, "LayerNormalization", {mean->input(0), scaled->input(1), node.input(1)},
            {{"epsilon", *epsilon}});
   }
 
+  /// MatMul(Softmax(MatMul(query * root, key * root) + mask), value), as PyTorch exports its fused attention.
+  void fuse_attention(Node& node) {
+    if (node.op != "MatMul" || node.inputs.size() != 2) return;
+    const Node* dropout = only_maker(node.input(0), "Dropout");
+    const Slot guarded = dropout != nullptr ? dropout->input(0) : node.input(0);
+    const Node* guard = maker(guarded, "Where");
+    const Node* is_nan = operand(guard, 0, "IsNaN");
+    if (guard != nullptr && (is_nan == nullptr || is_nan->input(0) != guard->input(2) || number(guard->input(1)) != 0)) return;
+    const Node* softmax = maker(guard != nullptr ? guard->input(2) : guarded, "Softmax");
+    const Node* masked = operand(softmax, 0, "Add");
+    const Node* scores = operand(masked != nullptr ? masked : softmax, 0, "MatMul");
+    const Node* query = operand(scores, 0, "Mul");
+    const Node* key = operand(scores, 1, "Mul");
+    if (!is_scaled_by_root(query) || !is_scaled_by_root(key) || scores->inputs.size() != 2 ||
+        Call{.attributes = softmax->attributes}.integer("axis", 0) != -1) {
+      return;
+    }
+    Slot mask = masked != nullptr ? masked->input(1) : no_slot;
+    // The guard shows that the mask was one of booleans, with which a row that sees nothing gives zeros.
+    const Node* choice = guard != nullptr ? maker(mask, "Where") : nullptr;
+    if (choice != nullptr && number(choice->input(1)) == 0 && number(choice->input(2)).value_or(0) < -1e30) {
+      mask = choice->input(0);
+    }
+    static const Handler handler = scaled_dot_product;
+    node.handler = &handler;
+    node.op = "ScaledDotProduct";
+    node.inputs = {query->input(0), key->input(0), node.input(1), query->input(1), key->input(1), mask};
+    if (dropout != nullptr) node.inputs.insert(node.inputs.end(), {dropout->input(1), dropout->input(2)});
+  }
+
  private:
+  bool is_scaled_by_root(const Node* product) const {
+    return operand(product, 1, "Sqrt") != nullptr || operand(operand(product, 1, "Cast"), 0, "Sqrt") != nullptr;
+  }
+
   const Node* maker(Slot slot, std::string_view op) const {
     return slot != no_slot && makers_[slot] != nullptr && makers_[slot]->op == op ? makers_[slot] : nullptr;
   }
@@ -73,8 +107,8 @@ class Fuser {
   std::int64_t rank_of(Slot slot) const {
     return slot == no_slot || stored_[slot] == nullptr ? -1 : stored_[slot]->value.dim();
   }
-  std::optional<double> literal(Slot slot) const {
-    if (rank_of(slot) != 0 || stored_[slot]->form != Stored::Form::literal) return std::nullopt;
+  std::optional<double> number(Slot slot) const {
+    if (rank_of(slot) < 0 || stored_[slot]->form != Stored::Form::literal || stored_[slot]->value.numel() != 1) return std::nullopt;
     return stored_[slot]->value.item<double>();
   }
 
@@ -124,6 +158,7 @@ void fuse_layers(Graph& graph) {
   for (Node& node : graph.body.nodes) {
     fuser.fuse_linear(node);
     fuser.fuse_layer_norm(node);
+    if (graph.producer != Producer::other) fuser.fuse_attention(node);
   }
   remove_unread_nodes(graph);
 }

@@ -1,5 +1,6 @@
 #include "compiler/frontend/tracer/interception.h"
 
+#include "compiler/frontend/tracer/autocast.h"
 #include "compiler/ir/arguments.h"
 
 namespace baton::tracing {
@@ -9,6 +10,7 @@ thread_local const Interception* current_interception = nullptr;
 
 void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   Call call = Call::pop(op, *stack);
+  replace(widening_replacements(), call);
   std::optional<Stack> results = replace(random_replacements(), call);
   if (!results) results = Interception::current().handle(call);
   if (!results) {
@@ -24,7 +26,8 @@ void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* s
 
 TORCH_LIBRARY_IMPL(aten, PreDispatch, library) {
   Replacements all = random_replacements();
-  all.insert(portable_replacements().begin(), portable_replacements().end());
+  all.merge(Replacements(portable_replacements()));
+  all.merge(Replacements(widening_replacements()));
   for (const std::string& name : std::views::keys(all)) {
     library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<intercept>());
   }

@@ -24,7 +24,7 @@ using RandomSource = std::function<at::Tensor(const RandomRequest&)>;
 /// While it lives, this thread's random operators take their draws from `source`.
 class Interception {
  public:
-  /// Is offered the other calls that either table of replacements names.
+  /// Is offered the other calls that a table of replacements names.
   using Handler = std::function<std::optional<Stack>(Call&)>;
 
   Interception(RandomSource source, Handler handler);

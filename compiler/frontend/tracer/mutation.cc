@@ -17,17 +17,13 @@ void Recording::assign(const Tensor& target, const Tensor& source, mlir::Value v
         "it changes a tensor in place where autograd does not see it, under no_grad or through detach",
         "compute a new tensor: x + (y - x).detach() has the value of y and the gradient of x");
   }
-  const TensorType& wanted = ir::type_like(cursor_.builder.getContext(), target).getTensor();
-  const auto convert = [&](llvm::StringRef callee, const Argument& argument, const TensorType& type) {
-    if (ir::type_of(value) == type) return;
-    value = ir::build_call(cursor_.builder, cursor_.location, callee, {ir::operand(0), argument}, value,
-                           ir::ValueType::get(cursor_.builder.getContext(), type))
-                .getResult(0);
-  };
-  convert("_to_copy", ir::element_type(wanted.dtype), {wanted.dtype, ir::type_of(value).shape});
   TORCH_CHECK(at::is_expandable_to(source.sizes(), target.sizes()), "a tensor of the shape ", source.sizes(),
               " cannot be written into one of the shape ", target.sizes());
-  convert("expand", ir::sizes(wanted.shape), wanted);
+  const ir::ValueType wanted = ir::type_like(cursor_.builder.getContext(), target);
+  value = ir::build_convert(cursor_.builder, cursor_.location, value, wanted.getTensor().dtype);
+  if (value.getType() != wanted) {
+    value = ir::build_call(cursor_.builder, cursor_.location, "expand", {ir::operand(0), ir::sizes(wanted.getTensor().shape)}, value, wanted).getResult(0);
+  }
   table_.write(target, source, value);
 }
 

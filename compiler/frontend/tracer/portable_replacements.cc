@@ -1,3 +1,4 @@
+#include "compiler/frontend/tracer/autocast.h"
 #include "compiler/frontend/tracer/interception.h"
 #include "compiler/frontend/tracer/recording.h"
 #include "runtime/kernels/operators.h"
@@ -20,8 +21,7 @@ struct AttentionOperands {
 };
 
 AttentionOperands attention_operands(const Call& call) {
-  AttentionOperands operands{call.tensor("query"), call.tensor("key"), call.tensor("value"),
-                             call.tensor("attn_mask")};
+  AttentionOperands operands{Autocast::lowered(call.tensor("query")), Autocast::lowered(call.tensor("key")), Autocast::lowered(call.tensor("value")), call.tensor("attn_mask")};
   operands.scale =
       call["scale"].toOptional<double>().value_or(1 / std::sqrt(double(operands.query.size(-1))));
   if (call["enable_gqa"].toBool()) {

@@ -50,13 +50,16 @@ Stack convolution(const Call& call) {
   return {at::empty(sizes, input.options().device(at::kMeta), input.suggest_memory_format())};
 }
 
+/// Under autocast, a norm's weight and statistics keep float32 beside a narrower input.
+Tensor widest(const Call& call) { return call.tensor(call.tensor("weight").defined() ? "weight" : "input"); }
+
 /// The gradients of an input, a weight and a bias, as far as `output_mask` asks for them.
 Stack masked_gradients(const Call& call, const Shape& weight, const Shape& bias) {
   const Tensor input = call.tensor("input");
   const std::array shapes = {input.sizes().vec(), weight, bias};
   Stack results;
   for (const bool wanted : call["output_mask"].toBoolList()) {
-    results.emplace_back(wanted ? meta(shapes.at(results.size()), input) : Tensor());
+    results.emplace_back(wanted ? meta(shapes.at(results.size()), results.empty() ? input : widest(call)) : Tensor());
   }
   return results;
 }
@@ -83,7 +86,7 @@ Stack layer_norm(const Call& call) {
               at::IntArrayRef(normalized), " got ", input.sizes());
   Shape statistics = input.sizes().slice(0, kept).vec();
   statistics.resize(input.dim(), 1);
-  return {meta(input.sizes(), input), meta(statistics, input), meta(statistics, input)};
+  return {meta(input.sizes(), input), meta(statistics, widest(call)), meta(statistics, widest(call))};
 }
 
 Stack frozen_batch_norm(const Call& call) {

@@ -91,6 +91,16 @@ Tensor rotary_embedding(const Call& c) {
 
 }  // namespace
 
+Tensor scaled_dot_product(const Call& call) {
+  const auto is_number = [&](std::size_t i) { return call.operands[i].origin <= Origin::sizes && call[i].numel() == 1; };
+  const bool numbers = is_number(3) && is_number(4);
+  const Tensor query = numbers ? call[0] : call[0] * call[3];
+  const Tensor key = (numbers ? call[1] : call[1] * call[4]).transpose(-2, -1);
+  const double scale = numbers ? call.reals_in(3)[0] * call.reals_in(4)[0] : 1;
+  const double dropout = call.integer_in(7, 0) != 0 ? call.reals_in(6).at(0) : 0;
+  return at::scaled_dot_product_attention(query, key, call[2], call.optional(5), dropout, false, scale);
+}
+
 Handlers attention_handlers() { return {{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}}; }
 
 }  // namespace baton::onnx_frontend

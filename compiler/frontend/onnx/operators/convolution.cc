@@ -105,7 +105,7 @@ Tensor max_unpool(const Call& c) {
     sizes[2 + i] = ((sizes[2 + i] - 1) * w.strides[i]) + w.kernel[i] - w.before[i] - w.after[i];
   }
   const Tensor zeros = at::zeros(sizes, c[0].scalar_type());
-  const Tensor result = zeros.flatten().scatter(0, c[1].flatten(), c[0].flatten()).view(sizes);
+  Tensor result = zeros.flatten().scatter(0, c[1].flatten(), c[0].flatten()).view(sizes);
   if (!c.has(2)) return result;
   Integers growth = c.integers_in(2);
   for (std::size_t i = 0; i < growth.size(); ++i) growth[i] -= sizes.at(i);

@@ -1,0 +1,24 @@
+# The command line of `baton`.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "cli",
+    srcs = [
+        "command_line.cc",
+        "compile_flags.cc",
+        "compile_flags.h",
+    ],
+    hdrs = ["command_line.h"],
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//compiler/driver",
+        "//compiler/inspect",
+        "//passes/layout:request",
+        "//passes/plan",
+        "//runtime/checkpoint",
+        "//runtime/cli",
+        "//runtime/error",
+        "//runtime/launch",
+    ],
+)

@@ -1,0 +1,171 @@
+#include "compiler/cli/command_line.h"
+
+#include <fmt/format.h>
+
+#include "compiler/cli/compile_flags.h"
+#include "compiler/driver/commands.h"
+#include "compiler/inspect/inspect.h"
+#include "runtime/checkpoint/export.h"
+#include "runtime/cli/run_flags.h"
+#include "runtime/error/user_error.h"
+#include "runtime/launch/run.h"
+
+namespace baton {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() : app_("Baton cuts a PyTorch model into pipeline stages and trains it across processes.", "baton") {
+    app_.require_subcommand(0, 1);
+    app_.footer("Example: baton train model.pt --data train.safetensors --stages 2 --epochs 5 --out run");
+    add_train();
+    add_compile();
+    add_run();
+    add_inspect();
+    add_check();
+    add_plan();
+    add_profile();
+    add_export();
+  }
+
+  int run(int count, const char* const* arguments) {
+    try {
+      app_.parse(count, arguments);
+    } catch (const CLI::Success& help) {
+      return app_.exit(help);
+    } catch (const CLI::ParseError& error) {
+      const std::vector<CLI::App*> chosen = app_.get_subcommands();
+      throw UserError(error.what(), fmt::format("see `baton {}--help`", chosen.empty() ? "" : chosen.front()->get_name() + " "));
+    }
+    if (app_.get_subcommands().empty()) throw UserError("no command was given", "see `baton --help`");
+    plan_for_run(compile_, run_);
+    return actions_.at(app_.get_subcommands().front())();
+  }
+
+ private:
+  CLI::App& add_command(const std::string& name, const std::string& purpose, const std::string& example,
+                        std::function<int()> action) {
+    CLI::App* command = app_.add_subcommand(name, purpose)->footer(fmt::format("Example: baton {} {}", name, example));
+    actions_[command] = std::move(action);
+    return *command;
+  }
+
+  /// A command that compiles a model without training it.
+  CLI::App& add_planning_command(const std::string& name, const std::string& purpose, const std::string& example,
+                                 std::function<int()> action) {
+    CLI::App& command = add_command(name, purpose, example, std::move(action));
+    add_compile_flags(command, compile_);
+    add_planning_flags(command, compile_, run_);
+    return command;
+  }
+
+  void add_train() {
+    CLI::App& command = add_command("train", "Compiles a model and trains it",
+                                    "model.pt --data train.safetensors --stages 2 --epochs 5 --out run",
+                                    [this] { return train(compile_, run_, output_); });
+    command.add_option("-o,--output", output_, "Keeps the artifact, for `inspect` or another run")->type_name("FILE");
+    add_compile_flags(command, compile_);
+    add_run_flags(command, run_);
+  }
+
+  void add_compile() {
+    CLI::App& command = add_planning_command("compile", "Cuts a model into stages and writes an artifact",
+                                             "model.pt --data train.safetensors --stages 4 -o model.baton", [this] {
+                                               if (phase_.empty()) {
+                                                 compile(compile_, output_.value_or("model.baton"));
+                                               } else {
+                                                 print_phase(compile_, phase_);
+                                               }
+                                               return 0;
+                                             });
+    CLI::Option* output = command.add_option("-o,--output", output_, "The artifact")->type_name("FILE")->default_str("model.baton");
+    command.add_option("--compile-to", phase_, "Prints the IR after this phase instead")
+        ->check(CLI::IsMember(std::vector<std::string>(kCompilerPhases.begin(), kCompilerPhases.end())))
+        ->type_name("")
+        ->excludes(output);
+  }
+
+  void add_run() {
+    CLI::App& command = add_command("run", "Trains a compiled model", "model.baton --data train.safetensors --epochs 5 --out run",
+                                    [this] { return baton::run(inspect_.artifact, run_); });
+    command.add_option("artifact", inspect_.artifact, "What `baton compile` wrote")->required()->type_name("FILE");
+    add_run_flags(command, run_);
+  }
+
+  void add_inspect() {
+    CLI::App& command = add_command("inspect", "Shows a compiled model's plan, or one other view of it", "model.baton --chart", [this] {
+      inspect(inspect_);
+      return 0;
+    });
+    command.add_option("artifact", inspect_.artifact, "What `baton compile` wrote")->required()->type_name("FILE");
+    const std::vector<CLI::Option*> views = {
+        command.add_flag("--modules", inspect_.modules, "The modules that --split-at can name"),
+        command.add_option("--stage", inspect_.stage, "A stage's forward and backward IR"),
+        command.add_option("--rank", inspect_.rank, "A rank's calls and messages"),
+        command.add_flag("--chart", inspect_.chart, "The schedule as a text chart"),
+        command.add_flag("--weights", inspect_.weights, "Each weight's type, role and stages"),
+        command.add_flag("--memory", inspect_.memory, "What takes each rank's memory"),
+        command.add_flag("--json", inspect_.json, "The plan as JSON"),
+        command.add_option("--html", inspect_.html, "Writes all of it as one page that needs no network")->type_name("FILE")};
+    command.add_option("--trace", inspect_.trace, "Shows a trace of `baton run` beside the plan")->type_name("FILE")->needs(views.back());
+    command.callback([views] {
+      if (std::ranges::count_if(views, [](const CLI::Option* view) { return view->count() > 0; }) <= 1) return;
+      throw CLI::ValidationError("inspect shows one view at a time");
+    });
+  }
+
+  void add_check() {
+    add_planning_command("check", "Compares a layout's gradients with those of the uncut model",
+                         "model.pt --data train.safetensors --stages 4", [this] { return check(compile_, run_.seed); })
+        .add_option("--seed", run_.seed, "Decides the random draws")
+        ->capture_default_str();
+  }
+
+  void add_plan() {
+    add_planning_command("plan", "Simulates every schedule for a model, without a run",
+                         "model.pt --input 'x=f32[n,3,224,224]' --input 'y=i64[n]' --device cuda --stages 8",
+                         [this] {
+                           print_plans(compile_, inspect_.json);
+                           return 0;
+                         })
+        .add_flag("--json", inspect_.json, "Prints JSON instead of a table");
+  }
+
+  void add_profile() {
+    constexpr int kMostThreads = 4096;
+    CLI::App& command = add_planning_command("profile", "Times a model's operations, for `compile --costs`",
+                                             "model.pt --data train.safetensors --stages 2 -o costs.json", [this] {
+                                               profile(compile_, run_.threads, output_.value_or("costs.json"));
+                                               return 0;
+                                             });
+    command.add_option("-o,--output", output_, "The cost table")->type_name("FILE")->default_str("costs.json");
+    command.add_option("--threads", run_.threads, "Threads of one rank; by default its share of this machine's cores")
+        ->check(CLI::Range(1, kMostThreads).description(""));
+  }
+
+  void add_export() {
+    CLI::App& command = add_command("export", "Writes a checkpoint's weights as one safetensors file", "run -o weights.safetensors", [this] {
+      const std::int64_t step = export_checkpoint(run_.out, *output_);
+      fmt::print("wrote the weights of step {} to {}\n", step, output_->string());
+      return 0;
+    });
+    command.add_option("from", run_.out, "A checkpoint, or a run's --out for its newest")->required()->type_name("DIR");
+    command.add_option("-o,--output", output_, "The weights")->required()->type_name("FILE");
+  }
+
+  CLI::App app_;
+  std::map<const CLI::App*, std::function<int()>> actions_;
+  CompileOptions compile_;
+  RunOptions run_;
+  InspectOptions inspect_;
+  std::optional<std::filesystem::path> output_;
+  std::string phase_;
+};
+
+}  // namespace
+
+int run_command_line(int count, const char* const* arguments) {
+  return exit_status_of([&] { return CommandLine().run(count, arguments); });
+}
+
+}  // namespace baton

@@ -1,0 +1,140 @@
+#include "compiler/cli/compile_flags.h"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <ranges>
+
+#include "passes/layout/amounts.h"
+#include "passes/plan/planner.h"
+
+namespace baton {
+namespace {
+
+constexpr int kMostRanks = 1 << 16;
+constexpr int kMostMicrobatches = 1 << 16;
+constexpr int kMostRows = 1 << 30;
+
+CLI::Validator from_one_to(int most) { return CLI::Range(1, most).description(""); }
+
+/// An option whose values are the keys of `choices`.
+template <typename Target, typename Choice>
+CLI::Option* add_choice(CLI::App& command, const std::string& name, Target& target,
+                        const std::vector<std::pair<std::string, Choice>>& choices, const std::string& help) {
+  const auto keys = std::views::keys(choices);
+  const auto choose = [&target, choices](const std::string& key) {
+    target = std::ranges::find(choices, key, &std::pair<std::string, Choice>::first)->second;
+  };
+  return command.add_option_function<std::string>(name, choose, help)
+      ->check(CLI::IsMember(std::vector<std::string>(keys.begin(), keys.end())))
+      ->type_name("");
+}
+
+void add_model_flags(CLI::App& command, CompileOptions& options) {
+  command.option_defaults()->group("Model");
+  command.add_option("--batch-size", options.batch_size, "Rows in one optimizer step, over all replicas")
+      ->check(from_one_to(kMostRows))
+      ->capture_default_str();
+  command.add_option("--loss", options.loss, "Adds a loss that compares the output with the array 'target'")
+      ->check(CLI::IsMember({"cross_entropy", "nll", "mse", "l1", "bce", "bce_with_logits"}))
+      ->type_name("");
+  command.add_option("--loss-output", options.loss_output, "Says which output is the loss, or which --loss takes; by default Baton finds it")
+      ->type_name("NAME|INDEX");
+  command.add_option("--freeze", options.freeze, "Leaves the parameters or modules that match untrained; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("PATTERN");
+}
+
+void add_layout_flags(CLI::App& command, CompileOptions& options) {
+  LayoutRequest& layout = options.layout;
+  command.option_defaults()->group("Layout");
+  command.add_option("--stages", layout.stages, "Pipeline ranks; by default one more than the cuts named")
+      ->check(from_one_to(kMostRanks));
+  command.add_option("--split-at", options.split_at, "Cuts before each module, or after PATH:end; Baton places the other cuts")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("PATH,...");
+  command.add_option("--chunks", layout.chunks, "Pieces of the model on each pipeline rank; by default what the schedule needs")
+      ->check(from_one_to(kMostRanks));
+  command.add_option("--microbatches", layout.microbatches, "Micro-batches of each replica in one step; by default Baton chooses")
+      ->check(from_one_to(kMostMicrobatches));
+  command.add_option("--schedule", layout.schedule, "The order of work in the pipeline")
+      ->check(CLI::IsMember(schedule_names()))
+      ->type_name("")
+      ->capture_default_str();
+  command.add_option("--replicas", layout.replicas, "Data-parallel copies of every stage, or of each")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(from_one_to(kMostRanks))
+      ->type_name("R,...")
+      ->default_str("1");
+  command.add_option("--devices", layout.devices, "Ranks in all; Baton then chooses stages, replicas and sharding")
+      ->check(from_one_to(kMostRanks));
+  command.add_option("--devices-per-node", options.devices_per_node, "Numbers the ranks so that the heaviest traffic stays within a node")
+      ->check(from_one_to(kMostRanks));
+}
+
+void add_memory_flags(CLI::App& command, LayoutRequest& layout) {
+  command.option_defaults()->group("Memory");
+  const auto set_memory = [&layout](const std::string& text) {
+    layout.memory = parse_bytes(text);
+    if (!layout.memory) throw CLI::ValidationError("--memory", fmt::format("'{}' is no size such as 512MiB or 2GiB", text));
+  };
+  command.add_option_function<std::string>("--memory", set_memory, "What one rank's tensors may take, such as 2GiB; by default no limit")
+      ->type_name("SIZE");
+  add_choice<Recompute, Recompute>(command, "--recompute", layout.recompute,
+                                   {{"none", Recompute::none}, {"full", Recompute::full}, {"auto", Recompute::automatic}},
+                                   "Computes activations again instead of keeping them; auto does so to meet --memory")
+      ->default_str("auto");
+  add_choice<std::optional<Sharding>, Sharding>(
+      command, "--shard", layout.shard,
+      {{"none", Sharding::none}, {"optimizer", Sharding::optimizer}, {"gradients", Sharding::gradients}, {"full", Sharding::full}},
+      "What the replicas split among them; each includes those before it")
+      ->default_str("none");
+}
+
+void add_device_flags(CLI::App& command, CompileOptions& options) {
+  command.option_defaults()->group("Device");
+  command.add_option("--device", options.device, "What the ranks run on")
+      ->check(CLI::IsMember({"cpu", "cuda"}))
+      ->type_name("")
+      ->capture_default_str();
+  command.add_option("--device-description", options.device_description, "The device's speeds as JSON; by default built-in ones")
+      ->type_name("FILE");
+  command.add_option("--costs", options.costs, "Plans with the times that `baton profile` measured")->type_name("FILE");
+}
+
+}  // namespace
+
+void add_compile_flags(CLI::App& command, CompileOptions& options) {
+  const std::string group = command.option_defaults()->get_group();
+  command.add_option("model", options.model, "A TorchScript, ONNX or torch.export file")->required()->type_name("FILE");
+  add_model_flags(command, options);
+  add_layout_flags(command, options);
+  add_memory_flags(command, options.layout);
+  add_device_flags(command, options);
+  command.option_defaults()->group(group);
+}
+
+void add_planning_flags(CLI::App& command, CompileOptions& options, RunOptions& run) {
+  command.add_option("--data", run.data, "A safetensors file that gives the inputs' shapes and types")->type_name("FILE")->group("Model");
+  command.add_option("--input", options.inputs, "Declares an array without --data, such as 'x=f32[n,3,32,32]'; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("NAME=TYPE[DIMS]")
+      ->group("Model");
+  command.preparse_callback([&run](std::size_t /*arguments*/) { run.optimizer = "adamw"; });
+  command.add_option("--optimizer", run.optimizer, "The optimizer whose state the plan makes room for; `run` may use any")
+      ->check(CLI::IsMember({"sgd", "adam", "adamw"}))
+      ->type_name("")
+      ->default_str("adamw")
+      ->group("Memory");
+  command.add_option("--momentum", run.momentum, "With sgd, makes room for the momentum")->group("Memory");
+}
+
+void plan_for_run(CompileOptions& options, const RunOptions& run) {
+  options.data = run.data;
+  options.layout.ranks_meet = run.clip_norm.has_value();
+  if (run.optimizer == "sgd") options.layout.optimizer_states = run.momentum.value_or(0) != 0 ? 1 : 0;
+}
+
+}  // namespace baton

@@ -1,0 +1,148 @@
+#include "compiler/driver/commands.h"
+
+#include <ATen/Parallel.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <llvm/Support/Threading.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <numeric>
+#include <random>
+
+#include "compiler/check/check.h"
+#include "compiler/driver/arrays.h"
+#include "compiler/driver/compilation.h"
+#include "compiler/driver/measure.h"
+#include "compiler/driver/summarise.h"
+#include "compiler/emit/listing.h"
+#include "compiler/frontend/onnx/onnx_model.h"
+#include "compiler/inspect/texts.h"
+#include "passes/cost/json_file.h"
+#include "passes/layout/amounts.h"
+#include "runtime/artifact/artifact.h"
+#include "runtime/data/safetensors.h"
+#include "runtime/error/user_error.h"
+#include "runtime/file/atomic_file.h"
+#include "runtime/launch/run.h"
+
+namespace baton {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Before the slow work, and so that an output never takes the place of an input.
+void check_output(const fs::path& output, const CompileOptions& options) {
+  check_distinct(output, {options.model, options.data, options.costs, options.device_description});
+  const AtomicFile trial(output);
+}
+
+void write(const Compilation& compilation, const Emitted& emitted, const fs::path& artifact) {
+  const Summary& summary = compilation.summary();
+  std::map<std::string, std::string> texts = {{kSummaryText, json_text(summary_json(summary))}};
+  std::vector<std::string> listings = stage_listings(compilation.module(), static_cast<int>(summary.stages.size()));
+  for (int stage = 0; stage < std::ssize(listings); ++stage) texts[stage_text_name(stage)] = std::move(listings[stage]);
+  write_artifact(artifact, emitted.program, texts, compilation.contents(emitted));
+}
+
+void print_plan(const Compilation& compilation, const Emitted& emitted) {
+  std::cout << plan_text(compilation.summary(), emitted.program) << std::flush;
+}
+
+/// On the disk that is to hold the results. Under a launcher each rank compiles, so the name is its own.
+fs::path scratch_file_near(const fs::path& out) {
+  std::error_code ignored;
+  fs::path folder = fs::absolute(out, ignored);
+  while (folder.has_relative_path() && !fs::is_directory(folder, ignored)) folder = folder.parent_path();
+  if (access(folder.c_str(), W_OK) != 0) {
+    throw UserError(fmt::format("cannot write {}: {} is closed to you", out.string(), folder.string()), "pass another --out");
+  }
+  return folder / fmt::format(".baton-{:08x}", std::random_device()());
+}
+
+int rank_count(const LayoutRequest& layout, std::size_t named_cuts) {
+  const int listed = std::reduce(layout.replicas.begin(), layout.replicas.end());
+  if (layout.replicas.size() > 1) return listed;
+  return layout.devices.value_or(layout.stages.value_or(static_cast<int>(named_cuts) + 1) * std::max(1, listed));
+}
+
+}  // namespace
+
+void compile(const CompileOptions& options, const fs::path& artifact) {
+  check_output(artifact, options);
+  Compilation compilation(options);
+  const Emitted emitted = compilation.finish();
+  write(compilation, emitted, artifact);
+  print_plan(compilation, emitted);
+  fmt::print("wrote {} ({})\n", artifact.string(), bytes_text(static_cast<std::int64_t>(fs::file_size(artifact))));
+}
+
+void print_phase(const CompileOptions& options, const std::string& phase) {
+  Compilation compilation(options);
+  compilation.run_through(phase);
+  compilation.module().print(llvm::outs(), mlir::OpPrintingFlags().enableDebugInfo().useLocalScope());
+  llvm::outs() << "\n";
+}
+
+int train(const CompileOptions& options, const RunOptions& run_options, const std::optional<fs::path>& kept_artifact) {
+  check_run_options(run_options);
+  if (kept_artifact) check_output(*kept_artifact, options);
+  fs::path artifact = kept_artifact.value_or(scratch_file_near(run_options.out));
+  {
+    Compilation compilation(options);
+    const Emitted emitted = compilation.finish();
+    check_data(compilation.data().value(), emitted.program);
+    write(compilation, emitted, artifact);
+    if (!run_options.quiet) print_plan(compilation, emitted);
+  }
+  // Without a name, the file goes away however this process ends.
+  const Descriptor unnamed(kept_artifact ? -1 : open(artifact.c_str(), O_RDONLY | O_CLOEXEC));
+  if (unnamed.get() >= 0) fs::remove(std::exchange(artifact, fmt::format("/proc/self/fd/{}", unnamed.get())));
+  // This process waits while the ranks train, so it hands the model's memory back.
+  malloc_trim(0);
+  const int status = run(artifact, run_options);
+  if (status == 0 && options.model.extension() == ".onnx") {
+    write_trained_onnx(options.model, read_safetensors(run_options.out / "weights.safetensors"), run_options.out / "trained.onnx");
+  }
+  return status;
+}
+
+int check(const CompileOptions& options, std::uint64_t seed) {
+  Compilation compilation(options);
+  Emitted emitted = compilation.finish();
+  if (compilation.data()) check_data(*compilation.data(), emitted.program);
+  print_plan(compilation, emitted);
+  // The instructions are the same for every device.
+  emitted.program.device = "cpu";
+  const TraceRequest& trace = compilation.trace_request();
+  CheckRequest request;
+  request.batch = sample_batch(compilation.data(), trace.arrays, emitted.program, options.batch_size, seed);
+  request.trace = trace;
+  request.loss_output = compilation.module()->getAttrOfType<mlir::StringAttr>("baton.loss_output").str();
+  request.seed = seed;
+  request.frozen = compilation.frozen();
+  return check_gradients(compilation.model(), emitted.program, compilation.contents(emitted), request, std::cout);
+}
+
+void print_plans(const CompileOptions& options, bool as_json) {
+  Compilation compilation(options);
+  compilation.run_through("autodiff");
+  const std::vector<Layout> layouts = compare_layouts(compilation.module(), compilation.costs(), options.layout);
+  std::cout << (as_json ? comparison_json(layouts) : comparison_text(layouts));
+}
+
+void profile(const CompileOptions& options, std::optional<int> threads, const fs::path& table) {
+  check_output(table, options);
+  const auto cores = static_cast<int>(llvm::hardware_concurrency().compute_thread_count());
+  at::set_num_threads(threads.value_or(std::max(1, cores / rank_count(options.layout, options.split_at.size()))));
+  Compilation compilation(options);
+  compilation.run_through("autodiff");
+  const CostTable measured = measure_costs(compilation, options);
+  write_cost_table(table, measured);
+  fmt::print("timed {} at {} on {}\nwrote {}\n", counted(std::ssize(measured.operations), "distinct operation"),
+             counted(std::ssize(measured.operations.begin()->second), "row count"), counted(at::get_num_threads(), "thread"),
+             table.string());
+}
+
+}  // namespace baton

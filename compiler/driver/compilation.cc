@@ -1,0 +1,142 @@
+#include "compiler/driver/compilation.h"
+
+#include <fmt/format.h>
+#include <mlir/IR/Verifier.h>
+
+#include <stdexcept>
+
+#include "compiler/driver/arrays.h"
+#include "compiler/driver/summarise.h"
+#include "compiler/ir/constants.h"
+#include "compiler/ir/location.h"
+#include "compiler/ir/structure.h"
+#include "passes/autodiff/differentiate.h"
+#include "passes/distribute/placement.h"
+#include "passes/distribute/proof.h"
+#include "passes/freeze/freeze.h"
+#include "passes/layout/batch_limits.h"
+#include "passes/loss/find_loss.h"
+#include "passes/partition/cuts.h"
+#include "passes/partition/outline.h"
+#include "passes/rows/generalize_rows.h"
+#include "passes/rows/separate_rows.h"
+#include "passes/simplify/simplify.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+constexpr const char* kProfileAgain = "run `baton profile` on this model, with the same data, loss and --device";
+
+void verify_after(mlir::ModuleOp module, std::string_view phase) {
+  std::string faults;
+  const mlir::ScopedDiagnosticHandler collector(module.getContext(), [&](const mlir::Diagnostic& fault) {
+    faults += fmt::format("\n  {}: {}", ir::describe(ir::place_of(fault.getLocation())), fault.str());
+  });
+  if (mlir::failed(mlir::verify(module))) throw std::logic_error(fmt::format("the {} phase left invalid IR{}", phase, faults));
+}
+
+CostModel cost_model(const CompileOptions& options) {
+  CostModel costs{.device = default_description(options.device)};
+  if (!options.device_description.empty()) costs.device = read_description(options.device_description, costs.device);
+  if (options.costs.empty()) return costs;
+  costs.table = read_cost_table(options.costs);
+  if (costs.table->device != options.device) {
+    throw UserError(fmt::format("{} was measured on {}, but --device is {}", options.costs.string(), costs.table->device, options.device),
+                    kProfileAgain);
+  }
+  return costs;
+}
+
+}  // namespace
+
+Compilation::Compilation(const CompileOptions& options) : options_(options) {
+  if (!options.data.empty()) data_.emplace(options.data);
+  trace_ = {.arrays = array_types(data_, options.inputs),
+            .batch_size = options.batch_size,
+            .loss = options.loss,
+            .loss_output = options.loss_output};
+  costs_ = cost_model(options);
+  model_ = load_model(options.model);
+  ir::load_dialects(context_);
+}
+
+void Compilation::run_through(std::string_view phase) {
+  const std::size_t last = std::ranges::find(kCompilerPhases, phase) - kCompilerPhases.begin();
+  for (; phases_done_ <= last; ++phases_done_) {
+    run_phase(kCompilerPhases.at(phases_done_));
+    verify_after(*module_, kCompilerPhases.at(phases_done_));
+  }
+}
+
+void Compilation::run_phase(std::string_view phase) {
+  if (phase == "trace") {
+    module_ = trace_model(context_, *model_, trace_, summary_.notes);
+    frozen_ = freeze(*module_, options_.freeze);
+  } else if (phase == "loss") {
+    find_loss(*module_, options_.loss_output);
+  } else if (phase == "simplify") {
+    simplify(*module_);
+    generalize_rows(*module_);
+  } else if (phase == "rows") {
+    separate_rows(*module_);
+  } else if (phase == "autodiff") {
+    differentiate(*module_);
+    simplify(*module_);
+    prepare_planning();
+  } else if (phase == "plan") {
+    plan();
+  } else if (phase == "outline") {
+    outline_stages(*module_);
+  } else {
+    const std::optional<int> per_node = options_.devices_per_node;
+    distribute(*module_, per_node ? place_ranks(*module_, arrangement_.replicas, *per_node) : Grid{.replicas = arrangement_.replicas});
+  }
+}
+
+void Compilation::prepare_planning() {
+  mark_named_cuts(*module_, options_.split_at, model_->modules());
+  if (!costs_.table) return;
+  const Units units(*module_);
+  for (int unit = 0; unit < units.count(); ++unit) {
+    if (costs_.table->operations.contains(signature_of(units, unit))) continue;
+    throw UserError(fmt::format("{} is the cost table of another model: it has no time for {}", options_.costs.string(),
+                                ir::describe(units.anchor(unit))),
+                    kProfileAgain);
+  }
+}
+
+void Compilation::plan() {
+  Layout layout = choose_layout(*module_, costs_, options_.layout);
+  summarise_layout(layout, summary_);
+  summary_.measured_costs = costs_.table.has_value();
+  summary_.optimizer_states = options_.layout.optimizer_states;
+  arrangement_ = layout.arrangement;
+  module_ = std::move(layout.module);
+}
+
+Emitted Compilation::finish() {
+  run_through(kCompilerPhases.back());
+  Emitted emitted = emit_program(*module_);
+  Program& program = emitted.program;
+  program.device = options_.device;
+  program.shard = arrangement_.shard;
+  program.least_microbatch_rows = batch_limits(*module_).least_rows;
+  if (module()->hasAttr(ir::kFixedBatch)) program.whole_batches_only = "the model file was exported at one fixed batch size";
+  if (const std::optional<std::string> fault = find_fault(program)) {
+    throw std::logic_error("the ranks' programs failed their proof: " + *fault);
+  }
+  summarise_program(program, *model_, summary_);
+  return emitted;
+}
+
+std::function<at::Tensor(const Weight&)> Compilation::contents(const Emitted& emitted) const {
+  std::map<std::string, at::Tensor> values;
+  for (const ModelWeight& weight : model_->weights()) values[weight.name] = weight.value;
+  return [&emitted, values = std::move(values)](const Weight& weight) {
+    const auto constant = emitted.constants.find(weight.name);
+    return constant != emitted.constants.end() ? ir::contents_of(constant->second) : values.at(weight.name).detach();
+  };
+}
+
+}  // namespace baton

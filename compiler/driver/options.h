@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "passes/layout/request.h"
+
+namespace baton {
+
+/// In the order in which they run.
+inline constexpr std::array kCompilerPhases = {"trace",    "loss", "simplify", "rows",
+                                               "autodiff", "plan", "outline",  "distribute"};
+
+inline constexpr std::int64_t kDefaultBatchSize = 64;
+
+/// The flags of `baton compile`.
+struct CompileOptions {
+  std::filesystem::path model;
+  std::filesystem::path data;
+  /// Each is `NAME=TYPE[DIMS]`.
+  std::vector<std::string> inputs;
+  std::int64_t batch_size = kDefaultBatchSize;
+  std::optional<std::string> loss;
+  std::optional<std::string> loss_output;
+  std::vector<std::string> freeze;
+
+  std::vector<std::string> split_at;
+  LayoutRequest layout;
+  std::optional<int> devices_per_node;
+
+  std::string device = "cpu";
+  std::filesystem::path device_description;
+  std::filesystem::path costs;
+};
+
+}  // namespace baton

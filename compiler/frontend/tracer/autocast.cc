@@ -1,0 +1,58 @@
+#include "compiler/frontend/tracer/autocast.h"
+
+#include <ATen/autocast_mode.h>
+
+namespace baton::tracing {
+namespace {
+
+namespace autocast = at::autocast;
+
+thread_local bool widens_as_on_cuda = false;
+
+std::optional<Stack> widen(Call& call) {
+  if (!widens_as_on_cuda || (call.has("dtype") && !call["dtype"].isNone())) return std::nullopt;
+  call = call.with_tensors([](const at::Tensor& operand) {
+    return c10::isReducedFloatingType(operand.scalar_type()) ? operand.to(at::kFloat) : operand;
+  });
+  return std::nullopt;
+}
+
+}  // namespace
+
+Autocast::Autocast(c10::ScalarType dtype, bool as_on_cuda)
+    : was_enabled_(autocast::is_autocast_enabled(at::kCPU)),
+      cached_(autocast::is_autocast_cache_enabled()),
+      earlier_dtype_(autocast::get_autocast_dtype(at::kCPU)) {
+  if (dtype == at::kFloat) return;
+  autocast::set_autocast_enabled(at::kCPU, true);
+  autocast::set_autocast_dtype(at::kCPU, dtype);
+  // A cached cast would outlive the trace that made it.
+  autocast::set_autocast_cache_enabled(false);
+  widens_as_on_cuda = as_on_cuda;
+}
+
+Autocast::~Autocast() {
+  autocast::set_autocast_enabled(at::kCPU, was_enabled_);
+  autocast::set_autocast_dtype(at::kCPU, earlier_dtype_);
+  autocast::set_autocast_cache_enabled(cached_);
+  widens_as_on_cuda = false;
+}
+
+at::Tensor Autocast::lowered(const at::Tensor& tensor) {
+  if (!autocast::is_autocast_enabled(at::kCPU)) return tensor;
+  return autocast::cached_cast(autocast::get_autocast_dtype(at::kCPU), tensor, at::kCPU);
+}
+
+const Replacements& widening_replacements() {
+  static const Replacements replacements = [] {
+    Replacements all;
+#define BATON_WIDEN(name, ...) all[#name __VA_OPT__("." #__VA_ARGS__)] = widen;
+    AT_FORALL_FP32(BATON_WIDEN)
+    AT_FORALL_FP32_SET_OPT_DTYPE(BATON_WIDEN)
+#undef BATON_WIDEN
+    return all;
+  }();
+  return replacements;
+}
+
+}  // namespace baton::tracing

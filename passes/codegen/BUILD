@@ -1,0 +1,16 @@
+# Fuses chains of element-wise operations and row reductions, and compiles them through linalg and vector.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "codegen",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    precompiled = "mlir",
+    visibility = ["//third_party:compiler_side"],
+    deps = [
+        "//runtime/error",
+        "//runtime/executor:arguments",
+        "//runtime/program",
+    ],
+)

@@ -1,0 +1,54 @@
+#ifndef BATON_PASSES_TD
+#define BATON_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class Baton_Pass<string name, string purpose> : Pass<"baton-" # name, "::mlir::ModuleOp"> {
+  let summary = purpose;
+  let dependentDialects = ["::baton::ir::BatonDialect", "::mlir::func::FuncDialect"];
+}
+
+def Freeze : Baton_Pass<"freeze", "Takes the parameters that match a pattern out of training"> {
+  let options = [ListOption<"patterns", "patterns", "std::string", "Shell patterns of parameters or modules">];
+}
+
+def FindLoss : Baton_Pass<"find-loss", "Picks the output that is the loss, and reports it"> {
+  let options = [Option<"output", "output", "std::string", "", "The output's name or index">];
+}
+
+def Simplify : Baton_Pass<"simplify", "Folds constants, and removes dead and common code">;
+
+def GeneralizeRows : Baton_Pass<"generalize-rows", "Frees a model of the batch size at which it was exported">;
+
+def SeparateRows : Baton_Pass<"separate-rows", "Makes the loss a sum over micro-batches">;
+
+def Differentiate : Baton_Pass<"differentiate", "Appends the backward and the weight phase">;
+
+def SplitAt : Baton_Pass<"split-at", "Marks a cut before each module, or after PATH:end"> {
+  let options = [ListOption<"paths", "paths", "std::string", "Module paths">];
+}
+
+def MarkRecomputation : Baton_Pass<"mark-recomputation", "Marks what the backward phase computes again"> {
+  let options = [Option<"share", "share", "double", "1.0", "The share of the avoidable bytes to free">];
+}
+
+def PlanStages : Baton_Pass<"plan", "Chooses the cuts, the recomputation and the schedule"> {
+  let options = [
+    Option<"stages", "stages", "unsigned", "0", "Pipeline ranks; by default one more than the cuts">,
+    Option<"microbatches", "microbatches", "unsigned", "0", "Micro-batches of each replica">,
+    Option<"schedule", "schedule", "std::string", [{"auto"}], "The schedule's name">,
+    ListOption<"replicas", "replicas", "int", "Copies of every pipeline rank, or of each">,
+    Option<"memory", "memory", "int64_t", "0", "The bytes that one rank may use">,
+  ];
+}
+
+def Outline : Baton_Pass<"outline", "Makes each stage's forward, backward and weight function">;
+
+def Distribute : Baton_Pass<"distribute", "Makes each rank's calls, messages and reductions"> {
+  let options = [
+    ListOption<"replicas", "replicas", "int", "Copies of every pipeline rank, or of each">,
+    Option<"devices_per_node", "devices-per-node", "unsigned", "0", "Keeps the heaviest traffic within a node">,
+  ];
+}
+
+#endif  // BATON_PASSES_TD
