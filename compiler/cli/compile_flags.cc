@@ -99,6 +99,9 @@ void add_device_flags(CLI::App& command, CompileOptions& options) {
       ->check(CLI::IsMember({"cpu", "cuda"}))
       ->type_name("")
       ->capture_default_str();
+  add_choice<DType, DType>(command, "--precision", options.precision,
+  {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}},
+  "Computes as under torch.autocast, with float32 master weights")->default_str("fp32");
   command.add_option("--device-description", options.device_description, "The device's speeds as JSON; by default built-in ones")
       ->type_name("FILE");
   command.add_option("--costs", options.costs, "Plans with the times that `baton profile` measured")->type_name("FILE");

@@ -55,7 +55,9 @@ Compilation::Compilation(const CompileOptions& options) : options_(options) {
   trace_ = {.arrays = array_types(data_, options.inputs),
             .batch_size = options.batch_size,
             .loss = options.loss,
-            .loss_output = options.loss_output};
+            .loss_output = options.loss_output,
+.precision = options.precision,
+.device = options.device};
   costs_ = cost_model(options);
   model_ = load_model(options.model);
   ir::load_dialects(context_);
@@ -131,7 +133,7 @@ Emitted Compilation::finish() {
 }
 
 std::function<at::Tensor(const Weight&)> Compilation::contents(const Emitted& emitted) const {
-  std::map<std::string, at::Tensor> values;
+  std::map<std::string, at::Tensor> values = {{std::string(kLossScale), at::ones({})}};
   for (const ModelWeight& weight : model_->weights()) values[weight.name] = weight.value;
   return [&emitted, values = std::move(values)](const Weight& weight) {
     const auto constant = emitted.constants.find(weight.name);

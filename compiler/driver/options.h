@@ -33,6 +33,7 @@ struct CompileOptions {
   std::optional<int> devices_per_node;
 
   std::string device = "cpu";
+  DType precision = DType::f32;
   std::filesystem::path device_description;
   std::filesystem::path costs;
 };

@@ -86,6 +86,13 @@ class Emitter {
         })
         .Case([](ir::ReadOp read) { return Instruction{.opcode = Opcode::read, .name = read.getWeight().str()}; })
         .Case([&](ir::ConstantOp value) { return Instruction{.opcode = Opcode::read, .name = constant_name(value)}; })
+        .Case([&](ir::LossScaleOp) {
+          const std::string name(kLossScale);
+          if (std::ranges::count(program_.weights, name, &Weight::name) == 0) {
+            program_.weights.push_back({.name = name, .role = WeightRole::constant});
+          }
+          return Instruction{.opcode = Opcode::read, .name = name};
+        })
         .Case([](ir::RandomOp random) {
           return Instruction{.opcode = Opcode::random,
                              .name = random.getDistribution().str(),

@@ -79,7 +79,7 @@ void Units::classify() {
   // For each operation that can be made anew anywhere, the longest chain of light operations in it.
   llvm::DenseMap<mlir::Operation*, int> depths;
   const auto depth_of = [&](mlir::Operation* op) -> std::optional<int> {
-    if (mlir::isa<ir::InputOp, ir::ConstantOp, ir::RandomOp>(op)) return 0;
+    if (mlir::isa<ir::InputOp, ir::ConstantOp, ir::RandomOp, ir::LossScaleOp>(op)) return 0;
     if (auto read = mlir::dyn_cast<ir::ReadOp>(op)) {
       if (written.contains(read.getWeight())) return std::nullopt;
       const WeightRole role = symbols.lookup<ir::WeightOp>(read.getWeight()).weight_role();

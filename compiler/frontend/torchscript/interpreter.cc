@@ -2,7 +2,6 @@
 
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/ir/constants.h>
-#include <torch/csrc/jit/runtime/vararg_functions.h>
 
 #include "compiler/frontend/provenance/place.h"
 #include "compiler/frontend/torchscript/source_line.h"
@@ -129,37 +128,41 @@ class Interpreter {
     return value.isTensor() && value.toTensor().defined() ? value.toTensor().detach().clone() : value;
   }
 
-  /// The nodes that have no operator, since their types decide what they do.
-  static bool run_on_containers(const jit::Node& node, Stack& stack) {
-    const std::size_t count = stack.size();
+  /// For the nodes that have no operator, since their types decide what they do.
+  static std::optional<Stack> run_on_containers(const jit::Node& node, const Stack& operands) {
+    const auto type = [&] { return node.output()->type(); };
     switch (node.kind()) {
       case prim::TupleConstruct:
-        if (const auto& type = node.output()->type(); type->expectRef<c10::TupleType>().name()) {
-          jit::namedTupleConstruct(stack, type, count);
-        } else {
-          jit::tupleConstruct(stack, count);
-        }
-        return true;
-      case prim::ListConstruct:
-        jit::listConstruct(stack, *node.output()->type(), count);
-        return true;
-      case prim::DictConstruct:
-        jit::dictConstruct(stack, *node.output()->type(), count);
-        return true;
+        if (!type()->expectRef<c10::TupleType>().name()) return Stack{c10::ivalue::Tuple::create(operands)};
+        return Stack{c10::ivalue::Tuple::createNamed(operands, type())};
+      case prim::ListConstruct: {
+        const c10::impl::GenericList list(type()->containedType(0));
+        for (const c10::IValue& item : operands) list.push_back(item);
+        return Stack{list};
+      }
+      case prim::DictConstruct: {
+        const c10::impl::GenericDict dict(type()->containedType(0), type()->containedType(1));
+        for (std::size_t key = 0; key < operands.size(); key += 2) dict.insert_or_assign(operands[key], operands[key + 1]);
+        return Stack{dict};
+      }
       case prim::ListUnpack:
-        jit::listUnpack(stack, node.outputs().size());
-        return true;
-      case prim::TupleSlice:
-        jit::tupleSlice(stack, node.i(c10::attr::beg), node.i(c10::attr::end));
-        return true;
-      case prim::CreateObject:
-        jit::createObject(stack, node.output()->type()->expect<c10::ClassType>());
-        return true;
+        TORCH_CHECK(operands[0].toListRef().size() == node.outputs().size(), "expected ", node.outputs().size(),
+                    " elements in a list, but found ", operands[0].toListRef().size());
+        return operands[0].toListRef().vec();
+      case prim::TupleSlice: {
+        const auto* first = operands[0].toTupleRef().elements().begin();
+        return Stack{c10::ivalue::Tuple::create(Stack(first + node.i(c10::attr::beg), first + node.i(c10::attr::end)))};
+      }
+      case prim::CreateObject: {
+        const c10::ClassTypePtr made = type()->expect<c10::ClassType>();
+        return Stack{c10::ivalue::Object::create(c10::StrongTypePtr(made->compilation_unit(), made), made->numAttributes())};
+      }
       case prim::isinstance:
-        jit::isinstance(stack, node.tys(c10::attr::types));
-        return true;
+        return Stack{std::ranges::any_of(node.tys(c10::attr::types), [&](const c10::TypePtr& wanted) {
+          return operands[0].type()->isSubtypeOf(*wanted);
+        })};
       default:
-        return false;
+        return std::nullopt;
     }
   }
 
@@ -192,7 +195,7 @@ class Interpreter {
       default:
         break;
     }
-    if (run_on_containers(node, stack)) return stack;
+    if (std::optional<Stack> results = run_on_containers(node, stack)) return *results;
     observer_.enter(place_of(node, frame));
     // The operator makes its tensor without the dispatcher, where it would seem to last between steps.
     if (node.kind() == prim::NumToTensor)
