@@ -98,6 +98,12 @@ Results linear(Call& call) {
       at::_unsafe_view(bias.defined() ? at::addmm(bias, flat, weight.t()) : at::mm(flat, weight.t()), sizes)};
 }
 
+/// A traced file names the call that holds the cuDNN settings of the machine that traced it.
+Results plain_convolution(Call& call) {
+  constexpr int kArguments = 9;
+  return Call::of("convolution", {call.arguments.begin(), call.arguments.begin() + kArguments}).run();
+}
+
 /// The random replacement has passed on it, so it is switched off.
 Results idle_dropout(Call& call) {
   if (call["p"].toDouble() > 0) Recording::current().note_idle_dropout();
@@ -169,7 +175,9 @@ Tensor spelled_out_attention(const Call& call) {
 
 const Replacements& portable_replacements() {
   static const Replacements replacements = {
-      {"_native_batch_norm_legit", any_batch_norm},
+      {"_convolution", plain_convolution},
+{"_convolution.deprecated", plain_convolution},
+{"_native_batch_norm_legit", any_batch_norm},
       {"_native_batch_norm_legit.no_stats", any_batch_norm},
       {"_native_batch_norm_legit_no_training", any_batch_norm},
       {"batch_norm", any_batch_norm},
