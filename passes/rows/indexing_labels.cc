@@ -27,7 +27,8 @@ bool counts_from_zero(mlir::Value value) {
     return is("start", 0) && is("step", 1);
   }
   auto call = value.getDefiningOp<ir::AtenOp>();
-  return call && (call.family() == "reshape" || call.family() == "_to_copy") &&
+  return call && llvm::is_contained({"reshape", "select", "_to_copy"}, call.family()) &&
+         ir::type_of(call.getOperand(0)).elements(2) == ir::type_of(value).elements(2) &&
          counts_from_zero(call.getOperand(0));
 }
 

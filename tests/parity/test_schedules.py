@@ -46,7 +46,7 @@ def test_recomputing_meets_a_budget_that_keeping_everything_does_not(language_mo
     layout = TWO | {"schedule": "1f1b", "split_at": "model.transformer.h.2"}
 
     def peak(mode):
-        reply = language_model.call("plan", **layout, recompute=mode, json=True).succeeded()
+        reply = language_model.call("plan", **layout, recompute=mode, optimizer="sgd", json=True).succeeded()
         plans = {plan["schedule"]: plan for plan in reversed(json.loads(reply.output)["plans"])}
         return max(plans["1f1b"]["peak_bytes"])
 

@@ -124,8 +124,19 @@ class Interpreter {
   static c10::IValue constant(const jit::Node& node) {
     if (node.output()->type()->kind() == c10::TypeKind::FunctionType) return {};
     const c10::IValue value = jit::toIValue(node.output()).value();
+    if (!value.isTensor() || !value.toTensor().defined()) return value;
+    if (was_python_float(*node.output(), value.toTensor())) return at::native::wrapped_scalar_tensor(value.toTensor().item());
     // The model may change its copy in place.
-    return value.isTensor() && value.toTensor().defined() ? value.toTensor().detach().clone() : value;
+    return value.toTensor().detach().clone();
+  }
+
+  /// Saving a trace turns the 0.1 of `x * 0.1` into a float64 tensor, which would widen the result.
+  static bool was_python_float(const jit::Value& constant, const at::Tensor& contents) {
+    const auto is_right_operand = [](const jit::Use& use) {
+      const c10::Symbol kind = use.user->kind();
+      return use.offset == 1 && (kind == c10::aten::add || kind == c10::aten::sub || kind == c10::aten::mul || kind == c10::aten::div);
+    };
+    return contents.dim() == 0 && contents.scalar_type() == at::kDouble && std::ranges::all_of(constant.uses(), is_right_operand);
   }
 
   /// For the nodes that have no operator, since their types decide what they do.
