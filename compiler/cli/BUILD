@@ -7,13 +7,13 @@ baton_library(
     srcs = [
         "command_line.cc",
         "compile_flags.cc",
-        "compile_flags.h",
+        "compile_flags.h", "completion.cc", "completion.h",
     ],
     hdrs = ["command_line.h"],
     visibility = ["//third_party:compiler_side"],
     deps = [
         "//compiler/driver",
-        "//compiler/inspect",
+        "//compiler/inspect", "//compiler/inspect:page",
         "//passes/layout:request",
         "//passes/plan",
         "//runtime/checkpoint",

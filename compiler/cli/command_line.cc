@@ -9,6 +9,10 @@
 #include "runtime/cli/run_flags.h"
 #include "runtime/error/user_error.h"
 #include "runtime/launch/run.h"
+#include "compiler/cli/completion.h"
+#include "compiler/inspect/report.h"
+#include "runtime/artifact/artifact.h"
+#include "runtime/cli/parsing.h"
 
 namespace baton {
 namespace {
@@ -25,20 +29,17 @@ class CommandLine {
     add_check();
     add_plan();
     add_profile();
+    add_eval();
+    add_report();
     add_export();
+    add_completion();
   }
 
   int run(int count, const char* const* arguments) {
-    try {
-      app_.parse(count, arguments);
-    } catch (const CLI::Success& help) {
-      return app_.exit(help);
-    } catch (const CLI::ParseError& error) {
-      const std::vector<CLI::App*> chosen = app_.get_subcommands();
-      throw UserError(error.what(), fmt::format("see `baton {}--help`", chosen.empty() ? "" : chosen.front()->get_name() + " "));
-    }
+    if (const std::optional<int> status = parse_command_line(app_, count, arguments)) return *status;
     if (app_.get_subcommands().empty()) throw UserError("no command was given", "see `baton --help`");
     plan_for_run(compile_, run_);
+    compile_.config = compile_config_text(*app_.get_subcommands().front());
     return actions_.at(app_.get_subcommands().front())();
   }
 
@@ -56,6 +57,7 @@ class CommandLine {
     CLI::App& command = add_command(name, purpose, example, std::move(action));
     add_compile_flags(command, compile_);
     add_planning_flags(command, compile_, run_);
+    add_config_flag(command);
     return command;
   }
 
@@ -66,6 +68,7 @@ class CommandLine {
     command.add_option("-o,--output", output_, "Keeps the artifact, for `inspect` or another run")->type_name("FILE");
     add_compile_flags(command, compile_);
     add_run_flags(command, run_);
+    add_config_flag(command);
   }
 
   void add_compile() {
@@ -90,6 +93,7 @@ class CommandLine {
                                     [this] { return baton::run(inspect_.artifact, run_); });
     command.add_option("artifact", inspect_.artifact, "What `baton compile` wrote")->required()->type_name("FILE");
     add_run_flags(command, run_);
+    add_config_flag(command);
   }
 
   void add_inspect() {
@@ -105,6 +109,7 @@ class CommandLine {
         command.add_flag("--chart", inspect_.chart, "The schedule as a text chart"),
         command.add_flag("--weights", inspect_.weights, "Each weight's type, role and stages"),
         command.add_flag("--memory", inspect_.memory, "What takes each rank's memory"),
+        command.add_flag("--kernels", inspect_.kernels, "What was fused, and the IR of the generated kernels"),
         command.add_flag("--json", inspect_.json, "The plan as JSON"),
         command.add_option("--html", inspect_.html, "Writes all of it as one page that needs no network")->type_name("FILE")};
     command.add_option("--trace", inspect_.trace, "Shows a trace of `baton run` beside the plan")->type_name("FILE")->needs(views.back());
@@ -143,6 +148,35 @@ class CommandLine {
         ->check(CLI::Range(1, kMostThreads).description(""));
   }
 
+  void add_eval() {
+    CLI::App& command = add_command("eval", "Runs an artifact or a model forwards over all rows, with dropout off",
+                                    "model.baton --data test.safetensors --weights run/best.safetensors", [this] {
+                                      run_.eval = true;
+                                      return is_artifact(compile_.model) ? baton::run(compile_.model, run_) : train(compile_, run_, std::nullopt);
+                                    });
+    command.add_option("--weights", run_.init_from, "What training wrote; by default the model's own weights")->type_name("FILE");
+    command.add_option("--predictions", run_.predictions, "Writes the model's outputs for all rows as safetensors")->type_name("FILE");
+    add_compile_flags(command, compile_);
+    add_run_flags(command, run_, {"Data", "Machines"});
+    add_config_flag(command);
+  }
+
+  void add_report() {
+    CLI::App& command = add_command("report", "Writes one page with the curves of several runs", "run1 run2 -o report.html", [this] {
+      write_report(folders_, output_.value_or("report.html"));
+      return 0;
+    });
+    command.add_option("runs", folders_, "The runs' --out folders")->required()->type_name("DIR");
+    command.add_option("-o,--output", output_, "The page")->type_name("FILE")->default_str("report.html");
+  }
+
+  void add_completion() {
+    add_command("completion", "Prints a script that makes a shell complete commands and flags", "bash >> ~/.bashrc", [this] {
+      fmt::print("{}", completion_script(app_, shell_));
+      return 0;
+    }).add_option("shell", shell_, "The shell")->required()->check(CLI::IsMember({"bash", "zsh", "fish"}))->type_name("");
+  }
+
   void add_export() {
     CLI::App& command = add_command("export", "Writes a checkpoint's weights as one safetensors file", "run -o weights.safetensors", [this] {
       const std::int64_t step = export_checkpoint(run_.out, *output_);
@@ -160,6 +194,8 @@ class CommandLine {
   InspectOptions inspect_;
   std::optional<std::filesystem::path> output_;
   std::string phase_;
+  std::vector<std::filesystem::path> folders_;
+  std::string shell_;
 };
 
 }  // namespace

@@ -7,6 +7,8 @@
 
 #include "passes/layout/amounts.h"
 #include "passes/plan/planner.h"
+#include "runtime/cli/run_flags.h"
+#include "runtime/launch/flag_table.h"
 
 namespace baton {
 namespace {
@@ -102,6 +104,8 @@ void add_device_flags(CLI::App& command, CompileOptions& options) {
   add_choice<DType, DType>(command, "--precision", options.precision,
   {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}},
   "Computes as under torch.autocast, with float32 master weights")->default_str("fp32");
+  add_choice<std::optional<InstructionSet>, InstructionSet>(command, "--cpu", options.cpu, {{"avx2", InstructionSet::avx2}, {"avx512", InstructionSet::avx512}},
+  "The instructions of the generated kernels; by default the best of this machine");
   command.add_option("--device-description", options.device_description, "The device's speeds as JSON; by default built-in ones")
       ->type_name("FILE");
   command.add_option("--costs", options.costs, "Plans with the times that `baton profile` measured")->type_name("FILE");
@@ -120,7 +124,8 @@ void add_compile_flags(CLI::App& command, CompileOptions& options) {
 }
 
 void add_planning_flags(CLI::App& command, CompileOptions& options, RunOptions& run) {
-  command.add_option("--data", run.data, "A safetensors file that gives the inputs' shapes and types")->type_name("FILE")->group("Model");
+  add_run_flags(command, run, {"Data"});
+  command.add_flag("--no-codegen", run.no_codegen, "Generates no kernels")->group("Device");
   command.add_option("--input", options.inputs, "Declares an array without --data, such as 'x=f32[n,3,32,32]'; may be repeated")
       ->allow_extra_args(false)
       ->type_name("NAME=TYPE[DIMS]")
@@ -134,8 +139,21 @@ void add_planning_flags(CLI::App& command, CompileOptions& options, RunOptions& 
   command.add_option("--momentum", run.momentum, "With sgd, makes room for the momentum")->group("Memory");
 }
 
+std::string compile_config_text(const CLI::App& command) {
+  static const std::set<std::string> groups = {"Model", "Layout", "Memory", "Device"};
+  // `run` has these too, or takes the data in their place.
+  static const std::set<std::string> others = {"--optimizer", "--momentum", "--no-codegen", "--input"};
+  std::string text;
+  for (const CLI::Option* option : command.get_options()) {
+    if (groups.contains(option->get_group()) && !others.contains(option->get_name())) text += config_line(option->get_name(), option->results());
+  }
+  return text;
+}
+
 void plan_for_run(CompileOptions& options, const RunOptions& run) {
   options.data = run.data;
+  options.reading = run.reading;
+  options.codegen = !run.no_codegen;
   options.layout.ranks_meet = run.clip_norm.has_value();
   if (run.optimizer == "sgd") options.layout.optimizer_states = run.momentum.value_or(0) != 0 ? 1 : 0;
 }

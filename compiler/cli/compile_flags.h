@@ -16,4 +16,7 @@ void add_planning_flags(CLI::App& command, CompileOptions& options, RunOptions& 
 /// Copies what a plan depends on.
 void plan_for_run(CompileOptions& options, const RunOptions& run);
 
+/// The flags of the compilation that a parsed command was given, as lines of TOML.
+std::string compile_config_text(const CLI::App& command);
+
 }  // namespace baton

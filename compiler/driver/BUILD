@@ -27,7 +27,7 @@ baton_library(
         "//compiler/frontend/onnx",
         "//compiler/inspect:summary",
         "//compiler/ir",
-        "//passes/autodiff",
+        "//passes/autodiff", "//passes/codegen",
         "//passes/cost:device",
         "//passes/distribute",
         "//passes/distribute:proof",

@@ -58,17 +58,13 @@ at::Tensor random_rows(const std::string& name, const TensorType& type, const Pr
 std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data, const std::vector<std::string>& inputs) {
   if (data.has_value() != inputs.empty()) {
     throw UserError(data ? "--data and --input both give the inputs' types" : "the shapes and types of the inputs are not known",
-                    "pass either --data FILE.safetensors, or --input NAME=TYPE[DIMS] for each input");
+                    "pass either --data, or --input NAME=TYPE[DIMS] for each input");
   }
+  if (data) return data->types();
   std::map<std::string, TensorType> types;
   for (const std::string& input : inputs) {
     const auto [entry, is_new] = types.insert(parse_input(input));
     if (!is_new) throw UserError(fmt::format("--input names '{}' twice", entry->first), "give each input once");
-  }
-  if (!data) return types;
-  for (const auto& [name, array] : data->arrays()) {
-    TensorType& type = types[name] = TensorType::fixed(from_torch(array.scalar_type()).value(), array.sizes().vec());
-    type.shape.front() = {.per_row = 1};
   }
   return types;
 }
@@ -79,7 +75,7 @@ std::map<std::string, at::Tensor> sample_batch(const std::optional<Dataset>& dat
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   std::map<std::string, at::Tensor> batch;
   for (const auto& [name, type] : types) {
-    batch[name] = data ? data->arrays().at(name).slice(0, 0, rows).clone() : random_rows(name, type, program, rows, generator);
+    batch[name] = data ? data->range(name, 0, rows).to(to_torch(type.dtype)) : random_rows(name, type, program, rows, generator);
   }
   return batch;
 }

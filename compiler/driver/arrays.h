@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/data/dataset.h"
+#include "runtime/program/program.h"
 
 namespace baton {
 

@@ -26,6 +26,8 @@
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
 #include "runtime/launch/run.h"
+#include "runtime/data/data_check.h"
+#include <llvm/ADT/StringExtras.h>
 
 namespace baton {
 namespace {
@@ -40,7 +42,8 @@ void check_output(const fs::path& output, const CompileOptions& options) {
 
 void write(const Compilation& compilation, const Emitted& emitted, const fs::path& artifact) {
   const Summary& summary = compilation.summary();
-  std::map<std::string, std::string> texts = {{kSummaryText, json_text(summary_json(summary))}};
+  std::map<std::string, std::string> texts = {{kSummaryText, json_text(summary_json(summary))}, {kKernelsText, compilation.kernel_listing()}, {kConfigText, compilation.options().config}};
+  if (const std::optional<Dataset>& data = compilation.data()) texts[kClassesText] = llvm::join(data->classes(), "\n");
   std::vector<std::string> listings = stage_listings(compilation.module(), static_cast<int>(summary.stages.size()));
   for (int stage = 0; stage < std::ssize(listings); ++stage) texts[stage_text_name(stage)] = std::move(listings[stage]);
   write_artifact(artifact, emitted.program, texts, compilation.contents(emitted));
@@ -88,13 +91,13 @@ void print_phase(const CompileOptions& options, const std::string& phase) {
 int train(const CompileOptions& options, const RunOptions& run_options, const std::optional<fs::path>& kept_artifact) {
   check_run_options(run_options);
   if (kept_artifact) check_output(*kept_artifact, options);
-  fs::path artifact = kept_artifact.value_or(scratch_file_near(run_options.out));
+  fs::path artifact = kept_artifact.value_or(scratch_file_near(run_options.eval ? fs::temp_directory_path() : run_options.out));
   {
     Compilation compilation(options);
     const Emitted emitted = compilation.finish();
     check_data(compilation.data().value(), emitted.program);
     write(compilation, emitted, artifact);
-    if (!run_options.quiet) print_plan(compilation, emitted);
+    if (!run_options.quiet && !run_options.eval) print_plan(compilation, emitted);
   }
   // Without a name, the file goes away however this process ends.
   const Descriptor unnamed(kept_artifact ? -1 : open(artifact.c_str(), O_RDONLY | O_CLOEXEC));
@@ -102,7 +105,7 @@ int train(const CompileOptions& options, const RunOptions& run_options, const st
   // This process waits while the ranks train, so it hands the model's memory back.
   malloc_trim(0);
   const int status = run(artifact, run_options);
-  if (status == 0 && options.model.extension() == ".onnx") {
+  if (status == 0 && !run_options.eval && options.model.extension() == ".onnx") {
     write_trained_onnx(options.model, read_safetensors(run_options.out / "weights.safetensors"), run_options.out / "trained.onnx");
   }
   return status;

@@ -22,6 +22,9 @@
 #include "passes/rows/separate_rows.h"
 #include "passes/simplify/simplify.h"
 #include "runtime/error/user_error.h"
+#include <llvm/TargetParser/Host.h>
+#include "compiler/driver/tracing.h"
+#include "passes/codegen/generate.h"
 
 namespace baton {
 namespace {
@@ -51,7 +54,7 @@ CostModel cost_model(const CompileOptions& options) {
 }  // namespace
 
 Compilation::Compilation(const CompileOptions& options) : options_(options) {
-  if (!options.data.empty()) data_.emplace(options.data);
+  if (!options.data.empty()) data_.emplace(options.data, options.reading);
   trace_ = {.arrays = array_types(data_, options.inputs),
             .batch_size = options.batch_size,
             .loss = options.loss,
@@ -73,7 +76,7 @@ void Compilation::run_through(std::string_view phase) {
 
 void Compilation::run_phase(std::string_view phase) {
   if (phase == "trace") {
-    module_ = trace_model(context_, *model_, trace_, summary_.notes);
+    module_ = data_ ? trace_with_fitting_types(context_, *model_, trace_, summary_.notes) : trace_model(context_, *model_, trace_, summary_.notes);
     frozen_ = freeze(*module_, options_.freeze);
   } else if (phase == "loss") {
     find_loss(*module_, options_.loss_output);
@@ -81,7 +84,9 @@ void Compilation::run_phase(std::string_view phase) {
     simplify(*module_);
     generalize_rows(*module_);
   } else if (phase == "rows") {
-    separate_rows(*module_);
+    for (const std::string& metric : separate_rows(*module_)) {
+      summary_.notes.push_back(fmt::format("'{}' is not logged, since it is no sum or mean over the rows", metric));
+    }
   } else if (phase == "autodiff") {
     differentiate(*module_);
     simplify(*module_);
@@ -129,6 +134,10 @@ Emitted Compilation::finish() {
     throw std::logic_error("the ranks' programs failed their proof: " + *fault);
   }
   summarise_program(program, *model_, summary_);
+  if (options_.codegen && options_.device == "cpu") {
+    const bool has_avx512 = llvm::sys::getHostCPUFeatures().lookup("avx512vl");
+    kernel_listing_ = generate_kernels(program, options_.cpu.value_or(has_avx512 ? InstructionSet::avx512 : InstructionSet::avx2));
+  }
   return emitted;
 }
 

@@ -38,6 +38,8 @@ class Compilation {
   const std::set<std::string>& frozen() const { return frozen_; }
   /// Complete after `finish`.
   const Summary& summary() const { return summary_; }
+  const std::string& kernel_listing() const { return kernel_listing_; }
+  const CompileOptions& options() const { return options_; }
 
   /// Gives the initial contents of each weight of `emitted`, which must outlive the result.
   std::function<at::Tensor(const Weight&)> contents(const Emitted& emitted) const;
@@ -58,6 +60,7 @@ class Compilation {
   std::set<std::string> frozen_;
   Arrangement arrangement_;
   Summary summary_;
+  std::string kernel_listing_;
 };
 
 }  // namespace baton

@@ -17,6 +17,7 @@
 #include "runtime/executor/executor.h"
 #include "runtime/optim/optimizer.h"
 #include "runtime/program/torch_types.h"
+#include "runtime/data/data_check.h"
 
 namespace baton {
 namespace {

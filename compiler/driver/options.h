@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "passes/layout/request.h"
+#include "runtime/data/options.h"
 
 namespace baton {
 
@@ -21,6 +22,7 @@ inline constexpr std::int64_t kDefaultBatchSize = 64;
 struct CompileOptions {
   std::filesystem::path model;
   std::filesystem::path data;
+  DataOptions reading;
   /// Each is `NAME=TYPE[DIMS]`.
   std::vector<std::string> inputs;
   std::int64_t batch_size = kDefaultBatchSize;
@@ -36,6 +38,12 @@ struct CompileOptions {
   DType precision = DType::f32;
   std::filesystem::path device_description;
   std::filesystem::path costs;
+  bool codegen = true;
+  /// By default the best that this machine has.
+  std::optional<InstructionSet> cpu;
+
+  /// The flags as TOML, for the runs to save.
+  std::string config;
 };
 
 }  // namespace baton

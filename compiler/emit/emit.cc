@@ -107,6 +107,7 @@ class Emitter {
         .Case([&](ir::AccumulateOp sum) { return with_operand(Opcode::accumulate, sum.getWeight()); })
         .Case([&](ir::WriteOp write) { return with_operand(Opcode::write, write.getWeight()); })
         .Case([&](ir::ReportOp report) { return with_operand(Opcode::report, report.getMetric()); })
+        .Case([&](ir::PredictOp predict) { return with_operand(Opcode::predict, predict.getOutput()); })
         .Default([](mlir::Operation* other) -> Instruction {
           throw std::logic_error(fmt::format("{} has no instruction", ir::describe(other)));
         });

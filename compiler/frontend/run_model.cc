@@ -19,7 +19,7 @@ std::vector<std::string> bind_inputs(const Model& model, const TraceRequest& req
   if (request.loss && unused.erase(kTarget) == 0) {
     throw UserError(fmt::format("--loss compares with the array '{}', but the data has only {}", kTarget,
                                 fmt::join(unused, ", ")),
-                    "store the labels under that name");
+                    "pass --bind target=ARRAY, or store the labels under that name");
   }
   std::vector<std::string> arrays;
   std::vector<std::string> missing;
@@ -35,7 +35,7 @@ std::vector<std::string> bind_inputs(const Model& model, const TraceRequest& req
   throw UserError(
       fmt::format("the model takes '{}', but the data has the arrays {}", fmt::join(missing, "' and '"),
                   fmt::join(std::views::keys(request.arrays), ", ")),
-      "name each array after the model's input that it feeds");
+      fmt::format("pass --bind {}=ARRAY, or name each array after the input that it feeds", missing.front()));
 }
 
 void check_declaration(const ModelInput& input, const Tensor& array) {
@@ -131,8 +131,9 @@ std::vector<ModelOutput> run_model(Model& model, const TraceRequest& request,
   }
   if (!request.loss) return outputs;
   observer.enter({.module = "--loss"});
-  return {{"loss",
-           added_loss(*request.loss, prediction_among(outputs, request.loss_output).value, array(kTarget))}};
+  const ModelOutput& prediction = prediction_among(outputs, request.loss_output);
+  return {{"loss", added_loss(*request.loss, prediction.value, array(kTarget))},
+          {prediction.name == "loss" ? "0" : prediction.name, prediction.value}};
 }
 
 }  // namespace baton

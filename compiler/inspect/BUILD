@@ -30,11 +30,11 @@ baton_library(
     srcs = [
         "drawings.cc",
         "drawings.h",
-        "page.cc",
+        "page.cc", "markup.cc", "markup.h", "report.cc",
         "timeline.cc",
     ],
     hdrs = [
-        "page.h",
+        "page.h", "report.h",
         "timeline.h",
     ],
     deps = [":summary"],

@@ -9,29 +9,17 @@
 #include <set>
 
 #include "passes/layout/amounts.h"
+#include "compiler/inspect/markup.h"
 
 namespace baton {
 namespace {
 
-constexpr double kWidth = 1000;
-/// Room for the rows' names.
-constexpr double kLeft = 70;
 constexpr double kAxisHeight = 22;
-
-std::string svg(double height, std::string_view label, std::string_view contents) {
-  return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\" aria-label=\"{}\">\n{}</svg>\n", kWidth, height, label, contents);
-}
-
-std::string text_at(double x, double y, std::string_view text, std::string_view style = "") {
-  return fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" class=\"{}\">{}</text>\n", x, y, style, escaped(text));
-}
 
 std::string box(double x, double y, double width, double height, std::string_view style, std::string_view tip) {
   return fmt::format(R"(<rect x="{:.2f}" y="{:.1f}" width="{:.2f}" height="{:.1f}" class="{}"><title>{}</title></rect>)"
                      "\n", x, y, width, height, style, escaped(tip));
 }
-
-double x_at(double time, double seconds) { return kLeft + ((kWidth - kLeft - 1) * time / seconds); }
 
 std::string time_axis(double y, double seconds) {
   constexpr int kTicks = 4;
@@ -68,18 +56,6 @@ std::string shortened(const std::string& text) {
 }
 
 }  // namespace
-
-std::string escaped(std::string_view text) {
-  std::string safe;
-  for (const char letter : text) {
-    if (std::string_view("&<>\"'").find(letter) == std::string_view::npos) {
-      safe += letter;
-    } else {
-      safe += fmt::format("&#{};", static_cast<int>(letter));
-    }
-  }
-  return safe;
-}
 
 std::string stage_graph(const Summary& summary, const Program& program) {
   constexpr double kBox = 32;

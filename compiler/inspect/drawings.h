@@ -10,9 +10,6 @@
 // The pictures of the HTML page, as SVG elements that use the page's classes.
 namespace baton {
 
-/// Makes text safe within an element or a quoted attribute.
-std::string escaped(std::string_view text);
-
 /// The stages from top to bottom, with the tensors that go from one to another.
 std::string stage_graph(const Summary& summary, const Program& program);
 

@@ -11,6 +11,7 @@
 #include "passes/layout/amounts.h"
 #include "runtime/artifact/artifact.h"
 #include "runtime/error/user_error.h"
+#include "runtime/file/atomic_file.h"
 
 namespace baton {
 namespace {
@@ -55,6 +56,7 @@ std::string view(const Artifact& artifact, const Summary& summary, const Inspect
   if (options.chart) return chart_text(summary, terminal_width());
   if (options.weights) return weights_text(summary, program);
   if (options.memory) return in_columns(memory_rows(summary));
+  if (options.kernels) return artifact.text(kKernelsText).value_or("");
   if (options.json) return json_text(summary_json(summary)) + "\n";
   return plan_text(summary, program);
 }

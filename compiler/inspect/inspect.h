@@ -14,6 +14,7 @@ struct InspectOptions {
   bool chart = false;
   bool weights = false;
   bool memory = false;
+  bool kernels = false;
   bool json = false;
   std::filesystem::path html;
   std::filesystem::path trace;

@@ -65,6 +65,7 @@ struct Summary {
 
 /// The names of an artifact's texts.
 inline constexpr const char* kSummaryText = "summary";
+inline constexpr const char* kKernelsText = "kernels";
 std::string stage_text_name(int stage);
 
 nlohmann::json summary_json(const Summary& summary);

@@ -129,7 +129,7 @@ mlir::LogicalResult ConstantOp::verify() {
 }
 
 mlir::LogicalResult RandomOp::verify() {
-  if (!llvm::is_contained({"uniform", "normal", "dropout"}, getDistribution())) {
+  if (!llvm::is_contained({"uniform", "normal", "bernoulli", "dropout"}, getDistribution())) {
     return emitOpError() << "has the unknown distribution " << getDistribution();
   }
   const auto rows = getRows();

@@ -85,9 +85,10 @@ def Baton_ReadOp : Baton_Op<"read", [Pure, UsesSymbol]> {
 def Baton_RandomOp : Baton_Op<"random", [Pure]> {
   let summary = "Random draws that do not depend on the layout";
   let description = [{
-    The distribution is `uniform`, `normal` or `dropout`, which is 0 with probability `p` and else
-    1 / (1 - p). `stream` tells the draws of one step apart. `rows` is [axis, outer, inner]; until that
-    is known, `like` may give a tensor that keeps its rows in the same way.
+    The distribution is `uniform`, `normal`, `bernoulli`, which is 1 with probability `p`, or `dropout`,
+    which is 0 with probability `p` and else 1 / (1 - p). In evaluation the last two give their means.
+    `stream` tells the draws of one step apart. `rows` is [axis, outer, inner]; until that is known,
+    `like` may give a tensor that keeps its rows in the same way.
   }];
   let arguments = (ins StrAttr:$distribution, I64Attr:$stream, DefaultValuedOptionalAttr<F64Attr, "0.0">:$p,
                        OptionalAttr<DenseI64ArrayAttr>:$rows, Optional<Baton_Value>:$like);
@@ -131,6 +132,12 @@ def Baton_ReportOp : Baton_Op<"report"> {
   let arguments = (ins StrAttr:$metric, Baton_Value:$value);
   let assemblyFormat = "$metric `,` $value attr-dict `:` custom<Tensor>(type($value))";
   let hasVerifier = 1;
+}
+
+def Baton_PredictOp : Baton_Op<"predict"> {
+  let summary = "Offers an output of the model, with the rows first, to `baton eval`";
+  let arguments = (ins StrAttr:$output, Baton_Value:$value);
+  let assemblyFormat = "$output `,` $value attr-dict `:` custom<Tensor>(type($value))";
 }
 
 def Baton_CutOp : Baton_Op<"cut"> {

@@ -32,7 +32,7 @@ class Fuser {
     for (int index = 0; index < std::ssize(instructions_); ++index) visit(index);
     std::map<int, const Chain*> chain_of;
     for (const Chain& chain : chains_) {
-      if (!is_worthwhile(chain, rows)) continue;
+      if (!is_worthwhile(chain, rows) || std::ranges::none_of(fusion_of(chain, 0).inputs, &FusionOperand::has_columns)) continue;
       for (const int member : chain.members) chain_of[member] = &chain;
     }
     std::vector<Fusion> fusions;

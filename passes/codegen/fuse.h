@@ -3,8 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/program/function.h"
-#include "runtime/program/generated_code.h"
+#include "runtime/program/program.h"
 
 namespace baton::codegen {
 

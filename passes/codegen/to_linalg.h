@@ -4,7 +4,6 @@
 #include <mlir/IR/OwningOpRef.h>
 
 #include "runtime/program/function.h"
-#include "runtime/program/generated_code.h"
 
 namespace baton::codegen {
 

@@ -5,7 +5,6 @@
 #include <fstream>
 
 #include "runtime/error/user_error.h"
-#include "runtime/file/atomic_file.h"
 
 namespace baton {
 
@@ -20,21 +19,6 @@ nlohmann::json read_json_object(const std::filesystem::path& path, const std::st
     throw UserError(fmt::format("{} is no {}: it does not hold a JSON object", path.string(), what), help);
   }
   return value;
-}
-
-void check_distinct(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs) {
-  for (const std::filesystem::path& input : inputs) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(input, output, ignored)) {
-      throw UserError(fmt::format("the output would replace the input {}", input.string()), "choose another place for it");
-    }
-  }
-}
-
-void write_text_file(const std::filesystem::path& path, const std::string& text) {
-  AtomicFile file(path);
-  file.append(text);
-  file.commit();
 }
 
 std::string json_text(const nlohmann::json& value, int indent) {

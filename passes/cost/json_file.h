@@ -3,19 +3,12 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
-#include <vector>
 
 namespace baton {
 
 /// Throws a UserError with `help` unless the file holds a JSON object. `what` says what it was meant to be.
 nlohmann::json read_json_object(const std::filesystem::path& path, const std::string& what,
                                 const std::string& help);
-
-/// Throws a UserError if writing `output` would replace one of `inputs`.
-void check_distinct(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs);
-
-/// The file appears whole or not at all.
-void write_text_file(const std::filesystem::path& path, const std::string& text);
 
 /// Names in a model file need not be valid UTF-8, so this replaces what is not.
 std::string json_text(const nlohmann::json& value, int indent = -1);

@@ -7,6 +7,7 @@
 
 #include "passes/cost/json_file.h"
 #include "runtime/error/user_error.h"
+#include "runtime/file/atomic_file.h"
 
 namespace baton {
 namespace {

@@ -10,6 +10,6 @@ baton_library(
     visibility = ["//third_party:compiler_side"],
     deps = [
         "//compiler/ir",
-        "//runtime/error",
+        "//runtime/error", "//runtime/names",
     ],
 )

@@ -2,24 +2,19 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <fnmatch.h>
 
 #include "compiler/ir/structure.h"
 #include "runtime/error/user_error.h"
+#include "runtime/names/names.h"
 
 namespace baton {
 namespace {
 
-bool matches(const std::string& pattern, llvm::StringRef name) {
-  return fnmatch(pattern.c_str(), name.str().c_str(), 0) == 0 ||
-         fnmatch((pattern + ".*").c_str(), name.str().c_str(), 0) == 0;
-}
-
 bool matches(const std::string& pattern, ir::WeightOp weight) {
   const auto aliases = weight.getAliases();
-  return matches(pattern, weight.getSymName()) ||
+  return matches_weight(pattern, weight.getSymName().str()) ||
          (aliases && llvm::any_of(aliases->getAsValueRange<mlir::StringAttr>(),
-                                  [&](llvm::StringRef alias) { return matches(pattern, alias); }));
+                                  [&](llvm::StringRef alias) { return matches_weight(pattern, alias.str()); }));
 }
 
 }  // namespace

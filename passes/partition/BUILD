@@ -14,6 +14,6 @@ baton_library(
         "//passes/cost",
         "//passes/cost:device",
         "//passes/plan",
-        "//runtime/error",
+        "//runtime/error", "//runtime/names",
     ],
 )

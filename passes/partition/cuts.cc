@@ -8,6 +8,7 @@
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
 #include "runtime/error/user_error.h"
+#include "runtime/names/names.h"
 
 namespace baton {
 namespace {
@@ -37,11 +38,7 @@ std::string module_of(mlir::Operation* op) { return ir::place_of(op->getLoc()).m
   llvm::append_range(modules, cuttable_modules(units));
   const std::string problem = fmt::format("--split-at names '{}', but the model has no such module", path);
   if (modules.empty()) throw UserError(problem, "the file names no modules; pass --stages to have the cuts placed");
-  // A missing prefix, such as that of a wrapper, is the likeliest mistake.
-  const std::string nearest = std::ranges::min(modules, {}, [&](const std::string& name) {
-    return name.ends_with("." + path) ? 0 : llvm::StringRef(name).edit_distance(path);
-  });
-  throw UserError(problem, fmt::format("did you mean '{}'? {}", nearest, kListHelp));
+  throw UserError(problem, fmt::format("did you mean '{}'? {}", nearest_name(path, modules), kListHelp));
 }
 
 /// The first unit after the cut that `name` asks for.

@@ -58,7 +58,7 @@ class Analysis {
     for (auto write : step.getOps<ir::WriteOp>()) fixed_buffers_.erase(write.getWeight());
     for (mlir::Operation& op : step.without_terminator()) {
       llvm::TypeSwitch<mlir::Operation*>(&op)
-          .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::WriteOp, ir::ReportOp, ir::AtenOp>(
+          .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::WriteOp, ir::ReportOp, ir::PredictOp, ir::AtenOp>(
               [&](auto each) { visit(each); });
     }
   }
@@ -69,6 +69,7 @@ class Analysis {
   State state(mlir::Value value) const { return states_.lookup(value); }
 
   void couple(mlir::Operation* op, std::string_view why) {
+    result.coupling_ops.insert(op);
     if (result.coupling.empty()) result.coupling = fmt::format("{} {}", ir::describe(op), why);
   }
 
@@ -100,6 +101,11 @@ class Analysis {
     if (state(report.getValue()).kind == Kind::partial) return;
     import_whole(report->getOpOperand(0));
     result.shared_terms.push_back(&report->getOpOperand(0));
+  }
+
+  void visit(ir::PredictOp predict) {
+    const State own = state(predict.getValue());
+    if (own.kind != Kind::rows || own.layout != RowAxis()) result.unpredictable.push_back(predict);
   }
 
   void import_whole(mlir::OpOperand& use) {

@@ -25,6 +25,10 @@ struct Separation {
   std::vector<std::pair<ir::RandomOp, RowAxis>> draws;
   /// Why no change can do that; empty if one can.
   std::string coupling;
+  /// All the operations that stand in the way.
+  llvm::DenseSet<mlir::Operation*> coupling_ops;
+  /// Outputs that are not the rows at hand, one after another.
+  std::vector<ir::PredictOp> unpredictable;
 };
 
 Separation analyse(mlir::ModuleOp module);

@@ -35,7 +35,7 @@ class Generalizer {
     if (mlir::isa<ir::InputOp>(op)) retype(op->getResult(0), {});
     const auto leader =
         llvm::find_if(op->getOperands(), [&](mlir::Value operand) { return layouts_.contains(operand); });
-    if (leader == op->operand_end()) return;
+    if (leader == op->operand_end() || mlir::isa<ir::PredictOp>(op)) return;
     const RowAxis layout = layouts_.at(*leader);
     if (mlir::isa<ir::RandomOp>(op) && batch_size_ > 1) return retype(op->getResult(0), layout);
     auto call = mlir::dyn_cast<ir::AtenOp>(op);

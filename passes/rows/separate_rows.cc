@@ -5,6 +5,7 @@
 #include "compiler/ir/structure.h"
 #include "passes/rows/analysis.h"
 #include "passes/rows/expose_sums.h"
+#include "compiler/ir/dependence.h"
 
 namespace baton {
 namespace {
@@ -77,12 +78,33 @@ void apply(const rows::Separation& separation, mlir::ModuleOp module) {
   }
 }
 
+/// A figure that is only logged must not keep the batch from being cut. Returns the names of those that would.
+std::vector<std::string> drop_coupling_reports(mlir::Block& step, const rows::Separation& separation) {
+  auto reports = llvm::to_vector(step.getOps<ir::ReportOp>());
+  const auto couples = [&](ir::ReportOp report) {
+    return separation.coupling_ops.contains(report) ||
+           llvm::any_of(ir::sources_of(report.getValue()), [&](mlir::Operation* op) { return separation.coupling_ops.contains(op); });
+  };
+  llvm::erase_if(reports, std::not_fn(couples));
+  if (llvm::any_of(reports, [](ir::ReportOp report) { return report.getMetric() == "loss"; })) return {};
+  std::vector<std::string> names;
+  for (ir::ReportOp report : reports) {
+    names.push_back(report.getMetric().str());
+    report.erase();
+  }
+  ir::erase_dead_code(step);
+  return names;
+}
+
 }  // namespace
 
-void separate_rows(mlir::ModuleOp module) {
+std::vector<std::string> separate_rows(mlir::ModuleOp module) {
   mlir::Block& step = ir::step_function(module).front();
   rows::expose_sums(step);
-  const rows::Separation separation = rows::analyse(module);
+  rows::Separation separation = rows::analyse(module);
+  std::vector<std::string> unlogged = drop_coupling_reports(step, separation);
+  if (!unlogged.empty()) separation = rows::analyse(module);
+  for (ir::PredictOp predict : separation.unpredictable) predict.erase();
   for (auto [random, layout] : separation.draws)
     random.setRowsAttr(ir::to_attribute(module.getContext(), layout));
   for (auto random : step.getOps<ir::RandomOp>()) random.getLikeMutable().clear();
@@ -92,6 +114,7 @@ void separate_rows(mlir::ModuleOp module) {
     module->setAttr(ir::kCoupled, mlir::StringAttr::get(module.getContext(), separation.coupling));
   }
   ir::erase_dead_code(step);
+  return unlogged;
 }
 
 }  // namespace baton

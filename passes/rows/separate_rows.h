@@ -1,12 +1,15 @@
 #pragma once
 
 #include <mlir/IR/BuiltinOps.h>
+#include <string>
+#include <vector>
 
 namespace baton {
 
 /// Makes the step function one of a micro-batch, such that the reported losses add up to the whole batch's.
 /// What needs all rows but no weight, such as a mean's denominator, moves to a prepare function.
 /// Where the rows cannot be separated, the module's `baton.coupled` says why.
-void separate_rows(mlir::ModuleOp module);
+/// Returns the metrics that are no longer reported, since they mix the rows.
+std::vector<std::string> separate_rows(mlir::ModuleOp module);
 
 }  // namespace baton

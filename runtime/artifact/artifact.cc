@@ -96,6 +96,13 @@ struct Fields<Manifest> {
   }
 };
 
+bool is_artifact(const std::filesystem::path& path) {
+  const InputFile file(path, "check the path");
+  std::array<char, kMagic.size()> start{};
+  if (file.contains(0, start.size())) file.read(0, start);
+  return start == kMagic;
+}
+
 void write_artifact(const std::filesystem::path& path, const Program& program,
                     const std::map<std::string, std::string>& texts,
                     const std::function<at::Tensor(const Weight&)>& contents) {

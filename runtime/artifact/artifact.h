@@ -14,6 +14,13 @@
 
 namespace baton {
 
+/// The texts that a run reads: the flags of the compilation as TOML, and the class names, one a line.
+inline constexpr const char* kConfigText = "config";
+inline constexpr const char* kClassesText = "classes";
+
+/// Whether the file starts as an artifact does.
+bool is_artifact(const std::filesystem::path& path);
+
 /// Asks `contents` for one weight at a time. The file appears at `path` whole or not at all.
 void write_artifact(const std::filesystem::path& path, const Program& program,
                     const std::map<std::string, std::string>& texts,

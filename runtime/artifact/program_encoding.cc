@@ -76,10 +76,34 @@ struct Fields<Binding> {
 };
 
 template <>
+struct Fields<FusionOperand> {
+  static void visit(auto& coder, auto& object) {
+    auto& [value, has_columns] = object;
+    coder(value, has_columns);
+  }
+};
+
+template <>
+struct Fields<Fusion> {
+  static void visit(auto& coder, auto& object) {
+    auto& [first, count, domain, reduces, inputs, outputs, entry] = object;
+    coder(first, count, domain, reduces, inputs, outputs, entry);
+  }
+};
+
+template <>
+struct Fields<MachineCode> {
+  static void visit(auto& coder, auto& object) {
+    auto& [needs, bytes] = object;
+    coder(needs, bytes);
+  }
+};
+
+template <>
 struct Fields<Function> {
   static void visit(auto& coder, auto& object) {
-    auto& [name, stage, phase, values, arguments, instructions, results] = object;
-    coder(name, stage, phase, values, arguments, instructions, results);
+    auto& [name, stage, phase, values, arguments, instructions, results, fusions] = object;
+    coder(name, stage, phase, values, arguments, instructions, results, fusions);
   }
 };
 
@@ -135,9 +159,9 @@ template <>
 struct Fields<Program> {
   static void visit(auto& coder, auto& object) {
     auto& [device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs,
-           weights, slots, functions, ranks] = object;
+           weights, slots, functions, ranks, code] = object;
     coder(device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs, weights,
-          slots, functions, ranks);
+          slots, functions, ranks, code);
   }
 };
 

@@ -32,6 +32,7 @@ class Validator {
   void check_program() {
     require(program_.device == "cpu" || program_.device == "cuda", "an unknown device");
     require(program_.shard <= Sharding::full, "an unknown kind of sharding");
+    require(program_.code.needs <= InstructionSet::avx512, "an unknown instruction set");
     require(program_.batch_size >= 1 && program_.batch_size <= kMostRows, "a batch size out of range");
     require(program_.microbatches >= 1 && program_.microbatches <= kMostMicrobatches &&
                 program_.least_microbatch_rows >= 1,
@@ -94,14 +95,14 @@ class Validator {
   void check_operands(const Instruction& instruction) const {
     using enum Instruction::Opcode;
     const Instruction::Opcode opcode = instruction.opcode;
-    require(opcode <= report, "an unknown instruction");
+    require(opcode <= predict, "an unknown instruction");
     if (opcode == input) require(inputs_.contains(instruction.name), "an unknown input");
     if (opcode == read || opcode == accumulate || opcode == write) {
       const auto role = roles_.find(instruction.name);
       require(role != roles_.end(), "an unknown weight");
       require(opcode != accumulate || role->second == WeightRole::trained, "a gradient of a fixed weight");
     }
-    if (opcode == rows_of || opcode == accumulate || opcode == write || opcode == report) {
+    if (opcode == rows_of || opcode == accumulate || opcode == write || opcode == report || opcode == predict) {
       require(!instruction.arguments.empty() && instruction.arguments[0].kind == Argument::Kind::value,
               "an instruction without its operand");
     }
@@ -134,6 +135,22 @@ class Validator {
     for (const Binding binding : function.results) {
       require(indexes(binding.slot, program_.slots), "a slot out of range");
       require(indexes(binding.value, defined) && defined[binding.value], "an undefined result");
+    }
+    check_fusions(function, defined);
+  }
+
+  void check_fusions(const Function& function, const std::vector<bool>& defined) const {
+    std::int64_t end = 0;
+    for (const Fusion& fusion : function.fusions) {
+      require(fusion.first >= end && fusion.count > 0, "fusions out of order");
+      end = std::int64_t{fusion.first} + fusion.count;
+      require(end <= std::ssize(function.instructions) && indexes(fusion.domain, defined), "a fusion out of range");
+      require(fusion.entry >= 0 && fusion.entry < std::ssize(program_.code.bytes), "a kernel out of range");
+      for (const auto* operands : {&fusion.inputs, &fusion.outputs}) {
+        for (const FusionOperand operand : *operands) {
+          require(indexes(operand.value, defined) && defined[operand.value], "a fusion of an undefined value");
+        }
+      }
     }
   }
 

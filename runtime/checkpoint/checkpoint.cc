@@ -18,7 +18,7 @@ namespace baton {
 namespace {
 
 // In the order of StateKind.
-constexpr std::array<std::string_view, 4> kKindNames = {"value", "first_moment", "second_moment", "loss_scale"};
+constexpr std::array<std::string_view, 4> kKindNames = {"value", "first_moment", "second_moment", "counters"};
 
 std::string_view name_of(StateKind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
 

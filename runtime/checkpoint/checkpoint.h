@@ -14,7 +14,7 @@
 namespace baton {
 
 /// The arrays that a checkpoint may hold for one weight. The loss scale belongs to none, and has no name.
-enum class StateKind : std::uint8_t { value, first_moment, second_moment, loss_scale };
+enum class StateKind : std::uint8_t { value, first_moment, second_moment, counters };
 
 /// The name in a share's file of the elements of a flattened weight that start at `first`.
 std::string piece_name(StateKind kind, std::int64_t first, const std::string& weight);

@@ -6,9 +6,9 @@ package(default_visibility = ["//visibility:public"])
 
 baton_library(
     name = "cli",
-    srcs = ["run_flags.cc"],
-    hdrs = ["run_flags.h"],
-    deps = ["//runtime/launch:options"],
+    srcs = ["parsing.cc", "run_flags.cc"],
+    hdrs = ["parsing.h", "run_flags.h"],
+    deps = ["//runtime/error", "//runtime/file", "//runtime/launch:options", "//runtime/names"],
 )
 
 baton_library(

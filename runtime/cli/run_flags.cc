@@ -1,21 +1,22 @@
 #include "runtime/cli/run_flags.h"
 
 #include <CLI/CLI.hpp>
-#include <type_traits>
 
 #include "runtime/launch/flag_table.h"
 
 namespace baton {
 
-void add_run_flags(CLI::App& command, RunOptions& options) {
+void add_run_flags(CLI::App& command, RunOptions& options, const std::set<std::string_view>& groups) {
   visit_flags(options, [&]<typename Field>(const char* group, const Flag& flag, Field& field) {
+    if (!groups.empty() && !groups.contains(group)) return;
     if constexpr (std::is_same_v<Field, bool>) {
       command.add_flag(flag.name, field, flag.help)->group(group);
     } else {
-      CLI::Option* option =
-          command.add_option(flag.name, field, flag.help)->group(group)->type_name(flag.value);
-      if constexpr (std::is_same_v<Field, std::vector<double>>) {
-        option->delimiter(',')->expected(1, 2);
+      CLI::Option* option = command.add_option(flag.name, field, flag.help)->group(group)->type_name(flag.value);
+      if constexpr (std::is_same_v<Field, std::vector<std::string>>) {
+        option->allow_extra_args(false);
+      } else if constexpr (std::is_same_v<Field, std::vector<double>> || std::is_same_v<Field, std::vector<std::int64_t>>) {
+        option->allow_extra_args(false)->delimiter(',');
       } else {
         option->capture_default_str();
       }

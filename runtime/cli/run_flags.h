@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/launch/run_options.h"
+#include <set>
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
@@ -9,6 +10,7 @@ class App;
 namespace baton {
 
 /// Adds every flag of `baton run`, `--data` too. `options` must outlive the parsing.
-void add_run_flags(CLI::App& command, RunOptions& options);
+/// With `groups`, only those of the flag table.
+void add_run_flags(CLI::App& command, RunOptions& options, const std::set<std::string_view>& groups = {});
 
 }  // namespace baton

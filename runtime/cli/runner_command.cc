@@ -7,6 +7,7 @@
 #include "runtime/error/user_error.h"
 #include "runtime/launch/rank_process.h"
 #include "runtime/launch/run.h"
+#include "runtime/cli/parsing.h"
 
 namespace baton {
 
@@ -18,14 +19,10 @@ int runner_command(int count, char** words) {
       ->type_name("FILE")
       ->required();
   add_run_flags(command, options);
+  add_config_flag(command);
+  command.footer("Example: baton-run model.baton --data train.safetensors --epochs 5 --out run");
   return exit_status_of([&] {
-    try {
-      command.parse(count, words);
-    } catch (const CLI::Success& request) {
-      return command.exit(request);
-    } catch (const CLI::ParseError& error) {
-      throw UserError(error.what(), "`baton-run --help` lists the flags");
-    }
+    if (const std::optional<int> status = parse_command_line(command, count, words)) return *status;
     if (is_one_rank(options)) run_one_rank(artifact, options);
     return run(artifact, options);
   });

@@ -1,28 +1,30 @@
-# Training data: safetensors files, their check against a program, and the order of the rows.
+# Training data: a reader for each kind of file, the check against a program, and the order of the rows.
 
 load("//tools:rules.bzl", "baton_library")
 
+package(default_visibility = ["//visibility:public"])
+
+baton_library(
+    name = "options",
+    hdrs = ["options.h"],
+)
+
 baton_library(
     name = "data",
-    srcs = [
-        "batches.cc",
-        "dataset.cc",
-        "safetensors.cc",
-        "saved_model.cc",
-    ],
-    hdrs = [
-        "batches.h",
-        "dataset.h",
-        "safetensors.h",
-        "saved_model.h",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["options.h"],
+    ),
     precompiled = "torch",
-    visibility = ["//visibility:public"],
     deps = [
+        ":options",
         "//runtime/error",
         "//runtime/file",
         "//runtime/program",
         "//runtime/program:torch_types",
+        "//third_party:images", "//third_party:iconv",
         "//third_party:xxhash",
+        "//third_party:zip",
     ],
 )

@@ -1,36 +1,43 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <cstdint>
 #include <filesystem>
-#include <map>
-#include <string>
+#include <optional>
 
-#include "runtime/program/program.h"
+#include "runtime/data/source.h"
 
 namespace baton {
 
-/// The arrays of a safetensors file, mapped into memory. All have the same number of rows, at least one.
+/// The arrays of a file or folder as the model gets them. All have the same number of rows, at least one.
 class Dataset {
  public:
-  explicit Dataset(const std::filesystem::path& path);
+  explicit Dataset(const std::filesystem::path& path, const DataOptions& options = {}, const std::vector<std::string>& classes = {});
 
   const std::filesystem::path& path() const { return path_; }
+  const DataOptions& options() const { return options_; }
   std::int64_t rows() const { return rows_; }
-  /// Contiguous and read-only. A tensor keeps the mapping alive.
-  const std::map<std::string, at::Tensor>& arrays() const { return arrays_; }
+  /// By name. The first axis of each is `n`.
+  const std::map<std::string, TensorType>& types() const { return types_; }
+  const std::vector<std::string>& classes() const { return source_.classes; }
+
+  /// A new tensor. With a `seed`, images are cropped and flipped as the options say. Any thread may call it.
+  at::Tensor gather(const std::string& name, Rows rows, std::optional<std::uint64_t> seed = std::nullopt) const;
+  /// The `count` rows from `first` on, or as many as there are.
+  at::Tensor range(const std::string& name, std::int64_t first, std::int64_t count) const;
+  bool is_slow(const std::string& name) const;
+  std::uint64_t checksum(const std::string& name) const { return source_.arrays.at(name)->checksum(); }
 
  private:
+  void count_rows();
+  void find_images();
+  void bind(const std::string& binding);
+
   std::filesystem::path path_;
-  std::map<std::string, at::Tensor> arrays_;
+  DataOptions options_;
+  Source source_;
   std::int64_t rows_ = 0;
+  std::map<std::string, TensorType> types_;
+  /// The array that the transforms apply to, if any.
+  const Array* images_ = nullptr;
 };
-
-/// Throws a UserError unless `data` has each of the program's inputs, with its type and within its limits.
-void check_data(const Dataset& data, const Program& program);
-
-/// Tells data sets apart by the program's inputs. Of a large array it reads only evenly spaced samples.
-std::uint64_t fingerprint(const Dataset& data, const Program& program);
 
 }  // namespace baton

@@ -13,6 +13,7 @@
 #include <string_view>
 #include <utility>
 
+#include "runtime/data/array.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
 #include "runtime/file/input_file.h"
@@ -97,15 +98,8 @@ class Reader {
     if (range.size() != 2 || range[0] > range[1] || std::cmp_greater(range[1], data_bytes_)) {
       refuse(fmt::format("'{}' lies outside the file", name));
     }
-    // Strides are products of sizes too, so an empty axis does not excuse the others.
-    std::int64_t extent = bytes_of(dtype);
-    for (const std::int64_t size : shape) {
-      if (__builtin_mul_overflow(extent, std::max<std::int64_t>(size, 1), &extent)) {
-        refuse(fmt::format("'{}' is too large", name));
-      }
-    }
-    const std::int64_t bytes = TensorType::fixed(dtype, shape).bytes(0);
-    if (bytes != range[1] - range[0]) refuse(fmt::format("the shape of '{}' does not fit its bytes", name));
+    const std::int64_t bytes = range[1] - range[0];
+    if (bytes_of(shape, to_torch(dtype)) != bytes) refuse(fmt::format("the shape of '{}' does not fit its bytes", name));
 
     const char* start = mapping_.get() + kLengthBytes + header_bytes_ + range[0];
     if (bytes > 0 && reinterpret_cast<std::uintptr_t>(start) % bytes_of(dtype) == 0) {

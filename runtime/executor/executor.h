@@ -23,6 +23,16 @@ struct Step {
   /// The whole batch on the rank's device, by the index in Program::inputs. Only those that the
   /// rank reads are defined.
   std::vector<at::Tensor> inputs;
+  /// Otherwise dropout is off, batch norm uses its running statistics, and no buffer changes.
+  bool training = true;
+  bool use_generated_kernels = true;
+};
+
+/// A model's output for some rows of an evaluated batch.
+struct Prediction {
+  std::string name;
+  RowRange rows;
+  at::Tensor value;
 };
 
 /// Runs the functions of one rank. It knows nothing of other ranks.
@@ -46,6 +56,8 @@ class Executor {
 
   /// This step's sums so far, on the rank's device.
   const std::map<std::string, at::Tensor>& metrics() const;
+  /// Those made since the last call.
+  std::vector<Prediction> take_predictions();
 
  private:
   struct State;

@@ -29,6 +29,7 @@ at::Tensor rows_of(const at::Tensor& whole, const RowAxis& axis, RowRange rows) 
 Distribution distribution_named(const std::string& name) {
   if (name == "uniform") return Distribution::uniform;
   if (name == "normal") return Distribution::normal;
+  if (name == "bernoulli") return Distribution::bernoulli;
   if (name == "dropout") return Distribution::dropout;
   throw std::runtime_error(fmt::format("there is no distribution `{}`", name));
 }
@@ -36,7 +37,8 @@ Distribution distribution_named(const std::string& name) {
 Operation random_operation(const Instruction& instruction, const TensorType& type, const Context& context) {
   Draws fixed{.distribution = distribution_named(instruction.name),
               .operation = instruction.arguments.at(0).integer.fixed};
-  if (fixed.distribution == Distribution::dropout) {
+  const bool is_mask = fixed.distribution == Distribution::dropout || fixed.distribution == Distribution::bernoulli;
+  if (is_mask) {
     const Argument& probability = instruction.arguments.at(1);
     fixed.probability = probability.kind == Argument::Kind::real
                             ? probability.real
@@ -46,6 +48,10 @@ Operation random_operation(const Instruction& instruction, const TensorType& typ
   const auto options = at::TensorOptions(context.device).dtype(to_torch(type.dtype));
   return [=, &context, axis = instruction.rows, result = instruction.results.at(0)](Frame& frame) {
     const std::vector<std::int64_t> sizes = type.sizes(frame.rows.count);
+    // Stochastic depth divides its mask by the mean, so this turns that off too.
+    if (is_mask && !context.step.training) {
+      return frame.set(result, at::full(sizes, fixed.distribution == Distribution::dropout ? 1 : fixed.probability, options));
+    }
     Draws draws = fixed;
     draws.seed = context.step.seed;
     draws.step = context.step.number;
@@ -64,6 +70,15 @@ Operation random_operation(const Instruction& instruction, const TensorType& typ
 
 int Context::weight_named(const std::string& name) const {
   return index_named(program.weights, name, "weight");
+}
+
+void Context::report(const std::string& metric, const at::Tensor& part) {
+  at::Tensor& sum = metrics[metric];
+  if (sum.defined()) {
+    sum.add_(part.reshape({}));
+  } else {
+    sum = part.reshape({}).to(at::kDouble, false, true);
+  }
 }
 
 Operation builtin_operation(const Instruction& instruction, const Function& function, Context& context) {
@@ -92,19 +107,16 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       };
     case Instruction::Opcode::write:
       return [=, &context, weight = context.weight_named(instruction.name)](Frame& frame) {
+        if (!context.step.training) return;
         // A copy, since the operand may be an alias of a weight or of a message's buffer.
         at::Tensor& buffer = context.weights.values[weight];
         buffer = buffer.new_empty(buffer.sizes()).copy_(frame.values[operand]);
       };
     case Instruction::Opcode::report:
+      return [=, &context, name = instruction.name](Frame& frame) { context.report(name, frame.values[operand]); };
+    case Instruction::Opcode::predict:
       return [=, &context, name = instruction.name](Frame& frame) {
-        const at::Tensor part = frame.values[operand].reshape({});
-        at::Tensor& sum = context.metrics[name];
-        if (sum.defined()) {
-          sum.add_(part);
-        } else {
-          sum = part.to(at::kDouble, false, true);
-        }
+        if (!context.step.training) context.predictions.push_back({name, frame.rows, frame.values[operand]});
       };
     case Instruction::Opcode::call:
       break;

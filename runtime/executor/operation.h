@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/executor/executor.h"
+#include "runtime/executor/generated_kernels.h"
 #include "runtime/executor/gradients.h"
 #include "runtime/executor/levers.h"
 #include "runtime/executor/packed_weights.h"
@@ -27,9 +28,13 @@ struct Context {
   std::map<std::pair<ConvolutionShape, Direction>, Convolution> convolutions;
   Step step;
   std::map<std::string, at::Tensor> metrics;
+  std::vector<Prediction> predictions;
+  GeneratedKernels kernels{program.code};
 
   /// The index in Program::weights.
   int weight_named(const std::string& name) const;
+  /// Adds a single element to a metric.
+  void report(const std::string& metric, const at::Tensor& part);
 };
 
 /// The state of one call of a function.

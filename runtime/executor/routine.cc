@@ -12,6 +12,7 @@
 #include "runtime/executor/arguments.h"
 #include "runtime/executor/cpu_kernels.h"
 #include "runtime/executor/dispatch.h"
+#include "runtime/executor/evaluation.h"
 
 namespace baton {
 namespace {
@@ -34,6 +35,8 @@ std::string label_of(const Instruction& instruction) {
       return "write";
     case Instruction::Opcode::report:
       return "report";
+    case Instruction::Opcode::predict:
+      return "predict";
   }
   return "instruction";
 }
@@ -70,12 +73,13 @@ Operation call_operation(const Instruction& instruction, const std::set<int>& dy
   const DispatchedOperator dispatched(instruction.name);
   ArgumentStack arguments(instruction.arguments, dispatched.schema(), dying, context.device);
   const CpuKernel fast = cpu_kernel_for(instruction.name, context.levers);
+  const EvaluationHook evaluating = evaluation_hook(instruction, context);
   return [=, &instruction, &context, stack = torch::jit::Stack()](Frame& frame) mutable {
     arguments.fill(stack, frame);
     if (accumulating) {
       accumulating(stack);
-    } else if (fast == nullptr || !fast(stack, context)) {
-      dispatched.call(stack);
+    } else if (context.step.training || !evaluating || !evaluating(stack)) {
+      if (fast == nullptr || !fast(stack, context)) dispatched.call(stack);
     }
     store_results(stack, instruction.results, frame);
   };
@@ -83,7 +87,7 @@ Operation call_operation(const Instruction& instruction, const std::set<int>& dy
 
 }  // namespace
 
-Routine::Routine(const Function& function, Context& context, Profile& profile) : function_(function) {
+Routine::Routine(const Function& function, Context& context, Profile& profile) : function_(function), context_(context) {
   std::set<int> live;
   for (const Binding& result : function.results) live.insert(result.value);
   Accumulations accumulations(function, context);
@@ -116,6 +120,26 @@ Routine::Routine(const Function& function, Context& context, Profile& profile) :
     if (!live.contains(argument.value)) unused_arguments_.push_back(argument.value);
   }
   frame_.values.resize(function.values.size());
+  if (context.levers.on(Lever::codegen) && context.kernels.usable()) attach_fusions(profile);
+}
+
+void Routine::attach_fusions(Profile& profile) {
+  auto first = items_.begin();
+  for (const Fusion& fusion : function_.fusions) {
+    first = std::ranges::find(first, items_.end(), &function_.instructions[fusion.first], &Item::instruction);
+    if (items_.end() - first < fusion.count) throw std::runtime_error(function_.name + " has a fusion of other instructions");
+    first->fusion = &fusion;
+    for (const Item& member : std::span(first, fusion.count)) first->dying_in_fusion.insert(member.dying.begin(), member.dying.end());
+    first->fusion_timing = profile.entry(fmt::format("{} fused, from {}", fusion.count, first->instruction->name),
+                                         " " + to_string(function_.values[fusion.domain]));
+  }
+}
+
+bool Routine::run_fusion(const Item& first) {
+  const Profile::Timer timer(first.fusion_timing);
+  if (!context_.kernels.run(function_, *first.fusion, frame_.rows.count, first.dying_in_fusion, frame_.values)) return false;
+  for (const int value : first.dying_in_fusion) frame_.values[value].reset();
+  return true;
 }
 
 std::vector<at::Tensor> Routine::call(RowRange rows, std::vector<at::Tensor> arguments) {
@@ -127,7 +151,12 @@ std::vector<at::Tensor> Routine::call(RowRange rows, std::vector<at::Tensor> arg
   for (std::size_t i = 0; i < arguments.size(); ++i)
     frame_.set(function_.arguments[i].value, std::move(arguments[i]));
   for (const int value : unused_arguments_) frame_.values[value].reset();
-  for (const Item& item : items_) {
+  for (std::size_t index = 0; index < items_.size(); ++index) {
+    const Item& item = items_[index];
+    if (item.fusion != nullptr && context_.step.use_generated_kernels && run_fusion(item)) {
+      index += item.fusion->count - 1;
+      continue;
+    }
     const Profile::Timer timer(item.timing);
     try {
       item.operation(frame_);

@@ -21,9 +21,17 @@ class Routine {
     /// The values that nothing uses afterwards.
     std::vector<int> dying;
     Profile::Entry* timing;
+    /// Set on the first item of a fusion, with what all its items leave unused.
+    const Fusion* fusion = nullptr;
+    std::set<int> dying_in_fusion;
+    Profile::Entry* fusion_timing = nullptr;
   };
 
+  void attach_fusions(Profile& profile);
+  bool run_fusion(const Item& first);
+
   const Function& function_;
+  Context& context_;
   std::vector<Item> items_;
   std::vector<int> unused_arguments_;
   Frame frame_;

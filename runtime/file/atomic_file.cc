@@ -62,6 +62,21 @@ void AtomicFile::commit() {
   sync_folder(draft_.parent_path());
 }
 
+void check_distinct(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs) {
+  for (const std::filesystem::path& input : inputs) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(input, output, ignored)) {
+      throw UserError(fmt::format("the output would replace the input {}", input.string()), "choose another place for it");
+    }
+  }
+}
+
+void write_text_file(const std::filesystem::path& path, const std::string& text) {
+  AtomicFile file(path);
+  file.append(text);
+  file.commit();
+}
+
 void sync_folder(const std::filesystem::path& folder) {
   const Descriptor opened(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (opened) fsync(opened.get());

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/file/descriptor.h"
 
@@ -30,6 +32,12 @@ class AtomicFile {
   Descriptor file_;
   std::uint64_t size_ = 0;
 };
+
+/// Throws a UserError if writing `output` would replace one of `inputs`.
+void check_distinct(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs);
+
+/// The file appears whole or not at all.
+void write_text_file(const std::filesystem::path& path, const std::string& text);
 
 /// Makes the names in a folder last through a crash, where the file system allows.
 void sync_folder(const std::filesystem::path& folder);

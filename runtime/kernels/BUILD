@@ -11,7 +11,7 @@ package(default_visibility = [
 baton_library(
     name = "operators",
     srcs = [
-        "operators.cc",
+        "cuda_attention.cc", "operators.cc",
         "portable_attention.cc",
     ],
     hdrs = [

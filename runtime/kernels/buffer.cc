@@ -7,6 +7,7 @@
 #include <mutex>
 #include <stdexcept>
 #include <string>
+#include <atomic>
 
 namespace baton {
 namespace {
@@ -19,13 +20,23 @@ void* take(std::size_t bytes) {
   return data;
 }
 
+std::atomic<std::int64_t> tensor_bytes = 0;
+std::atomic<std::int64_t> peak_bytes = 0;
+
+void release_tensor(void* data) {
+  tensor_bytes -= static_cast<std::int64_t>(mi_usable_size(data));
+  mi_free(data);
+}
+
 class PooledAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
     void* data = bytes == 0 ? nullptr : take(bytes);
-    return {data, data, &mi_free, c10::Device(c10::kCPU)};
+    const std::int64_t held = tensor_bytes += static_cast<std::int64_t>(mi_usable_size(data));
+    if (held > peak_bytes) peak_bytes = held;
+    return {data, data, &release_tensor, c10::Device(c10::kCPU)};
   }
-  c10::DeleterFnPtr raw_deleter() const override { return &mi_free; }
+  c10::DeleterFnPtr raw_deleter() const override { return &release_tensor; }
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
@@ -42,6 +53,8 @@ Buffer Buffer::zeros(std::int64_t elements) {
 }
 
 void Buffer::Release::operator()(float* data) const { mi_free(data); }
+
+std::int64_t peak_pooled_bytes() { return peak_bytes; }
 
 void pool_tensor_memory() {
   static std::once_flag once;

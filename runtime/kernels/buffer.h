@@ -25,6 +25,8 @@ class Buffer {
 /// Makes LibTorch take CPU tensors from a pool of huge pages that keeps what is freed, so that a steady step
 /// asks the system for no memory and meets no page fault.
 void pool_tensor_memory();
+/// The most that tensors have taken from that pool at once.
+std::int64_t peak_pooled_bytes();
 
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t unit) { return (count + unit - 1) / unit; }
 constexpr std::int64_t round_up(std::int64_t count, std::int64_t unit) {

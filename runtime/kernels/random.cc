@@ -54,7 +54,7 @@ at::Tensor scramble(at::Tensor x) {
 
 /// Float32 in [0, 1), with `digits` binary digits.
 at::Tensor portable_uniform(const Draws& draws, int stream, int digits, c10::Device device) {
-  const at::Tensor keys = row_keys(draws, stream).to(device);
+  const at::Tensor keys = row_keys(draws, stream).to(device, at::kLong, /*non_blocking=*/true);
   const at::Tensor places =
       at::arange(draws.outer * draws.inner, keys.options()).view({draws.outer, 1, draws.inner});
   const at::Tensor words =
@@ -97,6 +97,9 @@ double dropout_scale(const Draws& draws) { return draws.probability < 1 ? 1 / (1
 template <class Uniform>
 at::Tensor transform(const Draws& draws, c10::ScalarType type, const Uniform& uniform) {
   if (draws.distribution == Distribution::uniform) return uniform(0, digits_of(type)).to(type);
+  if (draws.distribution == Distribution::bernoulli) {
+    return uniform(0, float_digits).lt(static_cast<float>(draws.probability)).to(type);
+  }
   if (draws.distribution == Distribution::dropout) {
     const at::Tensor kept = uniform(0, float_digits).ge(static_cast<float>(draws.probability));
     return kept.to(c10::promoteTypes(type, at::kFloat)).mul_(dropout_scale(draws)).to(type);

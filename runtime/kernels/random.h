@@ -6,7 +6,7 @@
 
 namespace baton {
 
-enum class Distribution : std::uint8_t { uniform, normal, dropout };
+enum class Distribution : std::uint8_t { uniform, normal, bernoulli, dropout };
 
 /// Counter-based draws of the shape [outer, rows, inner]. An element depends only on `seed`, `step`,
 /// `operation`, its row counted from `first_row`, and its place in that row.

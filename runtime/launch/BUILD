@@ -11,6 +11,7 @@ baton_library(
         "flag_table.h",
         "run_options.h",
     ],
+    deps = ["//runtime/data:options"],
 )
 
 baton_library(
@@ -40,7 +41,7 @@ baton_library(
     srcs = ["device.cc"],
     hdrs = ["device.h"],
     precompiled = "torch",
-    deps = [
+    deps = [":host",
         "//runtime/error",
         "//runtime/program",
         "//runtime/transport:backend",
@@ -77,7 +78,7 @@ baton_library(
 baton_library(
     name = "rank_process",
     srcs = [
-        "meeting.cc",
+        "loader.cc", "loader.h", "reporter.cc", "reporter.h", "meeting.cc",
         "meeting.h",
         "membership.h",
         "rank_process.cc",

@@ -51,7 +51,19 @@ double processor_quota() {
   return allowed > 0 && period > 0 ? allowed / period : INFINITY;
 }
 
+namespace {
+
+const std::vector<int>& cores_at_start() {
+  static const std::vector<int> cores = allowed_cores();
+  return cores;
+}
+
+}  // namespace
+
+void unpin() { pin_to(cores_at_start()); }
+
 void pin_to(const std::vector<int>& cores) {
+  cores_at_start();
   cpu_set_t mask{};
   for (const int core : cores) CPU_SET(core, &mask);
   sched_setaffinity(0, sizeof(mask), &mask);

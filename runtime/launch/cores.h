@@ -21,5 +21,7 @@ double processor_quota();
 
 /// Pins the calling thread, and so all that it starts later.
 void pin_to(const std::vector<int>& cores);
+/// Lets the calling thread use all the cores that the process started with.
+void unpin();
 
 }  // namespace baton

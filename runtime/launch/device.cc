@@ -1,28 +1,66 @@
 #include "runtime/launch/device.h"
 
+#include <ATen/Context.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <fmt/format.h>
 
+#include <filesystem>
+
 #include "runtime/error/user_error.h"
+#include "runtime/launch/network.h"
 #include "runtime/transport/gloo.h"
+#include "runtime/transport/nccl.h"
 
 namespace baton {
+namespace {
+
+int gpu_count() {
+  // LibTorch would warn of what the caller goes on to explain.
+  struct : c10::WarningHandler {
+    void process(const c10::Warning& /*warning*/) override {}
+  } silence;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+  return at::detail::getCUDAHooks().deviceCount();
+}
+
+}  // namespace
 
 void check_device(const Program& program) {
   if (program.device == "cpu") return;
-  throw UserError(
-      fmt::format("the model was compiled for {}, but this build of Baton runs on CPUs only", program.device),
-      "compile it again with --device cpu");
+  if (!nccl_backend(false)) {
+    throw UserError("the model was compiled for cuda, but this build of Baton runs on CPUs only",
+                    "use the build that `tools/dev --cuda` makes, or compile again with --device cpu");
+  }
+  if (gpu_count() > 0) return;
+  const bool has_driver = std::filesystem::exists("/proc/driver/nvidia");
+  throw UserError(has_driver ? "the model was compiled for cuda, but this process sees no GPU"
+                             : "the model was compiled for cuda, but this machine has no NVIDIA driver, and so no GPU",
+                  "run it where nvidia-smi and CUDA_VISIBLE_DEVICES show a GPU and a driver for CUDA 13, or compile again with --device cpu");
 }
 
-c10::Device claim_device(const Program& program, int /*local_rank*/) {
+c10::Device claim_device(const Program& program, int local_rank) {
   check_device(program);
-  return c10::kCPU;
+  if (program.device == "cpu") return c10::kCPU;
+  const int count = gpu_count();
+  // Slurm may show each rank only its own GPU.
+  const bool has_own_view = count == 1 && std::getenv("SLURM_STEP_GPUS") != nullptr;
+  const bool shares = std::getenv("BATON_SHARE_GPUS") != nullptr;
+  if (local_rank >= count && !has_own_view && !shares) {
+    throw UserError(fmt::format("this host's rank {} has no GPU, since it sees only {}", local_rank, count),
+                    "compile for fewer ranks, or spread them over more hosts");
+  }
+  // NCCL takes two ranks on one GPU only if they seem to be on different hosts.
+  if (shares) setenv("NCCL_HOSTID", fmt::format("baton-{}", getpid()).c_str(), /*replace=*/1);
+  const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(local_rank % count));
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(device);
+  return device;
 }
 
 bool can_share_memory(c10::Device device) { return device.is_cpu(); }
 
-BackendFactory backend_for(c10::Device /*device*/, const std::string& address) {
-  return gloo_backend(address);
+BackendFactory backend_for(c10::Device device, const std::string& address) {
+  return device.is_cpu() ? gloo_backend(address) : nccl_backend(address == kLoopback);
 }
 
 }  // namespace baton

@@ -7,38 +7,98 @@
 #include "runtime/data/safetensors.h"
 #include "runtime/data/saved_model.h"
 #include "runtime/error/user_error.h"
+#include <cmath>
+#include <numeric>
+#include <sstream>
+#include "runtime/data/data_check.h"
+#include "runtime/file/atomic_file.h"
 
 namespace baton {
+
+namespace {
+
+std::vector<std::string> classes_of(const Artifact& artifact) {
+  std::vector<std::string> classes;
+  std::istringstream lines(artifact.text(kClassesText).value_or(""));
+  for (std::string name; std::getline(lines, name);) classes.push_back(name);
+  return classes;
+}
+
+RowOrder::Settings order_of(const Dataset& data, const Program& program, const RunOptions& options) {
+  const double share = options.eval ? 0 : options.val_split.value_or(0);
+  const std::int64_t held_out = std::llround(share * static_cast<double>(data.rows()));
+  if (share > 0 && (held_out == 0 || held_out == data.rows())) {
+    throw UserError(fmt::format("--val-split {} of {} rows leaves none to {} on", share, data.rows(), held_out == 0 ? "validate" : "train"),
+                    "pass another share");
+  }
+  return {data.rows() - held_out, program.batch_size, options.drop_last && !options.eval, !options.no_shuffle, options.seed, held_out};
+}
+
+void check_last_batch(const Program& program, std::int64_t rows, std::int64_t least, const std::string& of, const std::string& help) {
+  const std::int64_t last = rows % program.batch_size;
+  std::string obstacle = program.whole_batches_only;
+  if (obstacle.empty() && last < least) obstacle = fmt::format("the model needs at least {} rows at a time", least);
+  if (last == 0 || obstacle.empty()) return;
+  throw UserError(fmt::format("the last batch of {} would have {} of {} rows\n  {}", of, last, program.batch_size, obstacle), help);
+}
+
+void check_no_decay(const Program& program, const std::vector<std::string>& patterns) {
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::any_of(program.weights, [&](const Weight& weight) { return weight.matches(pattern); })) continue;
+    throw UserError(fmt::format("--no-decay '{}' matches no parameter", pattern),
+                    "`baton inspect --weights` lists their names; * stands for any text, as in '*.bias'");
+  }
+}
+
+void check_predictions(const Job& job) {
+  const std::filesystem::path& file = job.options.predictions;
+  if (predicted_outputs(job.program()).empty()) {
+    throw UserError("the model has no output to predict", "return the tensor that the loss is computed from too, with the rows first");
+  }
+  check_distinct(file, {job.options.data, job.options.init_from});
+  (void)AtomicFile(file);
+}
+
+}  // namespace
 
 Job::Job(Artifact compiled, RunOptions given)
     : artifact(std::move(compiled)),
       options(std::move(given)),
-      data(options.data),
-      order{data.rows(), program().batch_size, options.drop_last, !options.no_shuffle, options.seed} {
+      data(options.data, options.reading, classes_of(artifact)),
+      order(order_of(data, program(), options)) {
+  if (!options.val_data.empty() && !options.eval) validation_data.emplace(options.val_data, options.reading, data.classes());
+  check_last_batch(program(), std::ssize(validation_rows()), 1, "the rows to evaluate",
+                   "give whole batches, or export the model with a dynamic batch axis");
+  if (options.eval) return;
   if (order.steps_per_epoch() == 0) {
-    throw UserError(fmt::format("{} has {} rows, which is less than one batch of {}", options.data.string(),
-                                order.rows, order.batch_size),
+    throw UserError(fmt::format("{} has {} rows, which is less than one batch of {}", options.data.string(), order.rows, order.batch_size),
                     "leave out --drop-last, or compile with a smaller --batch-size");
   }
   if (__builtin_mul_overflow(options.epochs.value_or(1), order.steps_per_epoch(), &steps)) {
     throw UserError("--epochs gives more steps than can be counted", "pass a smaller number");
   }
   steps = options.steps.value_or(steps);
-
-  const std::int64_t last_rows = order.rows % order.batch_size;
-  if (last_rows == 0 || order.drop_last || steps < order.steps_per_epoch()) return;
-  std::string obstacle = program().whole_batches_only;
-  if (obstacle.empty() && last_rows < program().least_microbatch_rows) {
-    obstacle = fmt::format("the model needs at least {} rows at a time", program().least_microbatch_rows);
+  if (!order.drop_last && steps >= order.steps_per_epoch()) {
+    check_last_batch(program(), order.rows, program().least_microbatch_rows, options.data.string(), "pass --drop-last to leave it out");
   }
-  if (obstacle.empty()) return;
-  throw UserError(fmt::format("the last batch of {} would have {} of {} rows\n  {}", options.data.string(),
-                              last_rows, order.batch_size, obstacle),
-                  "pass --drop-last to leave it out");
+  check_no_decay(program(), options.no_decay);
+}
+
+std::vector<std::int64_t> Job::validation_rows() const {
+  if (!options.eval && !validation_data) return order.held_out == 0 ? std::vector<std::int64_t>() : RowOrder(order).held_out_rows();
+  std::vector<std::int64_t> rows(validation_data ? validation_data->rows() : data.rows());
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
+
+bool Job::validates_after(std::int64_t step) const {
+  return (validation_data || order.held_out > 0) && (step == steps || step % options.val_every.value_or(order.steps_per_epoch()) == 0);
 }
 
 void Job::check_files() const {
   check_data(data, program());
+  if (validation_data) check_data(*validation_data, program());
+  if (!options.predictions.empty()) check_predictions(*this);
   for (const int index : saving_order(program().weights)) {
     check_savable(program().weights[index].name, program().weights[index].type.dtype);
   }
@@ -46,7 +106,7 @@ void Job::check_files() const {
   artifact.verify();
 }
 
-OptimizerOptions Job::optimizer() const {
+UpdateOptions Job::update_options() const {
   constexpr double kAdamWDecay = 0.01;
   OptimizerOptions result;
   if (options.optimizer == "adam") result.kind = OptimizerKind::adam;
@@ -58,11 +118,17 @@ OptimizerOptions Job::optimizer() const {
     result.beta1 = options.betas.at(0);
     result.beta2 = options.betas.at(1);
   }
-  return result;
+  return {.optimizer = result,
+          .learning_rate = options.learning_rate,
+          .schedule = {decay_named(options.lr_schedule).value(), options.warmup, steps,
+                       options.decay_every.value_or(order.steps_per_epoch()), options.decay_factor},
+          .clip_norm = options.clip_norm,
+          .no_decay = options.no_decay,
+          .statistics_every = options.log_every};
 }
 
 std::map<std::string, std::string> Job::settings_to_resume() const {
-  return {{"--optimizer", options.optimizer + (optimizer().momentum != 0 ? " with --momentum" : "")},
+  return {{"--optimizer", options.optimizer + (options.momentum.value_or(0) != 0 ? " with --momentum" : "")},
           {"--batch-size", std::to_string(order.batch_size)},
           {"--drop-last", options.drop_last ? "given" : "not given"},
           {"--no-shuffle", options.no_shuffle ? "given" : "not given"},

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "runtime/artifact/artifact.h"
-#include "runtime/data/batches.h"
+#include "runtime/data/row_order.h"
 #include "runtime/data/dataset.h"
 #include "runtime/launch/run_options.h"
 #include "runtime/optim/options.h"
@@ -20,13 +20,17 @@ struct Job {
   /// The checks that read whole files. Throws a UserError.
   void check_files() const;
   const Program& program() const { return artifact.program(); }
-  OptimizerOptions optimizer() const;
+  UpdateOptions update_options() const;
+  /// Of `validation_data`, or else of `data`.
+  std::vector<std::int64_t> validation_rows() const;
+  bool validates_after(std::int64_t step) const;
   /// What decides the rows of each step and the form of the optimizer's state.
   std::map<std::string, std::string> settings_to_resume() const;
 
   Artifact artifact;
   RunOptions options;
   Dataset data;
+  std::optional<Dataset> validation_data;
   RowOrder::Settings order;
   std::int64_t steps = 0;
 };

@@ -13,6 +13,7 @@
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
 #include "runtime/report/metrics_log.h"
+#include "runtime/launch/flag_table.h"
 
 namespace baton {
 namespace {
@@ -45,6 +46,7 @@ void list_differences(const std::map<std::string, std::string>& saved,
 
 OutFolder::OutFolder(const Job& job) : job_(job), shelf_(job.options.out) {
   const RunOptions& options = job.options;
+  if (options.eval) return;
   lock();
   if (!options.trace.empty()) (void)AtomicFile(options.trace);
   if (options.overwrite) return;
@@ -74,6 +76,7 @@ void OutFolder::lock() {
 }
 
 void OutFolder::find_checkpoint() {
+  if (job_.options.eval) return;
   const std::optional<Checkpoint> checkpoint = shelf_.newest_whole();
   if (checkpoint) check_fit(*checkpoint);
   resumed_step_ = checkpoint ? checkpoint->manifest().step : 0;
@@ -100,13 +103,19 @@ void OutFolder::check_fit(const Checkpoint& checkpoint) const {
 }
 
 void OutFolder::rewind() {
+  if (job_.options.eval) return;
   if (resumed_step_ == 0) {
     shelf_.clear();
     // A run may start from the weights that it is about to replace.
-    const fs::path weights = job_.options.out / kWeightsFile;
     std::error_code absent;
-    if (!fs::equivalent(weights, job_.options.init_from, absent)) fs::remove(weights);
+    for (const fs::path& weights : {job_.options.out / kWeightsFile, job_.options.out / kBestWeightsFile}) {
+      if (!fs::equivalent(weights, job_.options.init_from, absent)) fs::remove(weights);
+    }
+    for (const fs::directory_entry& entry : fs::directory_iterator(job_.options.out / kEventsFolder, absent)) {
+      if (entry.path().extension() == ".baton") fs::remove(entry);
+    }
   }
+  write_text_file(job_.options.out / kConfigFile,config_text(job_.options) + "\n[compile]\n" + job_.artifact.text(kConfigText).value_or(""));
   shelf_.set_aside_after(resumed_step_);
   const std::int64_t kept = bytes_up_to_step(job_.options.out / kMetricsFile, resumed_step_);
   if (ftruncate(metrics_.get(), kept) != 0) throw_system_error("cannot shorten the metrics");

@@ -11,6 +11,9 @@
 namespace baton {
 
 constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr const char* kBestWeightsFile = "best.safetensors";
+constexpr const char* kConfigFile = "config.toml";
+constexpr const char* kEventsFolder = "tensorboard";
 constexpr const char* kWeightsFile = "weights.safetensors";
 
 /// A run's claim on its `--out`, which the supervisor's process holds. The job must outlive it.

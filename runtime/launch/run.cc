@@ -118,7 +118,7 @@ int with_restarts(int most, const std::function<Verdict(int attempt)>& try_run) 
 
 void check_run_options(const RunOptions& options) {
   check_flags(options);
-  if (!options.resume && !options.overwrite) refuse_earlier_run(options.out);
+  if (!options.resume && !options.overwrite && !options.eval) refuse_earlier_run(options.out);
 }
 
 int run(const std::filesystem::path& artifact, const RunOptions& options) {

@@ -5,12 +5,14 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include "runtime/data/options.h"
 
 namespace baton {
 
 /// The flags of `baton run`. flag_table.h names and explains each.
 struct RunOptions {
   std::filesystem::path data;
+  DataOptions reading;
   std::filesystem::path out = "run";
   bool overwrite = false;
 
@@ -21,6 +23,18 @@ struct RunOptions {
   std::vector<double> betas;
   std::optional<double> eps;
   std::optional<double> clip_norm;
+  std::vector<std::string> no_decay;
+  std::int64_t warmup = 0;
+  std::string lr_schedule = "constant";
+  std::optional<std::int64_t> decay_every;
+  double decay_factor = 0.1;
+
+  std::filesystem::path val_data;
+  std::optional<double> val_split;
+  std::optional<std::int64_t> val_every;
+  std::optional<std::int64_t> patience;
+  bool eval = false;
+  std::filesystem::path predictions;
 
   std::optional<std::int64_t> steps;
   std::optional<std::int64_t> epochs;
@@ -41,7 +55,9 @@ struct RunOptions {
   std::string transport = "shm";
   std::optional<int> threads;
 
+  bool no_codegen = false;
   bool quiet = false;
+  std::int64_t log_every = 20;
   std::filesystem::path trace;
 };
 

@@ -2,18 +2,20 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <optional>
+#include <cstdio>
+#include <numeric>
 
 #include "runtime/checkpoint/shelf.h"
+#include "runtime/data/safetensors.h"
 #include "runtime/data/saved_model.h"
 #include "runtime/error/user_error.h"
+#include "runtime/launch/loader.h"
 #include "runtime/launch/out_folder.h"
-#include "runtime/report/metrics_log.h"
-#include "runtime/report/progress.h"
+#include "runtime/launch/reporter.h"
 #include "runtime/train/collect.h"
+#include "runtime/train/evaluator.h"
+#include "runtime/train/memory_use.h"
 #include "runtime/train/saving.h"
-#include "runtime/train/trainer.h"
 
 namespace baton {
 namespace {
@@ -29,50 +31,6 @@ WeightSource initial_weights(const Job& job, const std::optional<Checkpoint>& ch
     if (weight.role == WeightRole::constant || (!checkpoint && !given)) return job.artifact.weight(index);
     return checkpoint ? checkpoint->value(weight, own_rank) : given->value(weight);
   };
-}
-
-/// What rank 0 shows and logs.
-class Reporter {
- public:
-  Reporter(const Job& job, const std::vector<std::string>& metrics)
-      : job_(job),
-        order_(job.order),
-        log_(job.options.out / kMetricsFile, metrics),
-        progress_(stdout, job.steps, order_.epoch_of(job.steps)) {}
-
-  void record(std::int64_t step, std::span<const double> values) {
-    log_.record(step, order_.epoch_of(step), values);
-    if (!job_.options.quiet)
-      progress_.record(step, order_.epoch_of(step), order_.count_of(step), values.front());
-  }
-
-  void say(const std::string& line) const {
-    if (job_.options.quiet) return;
-    std::fputs((line + "\n").c_str(), stdout);
-    std::fflush(stdout);
-  }
-
-  void log_state_bytes(const std::vector<std::int64_t>& by_rank) {
-    log_.record_list("peak_state_bytes", by_rank);
-  }
-
- private:
-  const Job& job_;
-  RowOrder order_;
-  MetricsLog log_;
-  Progress progress_;
-};
-
-Step load_step(const Job& job, const RankLoop& loop, RowOrder& order, std::int64_t number) {
-  const std::span<const std::int64_t> rows = order.rows_of(number);
-  Step step{.number = number, .seed = job.options.seed, .rows = std::ssize(rows)};
-  step.inputs.resize(job.program().inputs.size());
-  for (std::size_t input = 0; input < step.inputs.size(); ++input) {
-    if (!std::ranges::binary_search(loop.roles().readers[input], loop.transport().rank())) continue;
-    step.inputs[input] =
-        gather_rows(job.data.arrays().at(job.program().inputs[input].name), rows).to(loop.device());
-  }
-  return step;
 }
 
 ShareWriter::Listener telling(Pulse& pulse, int rank) {
@@ -92,59 +50,140 @@ ShareWriter::Listener telling(Pulse& pulse, int rank) {
               }};
 }
 
+Loader validation_loader(const Job& job, const RankLoop& loop) {
+  return {job, job.validation_data ? *job.validation_data : job.data, loop,
+          [rows = job.validation_rows(), size = job.order.batch_size, first = std::int64_t{0}]() mutable -> std::optional<BatchRequest> {
+            if (first == std::ssize(rows)) return std::nullopt;
+            const auto begin = rows.begin() + first;
+            first = std::min(first + size, std::ssize(rows));
+            return BatchRequest{.step = (first + size - 1) / size, .rows = {begin, rows.begin() + first}};
+          }};
+}
+
+Loader training_loader(const Job& job, const RankLoop& loop, std::int64_t step) {
+  return {job, job.data, loop, [&job, order = RowOrder(job.order), step]() mutable -> std::optional<BatchRequest> {
+            if (step++ >= job.steps) return std::nullopt;
+            const Rows rows = order.rows_of(step);
+            return BatchRequest{step, {rows.begin(), rows.end()}, order.seed_of(order.epoch_of(step))};
+          }};
+}
+
+class Training {
+ public:
+  Training(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device, Pulse& pulse)
+      : job_(job),
+        options_(job.options),
+        pulse_(pulse),
+        shelf_(options_.out),
+        checkpoint_(resumed_step > 0 ? std::optional<Checkpoint>(shelf_.path_of(resumed_step)) : std::nullopt),
+        source_(initial_weights(job, checkpoint_, transport.rank())),
+        loop_(job.program(), transport, device, source_),
+        trainer_(loop_, job.update_options(), [this](const StepReport& report) { reporter_->record(report); }),
+        writer_(loop_, trainer_, source_, telling(pulse, transport.rank())),
+        step_(resumed_step),
+        saved_step_(resumed_step) {
+    if (transport.rank() == 0) reporter_.emplace(job, loop_.roles().metrics, resumed_step + 1);
+    if (checkpoint_) {
+      restore_optimizer(loop_, trainer_, *checkpoint_);
+      say("going on from " + checkpoint_->path().string());
+    }
+    if (job.program().shard > effective_sharding(job.program()) && effective_sharding(job.program()) == Sharding::optimizer) {
+      say("note: the stages have different numbers of replicas, so only the optimizer's state is sharded");
+    }
+  }
+
+  std::string run() {
+    train_steps();
+    const bool interrupted = step_ < job_.steps && !is_out_of_patience();
+    if (options_.save_every || interrupted) save();
+    if (!options_.trace.empty()) save_trace(loop_, spans_, options_.trace);
+    if (step_ == 0) return "stopped before the first step\n";
+    if (interrupted) return fmt::format("\nstopped after step {}, and saved {}\ngo on with --resume\n", step_, shelf_.path_of(step_).string());
+    if (step_ < job_.steps) say(fmt::format("stopped early: the last {} validations were no better than the best", *options_.patience));
+
+    const RankTotals own{trainer_.busy_share(), trainer_.peak_state_bytes(), peak_tensor_bytes(loop_.device())};
+    const std::vector<RankTotals> totals = collect_records(loop_, own);
+    write_weights(kWeightsFile);
+    if (reporter_) reporter_->summarise(totals);
+    say("wrote " + (options_.out / kWeightsFile).string());
+    return "";
+  }
+
+ private:
+  bool is_out_of_patience() { return options_.patience && trainer_.patience().validations_since_best >= *options_.patience; }
+
+  void train_steps() {
+    const std::int64_t last_traced = options_.trace.empty() ? 0 : step_ + most_traced_steps(loop_.program());
+    Loader loader = training_loader(job_, loop_, step_);
+    while (step_ < job_.steps && !is_out_of_patience() && pulse_.may_begin(step_ + 1)) {
+      ++step_;
+      trainer_.train(loader.next().value(), step_ <= last_traced ? &spans_ : nullptr);
+      if (job_.validates_after(step_)) validate();
+      if (options_.save_every && step_ % *options_.save_every == 0) save();
+    }
+    trainer_.settle(step_);
+    loop_.transport().wait_all();
+  }
+
+  void validate() {
+    trainer_.settle(step_);
+    Evaluator evaluator(loop_);
+    Loader loader = validation_loader(job_, loop_);
+    while (std::optional<Step> batch = loader.next()) evaluator.evaluate(std::move(*batch));
+    const bool is_best = trainer_.patience().after_validation(evaluator.means().front().second);
+    if (is_best) write_weights(kBestWeightsFile);
+    if (reporter_) reporter_->record_validation(step_, evaluator.means(), is_best);
+  }
+
+  void save() {
+    trainer_.settle(step_);
+    if (std::exchange(saved_step_, step_) != step_) writer_.save(step_, shelf_.path_of(step_));
+  }
+
+  void write_weights(const char* name) { save_weights(loop_, source_, options_.out / name); }
+
+  void say(const std::string& line) {
+    if (reporter_) reporter_->say(line);
+  }
+
+  const Job& job_;
+  const RunOptions& options_;
+  Pulse& pulse_;
+  CheckpointShelf shelf_;
+  std::optional<Checkpoint> checkpoint_;
+  WeightSource source_;
+  RankLoop loop_;
+  std::optional<Reporter> reporter_;
+  Trainer trainer_;
+  ShareWriter writer_;
+  std::vector<Span> spans_;
+  std::int64_t step_;
+  std::int64_t saved_step_;
+};
+
+std::string evaluate_rank(const Job& job, Transport& transport, c10::Device device, Pulse& pulse) {
+  const std::optional<Checkpoint> none;
+  RankLoop loop(job.program(), transport, device, initial_weights(job, none, transport.rank()));
+  const std::filesystem::path& file = job.options.predictions;
+  Evaluator evaluator(loop, file.empty() ? 0 : job.data.rows());
+  Loader loader = validation_loader(job, loop);
+  while (std::optional<Step> batch = loader.next()) {
+    if (!pulse.may_begin(batch->number)) return "stopped before all rows were evaluated\n";
+    evaluator.evaluate(std::move(*batch));
+  }
+  if (transport.rank() != 0) return "";
+  fmt::print("{} rows  {}\n", job.data.rows(), figures_text(evaluator.means()));
+  if (file.empty()) return "";
+  write_safetensors(file, evaluator.predictions());
+  fmt::print("wrote {}\n", file.string());
+  return "";
+}
+
 }  // namespace
 
-std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device,
-                       Pulse& pulse) {
-  const RunOptions& options = job.options;
-  const CheckpointShelf shelf(options.out);
-  std::optional<Checkpoint> checkpoint;
-  if (resumed_step > 0) checkpoint.emplace(shelf.path_of(resumed_step));
-  const WeightSource source = initial_weights(job, checkpoint, transport.rank());
-  RankLoop loop(job.program(), transport, device, source);
-
-  std::optional<Reporter> reporter;
-  Trainer trainer(loop, {job.optimizer(), options.learning_rate, options.clip_norm},
-                  [&](std::int64_t step, std::span<const double> values) { reporter->record(step, values); });
-  if (transport.rank() == 0) reporter.emplace(job, trainer.metric_names());
-  if (reporter && checkpoint) reporter->say("going on from " + checkpoint->path().string());
-  if (reporter && job.program().shard > Sharding::optimizer &&
-      effective_sharding(job.program()) == Sharding::optimizer) {
-    reporter->say(
-        "note: the stages have different numbers of replicas, so only the optimizer's state is sharded");
-  }
-  if (checkpoint) restore_optimizer(loop, trainer, *checkpoint);
-
-  ShareWriter writer(loop, trainer, source, telling(pulse, transport.rank()));
-  std::int64_t step = resumed_step;
-  std::int64_t saved_step = resumed_step;
-  const auto save = [&] {
-    trainer.flush_metrics();
-    if (std::exchange(saved_step, step) != step) writer.save(step, shelf.path_of(step));
-  };
-  RowOrder order(job.order);
-  std::vector<Span> spans;
-  const std::int64_t last_traced =
-      options.trace.empty() ? 0 : resumed_step + most_traced_steps(loop.program());
-  while (step < job.steps && pulse.may_begin(step + 1)) {
-    ++step;
-    trainer.train(load_step(job, loop, order, step), step <= last_traced ? &spans : nullptr);
-    if (options.save_every && step % *options.save_every == 0) save();
-  }
-  trainer.flush_metrics();
-  transport.wait_all();
-  if (options.save_every || step < job.steps) save();
-  if (!options.trace.empty()) save_trace(loop, spans, options.trace);
-  if (step == 0) return "stopped before the first step\n";
-  if (step < job.steps)
-    return fmt::format("\nstopped after step {}, and saved {}\ngo on with --resume\n", step,
-                       shelf.path_of(step).string());
-
-  save_weights(loop, source, options.out / kWeightsFile);
-  const std::vector<std::int64_t> state_bytes = collect_numbers(loop, trainer.peak_state_bytes());
-  if (reporter) reporter->log_state_bytes(state_bytes);
-  if (reporter) reporter->say("wrote " + (options.out / kWeightsFile).string());
-  return "";
+std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device, Pulse& pulse) {
+  if (job.options.eval) return evaluate_rank(job, transport, device, pulse);
+  return Training(job, resumed_step, transport, device, pulse).run();
 }
 
 }  // namespace baton

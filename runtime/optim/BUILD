@@ -6,7 +6,8 @@ package(default_visibility = ["//visibility:public"])
 
 baton_library(
     name = "options",
-    hdrs = ["options.h"],
+    srcs = ["learning_schedule.cc"],
+    hdrs = ["learning_schedule.h", "options.h"],
 )
 
 baton_library(

@@ -110,22 +110,31 @@ bool vectorised_adam(const Tensors& tensors, const OptimizerOptions& options, co
       });
 }
 
-void portable_sgd(const Tensors& tensors, const OptimizerOptions& options, double rate) {
-  at::Tensor direction = tensors.gradient;
-  if (options.weight_decay != 0) direction = direction.add(tensors.value, options.weight_decay);
-  if (tensors.first.defined()) direction = tensors.first.mul_(options.momentum).add_(direction);
-  tensors.value.add_(direction, -rate);
-}
+/// Weights that LibTorch's fused kernels update in one call.
+struct Group {
+  std::vector<at::Tensor> values;
+  std::vector<at::Tensor> gradients;
+  std::vector<at::Tensor> firsts;
+  std::vector<at::Tensor> seconds;
+};
 
-void portable_adam(const Tensors& tensors, const OptimizerOptions& options, std::int64_t number,
-                   double rate) {
-  const at::Tensor steps = at::full({}, number, tensors.value.options().dtype(at::kFloat));
+void fused_step(const Group& group, const OptimizerOptions& options, std::int64_t number, double rate) {
+  if (options.kind == OptimizerKind::sgd) {
+    std::vector<at::Tensor> directions = group.gradients;
+    if (options.weight_decay != 0) directions = at::_foreach_add(directions, group.values, options.weight_decay);
+    if (options.momentum != 0) {
+      at::_foreach_mul_(group.firsts, options.momentum);
+      at::_foreach_add_(group.firsts, std::exchange(directions, group.firsts));
+    }
+    return at::_foreach_add_(group.values, directions, -rate);
+  }
+  const std::vector steps(group.values.size(), at::full({}, number, group.values[0].options().dtype(at::kFloat)));
   if (options.kind == OptimizerKind::adamw) {
-    at::_fused_adamw_(tensors.value, tensors.gradient, tensors.first, tensors.second, {}, steps, rate,
-                      options.beta1, options.beta2, options.weight_decay, options.eps, false, false);
+    at::_fused_adamw_(group.values, group.gradients, group.firsts, group.seconds, {}, steps, rate, options.beta1,
+                      options.beta2, options.weight_decay, options.eps, false, false);
   } else {
-    at::_fused_adam_(tensors.value, tensors.gradient, tensors.first, tensors.second, {}, steps, rate,
-                     options.beta1, options.beta2, options.weight_decay, options.eps, false, false);
+    at::_fused_adam_(group.values, group.gradients, group.firsts, group.seconds, {}, steps, rate, options.beta1,
+                     options.beta2, options.weight_decay, options.eps, false, false);
   }
 }
 
@@ -140,8 +149,9 @@ std::vector<at::Tensor> as_real(std::vector<at::Tensor> tensors) {
 }  // namespace
 
 Optimizer::Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> values,
-                     std::vector<at::Tensor> gradients)
-    : options_(options), values_(as_real(std::move(values))), gradients_(as_real(std::move(gradients))) {
+                     std::vector<at::Tensor> gradients, std::vector<bool> exempt)
+    : options_(options), exempt_(std::move(exempt)), values_(as_real(std::move(values))), gradients_(as_real(std::move(gradients))) {
+  exempt_.resize(values_.size());
   const bool adam = options.kind != OptimizerKind::sgd;
   for (const at::Tensor& value : values_) {
     first_moments_.push_back(adam || options.momentum != 0 ? at::zeros_like(value) : at::Tensor());
@@ -154,24 +164,31 @@ bool Optimizer::step(std::int64_t number, double learning_rate, const at::Tensor
   const bool sgd = options_.kind == OptimizerKind::sgd;
   const float cpu_scale =
       gradient_scale.defined() && gradient_scale.is_cpu() ? gradient_scale.item<float>() : 1;
+  const auto options_for = [&](bool exempt) {
+    OptimizerOptions options = options_;
+    if (exempt) options.weight_decay = 0;
+    return options;
+  };
   bool finite = true;
+  std::map<std::pair<c10::ScalarType, bool>, Group> groups;
   for (std::size_t i = 0; i < values_.size(); ++i) {
-    const bool vectorised = values_[i].is_cpu() && values_[i].scalar_type() == at::kFloat;
-    const at::Tensor gradient = gradient_scale.defined() && !vectorised
-                                    ? gradients_[i].mul(gradient_scale.squeeze()).to(gradients_[i].dtype())
-                                    : gradients_[i];
-    const Tensors tensors{
-        .value = values_[i], .gradient = gradient, .first = first_moments_[i], .second = second_moments_[i]};
-    if (vectorised && sgd) {
-      finite &= vectorised_sgd(tensors, options_, static_cast<float>(learning_rate), cpu_scale);
-    } else if (vectorised) {
-      finite &= vectorised_adam(tensors, options_, adam_factors(options_, number, learning_rate), cpu_scale);
-    } else if (sgd) {
-      portable_sgd(tensors, options_, learning_rate);
-    } else {
-      portable_adam(tensors, options_, number, learning_rate);
+    const Tensors tensors{values_[i], gradients_[i], first_moments_[i], second_moments_[i]};
+    if (tensors.value.is_cpu() && tensors.value.scalar_type() == at::kFloat) {
+      const OptimizerOptions options = options_for(exempt_[i]);
+      finite &= sgd ? vectorised_sgd(tensors, options, static_cast<float>(learning_rate), cpu_scale)
+                    : vectorised_adam(tensors, options, adam_factors(options, number, learning_rate), cpu_scale);
+      continue;
     }
-    if (!vectorised && gradient.is_cpu()) finite &= gradient.isfinite().all().item<bool>();
+    if (tensors.value.is_cpu()) finite &= tensors.gradient.isfinite().all().item<bool>();
+    Group& group = groups[{tensors.value.scalar_type(), exempt_[i]}];
+    group.values.push_back(tensors.value);
+    group.gradients.push_back(tensors.gradient);
+    group.firsts.push_back(tensors.first);
+    group.seconds.push_back(tensors.second);
+  }
+  for (auto& [kind, group] : groups) {
+    if (gradient_scale.defined()) group.gradients = at::_foreach_mul(group.gradients, gradient_scale.squeeze());
+    fused_step(group, options_for(kind.second), number, learning_rate);
   }
   return finite;
 }

@@ -13,8 +13,9 @@ namespace baton {
 class Optimizer {
  public:
   /// `values[i]` is updated from `gradients[i]`. Both are contiguous, and stay at their addresses.
+  /// Those that `exempt` marks get no weight decay.
   Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> values,
-            std::vector<at::Tensor> gradients);
+            std::vector<at::Tensor> gradients, std::vector<bool> exempt = {});
 
   /// `number` counts from 1. `gradient_scale`, where defined, is one float32 that multiplies every gradient.
   /// Returns false if a gradient in main memory was not finite. Other devices are not waited for to find out.
@@ -26,6 +27,7 @@ class Optimizer {
 
  private:
   OptimizerOptions options_;
+  std::vector<bool> exempt_;
   std::vector<at::Tensor> values_;
   std::vector<at::Tensor> gradients_;
   std::vector<at::Tensor> first_moments_;

@@ -1,6 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+#include "runtime/optim/learning_schedule.h"
 
 namespace baton {
 
@@ -13,6 +17,18 @@ struct OptimizerOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double eps = 1e-8;
+};
+
+/// How each step's gradients change the weights.
+struct UpdateOptions {
+  OptimizerOptions optimizer;
+  double learning_rate = 0;
+  LearningSchedule schedule;
+  std::optional<double> clip_norm;
+  /// Patterns of the weights that do not decay.
+  std::vector<std::string> no_decay;
+  /// The steps between two that report statistics; 0 for none.
+  std::int64_t statistics_every = 0;
 };
 
 }  // namespace baton

@@ -15,6 +15,7 @@ baton_library(
         "program.h",
         "types.h",
     ],
+    deps = ["//runtime/names"],
 )
 
 baton_library(

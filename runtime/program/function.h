@@ -38,8 +38,8 @@ struct Instruction {
     read,
     /// The rows at hand, along `rows`, of argument 0, which was computed for the whole batch.
     rows_of,
-    /// Draws of the distribution `name`: `uniform` in [0, 1), `normal`, or `dropout`, which is 0 with
-    /// probability p and else 1 / (1 - p). Argument 0 numbers the operation and argument 1 is p. An element
+    /// Draws of the distribution `name`: `uniform` in [0, 1), `normal`, `bernoulli`, or `dropout`, which is
+    /// 0 with probability p and else 1 / (1 - p). Argument 0 numbers the operation and argument 1 is p. An element
     /// depends only on the seed, the step, that number, its row in the whole batch and its place in the row.
     random,
     /// Adds argument 0 to the gradient of the weight `name`.
@@ -48,6 +48,8 @@ struct Instruction {
     write,
     /// Adds argument 0, a single element, to this step's metric `name`.
     report,
+    /// Argument 0, whose first axis is the rows, is the model's output `name`. Training ignores it.
+    predict,
   };
 
   Opcode opcode = Opcode::call;
@@ -77,6 +79,26 @@ struct Binding {
   int slot = 0;
 };
 
+struct FusionOperand {
+  int value = 0;
+  /// Whether it varies along the last axis of the fusion's domain.
+  bool has_columns = false;
+};
+
+/// A run of a function's instructions that one generated kernel can stand in for.
+struct Fusion {
+  int first = 0;
+  int count = 0;
+  /// The value to whose shape all operands broadcast.
+  int domain = 0;
+  /// Whether it reduces along the domain's last axis.
+  bool reduces = false;
+  std::vector<FusionOperand> inputs;
+  std::vector<FusionOperand> outputs;
+  /// Where its kernel starts in MachineCode::bytes.
+  std::int64_t entry = 0;
+};
+
 struct Function {
   std::string name;
   int stage = 0;
@@ -86,6 +108,8 @@ struct Function {
   std::vector<Binding> arguments;
   std::vector<Instruction> instructions;
   std::vector<Binding> results;
+  /// In the order of the instructions.
+  std::vector<Fusion> fusions;
 };
 
 }  // namespace baton

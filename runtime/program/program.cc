@@ -1,8 +1,24 @@
 #include "runtime/program/program.h"
 
 #include <algorithm>
+#include <functional>
+#include "runtime/names/names.h"
 
 namespace baton {
+
+bool Weight::matches(const std::string& pattern) const {
+  return matches_weight(pattern, name) || std::ranges::any_of(aliases, std::bind_front(matches_weight, pattern));
+}
+
+std::map<std::string, TensorType> predicted_outputs(const Program& program) {
+  std::map<std::string, TensorType> types;
+  for (const Function& function : program.functions) {
+    for (const Instruction& instruction : function.instructions) {
+      if (instruction.opcode == Instruction::Opcode::predict) types[instruction.name] = function.values[instruction.arguments[0].value];
+    }
+  }
+  return types;
+}
 
 RowRange Program::rows_of(int microbatch, std::int64_t rows) const {
   const std::int64_t parts = std::clamp<std::int64_t>(rows / least_microbatch_rows, 1, microbatches);

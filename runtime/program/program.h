@@ -8,6 +8,7 @@
 
 #include "runtime/program/function.h"
 #include "runtime/program/types.h"
+#include <map>
 
 namespace baton {
 
@@ -44,6 +45,9 @@ struct Weight {
   std::vector<std::string> aliases;
   TensorType type;
   WeightRole role = WeightRole::trained;
+
+  /// Whether a shell pattern matches one of its names, or a module that it is in.
+  bool matches(const std::string& pattern) const;
 };
 
 /// A float32 constant of this name multiplies the seed of the backward pass. The runtime changes it from
@@ -96,6 +100,15 @@ struct RowRange {
 /// What the replicas of a stage split among them. Each mode includes those before it.
 enum class Sharding : std::uint8_t { none, optimizer, gradients, full };
 
+enum class InstructionSet : std::uint8_t { avx2, avx512 };
+
+/// The kernels of all fusions, for any address. Each is a `void(void* const* operands, int64_t columns)`
+/// that computes one row, given where that starts in each input and output.
+struct MachineCode {
+  InstructionSet needs = InstructionSet::avx2;
+  std::string bytes;
+};
+
 /// All that the compiler tells the runtime, apart from the weights' contents.
 struct Program {
   /// "cpu" or "cuda".
@@ -115,9 +128,13 @@ struct Program {
   std::vector<Slot> slots;
   std::vector<Function> functions;
   std::vector<RankProgram> ranks;
+  MachineCode code;
 
   /// The rows of one micro-batch in a batch of `rows`. Where `count` is 0, all its actions are skipped.
   RowRange rows_of(int microbatch, std::int64_t rows) const;
 };
+
+/// What the program's `predict` instructions offer.
+std::map<std::string, TensorType> predicted_outputs(const Program& program);
 
 }  // namespace baton

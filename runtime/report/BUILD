@@ -1,16 +1,16 @@
-# What a run tells its user: the metrics file, the progress bar and the trace.
+# What a run tells its user: the metrics file, TensorBoard's events, the progress bar and the trace.
 
 load("//tools:rules.bzl", "baton_library")
 
 baton_library(
     name = "report",
     srcs = [
-        "metrics_log.cc",
+        "event_log.cc", "metrics_log.cc",
         "progress.cc",
         "trace.cc",
     ],
     hdrs = [
-        "metrics_log.h",
+        "event_log.h", "metrics_log.h",
         "progress.h",
         "trace.h",
     ],
@@ -21,6 +21,6 @@ baton_library(
     deps = [
         "//runtime/error",
         "//runtime/file",
-        "//runtime/program",
+        "//runtime/program", "//third_party:crc32c",
     ],
 )

@@ -14,27 +14,20 @@
 
 namespace baton {
 
-MetricsLog::MetricsLog(const std::filesystem::path& path, const std::vector<std::string>& names)
+MetricsLog::MetricsLog(const std::filesystem::path& path)
     : path_(path.string()), file_(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
   if (!file_) {
     throw UserError(fmt::format("cannot write {}: {}", path_, last_system_error()), "choose another --out");
   }
-  for (const std::string& name : names) {
-    quoted_names_.push_back(
-        nlohmann::json(name).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
-  }
 }
 
-void MetricsLog::record(std::int64_t step, std::int64_t epoch, std::span<const double> values) {
+void MetricsLog::record(std::int64_t step, std::int64_t epoch, const NamedNumbers& values) {
   line_.clear();
   const auto end = std::back_inserter(line_);
   fmt::format_to(end, R"({{"step": {}, "epoch": {})", step, epoch);
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    if (std::isfinite(values[index])) {
-      fmt::format_to(end, ", {}: {}", quoted_names_[index], values[index]);
-    } else {
-      fmt::format_to(end, ", {}: null", quoted_names_[index]);
-    }
+  for (const auto& [name, value] : values) {
+    fmt::format_to(end, ", {}: {}", nlohmann::json(name).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
+                   std::isfinite(value) ? fmt::to_string(value) : "null");
   }
   line_ += "}\n";
   file_.write(line_, path_);

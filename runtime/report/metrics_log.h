@@ -8,23 +8,23 @@
 #include <vector>
 
 #include "runtime/file/descriptor.h"
+#include "runtime/report/event_log.h"
 
 namespace baton {
 
 /// Writes `metrics.jsonl`. Each line is one write, so the file has only whole lines however the run ends.
 class MetricsLog {
  public:
-  MetricsLog(const std::filesystem::path& path, const std::vector<std::string>& names);
+  explicit MetricsLog(const std::filesystem::path& path);
 
-  /// `values` has one number for each name. JSON has no infinity or NaN, so those are written as null.
-  void record(std::int64_t step, std::int64_t epoch, std::span<const double> values);
+  /// JSON has no infinity or NaN, so those are written as null.
+  void record(std::int64_t step, std::int64_t epoch, const NamedNumbers& values);
   /// A line of its own that belongs to no step. `name` needs no escaping.
   void record_list(std::string_view name, std::span<const std::int64_t> numbers);
 
  private:
   std::string path_;
   Descriptor file_;
-  std::vector<std::string> quoted_names_;
   std::string line_;
 };
 

@@ -60,6 +60,11 @@ void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, 
   loss_sum_ = 0;
 }
 
+void Progress::say(const std::string& line) const {
+  std::fputs(fmt::format("{}{}\n", terminal_ ? "\r\x1b[K" : "", line).c_str(), stream_);
+  std::fflush(stream_);
+}
+
 void Progress::draw_bar(std::int64_t step, const std::string& status) const {
   // A line that wraps could not be drawn over.
   const std::int64_t room = columns_of(stream_) - 1;

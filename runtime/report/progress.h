@@ -14,6 +14,8 @@ class Progress {
   Progress(std::FILE* stream, std::int64_t steps, std::int64_t epochs);
 
   void record(std::int64_t step, std::int64_t epoch, std::int64_t rows, double loss);
+  /// A line of its own, above the bar.
+  void say(const std::string& line) const;
 
  private:
   using Clock = std::chrono::steady_clock;

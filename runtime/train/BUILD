@@ -11,7 +11,7 @@ baton_library(
     deps = [
         "//runtime/checkpoint",
         "//runtime/data",
-        "//runtime/executor",
+        "//runtime/executor", "//runtime/kernels:buffer",
         "//runtime/optim",
         "//runtime/program",
         "//runtime/program:torch_types",

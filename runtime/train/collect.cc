@@ -101,11 +101,8 @@ void save_trace(RankLoop& loop, const std::vector<Span>& spans, const std::files
   if (loop.transport().rank() == 0) write_trace(path, loop.program(), all);
 }
 
-std::vector<std::int64_t> collect_numbers(RankLoop& loop, std::int64_t number) {
-  std::vector<std::int64_t> numbers;
-  for (const std::vector<std::int64_t>& list : collect_lists(loop, std::vector{number}))
-    numbers.push_back(list.at(0));
-  return numbers;
+std::vector<std::vector<char>> collect_bytes(RankLoop& loop, std::span<const char> own) {
+  return collect_lists(loop, std::vector(own.begin(), own.end()));
 }
 
 }  // namespace baton

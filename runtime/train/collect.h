@@ -5,6 +5,8 @@
 
 #include "runtime/report/trace.h"
 #include "runtime/train/rank_loop.h"
+#include <cstring>
+#include <span>
 
 // The end of a run: every rank calls these, and rank 0 gathers the others' parts and writes the file.
 
@@ -16,7 +18,17 @@ void save_weights(RankLoop& loop, const WeightSource& source, const std::filesys
 
 void save_trace(RankLoop& loop, const std::vector<Span>& spans, const std::filesystem::path& path);
 
-/// Each rank's `number`, on rank 0.
-std::vector<std::int64_t> collect_numbers(RankLoop& loop, std::int64_t number);
+/// Each rank's bytes, on rank 0.
+std::vector<std::vector<char>> collect_bytes(RankLoop& loop, std::span<const char> own);
+
+/// Each rank's plain record, on rank 0.
+template <typename Record>
+std::vector<Record> collect_records(RankLoop& loop, const Record& own) {
+  std::vector<Record> records;
+  for (const std::vector<char>& bytes : collect_bytes(loop, {reinterpret_cast<const char*>(&own), sizeof(own)})) {
+    std::memcpy(&records.emplace_back(), bytes.data(), sizeof(own));
+  }
+  return records;
+}
 
 }  // namespace baton

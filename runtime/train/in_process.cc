@@ -35,7 +35,7 @@ StepGradients gradients_of_one_step(const Program& program,
     RankLoop loop(program, transport, c10::kCPU, source);
     loop.compute_gradients(step, nullptr);
     loop.metrics().start_collecting();
-    if (transport.rank() == 0) result.loss = loop.metrics().collect().front();
+    if (transport.rank() == 0) result.loss = loop.metrics().collect().select(1, 0).sum().item<double>();
     // No two ranks write the same elements.
     for (const Share& share : loop.keeper().shares()) {
       if (!share.primary) continue;

@@ -21,29 +21,29 @@ bool MetricSums::loss_seems_finite() const {
   return loss == own_.end() || !loss->second.is_cpu() || std::isfinite(loss->second.item<double>());
 }
 
-void MetricSums::start_collecting() {
-  const Roles& roles = context_.roles;
-  Transport& transport = context_.transport;
-  if (transport.rank() != 0 && !std::ranges::binary_search(roles.reporters, transport.rank())) return;
-  ended_ = at::zeros({std::ssize(roles.metrics)}, at::TensorOptions(at::kDouble).device(context_.device));
+at::Tensor MetricSums::take(const std::vector<std::string>& names) {
+  const at::Tensor parts = at::zeros({std::ssize(names)}, at::TensorOptions(at::kDouble).device(context_.device));
   for (const auto& [name, sum] : std::exchange(own_, {})) {
-    ended_.select(0, std::ranges::find(roles.metrics, name) - roles.metrics.begin()).copy_(sum.reshape({}));
+    parts.select(0, std::ranges::find(names, name) - names.begin()).copy_(sum.reshape({}));
   }
-  if (transport.rank() != 0) return transport.send(0, ended_);
-  for (const int reporter : roles.reporters) {
-    if (reporter == 0) continue;
-    const at::Tensor part = at::empty_like(ended_);
-    arrivals_.emplace_back(transport.receive(reporter, part), part);
+  return parts;
+}
+
+void MetricSums::start_collecting(const at::Tensor& extras) {
+  Transport& transport = context_.transport;
+  const auto has_row = [&](int rank) { return rank == 0 || extras.defined() || std::ranges::binary_search(context_.roles.reporters, rank); };
+  if (!has_row(transport.rank())) return;
+  const at::Tensor parts = take(context_.roles.metrics);
+  rows_ = {extras.defined() ? at::cat({parts, extras}) : parts};
+  if (transport.rank() != 0) return transport.send(0, rows_[0]);
+  for (int rank = 1; rank < transport.ranks(); ++rank) {
+    if (has_row(rank)) arrivals_.push_back(transport.receive(rank, rows_.emplace_back(at::empty_like(rows_[0]))));
   }
 }
 
-std::vector<double> MetricSums::collect() {
-  for (const auto& [receipt, part] : std::exchange(arrivals_, {})) {
-    context_.transport.wait(receipt);
-    ended_.add_(part);
-  }
-  const at::Tensor on_host = ended_.cpu();
-  return {on_host.const_data_ptr<double>(), on_host.const_data_ptr<double>() + on_host.numel()};
+at::Tensor MetricSums::collect() {
+  for (const Receipt receipt : std::exchange(arrivals_, {})) context_.transport.wait(receipt);
+  return at::stack(rows_);
 }
 
 }  // namespace baton

@@ -19,18 +19,21 @@ class MetricSums {
   void add(const std::map<std::string, at::Tensor>& metrics);
   /// This rank's part of the loss is finite, or is on a device that would have to be waited for.
   bool loss_seems_finite() const;
-  /// Ends the step on every rank, and waits for nothing.
-  void start_collecting();
-  /// Whether `collect` would wait for other ranks or for the device.
-  bool must_wait() const { return !arrivals_.empty() || !context_.device.is_cpu(); }
-  /// On rank 0, the sums over all ranks of the step that was last ended.
-  std::vector<double> collect();
+  /// This rank's part of each, as doubles on its device. All sums then start again.
+  at::Tensor take(const std::vector<std::string>& names);
+
+  /// Ends the step on every rank, and waits for nothing. All ranks or none give `extras`: doubles, equally many.
+  void start_collecting(const at::Tensor& extras = {});
+  /// Whether `collect` would wait for other ranks.
+  bool must_wait() const { return !arrivals_.empty(); }
+  /// On rank 0, for the step that was last ended: a row of metrics and extras from each rank that has any.
+  at::Tensor collect();
 
  private:
   RankContext context_;
   std::map<std::string, at::Tensor> own_;
-  at::Tensor ended_;
-  std::vector<std::pair<Receipt, at::Tensor>> arrivals_;
+  std::vector<at::Tensor> rows_;
+  std::vector<Receipt> arrivals_;
 };
 
 }  // namespace baton

@@ -11,6 +11,7 @@
 #include "runtime/program/torch_types.h"
 #include "runtime/train/shard_pieces.h"
 #include "runtime/train/sharded_weights.h"
+#include <numeric>
 
 namespace baton {
 
@@ -26,7 +27,10 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       actions_(program_.ranks.at(transport.rank()).actions),
       plan_(program_, transport.rank()),
       metrics_({program_, roles_, transport, device}),
-      cells_(plan_.cells) {
+      cells_(plan_.cells), filled_forwards_(program_.slots.size()) {
+  for (const Function& function : program_.functions) {
+    for (const Binding result : function.results) filled_forwards_[result.slot] = function.phase <= Phase::forward;
+  }
   const RankContext context{program_, roles_, transport, device};
   keeper_ = layout_.mode == Sharding::none ? keep_whole_weights(context, source)
                                            : keep_sharded_weights(context, layout_, source);
@@ -34,17 +38,50 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
 }
 
 void RankLoop::compute_gradients(Step step, std::vector<Span>* spans) {
+  run_actions(std::move(step), spans);
+  transport_.poll();
+  const SpanTimer timer(spans_, step_.number, static_cast<int>(actions_.size()) - 1);
+  keeper_->finish_gradients(*executor_);
+  transport_.wait_all();
+  metrics_.add(executor_->metrics());
+}
+
+void RankLoop::run_forward(Step step) {
+  step.training = false;
+  run_actions(std::move(step), nullptr);
+  // A keeper that streams has summed empty gradients, and must close that step.
+  if (keeper_->streams()) keeper_->finish_gradients(*executor_);
+  transport_.wait_all();
+  metrics_.add(executor_->metrics());
+}
+
+void RankLoop::sum_over_all_ranks(const at::Tensor& tensor) const {
+  std::vector<int> everyone(transport_.ranks());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  transport_.all_reduce(tensor, everyone);
+}
+
+/// In evaluation, whatever belongs to the backward pass has none.
+RowRange RankLoop::rows_of(const Action& action) const {
+  if (!step_.training) {
+    const bool is_message = action.kind == Action::Kind::send || action.kind == Action::Kind::receive;
+    if (is_message && !filled_forwards_[action.index]) return {};
+    if (action.kind == Action::Kind::call && program_.functions[action.index].phase > Phase::forward) return {};
+  }
+  return action.microbatch < 0 ? RowRange{.count = step_.rows} : program_.rows_of(action.microbatch, step_.rows);
+}
+
+void RankLoop::run_actions(Step step, std::vector<Span>* spans) {
   step_ = std::move(step);
   spans_ = spans;
   sighting_.reset();
   executor_->begin_step(step_);
   for (int index = 0; index < std::ssize(actions_); ++index) {
     const Action& action = actions_[index];
-    const RowRange rows = action.microbatch < 0 ? RowRange{.count = step_.rows}
-                                                : program_.rows_of(action.microbatch, step_.rows);
+    const RowRange rows = rows_of(action);
     if (action.kind == Action::Kind::all_reduce) {
       const SpanTimer timer(spans_, step_.number, index);
-      keeper_->at_all_reduce(index, *executor_);
+      if (step_.training) keeper_->at_all_reduce(index, *executor_);
     } else if (action.kind == Action::Kind::call) {
       call(index, rows);
     } else if (rows.count == 0) {
@@ -55,11 +92,6 @@ void RankLoop::compute_gradients(Step step, std::vector<Span>* spans) {
       receive(index, rows);
     }
   }
-  transport_.poll();
-  const SpanTimer timer(spans_, step_.number, static_cast<int>(actions_.size()) - 1);
-  keeper_->finish_gradients(*executor_);
-  transport_.wait_all();
-  metrics_.add(executor_->metrics());
 }
 
 std::vector<int> RankLoop::written_buffers() const {
@@ -97,7 +129,9 @@ void RankLoop::run_function(int index, RowRange rows) {
   transport_.poll();
 
   const SpanTimer timer(spans_, step_.number, index);
+  const auto start = std::chrono::steady_clock::now();
   std::vector<at::Tensor> results = executor_->call(actions_[index].index, rows, std::move(arguments));
+  busy_time_ += std::chrono::steady_clock::now() - start;
   for (std::size_t result = 0; result < results.size(); ++result) {
     const CellAccess write = planned.writes[result];
     if (write.needed_later) cells_[write.cell] = {.tensor = std::move(results[result]), .action = index};

@@ -17,6 +17,7 @@
 #include "runtime/train/shard_layout.h"
 #include "runtime/train/weight_keeper.h"
 #include "runtime/transport/transport.h"
+#include <chrono>
 
 namespace baton {
 
@@ -29,6 +30,14 @@ class RankLoop {
   /// When it returns, the gradients are the whole batch's and no message is open. Adds to `spans` if not
   /// null.
   void compute_gradients(Step step, std::vector<Span>* spans);
+
+  /// Runs only the forward pass, as in evaluation. Afterwards no message is open.
+  void run_forward(Step step);
+  std::vector<Prediction> take_predictions() { return executor_->take_predictions(); }
+  /// The time in calls of functions since it was last asked for.
+  std::chrono::steady_clock::duration take_busy_time() { return std::exchange(busy_time_, {}); }
+  /// In place. Every rank gets the same bits.
+  void sum_over_all_ranks(const at::Tensor& tensor) const;
 
   /// Under sharding it has more and shorter functions than the one given. Spans refer to this one.
   const Program& program() const { return program_; }
@@ -51,6 +60,8 @@ class RankLoop {
     int action = 0;
   };
 
+  void run_actions(Step step, std::vector<Span>* spans);
+  RowRange rows_of(const Action& action) const;
   void call(int index, RowRange rows);
   void send(int index, RowRange rows);
   void receive(int index, RowRange rows);
@@ -74,6 +85,9 @@ class RankLoop {
   std::unique_ptr<WeightKeeper> keeper_;
   std::unique_ptr<Executor> executor_;
   std::vector<Cell> cells_;
+  /// By slot: whether the forward pass fills it.
+  std::vector<bool> filled_forwards_;
+  std::chrono::steady_clock::duration busy_time_{};
 
   Step step_;
   std::vector<Span>* spans_ = nullptr;

@@ -42,7 +42,7 @@ class ShareWriter {
   std::jthread thread_;
 };
 
-/// Fills the optimizer's state for the rank's shares, and the loss scale.
+/// Fills the optimizer's state for the rank's shares, the loss scale and the patience.
 void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& checkpoint);
 
 }  // namespace baton

@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
+#include "runtime/train/memory_use.h"
 
 namespace baton {
 namespace {
@@ -31,19 +31,31 @@ int last_stage_with(const Program& program, Instruction::Opcode opcode, const st
   return stage;
 }
 
+std::vector<bool> exempt_from_decay(RankLoop& loop, const std::vector<std::string>& patterns) {
+  std::vector<bool> exempt;
+  for (const Share& share : loop.keeper().shares()) {
+    const Weight& weight = loop.program().weights[share.weight];
+    exempt.push_back(std::ranges::any_of(patterns, [&](const std::string& pattern) { return weight.matches(pattern); }));
+  }
+  return exempt;
+}
+
 }  // namespace
 
-Trainer::Trainer(RankLoop& loop, const UpdateOptions& options, MetricsSink sink)
+Trainer::Trainer(RankLoop& loop, const UpdateOptions& options, ReportSink sink)
     : loop_(loop),
       options_(options),
-      sink_(std::move(sink)),
+      reports_(loop.metrics(), loop.roles().metrics.size(),
+               [this, sink = std::move(sink)](const StepReport& report) {
+                 // Only now does the host see a GPU's loss.
+                 if (!std::isfinite(report.metrics.front())) throw NotFinite(report.step, loss_sighting());
+                 sink(report);
+               }),
       optimizer_(options.optimizer, pick(loop.keeper().shares(), &Share::value),
-                 pick(loop.keeper().shares(), &Share::gradient)),
-      everyone_(loop.transport().ranks()) {
+                 pick(loop.keeper().shares(), &Share::gradient), exempt_from_decay(loop, options.no_decay)) {
   const std::vector<Weight>& weights = loop.program().weights;
   const auto scale = std::ranges::find(weights, kLossScale, &Weight::name);
   if (scale != weights.end()) scale_weight_ = scale - weights.begin();
-  std::iota(everyone_.begin(), everyone_.end(), 0);
   for (const Share& share : loop.keeper().shares()) {
     if (share.primary) counted_.push_back(share.gradient);
   }
@@ -51,27 +63,33 @@ Trainer::Trainer(RankLoop& loop, const UpdateOptions& options, MetricsSink sink)
 
 void Trainer::train(Step step, std::vector<Span>* spans) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
-  const std::int64_t number = step.number;
-  if (scales_loss() && loop_.keeper().store().values[*scale_weight_].defined()) {
-    loop_.keeper().store().values[*scale_weight_].fill_(loss_scale_.factor);
+  StepReport report{.step = step.number, .learning_rate = options_.learning_rate * options_.schedule.share_at(step.number)};
+  if (scale_weight_) {
+    report.loss_scale = loss_scale_.factor;
+    const at::Tensor& scale = loop_.keeper().store().values[*scale_weight_];
+    if (scale.defined()) scale.fill_(loss_scale_.factor);
   }
   loop_.compute_gradients(std::move(step), spans);
-  flush_metrics();
+  reports_.receive();
 
   const std::size_t last_action = loop_.program().ranks[loop_.transport().rank()].actions.size() - 1;
-  const SpanTimer timer(spans, number, static_cast<int>(last_action));
-  if (!loop_.metrics().loss_seems_finite()) throw NotFinite(number, first_sighting(false));
-  update(number);
-
-  loop_.metrics().start_collecting();
-  if (loop_.transport().rank() == 0) unreported_step_ = number;
-  if (!loop_.metrics().must_wait()) flush_metrics();
+  const SpanTimer timer(spans, report.step, static_cast<int>(last_action));
+  if (!loop_.metrics().loss_seems_finite()) throw NotFinite(report.step, first_sighting(false));
+  update(report.step, report.learning_rate);
+  const bool with_statistics = options_.statistics_every > 0 && (report.step - 1) % options_.statistics_every == 0;
+  loop_.metrics().start_collecting(with_statistics ? take_statistics() : at::Tensor());
+  if (loop_.transport().rank() == 0) reports_.expect(std::move(report));
 }
 
-void Trainer::update(std::int64_t number) {
+void Trainer::update(std::int64_t number, double learning_rate) {
   constexpr double kAgainstZeroNorm = 1e-6;
   const double unscaling = scales_loss() ? 1 / loss_scale_.factor : 1;
-  const at::Tensor norm = options_.clip_norm || scales_loss() ? gradient_norm().mul_(unscaling) : at::Tensor();
+  at::Tensor norm;
+  if (options_.clip_norm || scales_loss()) {
+    norm = gradient_squares();
+    loop_.sum_over_all_ranks(norm);
+    norm.sqrt_().mul_(unscaling);
+  }
   if (scales_loss() && !all_finite(norm)) {
     if (!loss_scale_.after_overflow()) throw NotFinite(number, first_sighting(true));
     return;
@@ -82,22 +100,26 @@ void Trainer::update(std::int64_t number) {
   } else if (scales_loss()) {
     factor = norm.fill_(unscaling).to(at::kFloat);
   }
-  if (!optimizer_.step(number - loss_scale_.skipped_steps, options_.learning_rate, factor)) throw NotFinite(number, first_sighting(true));
+  const Clock::time_point start = Clock::now();
+  if (!optimizer_.step(number - loss_scale_.skipped_steps, learning_rate, factor)) throw NotFinite(number, first_sighting(true));
+  count_time(start);
   if (scales_loss()) loss_scale_.after_clean_step();
   loop_.keeper().after_update();
 }
 
-void Trainer::flush_metrics() {
-  if (!unreported_step_) return;
-  std::vector<double> values = loop_.metrics().collect();
-  if (scales_loss()) values.push_back(loss_scale_.factor);
-  sink_(*std::exchange(unreported_step_, std::nullopt), values);
+void Trainer::count_time(Clock::time_point update_start) {
+  const Clock::time_point now = Clock::now();
+  const Clock::duration busy = loop_.take_busy_time() + (now - update_start);
+  const std::optional<Clock::time_point> start = std::exchange(last_step_end_, now);
+  if (!start) return;
+  for (Times* times : {&total_, &since_statistics_}) *times = {times->busy + busy, times->all + (now - *start)};
 }
 
-std::vector<std::string> Trainer::metric_names() const {
-  std::vector<std::string> names = loop_.roles().metrics;
-  if (scales_loss()) names.emplace_back("loss_scale");
-  return names;
+void Trainer::settle(std::int64_t number) {
+  reports_.flush();
+  if (loop_.device().is_cpu()) return;
+  const auto is_finite = [](const Share& share) { return all_finite(share.value); };
+  if (!std::ranges::all_of(loop_.keeper().shares(), is_finite)) throw NotFinite(number, first_sighting(true));
 }
 
 std::int64_t Trainer::peak_state_bytes() const {
@@ -109,21 +131,26 @@ std::int64_t Trainer::peak_state_bytes() const {
   return bytes;
 }
 
-at::Tensor Trainer::gradient_norm() const {
-  const at::Tensor squares = at::zeros({}, at::TensorOptions(at::kDouble).device(loop_.device()));
-  if (!counted_.empty()) squares.add_(at::stack(at::_foreach_norm(counted_, 2)).to(at::kDouble).square().sum());
-  loop_.transport().all_reduce(squares.view(1), everyone_);
-  return squares.sqrt_();
+at::Tensor Trainer::gradient_squares() const {
+  if (counted_.empty()) return at::zeros({1}, at::TensorOptions(at::kDouble).device(loop_.device()));
+  return at::stack(at::_foreach_norm(counted_, 2)).to(at::kDouble).square().sum(0, /*keepdim=*/true);
+}
+
+at::Tensor Trainer::take_statistics() {
+  const double idle_share = 1 - std::exchange(since_statistics_, {}).busy_share();
+  const at::Tensor on_host = at::tensor({idle_share, static_cast<double>(peak_tensor_bytes(loop_.device()))}, at::kDouble);
+  return at::cat({gradient_squares(), on_host.to(loop_.device(), /*non_blocking=*/true)});
+}
+
+Sighting Trainer::loss_sighting() const {
+  return {last_stage_with(loop_.program(), Instruction::Opcode::report, loop_.roles().metrics.front()), true, "the loss"};
 }
 
 Sighting Trainer::first_sighting(bool loss_is_finite) const {
   const Program& program = loop_.program();
   std::vector<Sighting> sightings;
   if (loop_.sighting()) sightings.push_back(*loop_.sighting());
-  if (!loss_is_finite) {
-    sightings.push_back({last_stage_with(program, Instruction::Opcode::report, loop_.roles().metrics.front()),
-                         true, "the loss"});
-  }
+  if (!loss_is_finite) sightings.push_back(loss_sighting());
   for (const Share& share : loop_.keeper().shares()) {
     if (all_finite(share.gradient)) continue;
     const std::string& name = program.weights[share.weight].name;

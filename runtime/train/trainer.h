@@ -2,65 +2,71 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <chrono>
 #include <cstdint>
-#include <functional>
 #include <optional>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "runtime/optim/optimizer.h"
-#include "runtime/optim/options.h"
 #include "runtime/train/loss_scale.h"
+#include "runtime/train/patience.h"
 #include "runtime/train/rank_loop.h"
+#include "runtime/train/step_reports.h"
 
 namespace baton {
-
-struct UpdateOptions {
-  OptimizerOptions optimizer;
-  double learning_rate = 0;
-  std::optional<double> clip_norm;
-};
-
-/// Is given each step's metrics on rank 0, in the order of Trainer::metric_names.
-using MetricsSink = std::function<void(std::int64_t step, std::span<const double> values)>;
 
 /// Takes one rank through whole training steps. The loop must outlive it.
 class Trainer {
  public:
-  Trainer(RankLoop& loop, const UpdateOptions& options, MetricsSink sink);
+  Trainer(RankLoop& loop, const UpdateOptions& options, ReportSink sink);
 
-  /// Metrics from other ranks reach the sink during the next step, so that no rank waits for them.
   /// Throws NotFinite, after which the rank's weights must not be saved.
   void train(Step step, std::vector<Span>* spans);
-  /// Hands the sink what it has not yet had.
-  void flush_metrics();
-  std::vector<std::string> metric_names() const;
+  /// Before the weights of step `number` are used elsewhere: hands the sink what it has not yet had, and
+  /// throws NotFinite for what a GPU was not stopped for.
+  void settle(std::int64_t number);
 
   /// Its values are the keeper's shares, in their order.
   const Optimizer& optimizer() const { return optimizer_; }
   LossScale& loss_scale() { return loss_scale_; }
+  Patience& patience() { return patience_; }
   /// The most bytes of trained weights, gradients and optimizer state that the rank has held at once.
   std::int64_t peak_state_bytes() const;
+  /// The share of the steps' time in which the rank computed. The first step, which warms up, is left out.
+  double busy_share() const { return total_.busy_share(); }
 
  private:
+  using Clock = std::chrono::steady_clock;
+  struct Times {
+    Clock::duration busy{};
+    Clock::duration all{};
+
+    double busy_share() const { return all.count() == 0 ? 1 : std::chrono::duration<double>(busy) / all; }
+  };
+
   bool scales_loss() const { return scale_weight_.has_value(); }
   /// All ranks skip it together if the scaled gradients have overflowed.
-  void update(std::int64_t number);
-  /// Of the whole model's gradients, with the same bits on every rank.
-  at::Tensor gradient_norm() const;
+  void update(std::int64_t number, double learning_rate);
+  void count_time(Clock::time_point update_start);
+  /// One double: this rank's part of the square of the gradients' norm.
+  at::Tensor gradient_squares() const;
+  /// The numbers of RankStatistics.
+  at::Tensor take_statistics();
+  Sighting loss_sighting() const;
   Sighting first_sighting(bool loss_is_finite) const;
 
   RankLoop& loop_;
   UpdateOptions options_;
-  MetricsSink sink_;
+  StepReports reports_;
   Optimizer optimizer_;
   /// The gradients that this rank counts in the norm.
   std::vector<at::Tensor> counted_;
-  std::vector<int> everyone_;
   std::optional<std::size_t> scale_weight_;
   LossScale loss_scale_;
-  std::optional<std::int64_t> unreported_step_;
+  Patience patience_;
+  std::optional<Clock::time_point> last_step_end_;
+  Times total_;
+  Times since_statistics_;
 };
 
 }  // namespace baton

@@ -58,11 +58,11 @@ baton_library(
     name = "backend",
     srcs = [
         "backend.cc",
-        "gloo.cc",
+        "gloo.cc", "nccl.cc",
     ],
     hdrs = [
         "backend.h",
-        "gloo.h",
+        "gloo.h", "nccl.h",
     ],
     precompiled = "torch",
     deps = [

@@ -2,6 +2,7 @@
 
 #include <c10/util/intrusive_ptr.h>
 
+#include <chrono>
 #include <functional>
 #include <memory>
 
@@ -13,6 +14,9 @@ class Store;
 }  // namespace c10d
 
 namespace baton {
+
+/// The supervisor tells a slow peer from a lost one, which a time limit on one message cannot.
+inline constexpr std::chrono::days kLongestMessageWait{20};
 
 /// Makes the backend of one group of ranks. This is all in which Gloo and NCCL differ.
 using BackendFactory = std::function<c10::intrusive_ptr<c10d::Backend>(const c10::intrusive_ptr<c10d::Store>&,

@@ -9,8 +9,7 @@ namespace baton {
 BackendFactory gloo_backend(const std::string& address) {
   return [address](const c10::intrusive_ptr<c10d::Store>& store, int rank, int ranks) {
     using c10d::ProcessGroupGloo;
-    // The supervisor tells a slow peer from a lost one, which a time limit on one message cannot.
-    auto options = ProcessGroupGloo::Options::create(std::chrono::days(20));
+    auto options = ProcessGroupGloo::Options::create(kLongestMessageWait);
     const char* interfaces = address == "127.0.0.1" ? nullptr : std::getenv("GLOO_SOCKET_IFNAME");
     const std::string named = interfaces == nullptr ? "" : interfaces;
     options->devices = {named.empty()

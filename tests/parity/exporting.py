@@ -4,6 +4,7 @@ import copy
 from contextlib import redirect_stdout
 from io import StringIO
 
+import onnx
 import torch
 from safetensors.torch import save_file
 
@@ -26,11 +27,11 @@ def export(model, inputs, form, folder, static_batch=False):
     path = folder / f"model{SUFFIX[form]}"
     model, arguments, names = copy.deepcopy(model), tuple(inputs.values()), list(inputs)
     dynamic = None if static_batch else tuple({0: torch.export.Dim.DYNAMIC} for _ in arguments)
+    state = copy.deepcopy(model.state_dict())
     with redirect_stdout(StringIO()):
         if form == "script":
             torch.jit.script(model).save(path)
         elif form == "trace":
-            state = copy.deepcopy(model.state_dict())
             traced = torch.jit.trace(model, arguments, strict=False, check_trace=False)
             model.load_state_dict(state)  # Tracing has moved the running statistics.
             traced.save(path)
@@ -51,4 +52,14 @@ def export(model, inputs, form, folder, static_batch=False):
                 do_constant_folding=False,
                 training=torch.onnx.TrainingMode.PRESERVE,
             )
+            restore_statistics(path, state)
     return path
+
+
+def restore_statistics(path, state):
+    """The legacy exporter runs the model, and stores the running statistics as that has left them."""
+    model = onnx.load(path)
+    for stored in model.graph.initializer:
+        if stored.name.endswith(("running_mean", "running_var")):
+            stored.CopyFrom(onnx.numpy_helper.from_array(state[stored.name].numpy(), stored.name))
+    onnx.save(model, path)

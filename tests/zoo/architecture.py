@@ -18,6 +18,8 @@ class Architecture:
     # Batch norm takes each micro-batch's statistics and updates its own. Otherwise those are fixed.
     batch_statistics: bool = False
     formats: tuple[str, ...] = FORMATS
+    # Buffers that look like parameters in a file of the legacy ONNX exporter, which marks neither.
+    unmarked_buffers: tuple[str, ...] = ()
 
     @property
     def name(self):

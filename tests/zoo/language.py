@@ -80,7 +80,7 @@ def t5():
     return Text(hugging_face("T5ForConditionalGeneration", **TOKENS, **sizes, decoder_start_token_id=0))
 
 
-@encoder_decoder(stages=2)
+@encoder_decoder(stages=2, unmarked_buffers=("model.final_logits_bias",))
 def bart():
     model = hugging_face(
         "BartForConditionalGeneration",

@@ -54,8 +54,13 @@ class Specimen:
         reply = baton("train", model, **self._baton_flags(form), out=out).succeeded()
         before = load_file(self.folder / "before.safetensors")
         expected = eager.Outcome(self.facts()["losses"], load_file(self.folder / "expected.safetensors"))
+        actual = read_run(out)
+        if form in ("trace", "script"):
+            # TorchScript does not record that a buffer is no part of the state_dict.
+            for name in self.facts()["transient"]:
+                actual.weights.pop(name, None)
         try:
-            assert_same_training(before, expected, read_run(out), onnx=form.startswith("onnx"))
+            assert_same_training(before, expected, actual, onnx=form.startswith("onnx"))
         except AssertionError as error:
             raise AssertionError(f"{error}\nfrom: {reply.command}") from None
 
@@ -115,6 +120,8 @@ class Specimen:
         exporting.save_arrays(expected.weights, self.folder / "expected.safetensors")
         frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
         facts = {"fingerprint": key, "flags": flags, "losses": expected.losses, "frozen": frozen}
+        buffers = dict(model.named_buffers(remove_duplicate=False))
+        facts["transient"] = sorted(buffers.keys() - model.state_dict().keys())
         (self.folder / "facts.json").write_text(json.dumps(facts, indent=1))
 
     def _export(self, form, folder):
@@ -133,4 +140,5 @@ class Specimen:
         flags = {"data": self.folder / "data.safetensors", "stages": self.architecture.stages}
         # ONNX does not record which weights are frozen.
         freeze = facts["frozen"] if form.startswith("onnx") else []
+        freeze += self.architecture.unmarked_buffers if form == "onnx-legacy" else ()
         return flags | facts["flags"] | {"no_shuffle": True, "freeze": freeze}

@@ -6,7 +6,6 @@ dependencies:
   - libtorch=2.13.0=cpu_mkl*
   - pytorch=2.13.0=cpu_mkl*
   - torchvision=0.28.0=cpu*
-  - onednn=3.13.4
   - mlir=21.1.8
   - llvmdev=21.1.8
   - libonnx=1.22.0
@@ -18,6 +17,13 @@ dependencies:
   - nlohmann_json=3.12.0
   - mimalloc=3.4.1
   - xxhash=0.8.3
+  - zlib=1.3
+  - minizip=4.2.2
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6
+  - libexif=0.6.26
+  - libcrc32c=1.1.2
+  - patchelf=0.19.2
   - transformers=5.17.0
   - timm=1.0.27
   - safetensors=0.8.0
@@ -29,3 +35,4 @@ dependencies:
   - pip:
       - onnxscript==0.7.2
       - onnx-ir==1.0.0
+      - tensorboard==2.20.0

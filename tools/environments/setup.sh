@@ -38,7 +38,20 @@ environment() {
 BATON_LIBRARIES=$(environment libraries)
 BATON_TOOLCHAIN=$(environment toolchain)
 BATON_BAZEL=$(environment bazel)
-export BATON_CACHE BATON_LIBRARIES BATON_TOOLCHAIN
+BATON_BIN=$BATON_ROOT/bazel-bin/tools
+bazel_startup=()
+bazel_flags=()
+# The CUDA build has a server and outputs of its own, so that neither build undoes the other.
+if [[ ${BATON_CUDA:-} ]]; then
+  BATON_CUDA_PACKAGES=${BATON_CUDA_PACKAGES:-$(environment cuda)/lib/python3.12/site-packages}
+  BATON_BIN=$BATON_ROOT/bazel-cuda-bin/tools
+  bazel_startup=(--output_base="$BATON_BAZEL/share/bazel/cuda-$(sha256sum <<<"$BATON_ROOT" | cut -c1-12)")
+  bazel_flags=(--symlink_prefix=bazel-cuda-)
+  export BATON_CUDA_PACKAGES
+else
+  unset BATON_CUDA_PACKAGES
+fi
+export BATON_CACHE BATON_LIBRARIES BATON_TOOLCHAIN BATON_BIN
 
 # Bazel's server keeps its first client's output open, which would hold up a pipe for ever.
 # So the client writes to a file, and `tail` shows it.
@@ -49,7 +62,7 @@ bazel() {
     cd "$BATON_ROOT" || exit
     # Bazel's unpacked helpers find their libraries only from this output root.
     JAVA_HOME=$BATON_BAZEL/lib/jvm exec "$BATON_BAZEL/bin/bazel-real" --output_user_root="$BATON_BAZEL/share/bazel" \
-      "$1" --disk_cache="$BATON_CACHE/actions" "${@:2}"
+      "${bazel_startup[@]}" "$1" --disk_cache="$BATON_CACHE/actions" "${bazel_flags[@]}" "${@:2}"
   ) >"$log" 2>&1 </dev/null &
   client=$!
   trap 'kill "$client"' INT TERM

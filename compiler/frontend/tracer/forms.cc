@@ -28,13 +28,18 @@ Form literal_form(const Call& call) {
 }
 
 /// In the IR it reads a contiguous operand from its start.
-Form strided_form(const Call& call) {
+Form strided_form(const Call& call, const at::Tensor& result) {
   const at::Tensor self = call.tensor("self");
   const std::int64_t offset =
       call["storage_offset"].toOptional<std::int64_t>().value_or(self.storage_offset());
   std::int64_t last = offset - self.storage_offset();
   for (const auto [size, stride] : llvm::zip(call["size"].toIntVector(), call["stride"].toIntVector())) {
     last += (size - 1) * stride;
+  }
+  const bool in_order = at::geometry_is_contiguous(call["size"].toIntVector(), call["stride"].toIntVector());
+  // Pooling to one pixel does this to keep a memory format.
+  if (self.is_contiguous() && in_order && offset == self.storage_offset() && result.numel() == self.numel()) {
+    return {"reshape", {ir::operand(0), sizes_of(result)}, {self}};
   }
   if (!self.is_contiguous() || offset < self.storage_offset() || last >= self.numel()) {
     throw Untraceable("as_strided depends on how its operand lies in memory",
@@ -68,7 +73,7 @@ Form form_of(const Call& call, const std::vector<at::Tensor>& results) {
   if (may_do_nothing && same_type && result.sizes() == self.sizes()) return {.operands = {self}};
   if (reshapes) return {"reshape", {ir::operand(0), sizes_of(result)}, {self}};
   if (family == "expand") return {"expand", {ir::operand(0), sizes_of(result)}, {self}};
-  if (family == "as_strided") return strided_form(call);
+  if (family == "as_strided") return strided_form(call, result);
   Form form = literal_form(call);
   if (family == "_to_copy") form.arguments.resize(2);
   if (family.starts_with("unsafe_split")) form.callee.erase(0, std::string_view("unsafe_").size());

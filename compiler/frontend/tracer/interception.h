@@ -10,7 +10,7 @@
 namespace baton::tracing {
 
 struct RandomRequest {
-  /// `uniform`, `normal` or `dropout`, as in `baton.random`.
+  /// As in `baton.random`.
   std::string distribution;
   double probability = 0;
   std::vector<std::int64_t> sizes;

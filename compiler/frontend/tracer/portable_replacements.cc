@@ -132,7 +132,19 @@ bool is_mask(const c10::IValue& index) {
          (index.toTensor().scalar_type() == at::kBool || index.toTensor().scalar_type() == at::kByte);
 }
 
+/// ONNX has no as_strided, so its exporter looks up each element of the flattened operand.
+bool takes_all_in_order(const Tensor& self, const c10::IValue& index) {
+  if (self.dim() != 1 || !index.isTensor() || !index.toTensor().defined() || is_mask(index)) return false;
+  const Tensor& positions = index.toTensor();
+  return positions.numel() == self.numel() && Recording::current().is_known(positions) &&
+         positions.flatten().equal(at::arange(self.numel(), positions.options()));
+}
+
 Results index(Call& call) {
+  if (const at::ArrayRef<c10::IValue> given = call["indices"].toListRef();
+      given.size() == 1 && takes_all_in_order(call.tensor("self"), given[0])) {
+    return Stack{call.tensor("self").reshape(given[0].toTensor().sizes()).clone()};
+  }
   c10::List<std::optional<Tensor>> indices;
   for (const c10::IValue& each : call["indices"].toListRef()) {
     if (!is_mask(each)) {

@@ -58,6 +58,9 @@ Results integers(Call& call) {
 
 Results bernoulli(Call& call) {
   const Tensor self = call.tensor("self");
+  if (call.has("p") && call["p"].isDouble() && self.is_floating_point()) {
+    return deliver(call, draw_like("bernoulli", self, call["p"].toDouble()));
+  }
   const Tensor probability = call.has("p") ? as_tensor(call["p"]) : self;
   return deliver(call, (draw_like("uniform", self) < probability).to(self.scalar_type()));
 }

@@ -31,6 +31,8 @@ class Recording : public RunObserver {
   at::Tensor input(const std::string& array, const TensorType& type);
   /// The tensor's value, behind a `detach` where autograd would not pass a gradient to it.
   mlir::Value use(const at::Tensor& tensor);
+  /// Whether the tensor has contents, since it depends neither on data nor on weights nor on random draws.
+  bool is_known(const at::Tensor& tensor) { return table_.is_known(tensor); }
   /// Makes `tensor` stand for the value of `equal`.
   void identify(const at::Tensor& tensor, const at::Tensor& equal);
 

@@ -1,10 +1,11 @@
 #include <ATen/ATen.h>
 
-#include "runtime/data/batches.h"
+#include "runtime/data/row_order.h"
 #include "runtime/data/dataset.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/data/saved_model.h"
 #include "tests/runtime/scratch.h"
+#include "runtime/data/data_check.h"
 
 namespace baton {
 namespace {

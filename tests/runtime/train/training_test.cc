@@ -42,19 +42,19 @@ Outcome train(const Chain& chain, const std::filesystem::path& out, std::int64_t
   std::filesystem::create_directories(out);
   run_ranks_as_threads(static_cast<int>(program.ranks.size()), [&](Transport& transport) {
     RankLoop loop(program, transport, c10::kCPU, source);
-    Trainer trainer(loop, options, [&](std::int64_t /*step*/, std::span<const double> values) { outcome.losses.push_back(values[0]); });
+    Trainer trainer(loop, options, [&](const StepReport& report) { outcome.losses.push_back(report.metrics[0]); });
     if (checkpoint) restore_optimizer(loop, trainer, *checkpoint);
     for (std::int64_t step = checkpoint ? checkpoint->manifest().step + 1 : 1; step <= last; ++step) {
       const std::int64_t rows = step == 2 ? 1 : chain.batch_size;
       trainer.train({.number = step, .rows = rows, .inputs = {chain.batch(step, rows)}}, nullptr);
     }
-    trainer.flush_metrics();
+    trainer.settle(last);
     ShareWriter(loop, trainer, source,
                 {[&](std::int64_t /*step*/, const ShareFile& share) { manifest.shares[transport.rank()] = share; },
                  [](const std::exception& error) { ADD_FAILURE() << error.what(); }})
         .save(last, shelf.path_of(last));
     save_weights(loop, source, out / "weights");
-    const std::vector<std::int64_t> bytes = collect_numbers(loop, trainer.peak_state_bytes());
+    const std::vector<std::int64_t> bytes = collect_records(loop, trainer.peak_state_bytes());
     if (!bytes.empty()) outcome.peak_state_bytes = std::ranges::max(bytes);
   });
   shelf.commit(manifest, 1);

@@ -48,7 +48,7 @@ def test_a_branch_on_data_is_refused_with_its_line(tmp_path):
     def wiring(m, x):
         return m.b(torch.cond(x.sum() > 0, torch.sin, torch.cos, (m.a(x),)))
 
-    Trial(tmp_path, Wired(wiring), form="pt2").assert_refused("data", "test_exported.py")
+    Trial(tmp_path, Wired(wiring), form="pt2").assert_refused("data", "models.py:")
 
 
 def rewrite(path, suffix, change):

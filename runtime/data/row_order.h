@@ -1,7 +1,5 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <span>
@@ -18,6 +16,8 @@ class RowOrder {
     bool drop_last = false;
     bool shuffle = true;
     std::uint64_t seed = 0;
+    /// The data has so many rows more, for validation: a seeded choice, or without `shuffle` the last.
+    std::int64_t held_out = 0;
 
     std::int64_t steps_per_epoch() const { return (rows + (drop_last ? 0 : batch_size - 1)) / batch_size; }
   };
@@ -32,19 +32,18 @@ class RowOrder {
   }
   /// Valid until the next call.
   std::span<const std::int64_t> rows_of(std::int64_t step);
+  std::vector<std::int64_t> held_out_rows() const;
+  std::uint64_t seed_of(std::int64_t epoch) const;
 
  private:
   std::int64_t first_of(std::int64_t step) const {
     return (step - 1) % settings_.steps_per_epoch() * settings_.batch_size;
   }
-  void begin_epoch(std::int64_t epoch);
 
   Settings settings_;
   std::int64_t epoch_ = 0;
   std::vector<std::int64_t> order_;
 };
 
-/// Copies those rows of a contiguous CPU tensor.
-at::Tensor gather_rows(const at::Tensor& array, std::span<const std::int64_t> rows);
 
 }  // namespace baton

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <string>
+
+namespace baton {
+
+/// A script that makes `shell`, which is bash, zsh or fish, complete the commands and their flags.
+std::string completion_script(const CLI::App& app, const std::string& shell);
+
+}  // namespace baton

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <mlir/IR/BuiltinOps.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "runtime/program/program.h"
+
+namespace baton::codegen {
+
+struct LinkedKernels {
+  std::string bytes;
+  /// By the name of the row function.
+  std::map<std::string, std::int64_t> entries;
+};
+
+/// Compiles each row function of a vectorized module to a kernel as MachineCode describes it.
+LinkedKernels to_machine_code(mlir::ModuleOp module, InstructionSet instructions);
+
+}  // namespace baton::codegen

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/program/types.h"
+
+namespace baton {
+
+using Rows = std::span<const std::int64_t>;
+
+/// One named part of the data, with one row for each example. Any thread may read it.
+class Array {
+ public:
+  virtual ~Array() = default;
+
+  virtual std::int64_t rows() const = 0;
+  /// The first axis is `n`.
+  virtual TensorType type() const = 0;
+  /// A new contiguous tensor.
+  virtual at::Tensor gather(Rows rows) const = 0;
+  /// Tells arrays apart without reading all of a large one.
+  virtual std::uint64_t checksum() const = 0;
+  /// Whether gathering decodes, or is likely to wait for a disk.
+  virtual bool is_slow() const = 0;
+  /// Its bytes are pixels, with 255 for full brightness.
+  virtual bool holds_pixels() const { return false; }
+};
+
+using Arrays = std::map<std::string, std::shared_ptr<const Array>>;
+
+/// Numbers as a file stores them, at any alignment.
+struct Stored {
+  std::shared_ptr<const char> start;
+  c10::ScalarType type = at::kByte;
+  std::vector<std::int64_t> sizes;
+  /// In elements.
+  std::vector<std::int64_t> strides;
+  bool big_endian = false;
+  bool pixels = false;
+
+  static Stored of(const at::Tensor& contiguous);
+};
+
+using StoredArrays = std::map<std::string, Stored>;
+
+/// The rows of all `shards`, which have one type and at least one axis, and differ only in the first size.
+/// Unsigned types wider than a byte are read as i64.
+std::shared_ptr<const Array> stored_array(std::vector<Stored> shards);
+
+/// The bytes of a dense array. Nothing if a size is negative or they are beyond counting.
+std::optional<std::int64_t> bytes_of(const std::vector<std::int64_t>& sizes, c10::ScalarType type);
+
+/// Memory for what `packed_bytes` of deflated data claim to hold. Throws a UserError that names `file` if that
+/// cannot be true, or would not fit into this machine.
+std::shared_ptr<char> room_to_inflate(std::int64_t bytes, std::int64_t packed_bytes, const std::string& file);
+
+}  // namespace baton

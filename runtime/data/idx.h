@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+
+#include "runtime/data/array.h"
+
+// The format of MNIST, gzipped or not.
+namespace baton {
+
+Stored read_idx(const std::filesystem::path& path);
+
+/// Whether the name is like `train-images-idx3-ubyte.gz`.
+bool names_idx_images(const std::filesystem::path& path);
+
+/// The images as `x`, with one channel, and the labels in the file beside them as `target`.
+StoredArrays read_idx_pair(const std::filesystem::path& images);
+
+}  // namespace baton

@@ -1,0 +1,38 @@
+#include "runtime/names/names.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace baton {
+namespace {
+
+std::size_t edit_distance(const std::string& from, const std::string& to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replacing = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replacing, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+bool matches_weight(const std::string& pattern, const std::string& weight) {
+  return fnmatch(pattern.c_str(), weight.c_str(), 0) == 0 || fnmatch((pattern + ".*").c_str(), weight.c_str(), 0) == 0;
+}
+
+std::string nearest_name(const std::string& typed, const std::vector<std::string>& names) {
+  // A missing prefix, such as that of a wrapper, is the likeliest mistake.
+  return std::ranges::min(names, {}, [&](const std::string& name) {
+    return name.ends_with("." + typed) ? 0 : edit_distance(typed, name);
+  });
+}
+
+}  // namespace baton

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace baton {
+
+/// Whether the shell pattern matches the weight's name, or a module that the weight is in.
+bool matches_weight(const std::string& pattern, const std::string& weight);
+
+/// The one of `names`, which is not empty, that takes the fewest edits.
+std::string nearest_name(const std::string& typed, const std::vector<std::string>& names);
+
+}  // namespace baton
