@@ -36,7 +36,7 @@ std::unique_ptr<llvm::Module> to_llvm(mlir::ModuleOp module, llvm::LLVMContext& 
   // Kernels call no library, so exp, tanh and the like become polynomials.
   mlir::RewritePatternSet patterns(module.getContext());
   mlir::populateMathPolynomialApproximationPatterns(patterns, [](llvm::StringRef name) {
-    return llvm::is_contained({"erf", "exp", "log", "tanh"}, name);
+    return llvm::is_contained({"math.erf", "math.exp", "math.log", "math.tanh"}, name);
   });
   require(mlir::applyPatternsGreedily(module, std::move(patterns)).succeeded(), "expand the functions");
 
@@ -144,10 +144,10 @@ LinkedKernels link(llvm::StringRef bytes) {
   };
   for (const object::SectionRef& section : file->sections()) {
     for (const object::ELFRelocationRef relocation : section.relocations()) {
-      require(relocation.getType() == llvm::ELF::R_X86_64_PC32, "keep to relative addresses");
       const std::int64_t place = starts.at(*llvm::cantFail(section.getRelocatedSection())) +
                                  static_cast<std::int64_t>(relocation.getOffset());
       const std::int64_t distance = address_of(*relocation.getSymbol()) + llvm::cantFail(relocation.getAddend()) - place;
+      require(relocation.getType() == llvm::ELF::R_X86_64_PC32, "keep to relative addresses");
       llvm::support::endian::write32le(&linked.bytes[place], distance);
     }
   }

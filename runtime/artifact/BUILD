@@ -13,7 +13,7 @@ baton_library(
         "program_encoding.h",
         "validate.h",
     ],
-    visibility = ["//tests/runtime:__subpackages__"],
+    visibility = ["//tests:__subpackages__"],
     deps = ["//runtime/program"],
 )
 

@@ -43,7 +43,7 @@ baton_library(
     precompiled = "torch",
     deps = [":host",
         "//runtime/error",
-        "//runtime/program",
+        "//runtime/kernels:operators", "//runtime/program",
         "//runtime/transport:backend",
     ],
 )

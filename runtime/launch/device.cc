@@ -3,6 +3,8 @@
 #include <ATen/Context.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <fmt/format.h>
+#include <torch/csrc/jit/frontend/function_schema_parser.h>
+#include <torch/version.h>
 
 #include <filesystem>
 
@@ -23,6 +25,22 @@ int gpu_count() {
   return at::detail::getCUDAHooks().deviceCount();
 }
 
+void check_cuda_kernels(const Program& program) {
+  std::map<std::string, std::string> missing;
+  for (const Function& function : program.functions) {
+    for (const Instruction& instruction : function.instructions) {
+      if (instruction.opcode != Instruction::Opcode::call) continue;
+      const auto found = c10::Dispatcher::singleton().findSchema(torch::jit::parseName(instruction.name));
+      if (!found || !found->hasComputedKernelForDispatchKey(c10::DispatchKey::CUDA)) missing.try_emplace(instruction.name, instruction.place);
+    }
+  }
+  if (missing.empty()) return;
+  std::string lines;
+  for (const auto& [name, place] : missing) lines += fmt::format("\n  {} in {}", name, place);
+  throw UserError(fmt::format("LibTorch {} has no CUDA kernel for these operators{}", TORCH_VERSION, lines),
+                  "write those parts with other operators, or compile with --device cpu");
+}
+
 }  // namespace
 
 void check_device(const Program& program) {
@@ -31,6 +49,7 @@ void check_device(const Program& program) {
     throw UserError("the model was compiled for cuda, but this build of Baton runs on CPUs only",
                     "use the build that `tools/dev --cuda` makes, or compile again with --device cpu");
   }
+  check_cuda_kernels(program);
   if (gpu_count() > 0) return;
   const bool has_driver = std::filesystem::exists("/proc/driver/nvidia");
   throw UserError(has_driver ? "the model was compiled for cuda, but this process sees no GPU"

@@ -5,10 +5,15 @@ import math
 import torch
 
 
-def assert_same_training(before, expected, actual, onnx=False):
+# How much more coarsely than a float32 sum each precision rounds.
+COARSENESS = {"fp32": 1, "fp16": 15, "bf16": 60}
+
+
+def assert_same_training(before, expected, actual, onnx=False, precision="fp32"):
     """Compares each step's loss and each tensor's change, which the weights themselves would hide."""
+    coarseness = COARSENESS[precision]
     same_losses = len(actual.losses) == len(expected.losses) and all(
-        math.isclose(got, want, rel_tol=2e-4, abs_tol=1e-6)
+        math.isclose(got, want, rel_tol=2e-4 * coarseness, abs_tol=1e-6)
         for got, want in zip(actual.losses, expected.losses, strict=True)
     )
     assert same_losses, f"losses {actual.losses}, expected {expected.losses}"
@@ -25,6 +30,6 @@ def assert_same_training(before, expected, actual, onnx=False):
             continue
         assert got[name].shape == tensor.shape, f"{name} is {got[name].shape}, expected {tensor.shape}"
         error = (got[name].double() - tensor.double()).norm().item()
-        allowed = 2e-3 * change + noise + 2e-7 * tensor.double().norm().item()
+        allowed = coarseness * (2e-3 * change + noise) + 2e-7 * tensor.double().norm().item()
         assert error <= allowed, f"{name} is off by {error:.3g} on a change of {change:.3g}"
     assert onnx or got.keys() == want.keys(), f"{sorted(got.keys() - want.keys())} are not in the state_dict"

@@ -2,7 +2,7 @@
 
 import copy
 from fnmatch import fnmatch
-from itertools import cycle, islice
+from itertools import cycle, islice, repeat
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from tests.parity.exporting import inputs_of
 
 OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+NARROW = {"bf16": torch.bfloat16, "fp16": torch.float16}
 LOSSES = {
     "cross_entropy": F.cross_entropy,
     "nll": F.nll_loss,
@@ -30,7 +31,10 @@ def make_optimizer(model, flags):
     settings = {name: flags[name] for name in ("lr", "momentum", "weight_decay", "eps") if name in flags}
     if "betas" in flags:
         settings["betas"] = tuple(map(float, flags["betas"].split(",")))
-    return OPTIMIZERS[flags["optimizer"]](model.parameters(), **settings)
+    decaying, spared = [], []
+    for name, weight in model.named_parameters():
+        (spared if fnmatch(name, flags.get("no_decay", "")) else decaying).append(weight)
+    return OPTIMIZERS[flags["optimizer"]]([{"params": decaying}, {"params": spared, "weight_decay": 0}], **settings)
 
 
 def batches(row_count, flags):
@@ -45,7 +49,8 @@ def train_eagerly(model, arrays, flags, pick=None, per_microbatch=False):
     """Trains a copy of `model`, in the rows' order.
 
     `pick` takes the loss from the outputs where the flags name none. With `per_microbatch` the model sees
-    the same equal micro-batches as in a pipeline, which matters to batch norm.
+    the same equal micro-batches as in a pipeline, which matters to batch norm. The flag `lr_shares` gives
+    each step's share of the learning rate.
     """
     model = copy.deepcopy(model)
     for name, weight in model.named_parameters():
@@ -53,18 +58,23 @@ def train_eagerly(model, arrays, flags, pick=None, per_microbatch=False):
             weight.requires_grad_(False)
     optimizer = make_optimizer(model, flags)
     parts = flags["microbatches"] if per_microbatch else 1
+    precision, shares = flags.get("precision"), iter(flags.get("lr_shares", repeat(1)))
+    scaler = torch.GradScaler("cpu", enabled=precision == "fp16")
     losses = []
     for batch in batches(len(next(iter(arrays.values()))), flags):
         optimizer.zero_grad()
         losses.append(0.0)
         for rows in torch.tensor(batch).chunk(parts):
-            outputs = model(*inputs_of(arrays, rows).values())
-            loss = (
-                LOSSES[flags["loss"]](outputs, arrays["target"][rows]) if "loss" in flags else pick(outputs)
-            )
-            (loss / parts).backward()
+            with torch.autocast("cpu", NARROW.get(precision), enabled=precision in NARROW):
+                outputs = model(*inputs_of(arrays, rows).values())
+                loss = LOSSES[flags["loss"]](outputs, arrays["target"][rows]) if "loss" in flags else pick(outputs)
+            scaler.scale(loss / parts).backward()
             losses[-1] += loss.item() / parts
+        scaler.unscale_(optimizer)
         if "clip_norm" in flags:
             torch.nn.utils.clip_grad_norm_(model.parameters(), flags["clip_norm"])
-        optimizer.step()
+        for group in optimizer.param_groups:
+            group["lr"] = flags["lr"] * next(shares)
+        scaler.step(optimizer)
+        scaler.update()
     return Outcome(losses, model.state_dict())

@@ -2,8 +2,7 @@
 
 import os
 import signal
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -12,22 +11,7 @@ import pytest
 from tests.parity.command import finish, started
 from tests.parity.models import Mlp
 from tests.parity.trial import THREE, TWO, Trial
-
-PATIENCE_SECONDS = 60
-
-
-def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, f"waited {PATIENCE_SECONDS} s for {what}"
-        time.sleep(0.02)
-
-
-def has_ended(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
-
+from tests.parity.waiting import has_ended, wait_until
 
 @contextmanager
 def endless_run(folder, transport="shm"):

@@ -18,7 +18,8 @@ dependencies:
   - mimalloc=3.4.1
   - xxhash=0.8.3
   - zlib=1.3
-  - minizip=4.2.2
+  - minizip=4.0.10
+  - libiconv=1
   - libjpeg-turbo=3.2.0
   - libpng=1.6
   - libexif=0.6.26
@@ -27,6 +28,8 @@ dependencies:
   - transformers=5.17.0
   - timm=1.0.27
   - safetensors=0.8.0
+  - pillow
+  - psutil
   - lit=22.1.1
   - pytest=9.1.1
   - pytest-xdist=3

@@ -25,7 +25,7 @@ baton_library(
     precompiled = "torch",
     visibility = [
         "//compiler:__subpackages__",
-        "//tests/compiler:__subpackages__",
+        "//tests:__subpackages__",
     ],
     deps = [
         "//compiler/frontend:model",

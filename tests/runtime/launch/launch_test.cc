@@ -65,7 +65,7 @@ TEST(Flags, ImpossibleValuesAndCombinationsAreNamed) {
 
 TEST(Flags, RanksGetEachValueExactlyAndAsOneWord) {
   const RunOptions options{.out = "--a b", .learning_rate = 0.1 + 0.2, .betas = {0.5, 0.25}, .drop_last = true};
-  EXPECT_THAT(command_words(options), testing::IsSupersetOf({"--out=--a b", "--lr=0.30000000000000004", "--betas=0.5,0.25", "--drop-last"}));
+  EXPECT_THAT(command_words(options), testing::IsSupersetOf({"--out=--a b", "--lr=0.30000000000000004", "--betas=0.5", "--betas=0.25", "--drop-last=true"}));
 }
 
 }  // namespace

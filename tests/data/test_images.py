@@ -1,0 +1,160 @@
+"""Image files load as they look, and their CSV files as spreadsheets save them."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+from safetensors.torch import load_file
+from torch import nn
+
+from tests.parity.command import baton
+from tests.parity.trial import TWO, Trial
+
+SIDE = 8
+WORDS = ["ant", "bee", "zèbre"]
+
+
+class Probe(nn.Module):
+    """Its first output is its input, so that `baton eval` shows what was loaded."""
+
+    def __init__(self):
+        super().__init__()
+        self.one = nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        seen = x * self.one
+        return seen, seen.mean()
+
+
+def noise(width=SIDE, height=SIDE, mode="RGB"):
+    return Image.fromarray(torch.randint(256, (height, width, len(mode)), dtype=torch.uint8).numpy()).convert(mode)
+
+
+def as_tensor(image):
+    return torch.tensor(np.array(image.convert("RGB"))).permute(2, 0, 1) / 255
+
+
+def loaded(folder, images, **flags):
+    """`images` are saved, as one class, with the settings beside each."""
+    (folder / "data/class").mkdir(parents=True)
+    for name, (image, settings) in images.items():
+        image.save(folder / "data/class" / name, **settings)
+    torch.jit.script(Probe()).save(folder / "probe.pt")
+    predictions = folder / "seen.safetensors"
+    baton("eval", folder / "probe.pt", data=folder / "data", predictions=predictions, **flags).succeeded()
+    return load_file(predictions)["output_0"], [Image.open(folder / "data/class" / name) for name in sorted(images)]
+
+
+def assert_within_levels(seen, expected, levels):
+    assert (seen - torch.stack(expected)).abs().max() * 255 <= levels + 1e-3
+
+
+def test_grey_cmyk_palette_and_transparent_images_load_as_they_look(tmp_path):
+    images = {f"{mode}.jpg": (noise().convert(mode), {}) for mode in ("RGB", "L", "CMYK")}
+    images |= {f"{mode}.PNG": (noise(mode="RGBA").convert(mode), {}) for mode in ("RGB", "L", "P", "LA", "RGBA")}
+    seen, files = loaded(tmp_path, images)
+    white = Image.new("RGBA", (SIDE, SIDE), "white")
+    assert_within_levels(seen, [as_tensor(Image.alpha_composite(white, file.convert("RGBA"))) for file in files], 1)
+
+
+def test_every_exif_orientation_is_set_upright(tmp_path):
+    images = {}
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        images[f"{orientation}.jpg"] = (noise(16, 8) if orientation < 5 else noise(8, 16), {"exif": exif})
+    seen, files = loaded(tmp_path, images)
+    assert_within_levels(seen, [as_tensor(ImageOps.exif_transpose(file)) for file in files], 1)
+
+
+def test_resizing_and_normalizing_are_torchvisions(tmp_path):
+    images = {"a.png": (noise(31, 17), {}), "b.png": (noise(5, 9), {})}
+    seen, files = loaded(tmp_path, images, resize="6,10", normalize="0.1,0.2,0.3,0.5,2,4")
+    mean, deviation = torch.tensor([[0.1, 0.2, 0.3], [0.5, 2, 4]]).view(2, 3, 1, 1)
+    expected = [as_tensor(file.resize((10, 6), Image.Resampling.BILINEAR)) for file in files]
+    assert_within_levels(seen * deviation + mean, expected, 1)
+
+
+@pytest.fixture
+def trial(tmp_path):
+    """Eight images of each word, in subfolders and in that order."""
+    pictures = [noise() for _ in range(24)]
+    for row, picture in enumerate(pictures):
+        (tmp_path / "images" / WORDS[row // 8]).mkdir(parents=True, exist_ok=True)
+        picture.save(tmp_path / "images" / file_of(row))
+
+    class Classifier(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x)
+
+    model = Classifier(nn.Flatten(), nn.Linear(3 * SIDE * SIDE, 16), nn.Tanh(), nn.Linear(16, 3))
+    arrays = {"x": torch.stack([as_tensor(picture) for picture in pictures]), "target": torch.arange(24) // 8}
+    return Trial(tmp_path, model, lambda _: arrays)
+
+
+def file_of(row):
+    return f"{WORDS[row // 8]}/{row:02}.png"
+
+
+def table(line, header="file,label", end="\n"):
+    return end.join([header, *(line.format(file=file_of(row), number=row // 8, word=WORDS[row // 8]) for row in range(24))]) + end
+
+
+CSV_FILES = {
+    "plain": table("{file},{number}").encode(),
+    "words": table("{file},{word}").encode(),
+    "no-header": table("{file},{word}", header="").encode(),
+    "excel": table("{file};{number},0;;\r\n;;;", "My images;;;\r\n\r\nFile;LABEL;;", "\r\n").encode("utf-8-sig"),
+    "windows": table(' "{word}" , "{file}"', "Class,Image", "\r\n").replace("/", "\\").encode("cp1252"),
+    "unicode-text": table("7\t{file}\t{word}", "id\tpath\tcategory", "\r\n").encode("utf-16"),
+    "letter-case": table("{file},{word}").replace(",bee", ",BEE", 3).encode(),
+    "no-extension": table("{file},{number}", "id,label").replace(".png", "").encode(),
+}
+
+
+def test_subfolders_are_classes_on_any_layout(trial):
+    trial.assert_exact(stages=2, replicas=2, microbatches=2, data=trial.folder / "images")
+
+
+@pytest.mark.parametrize("kind", CSV_FILES)
+def test_a_csv_file_as_people_save_it(trial, kind):
+    (trial.folder / "labels.csv").write_bytes(CSV_FILES[kind])
+    trial.assert_exact(data=trial.folder / "labels.csv")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [("bee/09.png", "bee/9.png", "missing"), ("09.png,1", "09.png,", "no label"), ("09.png,1", "09.png,l", "'l'"), ("bee/09", '"bee/09', "quote")],
+)
+def test_a_fault_in_a_csv_file_is_named_with_its_line(trial, old, new, words):
+    (trial.folder / "labels.csv").write_text(table("{file},{number}").replace(old, new))
+    trial.assert_refused("line 11", "labels.csv", words, data=trial.folder / "labels.csv")
+
+
+@pytest.mark.parametrize("form", ["PNG", "JPEG"])
+def test_a_damaged_image_is_named_with_its_row(trial, form):
+    path = trial.folder / "images" / file_of(9)
+    noise().save(path, form)
+    path.write_bytes(path.read_bytes()[:-40])
+    trial.train(**TWO, data=trial.folder / "images").refused("row 9", "09.png")
+
+
+def test_images_of_different_sizes_need_resize(trial):
+    noise(9, 9).save(trial.folder / "images" / file_of(3))
+    trial.train(data=trial.folder / "images").refused("row 3", "9 x 9", "--resize")
+
+
+def test_random_crops_and_flips_depend_on_the_seed_and_not_on_the_layout(trial):
+    flags = {"data": trial.folder / "images", "random_crop": 2, "random_flip": True}
+    alone = trial.outcome(**flags)
+    assert trial.outcome(**flags, stages=2, replicas=2).losses == pytest.approx(alone.losses, rel=1e-5)
+    assert trial.outcome(**flags, seed=1).losses != pytest.approx(alone.losses, rel=1e-3)
+
+
+def test_other_data_keeps_the_class_numbers_of_the_compilation(trial):
+    artifact = trial.compile(data=trial.folder / "images")
+    (trial.folder / "images/ant").rename(trial.folder / "ant")
+    expected = nn.functional.cross_entropy(trial.model(trial.arrays["x"][8:]), trial.arrays["target"][8:])
+    assert f"loss {expected:.4f}" in baton("eval", artifact, data=trial.folder / "images").succeeded().output
+    (trial.folder / "ant").rename(trial.folder / "images/wasp")
+    baton("eval", artifact, data=trial.folder / "images").refused("wasp")

@@ -1,0 +1,44 @@
+# A libFuzzer target for each reader of files, and a test of the inputs on which one once failed.
+
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools:rules.bzl", "baton_library", "baton_test")
+
+baton_library(
+    name = "readers",
+    testonly = True,
+    srcs = ["readers.cc"],
+    hdrs = ["readers.h"],
+    precompiled = "torch",
+    deps = [
+        "//compiler/frontend/exported",
+        "//compiler/frontend/onnx",
+        "//runtime/artifact",
+        "//runtime/artifact:encoding",
+        "//runtime/checkpoint",
+        "//runtime/data",
+    ],
+)
+
+baton_library(
+    name = "entry",
+    testonly = True,
+    srcs = ["entry.cc"],
+    deps = [":readers"],
+    alwayslink = True,
+)
+
+# Build it with --config=asan.
+cc_binary(
+    name = "fuzzer",
+    testonly = True,
+    linkopts = ["-fsanitize=fuzzer"],
+    tags = ["manual"],
+    deps = [":entry"],
+)
+
+baton_test(
+    name = "findings_test",
+    srcs = ["findings_test.cc"],
+    data = glob(["findings/*/*"]),
+    deps = [":readers"],
+)

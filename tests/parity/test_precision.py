@@ -1,0 +1,51 @@
+"""Mixed precision follows autocast, on any layout."""
+
+from operator import itemgetter
+
+import pytest
+import torch
+
+from tests.parity.command import baton, read_metrics
+from tests.parity.comparison import assert_same_training
+from tests.parity.models import IMAGES, EncoderDecoder, Gpt2, Mlp, normalised, padded_tokens
+from tests.parity.trial import TWO, Trial
+
+GRID = {"stages": 2, "replicas": 2, "microbatches": 2, "shard": "full"}
+
+
+def assert_like_autocast(trial, per_microbatch=False, **flags):
+    expected = trial.eager(per_microbatch, **flags)
+    assert_same_training(trial.model.state_dict(), expected, trial.outcome(**flags), precision=flags["precision"])
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+class TestAgainstAutocast:
+    def test_a_sharded_convolutional_net(self, tmp_path, precision):
+        assert_like_autocast(Trial(tmp_path, EncoderDecoder(), IMAGES), **GRID, precision=precision)
+
+    def test_a_language_model_with_clipping(self, tmp_path, precision):
+        trial = Trial(tmp_path, Gpt2(), padded_tokens, pick=itemgetter(1))
+        assert_like_autocast(trial, **TWO, precision=precision, clip_norm=0.1)
+
+    def test_batch_norm(self, tmp_path, precision):
+        trial = Trial(tmp_path, normalised(), batch=16, rows=48)
+        assert_like_autocast(trial, per_microbatch=True, stages=2, microbatches=2, precision=precision)
+
+
+def test_messages_are_narrow_and_the_weights_stay_wide(tmp_path):
+    artifact = Trial(tmp_path, Mlp()).compile(**TWO, precision="bf16")
+    messages = [line for line in baton("inspect", artifact, rank=0).succeeded().output.splitlines() if "send" in line]
+    assert messages
+    assert all("bf16[" in line for line in messages)
+    assert "bf16" not in baton("inspect", artifact, weights=True).succeeded().output
+
+
+def test_all_ranks_skip_the_steps_that_overflow_while_the_scale_comes_down(tmp_path):
+    trial = Trial(tmp_path, Mlp(), lambda rows: {"x": torch.randn(rows, 12), "target": 200 * torch.randn(rows, 10)}, rows=8)
+    losses = trial.outcome(**GRID, precision="fp16", loss="mse", steps=20, lr=1e-3).losses
+    scales = [record["loss_scale"] for record in read_metrics(trial.out) if "loss" in record]
+    skipped = scales.index(scales[-1])
+    assert skipped > 0
+    assert scales[: skipped + 1] == [65536 / 2**step for step in range(skipped + 1)]
+    assert len(set(losses[: skipped + 1])) == 1
+    assert losses[-1] < losses[0]

@@ -1,0 +1,16 @@
+# Tests of the generated kernels against LibTorch's.
+
+load("//tools:rules.bzl", "baton_test")
+
+baton_test(
+    name = "codegen_test",
+    srcs = ["kernels_test.cc"],
+    precompiled = "mlir",
+    deps = [
+        "//compiler/emit",
+        "//compiler/frontend/tracer",
+        "//compiler/ir",
+        "//passes/codegen",
+        "//runtime/executor",
+    ],
+)
