@@ -62,8 +62,17 @@ def compile_files(files: Files, layout: Sequence[object], name: str = "model") -
 
 def predict(files: Files, layout: Sequence[object], schedule: str) -> dict[str, Any]:
     """Returns what `baton plan` says of one schedule."""
-    reply = call_baton("plan", files.model, *files.compile_flags, *layout, "--json")
+    optimizer = files.run_flags[files.run_flags.index("--optimizer") + 1]
+    reply = call_baton("plan", files.model, *files.compile_flags, *layout, "--optimizer", optimizer, "--json")
     return next(plan for plan in json.loads(reply.output)["plans"] if plan["schedule"] == schedule)
+
+
+def final_record(artifact: Path, flags: Sequence[object], name: str) -> list[int]:
+    """Trains a few steps, and returns a list by rank that the run logs at its end."""
+    with tempfile.TemporaryDirectory() as out:
+        call_baton("run", artifact, *flags, "--steps", 3, "--out", out)
+        records = map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines())
+        return next(record[name] for record in records if name in record)
 
 
 class Watch:

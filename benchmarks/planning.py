@@ -11,7 +11,7 @@ from pathlib import Path
 from torch import nn
 
 from benchmarks import models
-from benchmarks.measuring import Training, call_baton, compile_files, idle_run, predict, time_training
+from benchmarks.measuring import Training, call_baton, compile_files, final_record, predict, time_training
 from benchmarks.report import chosen, mebibytes, milliseconds, print_machine, print_table
 from benchmarks.workloads import WORKLOADS, Files, Workload, tokens, write_files
 
@@ -43,8 +43,9 @@ def race(files: Files, layouts: dict[str, list[object]]) -> dict[str, Training]:
     }
 
 
-def above_idle(training: Training, idle: Training) -> list[int]:
-    return [size - base for size, base in zip(training.private_bytes, idle.private_bytes, strict=True)]
+def tensor_peaks(files: Files, layout: list[object]) -> list[int]:
+    artifact, _ = compile_files(files, [*layout, "--schedule", SCHEDULE])
+    return final_record(artifact, files.run_flags, "peak_tensor_bytes")
 
 
 def cuts(name: str, workload: Workload, folder: Path) -> None:
@@ -65,7 +66,7 @@ def cuts(name: str, workload: Workload, folder: Path) -> None:
     ]
     print_table([f"Cuts of {name}", "Step", "Relative"], rows)
 
-    plan, memory = predict(files, layouts[measured], SCHEDULE), above_idle(run, idle_run(folder / "idle"))
+    plan, memory = predict(files, layouts[measured], SCHEDULE), tensor_peaks(files, layouts[measured])
     memory_errors = [
         f"{planned / real - 1:+.0%}" for planned, real in zip(plan["peak_bytes"], memory, strict=True)
     ]
@@ -78,7 +79,7 @@ def cuts(name: str, workload: Workload, folder: Path) -> None:
 
 
 def recompute(folder: Path) -> None:
-    files, idle = write_files(WORKLOADS["gpt"], folder), idle_run(folder / "idle")
+    files = write_files(WORKLOADS["gpt"], folder)
     layout = ["--stages", 2, "--split-at", "layers.5", "--microbatches", 2]
     keeping = predict(files, [*layout, "--recompute", "none"], SCHEDULE)
     peak, activations = max(zip(keeping["peak_bytes"], keeping["activation_bytes"], strict=True))
@@ -92,13 +93,13 @@ def recompute(folder: Path) -> None:
         [
             mode,
             mebibytes(predict(files, layouts[mode], SCHEDULE)["activation_bytes"]),
-            mebibytes(above_idle(training, idle)),
+            mebibytes(tensor_peaks(files, layouts[mode])),
             milliseconds(training.step_seconds),
             f"{training.step_seconds / results['none'].step_seconds:.2f}",
         ]
         for mode, training in results.items()
     ]
-    print_table(["--recompute", "Planned activations", "Measured memory in all", "Step", "Relative"], rows)
+    print_table(["--recompute", "Planned activations", "Measured peak of all tensors", "Step", "Relative"], rows)
 
 
 def scale(folder: Path) -> None:

@@ -10,7 +10,7 @@ baton_library(
         "compile_flags.h", "completion.cc", "completion.h",
     ],
     hdrs = ["command_line.h"],
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//api:__pkg__", "//third_party:compiler_side"],
     deps = [
         "//compiler/driver",
         "//compiler/inspect", "//compiler/inspect:page",

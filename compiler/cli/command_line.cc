@@ -200,8 +200,10 @@ class CommandLine {
 
 }  // namespace
 
+int carry_out_command_line(int count, const char* const* arguments) { return CommandLine().run(count, arguments); }
+
 int run_command_line(int count, const char* const* arguments) {
-  return exit_status_of([&] { return CommandLine().run(count, arguments); });
+  return exit_status_of([&] { return carry_out_command_line(count, arguments); });
 }
 
 }  // namespace baton

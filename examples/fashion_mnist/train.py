@@ -1,21 +1,13 @@
 """Trains a small convolutional net on Fashion-MNIST in two stages, and tests the result in PyTorch."""
 
-import argparse
-import os
-import shlex
-import subprocess
-import sys
-import warnings
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from examples.fashion_mnist import dataset
-
-BATCH_SIZE = 64
+from examples.running import WithLoss, link_fashion_mnist, run, start, trace_classifier
 
 
 class Classifier(nn.Module):
@@ -36,50 +28,21 @@ class Classifier(nn.Module):
         return scores
 
 
-class WithLoss(nn.Module):
-    """Baton finds the loss among the outputs, and feeds each argument from the array of its name."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        scores = self.model(images)
-        return scores, F.cross_entropy(scores, labels)
-
-
 @torch.no_grad()
-def accuracy(model: nn.Module, images: Tensor, labels: Tensor) -> float:
+def print_test_accuracy(model: nn.Module) -> None:
+    WithLoss(model).load_state_dict(load_file("run/weights.safetensors"))
+    images, labels = dataset.load(Path("test"), "t10k")
     guesses = torch.cat([model(part).argmax(1) for part in images.split(1000)])
-    return (guesses == labels).float().mean().item()
+    print(f"test accuracy in PyTorch: {(guesses == labels).float().mean():.1%}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/dev demo", description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="its earlier results are replaced")
-    parser.add_argument("--epochs", type=int, default=2)
-    options = parser.parse_args()
-    out = Path(os.path.relpath(options.out))
-    out.mkdir(parents=True, exist_ok=True)
-
-    source = dataset.find_or_fetch(Path(os.environ["BATON_CACHE"]))
-    images, labels = dataset.load(source, "train")
-    save_file({"images": images, "labels": labels}, out / "train.safetensors")
-
-    torch.manual_seed(0)
-    wrapper = WithLoss(Classifier())
-    warnings.filterwarnings("ignore", message=".*torch.jit")
-    torch.jit.trace(wrapper, (images[:BATCH_SIZE], labels[:BATCH_SIZE])).save(out / "model.pt")
-
-    command = ["baton", "train", str(out / "model.pt"), "--data", str(out / "train.safetensors")]
-    command += ["--batch-size", str(BATCH_SIZE), "--stages", "2", "--optimizer", "adam", "--lr", "0.002"]
-    command += ["--epochs", str(options.epochs), "--out", str(out / "run"), "--overwrite"]
-    print("$", shlex.join(command), flush=True)
-    if status := subprocess.call(command):
-        sys.exit(status)
-
-    wrapper.load_state_dict(load_file(out / "run/weights.safetensors"))
-    print(f"test accuracy in PyTorch: {accuracy(wrapper.model, *dataset.load(source, 't10k')):.1%}")
+    steps = start(__doc__, steps=1876)
+    link_fashion_mnist()
+    model = Classifier()
+    trace_classifier(model)
+    run(f"baton train model.pt --data train --stages 2 --optimizer adam --lr 0.002 --steps {steps} -o model.baton --overwrite")
+    print_test_accuracy(model)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ baton_library(
 )
 
 baton_library(
-    name = "blocking",
+    name = "blocking", visibility = ["//visibility:public"],
     srcs = ["blocking.cc"],
     hdrs = ["blocking.h"],
     precompiled = "torch",

@@ -3,12 +3,10 @@
 import os
 import subprocess
 from contextlib import ExitStack, contextmanager
-from operator import itemgetter
 
 import pytest
-import torch
 
-from examples.fashion_mnist.train import Classifier, WithLoss
+from examples.fashion_mnist.train import Classifier
 from tests.parity.command import command_line, finish, read_run
 from tests.parity.comparison import assert_same_training
 from tests.parity.models import IMAGES, Mlp
@@ -66,10 +64,7 @@ def test_a_replicated_front_feeds_a_pipeline(hosts, tmp_path):
 
 
 def test_the_demos_model_fully_sharded_in_half_precision(hosts, tmp_path):
-    def data(rows):
-        return {"images": torch.rand(rows, 1, 28, 28), "labels": torch.randint(10, (rows,))}
-
-    trial = Trial(tmp_path, WithLoss(Classifier()), data, pick=itemgetter(1))
+    trial = Trial(tmp_path, Classifier(), IMAGES)
     assert_like_one_process(hosts, trial, stages=2, replicas=2, shard="full", precision="fp16")
 
 

@@ -73,8 +73,9 @@ def train_eagerly(model, arrays, flags, pick=None, per_microbatch=False):
         scaler.unscale_(optimizer)
         if "clip_norm" in flags:
             torch.nn.utils.clip_grad_norm_(model.parameters(), flags["clip_norm"])
+        share = next(shares)
         for group in optimizer.param_groups:
-            group["lr"] = flags["lr"] * next(shares)
+            group["lr"] = flags["lr"] * share
         scaler.step(optimizer)
         scaler.update()
     return Outcome(losses, model.state_dict())

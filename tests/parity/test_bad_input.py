@@ -133,8 +133,8 @@ def test_an_array_of_the_wrong_shape(trial):
 
 
 def test_an_array_of_the_wrong_type(trial):
-    trial.replace_data(x=trial.arrays["x"].double())
-    trial.assert_refused("layers.0", "f64", **TWO)
+    trial.replace_data(x=trial.arrays["x"].double() / 3)
+    trial.assert_refused("'x'", "f64", "f32", **TWO)
 
 
 def test_arrays_of_different_lengths(trial):

@@ -1,19 +1,16 @@
 """Fine-tunes the pretrained DistilGPT2 in two stages, and compares the first losses with eager PyTorch's."""
 
-import argparse
 import copy
-import json
 import math
-import shlex
-import subprocess
 import sys
-from pathlib import Path
 from pydoc_data.topics import topics
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from examples.running import curve, run, start
 
 MODEL = "distilbert/distilgpt2"
 BATCH_SIZE, LENGTH, LEARNING_RATE = 4, 64, 5e-5
@@ -30,34 +27,23 @@ class NextTokenLoss(nn.Module):
         return loss
 
 
-def read_rows(path: Path | None) -> Tensor:
+def read_rows() -> Tensor:
     """Cuts the text into rows of tokens and shuffles them, so that both trainers can go through in order."""
-    try:
-        text = path.read_text(encoding="utf-8-sig") if path else "\n".join(dict.fromkeys(topics.values()))
-    except (OSError, UnicodeDecodeError) as error:
-        sys.exit(f"error: cannot read {path}: {error}\nhelp: --text takes a UTF-8 file")
+    text = "\n".join(dict.fromkeys(topics.values()))
     tokens = torch.tensor(AutoTokenizer.from_pretrained(MODEL)(text, verbose=False)["input_ids"])
-    count, least = len(tokens) // LENGTH, HELD_OUT_ROWS + BATCH_SIZE
-    if count < least:
-        sys.exit(f"error: {path} has {len(tokens)} tokens\nhelp: give a text of {least * LENGTH} or more")
+    count = len(tokens) // LENGTH
     return tokens[: count * LENGTH].view(count, LENGTH)[torch.randperm(count)]
 
 
-def train_with_baton(model: nn.Module, rows: Tensor, steps: int, out: Path) -> list[float]:
-    out.mkdir(parents=True, exist_ok=True)
-    save_file({"tokens": rows}, out / "train.safetensors")
+def train_with_baton(model: nn.Module, rows: Tensor, steps: int) -> list[float]:
+    save_file({"tokens": rows}, "train.safetensors")
     any_batch_size = ({0: torch.export.Dim.DYNAMIC},)
     exported = torch.export.export(model, (rows[:BATCH_SIZE].clone(),), dynamic_shapes=any_batch_size)
-    torch.export.save(exported, out / "model.pt2")
+    torch.export.save(exported, "model.pt2")
 
-    command = ["baton", "train", str(out / "model.pt2"), "--data", str(out / "train.safetensors")]
-    command += ["--batch-size", str(BATCH_SIZE), "--stages", "2", "--no-shuffle", "--steps", str(steps)]
-    command += ["--optimizer", "adamw", "--lr", str(LEARNING_RATE), "--out", str(out / "run"), "--overwrite"]
-    print("$", shlex.join(command), flush=True)
-    if status := subprocess.call(command):
-        sys.exit(status)
-    records = map(json.loads, (out / "run/metrics.jsonl").read_text().splitlines())
-    return [record["loss"] for record in records if "loss" in record]
+    flags = f"--batch-size {BATCH_SIZE} --stages 2 --no-shuffle --optimizer adamw --lr {LEARNING_RATE}"
+    run(f"baton train model.pt2 --data train.safetensors {flags} --steps {steps} --overwrite")
+    return curve("run", "loss")
 
 
 def train_eagerly(model: nn.Module, rows: Tensor, steps: int) -> list[float]:
@@ -73,20 +59,14 @@ def train_eagerly(model: nn.Module, rows: Tensor, steps: int) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--text", type=Path, help="a UTF-8 file; by default Python's language reference")
-    parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--out", type=Path, default="runs/distilgpt2", help="earlier results are replaced")
-    options = parser.parse_args()
-
-    torch.manual_seed(0)
-    rows = read_rows(options.text)
+    steps = start(__doc__, steps=30)
+    rows = read_rows()
     held_out, rows = rows[:HELD_OUT_ROWS], rows[HELD_OUT_ROWS:]
     # Baton's random draws are its own, so the losses can be compared only without dropout.
     no_dropout = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
     model = NextTokenLoss(AutoModelForCausalLM.from_pretrained(MODEL, use_cache=False, **no_dropout)).train()
 
-    losses = train_with_baton(model, rows, options.steps, options.out)[:COMPARED_STEPS]
+    losses = train_with_baton(model, rows, steps)[:COMPARED_STEPS]
     pairs = list(zip(losses, train_eagerly(copy.deepcopy(model), rows, len(losses)), strict=True))
     print("step     baton     eager")
     for step, (loss, expected) in enumerate(pairs, start=1):
@@ -94,7 +74,7 @@ def main() -> None:
 
     with torch.no_grad():
         before = model(held_out)
-        model.load_state_dict(load_file(options.out / "run/weights.safetensors"))
+        model.load_state_dict(load_file("run/weights.safetensors"))
         print(f"loss on held-out text: {before:.3f} before, {model(held_out):.3f} after")
     if not all(math.isclose(loss, expected, rel_tol=TOLERANCE) for loss, expected in pairs):
         sys.exit(f"error: the losses differ by more than {TOLERANCE:.2%}")

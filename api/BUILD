@@ -1,0 +1,27 @@
+# The public C++ interface, and the shared library that holds it.
+
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools:rules.bzl", "baton_library")
+
+package(default_visibility = ["//visibility:public"])
+
+baton_library(
+    name = "api",
+    srcs = ["baton.cc"],
+    hdrs = ["baton.h"],
+    includes = ["."],
+    precompiled = "torch",
+    deps = [
+        "//compiler/cli",
+        "//runtime/artifact",
+        "//runtime/train",
+        "//runtime/transport:blocking",
+    ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "libbaton.so",
+    linkshared = True,
+    deps = [":api"],
+)

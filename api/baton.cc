@@ -1,0 +1,141 @@
+#include "api/baton.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <fmt/format.h>
+
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "compiler/cli/command_line.h"
+#include "runtime/artifact/artifact.h"
+#include "runtime/error/user_error.h"
+#include "runtime/program/torch_types.h"
+#include "runtime/train/collect.h"
+#include "runtime/train/trainer.h"
+#include "runtime/transport/blocking.h"
+
+namespace baton::api {
+namespace {
+
+class TensorBatch final : public Batch {
+ public:
+  explicit TensorBatch(const Program& program) : program_(program) {
+    for (const Input& input : program.inputs) tensors_.push_back(at::zeros(input.type.sizes(program.batch_size), to_torch(input.type.dtype)));
+  }
+
+  std::int64_t capacity() const override { return program_.batch_size; }
+  std::span<float> floats(const std::string& input) override { return elements<float>(input); }
+  std::span<std::int64_t> integers(const std::string& input) override { return elements<std::int64_t>(input); }
+  std::span<std::byte> bytes(const std::string& input) override {
+    return {static_cast<std::byte*>(named(input).mutable_data_ptr()), named(input).nbytes()};
+  }
+
+  std::vector<at::Tensor> first_rows(std::int64_t rows) const {
+    const bool is_short = rows > 0 && rows < capacity();
+    if (rows < 0 || rows > capacity() || (is_short && !program_.whole_batches_only.empty())) {
+      throw UserError(fmt::format("the data source gave {} rows for a batch of {}", rows, capacity()), "give a whole batch, or 0 at the end");
+    }
+    std::vector<at::Tensor> parts;
+    parts.reserve(tensors_.size());
+    for (const at::Tensor& tensor : tensors_) parts.push_back(tensor.narrow(0, 0, rows));
+    return parts;
+  }
+
+ private:
+  const at::Tensor& named(const std::string& name) const {
+    const auto input = std::ranges::find(program_.inputs, name, &Input::name);
+    if (input == program_.inputs.end()) throw UserError(fmt::format("the model reads no input '{}'", name), "use the names of --input");
+    return tensors_[input - program_.inputs.begin()];
+  }
+
+  template <typename Element>
+  std::span<Element> elements(const std::string& input) const {
+    return {named(input).mutable_data_ptr<Element>(), static_cast<std::size_t>(named(input).numel())};
+  }
+
+  const Program& program_;
+  std::vector<at::Tensor> tensors_;
+};
+
+/// The first rank to reach a step asks the source, and the last lets go of its batch.
+class SharedSteps {
+ public:
+  SharedSteps(const Program& program, const DataSource& source) : program_(program), source_(source) {}
+
+  Step take(std::int64_t number) {
+    const auto [entry, is_new] = open_.try_emplace(number);
+    auto& [step, takers] = entry->second;
+    if (is_new) {
+      TensorBatch batch(program_);
+      const std::int64_t rows = source_(number, batch);
+      step = {.number = number, .rows = rows, .inputs = batch.first_rows(rows)};
+    }
+    return ++takers < program_.ranks.size() ? step : std::move(open_.extract(entry).mapped().first);
+  }
+
+ private:
+  const Program& program_;
+  const DataSource& source_;
+  std::map<std::int64_t, std::pair<Step, std::size_t>> open_;
+};
+
+void with_help(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const UserError& error) {
+    throw std::runtime_error(fmt::format("{}\nhelp: {}", error.what(), error.help()));
+  }
+}
+
+UpdateOptions update_options(const TrainingOptions& options) {
+  static const std::map<Optimizer, OptimizerKind> kinds = {
+      {Optimizer::sgd, OptimizerKind::sgd}, {Optimizer::adam, OptimizerKind::adam}, {Optimizer::adamw, OptimizerKind::adamw}};
+  return {.optimizer = {.kind = kinds.at(options.optimizer), .momentum = options.momentum, .weight_decay = options.weight_decay},
+          .learning_rate = options.learning_rate,
+          .clip_norm = options.clip_norm};
+}
+
+}  // namespace
+
+void compile(const std::vector<std::string>& words) {
+  std::vector<const char*> arguments = {"baton", "compile"};
+  for (const std::string& word : words) arguments.push_back(word.c_str());
+  with_help([&] { carry_out_command_line(static_cast<int>(arguments.size()), arguments.data()); });
+}
+
+void train(const std::filesystem::path& artifact, const TrainingOptions& options, const DataSource& source,
+           const std::function<void(const StepResult&)>& on_step) {
+  with_help([&] {
+    const Artifact compiled(artifact);
+    const Program& program = compiled.program();
+    if (program.device != "cpu") throw UserError("a program's own threads train only on the CPU", "start `baton run` for GPUs");
+    const auto ranks = static_cast<int>(program.ranks.size());
+    const WeightSource initial = [&](int weight) { return compiled.weight(weight); };
+    SharedSteps steps(program, source);
+    std::mutex callers_turn;
+    run_ranks_as_threads(ranks, [&](Transport& transport) {
+      at::set_num_threads(std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / ranks));
+      RankLoop loop(program, transport, c10::kCPU, initial);
+      Trainer trainer(loop, update_options(options), [&](const StepReport& report) {
+        const std::scoped_lock lock(callers_turn);
+        if (on_step) on_step({report.step, report.metrics.front()});
+      });
+      for (std::int64_t number = 1;; ++number) {
+        std::unique_lock lock(callers_turn);
+        Step step = steps.take(number);
+        lock.unlock();
+        if (step.rows == 0) {
+          trainer.settle(number - 1);
+          break;
+        }
+        step.seed = options.seed;
+        trainer.train(std::move(step), nullptr);
+      }
+      if (!options.weights.empty()) save_weights(loop, initial, options.weights);
+    });
+  });
+}
+
+}  // namespace baton::api

@@ -1,0 +1,20 @@
+// RUN: baton-opt %s | baton-opt | FileCheck %s
+
+// CHECK: baton.data "x" : f32[n,4]
+baton.data "x" : f32[n,4]
+// CHECK: baton.weight @w trained {aliases = ["tied"]} : f32[4,4]
+baton.weight @w trained {aliases = ["tied"]} : f32[4,4]
+
+func.func @model$step() {
+  %x = baton.input "x" : f32[n,4]
+  // Trailing defaults are dropped, and sizes may be linear in the rows.
+  // CHECK: baton.aten add.Tensor(%0, 0.5) :
+  %a = baton.aten add.Tensor(%x, 0.5, 1) : (f32[n,4]) -> f32[n,4]
+  // CHECK: baton.aten reshape(%1, [4n]) : (f32[n,4]) -> f32[4n]
+  %b = baton.aten reshape(%a, [4n]) : (f32[n,4]) -> f32[4n]
+  // CHECK: baton.aten slice.Tensor(%2, 0, 0, 4n-1) : (f32[4n]) -> f32[4n-1]
+  %c = baton.aten slice.Tensor(%b, 0, 0, 4n-1) : (f32[4n]) -> f32[4n-1]
+  // CHECK: baton.aten gelu(%3, "tanh")
+  %d = baton.aten gelu(%c, "tanh") : (f32[4n-1]) -> f32[4n-1]
+  return
+}
