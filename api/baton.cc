@@ -22,12 +22,15 @@ namespace {
 class TensorBatch final : public Batch {
  public:
   explicit TensorBatch(const Program& program) : program_(program) {
-    for (const Input& input : program.inputs) tensors_.push_back(at::zeros(input.type.sizes(program.batch_size), to_torch(input.type.dtype)));
+    for (const Input& input : program.inputs)
+      tensors_.push_back(at::zeros(input.type.sizes(program.batch_size), to_torch(input.type.dtype)));
   }
 
   std::int64_t capacity() const override { return program_.batch_size; }
   std::span<float> floats(const std::string& input) override { return elements<float>(input); }
-  std::span<std::int64_t> integers(const std::string& input) override { return elements<std::int64_t>(input); }
+  std::span<std::int64_t> integers(const std::string& input) override {
+    return elements<std::int64_t>(input);
+  }
   std::span<std::byte> bytes(const std::string& input) override {
     return {static_cast<std::byte*>(named(input).mutable_data_ptr()), named(input).nbytes()};
   }
@@ -35,7 +38,8 @@ class TensorBatch final : public Batch {
   std::vector<at::Tensor> first_rows(std::int64_t rows) const {
     const bool is_short = rows > 0 && rows < capacity();
     if (rows < 0 || rows > capacity() || (is_short && !program_.whole_batches_only.empty())) {
-      throw UserError(fmt::format("the data source gave {} rows for a batch of {}", rows, capacity()), "give a whole batch, or 0 at the end");
+      throw UserError(fmt::format("the data source gave {} rows for a batch of {}", rows, capacity()),
+                      "give a whole batch, or 0 at the end");
     }
     std::vector<at::Tensor> parts;
     parts.reserve(tensors_.size());
@@ -46,7 +50,8 @@ class TensorBatch final : public Batch {
  private:
   const at::Tensor& named(const std::string& name) const {
     const auto input = std::ranges::find(program_.inputs, name, &Input::name);
-    if (input == program_.inputs.end()) throw UserError(fmt::format("the model reads no input '{}'", name), "use the names of --input");
+    if (input == program_.inputs.end())
+      throw UserError(fmt::format("the model reads no input '{}'", name), "use the names of --input");
     return tensors_[input - program_.inputs.begin()];
   }
 
@@ -90,9 +95,12 @@ void with_help(const std::function<void()>& work) {
 }
 
 UpdateOptions update_options(const TrainingOptions& options) {
-  static const std::map<Optimizer, OptimizerKind> kinds = {
-      {Optimizer::sgd, OptimizerKind::sgd}, {Optimizer::adam, OptimizerKind::adam}, {Optimizer::adamw, OptimizerKind::adamw}};
-  return {.optimizer = {.kind = kinds.at(options.optimizer), .momentum = options.momentum, .weight_decay = options.weight_decay},
+  static const std::map<Optimizer, OptimizerKind> kinds = {{Optimizer::sgd, OptimizerKind::sgd},
+                                                           {Optimizer::adam, OptimizerKind::adam},
+                                                           {Optimizer::adamw, OptimizerKind::adamw}};
+  return {.optimizer = {.kind = kinds.at(options.optimizer),
+                        .momentum = options.momentum,
+                        .weight_decay = options.weight_decay},
           .learning_rate = options.learning_rate,
           .clip_norm = options.clip_norm};
 }
@@ -110,7 +118,8 @@ void train(const std::filesystem::path& artifact, const TrainingOptions& options
   with_help([&] {
     const Artifact compiled(artifact);
     const Program& program = compiled.program();
-    if (program.device != "cpu") throw UserError("a program's own threads train only on the CPU", "start `baton run` for GPUs");
+    if (program.device != "cpu")
+      throw UserError("a program's own threads train only on the CPU", "start `baton run` for GPUs");
     const auto ranks = static_cast<int>(program.ranks.size());
     const WeightSource initial = [&](int weight) { return compiled.weight(weight); };
     SharedSteps steps(program, source);

@@ -12,7 +12,8 @@
 // Compiles and trains a model from a C++ program. Every failure is a std::exception that says what to do.
 namespace baton::api {
 
-/// Does what `baton compile` does with these words, such as `{"model.pt", "--stages", "2", "-o", "model.baton"}`.
+/// Does what `baton compile` does with these words, such as `{"model.pt", "--stages", "2", "-o",
+/// "model.baton"}`.
 void compile(const std::vector<std::string>& words);
 
 /// Room for one batch.

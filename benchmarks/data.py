@@ -58,9 +58,20 @@ def image_folder(folder: Path) -> None:
     data: list[object] = ["--data", folder / "images", "--resize", SIDE, "--normalize", "0.5,0.25"]
     data += ["--random-crop", 4, "--random-flip"]
     files = Files(folder, folder / "model.pt", [*data, "--loss", "cross_entropy"], data)
-    times = {f"baton --stages {stages}": time_training(compile_files(files, ["--stages", stages])[0], data, SECONDS).step_seconds for stages in (1, 2)}
-    times |= {f"DataLoader, {workers} workers": time_data_loader(folder / "images", workers) for workers in (0, 1, 2)}
-    print_table([f"{BATCH_SIZE} JPEG files a step", "Step"], [[label, milliseconds(seconds)] for label, seconds in times.items()])
+    times = {
+        f"baton --stages {stages}": time_training(
+            compile_files(files, ["--stages", stages])[0], data, SECONDS
+        ).step_seconds
+        for stages in (1, 2)
+    }
+    times |= {
+        f"DataLoader, {workers} workers": time_data_loader(folder / "images", workers)
+        for workers in (0, 1, 2)
+    }
+    print_table(
+        [f"{BATCH_SIZE} JPEG files a step", "Step"],
+        [[label, milliseconds(seconds)] for label, seconds in times.items()],
+    )
 
 
 def many_rows(folder: Path) -> None:
@@ -71,7 +82,14 @@ def many_rows(folder: Path) -> None:
         np.lib.format.open_memmap(folder / "arrays/x.npy", "w+", np.float32, (count, 1, 28, 28))
         np.save(folder / "arrays/target.npy", np.zeros(count, np.int64))
         private = time_training(artifact, ["--data", folder / "arrays"], SECONDS).private_bytes[0]
-        rows.append([f"{count:,}", mebibytes([count * 784 * 4]), f"{8 * count / 2**20:.1f} MiB", f"{private / 2**20:.1f} MiB"])
+        rows.append(
+            [
+                f"{count:,}",
+                mebibytes([count * 784 * 4]),
+                f"{8 * count / 2**20:.1f} MiB",
+                f"{private / 2**20:.1f} MiB",
+            ]
+        )
     print_table(["Rows", "File", "Their index", "Private memory"], rows)
 
 

@@ -141,6 +141,8 @@ def run_rank(rank: int, name: str, peers: list[Peer], seconds: float, folder: Pa
         results.append([step_seconds, first_step_end, memory_status("self", "VmHWM")])
     (folder / f"{rank}.json").write_text(json.dumps(results))
     if processes > 1:
+        # Gloo's thread needs the GIL to free its last work, and would never get it from the destructor.
+        time.sleep(0.5)
         dist.destroy_process_group()
 
 

@@ -99,7 +99,9 @@ def recompute(folder: Path) -> None:
         ]
         for mode, training in results.items()
     ]
-    print_table(["--recompute", "Planned activations", "Measured peak of all tensors", "Step", "Relative"], rows)
+    print_table(
+        ["--recompute", "Planned activations", "Measured peak of all tensors", "Step", "Relative"], rows
+    )
 
 
 def scale(folder: Path) -> None:

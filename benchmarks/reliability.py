@@ -18,14 +18,20 @@ LARGE = Workload(partial(models.gpt, 8, width=512), tokens(256, 128), 8, "adamw"
 
 
 def long_run(folder: Path) -> None:
-    files = write_files(Workload(partial(models.gpt, 2, width=16, vocabulary=16), tokens(16, 4), 4, "adam"), folder)
+    files = write_files(
+        Workload(partial(models.gpt, 2, width=16, vocabulary=16), tokens(16, 4), 4, "adam"), folder
+    )
     artifact, _ = compile_files(files, ["--stages", 2])
     flags = [*files.run_flags, "--steps", 10**9, "--save-every", 1000, "--quiet", "--out", folder / "run"]
     rows = []
-    with subprocess.Popen(["baton", "run", artifact, *map(str, flags)], stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        ["baton", "run", artifact, *map(str, flags)], stderr=subprocess.PIPE, text=True
+    ) as process:
         for steps in (5_000, 50_000, 105_000):
             done, _ = Watch(process, folder / "run/metrics.jsonl").wait_for(steps, interval=0.5)
-            sizes = [memory_status(rank.pid, "RssAnon") / 2**20 for rank in psutil.Process(process.pid).children()]
+            sizes = [
+                memory_status(rank.pid, "RssAnon") / 2**20 for rank in psutil.Process(process.pid).children()
+            ]
             rows.append([f"{done:,}", ", ".join(f"{size:.1f}" for size in sizes) + " MiB"])
         process.terminate()
         process.communicate()
@@ -36,7 +42,18 @@ def saving(folder: Path) -> None:
     """A save's stall is the gap in the trace after its step. Writing lasts from its folder's birth to its manifest."""
     files, trace, every = write_files(LARGE, folder), folder / "trace.json", 4
     artifact, _ = compile_files(files, ["--stages", 2])
-    flags = ["--steps", 3 * every + 1, "--save-every", every, "--keep", 9, "--trace", trace, "--out", folder / "run"]
+    flags = [
+        "--steps",
+        3 * every + 1,
+        "--save-every",
+        every,
+        "--keep",
+        9,
+        "--trace",
+        trace,
+        "--out",
+        folder / "run",
+    ]
     call_baton("run", artifact, *files.run_flags, *flags)
     spans = [span for span in json.loads(trace.read_text())["traceEvents"] if span["ph"] == "X"]
 
@@ -48,9 +65,20 @@ def saving(folder: Path) -> None:
     rows = []
     for number, checkpoint in enumerate(sorted(folder.glob("run/checkpoints/*"))[:3], start=1):
         birth = float(subprocess.check_output(["stat", "--format=%.9W", checkpoint]))
-        writing, stalled = (checkpoint / "manifest.json").stat().st_mtime - birth, max(stall(rank, number * every) for rank in (0, 1))
+        writing, stalled = (
+            (checkpoint / "manifest.json").stat().st_mtime - birth,
+            max(stall(rank, number * every) for rank in (0, 1)),
+        )
         size = sum(file.stat().st_size for file in checkpoint.iterdir())
-        rows.append([str(number), mebibytes([size]), milliseconds(writing), milliseconds(stalled), f"{stalled / writing:.0%}"])
+        rows.append(
+            [
+                str(number),
+                mebibytes([size]),
+                milliseconds(writing),
+                milliseconds(stalled),
+                f"{stalled / writing:.0%}",
+            ]
+        )
     print_table(["Save", "Size", "Writing", "Training stalled", "Share"], rows)
 
 

@@ -62,7 +62,11 @@ def trace_classifier(model: nn.Module) -> None:
 
 
 def perceptron(*widths: int) -> nn.Sequential:
-    layers = [layer for index in range(1, len(widths)) for layer in (nn.Linear(*widths[index - 1 : index + 1]), nn.ReLU())]
+    layers = [
+        layer
+        for index in range(1, len(widths))
+        for layer in (nn.Linear(*widths[index - 1 : index + 1]), nn.ReLU())
+    ]
     return nn.Sequential(nn.Flatten(), *layers[:-1])
 
 

@@ -7,5 +7,6 @@ int main(int count, char** arguments) {
   mlir::DialectRegistry dialects;
   dialects.insert<baton::ir::BatonDialect, mlir::func::FuncDialect>();
   baton::register_passes();
-  return mlir::asMainReturnCode(mlir::MlirOptMain(count, arguments, "Runs Baton's passes on IR as text\n", dialects));
+  return mlir::asMainReturnCode(
+      mlir::MlirOptMain(count, arguments, "Runs Baton's passes on IR as text\n", dialects));
 }

@@ -7,13 +7,19 @@ baton_library(
     srcs = [
         "command_line.cc",
         "compile_flags.cc",
-        "compile_flags.h", "completion.cc", "completion.h",
+        "compile_flags.h",
+        "completion.cc",
+        "completion.h",
     ],
     hdrs = ["command_line.h"],
-    visibility = ["//api:__pkg__", "//third_party:compiler_side"],
+    visibility = [
+        "//api:__pkg__",
+        "//third_party:compiler_side",
+    ],
     deps = [
         "//compiler/driver",
-        "//compiler/inspect", "//compiler/inspect:page",
+        "//compiler/inspect",
+        "//compiler/inspect:page",
         "//passes/layout:request",
         "//passes/plan",
         "//runtime/checkpoint",

@@ -40,9 +40,13 @@ void add_model_flags(CLI::App& command, CompileOptions& options) {
   command.add_option("--loss", options.loss, "Adds a loss that compares the output with the array 'target'")
       ->check(CLI::IsMember({"cross_entropy", "nll", "mse", "l1", "bce", "bce_with_logits"}))
       ->type_name("");
-  command.add_option("--loss-output", options.loss_output, "Says which output is the loss, or which --loss takes; by default Baton finds it")
+  command
+      .add_option("--loss-output", options.loss_output,
+                  "Says which output is the loss, or which --loss takes; by default Baton finds it")
       ->type_name("NAME|INDEX");
-  command.add_option("--freeze", options.freeze, "Leaves the parameters or modules that match untrained; may be repeated")
+  command
+      .add_option("--freeze", options.freeze,
+                  "Leaves the parameters or modules that match untrained; may be repeated")
       ->allow_extra_args(false)
       ->type_name("PATTERN");
 }
@@ -52,13 +56,19 @@ void add_layout_flags(CLI::App& command, CompileOptions& options) {
   command.option_defaults()->group("Layout");
   command.add_option("--stages", layout.stages, "Pipeline ranks; by default one more than the cuts named")
       ->check(from_one_to(kMostRanks));
-  command.add_option("--split-at", options.split_at, "Cuts before each module, or after PATH:end; Baton places the other cuts")
+  command
+      .add_option("--split-at", options.split_at,
+                  "Cuts before each module, or after PATH:end; Baton places the other cuts")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("PATH,...");
-  command.add_option("--chunks", layout.chunks, "Pieces of the model on each pipeline rank; by default what the schedule needs")
+  command
+      .add_option("--chunks", layout.chunks,
+                  "Pieces of the model on each pipeline rank; by default what the schedule needs")
       ->check(from_one_to(kMostRanks));
-  command.add_option("--microbatches", layout.microbatches, "Micro-batches of each replica in one step; by default Baton chooses")
+  command
+      .add_option("--microbatches", layout.microbatches,
+                  "Micro-batches of each replica in one step; by default Baton chooses")
       ->check(from_one_to(kMostMicrobatches));
   command.add_option("--schedule", layout.schedule, "The order of work in the pipeline")
       ->check(CLI::IsMember(schedule_names()))
@@ -70,9 +80,13 @@ void add_layout_flags(CLI::App& command, CompileOptions& options) {
       ->check(from_one_to(kMostRanks))
       ->type_name("R,...")
       ->default_str("1");
-  command.add_option("--devices", layout.devices, "Ranks in all; Baton then chooses stages, replicas and sharding")
+  command
+      .add_option("--devices", layout.devices,
+                  "Ranks in all; Baton then chooses stages, replicas and sharding")
       ->check(from_one_to(kMostRanks));
-  command.add_option("--devices-per-node", options.devices_per_node, "Numbers the ranks so that the heaviest traffic stays within a node")
+  command
+      .add_option("--devices-per-node", options.devices_per_node,
+                  "Numbers the ranks so that the heaviest traffic stays within a node")
       ->check(from_one_to(kMostRanks));
 }
 
@@ -80,17 +94,24 @@ void add_memory_flags(CLI::App& command, LayoutRequest& layout) {
   command.option_defaults()->group("Memory");
   const auto set_memory = [&layout](const std::string& text) {
     layout.memory = parse_bytes(text);
-    if (!layout.memory) throw CLI::ValidationError("--memory", fmt::format("'{}' is no size such as 512MiB or 2GiB", text));
+    if (!layout.memory)
+      throw CLI::ValidationError("--memory", fmt::format("'{}' is no size such as 512MiB or 2GiB", text));
   };
-  command.add_option_function<std::string>("--memory", set_memory, "What one rank's tensors may take, such as 2GiB; by default no limit")
+  command
+      .add_option_function<std::string>("--memory", set_memory,
+                                        "What one rank's tensors may take, such as 2GiB; by default no limit")
       ->type_name("SIZE");
-  add_choice<Recompute, Recompute>(command, "--recompute", layout.recompute,
-                                   {{"none", Recompute::none}, {"full", Recompute::full}, {"auto", Recompute::automatic}},
-                                   "Computes activations again instead of keeping them; auto does so to meet --memory")
+  add_choice<Recompute, Recompute>(
+      command, "--recompute", layout.recompute,
+      {{"none", Recompute::none}, {"full", Recompute::full}, {"auto", Recompute::automatic}},
+      "Computes activations again instead of keeping them; auto does so to meet --memory")
       ->default_str("auto");
   add_choice<std::optional<Sharding>, Sharding>(
       command, "--shard", layout.shard,
-      {{"none", Sharding::none}, {"optimizer", Sharding::optimizer}, {"gradients", Sharding::gradients}, {"full", Sharding::full}},
+      {{"none", Sharding::none},
+       {"optimizer", Sharding::optimizer},
+       {"gradients", Sharding::gradients},
+       {"full", Sharding::full}},
       "What the replicas split among them; each includes those before it")
       ->default_str("none");
 }
@@ -102,20 +123,27 @@ void add_device_flags(CLI::App& command, CompileOptions& options) {
       ->type_name("")
       ->capture_default_str();
   add_choice<DType, DType>(command, "--precision", options.precision,
-  {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}},
-  "Computes as under torch.autocast, with float32 master weights")->default_str("fp32");
-  add_choice<std::optional<InstructionSet>, InstructionSet>(command, "--cpu", options.cpu, {{"avx2", InstructionSet::avx2}, {"avx512", InstructionSet::avx512}},
-  "The instructions of the generated kernels; by default the best of this machine");
-  command.add_option("--device-description", options.device_description, "The device's speeds as JSON; by default built-in ones")
+                           {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}},
+                           "Computes as under torch.autocast, with float32 master weights")
+      ->default_str("fp32");
+  add_choice<std::optional<InstructionSet>, InstructionSet>(
+      command, "--cpu", options.cpu, {{"avx2", InstructionSet::avx2}, {"avx512", InstructionSet::avx512}},
+      "The instructions of the generated kernels; by default the best of this machine");
+  command
+      .add_option("--device-description", options.device_description,
+                  "The device's speeds as JSON; by default built-in ones")
       ->type_name("FILE");
-  command.add_option("--costs", options.costs, "Plans with the times that `baton profile` measured")->type_name("FILE");
+  command.add_option("--costs", options.costs, "Plans with the times that `baton profile` measured")
+      ->type_name("FILE");
 }
 
 }  // namespace
 
 void add_compile_flags(CLI::App& command, CompileOptions& options) {
   const std::string group = command.option_defaults()->get_group();
-  command.add_option("model", options.model, "A TorchScript, ONNX or torch.export file")->required()->type_name("FILE");
+  command.add_option("model", options.model, "A TorchScript, ONNX or torch.export file")
+      ->required()
+      ->type_name("FILE");
   add_model_flags(command, options);
   add_layout_flags(command, options);
   add_memory_flags(command, options.layout);
@@ -126,12 +154,16 @@ void add_compile_flags(CLI::App& command, CompileOptions& options) {
 void add_planning_flags(CLI::App& command, CompileOptions& options, RunOptions& run) {
   add_run_flags(command, run, {"Data"});
   command.add_flag("--no-codegen", run.no_codegen, "Generates no kernels")->group("Device");
-  command.add_option("--input", options.inputs, "Declares an array without --data, such as 'x=f32[n,3,32,32]'; may be repeated")
+  command
+      .add_option("--input", options.inputs,
+                  "Declares an array without --data, such as 'x=f32[n,3,32,32]'; may be repeated")
       ->allow_extra_args(false)
       ->type_name("NAME=TYPE[DIMS]")
       ->group("Model");
   command.preparse_callback([&run](std::size_t /*arguments*/) { run.optimizer = "adamw"; });
-  command.add_option("--optimizer", run.optimizer, "The optimizer whose state the plan makes room for; `run` may use any")
+  command
+      .add_option("--optimizer", run.optimizer,
+                  "The optimizer whose state the plan makes room for; `run` may use any")
       ->check(CLI::IsMember({"sgd", "adam", "adamw"}))
       ->type_name("")
       ->default_str("adamw")
@@ -145,7 +177,8 @@ std::string compile_config_text(const CLI::App& command) {
   static const std::set<std::string> others = {"--optimizer", "--momentum", "--no-codegen", "--input"};
   std::string text;
   for (const CLI::Option* option : command.get_options()) {
-    if (groups.contains(option->get_group()) && !others.contains(option->get_name())) text += config_line(option->get_name(), option->results());
+    if (groups.contains(option->get_group()) && !others.contains(option->get_name()))
+      text += config_line(option->get_name(), option->results());
   }
   return text;
 }

@@ -19,8 +19,9 @@ namespace {
 std::pair<std::string, TensorType> parse_input(const std::string& text) {
   constexpr std::int64_t kMostElements = std::int64_t{1} << 40;
   const auto refusal = [&](std::string_view why) {
-    return UserError(fmt::format("cannot read --input '{}': {}", text, why),
-                     "write NAME=TYPE[DIMS] with the rows first, such as 'x=f32[n,3,32,32]' or 'target=i64[n]'");
+    return UserError(
+        fmt::format("cannot read --input '{}': {}", text, why),
+        "write NAME=TYPE[DIMS] with the rows first, such as 'x=f32[n,3,32,32]' or 'target=i64[n]'");
   };
   const auto [name, type] = llvm::StringRef(text).rsplit('=');
   auto [element, dims] = type.split('[');
@@ -42,8 +43,8 @@ std::pair<std::string, TensorType> parse_input(const std::string& text) {
   return {name.str(), result};
 }
 
-at::Tensor random_rows(const std::string& name, const TensorType& type, const Program& program, std::int64_t rows,
-                       const at::Generator& generator) {
+at::Tensor random_rows(const std::string& name, const TensorType& type, const Program& program,
+                       std::int64_t rows, const at::Generator& generator) {
   const c10::ScalarType element = to_torch(type.dtype);
   if (is_floating(type.dtype)) return at::rand(type.sizes(rows), generator).to(element);
   const auto input = std::ranges::find(program.inputs, name, &Input::name);
@@ -55,27 +56,32 @@ at::Tensor random_rows(const std::string& name, const TensorType& type, const Pr
 
 }  // namespace
 
-std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data, const std::vector<std::string>& inputs) {
+std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data,
+                                              const std::vector<std::string>& inputs) {
   if (data.has_value() != inputs.empty()) {
-    throw UserError(data ? "--data and --input both give the inputs' types" : "the shapes and types of the inputs are not known",
+    throw UserError(data ? "--data and --input both give the inputs' types"
+                         : "the shapes and types of the inputs are not known",
                     "pass either --data, or --input NAME=TYPE[DIMS] for each input");
   }
   if (data) return data->types();
   std::map<std::string, TensorType> types;
   for (const std::string& input : inputs) {
     const auto [entry, is_new] = types.insert(parse_input(input));
-    if (!is_new) throw UserError(fmt::format("--input names '{}' twice", entry->first), "give each input once");
+    if (!is_new)
+      throw UserError(fmt::format("--input names '{}' twice", entry->first), "give each input once");
   }
   return types;
 }
 
 std::map<std::string, at::Tensor> sample_batch(const std::optional<Dataset>& data,
-                                               const std::map<std::string, TensorType>& types, const Program& program,
-                                               std::int64_t rows, std::uint64_t seed) {
+                                               const std::map<std::string, TensorType>& types,
+                                               const Program& program, std::int64_t rows,
+                                               std::uint64_t seed) {
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   std::map<std::string, at::Tensor> batch;
   for (const auto& [name, type] : types) {
-    batch[name] = data ? data->range(name, 0, rows).to(to_torch(type.dtype)) : random_rows(name, type, program, rows, generator);
+    batch[name] = data ? data->range(name, 0, rows).to(to_torch(type.dtype))
+                       : random_rows(name, type, program, rows, generator);
   }
   return batch;
 }

@@ -13,11 +13,12 @@
 namespace baton {
 
 /// The types of the data's arrays, and of those that `inputs` declares as `NAME=TYPE[DIMS]`.
-std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data, const std::vector<std::string>& inputs);
+std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data,
+                                              const std::vector<std::string>& inputs);
 
 /// The first `rows` rows of the data, or all if it has fewer. Without data, seeded random rows.
 std::map<std::string, at::Tensor> sample_batch(const std::optional<Dataset>& data,
-                                               const std::map<std::string, TensorType>& types, const Program& program,
-                                               std::int64_t rows, std::uint64_t seed);
+                                               const std::map<std::string, TensorType>& types,
+                                               const Program& program, std::int64_t rows, std::uint64_t seed);
 
 }  // namespace baton

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Threading.h>
 #include <malloc.h>
 #include <unistd.h>
@@ -22,12 +23,11 @@
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
 #include "runtime/artifact/artifact.h"
+#include "runtime/data/data_check.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
 #include "runtime/launch/run.h"
-#include "runtime/data/data_check.h"
-#include <llvm/ADT/StringExtras.h>
 
 namespace baton {
 namespace {
@@ -42,10 +42,15 @@ void check_output(const fs::path& output, const CompileOptions& options) {
 
 void write(const Compilation& compilation, const Emitted& emitted, const fs::path& artifact) {
   const Summary& summary = compilation.summary();
-  std::map<std::string, std::string> texts = {{kSummaryText, json_text(summary_json(summary))}, {kKernelsText, compilation.kernel_listing()}, {kConfigText, compilation.options().config}};
-  if (const std::optional<Dataset>& data = compilation.data()) texts[kClassesText] = llvm::join(data->classes(), "\n");
-  std::vector<std::string> listings = stage_listings(compilation.module(), static_cast<int>(summary.stages.size()));
-  for (int stage = 0; stage < std::ssize(listings); ++stage) texts[stage_text_name(stage)] = std::move(listings[stage]);
+  std::map<std::string, std::string> texts = {{kSummaryText, json_text(summary_json(summary))},
+                                              {kKernelsText, compilation.kernel_listing()},
+                                              {kConfigText, compilation.options().config}};
+  if (const std::optional<Dataset>& data = compilation.data())
+    texts[kClassesText] = llvm::join(data->classes(), "\n");
+  std::vector<std::string> listings =
+      stage_listings(compilation.module(), static_cast<int>(summary.stages.size()));
+  for (int stage = 0; stage < std::ssize(listings); ++stage)
+    texts[stage_text_name(stage)] = std::move(listings[stage]);
   write_artifact(artifact, emitted.program, texts, compilation.contents(emitted));
 }
 
@@ -59,7 +64,8 @@ fs::path scratch_file_near(const fs::path& out) {
   fs::path folder = fs::absolute(out, ignored);
   while (folder.has_relative_path() && !fs::is_directory(folder, ignored)) folder = folder.parent_path();
   if (access(folder.c_str(), W_OK) != 0) {
-    throw UserError(fmt::format("cannot write {}: {} is closed to you", out.string(), folder.string()), "pass another --out");
+    throw UserError(fmt::format("cannot write {}: {} is closed to you", out.string(), folder.string()),
+                    "pass another --out");
   }
   return folder / fmt::format(".baton-{:08x}", std::random_device()());
 }
@@ -67,7 +73,8 @@ fs::path scratch_file_near(const fs::path& out) {
 int rank_count(const LayoutRequest& layout, std::size_t named_cuts) {
   const int listed = std::reduce(layout.replicas.begin(), layout.replicas.end());
   if (layout.replicas.size() > 1) return listed;
-  return layout.devices.value_or(layout.stages.value_or(static_cast<int>(named_cuts) + 1) * std::max(1, listed));
+  return layout.devices.value_or(layout.stages.value_or(static_cast<int>(named_cuts) + 1) *
+                                 std::max(1, listed));
 }
 
 }  // namespace
@@ -78,7 +85,8 @@ void compile(const CompileOptions& options, const fs::path& artifact) {
   const Emitted emitted = compilation.finish();
   write(compilation, emitted, artifact);
   print_plan(compilation, emitted);
-  fmt::print("wrote {} ({})\n", artifact.string(), bytes_text(static_cast<std::int64_t>(fs::file_size(artifact))));
+  fmt::print("wrote {} ({})\n", artifact.string(),
+             bytes_text(static_cast<std::int64_t>(fs::file_size(artifact))));
 }
 
 void print_phase(const CompileOptions& options, const std::string& phase) {
@@ -88,10 +96,12 @@ void print_phase(const CompileOptions& options, const std::string& phase) {
   llvm::outs() << "\n";
 }
 
-int train(const CompileOptions& options, const RunOptions& run_options, const std::optional<fs::path>& kept_artifact) {
+int train(const CompileOptions& options, const RunOptions& run_options,
+          const std::optional<fs::path>& kept_artifact) {
   check_run_options(run_options);
   if (kept_artifact) check_output(*kept_artifact, options);
-  fs::path artifact = kept_artifact.value_or(scratch_file_near(run_options.eval ? fs::temp_directory_path() : run_options.out));
+  fs::path artifact = kept_artifact.value_or(
+      scratch_file_near(run_options.eval ? fs::temp_directory_path() : run_options.out));
   {
     Compilation compilation(options);
     const Emitted emitted = compilation.finish();
@@ -106,7 +116,8 @@ int train(const CompileOptions& options, const RunOptions& run_options, const st
   malloc_trim(0);
   const int status = run(artifact, run_options);
   if (status == 0 && !run_options.eval && options.model.extension() == ".onnx") {
-    write_trained_onnx(options.model, read_safetensors(run_options.out / "weights.safetensors"), run_options.out / "trained.onnx");
+    write_trained_onnx(options.model, read_safetensors(run_options.out / "weights.safetensors"),
+                       run_options.out / "trained.onnx");
   }
   return status;
 }
@@ -125,27 +136,31 @@ int check(const CompileOptions& options, std::uint64_t seed) {
   request.loss_output = compilation.module()->getAttrOfType<mlir::StringAttr>("baton.loss_output").str();
   request.seed = seed;
   request.frozen = compilation.frozen();
-  return check_gradients(compilation.model(), emitted.program, compilation.contents(emitted), request, std::cout);
+  return check_gradients(compilation.model(), emitted.program, compilation.contents(emitted), request,
+                         std::cout);
 }
 
 void print_plans(const CompileOptions& options, bool as_json) {
   Compilation compilation(options);
   compilation.run_through("autodiff");
-  const std::vector<Layout> layouts = compare_layouts(compilation.module(), compilation.costs(), options.layout);
+  const std::vector<Layout> layouts =
+      compare_layouts(compilation.module(), compilation.costs(), options.layout);
   std::cout << (as_json ? comparison_json(layouts) : comparison_text(layouts));
 }
 
 void profile(const CompileOptions& options, std::optional<int> threads, const fs::path& table) {
   check_output(table, options);
   const auto cores = static_cast<int>(llvm::hardware_concurrency().compute_thread_count());
-  at::set_num_threads(threads.value_or(std::max(1, cores / rank_count(options.layout, options.split_at.size()))));
+  at::set_num_threads(
+      threads.value_or(std::max(1, cores / rank_count(options.layout, options.split_at.size()))));
   Compilation compilation(options);
   compilation.run_through("autodiff");
   const CostTable measured = measure_costs(compilation, options);
   write_cost_table(table, measured);
-  fmt::print("timed {} at {} on {}\nwrote {}\n", counted(std::ssize(measured.operations), "distinct operation"),
-             counted(std::ssize(measured.operations.begin()->second), "row count"), counted(at::get_num_threads(), "thread"),
-             table.string());
+  fmt::print("timed {} at {} on {}\nwrote {}\n",
+             counted(std::ssize(measured.operations), "distinct operation"),
+             counted(std::ssize(measured.operations.begin()->second), "row count"),
+             counted(at::get_num_threads(), "thread"), table.string());
 }
 
 }  // namespace baton

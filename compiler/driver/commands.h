@@ -18,7 +18,8 @@ void compile(const CompileOptions& options, const std::filesystem::path& artifac
 void print_phase(const CompileOptions& options, const std::string& phase);
 
 /// Returns the exit status.
-int train(const CompileOptions& options, const RunOptions& run_options, const std::optional<std::filesystem::path>& kept_artifact);
+int train(const CompileOptions& options, const RunOptions& run_options,
+          const std::optional<std::filesystem::path>& kept_artifact);
 
 /// Returns the exit status.
 int check(const CompileOptions& options, std::uint64_t seed);

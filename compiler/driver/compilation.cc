@@ -1,16 +1,19 @@
 #include "compiler/driver/compilation.h"
 
 #include <fmt/format.h>
+#include <llvm/TargetParser/Host.h>
 #include <mlir/IR/Verifier.h>
 
 #include <stdexcept>
 
 #include "compiler/driver/arrays.h"
 #include "compiler/driver/summarise.h"
+#include "compiler/driver/tracing.h"
 #include "compiler/ir/constants.h"
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
 #include "passes/autodiff/differentiate.h"
+#include "passes/codegen/generate.h"
 #include "passes/distribute/placement.h"
 #include "passes/distribute/proof.h"
 #include "passes/freeze/freeze.h"
@@ -22,30 +25,31 @@
 #include "passes/rows/separate_rows.h"
 #include "passes/simplify/simplify.h"
 #include "runtime/error/user_error.h"
-#include <llvm/TargetParser/Host.h>
-#include "compiler/driver/tracing.h"
-#include "passes/codegen/generate.h"
 
 namespace baton {
 namespace {
 
-constexpr const char* kProfileAgain = "run `baton profile` on this model, with the same data, loss and --device";
+constexpr const char* kProfileAgain =
+    "run `baton profile` on this model, with the same data, loss and --device";
 
 void verify_after(mlir::ModuleOp module, std::string_view phase) {
   std::string faults;
   const mlir::ScopedDiagnosticHandler collector(module.getContext(), [&](const mlir::Diagnostic& fault) {
     faults += fmt::format("\n  {}: {}", ir::describe(ir::place_of(fault.getLocation())), fault.str());
   });
-  if (mlir::failed(mlir::verify(module))) throw std::logic_error(fmt::format("the {} phase left invalid IR{}", phase, faults));
+  if (mlir::failed(mlir::verify(module)))
+    throw std::logic_error(fmt::format("the {} phase left invalid IR{}", phase, faults));
 }
 
 CostModel cost_model(const CompileOptions& options) {
   CostModel costs{.device = default_description(options.device)};
-  if (!options.device_description.empty()) costs.device = read_description(options.device_description, costs.device);
+  if (!options.device_description.empty())
+    costs.device = read_description(options.device_description, costs.device);
   if (options.costs.empty()) return costs;
   costs.table = read_cost_table(options.costs);
   if (costs.table->device != options.device) {
-    throw UserError(fmt::format("{} was measured on {}, but --device is {}", options.costs.string(), costs.table->device, options.device),
+    throw UserError(fmt::format("{} was measured on {}, but --device is {}", options.costs.string(),
+                                costs.table->device, options.device),
                     kProfileAgain);
   }
   return costs;
@@ -59,8 +63,8 @@ Compilation::Compilation(const CompileOptions& options) : options_(options) {
             .batch_size = options.batch_size,
             .loss = options.loss,
             .loss_output = options.loss_output,
-.precision = options.precision,
-.device = options.device};
+            .precision = options.precision,
+            .device = options.device};
   costs_ = cost_model(options);
   model_ = load_model(options.model);
   ir::load_dialects(context_);
@@ -76,7 +80,8 @@ void Compilation::run_through(std::string_view phase) {
 
 void Compilation::run_phase(std::string_view phase) {
   if (phase == "trace") {
-    module_ = data_ ? trace_with_fitting_types(context_, *model_, trace_, summary_.notes) : trace_model(context_, *model_, trace_, summary_.notes);
+    module_ = data_ ? trace_with_fitting_types(context_, *model_, trace_, summary_.notes)
+                    : trace_model(context_, *model_, trace_, summary_.notes);
     frozen_ = freeze(*module_, options_.freeze);
   } else if (phase == "loss") {
     find_loss(*module_, options_.loss_output);
@@ -85,7 +90,8 @@ void Compilation::run_phase(std::string_view phase) {
     generalize_rows(*module_);
   } else if (phase == "rows") {
     for (const std::string& metric : separate_rows(*module_)) {
-      summary_.notes.push_back(fmt::format("'{}' is not logged, since it is no sum or mean over the rows", metric));
+      summary_.notes.push_back(
+          fmt::format("'{}' is not logged, since it is no sum or mean over the rows", metric));
     }
   } else if (phase == "autodiff") {
     differentiate(*module_);
@@ -97,7 +103,8 @@ void Compilation::run_phase(std::string_view phase) {
     outline_stages(*module_);
   } else {
     const std::optional<int> per_node = options_.devices_per_node;
-    distribute(*module_, per_node ? place_ranks(*module_, arrangement_.replicas, *per_node) : Grid{.replicas = arrangement_.replicas});
+    distribute(*module_, per_node ? place_ranks(*module_, arrangement_.replicas, *per_node)
+                                  : Grid{.replicas = arrangement_.replicas});
   }
 }
 
@@ -107,8 +114,8 @@ void Compilation::prepare_planning() {
   const Units units(*module_);
   for (int unit = 0; unit < units.count(); ++unit) {
     if (costs_.table->operations.contains(signature_of(units, unit))) continue;
-    throw UserError(fmt::format("{} is the cost table of another model: it has no time for {}", options_.costs.string(),
-                                ir::describe(units.anchor(unit))),
+    throw UserError(fmt::format("{} is the cost table of another model: it has no time for {}",
+                                options_.costs.string(), ir::describe(units.anchor(unit))),
                     kProfileAgain);
   }
 }
@@ -129,14 +136,16 @@ Emitted Compilation::finish() {
   program.device = options_.device;
   program.shard = arrangement_.shard;
   program.least_microbatch_rows = batch_limits(*module_).least_rows;
-  if (module()->hasAttr(ir::kFixedBatch)) program.whole_batches_only = "the model file was exported at one fixed batch size";
+  if (module()->hasAttr(ir::kFixedBatch))
+    program.whole_batches_only = "the model file was exported at one fixed batch size";
   if (const std::optional<std::string> fault = find_fault(program)) {
     throw std::logic_error("the ranks' programs failed their proof: " + *fault);
   }
   summarise_program(program, *model_, summary_);
   if (options_.codegen && options_.device == "cpu") {
     const bool has_avx512 = llvm::sys::getHostCPUFeatures().lookup("avx512vl");
-    kernel_listing_ = generate_kernels(program, options_.cpu.value_or(has_avx512 ? InstructionSet::avx512 : InstructionSet::avx2));
+    kernel_listing_ = generate_kernels(
+        program, options_.cpu.value_or(has_avx512 ? InstructionSet::avx512 : InstructionSet::avx2));
   }
   return emitted;
 }
@@ -146,7 +155,8 @@ std::function<at::Tensor(const Weight&)> Compilation::contents(const Emitted& em
   for (const ModelWeight& weight : model_->weights()) values[weight.name] = weight.value;
   return [&emitted, values = std::move(values)](const Weight& weight) {
     const auto constant = emitted.constants.find(weight.name);
-    return constant != emitted.constants.end() ? ir::contents_of(constant->second) : values.at(weight.name).detach();
+    return constant != emitted.constants.end() ? ir::contents_of(constant->second)
+                                               : values.at(weight.name).detach();
   };
 }
 

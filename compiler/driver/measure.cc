@@ -13,11 +13,11 @@
 #include "compiler/driver/arrays.h"
 #include "passes/layout/batch_limits.h"
 #include "passes/partition/outline.h"
+#include "runtime/data/data_check.h"
 #include "runtime/error/user_error.h"
 #include "runtime/executor/executor.h"
 #include "runtime/optim/optimizer.h"
 #include "runtime/program/torch_types.h"
-#include "runtime/data/data_check.h"
 
 namespace baton {
 namespace {
@@ -39,7 +39,8 @@ std::vector<int> distinct_functions(const Program& program, const std::vector<st
   std::vector<int> order;
   for (int index = 0; index < std::ssize(program.functions); ++index) {
     const Function& function = program.functions[index];
-    if (function.phase == Phase::prepare || first_stages.at(signatures[function.stage]) == function.stage) order.push_back(index);
+    if (function.phase == Phase::prepare || first_stages.at(signatures[function.stage]) == function.stage)
+      order.push_back(index);
   }
   std::ranges::stable_sort(order, {}, [&](int index) {
     const Function& function = program.functions[index];
@@ -50,7 +51,8 @@ std::vector<int> distinct_functions(const Program& program, const std::vector<st
 
 class Bench {
  public:
-  Bench(Program program, std::vector<int> order, const std::function<at::Tensor(const Weight&)>& contents, c10::Device device)
+  Bench(Program program, std::vector<int> order, const std::function<at::Tensor(const Weight&)>& contents,
+        c10::Device device)
       : program_(std::move(program)), order_(std::move(order)), device_(device) {
     std::map<std::string, int> indices;
     for (const Weight& weight : program_.weights) indices.emplace(weight.name, indices.size());
@@ -59,13 +61,16 @@ class Bench {
     program_.ranks.resize(1);
     for (const int function : order_) {
       program_.ranks.front().actions.push_back({.index = function, .microbatch = 0});
-      for (const Binding argument : program_.functions[function].arguments) last_readers_[argument.slot] = function;
+      for (const Binding argument : program_.functions[function].arguments)
+        last_readers_[argument.slot] = function;
       for (const Instruction& instruction : program_.functions[function].instructions) {
         using enum Instruction::Opcode;
-        if (instruction.opcode != read && instruction.opcode != write && instruction.opcode != accumulate) continue;
+        if (instruction.opcode != read && instruction.opcode != write && instruction.opcode != accumulate)
+          continue;
         const int weight = indices.at(instruction.name);
         at::Tensor& value = weights_.values[weight];
-        if (!value.defined()) value = contents(program_.weights[weight]).to(device).clone(at::MemoryFormat::Contiguous);
+        if (!value.defined())
+          value = contents(program_.weights[weight]).to(device).clone(at::MemoryFormat::Contiguous);
         if (instruction.opcode != accumulate) continue;
         weights_.gradients[weight] = at::zeros_like(value);
         accumulators_[weight] = function;
@@ -79,7 +84,8 @@ class Bench {
     Executor executor(program_, 0, weights_, device_);
     std::map<int, std::vector<double>> samples;
     double spent = 0;
-    for (std::size_t round = 0; round <= kLeastRounds || (spent < kSecondsPerRowCount && round < kMostRounds); ++round) {
+    for (std::size_t round = 0; round <= kLeastRounds || (spent < kSecondsPerRowCount && round < kMostRounds);
+         ++round) {
       executor.begin_step(step);
       for (const auto [function, seconds] : time_step(executor, rows, step.rows)) {
         // The first round makes the kernels and warms the allocator.
@@ -134,7 +140,8 @@ class Bench {
     at::Tensor& stand_in = stand_ins_[to_string(type)];
     const at::TensorOptions options = at::TensorOptions(to_torch(type.dtype)).device(device_);
     if (!stand_in.defined()) {
-      stand_in = is_floating(type.dtype) ? at::rand(type.sizes(rows), options) : at::zeros(type.sizes(rows), options);
+      stand_in = is_floating(type.dtype) ? at::rand(type.sizes(rows), options)
+                                         : at::zeros(type.sizes(rows), options);
     }
     return stand_in;
   }
@@ -178,7 +185,8 @@ class Bench {
 
 Step sample_step(const Compilation& compilation, const Program& program, c10::Device device) {
   if (compilation.data()) check_data(*compilation.data(), program);
-  const auto batch = sample_batch(compilation.data(), compilation.trace_request().arrays, program, program.batch_size, 0);
+  const auto batch =
+      sample_batch(compilation.data(), compilation.trace_request().arrays, program, program.batch_size, 0);
   Step step{.rows = program.batch_size};
   for (const Input& input : program.inputs) {
     const at::Tensor& rows = batch.at(input.name);
@@ -214,7 +222,8 @@ CostTable measure_costs(const Compilation& compilation, const CompileOptions& op
 
   const std::int64_t least = limits.coupling.empty() ? std::min(limits.least_rows, step.rows) : step.rows;
   std::set<std::int64_t> row_counts = {least};
-  for (std::int64_t rows = llvm::divideCeilSigned(step.rows, options.layout.microbatches.value_or(1)); rows > least; rows = (rows + 1) / 2) {
+  for (std::int64_t rows = llvm::divideCeilSigned(step.rows, options.layout.microbatches.value_or(1));
+       rows > least; rows = (rows + 1) / 2) {
     row_counts.insert(rows);
   }
   CostTable table{.device = options.device};
@@ -222,7 +231,8 @@ CostTable measure_costs(const Compilation& compilation, const CompileOptions& op
     for (const std::string& signature : signatures) table.operations[signature][rows] = {};
     for (const auto [index, seconds] : bench.time_functions(step, rows)) {
       const Function& function = program.functions[index];
-      if (function.phase != Phase::prepare) table.operations[signatures[function.stage]][rows].of(function.phase) = seconds;
+      if (function.phase != Phase::prepare)
+        table.operations[signatures[function.stage]][rows].of(function.phase) = seconds;
     }
   }
   table.update_seconds_per_byte = bench.update_seconds_per_byte();

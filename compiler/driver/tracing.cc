@@ -23,7 +23,8 @@ DType by_shape(const TensorType& type) {
 
 }  // namespace
 
-mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& context, Model& model, TraceRequest& request,
+mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& context, Model& model,
+                                                           TraceRequest& request,
                                                            std::vector<std::string>& notes) {
   const std::map<std::string, TensorType> given = request.arrays;
   std::vector<std::map<std::string, TensorType>> tried;
@@ -32,7 +33,8 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& co
     for (auto& [name, type] : request.arrays) type.dtype = guess(given.at(name));
     for (const ModelInput& input : model.inputs()) {
       const auto array = request.arrays.find(input.name);
-      if (input.dtype && array != request.arrays.end()) array->second.dtype = from_torch(*input.dtype).value_or(array->second.dtype);
+      if (input.dtype && array != request.arrays.end())
+        array->second.dtype = from_torch(*input.dtype).value_or(array->second.dtype);
     }
     if (llvm::is_contained(tried, request.arrays)) continue;
     tried.push_back(request.arrays);

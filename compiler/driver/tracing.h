@@ -6,7 +6,8 @@ namespace baton {
 
 /// Traces the model on the arrays' own types, or else on those that it declares or that such data usually
 /// has. Leaves the types that it took in `request`. Whether the data fits them is for `check_data` to say.
-mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& context, Model& model, TraceRequest& request,
+mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& context, Model& model,
+                                                           TraceRequest& request,
                                                            std::vector<std::string>& notes);
 
 }  // namespace baton

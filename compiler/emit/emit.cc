@@ -57,7 +57,8 @@ class Emitter {
     Weight& weight = program_.weights.emplace_back(
         Weight{.name = op.getSymName().str(), .type = op.tensor_type(), .role = op.weight_role()});
     if (const auto aliases = op.getAliases()) {
-      for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>()) weight.aliases.emplace_back(alias);
+      for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>())
+        weight.aliases.emplace_back(alias);
     }
   }
 
@@ -84,8 +85,12 @@ class Emitter {
           arrays_.insert(input.getArray());
           return Instruction{.opcode = Opcode::input, .name = input.getArray().str()};
         })
-        .Case([](ir::ReadOp read) { return Instruction{.opcode = Opcode::read, .name = read.getWeight().str()}; })
-        .Case([&](ir::ConstantOp value) { return Instruction{.opcode = Opcode::read, .name = constant_name(value)}; })
+        .Case([](ir::ReadOp read) {
+          return Instruction{.opcode = Opcode::read, .name = read.getWeight().str()};
+        })
+        .Case([&](ir::ConstantOp value) {
+          return Instruction{.opcode = Opcode::read, .name = constant_name(value)};
+        })
         .Case([&](ir::LossScaleOp) {
           const std::string name(kLossScale);
           if (std::ranges::count(program_.weights, name, &Weight::name) == 0) {
@@ -101,8 +106,9 @@ class Emitter {
                              .rows = random.getRows() ? ir::to_row_axis(*random.getRows()) : RowAxis()};
         })
         .Case([](ir::RowsOfOp part) {
-          return Instruction{
-              .opcode = Opcode::rows_of, .arguments = {ir::operand(0)}, .rows = ir::to_row_axis(part.getRows())};
+          return Instruction{.opcode = Opcode::rows_of,
+                             .arguments = {ir::operand(0)},
+                             .rows = ir::to_row_axis(part.getRows())};
         })
         .Case([&](ir::AccumulateOp sum) { return with_operand(Opcode::accumulate, sum.getWeight()); })
         .Case([&](ir::WriteOp write) { return with_operand(Opcode::write, write.getWeight()); })

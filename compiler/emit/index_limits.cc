@@ -12,13 +12,16 @@ using Limits = std::map<std::string, std::vector<IndexLimit>>;
 
 /// Whether every element of the operands is among those of the result.
 bool keeps_all_elements(ir::AtenOp op) {
-  if (llvm::is_contained({"cat", "stack", "clone", "expand", "repeat", "flip", "roll"}, op.family())) return true;
+  if (llvm::is_contained({"cat", "stack", "clone", "expand", "repeat", "flip", "roll"}, op.family()))
+    return true;
   const TensorType& to = ir::type_of(op.getResult(0));
   if (op.family() == "_to_copy") return to.dtype == DType::i64;
   if (op.family() == "constant_pad_nd") {
-    return std::ranges::all_of(op.argument("pad")->list, [](const Argument& side) { return side.integer.at(1) >= 0; });
+    return std::ranges::all_of(op.argument("pad")->list,
+                               [](const Argument& side) { return side.integer.at(1) >= 0; });
   }
-  if (!llvm::is_contained({"reshape", "t", "transpose", "permute", "slice", "select"}, op.family())) return false;
+  if (!llvm::is_contained({"reshape", "t", "transpose", "permute", "slice", "select"}, op.family()))
+    return false;
   const TensorType& from = ir::type_of(op.getOperand(0));
   return from.elements(1) == to.elements(1) && from.elements(2) == to.elements(2);
 }
@@ -26,15 +29,19 @@ bool keeps_all_elements(ir::AtenOp op) {
 void add_limit(mlir::Value indices, const IndexLimit& limit, Limits& limits) {
   if (auto input = indices.getDefiningOp<ir::InputOp>()) {
     std::vector<IndexLimit>& known = limits[input.getArray().str()];
-    const auto same = [&](const IndexLimit& other) { return other.count == limit.count && other.ignored == limit.ignored; };
+    const auto same = [&](const IndexLimit& other) {
+      return other.count == limit.count && other.ignored == limit.ignored;
+    };
     if (std::ranges::none_of(known, same)) known.push_back(limit);
-  } else if (auto op = indices.getDefiningOp<ir::AtenOp>(); op && op.getNumResults() == 1 && keeps_all_elements(op)) {
+  } else if (auto op = indices.getDefiningOp<ir::AtenOp>();
+             op && op.getNumResults() == 1 && keeps_all_elements(op)) {
     for (const mlir::Value operand : op.getOperands()) add_limit(operand, limit, limits);
   }
 }
 
 void add_limits_of(ir::AtenOp op, Limits& limits) {
-  const auto add = [&](mlir::Value indices, Size count, std::optional<std::int64_t> ignored, const char* what) {
+  const auto add = [&](mlir::Value indices, Size count, std::optional<std::int64_t> ignored,
+                       const char* what) {
     if (count.per_row != 0) return;
     add_limit(indices, {count.fixed, ignored, what, ir::describe(ir::place_of(op.getLoc()))}, limits);
   };
@@ -42,14 +49,16 @@ void add_limits_of(ir::AtenOp op, Limits& limits) {
     add(op.operand("indices"), ir::type_of(op.operand("weight")).shape.front(), std::nullopt, "embeddings");
   } else if (op.family().ends_with("backward")) {
     return;
-  } else if (const Argument* ignored = op.argument("ignore_index"); ignored != nullptr && op.operand("target")) {
+  } else if (const Argument* ignored = op.argument("ignore_index");
+             ignored != nullptr && op.operand("target")) {
     const std::vector<Size>& scores = ir::type_of(op.getOperand(0)).shape;
     add(op.operand("target"), scores[scores.size() > 1 ? 1 : 0], ignored->integer.fixed, "classes");
   } else if (op.family() == "scatter" && op.operand("index") && !op.operand("src")) {
     // This is what one_hot comes to.
     const std::vector<Size>& shape = ir::type_of(op.getResult(0)).shape;
     const std::int64_t axis = op.argument("dim")->integer.fixed;
-    if (!shape.empty()) add(op.operand("index"), shape[axis < 0 ? axis + shape.size() : axis], std::nullopt, "classes");
+    if (!shape.empty())
+      add(op.operand("index"), shape[axis < 0 ? axis + shape.size() : axis], std::nullopt, "classes");
   }
 }
 

@@ -16,7 +16,8 @@ class Sources {
     const Place place = ir::place_of(op->getLoc());
     const std::vector<std::string>& lines = lines_of(place.file);
     std::string comment = ir::describe(place);
-    if (place.line >= 1 && place.line <= std::ssize(lines)) comment += "  " + llvm::StringRef(lines[place.line - 1]).trim().str();
+    if (place.line >= 1 && place.line <= std::ssize(lines))
+      comment += "  " + llvm::StringRef(lines[place.line - 1]).trim().str();
     std::ranges::replace_if(comment, [](unsigned char letter) { return letter < ' '; }, ' ');
     return comment;
   }
@@ -40,7 +41,8 @@ std::string listing_of(mlir::func::FuncOp function, Sources& sources) {
   constexpr int kMostElementsShown = 16;
   std::string plain;
   llvm::raw_string_ostream stream(plain);
-  function.print(stream, mlir::OpPrintingFlags().useLocalScope().assumeVerified().elideLargeElementsAttrs(kMostElementsShown));
+  function.print(stream, mlir::OpPrintingFlags().useLocalScope().assumeVerified().elideLargeElementsAttrs(
+                             kMostElementsShown));
   // The signature and each operation take one line.
   auto [line, rest] = llvm::StringRef(plain).split('\n');
   std::string text = line.str() + "\n";

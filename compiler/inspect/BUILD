@@ -30,11 +30,15 @@ baton_library(
     srcs = [
         "drawings.cc",
         "drawings.h",
-        "page.cc", "markup.cc", "markup.h", "report.cc",
+        "markup.cc",
+        "markup.h",
+        "page.cc",
+        "report.cc",
         "timeline.cc",
     ],
     hdrs = [
-        "page.h", "report.h",
+        "page.h",
+        "report.h",
         "timeline.h",
     ],
     deps = [":summary"],

@@ -21,7 +21,8 @@ Summary summary_of(const Artifact& artifact, const std::filesystem::path& path) 
   try {
     return parse_summary(text);
   } catch (const std::exception& error) {
-    throw UserError(fmt::format("cannot read the plan in {}: {}", path.string(), error.what()), "compile the model again");
+    throw UserError(fmt::format("cannot read the plan in {}: {}", path.string(), error.what()),
+                    "compile the model again");
   }
 }
 
@@ -70,7 +71,8 @@ void write_page(const Artifact& artifact, const Summary& summary, const InspectO
   }
   std::optional<Timeline> measured;
   if (!options.trace.empty()) measured = measured_timeline(options.trace, artifact.program());
-  write_text_file(options.html, html_page(options.artifact.filename().string(), summary, artifact.program(), listings, measured));
+  write_text_file(options.html, html_page(options.artifact.filename().string(), summary, artifact.program(),
+                                          listings, measured));
   fmt::print("wrote {}\n", options.html.string());
 }
 

@@ -75,7 +75,8 @@ std::string table(const std::vector<Row>& rows, bool headings_on_top) {
 }
 
 std::string svg(double height, std::string_view label, std::string_view contents) {
-  return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\" aria-label=\"{}\">\n{}</svg>\n", kWidth, height, label, contents);
+  return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\" aria-label=\"{}\">\n{}</svg>\n", kWidth, height,
+                     label, contents);
 }
 
 std::string text_at(double x, double y, std::string_view text, std::string_view style) {
@@ -94,7 +95,9 @@ std::string escaped(std::string_view text) {
   return safe;
 }
 
-std::string page_start(std::string_view title) { return kHead + fmt::format("<title>{0}</title>\n<h1>{0}</h1>\n", escaped(title)); }
+std::string page_start(std::string_view title) {
+  return kHead + fmt::format("<title>{0}</title>\n<h1>{0}</h1>\n", escaped(title));
+}
 
 double x_at(double position, double end) { return kLeft + ((kWidth - kLeft - 1) * position / end); }
 

@@ -6,9 +6,9 @@
 #include <sstream>
 
 #include "compiler/inspect/drawings.h"
+#include "compiler/inspect/markup.h"
 #include "compiler/inspect/texts.h"
 #include "passes/layout/amounts.h"
-#include "compiler/inspect/markup.h"
 
 namespace baton {
 namespace {
@@ -27,7 +27,8 @@ std::string listing_table(const std::string& listing) {
     groups.back().second += line.substr(0, comment) + "\n";
   }
   std::string html = "<table class=\"listing\">\n";
-  for (const auto& [place, code] : groups) html += fmt::format("<tr><td>{}</td><td>{}</td></tr>\n", escaped(place), escaped(code));
+  for (const auto& [place, code] : groups)
+    html += fmt::format("<tr><td>{}</td><td>{}</td></tr>\n", escaped(place), escaped(code));
   return html + "</table>\n";
 }
 
@@ -40,7 +41,8 @@ double length_of(const Timeline& timeline) {
 std::string schedule_section(const Timeline& planned, const std::optional<Timeline>& measured, int ranks) {
   const double seconds = std::max(length_of(planned), measured ? length_of(*measured) : 0);
   std::string html = "<h2>Schedule</h2>\n<p>" + key("forward", "forward") + key("backward", "backward") +
-                     key("weight", "weight gradients") + (measured ? key("other", "sending, reducing and updating") : "") +
+                     key("weight", "weight gradients") +
+                     (measured ? key("other", "sending, reducing and updating") : "") +
                      "The numbers are micro-batches.</p>\n";
   const auto add = [&](std::string_view name, const Timeline& timeline) {
     html += fmt::format("<h3>As {}: {} a step</h3>\n{}", name, seconds_text(timeline.step_seconds),
@@ -59,9 +61,11 @@ std::string html_page(const std::string& title, const Summary& summary, const Pr
   const Timeline planned = planned_timeline(summary);
   std::string html = page_start(title);
   html += table(fact_rows(summary, program), false) + "<h2>Stages</h2>\n" + table(rank_rows(summary), true);
-  html += "<p>What crosses each cut, for one micro-batch. Gradients go back the same way.</p>\n" + stage_graph(summary, program);
+  html += "<p>What crosses each cut, for one micro-batch. Gradients go back the same way.</p>\n" +
+          stage_graph(summary, program);
   html += schedule_section(planned, measured, ranks);
-  html += "<h2>Memory</h2>\n" + table(memory_rows(summary), true) + "<p>" + key("forward", "activations and messages") +
+  html += "<h2>Memory</h2>\n" + table(memory_rows(summary), true) + "<p>" +
+          key("forward", "activations and messages") +
           key("other", "weights, gradients, optimizer state and the batch") + "</p>\n";
   for (int rank = 0; rank < ranks; ++rank) html += memory_chart(summary, rank, length_of(planned));
   html += "<h2>Source and IR</h2>\n";

@@ -37,10 +37,13 @@ Curves read_curves(const fs::path& folder) {
     const nlohmann::json record = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
     if (!record.is_object() || !record.value("step", nlohmann::json()).is_number()) continue;
     for (const auto& [name, value] : record.items()) {
-      if (value.is_number() && name != "step" && name != "epoch") curves[name].push_back({record["step"], value});
+      if (value.is_number() && name != "step" && name != "epoch")
+        curves[name].push_back({record["step"], value});
     }
   }
-  if (curves.empty()) throw UserError(folder.string() + " has no metrics.jsonl with steps in it", "pass the --out folders of runs");
+  if (curves.empty())
+    throw UserError(folder.string() + " has no metrics.jsonl with steps in it",
+                    "pass the --out folders of runs");
   return curves;
 }
 
@@ -74,17 +77,23 @@ std::string chart(const std::string& name, const std::vector<Curve>& curves, dou
     const double step = std::round(steps * tick / kTicks);
     parts += fmt::format("<path class=\"grid\" d=\"M{} {:.1f}H{}\"/>\n", kLeft, y_at(value), kWidth);
     parts += text_at(kLeft - 6, y_at(value), fmt::format("{:.4g}", value), "faint end");
-    parts += text_at(x_at(step, steps), kTop + kHeight + 14, fmt::format("{:.0f}", step), tick == kTicks ? "faint end" : "faint middle");
+    parts += text_at(x_at(step, steps), kTop + kHeight + 14, fmt::format("{:.0f}", step),
+                     tick == kTicks ? "faint end" : "faint middle");
   }
   for (std::size_t run = 0; run < curves.size(); ++run) {
     if (curves[run].empty()) continue;
     std::string path;
-    for (const Point point : curves[run]) path += fmt::format("{}{:.1f} {:.1f}", path.empty() ? "M" : "L", x_at(point.step, steps), y_at(point.value));
+    for (const Point point : curves[run])
+      path += fmt::format("{}{:.1f} {:.1f}", path.empty() ? "M" : "L", x_at(point.step, steps),
+                          y_at(point.value));
     // Earlier runs are wider, so that curves which coincide can all be seen.
-    parts += fmt::format("<path class=\"curve run{}\" stroke-width=\"{:.1f}\" d=\"{}h0\"/>\n", run % kColours,
-                         1.5 + (2.5 * static_cast<double>(curves.size() - 1 - run) / static_cast<double>(curves.size())), path);
+    parts += fmt::format(
+        "<path class=\"curve run{}\" stroke-width=\"{:.1f}\" d=\"{}h0\"/>\n", run % kColours,
+        1.5 + (2.5 * static_cast<double>(curves.size() - 1 - run) / static_cast<double>(curves.size())),
+        path);
   }
-  return fmt::format("<h2>{}</h2>\n{}", escaped(name), svg(kTop + kHeight + 26, escaped(name + " by step"), parts));
+  return fmt::format("<h2>{}</h2>\n{}", escaped(name),
+                     svg(kTop + kHeight + 26, escaped(name + " by step"), parts));
 }
 
 }  // namespace
@@ -103,11 +112,16 @@ void write_report(const std::vector<fs::path>& folders, const fs::path& page) {
       if (std::ranges::count(names, name) == 0) names.push_back(name);
       steps = std::max(steps, curve.back().step);
     }
-    const auto figure = [&](const char* name, const auto& pick) { return curves[name].empty() ? "" : fmt::format("{:.6g}", pick(curves[name])); };
-    rows.push_back({folder.string(), figure("loss", [](const Curve& curve) { return curve.back().step; }),
-                    figure("loss", [](const Curve& curve) { return curve.back().value; }),
-                    figure("val_loss", [](const Curve& curve) { return std::ranges::min(curve, {}, &Point::value).value; }),
-                    figure("val_accuracy", [](const Curve& curve) { return std::ranges::max(curve, {}, &Point::value).value; })});
+    const auto figure = [&](const char* name, const auto& pick) {
+      return curves[name].empty() ? "" : fmt::format("{:.6g}", pick(curves[name]));
+    };
+    rows.push_back(
+        {folder.string(), figure("loss", [](const Curve& curve) { return curve.back().step; }),
+         figure("loss", [](const Curve& curve) { return curve.back().value; }),
+         figure("val_loss",
+                [](const Curve& curve) { return std::ranges::min(curve, {}, &Point::value).value; }),
+         figure("val_accuracy",
+                [](const Curve& curve) { return std::ranges::max(curve, {}, &Point::value).value; })});
   }
   std::string html = page_start("Training runs") + table(rows, true) + "<p>" + keys + "</p>\n";
   for (const std::string& name : names) {

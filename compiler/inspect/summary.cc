@@ -11,15 +11,17 @@ constexpr int kVersion = 1;
 }  // namespace
 
 // NOLINTNEXTLINE(modernize-avoid-c-arrays)
-NLOHMANN_JSON_SERIALIZE_ENUM(Phase, {{Phase::forward, "forward"}, {Phase::backward, "backward"}, {Phase::weight, "weight"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Phase, {{Phase::forward, "forward"},
+                                     {Phase::backward, "backward"},
+                                     {Phase::weight, "weight"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageSummary, rank, modules)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankSummary, replicas, parameters, busy_seconds, sent_bytes, peak_bytes,
-                                   weight_bytes, gradient_bytes, optimizer_bytes, batch_bytes, activation_bytes,
-                                   message_bytes)
+                                   weight_bytes, gradient_bytes, optimizer_bytes, batch_bytes,
+                                   activation_bytes, message_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskSummary, stage, phase, microbatch, start, end, peak_bytes, held_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Summary, loss, schedule, microbatches, step_seconds, idle_share, measured_costs,
-                                   optimizer_states, recomputed_operations, notes, modules, weight_reasons, stages,
-                                   ranks, tasks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Summary, loss, schedule, microbatches, step_seconds, idle_share,
+                                   measured_costs, optimizer_states, recomputed_operations, notes, modules,
+                                   weight_reasons, stages, ranks, tasks)
 
 std::string stage_text_name(int stage) { return "stage." + std::to_string(stage); }
 
@@ -35,8 +37,10 @@ Summary parse_summary(const std::string& text) {
   Summary summary = value;
   const auto among = [](int index, const auto& list) { return index >= 0 && index < std::ssize(list); };
   if (summary.tasks.empty() ||
-      !std::ranges::all_of(summary.stages, [&](const StageSummary& stage) { return among(stage.rank, summary.ranks); }) ||
-      !std::ranges::all_of(summary.tasks, [&](const TaskSummary& task) { return among(task.stage, summary.stages); })) {
+      !std::ranges::all_of(summary.stages,
+                           [&](const StageSummary& stage) { return among(stage.rank, summary.ranks); }) ||
+      !std::ranges::all_of(summary.tasks,
+                           [&](const TaskSummary& task) { return among(task.stage, summary.stages); })) {
     throw std::invalid_argument("its ranks, stages and tasks do not agree");
   }
   return summary;

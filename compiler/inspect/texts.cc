@@ -17,7 +17,8 @@ namespace {
 
 // In the order of their enumerations.
 constexpr std::array kRoles = {"trained", "frozen", "buffer", "constant"};
-constexpr std::array kShardings = {"", ", optimizer state sharded", ", gradients and optimizer state sharded", ", fully sharded"};
+constexpr std::array kShardings = {"", ", optimizer state sharded", ", gradients and optimizer state sharded",
+                                   ", fully sharded"};
 constexpr std::array kOptimizers = {"plain SGD", "SGD with momentum", "Adam"};
 
 std::string percent(double share) { return fmt::format("{:.0f} %", 100 * share); }
@@ -25,8 +26,9 @@ std::string percent(double share) { return fmt::format("{:.0f} %", 100 * share);
 Row action_row(const Program& program, const Action& action) {
   const std::string part = action.microbatch < 0 ? "" : fmt::format("micro-batch {}", action.microbatch);
   const auto message = [&](const char* verb, const char* preposition) {
-    return Row{verb, part, fmt::format("slot {} {} rank {}: {}", action.index, preposition, action.peer,
-                                       to_string(program.slots[action.index].type))};
+    return Row{verb, part,
+               fmt::format("slot {} {} rank {}: {}", action.index, preposition, action.peer,
+                           to_string(program.slots[action.index].type))};
   };
   switch (action.kind) {
     case Action::Kind::call:
@@ -36,8 +38,10 @@ Row action_row(const Program& program, const Action& action) {
     case Action::Kind::receive:
       return message("recv", "from");
     case Action::Kind::all_reduce: {
-      const auto names = action.weights | std::views::transform([&](int index) { return program.weights[index].name; });
-      return {"all_reduce", part, fmt::format("among ranks {}: {}", fmt::join(action.ranks, ", "), fmt::join(names, ", "))};
+      const auto names =
+          action.weights | std::views::transform([&](int index) { return program.weights[index].name; });
+      return {"all_reduce", part,
+              fmt::format("among ranks {}: {}", fmt::join(action.ranks, ", "), fmt::join(names, ", "))};
     }
     case Action::Kind::update:
       break;
@@ -50,24 +54,29 @@ std::string layout_text(const Summary& summary, const Program& program) {
   const auto counts = summary.ranks | std::views::transform(&RankSummary::replicas);
   const auto [least, most] = std::ranges::minmax(counts);
   const std::int64_t chunks = std::ssize(summary.stages) / std::ssize(summary.ranks);
-  return fmt::format("{}{} x {}, {} of {}{}, {}{}{}", counted(std::ssize(summary.ranks), "stage"),
-                     chunks > 1 ? fmt::format(" of {} chunks", chunks) : "",
-                     least == most ? counted(most, "replica") : fmt::format("{} replicas", fmt::join(counts, ",")),
-                     counted(summary.microbatches, "micro-batch"), program.batch_size % program.microbatches == 0 ? "" : "up to ",
-                     counted(program.rows_of(0, program.batch_size).count, "row"), summary.schedule,
-                     kShardings.at(static_cast<std::size_t>(program.shard)),
-                     program.device == "cpu" ? "" : ", on " + program.device);
+  return fmt::format(
+      "{}{} x {}, {} of {}{}, {}{}{}", counted(std::ssize(summary.ranks), "stage"),
+      chunks > 1 ? fmt::format(" of {} chunks", chunks) : "",
+      least == most ? counted(most, "replica") : fmt::format("{} replicas", fmt::join(counts, ",")),
+      counted(summary.microbatches, "micro-batch"),
+      program.batch_size % program.microbatches == 0 ? "" : "up to ",
+      counted(program.rows_of(0, program.batch_size).count, "row"), summary.schedule,
+      kShardings.at(static_cast<std::size_t>(program.shard)),
+      program.device == "cpu" ? "" : ", on " + program.device);
 }
 
 }  // namespace
 
 std::vector<Row> fact_rows(const Summary& summary, const Program& program) {
   std::vector<Row> facts = {{"loss", summary.loss}, {"layout", layout_text(summary, program)}};
-  facts.push_back({"expected", fmt::format("{} a step by {} costs, {} idle; memory is for {}", seconds_text(summary.step_seconds),
-                                           summary.measured_costs ? "measured" : "estimated", percent(summary.idle_share),
-                                           kOptimizers.at(summary.optimizer_states))});
+  facts.push_back(
+      {"expected",
+       fmt::format("{} a step by {} costs, {} idle; memory is for {}", seconds_text(summary.step_seconds),
+                   summary.measured_costs ? "measured" : "estimated", percent(summary.idle_share),
+                   kOptimizers.at(summary.optimizer_states))});
   if (summary.recomputed_operations > 0) {
-    facts.push_back({"saving", fmt::format("the backward pass recomputes {}", counted(summary.recomputed_operations, "operation"))});
+    facts.push_back({"saving", fmt::format("the backward pass recomputes {}",
+                                           counted(summary.recomputed_operations, "operation"))});
   }
   for (const std::string& note : summary.notes) facts.push_back({"note", note});
   return facts;
@@ -79,8 +88,12 @@ std::vector<Row> rank_rows(const Summary& summary) {
   std::vector<Row> table = {{"rank", "modules", "weights", "memory", "work", "sends"}};
   for (int index = 0; index < std::ssize(summary.ranks); ++index) {
     const RankSummary& rank = summary.ranks[index];
-    Row row = {std::to_string(index), "", count_text(rank.parameters), bytes_text(rank.peak_bytes),
-               percent(work > 0 ? rank.busy_seconds * rank.replicas / work : 0), bytes_text(rank.sent_bytes)};
+    Row row = {std::to_string(index),
+               "",
+               count_text(rank.parameters),
+               bytes_text(rank.peak_bytes),
+               percent(work > 0 ? rank.busy_seconds * rank.replicas / work : 0),
+               bytes_text(rank.sent_bytes)};
     for (const StageSummary& stage : summary.stages) {
       if (stage.rank != index) continue;
       row[1] = stage.modules;
@@ -95,10 +108,12 @@ std::string plan_text(const Summary& summary, const Program& program) {
 }
 
 std::vector<Row> memory_rows(const Summary& summary) {
-  std::vector<Row> table = {{"rank", "weights", "gradients", "optimizer", "batch", "activations", "messages", "peak"}};
+  std::vector<Row> table = {
+      {"rank", "weights", "gradients", "optimizer", "batch", "activations", "messages", "peak"}};
   for (const RankSummary& rank : summary.ranks) {
-    table.push_back({std::to_string(table.size() - 1), bytes_text(rank.weight_bytes), bytes_text(rank.gradient_bytes),
-                     bytes_text(rank.optimizer_bytes), bytes_text(rank.batch_bytes), bytes_text(rank.activation_bytes),
+    table.push_back({std::to_string(table.size() - 1), bytes_text(rank.weight_bytes),
+                     bytes_text(rank.gradient_bytes), bytes_text(rank.optimizer_bytes),
+                     bytes_text(rank.batch_bytes), bytes_text(rank.activation_bytes),
                      bytes_text(rank.message_bytes), bytes_text(rank.peak_bytes)});
   }
   return table;
@@ -129,8 +144,10 @@ std::string weights_text(const Summary& summary, const Program& program) {
     if (weight.role == WeightRole::constant && !explained) continue;
     const std::set<int>& users = stages[weight.name];
     table.push_back({weight.name, to_string(weight.type), kRoles.at(static_cast<std::size_t>(weight.role)),
-                     users.empty() ? "none" : fmt::to_string(fmt::join(users, ",")), explained ? reason->second : ""});
-    for (const std::string& alias : weight.aliases) table.push_back({alias, "", "", "", "tied to " + weight.name});
+                     users.empty() ? "none" : fmt::to_string(fmt::join(users, ",")),
+                     explained ? reason->second : ""});
+    for (const std::string& alias : weight.aliases)
+      table.push_back({alias, "", "", "", "tied to " + weight.name});
   }
   return in_columns(table);
 }
@@ -140,7 +157,8 @@ std::string rank_text(const Program& program, int rank) {
   std::vector<Row> rows;
   rows.reserve(own.actions.size());
   for (const Action& action : own.actions) rows.push_back(action_row(program, action));
-  return fmt::format("rank {}: pipeline rank {}, replica {}\n{}", rank, own.pipeline_rank, own.replica, in_columns(rows));
+  return fmt::format("rank {}: pipeline rank {}, replica {}\n{}", rank, own.pipeline_rank, own.replica,
+                     in_columns(rows));
 }
 
 }  // namespace baton

@@ -42,7 +42,8 @@ Steps bars_by_step(const json& trace, const Program& program) {
       bar.kind = kKinds.at(static_cast<std::size_t>(phase->second));
     }
     if (const int microbatch = details.value("microbatch", -1); microbatch >= 0) {
-      if (microbatch >= program.microbatches) throw std::invalid_argument(fmt::format("it has a micro-batch {}", microbatch));
+      if (microbatch >= program.microbatches)
+        throw std::invalid_argument(fmt::format("it has a micro-batch {}", microbatch));
       if (bar.kind != "other") bar.label = std::to_string(microbatch);
       bar.description += fmt::format(", micro-batch {}", microbatch);
     }
@@ -50,11 +51,14 @@ Steps bars_by_step(const json& trace, const Program& program) {
     bar.end = bar.start + (event.at("dur").get<double>() / kMicroseconds);
     steps[details.at("step")].push_back(std::move(bar));
   }
-  if (ranks.size() != program.ranks.size() || steps.empty()) throw std::invalid_argument("it lacks some of the ranks");
+  if (ranks.size() != program.ranks.size() || steps.empty())
+    throw std::invalid_argument("it lacks some of the ranks");
   return steps;
 }
 
-double start_of(const std::vector<Bar>& bars) { return std::ranges::min(bars | std::views::transform(&Bar::start)); }
+double start_of(const std::vector<Bar>& bars) {
+  return std::ranges::min(bars | std::views::transform(&Bar::start));
+}
 
 }  // namespace
 
@@ -62,12 +66,13 @@ Timeline planned_timeline(const Summary& summary) {
   Timeline timeline{.step_seconds = summary.step_seconds};
   for (const TaskSummary& task : summary.tasks) {
     const char* kind = kKinds.at(static_cast<std::size_t>(task.phase));
-    timeline.bars.push_back({.rank = summary.stages[task.stage].rank,
-                             .kind = kind,
-                             .label = std::to_string(task.microbatch),
-                             .description = fmt::format("stage{}${}, micro-batch {}", task.stage, kind, task.microbatch),
-                             .start = task.start,
-                             .end = task.end});
+    timeline.bars.push_back(
+        {.rank = summary.stages[task.stage].rank,
+         .kind = kind,
+         .label = std::to_string(task.microbatch),
+         .description = fmt::format("stage{}${}, micro-batch {}", task.stage, kind, task.microbatch),
+         .start = task.start,
+         .end = task.end});
   }
   return timeline;
 }
@@ -87,7 +92,8 @@ Timeline measured_timeline(const std::filesystem::path& trace, const Program& pr
     const auto next = steps.upper_bound(number);
     if (next == steps.end() && !timelines.empty()) break;
     const double start = start_of(bars);
-    const double end = next != steps.end() ? start_of(next->second) : std::ranges::max(bars | std::views::transform(&Bar::end));
+    const double end = next != steps.end() ? start_of(next->second)
+                                           : std::ranges::max(bars | std::views::transform(&Bar::end));
     timelines.push_back({.bars = bars, .step_seconds = end - start});
     for (Bar& bar : timelines.back().bars) {
       bar.start -= start;

@@ -14,7 +14,8 @@ mlir::Value build_reshape(mlir::OpBuilder& builder, mlir::Location location, mli
 mlir::Value build_convert(mlir::OpBuilder& builder, mlir::Location location, mlir::Value value, DType dtype) {
   if (type_of(value).dtype == dtype) return value;
   const auto type = ValueType::get(builder.getContext(), TensorType{dtype, type_of(value).shape});
-  return build_call(builder, location, "_to_copy", {operand(0), element_type(dtype)}, value, type).getResult(0);
+  return build_call(builder, location, "_to_copy", {operand(0), element_type(dtype)}, value, type)
+      .getResult(0);
 }
 
 mlir::Value build_full(mlir::OpBuilder& builder, mlir::Location location, const TensorType& type,

@@ -18,7 +18,8 @@ std::int64_t draw_points(std::int64_t step, baton::api::Batch& batch) {
   for (std::int64_t row = 0; row < batch.capacity(); ++row) {
     labels[row] = row % kSpirals;
     const float radius = std::uniform_real_distribution(0.1F, 1.0F)(generator);
-    const float angle = 2 * std::numbers::pi_v<float> * (radius + (static_cast<float>(labels[row]) / kSpirals));
+    const float angle =
+        2 * std::numbers::pi_v<float> * (radius + (static_cast<float>(labels[row]) / kSpirals));
     points[2 * row] = radius * std::cos(angle);
     points[(2 * row) + 1] = radius * std::sin(angle);
   }
@@ -30,13 +31,16 @@ std::int64_t draw_points(std::int64_t step, baton::api::Batch& batch) {
 int main(int count, char** words) try {
   if (count != 3) throw std::invalid_argument("usage: spirals MODEL STEPS");
   const std::int64_t steps = std::stoll(words[2]);
-  baton::api::compile({words[1], "--input", "x=f32[n,2]", "--input", "target=i64[n]", "--loss", "cross_entropy",
-                       "--stages", "2", "-o", "model.baton"});
+  baton::api::compile({words[1], "--input", "x=f32[n,2]", "--input", "target=i64[n]", "--loss",
+                       "cross_entropy", "--stages", "2", "-o", "model.baton"});
   const baton::api::TrainingOptions options{
       .optimizer = baton::api::Optimizer::adam, .learning_rate = 0.01, .weights = "weights.safetensors"};
-  const auto source = [steps](std::int64_t step, baton::api::Batch& batch) { return step > steps ? 0 : draw_points(step, batch); };
+  const auto source = [steps](std::int64_t step, baton::api::Batch& batch) {
+    return step > steps ? 0 : draw_points(step, batch);
+  };
   baton::api::train("model.baton", options, source, [](const baton::api::StepResult& result) {
-    if (result.step == 1 || result.step % 100 == 0) std::cout << "step " << result.step << "  loss " << result.loss << "\n";
+    if (result.step == 1 || result.step % 100 == 0)
+      std::cout << "step " << result.step << "  loss " << result.loss << "\n";
   });
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << "\n";

@@ -41,7 +41,9 @@ def main() -> None:
     link_fashion_mnist()
     model = Classifier()
     trace_classifier(model)
-    run(f"baton train model.pt --data train --stages 2 --optimizer adam --lr 0.002 --steps {steps} -o model.baton --overwrite")
+    run(
+        f"baton train model.pt --data train --stages 2 --optimizer adam --lr 0.002 --steps {steps} -o model.baton --overwrite"
+    )
     print_test_accuracy(model)
 
 

@@ -15,7 +15,10 @@ class ByteModel(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.embed, self.positions = nn.Embedding(BYTES, WIDTH), nn.Parameter(torch.zeros(LENGTH, WIDTH))
-        self.blocks = nn.ModuleList(nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, batch_first=True, norm_first=True) for _ in range(4))
+        self.blocks = nn.ModuleList(
+            nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, batch_first=True, norm_first=True)
+            for _ in range(4)
+        )
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, BYTES))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -34,8 +37,12 @@ def main() -> None:
     trace(ByteModel(), tokens, tokens)
     data = f"--data text.txt --seq-len {LENGTH}"
     run(f"baton compile model.pt {data} --batch-size 32 --stages 2 --replicas 2")
-    training = f"--optimizer adamw --lr 0.003 --warmup 20 --lr-schedule cosine --no-decay '*bias' --steps {steps}"
-    run(f"torchrun --standalone --nproc-per-node 4 --no-python baton run model.baton {data} {training} --val-split 0.05 --overwrite")
+    training = (
+        f"--optimizer adamw --lr 0.003 --warmup 20 --lr-schedule cosine --no-decay '*bias' --steps {steps}"
+    )
+    run(
+        f"torchrun --standalone --nproc-per-node 4 --no-python baton run model.baton {data} {training} --val-split 0.05 --overwrite"
+    )
 
 
 if __name__ == "__main__":

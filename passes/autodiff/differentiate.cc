@@ -31,8 +31,7 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
   void visit(mlir::Operation* op) {
     unit_ = ir::integer_attribute(op, ir::kUnit).value_or(0);
     if (auto report = mlir::dyn_cast<ir::ReportOp>(op); report && report.getMetric() == "loss") {
-      add(report.getValue(),
-          seed(report));
+      add(report.getValue(), seed(report));
     } else if (auto call = mlir::dyn_cast<ir::AtenOp>(op)) {
       std::vector<mlir::Value> gradients;
       for (const mlir::Value result : call.getResults()) gradients.push_back(gradients_.lookup(result));
@@ -69,7 +68,8 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
     const TensorType& type = ir::type_of(report.getValue());
     const mlir::Value one = ir::build_full(builder_, report.getLoc(), type, ir::integer(1));
     if (!report->getParentOfType<mlir::ModuleOp>()->hasAttr(ir::kScaledLoss)) return one;
-    const mlir::Value scale = builder_.create<ir::LossScaleOp>(report.getLoc(), ir::ValueType::get(report.getContext(), TensorType()));
+    const mlir::Value scale = builder_.create<ir::LossScaleOp>(
+        report.getLoc(), ir::ValueType::get(report.getContext(), TensorType()));
     return ir::build_binary(builder_, report.getLoc(), "mul.Tensor", one, scale);
   }
 

@@ -9,10 +9,25 @@ namespace baton::codegen {
 /// Truth values are the floats 0 and 1.
 struct Node {
   enum class Kind : std::uint8_t {
-    constant, input,
-    add, subtract, multiply, divide, less, less_or_equal, equal, select,
-    absolute, sqrt, exp, log, tanh, erf,
-    sum, maximum, columns,
+    constant,
+    input,
+    add,
+    subtract,
+    multiply,
+    divide,
+    less,
+    less_or_equal,
+    equal,
+    select,
+    absolute,
+    sqrt,
+    exp,
+    log,
+    tanh,
+    erf,
+    sum,
+    maximum,
+    columns,
   };
 
   Kind kind = Kind::constant;
@@ -49,7 +64,9 @@ class Term {
   Term(double number) : number_(number) {}
   Term(Expression& expression, int node) : expression_(&expression), node_(node) {}
 
-  int node_in(Expression& expression) const { return expression_ != nullptr ? node_ : expression.constant(number_).node_; }
+  int node_in(Expression& expression) const {
+    return expression_ != nullptr ? node_ : expression.constant(number_).node_;
+  }
   /// At least one operand must be a node.
   static Term of(Node::Kind kind, const std::vector<Term>& operands);
 

@@ -30,7 +30,9 @@ struct Call {
     if (argument.kind == Kind::boolean) return argument.boolean ? 1 : 0;
     return argument.kind == Kind::real ? argument.real : static_cast<double>(argument.integer.fixed);
   }
-  bool says(int position, std::string_view text) const { return instruction.arguments.at(position).text == text; }
+  bool says(int position, std::string_view text) const {
+    return instruction.arguments.at(position).text == text;
+  }
 };
 
 Term of(Node::Kind kind, Term x) { return Term::of(kind, {x}); }
@@ -43,11 +45,17 @@ Term softmax(Term x) { return of(exp, centred(x)) * (1 / of(sum, of(exp, centred
 
 constexpr double kGeluFactor = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double kGeluCubic = 0.044715;
-Term gelu_tanh(Term x) { return of(tanh, kGeluFactor * (x + (kGeluCubic * x * x * x))); }
-Term gelu_share(Term x, bool with_tanh) { return 0.5 * (1 + (with_tanh ? gelu_tanh(x) : of(erf, x * (1 / std::numbers::sqrt2)))); }
+/// (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its digits far out on the left.
+Term gelu_share(Term x, bool with_tanh) {
+  if (with_tanh) return sigmoid(2 * kGeluFactor * (x + (kGeluCubic * x * x * x)));
+  return 0.5 * (1 + of(erf, x * (1 / std::numbers::sqrt2)));
+}
+
 Term gelu_slope(Term x, bool with_tanh) {
-  const Term density = with_tanh ? (1 - (gelu_tanh(x) * gelu_tanh(x))) * (1 + (3 * kGeluCubic * x * x)) : of(exp, x * x * -0.5);
-  return gelu_share(x, with_tanh) + (x * density * (kGeluFactor / 2));
+  const Term share = gelu_share(x, with_tanh);
+  const Term density =
+      with_tanh ? 4 * share * (1 - share) * (1 + (3 * kGeluCubic * x * x)) : of(exp, x * x * -0.5);
+  return share + (x * density * (kGeluFactor / 2));
 }
 
 Term power(Term x, double exponent) {
@@ -97,7 +105,8 @@ const std::map<std::string_view, Formula>& formulas() {
       {"sigmoid", [](const Call& a) { return sigmoid(a[0]); }},
       {"sigmoid_backward", [](const Call& a) { return a[0] * (1 - a[1]) * a[1]; }},
       {"silu", [](const Call& a) { return a[0] * sigmoid(a[0]); }},
-      {"silu_backward", [](const Call& a) { return a[0] * sigmoid(a[1]) * (1 + (a[1] * (1 - sigmoid(a[1])))); }},
+      {"silu_backward",
+       [](const Call& a) { return a[0] * sigmoid(a[1]) * (1 + (a[1] * (1 - sigmoid(a[1])))); }},
       {"gelu", [](const Call& a) { return a[0] * gelu_share(a[0], a.says(1, "tanh")); }},
       {"gelu_backward", [](const Call& a) { return a[0] * gelu_slope(a[1], a.says(2, "tanh")); }},
       {"sum", [](const Call& a) { return of(sum, a[0]); }},
@@ -105,9 +114,12 @@ const std::map<std::string_view, Formula>& formulas() {
       {"amax", [](const Call& a) { return of(maximum, a[0]); }},
       {"_softmax", [](const Call& a) { return softmax(a[0]); }},
       {"_safe_softmax",
-       [](const Call& a) { return where(equals(of(maximum, a[0]), -std::numeric_limits<double>::infinity()), 0, softmax(a[0])); }},
+       [](const Call& a) {
+         return where(equals(of(maximum, a[0]), -std::numeric_limits<double>::infinity()), 0, softmax(a[0]));
+       }},
       {"_softmax_backward_data", [](const Call& a) { return a[1] * (a[0] - of(sum, a[0] * a[1])); }},
-      {"_log_softmax", [](const Call& a) { return centred(a[0]) - of(log, of(sum, of(exp, centred(a[0])))); }},
+      {"_log_softmax",
+       [](const Call& a) { return centred(a[0]) - of(log, of(sum, of(exp, centred(a[0])))); }},
       {"_log_softmax_backward_data", [](const Call& a) { return a[0] - (of(exp, a[1]) * of(sum, a[0])); }},
   };
   return table;
@@ -125,14 +137,16 @@ bool reduces_last_axis_alone(const Instruction& instruction, const Function& fun
   if (!same_rank || shape.empty() || shape.back() == Size{.fixed = 1}) return false;
   const Argument& axes = instruction.arguments.at(family_of(instruction).ends_with("backward_data") ? 2 : 1);
   const Argument& axis = axes.list.size() == 1 ? axes.list[0] : axes;
-  return axis.kind == Kind::integer && (axis.integer.fixed == -1 || axis.integer.fixed == std::ssize(shape) - 1);
+  return axis.kind == Kind::integer &&
+         (axis.integer.fixed == -1 || axis.integer.fixed == std::ssize(shape) - 1);
 }
 
 }  // namespace
 
 bool reduces_rows(const Instruction& instruction) {
   const std::string_view family = family_of(instruction);
-  return family == "sum" || family == "mean" || family == "amax" || family.find("softmax") != std::string_view::npos;
+  return family == "sum" || family == "mean" || family == "amax" ||
+         family.find("softmax") != std::string_view::npos;
 }
 
 bool gains_alone(const Instruction& instruction) {
@@ -141,7 +155,8 @@ bool gains_alone(const Instruction& instruction) {
 }
 
 bool has_formula(const Instruction& instruction, const Function& function) {
-  static const std::set<std::string_view> overloads = {"", "Tensor", "Scalar", "Tensor_Scalar", "self", "dim", "dim_IntList"};
+  static const std::set<std::string_view> overloads = {"",     "Tensor", "Scalar",     "Tensor_Scalar",
+                                                       "self", "dim",    "dim_IntList"};
   const std::string_view family = family_of(instruction);
   const std::size_t dot = instruction.name.find('.');
   if (instruction.opcode != Instruction::Opcode::call || !formulas().contains(family) ||
@@ -150,23 +165,32 @@ bool has_formula(const Instruction& instruction, const Function& function) {
     return false;
   }
   // Arithmetic on truth values alone would follow other rules, so each instruction needs a float.
-  const auto is = [&](DType dtype) { return [&function, dtype](int value) { return function.values[value].dtype == dtype; }; };
+  const auto is = [&](DType dtype) {
+    return [&function, dtype](int value) { return function.values[value].dtype == dtype; };
+  };
   std::vector<int> values = values_in(instruction.arguments);
   if (std::ranges::none_of(values, is(DType::f32))) return false;
   values.push_back(instruction.results[0]);
-  if (std::ranges::count_if(values, is(DType::f32)) + std::ranges::count_if(values, is(DType::boolean)) != std::ssize(values)) return false;
-  if (std::ranges::any_of(instruction.arguments, [](const Argument& argument) { return argument.integer.per_row != 0; })) return false;
+  if (std::ranges::count_if(values, is(DType::f32)) + std::ranges::count_if(values, is(DType::boolean)) !=
+      std::ssize(values))
+    return false;
+  if (std::ranges::any_of(instruction.arguments,
+                          [](const Argument& argument) { return argument.integer.per_row != 0; }))
+    return false;
   if (family == "pow") {
     const Argument& exponent = instruction.arguments.at(1);
     static const std::set<double> exponents = {-2, -1, -0.5, 0.5, 1, 2, 3};
     return exponent.kind != Kind::value && instruction.arguments[0].kind == Kind::value &&
-           exponents.contains(exponent.kind == Kind::real ? exponent.real : static_cast<double>(exponent.integer.fixed));
+           exponents.contains(exponent.kind == Kind::real ? exponent.real
+                                                          : static_cast<double>(exponent.integer.fixed));
   }
   return !reduces_rows(instruction) || reduces_last_axis_alone(instruction, function);
 }
 
-Term formula_of(const Instruction& instruction, Expression& expression, const std::function<Term(int)>& value) {
-  return formulas().at(family_of(instruction))({.instruction = instruction, .expression = expression, .value = value});
+Term formula_of(const Instruction& instruction, Expression& expression,
+                const std::function<Term(int)>& value) {
+  return formulas().at(family_of(instruction))(
+      {.instruction = instruction, .expression = expression, .value = value});
 }
 
 }  // namespace baton::codegen

@@ -17,6 +17,7 @@ bool reduces_rows(const Instruction& instruction);
 bool gains_alone(const Instruction& instruction);
 
 /// One element of the result. `value` gives one of each of the function's values.
-Term formula_of(const Instruction& instruction, Expression& expression, const std::function<Term(int)>& value);
+Term formula_of(const Instruction& instruction, Expression& expression,
+                const std::function<Term(int)>& value);
 
 }  // namespace baton::codegen

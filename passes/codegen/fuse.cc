@@ -32,7 +32,9 @@ class Fuser {
     for (int index = 0; index < std::ssize(instructions_); ++index) visit(index);
     std::map<int, const Chain*> chain_of;
     for (const Chain& chain : chains_) {
-      if (!is_worthwhile(chain, rows) || std::ranges::none_of(fusion_of(chain, 0).inputs, &FusionOperand::has_columns)) continue;
+      if (!is_worthwhile(chain, rows) ||
+          std::ranges::none_of(fusion_of(chain, 0).inputs, &FusionOperand::has_columns))
+        continue;
       for (const int member : chain.members) chain_of[member] = &chain;
     }
     std::vector<Fusion> fusions;
@@ -64,7 +66,8 @@ class Fuser {
     const Instruction& instruction = instructions_[index];
     const bool fusible = has_formula(instruction, function_);
     Chain chain{.members = {index}};
-    if (fusible) chain.domain = reduces_rows(instruction) ? instruction.arguments[0].value : instruction.results[0];
+    if (fusible)
+      chain.domain = reduces_rows(instruction) ? instruction.arguments[0].value : instruction.results[0];
     for (const int operand : values_in(instruction.arguments)) {
       users_[operand].push_back(index);
       const auto maker = makers_.find(operand);
@@ -96,7 +99,8 @@ class Fuser {
     Fusion fusion{.first = first, .count = static_cast<int>(chain.members.size()), .domain = chain.domain};
     const auto operand = [&](int value) {
       const bool single = std::ranges::count(shape(value), kOne) == std::ssize(shape(value));
-      return FusionOperand{.value = value, .has_columns = !single && shape(value).back() == shape(chain.domain).back()};
+      return FusionOperand{.value = value,
+                           .has_columns = !single && shape(value).back() == shape(chain.domain).back()};
     };
     std::set<int> known;
     for (const int member : chain.members) {
@@ -108,8 +112,11 @@ class Fuser {
       const int result = instruction.results[0];
       known.insert(result);
       const auto users = users_.find(result);
-      const bool used_outside = users != users_.end() && !std::ranges::includes(chain.members, std::set(users->second.begin(), users->second.end()));
-      if (used_outside || std::ranges::count(function_.results, result, &Binding::value) > 0) fusion.outputs.push_back(operand(result));
+      const bool used_outside =
+          users != users_.end() &&
+          !std::ranges::includes(chain.members, std::set(users->second.begin(), users->second.end()));
+      if (used_outside || std::ranges::count(function_.results, result, &Binding::value) > 0)
+        fusion.outputs.push_back(operand(result));
     }
     return fusion;
   }

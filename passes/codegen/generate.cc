@@ -21,8 +21,9 @@ std::string text_of(mlir::Operation* op) {
 
 std::string describe(const Function& function, const Fusion& fusion, const std::string& kernel) {
   const auto members = std::span(function.instructions).subspan(fusion.first, fusion.count);
-  return fmt::format("{} in {} on {}, at {}: {}\n", kernel, function.name, to_string(function.values[fusion.domain]),
-                     members.front().place, fmt::join(std::views::transform(members, &Instruction::name), ", "));
+  return fmt::format("{} in {} on {}, at {}: {}\n", kernel, function.name,
+                     to_string(function.values[fusion.domain]), members.front().place,
+                     fmt::join(std::views::transform(members, &Instruction::name), ", "));
 }
 
 }  // namespace
@@ -39,7 +40,8 @@ std::string generate_kernels(Program& program, InstructionSet instructions) {
     for (Fusion& fusion : function.fusions) {
       const mlir::OwningOpRef<mlir::ModuleOp> own = codegen::to_linalg(context, function, fusion);
       auto row = own.get().lookupSymbol<mlir::func::FuncOp>(codegen::kRowFunction);
-      const auto [kernel, is_new] = kernel_by_text.try_emplace(text_of(row), fmt::format("kernel{}", kernel_by_text.size()));
+      const auto [kernel, is_new] =
+          kernel_by_text.try_emplace(text_of(row), fmt::format("kernel{}", kernel_by_text.size()));
       if (is_new) {
         row.setName(kernel->second);
         module->push_back(row.clone());

@@ -67,15 +67,17 @@ void add_entry(llvm::Function& row) {
   row.setName(name + ".row");
   row.setLinkage(llvm::Function::InternalLinkage);
   row.addFnAttr(llvm::Attribute::AlwaysInline);
-  auto* entry = llvm::Function::Create(llvm::FunctionType::get(b.getVoidTy(), {b.getPtrTy(), b.getInt64Ty()}, false),
-                                       llvm::Function::ExternalLinkage, name, row.getParent());
+  auto* entry =
+      llvm::Function::Create(llvm::FunctionType::get(b.getVoidTy(), {b.getPtrTy(), b.getInt64Ty()}, false),
+                             llvm::Function::ExternalLinkage, name, row.getParent());
   entry->setDoesNotThrow();
   entry->addFnAttr("no-builtins");
   entry->addFnAttr("min-legal-vector-width", "512");
   b.SetInsertPoint(llvm::BasicBlock::Create(row.getContext(), "", entry));
   std::vector<llvm::Value*> arguments;
   for (unsigned operand = 0; arguments.size() < row.arg_size(); ++operand) {
-    llvm::Value* start = b.CreateLoad(b.getPtrTy(), b.CreateConstGEP1_32(b.getPtrTy(), entry->getArg(0), operand));
+    llvm::Value* start =
+        b.CreateLoad(b.getPtrTy(), b.CreateConstGEP1_32(b.getPtrTy(), entry->getArg(0), operand));
     arguments.insert(arguments.end(), {start, start, b.getInt64(0)});
     if (arguments.size() < row.arg_size() && !row.getArg(arguments.size())->getType()->isPointerTy()) {
       arguments.insert(arguments.end(), {entry->getArg(1), b.getInt64(1)});
@@ -98,7 +100,8 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
   builder.crossRegisterProxies(loops, functions, call_graphs, modules);
   llvm::ModulePassManager passes;
   llvm::cantFail(builder.parsePassPipeline(
-      passes, "always-inline,globaldce,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg)"));
+      passes,
+      "always-inline,globaldce,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg)"));
   passes.run(module, modules);
 }
 
@@ -112,7 +115,8 @@ llvm::SmallString<0> to_object(llvm::Module& module, InstructionSet instructions
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, fault);
   require(target != nullptr, "find the target: " + fault);
   const char* cpu = instructions == InstructionSet::avx512 ? "x86-64-v4" : "x86-64-v3";
-  const std::unique_ptr<llvm::TargetMachine> machine(target->createTargetMachine(triple, cpu, "", {}, llvm::Reloc::PIC_));
+  const std::unique_ptr<llvm::TargetMachine> machine(
+      target->createTargetMachine(triple, cpu, "", {}, llvm::Reloc::PIC_));
   module.setTargetTriple(triple);
   module.setDataLayout(machine->createDataLayout());
   optimize(module, *machine);
@@ -120,7 +124,8 @@ llvm::SmallString<0> to_object(llvm::Module& module, InstructionSet instructions
   llvm::SmallString<0> object;
   llvm::raw_svector_ostream stream(object);
   llvm::legacy::PassManager passes;
-  require(!machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::ObjectFile), "emit code");
+  require(!machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::ObjectFile),
+          "emit code");
   passes.run(module);
   return object;
 }
@@ -146,7 +151,8 @@ LinkedKernels link(llvm::StringRef bytes) {
     for (const object::ELFRelocationRef relocation : section.relocations()) {
       const std::int64_t place = starts.at(*llvm::cantFail(section.getRelocatedSection())) +
                                  static_cast<std::int64_t>(relocation.getOffset());
-      const std::int64_t distance = address_of(*relocation.getSymbol()) + llvm::cantFail(relocation.getAddend()) - place;
+      const std::int64_t distance =
+          address_of(*relocation.getSymbol()) + llvm::cantFail(relocation.getAddend()) - place;
       require(relocation.getType() == llvm::ELF::R_X86_64_PC32, "keep to relative addresses");
       llvm::support::endian::write32le(&linked.bytes[place], distance);
     }

@@ -24,13 +24,17 @@ using Builder = mlir::ImplicitLocOpBuilder;
 using mlir::Value;
 using Kind = Node::Kind;
 
-Value number(Builder& b, double value) { return b.create<arith::ConstantOp>(b.getF32FloatAttr(static_cast<float>(value))); }
+Value number(Builder& b, double value) {
+  return b.create<arith::ConstantOp>(b.getF32FloatAttr(static_cast<float>(value)));
+}
 
 Value as_float(Builder& b, Value value) {
   return value.getType().isF32() ? value : b.create<arith::UIToFPOp>(b.getF32Type(), value);
 }
 
-Value as_truth(Builder& b, Value value) { return b.create<arith::CmpFOp>(arith::CmpFPredicate::UNE, value, number(b, 0)); }
+Value as_truth(Builder& b, Value value) {
+  return b.create<arith::CmpFOp>(arith::CmpFPredicate::UNE, value, number(b, 0));
+}
 
 Value as_element_of(Builder& b, Value value, Value memory) {
   const mlir::Type type = mlir::getElementTypeOrSelf(memory);
@@ -38,27 +42,43 @@ Value as_element_of(Builder& b, Value value, Value memory) {
 }
 
 Value compute(Builder& b, Kind kind, llvm::ArrayRef<Value> x) {
-  const auto compare = [&](arith::CmpFPredicate predicate) { return as_float(b, b.create<arith::CmpFOp>(predicate, x[0], x[1])); };
+  const auto compare = [&](arith::CmpFPredicate predicate) {
+    return as_float(b, b.create<arith::CmpFOp>(predicate, x[0], x[1]));
+  };
   switch (kind) {
-    case Kind::add: return b.create<arith::AddFOp>(x[0], x[1]);
-    case Kind::subtract: return b.create<arith::SubFOp>(x[0], x[1]);
-    case Kind::multiply: return b.createOrFold<arith::MulFOp>(x[0], x[1]);
-    case Kind::divide: return b.create<arith::DivFOp>(x[0], x[1]);
-    case Kind::less: return compare(arith::CmpFPredicate::OLT);
-    case Kind::less_or_equal: return compare(arith::CmpFPredicate::OLE);
-    case Kind::equal: return compare(arith::CmpFPredicate::OEQ);
-    case Kind::select: return b.create<arith::SelectOp>(as_truth(b, x[0]), x[1], x[2]);
-    case Kind::absolute: return b.create<math::AbsFOp>(x[0]);
-    case Kind::sqrt: return b.create<math::SqrtOp>(x[0]);
-    case Kind::exp: return b.create<math::ExpOp>(x[0]);
-    case Kind::log: return b.create<math::LogOp>(x[0]);
-    case Kind::tanh: return b.create<math::TanhOp>(x[0]);
+    case Kind::add:
+      return b.create<arith::AddFOp>(x[0], x[1]);
+    case Kind::subtract:
+      return b.create<arith::SubFOp>(x[0], x[1]);
+    case Kind::multiply:
+      return b.createOrFold<arith::MulFOp>(x[0], x[1]);
+    case Kind::divide:
+      return b.create<arith::DivFOp>(x[0], x[1]);
+    case Kind::less:
+      return compare(arith::CmpFPredicate::OLT);
+    case Kind::less_or_equal:
+      return compare(arith::CmpFPredicate::OLE);
+    case Kind::equal:
+      return compare(arith::CmpFPredicate::OEQ);
+    case Kind::select:
+      return b.create<arith::SelectOp>(as_truth(b, x[0]), x[1], x[2]);
+    case Kind::absolute:
+      return b.create<math::AbsFOp>(x[0]);
+    case Kind::sqrt:
+      return b.create<math::SqrtOp>(x[0]);
+    case Kind::exp:
+      return b.create<math::ExpOp>(x[0]);
+    case Kind::log:
+      return b.create<math::LogOp>(x[0]);
+    case Kind::tanh:
+      return b.create<math::TanhOp>(x[0]);
     case Kind::erf: {
       // MLIR's approximation turns NaN into a number.
       const Value is_nan = b.create<arith::CmpFOp>(arith::CmpFPredicate::UNO, x[0], x[0]);
       return b.create<arith::SelectOp>(is_nan, x[0], b.create<math::ErfOp>(x[0]));
     }
-    default: throw std::logic_error("not an element-wise node");
+    default:
+      throw std::logic_error("not an element-wise node");
   }
 }
 
@@ -91,8 +111,9 @@ class RowBuilder {
         rows.push_back(output);
       }
     }
-    sweep(rows, mlir::utils::IteratorType::parallel,
-          [&](int i, Known& known, Value) { return as_element_of(b_, value_of(varying[i], known), rows[i]); });
+    sweep(rows, mlir::utils::IteratorType::parallel, [&](int i, Known& known, Value) {
+      return as_element_of(b_, value_of(varying[i], known), rows[i]);
+    });
   }
 
  private:
@@ -102,9 +123,11 @@ class RowBuilder {
     if (const auto found = known.find(index); found != known.end()) return found->second;
     const Node& node = nodes_[index];
     if (node.kind == Kind::constant) return known[index] = number(b_, node.number);
-    if (node.kind == Kind::input) return known[index] = as_float(b_, b_.create<memref::LoadOp>(input_of(node)));
+    if (node.kind == Kind::input)
+      return known[index] = as_float(b_, b_.create<memref::LoadOp>(input_of(node)));
     if (node.kind == Kind::columns) {
-      const Value count = b_.create<arith::IndexCastOp>(b_.getI64Type(), b_.create<memref::DimOp>(columns_, 0));
+      const Value count =
+          b_.create<arith::IndexCastOp>(b_.getI64Type(), b_.create<memref::DimOp>(columns_, 0));
       return known[index] = as_float(b_, count);
     }
     llvm::SmallVector<Value> operands;
@@ -130,11 +153,13 @@ class RowBuilder {
       if (node.kind == Kind::sum) return b_.create<arith::AddFOp>(so_far, next);
       return b_.create<arith::MaximumFOp>(so_far, next);
     });
-    for (const auto [node, cell] : llvm::zip(reductions, cells)) per_row_[node] = b_.create<memref::LoadOp>(cell);
+    for (const auto [node, cell] : llvm::zip(reductions, cells))
+      per_row_[node] = b_.create<memref::LoadOp>(cell);
   }
 
   /// One `linalg.generic` along the row, with `element(i, known, old)` for its i-th output.
-  void sweep(mlir::ValueRange outputs, mlir::utils::IteratorType iterator, llvm::function_ref<Value(int, Known&, Value)> element) {
+  void sweep(mlir::ValueRange outputs, mlir::utils::IteratorType iterator,
+             llvm::function_ref<Value(int, Known&, Value)> element) {
     if (outputs.empty()) return;
     std::vector<int> read;
     llvm::SmallVector<Value> rows;
@@ -145,16 +170,20 @@ class RowBuilder {
     }
     llvm::SmallVector<mlir::AffineMap> maps(rows.size(), b_.getDimIdentityMap());
     const bool reduces = iterator == mlir::utils::IteratorType::reduction;
-    maps.append(outputs.size(), reduces ? mlir::AffineMap::get(1, 0, b_.getContext()) : b_.getDimIdentityMap());
-    b_.create<mlir::linalg::GenericOp>(rows, outputs, maps, iterator, [&](mlir::OpBuilder& inner, mlir::Location, mlir::ValueRange elements) {
-      const mlir::OpBuilder::InsertionGuard guard(b_);
-      b_.setInsertionPointToStart(inner.getInsertionBlock());
-      Known known = per_row_;
-      for (const auto [node, value] : llvm::zip(read, elements)) known[node] = as_float(b_, value);
-      llvm::SmallVector<Value> results;
-      for (int i = 0; i < std::ssize(outputs); ++i) results.push_back(element(i, known, elements[rows.size() + i]));
-      b_.create<mlir::linalg::YieldOp>(results);
-    });
+    maps.append(outputs.size(),
+                reduces ? mlir::AffineMap::get(1, 0, b_.getContext()) : b_.getDimIdentityMap());
+    b_.create<mlir::linalg::GenericOp>(
+        rows, outputs, maps, iterator,
+        [&](mlir::OpBuilder& inner, mlir::Location, mlir::ValueRange elements) {
+          const mlir::OpBuilder::InsertionGuard guard(b_);
+          b_.setInsertionPointToStart(inner.getInsertionBlock());
+          Known known = per_row_;
+          for (const auto [node, value] : llvm::zip(read, elements)) known[node] = as_float(b_, value);
+          llvm::SmallVector<Value> results;
+          for (int i = 0; i < std::ssize(outputs); ++i)
+            results.push_back(element(i, known, elements[rows.size() + i]));
+          b_.create<mlir::linalg::YieldOp>(results);
+        });
   }
 
   Builder& b_;
@@ -169,32 +198,41 @@ class RowBuilder {
 
 }  // namespace
 
-mlir::OwningOpRef<mlir::ModuleOp> to_linalg(mlir::MLIRContext& context, const Function& function, const Fusion& fusion) {
-  context.loadDialect<arith::ArithDialect, mlir::func::FuncDialect, mlir::linalg::LinalgDialect, math::MathDialect, memref::MemRefDialect>();
+mlir::OwningOpRef<mlir::ModuleOp> to_linalg(mlir::MLIRContext& context, const Function& function,
+                                            const Fusion& fusion) {
+  context.loadDialect<arith::ArithDialect, mlir::func::FuncDialect, mlir::linalg::LinalgDialect,
+                      math::MathDialect, memref::MemRefDialect>();
   Expression expression;
   std::map<int, Term> terms;
   for (const auto [position, input] : llvm::enumerate(fusion.inputs)) {
     terms.emplace(input.value, expression.input(static_cast<int>(position), input.has_columns));
   }
-  for (const Instruction& instruction : llvm::ArrayRef(function.instructions).slice(fusion.first, fusion.count)) {
-    terms.emplace(instruction.results[0], formula_of(instruction, expression, [&](int value) { return terms.at(value); }));
+  for (const Instruction& instruction :
+       llvm::ArrayRef(function.instructions).slice(fusion.first, fusion.count)) {
+    terms.emplace(instruction.results[0],
+                  formula_of(instruction, expression, [&](int value) { return terms.at(value); }));
   }
   std::vector<int> results;
-  for (const FusionOperand& output : fusion.outputs) results.push_back(terms.at(output.value).node_in(expression));
+  for (const FusionOperand& output : fusion.outputs)
+    results.push_back(terms.at(output.value).node_in(expression));
 
   Builder b(mlir::UnknownLoc::get(&context), &context);
   llvm::SmallVector<mlir::Type> types;
   for (const FusionOperand& operand : llvm::concat<const FusionOperand>(fusion.inputs, fusion.outputs)) {
-    const mlir::Type element = function.values[operand.value].dtype == DType::f32 ? mlir::Type(b.getF32Type()) : b.getI8Type();
-    types.push_back(mlir::MemRefType::get(llvm::SmallVector<std::int64_t>(operand.has_columns ? 1 : 0, mlir::ShapedType::kDynamic), element));
+    const mlir::Type element =
+        function.values[operand.value].dtype == DType::f32 ? mlir::Type(b.getF32Type()) : b.getI8Type();
+    types.push_back(mlir::MemRefType::get(
+        llvm::SmallVector<std::int64_t>(operand.has_columns ? 1 : 0, mlir::ShapedType::kDynamic), element));
   }
   mlir::OwningOpRef<mlir::ModuleOp> module = b.create<mlir::ModuleOp>();
   b.setInsertionPointToStart(module->getBody());
   auto row = b.create<mlir::func::FuncOp>(kRowFunction, b.getFunctionType(types, {}));
   b.setInsertionPointToStart(row.addEntryBlock());
   const mlir::ValueRange arguments = row.getArguments();
-  const auto longest = std::ranges::find(fusion.inputs, true, &FusionOperand::has_columns) - fusion.inputs.begin();
-  RowBuilder(b, expression.nodes(), arguments, arguments[longest]).build(results, arguments.drop_front(fusion.inputs.size()));
+  const auto longest =
+      std::ranges::find(fusion.inputs, true, &FusionOperand::has_columns) - fusion.inputs.begin();
+  RowBuilder(b, expression.nodes(), arguments, arguments[longest])
+      .build(results, arguments.drop_front(fusion.inputs.size()));
   b.create<mlir::func::ReturnOp>();
   return module;
 }

@@ -32,8 +32,9 @@ class Vectorizer {
     totals = loop(whole, size, true, loop(index(0), whole, false, totals));
     for (const auto [total, cell, yielded] : llvm::zip(totals, op_.getOutputs(), yielded())) {
       const auto kind = yielded.getDefiningOp<arith::AddFOp>() ? vector::CombiningKind::ADD
-                                                                : vector::CombiningKind::MAXIMUMF;
-      b_.create<mlir::memref::StoreOp>(b_.create<vector::ReductionOp>(kind, total, arith::FastMathFlags::reassoc), cell);
+                                                               : vector::CombiningKind::MAXIMUMF;
+      b_.create<mlir::memref::StoreOp>(
+          b_.create<vector::ReductionOp>(kind, total, arith::FastMathFlags::reassoc), cell);
     }
     op_.erase();
   }
@@ -52,7 +53,8 @@ class Vectorizer {
       b_.setInsertionPointToStart(inner.getInsertionBlock());
       Value mask;
       if (masked) {
-        mask = b_.create<vector::CreateMaskOp>(vector_of(b_.getI1Type()), b_.create<arith::SubIOp>(end, at).getResult());
+        mask = b_.create<vector::CreateMaskOp>(vector_of(b_.getI1Type()),
+                                               b_.create<arith::SubIOp>(end, at).getResult());
       }
       b_.create<mlir::scf::YieldOp>(step(at, mask, so_far));
     };
@@ -62,7 +64,8 @@ class Vectorizer {
   Value load(Value row, Value at, Value mask) {
     const mlir::VectorType type = vector_of(row.getType());
     if (!mask) return b_.create<vector::LoadOp>(type, row, at);
-    return b_.create<vector::MaskedLoadOp>(type, row, at, mask, b_.create<arith::ConstantOp>(b_.getZeroAttr(type)));
+    return b_.create<vector::MaskedLoadOp>(type, row, at, mask,
+                                           b_.create<arith::ConstantOp>(b_.getZeroAttr(type)));
   }
 
   /// All loads come before all stores, so an output may take the place of an input.
@@ -72,7 +75,9 @@ class Vectorizer {
       if (!element.use_empty()) vectors.map(element, load(row, at, mask));
     }
     vectors.map(op_.getRegionOutputArgs(), so_far);
-    const auto as_vector = [&](Value value) { return vectors.contains(value) ? vectors.lookup(value) : spread(value); };
+    const auto as_vector = [&](Value value) {
+      return vectors.contains(value) ? vectors.lookup(value) : spread(value);
+    };
     for (mlir::Operation& scalar : op_.getBody()->without_terminator()) {
       const Value result = scalar.getResult(0);
       if (scalar.getNumOperands() == 0) {
@@ -80,7 +85,8 @@ class Vectorizer {
         continue;
       }
       const Values operands = llvm::map_to_vector(scalar.getOperands(), as_vector);
-      mlir::OperationState state(scalar.getLoc(), scalar.getName(), operands, vector_of(result.getType()), scalar.getAttrs());
+      mlir::OperationState state(scalar.getLoc(), scalar.getName(), operands, vector_of(result.getType()),
+                                 scalar.getAttrs());
       vectors.map(result, b_.create(state)->getResult(0));
     }
     Values totals;

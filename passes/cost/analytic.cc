@@ -79,7 +79,8 @@ double bytes_of(mlir::ValueRange values, std::int64_t rows) {
 /// How many times longer than a copy an operation takes over its bytes.
 double passes_over_bytes(llvm::StringRef family) {
   if (family.contains("pool") || family.contains("upsample") || family.contains("sort")) return 4;
-  for (const llvm::StringRef word : {"norm", "softmax", "cross_entropy", "gelu", "tanh", "sigmoid", "silu", "erf"}) {
+  for (const llvm::StringRef word :
+       {"norm", "softmax", "cross_entropy", "gelu", "tanh", "sigmoid", "silu", "erf"}) {
     if (family.contains(word)) return 2;
   }
   return 1;
@@ -88,7 +89,8 @@ double passes_over_bytes(llvm::StringRef family) {
 double moved_bytes(ir::AtenOp op, std::int64_t rows) {
   const llvm::StringRef family = op.family();
   const double written = bytes_of(op.getResults(), rows);
-  const bool picks = llvm::is_contained({"embedding", "gather", "index", "index_select", "nll_loss_forward"}, family);
+  const bool picks =
+      llvm::is_contained({"embedding", "gather", "index", "index_select", "nll_loss_forward"}, family);
   return (written + (picks ? written : bytes_of(op.getOperands(), rows))) * passes_over_bytes(family);
 }
 
@@ -106,8 +108,8 @@ double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDesc
   const auto [count, m, n, k] = multiplies_of(call, rows);
   const double half = device.half_rate_side;
   const double padded_flops = 2 * count * (m + half) * (n + half) * (k + half);
-  return device.operation_seconds + (padded_flops / device.flops_per_second) +
-         (moved_bytes(call, rows) / device.bytes_per_second);
+  return device.operation_seconds +
+         std::max(padded_flops / device.flops_per_second, moved_bytes(call, rows) / device.bytes_per_second);
 }
 
 }  // namespace baton

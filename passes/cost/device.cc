@@ -51,8 +51,8 @@ DeviceDescription read_description(const std::filesystem::path& path, DeviceDesc
                                                  {"operation_seconds", &defaults.operation_seconds},
                                                  {"link_seconds", &defaults.link_seconds},
                                                  {"link_bytes_per_second", &defaults.link_bytes_per_second}};
-  const std::string help =
-      fmt::format("write a JSON object with positive numbers for any of {}", fmt::join(std::views::keys(fields), ", "));
+  const std::string help = fmt::format("write a JSON object with positive numbers for any of {}",
+                                       fmt::join(std::views::keys(fields), ", "));
   const nlohmann::json file = read_json_object(path, "device description", help);
   for (const auto& [key, value] : file.items()) {
     if (key == "version") {
@@ -62,7 +62,8 @@ DeviceDescription read_description(const std::filesystem::path& path, DeviceDesc
                       help);
     }
     const auto field = fields.find(key);
-    if (field == fields.end()) throw UserError(fmt::format("{} has the unknown key '{}'", path.string(), key), help);
+    if (field == fields.end())
+      throw UserError(fmt::format("{} has the unknown key '{}'", path.string(), key), help);
     if (!value.is_number() || value < kLeastFigure || value > kMostFigure) {
       throw UserError(fmt::format("'{}' in {} is {}, but must be a number from {} to {}", key, path.string(),
                                   json_text(value), kLeastFigure, kMostFigure),

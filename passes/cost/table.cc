@@ -74,8 +74,10 @@ void write_cost_table(const std::filesystem::path& path, const CostTable& table)
   json operations = json::object();
   for (const auto& [signature, samples] : table.operations) {
     for (const auto& [rows, seconds] : samples) {
-      operations[signature].push_back(
-          {{"rows", rows}, {"forward", seconds.forward}, {"backward", seconds.backward}, {"weight", seconds.weight}});
+      operations[signature].push_back({{"rows", rows},
+                                       {"forward", seconds.forward},
+                                       {"backward", seconds.backward},
+                                       {"weight", seconds.weight}});
     }
   }
   const json file = {{"version", kVersion},

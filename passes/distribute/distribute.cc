@@ -20,7 +20,8 @@ constexpr std::int64_t kBucketBytes = std::int64_t{32} << 20;
 
 int slot_in(mlir::Attribute attribute) {
   const auto slot = mlir::dyn_cast_if_present<mlir::IntegerAttr>(attribute);
-  if (!slot) throw UserError("an argument or a result of a stage names no slot", "run the outline phase first");
+  if (!slot)
+    throw UserError("an argument or a result of a stage names no slot", "run the outline phase first");
   return static_cast<int>(slot.getInt());
 }
 
@@ -53,12 +54,14 @@ class Distributor {
 
   void run() {
     for (const int pipeline_rank : preparers_) {
-      for (const int rank : ranks_[pipeline_rank]) at(rank).create<ir::CallOp>(location_, ir::kPrepareFunction, nullptr);
+      for (const int rank : ranks_[pipeline_rank])
+        at(rank).create<ir::CallOp>(location_, ir::kPrepareFunction, nullptr);
     }
     for (ir::TaskOp task : schedule_.getOps<ir::TaskOp>()) {
       const Callee* callee = callee_of(task);
       if (callee == nullptr) continue;
-      for (int copy = 0; copy < width_; ++copy) call(*callee, (static_cast<int>(task.getMicrobatch()) * width_) + copy);
+      for (int copy = 0; copy < width_; ++copy)
+        call(*callee, (static_cast<int>(task.getMicrobatch()) * width_) + copy);
       if (callee->last_task != task) continue;
       for (const auto& [holders, weights] : callee->finished) reduce(weights, holders);
     }
@@ -77,14 +80,16 @@ class Distributor {
     width_ = std::ranges::max(replicas);
     std::vector<std::pair<int, int>> places;
     for (int pipeline_rank = 0; pipeline_rank < count; ++pipeline_rank) {
-      for (int replica = 0; replica < replicas[pipeline_rank]; ++replica) places.emplace_back(pipeline_rank, replica);
+      for (int replica = 0; replica < replicas[pipeline_rank]; ++replica)
+        places.emplace_back(pipeline_rank, replica);
     }
     if (!grid.replicas_adjacent) std::ranges::stable_sort(places, {}, &std::pair<int, int>::second);
     ranks_.resize(count);
     builder_.setInsertionPointToEnd(module_.getBody());
     for (const auto& [pipeline_rank, replica] : places) {
       ranks_[pipeline_rank].push_back(static_cast<int>(blocks_.size()));
-      blocks_.push_back(&builder_.create<ir::RankOp>(location_, pipeline_rank, replica).getActions().emplaceBlock());
+      blocks_.push_back(
+          &builder_.create<ir::RankOp>(location_, pipeline_rank, replica).getActions().emplaceBlock());
     }
   }
 
@@ -93,7 +98,8 @@ class Distributor {
       const std::optional<int> stage = ir::integer_attribute(function, ir::kStage);
       if (!stage) continue;
       if (*stage < 0 || *stage >= std::ssize(schedule_.getRanks())) {
-        throw UserError(fmt::format("the schedule has no stage {}", *stage), "plan and outline with the same cuts");
+        throw UserError(fmt::format("the schedule has no stage {}", *stage),
+                        "plan and outline with the same cuts");
       }
       Callee& callee = callees_[{*stage, ir::phase_of(function)}];
       callee.function = function;
@@ -141,7 +147,8 @@ class Distributor {
       holders[weight].insert(ranks_[pipeline_rank].begin(), ranks_[pipeline_rank].end());
     };
     for (auto& [key, callee] : callees_) {
-      for (ir::ReadOp read : callee.function.getOps<ir::ReadOp>()) hold(read.getWeight(), callee.pipeline_rank);
+      for (ir::ReadOp read : callee.function.getOps<ir::ReadOp>())
+        hold(read.getWeight(), callee.pipeline_rank);
       for (ir::AccumulateOp sum : callee.function.getOps<ir::AccumulateOp>()) {
         hold(sum.getWeight(), callee.pipeline_rank);
         Callee*& last = finishers[sum.getWeight()];
@@ -149,7 +156,8 @@ class Distributor {
       }
     }
     for (const int pipeline_rank : preparers_) {
-      for (ir::ReadOp read : ir::prepare_function(module_).getOps<ir::ReadOp>()) hold(read.getWeight(), pipeline_rank);
+      for (ir::ReadOp read : ir::prepare_function(module_).getOps<ir::ReadOp>())
+        hold(read.getWeight(), pipeline_rank);
     }
     for (ir::WeightOp weight : module_.getOps<ir::WeightOp>()) {
       const std::set<int>& ranks = holders[weight.getSymName()];
@@ -169,7 +177,8 @@ class Distributor {
 
   void call(const Callee& callee, int microbatch) {
     const int rank = rank_of(callee.pipeline_rank, microbatch);
-    at(rank).create<ir::CallOp>(location_, FuncOp(callee.function).getSymName(), builder_.getI32IntegerAttr(microbatch));
+    at(rank).create<ir::CallOp>(location_, FuncOp(callee.function).getSymName(),
+                                builder_.getI32IntegerAttr(microbatch));
     for (const auto& [slot, pipeline_rank, type] : callee.messages) {
       const int peer = rank_of(pipeline_rank, microbatch);
       at(rank).create<ir::SendOp>(location_, slot, microbatch, peer, mlir::cast<ir::ValueType>(type));
@@ -184,7 +193,8 @@ class Distributor {
       bucket.push_back(mlir::FlatSymbolRefAttr::get(weight));
       bytes += weight.tensor_type().bytes(0);
       if (bytes < kBucketBytes && weight != weights.back()) continue;
-      for (const int rank : holders) at(rank).create<ir::AllReduceOp>(location_, builder_.getArrayAttr(bucket), holders);
+      for (const int rank : holders)
+        at(rank).create<ir::AllReduceOp>(location_, builder_.getArrayAttr(bucket), holders);
       bucket.clear();
       bytes = 0;
     }

@@ -12,15 +12,19 @@ double bytes_between_nodes(mlir::ModuleOp original, const Grid& grid, int device
   const mlir::OwningOpRef<mlir::ModuleOp> copy = original.clone();
   mlir::ModuleOp module = *copy;
   distribute(module, grid);
-  const std::int64_t microbatches = std::int64_t{schedule_of(module).getMicrobatches()} * std::ranges::max(grid.replicas);
+  const std::int64_t microbatches =
+      std::int64_t{schedule_of(module).getMicrobatches()} * std::ranges::max(grid.replicas);
   const std::int64_t rows = llvm::divideCeilSigned(ir::batch_size_of(module), microbatches);
   const mlir::SymbolTable symbols(module);
   double bytes = 0;
   int rank = 0;
-  const auto is_remote = [&](std::int64_t peer) { return peer / devices_per_node != rank / devices_per_node; };
+  const auto is_remote = [&](std::int64_t peer) {
+    return peer / devices_per_node != rank / devices_per_node;
+  };
   for (ir::RankOp program : module.getOps<ir::RankOp>()) {
     for (ir::SendOp send : program.getOps<ir::SendOp>()) {
-      if (is_remote(send.getPeer())) bytes += static_cast<double>(mlir::cast<ir::ValueType>(send.getType()).getTensor().bytes(rows));
+      if (is_remote(send.getPeer()))
+        bytes += static_cast<double>(mlir::cast<ir::ValueType>(send.getType()).getTensor().bytes(rows));
     }
     for (ir::AllReduceOp sum : program.getOps<ir::AllReduceOp>()) {
       // In a ring, each member sends nearly twice the gradients to the next.
@@ -41,7 +45,8 @@ double bytes_between_nodes(mlir::ModuleOp original, const Grid& grid, int device
 Grid place_ranks(mlir::ModuleOp module, const std::vector<int>& replicas, int devices_per_node) {
   const Grid pipelines{.replicas = replicas};
   const Grid copies{.replicas = replicas, .replicas_adjacent = true};
-  const bool better = bytes_between_nodes(module, copies, devices_per_node) < bytes_between_nodes(module, pipelines, devices_per_node);
+  const bool better = bytes_between_nodes(module, copies, devices_per_node) <
+                      bytes_between_nodes(module, pipelines, devices_per_node);
   return better ? copies : pipelines;
 }
 

@@ -7,8 +7,9 @@ namespace baton {
 
 void add_schedule(mlir::ModuleOp module, const Plan& plan) {
   auto builder = mlir::OpBuilder::atBlockEnd(module.getBody());
-  auto schedule = builder.create<ir::ScheduleOp>(module.getLoc(), plan.schedule_name, plan.schedule.rank_of_stage,
-                                                 plan.microbatches, llvm::APFloat(plan.step_seconds));
+  auto schedule =
+      builder.create<ir::ScheduleOp>(module.getLoc(), plan.schedule_name, plan.schedule.rank_of_stage,
+                                     plan.microbatches, llvm::APFloat(plan.step_seconds));
   builder.createBlock(&schedule.getTasks());
   for (const Task& task : plan.schedule.tasks) {
     builder.create<ir::TaskOp>(module.getLoc(), ir::name_of(task.phase), task.stage, task.microbatch,

@@ -10,6 +10,7 @@ baton_library(
     visibility = ["//third_party:compiler_side"],
     deps = [
         "//compiler/ir",
-        "//runtime/error", "//runtime/names",
+        "//runtime/error",
+        "//runtime/names",
     ],
 )

@@ -13,8 +13,9 @@ namespace {
 bool matches(const std::string& pattern, ir::WeightOp weight) {
   const auto aliases = weight.getAliases();
   return matches_weight(pattern, weight.getSymName().str()) ||
-         (aliases && llvm::any_of(aliases->getAsValueRange<mlir::StringAttr>(),
-                                  [&](llvm::StringRef alias) { return matches_weight(pattern, alias.str()); }));
+         (aliases && llvm::any_of(aliases->getAsValueRange<mlir::StringAttr>(), [&](llvm::StringRef alias) {
+            return matches_weight(pattern, alias.str());
+          }));
 }
 
 }  // namespace
@@ -31,7 +32,7 @@ std::set<std::string> freeze(mlir::ModuleOp module, const std::vector<std::strin
       if (!matches(pattern, weight)) continue;
       weight.setRole(ir::name_of(WeightRole::frozen));
       frozen.insert(weight.getSymName().str());
- found = true;
+      found = true;
     }
     if (found) continue;
     throw UserError(fmt::format("--freeze '{}' matches no parameter", pattern),

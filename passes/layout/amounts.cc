@@ -33,10 +33,12 @@ std::optional<std::int64_t> parse_bytes(std::string_view text) {
   if (!unit.empty() && unit != "B") {
     const std::size_t prefix = kPrefixes.find(unit.front());
     const std::string rest = unit.substr(1);
-    if (prefix == std::string_view::npos || !(rest.empty() || rest == "B" || rest == "IB")) return std::nullopt;
+    if (prefix == std::string_view::npos || !(rest.empty() || rest == "B" || rest == "IB"))
+      return std::nullopt;
     bytes *= std::pow(rest == "B" ? kDecimalStep : kBinaryStep, static_cast<double>(prefix + 1));
   }
-  return bytes >= 1 && bytes <= kMostBytes ? std::optional(static_cast<std::int64_t>(std::ceil(bytes))) : std::nullopt;
+  return bytes >= 1 && bytes <= kMostBytes ? std::optional(static_cast<std::int64_t>(std::ceil(bytes)))
+                                           : std::nullopt;
 }
 
 std::string bytes_text(std::int64_t bytes) {

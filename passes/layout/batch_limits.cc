@@ -7,7 +7,8 @@ namespace baton {
 
 BatchLimits batch_limits(mlir::ModuleOp module) {
   BatchLimits limits;
-  if (const auto reason = module->getAttrOfType<mlir::StringAttr>(ir::kCoupled)) limits.coupling = reason.str();
+  if (const auto reason = module->getAttrOfType<mlir::StringAttr>(ir::kCoupled))
+    limits.coupling = reason.str();
   module.walk([&](ir::AtenOp op) {
     if (op.getCallee() != "baton::batch_norm") return;
     const TensorType& input = ir::type_of(op.getOperand(0));

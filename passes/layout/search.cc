@@ -27,16 +27,19 @@ Replicas grid_of(const LayoutRequest& request, int default_stages) {
     if (request.devices) default_stages = std::max(1, *request.devices / replicas.front());
     replicas.resize(request.stages.value_or(default_stages), replicas.front());
   } else if (request.stages && std::cmp_not_equal(*request.stages, replicas.size())) {
-    throw UserError(fmt::format("--replicas has {} counts, but --stages is {}", replicas.size(), *request.stages),
-                    "give one count for all stages, or one for each");
+    throw UserError(
+        fmt::format("--replicas has {} counts, but --stages is {}", replicas.size(), *request.stages),
+        "give one count for all stages, or one for each");
   }
   const std::int64_t ranks = std::reduce(replicas.begin(), replicas.end(), std::int64_t{0});
   if (request.devices && ranks != *request.devices) {
-    throw UserError(fmt::format("--devices is {}, but the stages and their replicas make {}", *request.devices, counted(ranks, "rank")),
+    throw UserError(fmt::format("--devices is {}, but the stages and their replicas make {}",
+                                *request.devices, counted(ranks, "rank")),
                     "leave out --devices, or --stages and --replicas");
   }
   if (ranks > kMostRanks) {
-    throw UserError(fmt::format("{} ranks are more than the {} that Baton runs", ranks, kMostRanks), "pass fewer --replicas or --stages");
+    throw UserError(fmt::format("{} ranks are more than the {} that Baton runs", ranks, kMostRanks),
+                    "pass fewer --replicas or --stages");
   }
   return replicas;
 }
@@ -53,8 +56,9 @@ std::vector<Replicas> grids_of(mlir::ModuleOp module, const LayoutRequest& reque
     }
   }
   if (grids.empty()) {
-    throw UserError(fmt::format("--devices {} is no multiple of --stages {}", *request.devices, *request.stages),
-                    "leave out --stages, or give each stage its count with --replicas");
+    throw UserError(
+        fmt::format("--devices {} is no multiple of --stages {}", *request.devices, *request.stages),
+        "leave out --stages, or give each stage its count with --replicas");
   }
   return grids;
 }
@@ -73,7 +77,8 @@ std::vector<Sharding> shardings_to_try(const LayoutRequest& request, const Repli
 
 std::int64_t estimated_peak(const Plan& plan) {
   std::int64_t peak = 0;
-  for (const RankEstimate& rank : plan.ranks) peak = std::max(peak, rank.state_bytes + rank.peak_activation_bytes);
+  for (const RankEstimate& rank : plan.ranks)
+    peak = std::max(peak, rank.state_bytes + rank.peak_activation_bytes);
   return peak;
 }
 
@@ -147,7 +152,8 @@ class Search {
     for (int attempt = 0; attempt < kAttempts && !fits(layout); ++attempt) {
       const std::int64_t estimate = estimated_peak(layout.plan);
       // What was left out mostly shrinks with the micro-batches, so all but the last attempts hope for that.
-      const std::int64_t budget = std::min(*request_.memory, estimate - (excess(layout) / (attempt < 2 ? 4 : 1)) - 1);
+      const std::int64_t budget =
+          std::min(*request_.memory, estimate - (excess(layout) / (attempt < 2 ? 4 : 1)) - 1);
       Plan plan = planner.plan(std::max<std::int64_t>(0, budget));
       if (!plan.fits) break;
       layout = realise(planner, layout.arrangement, std::move(plan));
@@ -163,21 +169,27 @@ class Search {
 
 [[noreturn]] void refuse_budget(const Layout& least, const LayoutRequest& request) {
   const RankMemory& rank = least.fullest_rank();
-  std::string problem = fmt::format("no plan fits --memory {}: the least that would do is {}, for rank {}",
-                                    bytes_text(*request.memory), bytes_text(rank.total()), &rank - least.memory.data());
-  for (const auto& [name, bytes] : {std::pair("weights", rank.weights), {"gradients", rank.gradients},
-                                    {"optimizer state", rank.optimizer}, {"activations", rank.activations},
-                                    {"messages", rank.messages}, {"the batch", rank.batch}}) {
+  std::string problem =
+      fmt::format("no plan fits --memory {}: the least that would do is {}, for rank {}",
+                  bytes_text(*request.memory), bytes_text(rank.total()), &rank - least.memory.data());
+  for (const auto& [name, bytes] : {std::pair("weights", rank.weights),
+                                    {"gradients", rank.gradients},
+                                    {"optimizer state", rank.optimizer},
+                                    {"activations", rank.activations},
+                                    {"messages", rank.messages},
+                                    {"the batch", rank.batch}}) {
     if (bytes > 0) problem += fmt::format("\n  {:16}{:>10}", name, bytes_text(bytes));
   }
   std::string enough = bytes_text(rank.total());
   std::erase(enough, ' ');
-  std::vector<std::string> remedies = {"--memory " + enough, request.devices ? "more --devices" : "more --stages"};
+  std::vector<std::string> remedies = {"--memory " + enough,
+                                       request.devices ? "more --devices" : "more --stages"};
   if (request.recompute == Recompute::none) remedies.emplace_back("--recompute auto");
   remedies.emplace_back(request.microbatches ? "more --microbatches" : "a smaller --batch-size");
   if (request.schedule != "auto") remedies.emplace_back("--schedule auto");
   if (least.arrangement.shard != Sharding::full) {
-    remedies.emplace_back(std::ranges::max(least.arrangement.replicas) > 1 ? "--shard full" : "--replicas with --shard full");
+    remedies.emplace_back(std::ranges::max(least.arrangement.replicas) > 1 ? "--shard full"
+                                                                           : "--replicas with --shard full");
   }
   if (rank.optimizer > 0) remedies.emplace_back("--optimizer sgd");
   throw UserError(problem, fmt::format("pass {}", fmt::join(remedies, ", or ")));
@@ -185,7 +197,9 @@ class Search {
 
 }  // namespace
 
-const RankMemory& Layout::fullest_rank() const { return *std::ranges::max_element(memory, {}, &RankMemory::total); }
+const RankMemory& Layout::fullest_rank() const {
+  return *std::ranges::max_element(memory, {}, &RankMemory::total);
+}
 
 Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request) {
   Search search(module, costs, request);
@@ -194,7 +208,8 @@ Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const Layout
   return layout;
 }
 
-std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& given) {
+std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& costs,
+                                    const LayoutRequest& given) {
   LayoutRequest request = given;
   request.schedule = "auto";
   Search search(module, costs, request);
@@ -206,7 +221,8 @@ std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& cost
                                                        .recomputed_share = shares_to_try(request).front()};
   StagePlanner planner(module, costs, request, arrangement);
   std::vector<Layout> layouts;
-  for (Plan& plan : planner.compare(request.memory)) layouts.push_back(search.realise(planner, arrangement, std::move(plan)));
+  for (Plan& plan : planner.compare(request.memory))
+    layouts.push_back(search.realise(planner, arrangement, std::move(plan)));
   if (chosen) layouts.back() = std::move(*chosen);
   return layouts;
 }

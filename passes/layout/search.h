@@ -23,6 +23,7 @@ struct Layout {
 Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request);
 
 /// The best layout of each named schedule and then that of `auto`, whether they meet the budget or not.
-std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request);
+std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& costs,
+                                    const LayoutRequest& request);
 
 }  // namespace baton

@@ -35,14 +35,18 @@ int sharded_tensors(Sharding shard, int optimizer_states) {
 void check_division(const BatchLimits& limits, std::int64_t batch_size, int replicas, int microbatches) {
   const std::int64_t parts = std::int64_t{replicas} * microbatches;
   if (parts > 1 && !limits.coupling.empty()) {
-    throw UserError(fmt::format("cannot cut the batch into {}: {}", counted(parts, "micro-batch"), limits.coupling),
-                    "pass --microbatches 1 and no --replicas, or make each row's part of the loss depend on that row alone");
+    throw UserError(
+        fmt::format("cannot cut the batch into {}: {}", counted(parts, "micro-batch"), limits.coupling),
+        "pass --microbatches 1 and no --replicas, or make each row's part of the loss depend on that row "
+        "alone");
   }
   if (limits.least_rows > 1 && parts * limits.least_rows > batch_size) {
-    throw UserError(fmt::format("batch norm in {} needs {} rows in a micro-batch, but {} would be cut into {}",
-                                limits.batch_norm, limits.least_rows, counted(batch_size, "row"),
-                                counted(parts, "micro-batch")),
-                    fmt::format("pass --batch-size {} or more, or fewer --microbatches or --replicas", parts * limits.least_rows));
+    throw UserError(
+        fmt::format("batch norm in {} needs {} rows in a micro-batch, but {} would be cut into {}",
+                    limits.batch_norm, limits.least_rows, counted(batch_size, "row"),
+                    counted(parts, "micro-batch")),
+        fmt::format("pass --batch-size {} or more, or fewer --microbatches or --replicas",
+                    parts * limits.least_rows));
   }
 }
 
@@ -51,7 +55,8 @@ bool first_stage_never_waits(const Schedule& schedule) {
   const Task* previous = nullptr;
   for (const Task& task : schedule.tasks) {
     if (schedule.rank_of_stage[task.stage] != schedule.rank_of_stage.front()) continue;
-    const bool after_first_backward = previous != nullptr && previous->stage == 0 && previous->phase == Phase::backward;
+    const bool after_first_backward =
+        previous != nullptr && previous->stage == 0 && previous->phase == Phase::backward;
     if (after_first_backward && (task.stage != 0 || task.phase != Phase::weight)) return false;
     previous = &task;
   }
@@ -74,14 +79,16 @@ StagePlanner::StagePlanner(mlir::ModuleOp module, const CostModel& costs, const 
   request_.schedule = request.schedule;
   request_.cuts = marked_cuts(units_);
   request_.ranks_meet = request.ranks_meet;
-  for (const int replicas : arrangement.replicas) request_.load.push_back(static_cast<double>(width) / replicas);
+  for (const int replicas : arrangement.replicas)
+    request_.load.push_back(static_cast<double>(width) / replicas);
 
   std::int64_t most = request.memory ? request_.rows : kMicrobatchesPerRank * request_.ranks;
   if (!limits.batch_norm.empty()) most = std::min(most, request_.rows / kLeastRowsForStatistics);
   if (!limits.coupling.empty()) most = 1;
   request_.most_microbatches = static_cast<int>(std::clamp<std::int64_t>(most, 1, request_.rows));
 
-  const std::int64_t typical_rows = std::max<std::int64_t>(1, request_.rows / request.microbatches.value_or(request_.ranks));
+  const std::int64_t typical_rows =
+      std::max<std::int64_t>(1, request_.rows / request.microbatches.value_or(request_.ranks));
   mark_recomputation(units_, costs, typical_rows, arrangement.recomputed_share);
   builder_ = std::make_unique<ChainBuilder>(
       units_, costs,

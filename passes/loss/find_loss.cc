@@ -1,11 +1,12 @@
 #include "passes/loss/find_loss.h"
 
+#include <llvm/ADT/StringExtras.h>
+
 #include "compiler/ir/build.h"
 #include "compiler/ir/dependence.h"
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
 #include "runtime/error/user_error.h"
-#include <llvm/ADT/StringExtras.h>
 
 namespace baton {
 namespace {
@@ -125,7 +126,9 @@ Choice infer(const std::vector<Output>& outputs) {
 /// `metrics.jsonl` has keys of its own, and a position alone says little.
 std::string logged_name(const std::string& output) {
   const bool taken = llvm::is_contained({"step", "epoch", "loss", "lr", "loss_scale"}, output);
-  return taken || output.empty() || !llvm::isAlpha(output[0]) || output.starts_with("val_") ? "output_" + output : output;
+  return taken || output.empty() || !llvm::isAlpha(output[0]) || output.starts_with("val_")
+             ? "output_" + output
+             : output;
 }
 
 /// Other scalars are logged. A tensor is offered as a prediction only if the loss needs it anyway.
@@ -136,7 +139,10 @@ void offer_other_outputs(mlir::OpBuilder& builder, const std::vector<Output>& ou
     const TensorType& type = ir::type_of(output.value);
     if (!seen.insert(output.value).second || type.dtype == DType::c64 || type.dtype == DType::c128) continue;
     if (output.objection != kNotScalar) {
-      builder.create<ir::ReportOp>(output.value.getLoc(), logged_name(output.name), is_floating(type.dtype) ? output.value : ir::build_convert(builder, output.value.getLoc(), output.value, DType::f64));
+      builder.create<ir::ReportOp>(output.value.getLoc(), logged_name(output.name),
+                                   is_floating(type.dtype) ? output.value
+                                                           : ir::build_convert(builder, output.value.getLoc(),
+                                                                               output.value, DType::f64));
     } else if (is_floating(type.dtype) && needed.contains(output.value.getDefiningOp())) {
       const mlir::OpBuilder::InsertionGuard guard(builder);
       builder.setInsertionPointAfterValue(output.value);
@@ -164,7 +170,8 @@ void find_loss(mlir::ModuleOp module, const std::optional<std::string>& loss_out
   module->setAttr(ir::kLossOutput, builder.getStringAttr(loss->name));
   mlir::Value value = loss->value;
   // Half precision would round the sum over micro-batches, and overflow with a loss scale.
-  if (bytes_of(ir::type_of(value).dtype) == 2) value = ir::build_convert(builder, value.getLoc(), value, DType::f32);
+  if (bytes_of(ir::type_of(value).dtype) == 2)
+    value = ir::build_convert(builder, value.getLoc(), value, DType::f32);
   builder.create<ir::ReportOp>(value.getLoc(), "loss", value);
   offer_other_outputs(builder, outputs, *loss);
   end->setOperands({});

@@ -42,7 +42,8 @@ bool goes_into_gradient(mlir::Operation* op) {
 }
 
 Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_size) {
-  Footprint print{.stage = ir::integer_attribute(function, ir::kStage).value_or(0), .phase = ir::phase_of(function)};
+  Footprint print{.stage = ir::integer_attribute(function, ir::kStage).value_or(0),
+                  .phase = ir::phase_of(function)};
   if (print.phase == Phase::prepare) rows = batch_size;
   llvm::DenseMap<mlir::Value, int> numbers;
   llvm::DenseMap<mlir::Value, std::int64_t> uses_left;
@@ -52,15 +53,18 @@ Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_si
   };
   for (const mlir::BlockArgument argument : function.getArguments()) {
     define(argument);
-    print.argument_slots.push_back(
-        static_cast<int>(function.getArgAttrOfType<mlir::IntegerAttr>(argument.getArgNumber(), ir::kSlot).getInt()));
+    print.argument_slots.push_back(static_cast<int>(
+        function.getArgAttrOfType<mlir::IntegerAttr>(argument.getArgNumber(), ir::kSlot).getInt()));
   }
   for (mlir::Operation& op : function.front().without_terminator()) {
-    if (const auto weight = op.getAttrOfType<mlir::FlatSymbolRefAttr>("weight")) print.weights.insert(weight.getValue());
-    if (auto input = mlir::dyn_cast<ir::InputOp>(op)) print.input_bytes[input.getArray()] = ir::type_of(input).bytes(batch_size);
+    if (const auto weight = op.getAttrOfType<mlir::FlatSymbolRefAttr>("weight"))
+      print.weights.insert(weight.getValue());
+    if (auto input = mlir::dyn_cast<ir::InputOp>(op))
+      print.input_bytes[input.getArray()] = ir::type_of(input).bytes(batch_size);
     const int base = is_alias(&op) ? numbers.at(op.getOperand(0)) : -1;
     for (const mlir::Value result : op.getResults()) {
-      const bool allocates = mlir::isa<ir::AtenOp, ir::RandomOp>(op) && ir::is_tensor(result) && !goes_into_gradient(&op);
+      const bool allocates =
+          mlir::isa<ir::AtenOp, ir::RandomOp>(op) && ir::is_tensor(result) && !goes_into_gradient(&op);
       print.events.push_back({define(result), allocates ? ir::type_of(result).bytes(rows) : 0, base});
     }
     for (const mlir::Value result : op.getResults()) {
@@ -98,7 +102,8 @@ class RankWalk {
   RankMemory run(ir::RankOp rank) {
     for (ir::SendOp send : rank.getOps<ir::SendOp>()) ++cell(send.getSlot(), send.getMicrobatch()).reads_left;
     for (ir::CallOp call : rank.getOps<ir::CallOp>()) {
-      for (const int slot : footprints_.at(call.getFunction()).argument_slots) ++cell(slot, *call.getMicrobatch()).reads_left;
+      for (const int slot : footprints_.at(call.getFunction()).argument_slots)
+        ++cell(slot, *call.getMicrobatch()).reads_left;
     }
     for (mlir::Operation& op : rank.getOps()) {
       if (auto call = mlir::dyn_cast<ir::CallOp>(op)) {
@@ -119,14 +124,19 @@ class RankWalk {
     int reads_left = 0;
   };
 
-  Cell& cell(std::int64_t slot, std::int64_t microbatch) { return cells_[{slot, slot < whole_batch_slots_ ? 0 : microbatch}]; }
+  Cell& cell(std::int64_t slot, std::int64_t microbatch) {
+    return cells_[{slot, slot < whole_batch_slots_ ? 0 : microbatch}];
+  }
 
-  static std::shared_ptr<Buffer> take(Cell& cell) { return --cell.reads_left > 0 ? cell.buffer : std::move(cell.buffer); }
+  static std::shared_ptr<Buffer> take(Cell& cell) {
+    return --cell.reads_left > 0 ? cell.buffer : std::move(cell.buffer);
+  }
 
   void walk(const Footprint& print, int microbatch) {
     CallMemory call{.stage = print.stage, .phase = print.phase, .microbatch = microbatch};
     std::vector<std::shared_ptr<Buffer>> values(print.values);
-    for (const auto [index, slot] : llvm::enumerate(print.argument_slots)) values[index] = take(cell(slot, microbatch));
+    for (const auto [index, slot] : llvm::enumerate(print.argument_slots))
+      values[index] = take(cell(slot, microbatch));
     for (const auto& [value, bytes, base] : print.events) {
       if (base >= 0) {
         values[value] = values[base];
@@ -174,7 +184,9 @@ void add_state(RankMemory& memory, ir::RankOp rank, const llvm::StringMap<Footpr
   for (const auto& entry : holders) {
     auto weight = symbols.lookup<ir::WeightOp>(entry.getKey());
     const std::int64_t bytes = weight.tensor_type().bytes(0);
-    const auto held = [&](Sharding from) { return shard >= from ? llvm::divideCeilSigned(bytes, entry.getValue()) : bytes; };
+    const auto held = [&](Sharding from) {
+      return shard >= from ? llvm::divideCeilSigned(bytes, entry.getValue()) : bytes;
+    };
     memory.weights += held(Sharding::full);
     if (weight.weight_role() <= WeightRole::frozen) memory.parameters += weight.tensor_type().elements(0);
     if (weight.weight_role() != WeightRole::trained) continue;
@@ -187,11 +199,14 @@ void add_state(RankMemory& memory, ir::RankOp rank, const llvm::StringMap<Footpr
 
 std::vector<RankMemory> plan_memory(mlir::ModuleOp module, int optimizer_states, Sharding shard) {
   std::int64_t microbatches = 1;
-  module.walk([&](ir::CallOp call) { microbatches = std::max<std::int64_t>(microbatches, call.getMicrobatch().value_or(0) + 1); });
+  module.walk([&](ir::CallOp call) {
+    microbatches = std::max<std::int64_t>(microbatches, call.getMicrobatch().value_or(0) + 1);
+  });
   const std::int64_t batch_size = ir::batch_size_of(module);
   const std::int64_t rows = llvm::divideCeilSigned(batch_size, microbatches);
   llvm::StringMap<Footprint> footprints;
-  for (FuncOp function : module.getOps<FuncOp>()) footprints[function.getSymName()] = footprint_of(function, rows, batch_size);
+  for (FuncOp function : module.getOps<FuncOp>())
+    footprints[function.getSymName()] = footprint_of(function, rows, batch_size);
   const int whole_batch_slots = static_cast<int>(footprints.lookup(ir::kPrepareFunction).results.size());
 
   const mlir::SymbolTable symbols(module);

@@ -14,6 +14,7 @@ baton_library(
         "//passes/cost",
         "//passes/cost:device",
         "//passes/plan",
-        "//runtime/error", "//runtime/names",
+        "//runtime/error",
+        "//runtime/names",
     ],
 )

@@ -41,7 +41,8 @@ ChainBuilder::ChainBuilder(const Units& units, const CostModel& costs, ChainOpti
 
 void ChainBuilder::add_weights() {
   const DeviceDescription& device = costs_.device;
-  const double seconds_per_byte = costs_.table ? costs_.table->update_seconds_per_byte : 1 / device.bytes_per_second;
+  const double seconds_per_byte =
+      costs_.table ? costs_.table->update_seconds_per_byte : 1 / device.bytes_per_second;
   const llvm::StringMap<std::pair<int, int>> users = weight_users(units_);
   const auto [states, replicas, sharded, joined] = options_;
   for (ir::WeightOp weight : units_.module().getOps<ir::WeightOp>()) {
@@ -57,7 +58,8 @@ void ChainBuilder::add_weights() {
     // The gradient is read, and the weight and its states are read and written.
     const double updated = static_cast<double>((3 + (2 * states)) * bytes) / (sharded > 0 ? replicas : 1);
     base_[first].update_seconds += (updated * seconds_per_byte) + device.all_reduce_seconds(bytes, replicas);
-    for (int unit = first + 1; unit <= last; ++unit) base_[unit].tied_seconds += device.all_reduce_seconds(bytes, 2);
+    for (int unit = first + 1; unit <= last; ++unit)
+      base_[unit].tied_seconds += device.all_reduce_seconds(bytes, 2);
   }
 }
 
@@ -78,7 +80,8 @@ void ChainBuilder::add_activations(Chain& chain, std::int64_t rows) const {
   for (const auto& [value, need] : lifetimes_.recomputed) {
     const std::int64_t bytes = ir::type_of(value).bytes(rows);
     const int home = units_.home(value.getDefiningOp());
-    if (split && need.by_weight_phase && !is_alias(value.getDefiningOp())) chain[home].bytes_until_weight += bytes;
+    if (split && need.by_weight_phase && !is_alias(value.getDefiningOp()))
+      chain[home].bytes_until_weight += bytes;
     enters(home, need.last, bytes);
   }
   for (const mlir::Value value : lifetimes_.gradients) {
@@ -97,8 +100,9 @@ Chain ChainBuilder::at(std::int64_t rows) const {
   Chain chain = base_;
   const std::vector<PhaseSeconds> seconds = unit_seconds(units_, costs_, rows);
   for (int unit = 0; unit < units_.count(); ++unit) {
-    const bool repeated = llvm::any_of(units_.anchor(unit)->getResults(),
-                                       [&](mlir::Value result) { return lifetimes_.recomputed.contains(result); });
+    const bool repeated = llvm::any_of(units_.anchor(unit)->getResults(), [&](mlir::Value result) {
+      return lifetimes_.recomputed.contains(result);
+    });
     chain[unit].forward_seconds = seconds[unit].forward;
     chain[unit].backward_seconds = seconds[unit].backward + (repeated ? seconds[unit].forward : 0);
     (options_.joined ? chain[unit].backward_seconds : chain[unit].weight_seconds) += seconds[unit].weight;

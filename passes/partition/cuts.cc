@@ -30,14 +30,16 @@ std::vector<std::string> lineage(const std::string& path) {
 
 std::string module_of(mlir::Operation* op) { return ir::place_of(op->getLoc()).module; }
 
-[[noreturn]] void refuse_unknown(const std::string& path, const Units& units, std::vector<std::string> modules) {
+[[noreturn]] void refuse_unknown(const std::string& path, const Units& units,
+                                 std::vector<std::string> modules) {
   if (llvm::is_contained(modules, path)) {
     throw UserError(fmt::format("cannot cut at '{}': it computes nothing that the loss needs", path),
                     fmt::format("name a module beside it; {}", kListHelp));
   }
   llvm::append_range(modules, cuttable_modules(units));
   const std::string problem = fmt::format("--split-at names '{}', but the model has no such module", path);
-  if (modules.empty()) throw UserError(problem, "the file names no modules; pass --stages to have the cuts placed");
+  if (modules.empty())
+    throw UserError(problem, "the file names no modules; pass --stages to have the cuts placed");
   throw UserError(problem, fmt::format("did you mean '{}'? {}", nearest_name(path, modules), kListHelp));
 }
 
@@ -62,8 +64,8 @@ int unit_after(const std::string& name, const Units& units, const std::vector<st
 void check_buffers(const Units& units, int unit, const std::string& where) {
   ir::WriteOp write = units.obstacle(unit);
   if (!write) return;
-  throw UserError(fmt::format("cannot cut {}: the buffer '{}' is read before that place and updated after it", where,
-                              write.getWeight().str()),
+  throw UserError(fmt::format("cannot cut {}: the buffer '{}' is read before that place and updated after it",
+                              where, write.getWeight().str()),
                   "cut elsewhere, or give each side a module of its own");
 }
 
@@ -92,8 +94,9 @@ void mark_named_cuts(mlir::ModuleOp module, const std::vector<std::string>& path
   for (const std::string& path : paths) {
     const int unit = unit_after(path, units, modules);
     if (unit == 0 || unit == units.count()) {
-      throw UserError(fmt::format("cannot cut at '{}': no work comes {} it", path, unit == 0 ? "before" : "after"),
-                      "--split-at PATH cuts before a module, and PATH:end after it");
+      throw UserError(
+          fmt::format("cannot cut at '{}': no work comes {} it", path, unit == 0 ? "before" : "after"),
+          "--split-at PATH cuts before a module, and PATH:end after it");
     }
     check_buffers(units, unit, fmt::format("at '{}'", path));
     mark_cut(units, unit);

@@ -30,7 +30,8 @@ std::vector<mlir::DictionaryAttr> slot_attributes(mlir::Builder builder, const s
   std::vector<mlir::DictionaryAttr> attributes;
   attributes.reserve(slots.size());
   for (const int slot : slots) {
-    attributes.push_back(builder.getDictionaryAttr(builder.getNamedAttr(ir::kSlot, builder.getI64IntegerAttr(slot))));
+    attributes.push_back(
+        builder.getDictionaryAttr(builder.getNamedAttr(ir::kSlot, builder.getI64IntegerAttr(slot))));
   }
   return attributes;
 }
@@ -44,7 +45,8 @@ class Outliner {
         Piece& piece = pieces_.emplace_back();
         piece.stage = stage;
         piece.phase = phase;
-        piece.function = ir::add_function(units.module(), fmt::format("stage{}${}", stage, ir::name_of(phase).str()));
+        piece.function =
+            ir::add_function(units.module(), fmt::format("stage{}${}", stage, ir::name_of(phase).str()));
       }
     }
   }
@@ -54,7 +56,8 @@ class Outliner {
     // Phase by phase, so that the weight phase finds what the backward phase has recomputed.
     for (const Phase phase : kPhases) {
       for (mlir::Operation& op : units_.body()) {
-        if (!units_.floats(&op) && ir::phase_of(&op) == phase && !mlir::isa<ir::WriteOp>(op)) copy(&op, piece_of(&op));
+        if (!units_.floats(&op) && ir::phase_of(&op) == phase && !mlir::isa<ir::WriteOp>(op))
+          copy(&op, piece_of(&op));
       }
     }
     for (const ir::WriteOp write : units_.body().getOps<ir::WriteOp>()) copy(write, piece_of(write));

@@ -27,7 +27,9 @@ std::vector<int> run_starts(const std::vector<double>& saved, const std::vector<
   std::vector<std::int64_t> sorted = crossing;
   std::ranges::sort(sorted);
   const double run_bytes = std::sqrt(before.back() * static_cast<double>(sorted[sorted.size() / 4]));
-  const auto unit_reaching = [&](double bytes) { return std::ranges::lower_bound(before, bytes) - before.begin(); };
+  const auto unit_reaching = [&](double bytes) {
+    return std::ranges::lower_bound(before, bytes) - before.begin();
+  };
   std::vector<int> starts;
   for (std::int64_t start = 0; before[start] + run_bytes < before.back();) {
     const auto first = std::max(start + 1, unit_reaching(before[start] + (run_bytes / 2)));
@@ -47,7 +49,8 @@ llvm::DenseSet<mlir::Operation*> find_checkpoints(const Units& units, const Life
     mlir::Operation* op = value.getDefiningOp();
     const auto next = std::ranges::upper_bound(starts, units.home(op));
     if (next == starts.end() || *next > last) continue;
-    while (is_alias(op) && units.source(op->getOperand(0))) op = units.source(op->getOperand(0)).getDefiningOp();
+    while (is_alias(op) && units.source(op->getOperand(0)))
+      op = units.source(op->getOperand(0)).getDefiningOp();
     checkpoints.insert(op);
   }
   return checkpoints;
@@ -58,9 +61,11 @@ std::vector<Candidate> find_candidates(const Units& units, const CostModel& cost
   std::vector<double> saved(units.count());
   for (const auto& [value, need] : lifetimes.saved) {
     mlir::Operation* op = value.getDefiningOp();
-    if (mlir::isa<ir::AtenOp>(op)) saved[units.home(op)] += static_cast<double>(ir::type_of(value).bytes(rows));
+    if (mlir::isa<ir::AtenOp>(op))
+      saved[units.home(op)] += static_cast<double>(ir::type_of(value).bytes(rows));
   }
-  const auto checkpoints = find_checkpoints(units, lifetimes, run_starts(saved, crossing_bytes(units, lifetimes, rows)));
+  const auto checkpoints =
+      find_checkpoints(units, lifetimes, run_starts(saved, crossing_bytes(units, lifetimes, rows)));
   const std::vector<PhaseSeconds> seconds = unit_seconds(units, costs, rows);
   std::vector<Candidate> candidates;
   for (int unit = 0; unit < units.count(); ++unit) {
@@ -73,7 +78,8 @@ std::vector<Candidate> find_candidates(const Units& units, const CostModel& cost
       candidate.seconds += seconds[units.home(op)].forward;
       for (const mlir::Value operand : op->getOperands()) {
         const mlir::Value value = units.source(operand);
-        if (!value || lifetimes.saved.contains(value) || checkpoints.contains(value.getDefiningOp())) continue;
+        if (!value || lifetimes.saved.contains(value) || checkpoints.contains(value.getDefiningOp()))
+          continue;
         if (value.getDefiningOp<ir::AtenOp>()) candidate.ops.insert(value.getDefiningOp());
       }
     }

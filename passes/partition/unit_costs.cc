@@ -14,7 +14,8 @@ std::string call_text(mlir::Operation* op) {
   std::vector<std::string> types;
   for (const mlir::Value operand : op->getOperands()) types.push_back(to_string(ir::type_of(operand)));
   auto call = mlir::dyn_cast<ir::AtenOp>(op);
-  return fmt::format("{}({})", (call ? call.getCallee() : op->getName().stripDialect()).str(), fmt::join(types, ", "));
+  return fmt::format("{}({})", (call ? call.getCallee() : op->getName().stripDialect()).str(),
+                     fmt::join(types, ", "));
 }
 
 }  // namespace
@@ -27,7 +28,8 @@ std::string signature_of(const Units& units, int unit) {
       if (ir::is_tensor(result)) details += to_string(ir::type_of(result));
     }
   }
-  return fmt::format("{} {:08x}", call_text(units.anchor(unit)), static_cast<std::uint32_t>(llvm::xxh3_64bits(details)));
+  return fmt::format("{} {:08x}", call_text(units.anchor(unit)),
+                     static_cast<std::uint32_t>(llvm::xxh3_64bits(details)));
 }
 
 std::vector<PhaseSeconds> unit_seconds(const Units& units, const CostModel& costs, std::int64_t rows) {
@@ -46,7 +48,8 @@ std::vector<PhaseSeconds> unit_seconds(const Units& units, const CostModel& cost
         seconds[unit].of(phase) += analytic_seconds(op, rows, costs.device);
         for (const mlir::Value operand : op->getOperands()) {
           mlir::Operation* maker = operand.getDefiningOp();
-          if (maker != nullptr && units.floats(maker) && paid.insert({maker, static_cast<int>(phase)}).second) {
+          if (maker != nullptr && units.floats(maker) &&
+              paid.insert({maker, static_cast<int>(phase)}).second) {
             unpaid.push_back(maker);
           }
         }

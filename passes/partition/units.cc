@@ -18,9 +18,9 @@ constexpr int kParameter = kDeepestFloatingChain;
 
 bool is_light(ir::AtenOp op) {
   static const llvm::StringSet<> families = {
-      "_to_copy", "all",       "any",       "cat",        "clone", "constant_pad_nd", "cumsum",    "full_like",
-      "gather",   "index",     "masked_fill", "new_full", "new_ones", "new_zeros",    "ones_like", "repeat",
-      "stack",    "sum",       "tril",      "triu",       "where", "zeros_like"};
+      "_to_copy", "all",   "any",         "cat",      "clone",    "constant_pad_nd", "cumsum",    "full_like",
+      "gather",   "index", "masked_fill", "new_full", "new_ones", "new_zeros",       "ones_like", "repeat",
+      "stack",    "sum",   "tril",        "triu",     "where",    "zeros_like"};
   return op.getNumOperands() == 0 || families.contains(op.family()) ||
          ir::find_operator(op.getCallee())->hasTag(at::Tag::pointwise);
 }
@@ -45,7 +45,8 @@ bool may_copy(mlir::Operation* op) {
   if (!ir::made_by(op->getResult(0), "reshape")) return false;
   mlir::Value operand = op->getOperand(0);
   if (long_sides(operand) == long_sides(op->getResult(0))) return false;
-  while (ir::made_by(operand, "reshape") && long_sides(operand) == long_sides(operand.getDefiningOp()->getOperand(0))) {
+  while (ir::made_by(operand, "reshape") &&
+         long_sides(operand) == long_sides(operand.getDefiningOp()->getOperand(0))) {
     operand = operand.getDefiningOp()->getOperand(0);
   }
   // Splitting an axis works with any strides.
@@ -132,7 +133,8 @@ void Units::settle(mlir::Operation* op) {
     // A changing buffer is read where it is first needed.
     int first = count();
     for (mlir::Operation* user : op->getUsers()) {
-      if (is_forward(user)) first = std::min(first, homes_.lookup_or(user, -1) >= 0 ? home(user) : unit_numbered(user));
+      if (is_forward(user))
+        first = std::min(first, homes_.lookup_or(user, -1) >= 0 ? home(user) : unit_numbered(user));
     }
     homes_[op] = first < count() ? first : numbered;
     return;

@@ -46,7 +46,8 @@ struct Wrapper : Base<Derived> {
       static_cast<Derived*>(this)->run(module);
     } catch (const std::exception& error) {
       mlir::InFlightDiagnostic diagnostic = mlir::emitError(module.getLoc(), message_of(error));
-      if (const auto* mistake = dynamic_cast<const UserError*>(&error)) diagnostic.attachNote() << "help: " << mistake->help();
+      if (const auto* mistake = dynamic_cast<const UserError*>(&error))
+        diagnostic.attachNote() << "help: " << mistake->help();
       this->signalPassFailure();
     }
   }
@@ -95,7 +96,9 @@ struct SplitAt : Wrapper<SplitAt, impl::SplitAtBase> {
 
 struct MarkRecomputation : Wrapper<MarkRecomputation, impl::MarkRecomputationBase> {
   using Wrapper::Wrapper;
-  void run(mlir::ModuleOp module) { mark_recomputation(Units(module), cpu_costs(), ir::batch_size_of(module), share); }
+  void run(mlir::ModuleOp module) {
+    mark_recomputation(Units(module), cpu_costs(), ir::batch_size_of(module), share);
+  }
 };
 
 struct PlanStages : Wrapper<PlanStages, impl::PlanStagesBase> {
@@ -120,7 +123,9 @@ struct Distribute : Wrapper<Distribute, impl::DistributeBase> {
   void run(mlir::ModuleOp module) {
     std::vector<int> counts = *replicas;
     if (counts.empty()) counts = {1};
-    distribute(module, devices_per_node == 0 ? Grid{.replicas = counts} : place_ranks(module, counts, static_cast<int>(devices_per_node)));
+    distribute(module, devices_per_node == 0
+                           ? Grid{.replicas = counts}
+                           : place_ranks(module, counts, static_cast<int>(devices_per_node)));
   }
 };
 
@@ -134,6 +139,6 @@ void register_all() {
 
 void baton::register_passes() {
   using namespace registry;
-  register_all<Freeze, FindLoss, Simplify, GeneralizeRows, SeparateRows, Differentiate, SplitAt, MarkRecomputation,
-               PlanStages, Outline, Distribute>();
+  register_all<Freeze, FindLoss, Simplify, GeneralizeRows, SeparateRows, Differentiate, SplitAt,
+               MarkRecomputation, PlanStages, Outline, Distribute>();
 }

@@ -58,8 +58,8 @@ class Analysis {
     for (auto write : step.getOps<ir::WriteOp>()) fixed_buffers_.erase(write.getWeight());
     for (mlir::Operation& op : step.without_terminator()) {
       llvm::TypeSwitch<mlir::Operation*>(&op)
-          .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::WriteOp, ir::ReportOp, ir::PredictOp, ir::AtenOp>(
-              [&](auto each) { visit(each); });
+          .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::WriteOp, ir::ReportOp,
+                ir::PredictOp, ir::AtenOp>([&](auto each) { visit(each); });
     }
   }
 

@@ -2,10 +2,10 @@
 
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/build.h"
+#include "compiler/ir/dependence.h"
 #include "compiler/ir/structure.h"
 #include "passes/rows/analysis.h"
 #include "passes/rows/expose_sums.h"
-#include "compiler/ir/dependence.h"
 
 namespace baton {
 namespace {
@@ -50,7 +50,8 @@ mlir::Value share_of(mlir::OpBuilder& builder, mlir::Location location, mlir::Va
   const TensorType wide{dtype == DType::f64 ? dtype : DType::f32, {}};
   const mlir::Value rows = ir::build_full(builder, location, wide, ir::integer(Size{.per_row = 1}));
   const mlir::Value share = ir::build_binary(builder, location, "div.Tensor", rows, preparation.whole(rows));
-  return ir::build_binary(builder, location, "mul.Tensor", ir::build_convert(builder, location, term, dtype), ir::build_convert(builder, location, share, dtype));
+  return ir::build_binary(builder, location, "mul.Tensor", ir::build_convert(builder, location, term, dtype),
+                          ir::build_convert(builder, location, share, dtype));
 }
 
 void apply(const rows::Separation& separation, mlir::ModuleOp module) {
@@ -78,12 +79,14 @@ void apply(const rows::Separation& separation, mlir::ModuleOp module) {
   }
 }
 
-/// A figure that is only logged must not keep the batch from being cut. Returns the names of those that would.
+/// A figure that is only logged must not keep the batch from being cut. Returns the names of those that
+/// would.
 std::vector<std::string> drop_coupling_reports(mlir::Block& step, const rows::Separation& separation) {
   auto reports = llvm::to_vector(step.getOps<ir::ReportOp>());
   const auto couples = [&](ir::ReportOp report) {
     return separation.coupling_ops.contains(report) ||
-           llvm::any_of(ir::sources_of(report.getValue()), [&](mlir::Operation* op) { return separation.coupling_ops.contains(op); });
+           llvm::any_of(ir::sources_of(report.getValue()),
+                        [&](mlir::Operation* op) { return separation.coupling_ops.contains(op); });
   };
   llvm::erase_if(reports, std::not_fn(couples));
   if (llvm::any_of(reports, [](ir::ReportOp report) { return report.getMetric() == "loss"; })) return {};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mlir/IR/BuiltinOps.h>
+
 #include <string>
 #include <vector>
 

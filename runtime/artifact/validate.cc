@@ -102,7 +102,8 @@ class Validator {
       require(role != roles_.end(), "an unknown weight");
       require(opcode != accumulate || role->second == WeightRole::trained, "a gradient of a fixed weight");
     }
-    if (opcode == rows_of || opcode == accumulate || opcode == write || opcode == report || opcode == predict) {
+    if (opcode == rows_of || opcode == accumulate || opcode == write || opcode == report ||
+        opcode == predict) {
       require(!instruction.arguments.empty() && instruction.arguments[0].kind == Argument::Kind::value,
               "an instruction without its operand");
     }
@@ -144,11 +145,13 @@ class Validator {
     for (const Fusion& fusion : function.fusions) {
       require(fusion.first >= end && fusion.count > 0, "fusions out of order");
       end = std::int64_t{fusion.first} + fusion.count;
-      require(end <= std::ssize(function.instructions) && indexes(fusion.domain, defined), "a fusion out of range");
+      require(end <= std::ssize(function.instructions) && indexes(fusion.domain, defined),
+              "a fusion out of range");
       require(fusion.entry >= 0 && fusion.entry < std::ssize(program_.code.bytes), "a kernel out of range");
       for (const auto* operands : {&fusion.inputs, &fusion.outputs}) {
         for (const FusionOperand operand : *operands) {
-          require(indexes(operand.value, defined) && defined[operand.value], "a fusion of an undefined value");
+          require(indexes(operand.value, defined) && defined[operand.value],
+                  "a fusion of an undefined value");
         }
       }
     }

@@ -6,9 +6,20 @@ package(default_visibility = ["//visibility:public"])
 
 baton_library(
     name = "cli",
-    srcs = ["parsing.cc", "run_flags.cc"],
-    hdrs = ["parsing.h", "run_flags.h"],
-    deps = ["//runtime/error", "//runtime/file", "//runtime/launch:options", "//runtime/names"],
+    srcs = [
+        "parsing.cc",
+        "run_flags.cc",
+    ],
+    hdrs = [
+        "parsing.h",
+        "run_flags.h",
+    ],
+    deps = [
+        "//runtime/error",
+        "//runtime/file",
+        "//runtime/launch:options",
+        "//runtime/names",
+    ],
 )
 
 baton_library(

@@ -18,7 +18,8 @@ std::string flag_in(const std::string& word) { return word.substr(0, word.find('
 
 std::string help_on(const CLI::App& command) {
   const CLI::App* parent = command.get_parent();
-  return fmt::format("see `{}{} --help`", parent != nullptr ? parent->get_name() + " " : "", command.get_name());
+  return fmt::format("see `{}{} --help`", parent != nullptr ? parent->get_name() + " " : "",
+                     command.get_name());
 }
 
 const CLI::App& chosen_command(const CLI::App& app, const Words& words) {
@@ -29,7 +30,8 @@ const CLI::App& chosen_command(const CLI::App& app, const Words& words) {
     if (command->get_name() == words[0]) return *command;
     names.push_back(command->get_name());
   }
-  throw UserError(fmt::format("there is no command '{}'", words[0]), fmt::format("did you mean {}? {}", nearest_name(words[0], names), help_on(app)));
+  throw UserError(fmt::format("there is no command '{}'", words[0]),
+                  fmt::format("did you mean {}? {}", nearest_name(words[0], names), help_on(app)));
 }
 
 void refuse_unknown_flags(const CLI::App& command, const Words& words) {
@@ -57,9 +59,11 @@ std::vector<CLI::ConfigItem> read_config(const std::string& path) {
 }
 
 /// One file serves all commands, so each passes over the others' keys. The command line wins over the file.
-Words words_from_config(const std::string& path, const CLI::App& app, const CLI::App& command, const Words& given) {
+Words words_from_config(const std::string& path, const CLI::App& app, const CLI::App& command,
+                        const Words& given) {
   Words known = flags_of(command);
-  for (const CLI::App* other : app.get_subcommands({})) std::ranges::copy(flags_of(*other), std::back_inserter(known));
+  for (const CLI::App* other : app.get_subcommands({}))
+    std::ranges::copy(flags_of(*other), std::back_inserter(known));
   const auto is_given = [&](const std::string& flag) { return std::ranges::count(given, flag, flag_in) > 0; };
   Words words;
   for (CLI::ConfigItem item : read_config(path)) {
@@ -70,9 +74,11 @@ Words words_from_config(const std::string& path, const CLI::App& app, const CLI:
     // A program without the compiler cannot tell that one's keys from misspelt ones, so they have a table.
     if (&app == &command && item.parents == Words{"compile"}) continue;
     if (std::ranges::count(known, flag) == 0 || flag == "--config") {
-      throw UserError(fmt::format("{} has the unknown key '{}'", path, item.name), fmt::format("did you mean {}?", nearest_name(flag, known).substr(2)));
+      throw UserError(fmt::format("{} has the unknown key '{}'", path, item.name),
+                      fmt::format("did you mean {}?", nearest_name(flag, known).substr(2)));
     }
-    const bool length_is_given = (flag == "--steps" || flag == "--epochs") && (is_given("--steps") || is_given("--epochs"));
+    const bool length_is_given =
+        (flag == "--steps" || flag == "--epochs") && (is_given("--steps") || is_given("--epochs"));
     if (command.get_option_no_throw(flag) == nullptr || is_given(flag) || length_is_given) continue;
     for (const std::string& value : item.inputs) words.push_back(fmt::format("{}={}", flag, value));
   }
@@ -90,7 +96,8 @@ Words flags_of(const CLI::App& command) {
 }
 
 void add_config_flag(CLI::App& command) {
-  command.add_option("--config", "Takes the flags that are not given here from a TOML file")->type_name("FILE");
+  command.add_option("--config", "Takes the flags that are not given here from a TOML file")
+      ->type_name("FILE");
 }
 
 std::optional<int> parse_command_line(CLI::App& app, int count, const char* const* words) {
@@ -100,7 +107,8 @@ std::optional<int> parse_command_line(CLI::App& app, int count, const char* cons
   if (const auto config = std::ranges::find(given, "--config", flag_in); config != given.end()) {
     const bool joined = *config != "--config";
     if (!joined && config + 1 == given.end()) throw UserError("--config names no file", help_on(command));
-    const Words more = words_from_config(joined ? config->substr(config->find('=') + 1) : config[1], app, command, given);
+    const Words more =
+        words_from_config(joined ? config->substr(config->find('=') + 1) : config[1], app, command, given);
     given.insert(config, more.begin(), more.end());
   }
   try {

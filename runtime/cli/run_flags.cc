@@ -12,10 +12,12 @@ void add_run_flags(CLI::App& command, RunOptions& options, const std::set<std::s
     if constexpr (std::is_same_v<Field, bool>) {
       command.add_flag(flag.name, field, flag.help)->group(group);
     } else {
-      CLI::Option* option = command.add_option(flag.name, field, flag.help)->group(group)->type_name(flag.value);
+      CLI::Option* option =
+          command.add_option(flag.name, field, flag.help)->group(group)->type_name(flag.value);
       if constexpr (std::is_same_v<Field, std::vector<std::string>>) {
         option->allow_extra_args(false);
-      } else if constexpr (std::is_same_v<Field, std::vector<double>> || std::is_same_v<Field, std::vector<std::int64_t>>) {
+      } else if constexpr (std::is_same_v<Field, std::vector<double>> ||
+                           std::is_same_v<Field, std::vector<std::int64_t>>) {
         option->allow_extra_args(false)->delimiter(',');
       } else {
         option->capture_default_str();

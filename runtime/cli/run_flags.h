@@ -1,7 +1,8 @@
 #pragma once
 
-#include "runtime/launch/run_options.h"
 #include <set>
+
+#include "runtime/launch/run_options.h"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;

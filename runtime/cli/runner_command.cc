@@ -3,11 +3,11 @@
 #include <CLI/CLI.hpp>
 #include <filesystem>
 
+#include "runtime/cli/parsing.h"
 #include "runtime/cli/run_flags.h"
 #include "runtime/error/user_error.h"
 #include "runtime/launch/rank_process.h"
 #include "runtime/launch/run.h"
-#include "runtime/cli/parsing.h"
 
 namespace baton {
 

@@ -28,7 +28,8 @@ class StoredArray final : public Array {
   explicit StoredArray(std::vector<Stored> shards) : shards_(std::move(shards)) {
     for (const Stored& shard : shards_) {
       starts_.push_back(starts_.back() + shard.sizes[0]);
-      dense_rows_.push_back(at::geometry_is_contiguous(at::IntArrayRef(shard.sizes).slice(1), at::IntArrayRef(shard.strides).slice(1)));
+      dense_rows_.push_back(at::geometry_is_contiguous(at::IntArrayRef(shard.sizes).slice(1),
+                                                       at::IntArrayRef(shard.strides).slice(1)));
     }
     row_bytes_ = c10::multiply_integers(at::IntArrayRef(first().sizes).slice(1)) * width();
   }
@@ -53,7 +54,8 @@ class StoredArray final : public Array {
 
   std::uint64_t checksum() const override {
     constexpr std::int64_t kMostSampledBytes = 16 << 20;
-    const std::int64_t stride = 1 + (rows() / std::max<std::int64_t>(1, kMostSampledBytes / (row_bytes_ + 1)));
+    const std::int64_t stride =
+        1 + (rows() / std::max<std::int64_t>(1, kMostSampledBytes / (row_bytes_ + 1)));
     std::string bytes(row_bytes_, '\0');
     std::uint64_t hash = rows();
     for (std::int64_t row = 0; row < rows(); row += stride) {
@@ -95,7 +97,8 @@ class StoredArray final : public Array {
 }  // namespace
 
 Stored Stored::of(const at::Tensor& contiguous) {
-  return {.start = {std::make_shared<at::Tensor>(contiguous), static_cast<const char*>(contiguous.const_data_ptr())},
+  return {.start = {std::make_shared<at::Tensor>(contiguous),
+                    static_cast<const char*>(contiguous.const_data_ptr())},
           .type = contiguous.scalar_type(),
           .sizes = contiguous.sizes().vec(),
           .strides = contiguous.strides().vec()};
@@ -109,19 +112,24 @@ std::optional<std::int64_t> bytes_of(const std::vector<std::int64_t>& sizes, c10
   // Strides are products of sizes too, so an empty axis does not excuse the others.
   auto extent = static_cast<std::int64_t>(c10::elementSize(type));
   for (const std::int64_t size : sizes) {
-    if (size < 0 || __builtin_mul_overflow(extent, std::max<std::int64_t>(size, 1), &extent)) return std::nullopt;
+    if (size < 0 || __builtin_mul_overflow(extent, std::max<std::int64_t>(size, 1), &extent))
+      return std::nullopt;
   }
   return std::ranges::count(sizes, 0) > 0 ? 0 : extent;
 }
 
-std::shared_ptr<char> room_to_inflate(std::int64_t bytes, std::int64_t packed_bytes, const std::string& file) {
+std::shared_ptr<char> room_to_inflate(std::int64_t bytes, std::int64_t packed_bytes,
+                                      const std::string& file) {
   constexpr std::int64_t kBestDeflateRatio = 1032;
   if (bytes < 0 || bytes / kBestDeflateRatio > packed_bytes) {
-    throw UserError(fmt::format("{} is damaged: it is too short for the {} bytes that it claims", file, bytes), "copy it again");
+    throw UserError(
+        fmt::format("{} is damaged: it is too short for the {} bytes that it claims", file, bytes),
+        "copy it again");
   }
   if (bytes / sysconf(_SC_PAGESIZE) > sysconf(_SC_PHYS_PAGES) / 2) {
-    throw UserError(fmt::format("{} unpacks to {} bytes, more than half of this machine's memory", file, bytes),
-                    "store it uncompressed, so that it can be mapped");
+    throw UserError(
+        fmt::format("{} unpacks to {} bytes, more than half of this machine's memory", file, bytes),
+        "store it uncompressed, so that it can be mapped");
   }
   return {new char[bytes], [](const char* room) { delete[] room; }};
 }

@@ -57,8 +57,8 @@ std::shared_ptr<const Array> stored_array(std::vector<Stored> shards);
 /// The bytes of a dense array. Nothing if a size is negative or they are beyond counting.
 std::optional<std::int64_t> bytes_of(const std::vector<std::int64_t>& sizes, c10::ScalarType type);
 
-/// Memory for what `packed_bytes` of deflated data claim to hold. Throws a UserError that names `file` if that
-/// cannot be true, or would not fit into this machine.
+/// Memory for what `packed_bytes` of deflated data claim to hold. Throws a UserError that names `file` if
+/// that cannot be true, or would not fit into this machine.
 std::shared_ptr<char> room_to_inflate(std::int64_t bytes, std::int64_t packed_bytes, const std::string& file);
 
 }  // namespace baton

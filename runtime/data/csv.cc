@@ -31,13 +31,15 @@ std::optional<std::string> to_utf8(std::string bytes, const char* encoding) {
 std::string text_of(const std::filesystem::path& path) {
   constexpr std::uint64_t kLargestFile = std::uint64_t{1} << 32;
   const InputFile file(path, "check the path");
-  if (file.size() > kLargestFile) throw UserError(path.string() + " is larger than 4 GiB", "list only file names and labels in it");
+  if (file.size() > kLargestFile)
+    throw UserError(path.string() + " is larger than 4 GiB", "list only file names and labels in it");
   std::string bytes(file.size(), '\0');
   file.read(0, bytes);
   const bool wide = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
   std::optional<std::string> text = to_utf8(bytes, wide ? "UTF-16" : "UTF-8");
   if (!text && !wide) text = to_utf8(bytes, "WINDOWS-1252");
-  if (!text || text->find('\0') != std::string::npos) throw UserError(path.string() + " is no text file", kSaveAgain);
+  if (!text || text->find('\0') != std::string::npos)
+    throw UserError(path.string() + " is no text file", kSaveAgain);
   return text->starts_with("\xEF\xBB\xBF") ? text->substr(3) : *text;
 }
 
@@ -80,7 +82,8 @@ int split(std::string_view text, char separator, const std::function<void(const 
   return quoted ? record.line : 0;
 }
 
-/// The one that gives the most records an equal number of cells. Commas also stand within cells, so they come last.
+/// The one that gives the most records an equal number of cells. Commas also stand within cells, so they come
+/// last.
 char separator_of(std::string_view text) {
   constexpr std::size_t kSampleBytes = 1 << 16;
   return std::ranges::max(std::string_view("\t;,"), {}, [&](char separator) {
@@ -98,7 +101,8 @@ char separator_of(std::string_view text) {
 void read_csv(const std::filesystem::path& path, const std::function<void(const CsvRecord&)>& visit) {
   const std::string text = text_of(path);
   if (const int line = split(text, separator_of(text), visit)) {
-    throw UserError(fmt::format("line {} of {} opens a quote that is never closed", line, path.string()), kSaveAgain);
+    throw UserError(fmt::format("line {} of {} opens a quote that is never closed", line, path.string()),
+                    kSaveAgain);
   }
 }
 

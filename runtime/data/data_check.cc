@@ -19,7 +19,8 @@ struct Offender {
 };
 
 /// The first element that `offends` marks. The array is read piece by piece, since it may exceed the memory.
-std::optional<Offender> find_offender(const Dataset& data, const Input& input, const std::function<at::Tensor(const at::Tensor&)>& offends) {
+std::optional<Offender> find_offender(const Dataset& data, const Input& input,
+                                      const std::function<at::Tensor(const at::Tensor&)>& offends) {
   constexpr std::int64_t kElementsAtOnce = 1 << 18;
   const std::int64_t per_row = input.type.elements(1);
   const std::int64_t count = 1 + (kElementsAtOnce / per_row);
@@ -49,8 +50,9 @@ void check_conversion(const Dataset& data, const Input& input) {
     return rounds ? changed & values.eq(values) : changed;
   });
   if (!offender) return;
-  throw UserError(fmt::format("'{}' in {} is {}, but the model takes {}, which cannot hold the {} in row {}", input.name,
-                              data.path().string(), to_string(type), to_string(input.type), offender->value, offender->row),
+  throw UserError(fmt::format("'{}' in {} is {}, but the model takes {}, which cannot hold the {} in row {}",
+                              input.name, data.path().string(), to_string(type), to_string(input.type),
+                              offender->value, offender->row),
                   rounds ? "pass --allow-rounding, or convert the array" : "convert the array");
 }
 
@@ -64,9 +66,10 @@ void check_limit(const Dataset& data, const Input& input, const IndexLimit& limi
   if (!offender) return;
   const std::string place = limit.place.empty() ? "" : "\n  used at " + limit.place;
   const std::string ignored = limit.ignored ? fmt::format(", or {} for one to ignore", *limit.ignored) : "";
-  throw UserError(fmt::format("row {} of '{}' holds {}, but the model has {} {}\n  in {}{}", offender->row, input.name,
-                              offender->value, limit.count, limit.what, data.path().string(), place),
-                  fmt::format("use numbers from 0 to {}{}; rows count from 0", limit.count - 1, ignored));
+  throw UserError(
+      fmt::format("row {} of '{}' holds {}, but the model has {} {}\n  in {}{}", offender->row, input.name,
+                  offender->value, limit.count, limit.what, data.path().string(), place),
+      fmt::format("use numbers from 0 to {}{}; rows count from 0", limit.count - 1, ignored));
 }
 
 }  // namespace
@@ -75,15 +78,18 @@ void check_data(const Dataset& data, const Program& program) {
   for (const Input& input : program.inputs) {
     const auto found = data.types().find(input.name);
     if (found == data.types().end()) {
-      throw UserError(fmt::format("{} has no array '{}'\n  the file has    {}\n  the model needs {}", data.path().string(),
-                                  input.name, fmt::join(std::views::keys(data.types()), ", "),
-                                  fmt::join(std::views::transform(program.inputs, &Input::name), ", ")),
-                      fmt::format("pass --bind {0}=ARRAY, or save a {1} under the name '{0}'", input.name, to_string(input.type)));
+      throw UserError(
+          fmt::format("{} has no array '{}'\n  the file has    {}\n  the model needs {}",
+                      data.path().string(), input.name, fmt::join(std::views::keys(data.types()), ", "),
+                      fmt::join(std::views::transform(program.inputs, &Input::name), ", ")),
+          fmt::format("pass --bind {0}=ARRAY, or save a {1} under the name '{0}'", input.name,
+                      to_string(input.type)));
     }
     if (found->second.shape != input.type.shape) {
-      throw UserError(fmt::format("'{}' in {} is {}, but the model was compiled for {}", input.name, data.path().string(),
-                                  to_string(found->second), to_string(input.type)),
-                      "pass the same --resize or --seq-len as then, or compile the model again with this data");
+      throw UserError(
+          fmt::format("'{}' in {} is {}, but the model was compiled for {}", input.name, data.path().string(),
+                      to_string(found->second), to_string(input.type)),
+          "pass the same --resize or --seq-len as then, or compile the model again with this data");
     }
   }
   for (const Input& input : program.inputs) {

@@ -11,7 +11,8 @@
 
 namespace baton {
 
-Dataset::Dataset(const std::filesystem::path& path, const DataOptions& options, const std::vector<std::string>& classes)
+Dataset::Dataset(const std::filesystem::path& path, const DataOptions& options,
+                 const std::vector<std::string>& classes)
     : path_(path), options_(options), source_(open_source(path, options, classes)) {
   count_rows();
   for (const auto& [name, array] : source_.arrays) types_[name] = array->type();
@@ -22,16 +23,20 @@ Dataset::Dataset(const std::filesystem::path& path, const DataOptions& options, 
 void Dataset::count_rows() {
   constexpr const char* kOneRowEach = "give every array one row for each example, along its first axis";
   if (source_.arrays.empty()) {
-    throw UserError(fmt::format("{} holds no arrays", path_.string()), "save one array for each of the model's inputs, under that input's name");
+    throw UserError(fmt::format("{} holds no arrays", path_.string()),
+                    "save one array for each of the model's inputs, under that input's name");
   }
   const auto& [first_name, first] = *source_.arrays.begin();
   rows_ = first->rows();
   for (const auto& [name, array] : source_.arrays) {
     if (array->rows() == 0 || array->type().elements(1) == 0) {
-      throw UserError(fmt::format("'{}' in {} has no rows, or empty ones", name, path_.string()), kOneRowEach);
+      throw UserError(fmt::format("'{}' in {} has no rows, or empty ones", name, path_.string()),
+                      kOneRowEach);
     }
     if (array->rows() != rows_) {
-      throw UserError(fmt::format("in {}, '{}' has {} rows but '{}' has {}", path_.string(), first_name, rows_, name, array->rows()), kOneRowEach);
+      throw UserError(fmt::format("in {}, '{}' has {} rows but '{}' has {}", path_.string(), first_name,
+                                  rows_, name, array->rows()),
+                      kOneRowEach);
     }
   }
 }
@@ -42,9 +47,13 @@ void Dataset::find_images() {
   auto& [name, type] = *std::ranges::max_element(types_, {}, axes);
   if (!moves_pixels && options_.normalize.empty() && !source_.arrays.at(name)->holds_pixels()) return;
   for (const auto& other : types_) {
-    if (other.first == name || (axes(other) < type.shape.size() && (!moves_pixels || other.second.shape.size() < 3))) continue;
-    throw UserError(fmt::format("both '{}' and '{}' in {} may be images, and Baton would change only one", name, other.first, path_.string()),
-                    "prepare them beforehand, and leave out --resize, --normalize, --random-crop and --random-flip");
+    if (other.first == name ||
+        (axes(other) < type.shape.size() && (!moves_pixels || other.second.shape.size() < 3)))
+      continue;
+    throw UserError(
+        fmt::format("both '{}' and '{}' in {} may be images, and Baton would change only one", name,
+                    other.first, path_.string()),
+        "prepare them beforehand, and leave out --resize, --normalize, --random-crop and --random-flip");
   }
   type = transformed_type(name, type, options_);
   images_ = source_.arrays.at(name).get();
@@ -54,7 +63,8 @@ void Dataset::bind(const std::string& binding) {
   const std::size_t equals = binding.find('=');
   const std::string array = equals == std::string::npos ? "" : binding.substr(equals + 1);
   if (!types_.contains(array)) {
-    throw UserError(fmt::format("--bind {} names no array of {}, which has {}", binding, path_.string(), fmt::join(std::views::keys(types_), ", ")),
+    throw UserError(fmt::format("--bind {} names no array of {}, which has {}", binding, path_.string(),
+                                fmt::join(std::views::keys(types_), ", ")),
                     "pass --bind INPUT=ARRAY with the model's input first");
   }
   source_.arrays[binding.substr(0, equals)] = source_.arrays.at(array);
@@ -74,7 +84,8 @@ at::Tensor Dataset::range(const std::string& name, std::int64_t first, std::int6
 
 bool Dataset::is_slow(const std::string& name) const {
   const Array& array = *source_.arrays.at(name);
-  return array.is_slow() || (&array == images_ && (!options_.resize.empty() || options_.random_crop || options_.random_flip));
+  return array.is_slow() ||
+         (&array == images_ && (!options_.resize.empty() || options_.random_crop || options_.random_flip));
 }
 
 }  // namespace baton

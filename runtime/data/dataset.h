@@ -10,7 +10,8 @@ namespace baton {
 /// The arrays of a file or folder as the model gets them. All have the same number of rows, at least one.
 class Dataset {
  public:
-  explicit Dataset(const std::filesystem::path& path, const DataOptions& options = {}, const std::vector<std::string>& classes = {});
+  explicit Dataset(const std::filesystem::path& path, const DataOptions& options = {},
+                   const std::vector<std::string>& classes = {});
 
   const std::filesystem::path& path() const { return path_; }
   const DataOptions& options() const { return options_; }
@@ -20,7 +21,8 @@ class Dataset {
   const std::vector<std::string>& classes() const { return source_.classes; }
 
   /// A new tensor. With a `seed`, images are cropped and flipped as the options say. Any thread may call it.
-  at::Tensor gather(const std::string& name, Rows rows, std::optional<std::uint64_t> seed = std::nullopt) const;
+  at::Tensor gather(const std::string& name, Rows rows,
+                    std::optional<std::uint64_t> seed = std::nullopt) const;
   /// The `count` rows from `first` on, or as many as there are.
   at::Tensor range(const std::string& name, std::int64_t first, std::int64_t count) const;
   bool is_slow(const std::string& name) const;

@@ -24,8 +24,9 @@ const std::regex& images_in_name() {
 }  // namespace
 
 Stored read_idx(const std::filesystem::path& path) {
-  static const std::map<int, c10::ScalarType> types = {{0x08, at::kByte}, {0x09, at::kChar},  {0x0B, at::kShort},
-                                                       {0x0C, at::kInt},  {0x0D, at::kFloat}, {0x0E, at::kDouble}};
+  static const std::map<int, c10::ScalarType> types = {{0x08, at::kByte},  {0x09, at::kChar},
+                                                       {0x0B, at::kShort}, {0x0C, at::kInt},
+                                                       {0x0D, at::kFloat}, {0x0E, at::kDouble}};
   const auto damage = [&](std::string_view fault) {
     return UserError(fmt::format("{} is damaged, or is no IDX file: {}", path.string(), fault), kCopyAgain);
   };
@@ -37,7 +38,8 @@ Stored read_idx(const std::filesystem::path& path) {
   std::array<std::uint8_t, 4> magic{};
   read(magic.data(), magic.size());
   const int axes = magic[3];
-  if (magic[0] != 0 || magic[1] != 0 || !types.contains(magic[2]) || axes < 1 || axes > 8) throw damage("its header is unknown");
+  if (magic[0] != 0 || magic[1] != 0 || !types.contains(magic[2]) || axes < 1 || axes > 8)
+    throw damage("its header is unknown");
 
   Stored stored{.type = types.at(magic[2]), .big_endian = true};
   for (int axis = 0; axis < axes; ++axis) {
@@ -55,7 +57,8 @@ Stored read_idx(const std::filesystem::path& path) {
     stored.start = {mapping, mapping.get() + first};
     return stored;
   }
-  const std::shared_ptr<char> room = room_to_inflate(*bytes, static_cast<std::int64_t>(file.size()), path.string());
+  const std::shared_ptr<char> room =
+      room_to_inflate(*bytes, static_cast<std::int64_t>(file.size()), path.string());
   read(room.get(), *bytes);
   // Reading to the end makes zlib compare the checksum.
   int error = Z_OK;

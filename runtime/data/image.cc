@@ -16,7 +16,8 @@ constexpr int kWhite = 255;
 
 at::Tensor new_pixels(std::int64_t height, std::int64_t width, std::int64_t channels) {
   if (height < 1 || width < 1 || height * width > kMostPixels) {
-    throw std::invalid_argument(fmt::format("it claims {} x {} pixels, and Baton reads up to {}", width, height, kMostPixels));
+    throw std::invalid_argument(
+        fmt::format("it claims {} x {} pixels, and Baton reads up to {}", width, height, kMostPixels));
   }
   return at::empty({height, width, channels}, at::kByte);
 }
@@ -35,8 +36,10 @@ at::Tensor blend(const at::Tensor& pixels, int background) {
 }
 
 at::Tensor upright(at::Tensor pixels, std::span<const unsigned char> jpeg) {
-  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(exif_data_new_from_data(jpeg.data(), jpeg.size()), exif_data_unref);
-  const ExifEntry* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
+  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(
+      exif_data_new_from_data(jpeg.data(), jpeg.size()), exif_data_unref);
+  const ExifEntry* entry =
+      exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
   if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return pixels;
   const int orientation = exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
   if (orientation >= 5 && orientation <= 8) pixels = pixels.transpose(0, 1);
@@ -60,8 +63,10 @@ at::Tensor decode_jpeg(std::span<const unsigned char> bytes) {
   require(tj3DecompressHeader(decoder.get(), bytes.data(), bytes.size()));
   const int space = tj3Get(decoder.get(), TJPARAM_COLORSPACE);
   const bool inks = space == TJCS_CMYK || space == TJCS_YCCK;
-  const at::Tensor pixels = new_pixels(tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT), tj3Get(decoder.get(), TJPARAM_JPEGWIDTH), inks ? 4 : 3);
-  require(tj3Decompress8(decoder.get(), bytes.data(), bytes.size(), pixels.mutable_data_ptr<std::uint8_t>(), 0, inks ? TJPF_CMYK : TJPF_RGB));
+  const at::Tensor pixels = new_pixels(tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT),
+                                       tj3Get(decoder.get(), TJPARAM_JPEGWIDTH), inks ? 4 : 3);
+  require(tj3Decompress8(decoder.get(), bytes.data(), bytes.size(), pixels.mutable_data_ptr<std::uint8_t>(),
+                         0, inks ? TJPF_CMYK : TJPF_RGB));
   // JPEG stores inks inverted, so the black one darkens as transparency on black does.
   return upright(inks ? blend(pixels, 0) : pixels, bytes);
 }
@@ -69,12 +74,14 @@ at::Tensor decode_jpeg(std::span<const unsigned char> bytes) {
 at::Tensor decode_png(std::string_view bytes) {
   png_image image{.version = PNG_IMAGE_VERSION};
   const std::unique_ptr<png_image, decltype(&png_image_free)> owner(&image, png_image_free);
-  if (png_image_begin_read_from_memory(&image, bytes.data(), bytes.size()) == 0) throw std::invalid_argument(image.message);
+  if (png_image_begin_read_from_memory(&image, bytes.data(), bytes.size()) == 0)
+    throw std::invalid_argument(image.message);
   const bool transparent = (image.format & PNG_FORMAT_FLAG_ALPHA) != 0;
   image.format = transparent ? PNG_FORMAT_RGBA : PNG_FORMAT_RGB;
   image.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
   const at::Tensor pixels = new_pixels(image.height, image.width, transparent ? 4 : 3);
-  if (png_image_finish_read(&image, nullptr, pixels.mutable_data_ptr(), 0, nullptr) == 0) throw std::invalid_argument(image.message);
+  if (png_image_finish_read(&image, nullptr, pixels.mutable_data_ptr(), 0, nullptr) == 0)
+    throw std::invalid_argument(image.message);
   return transparent ? blend(pixels, kWhite) : pixels;
 }
 

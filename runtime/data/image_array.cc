@@ -30,8 +30,9 @@ class ImageArray final : public Array {
     for (std::int64_t place = 0; place < std::ssize(rows); ++place) {
       const at::Tensor image = load(rows[place]);
       if (!image.sizes().equals(sizes_)) {
-        throw UserError(fmt::format("the image of row {}, {}, has {} x {} pixels, but the first has {} x {}", rows[place],
-                                    list_.path_of(rows[place]).string(), image.size(2), image.size(1), sizes_[2], sizes_[1]),
+        throw UserError(fmt::format("the image of row {}, {}, has {} x {} pixels, but the first has {} x {}",
+                                    rows[place], list_.path_of(rows[place]).string(), image.size(2),
+                                    image.size(1), sizes_[2], sizes_[1]),
                         "pass --resize SIDE or --resize HEIGHT,WIDTH");
       }
       batch[place].copy_(image);
@@ -53,7 +54,8 @@ class ImageArray final : public Array {
       file.read(0, bytes);
       return decode_image(bytes);
     } catch (const std::exception& error) {
-      throw UserError(fmt::format("cannot read the image of row {}, {}: {}", row, list_.path_of(row).string(), message_of(error)),
+      throw UserError(fmt::format("cannot read the image of row {}, {}: {}", row, list_.path_of(row).string(),
+                                  message_of(error)),
                       "replace or remove that file; rows count from 0");
     }
   }

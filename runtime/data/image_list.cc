@@ -19,8 +19,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::array kExtensions = {".jpg", ".jpeg", ".png"};
-constexpr std::array kLabelTitles = {"label", "labels", "class", "class_name", "class_id", "target", "category", "y"};
-constexpr std::array kFileTitles = {"file", "filename", "file_name", "file name", "path", "filepath", "image", "image_id", "id"};
+constexpr std::array kLabelTitles = {"label",    "labels", "class",    "class_name",
+                                     "class_id", "target", "category", "y"};
+constexpr std::array kFileTitles = {"file",     "filename", "file_name", "file name", "path",
+                                    "filepath", "image",    "image_id",  "id"};
 constexpr const char* kCsvForm = "give it a header such as `file,label`, and one line for each image";
 
 std::string lower_case(std::string text) {
@@ -28,11 +30,13 @@ std::string lower_case(std::string text) {
   return text;
 }
 
-bool names_image(const fs::path& path) { return std::ranges::count(kExtensions, lower_case_extension(path)) > 0; }
+bool names_image(const fs::path& path) {
+  return std::ranges::count(kExtensions, lower_case_extension(path)) > 0;
+}
 
 /// `list.labels` index `names`. Afterwards they index the classes.
-void number_classes(ImageList& list, const std::vector<std::string>& names, const std::vector<std::string>& classes,
-                    const fs::path& source) {
+void number_classes(ImageList& list, const std::vector<std::string>& names,
+                    const std::vector<std::string>& classes, const fs::path& source) {
   list.classes = classes.empty() ? names : classes;
   if (classes.empty()) std::ranges::sort(list.classes);
   std::map<std::string, std::int64_t> numbers;
@@ -44,8 +48,9 @@ void number_classes(ImageList& list, const std::vector<std::string>& names, cons
     const std::string& name = names[label];
     const auto found = numbers.find(numbers.contains(name) ? name : lower_case(name));
     if (found == numbers.end()) {
-      throw UserError(fmt::format("{} has the class '{}', which the training data lacks", source.string(), name),
-                      "correct its name, or compile the model again with data that has all classes");
+      throw UserError(
+          fmt::format("{} has the class '{}', which the training data lacks", source.string(), name),
+          "correct its name, or compile the model again with data that has all classes");
     }
     label = found->second;
   }
@@ -56,13 +61,15 @@ std::optional<std::int64_t> whole_number(std::string_view text) {
   std::int64_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   const std::string_view rest(end, text.end());
-  const bool whole = rest.empty() || ((rest[0] == '.' || rest[0] == ',') && rest.find_first_not_of('0', 1) == std::string_view::npos);
+  const bool whole = rest.empty() || ((rest[0] == '.' || rest[0] == ',') &&
+                                      rest.find_first_not_of('0', 1) == std::string_view::npos);
   return error == std::errc() && whole ? std::optional(number) : std::nullopt;
 }
 
 class CsvLister {
  public:
-  explicit CsvLister(const fs::path& csv) : csv_(csv), list_{.folder = csv.has_parent_path() ? csv.parent_path() : "."} {
+  explicit CsvLister(const fs::path& csv)
+      : csv_(csv), list_{.folder = csv.has_parent_path() ? csv.parent_path() : "."} {
     for (const fs::path& entry : visible_entries(list_.folder)) {
       if (fs::is_directory(entry)) subfolders_.push_back(entry.filename());
     }
@@ -75,7 +82,8 @@ class CsvLister {
     if (!columns_ && !find_columns(record)) return;
     const auto cell = [&](std::size_t column, const char* what) {
       if (column < record.cells.size() && !record.cells[column].empty()) return record.cells[column];
-      throw UserError(fmt::format("line {} of {} has no {}", record.line, csv_.string(), what), "fill it in, or remove the line");
+      throw UserError(fmt::format("line {} of {} has no {}", record.line, csv_.string(), what),
+                      "fill it in, or remove the line");
     };
     const std::string label = lower_case(cell(columns_->second, "label"));
     const auto [known, is_new] = indices_.try_emplace(label, std::ssize(names_));
@@ -120,7 +128,9 @@ class CsvLister {
     if (cells.size() == 2 && file < 2) label = 1 - file;
     if (cells.size() == 2 && label < 2) file = 1 - label;
     if (file < cells.size() && label < cells.size()) columns_ = {file, label};
-    if (is_image && !columns_) throw UserError(fmt::format("cannot tell which column of {} holds the labels", csv_.string()), kCsvForm);
+    if (is_image && !columns_)
+      throw UserError(fmt::format("cannot tell which column of {} holds the labels", csv_.string()),
+                      kCsvForm);
     return is_image;
   }
 
@@ -129,11 +139,13 @@ class CsvLister {
     for (const fs::path& subfolder : subfolders_) {
       for (const char* ending : {"", kExtensions[0], kExtensions[1], kExtensions[2]}) {
         std::error_code ignored;
-        if (fs::is_regular_file(list_.folder / subfolder / (name + ending), ignored)) return subfolder / (name + ending);
+        if (fs::is_regular_file(list_.folder / subfolder / (name + ending), ignored))
+          return subfolder / (name + ending);
       }
     }
-    throw UserError(fmt::format("line {} of {} names the image '{}', which is missing", line, csv_.string(), name),
-                    "give its path from the folder of the CSV file, or remove the line");
+    throw UserError(
+        fmt::format("line {} of {} names the image '{}', which is missing", line, csv_.string(), name),
+        "give its path from the folder of the CSV file, or remove the line");
   }
 
   fs::path csv_;
@@ -195,7 +207,9 @@ std::vector<fs::path> visible_entries(const fs::path& folder) {
     const std::string name = entry.path().filename().string();
     if (!name.starts_with('.') && name != "__MACOSX") names.push_back(name);
   }
-  if (failure) throw UserError(fmt::format("cannot read the folder {}: {}", folder.string(), failure.message()), "check its path and permissions");
+  if (failure)
+    throw UserError(fmt::format("cannot read the folder {}: {}", folder.string(), failure.message()),
+                    "check its path and permissions");
   std::ranges::sort(names);
   std::vector<fs::path> entries;
   entries.reserve(names.size());

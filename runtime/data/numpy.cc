@@ -33,13 +33,16 @@ std::string_view value_in(std::string_view header, std::string_view key, const s
 
 void read_type(std::string_view text, const std::string& name, Stored& stored) {
   static const std::map<std::string_view, c10::ScalarType> types = {
-      {"b1", at::kBool},   {"u1", at::kByte},  {"i1", at::kChar},   {"u2", at::kUInt16},      {"i2", at::kShort},
-      {"u4", at::kUInt32}, {"i4", at::kInt},   {"u8", at::kUInt64}, {"i8", at::kLong},        {"f2", at::kHalf},
-      {"f4", at::kFloat},  {"f8", at::kDouble}, {"c8", at::kComplexFloat}, {"c16", at::kComplexDouble}};
+      {"b1", at::kBool},         {"u1", at::kByte},          {"i1", at::kChar},  {"u2", at::kUInt16},
+      {"i2", at::kShort},        {"u4", at::kUInt32},        {"i4", at::kInt},   {"u8", at::kUInt64},
+      {"i8", at::kLong},         {"f2", at::kHalf},          {"f4", at::kFloat}, {"f8", at::kDouble},
+      {"c8", at::kComplexFloat}, {"c16", at::kComplexDouble}};
   const std::string_view code = text.substr(1, text.find(text[0], 1) - 1);
-  if (code == "|O") throw UserError(name + " holds pickled Python objects, which Baton never loads", kHowToSave);
+  if (code == "|O")
+    throw UserError(name + " holds pickled Python objects, which Baton never loads", kHowToSave);
   const auto found = code.empty() ? types.end() : types.find(code.substr(1));
-  if (found == types.end()) throw UserError(name + " holds text, records or dates, and no plain numbers", kHowToSave);
+  if (found == types.end())
+    throw UserError(name + " holds text, records or dates, and no plain numbers", kHowToSave);
   stored.type = found->second;
   stored.big_endian = code[0] == '>';
 }
@@ -47,7 +50,8 @@ void read_type(std::string_view text, const std::string& name, Stored& stored) {
 std::vector<std::int64_t> read_sizes(std::string_view text, const std::string& name) {
   std::vector<std::int64_t> sizes;
   // Python 2 wrote an L after each number.
-  while ((text = text.substr(std::min(text.find_first_not_of("(, L"), text.size()))), !text.starts_with(')')) {
+  while ((text = text.substr(std::min(text.find_first_not_of("(, L"), text.size()))),
+         !text.starts_with(')')) {
     const auto [end, error] = std::from_chars(text.begin(), text.end(), sizes.emplace_back());
     if (error != std::errc() || sizes.size() > kMostAxes) refuse(name, "its shape cannot be read");
     text = {end, text.end()};
@@ -58,7 +62,8 @@ std::vector<std::int64_t> read_sizes(std::string_view text, const std::string& n
 Stored parse_npy(const std::shared_ptr<const char>& start, std::uint64_t size, const std::string& name) {
   constexpr std::size_t kBeforeLength = 8;
   const std::string_view bytes(start.get(), size);
-  if (size < kBeforeLength + 4 || !bytes.starts_with("\x93NUMPY")) refuse(name, "it does not start as an .npy file");
+  if (size < kBeforeLength + 4 || !bytes.starts_with("\x93NUMPY"))
+    refuse(name, "it does not start as an .npy file");
   const std::size_t length_bytes = bytes[6] == 1 ? 2 : 4;
   std::uint32_t length = 0;
   std::memcpy(&length, &bytes[kBeforeLength], length_bytes);
@@ -66,7 +71,8 @@ Stored parse_npy(const std::shared_ptr<const char>& start, std::uint64_t size, c
   if (first > size) refuse(name, "it ends within its header");
   const std::string_view header = bytes.substr(kBeforeLength + length_bytes, length);
 
-  Stored stored{.start = {start, start.get() + first}, .sizes = read_sizes(value_in(header, "shape", name), name)};
+  Stored stored{.start = {start, start.get() + first},
+                .sizes = read_sizes(value_in(header, "shape", name), name)};
   read_type(value_in(header, "descr", name), name, stored);
   const std::optional<std::int64_t> needed = bytes_of(stored.sizes, stored.type);
   if (!needed || std::cmp_greater(*needed, size - first)) refuse(name, "it is too short for its shape");
@@ -88,14 +94,16 @@ class Zip {
 
   StoredArrays arrays() const {
     StoredArrays found;
-    for (int status = mz_zip_goto_first_entry(zip_.get()); status != MZ_END_OF_LIST; status = mz_zip_goto_next_entry(zip_.get())) {
+    for (int status = mz_zip_goto_first_entry(zip_.get()); status != MZ_END_OF_LIST;
+         status = mz_zip_goto_next_entry(zip_.get())) {
       require(status);
       mz_zip_file* entry = nullptr;
       require(mz_zip_entry_get_info(zip_.get(), &entry));
       const std::string name = entry->filename;
       if (!name.ends_with(".npy")) continue;
       const std::int64_t size = entry->uncompressed_size;
-      found[name.substr(0, name.size() - 4)] = parse_npy(contents(*entry), size, fmt::format("'{}' in {}", name, name_));
+      found[name.substr(0, name.size() - 4)] =
+          parse_npy(contents(*entry), size, fmt::format("'{}' in {}", name, name_));
     }
     return found;
   }
@@ -108,7 +116,8 @@ class Zip {
   std::shared_ptr<const char> contents(const mz_zip_file& entry) const {
     const std::int64_t size = entry.uncompressed_size;
     const bool stored = entry.compression_method == MZ_COMPRESS_METHOD_STORE;
-    if ((!stored && entry.compression_method != MZ_COMPRESS_METHOD_DEFLATE) || (entry.flag & MZ_ZIP_FLAG_ENCRYPTED) != 0) {
+    if ((!stored && entry.compression_method != MZ_COMPRESS_METHOD_DEFLATE) ||
+        (entry.flag & MZ_ZIP_FLAG_ENCRYPTED) != 0) {
       refuse(name_, "it is encrypted, or packed in another way than NumPy's");
     }
     require(mz_zip_entry_read_open(zip_.get(), stored ? 1 : 0, nullptr));
@@ -120,7 +129,8 @@ class Zip {
     }
     const std::shared_ptr<char> room = room_to_inflate(size, static_cast<std::int64_t>(file_.size()), name_);
     for (std::int64_t done = 0; done < size;) {
-      const int count = mz_zip_entry_read(zip_.get(), room.get() + done, static_cast<int>(std::min<std::int64_t>(size - done, 1 << 30)));
+      const int count = mz_zip_entry_read(zip_.get(), room.get() + done,
+                                          static_cast<int>(std::min<std::int64_t>(size - done, 1 << 30)));
       if (count <= 0) refuse(name_, "an array cannot be unpacked");
       done += count;
     }

@@ -1,6 +1,5 @@
 #include "runtime/data/row_order.h"
 
-
 #include <algorithm>
 #include <numeric>
 #include <random>

@@ -45,5 +45,4 @@ class RowOrder {
   std::vector<std::int64_t> order_;
 };
 
-
 }  // namespace baton

@@ -99,7 +99,8 @@ class Reader {
       refuse(fmt::format("'{}' lies outside the file", name));
     }
     const std::int64_t bytes = range[1] - range[0];
-    if (bytes_of(shape, to_torch(dtype)) != bytes) refuse(fmt::format("the shape of '{}' does not fit its bytes", name));
+    if (bytes_of(shape, to_torch(dtype)) != bytes)
+      refuse(fmt::format("the shape of '{}' does not fit its bytes", name));
 
     const char* start = mapping_.get() + kLengthBytes + header_bytes_ + range[0];
     if (bytes > 0 && reinterpret_cast<std::uintptr_t>(start) % bytes_of(dtype) == 0) {

@@ -15,6 +15,7 @@ struct Source {
 
 /// Tells the kind of data from the file's name or the folder's contents. Words are numbered as `classes`
 /// numbers them, unless that is empty.
-Source open_source(const std::filesystem::path& path, const DataOptions& options, const std::vector<std::string>& classes);
+Source open_source(const std::filesystem::path& path, const DataOptions& options,
+                   const std::vector<std::string>& classes);
 
 }  // namespace baton

@@ -18,9 +18,12 @@ at::Tensor augmented(const at::Tensor& images, Rows rows, const DataOptions& opt
   const at::Tensor result = at::empty_like(images);
   for (std::int64_t place = 0; place < std::ssize(rows); ++place) {
     std::uint64_t bits = XXH3_64bits_withSeed(&rows[place], sizeof(std::int64_t), seed);
-    const auto draw = [&](std::int64_t count) { return static_cast<std::int64_t>(std::exchange(bits, bits / count) % count); };
+    const auto draw = [&](std::int64_t count) {
+      return static_cast<std::int64_t>(std::exchange(bits, bits / count) % count);
+    };
     const std::int64_t top = draw((2 * pad) + 1);
-    const at::Tensor image = padded[place].narrow(-2, top, images.size(-2)).narrow(-1, draw((2 * pad) + 1), images.size(-1));
+    const at::Tensor image =
+        padded[place].narrow(-2, top, images.size(-2)).narrow(-1, draw((2 * pad) + 1), images.size(-1));
     result[place].copy_(options.random_flip && draw(2) == 1 ? image.flip(-1) : image);
   }
   return result;
@@ -41,10 +44,12 @@ TensorType transformed_type(const std::string& name, TensorType type, const Data
   const std::size_t axes = type.shape.size();
   const bool needs_sides = !options.resize.empty() || options.random_crop || options.random_flip;
   if ((needs_sides && axes != 3 && axes != 4) || (type.dtype != DType::u8 && !is_floating(type.dtype))) {
-    throw UserError(fmt::format("'{}' is {}, so it holds no images to resize, crop, flip or normalize", name, to_string(type)),
+    throw UserError(fmt::format("'{}' is {}, so it holds no images to resize, crop, flip or normalize", name,
+                                to_string(type)),
                     "store images as bytes or floats of the shape [rows, channels, height, width]");
   }
-  if (options.resize.size() > 2) throw UserError("--resize has more than two numbers", "pass SIDE or HEIGHT,WIDTH");
+  if (options.resize.size() > 2)
+    throw UserError("--resize has more than two numbers", "pass SIDE or HEIGHT,WIDTH");
   if (options.random_crop.value_or(0) < 0 || options.random_crop > kLongestSide) {
     throw UserError("--random-crop is out of range", "pass the pixels of padding, such as 4");
   }
@@ -63,7 +68,8 @@ TensorType transformed_type(const std::string& name, TensorType type, const Data
   return type;
 }
 
-at::Tensor transformed(const at::Tensor& images, Rows rows, const DataOptions& options, std::optional<std::uint64_t> seed) {
+at::Tensor transformed(const at::Tensor& images, Rows rows, const DataOptions& options,
+                       std::optional<std::uint64_t> seed) {
   const bool bytes = images.scalar_type() == at::kByte;
   at::Tensor result = resized(bytes ? images : images.to(at::kFloat), options.resize);
   if (seed && (options.random_crop || options.random_flip)) result = augmented(result, rows, options, *seed);

@@ -16,6 +16,7 @@ TensorType transformed_type(const std::string& name, TensorType type, const Data
 
 /// Makes floats of the `images` of `rows`, bytes as shares of 255. The random changes need a `seed`, and
 /// depend only on that and the row.
-at::Tensor transformed(const at::Tensor& images, Rows rows, const DataOptions& options, std::optional<std::uint64_t> seed);
+at::Tensor transformed(const at::Tensor& images, Rows rows, const DataOptions& options,
+                       std::optional<std::uint64_t> seed);
 
 }  // namespace baton

@@ -17,8 +17,9 @@ bool use_running_statistics(Stack& stack) {
   const at::Tensor mean = tensor_in(stack[3]);
   const at::Tensor variance = tensor_in(stack[4]);
   if (!mean.defined()) return false;
-  const at::Tensor out = std::get<0>(at::native_batch_norm(stack[0].toTensor(), tensor_in(stack[1]), tensor_in(stack[2]),
-                                                           mean, variance, false, 0, stack[6].toDouble()));
+  const at::Tensor out =
+      std::get<0>(at::native_batch_norm(stack[0].toTensor(), tensor_in(stack[1]), tensor_in(stack[2]), mean,
+                                        variance, false, 0, stack[6].toDouble()));
   return give(stack, out, mean, variance, mean, variance);
 }
 
@@ -27,9 +28,13 @@ void count_labels(const Stack& stack, Context& context) {
   const at::Tensor& labels = stack[1].toTensor();
   const at::Tensor& class_weights = tensor_in(stack[2]);
   const at::Tensor counted = labels.ne(stack[4].toInt());
-  context.report(kCorrectLabels, scores.argmax(scores.dim() > 1 ? 1 : 0).eq(labels).logical_and_(counted).sum());
+  context.report(kCorrectLabels,
+                 scores.argmax(scores.dim() > 1 ? 1 : 0).eq(labels).logical_and_(counted).sum());
   context.report(kCountedLabels, counted.sum());
-  context.report(kLabelWeight, (class_weights.defined() ? class_weights.take(labels.to(at::kLong) * counted) * counted : counted).sum());
+  context.report(
+      kLabelWeight,
+      (class_weights.defined() ? class_weights.take(labels.to(at::kLong) * counted) * counted : counted)
+          .sum());
 }
 
 }  // namespace
@@ -37,7 +42,8 @@ void count_labels(const Stack& stack, Context& context) {
 bool counts_labels(const Program& program) {
   std::int64_t count = 0;
   for (const Function& function : program.functions) {
-    if (function.phase == Phase::forward) count += std::ranges::count_if(function.instructions, is_class_loss);
+    if (function.phase == Phase::forward)
+      count += std::ranges::count_if(function.instructions, is_class_loss);
   }
   return count == 1;
 }

@@ -62,7 +62,9 @@ void Executor::finish_gradients(std::span<const int> weights) {
   for (const int weight : weights) state_->context.gradients.finish(weight);
 }
 
-std::vector<Prediction> Executor::take_predictions() { return std::exchange(state_->context.predictions, {}); }
+std::vector<Prediction> Executor::take_predictions() {
+  return std::exchange(state_->context.predictions, {});
+}
 
 const std::map<std::string, at::Tensor>& Executor::metrics() const { return state_->context.metrics; }
 

@@ -37,7 +37,8 @@ Distribution distribution_named(const std::string& name) {
 Operation random_operation(const Instruction& instruction, const TensorType& type, const Context& context) {
   Draws fixed{.distribution = distribution_named(instruction.name),
               .operation = instruction.arguments.at(0).integer.fixed};
-  const bool is_mask = fixed.distribution == Distribution::dropout || fixed.distribution == Distribution::bernoulli;
+  const bool is_mask =
+      fixed.distribution == Distribution::dropout || fixed.distribution == Distribution::bernoulli;
   if (is_mask) {
     const Argument& probability = instruction.arguments.at(1);
     fixed.probability = probability.kind == Argument::Kind::real
@@ -50,7 +51,9 @@ Operation random_operation(const Instruction& instruction, const TensorType& typ
     const std::vector<std::int64_t> sizes = type.sizes(frame.rows.count);
     // Stochastic depth divides its mask by the mean, so this turns that off too.
     if (is_mask && !context.step.training) {
-      return frame.set(result, at::full(sizes, fixed.distribution == Distribution::dropout ? 1 : fixed.probability, options));
+      return frame.set(
+          result,
+          at::full(sizes, fixed.distribution == Distribution::dropout ? 1 : fixed.probability, options));
     }
     Draws draws = fixed;
     draws.seed = context.step.seed;
@@ -113,7 +116,9 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
         buffer = buffer.new_empty(buffer.sizes()).copy_(frame.values[operand]);
       };
     case Instruction::Opcode::report:
-      return [=, &context, name = instruction.name](Frame& frame) { context.report(name, frame.values[operand]); };
+      return [=, &context, name = instruction.name](Frame& frame) {
+        context.report(name, frame.values[operand]);
+      };
     case Instruction::Opcode::predict:
       return [=, &context, name = instruction.name](Frame& frame) {
         if (!context.step.training) context.predictions.push_back({name, frame.rows, frame.values[operand]});

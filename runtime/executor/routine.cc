@@ -87,7 +87,8 @@ Operation call_operation(const Instruction& instruction, const std::set<int>& dy
 
 }  // namespace
 
-Routine::Routine(const Function& function, Context& context, Profile& profile) : function_(function), context_(context) {
+Routine::Routine(const Function& function, Context& context, Profile& profile)
+    : function_(function), context_(context) {
   std::set<int> live;
   for (const Binding& result : function.results) live.insert(result.value);
   Accumulations accumulations(function, context);
@@ -127,17 +128,22 @@ void Routine::attach_fusions(Profile& profile) {
   auto first = items_.begin();
   for (const Fusion& fusion : function_.fusions) {
     first = std::ranges::find(first, items_.end(), &function_.instructions[fusion.first], &Item::instruction);
-    if (items_.end() - first < fusion.count) throw std::runtime_error(function_.name + " has a fusion of other instructions");
+    if (items_.end() - first < fusion.count)
+      throw std::runtime_error(function_.name + " has a fusion of other instructions");
     first->fusion = &fusion;
-    for (const Item& member : std::span(first, fusion.count)) first->dying_in_fusion.insert(member.dying.begin(), member.dying.end());
-    first->fusion_timing = profile.entry(fmt::format("{} fused, from {}", fusion.count, first->instruction->name),
-                                         " " + to_string(function_.values[fusion.domain]));
+    for (const Item& member : std::span(first, fusion.count))
+      first->dying_in_fusion.insert(member.dying.begin(), member.dying.end());
+    first->fusion_timing =
+        profile.entry(fmt::format("{} fused, from {}", fusion.count, first->instruction->name),
+                      " " + to_string(function_.values[fusion.domain]));
   }
 }
 
 bool Routine::run_fusion(const Item& first) {
   const Profile::Timer timer(first.fusion_timing);
-  if (!context_.kernels.run(function_, *first.fusion, frame_.rows.count, first.dying_in_fusion, frame_.values)) return false;
+  if (!context_.kernels.run(function_, *first.fusion, frame_.rows.count, first.dying_in_fusion,
+                            frame_.values))
+    return false;
   for (const int value : first.dying_in_fusion) frame_.values[value].reset();
   return true;
 }

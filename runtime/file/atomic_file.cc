@@ -66,7 +66,8 @@ void check_distinct(const std::filesystem::path& output, const std::vector<std::
   for (const std::filesystem::path& input : inputs) {
     std::error_code ignored;
     if (std::filesystem::equivalent(input, output, ignored)) {
-      throw UserError(fmt::format("the output would replace the input {}", input.string()), "choose another place for it");
+      throw UserError(fmt::format("the output would replace the input {}", input.string()),
+                      "choose another place for it");
     }
   }
 }

@@ -11,7 +11,8 @@ package(default_visibility = [
 baton_library(
     name = "operators",
     srcs = [
-        "cuda_attention.cc", "operators.cc",
+        "cuda_attention.cc",
+        "operators.cc",
         "portable_attention.cc",
     ],
     hdrs = [

@@ -4,10 +4,10 @@
 #include <mimalloc.h>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <stdexcept>
 #include <string>
-#include <atomic>
 
 namespace baton {
 namespace {

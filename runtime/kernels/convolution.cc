@@ -78,17 +78,21 @@ Panels Convolution::pack(const float* weights) const {
   const int64_t filters = shape_.filters;
   Panels panels(taps * source_channels_, result_channels_);
   if (direction_ == Direction::backward) {
-    simd::for_items(panels.count(), filters * taps * panel_width_, [=, &panels, width = panel_width_](int64_t panel) BATON_INLINE {
-      const int64_t count = std::min(width, channels - (panel * width));
-      for (int64_t filter = 0; filter < filters; ++filter) {
-        const float* from = weights + (((filter * channels) + (panel * width)) * taps);
-        for (int64_t i = 0; i < count * taps; i += simd::lanes) __builtin_prefetch(from + (channels * taps) + i, 0, 2);
-        float* to = panels.row(panel, filter);
-        simd::for_columns(from, taps, count, taps, [&](int64_t tap, int64_t channel, simd::Floats vector, int64_t) BATON_INLINE {
-          simd::store(to + (tap * filters * width) + channel, vector);
-        });
-      }
-    });
+    simd::for_items(panels.count(), filters * taps * panel_width_,
+                    [=, &panels, width = panel_width_](int64_t panel) BATON_INLINE {
+                      const int64_t count = std::min(width, channels - (panel * width));
+                      for (int64_t filter = 0; filter < filters; ++filter) {
+                        const float* from = weights + (((filter * channels) + (panel * width)) * taps);
+                        for (int64_t i = 0; i < count * taps; i += simd::lanes)
+                          __builtin_prefetch(from + (channels * taps) + i, 0, 2);
+                        float* to = panels.row(panel, filter);
+                        simd::for_columns(from, taps, count, taps,
+                                          [&](int64_t tap, int64_t channel, simd::Floats vector, int64_t)
+                                              BATON_INLINE {
+                                                simd::store(to + (tap * filters * width) + channel, vector);
+                                              });
+                      }
+                    });
     return panels;
   }
   std::vector<int64_t> places(channels * taps);

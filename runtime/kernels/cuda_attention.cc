@@ -1,4 +1,5 @@
-// Baton's attention on GPUs: LibTorch's fused kernels where they take the operands, and else the portable form.
+// Baton's attention on GPUs: LibTorch's fused kernels where they take the operands, and else the portable
+// form.
 
 #include <ATen/ATen.h>
 #include <torch/library.h>
@@ -22,16 +23,21 @@ Kernel kernel_for(const Tensor& query, const Tensor& key, const Optional& mask, 
   const bool masked = mask && mask->defined();
   const bool half = c10::isReducedFloatingType(query.scalar_type());
   static const bool is_ampere_or_later = at::detail::getCUDAHooks().supportsBFloat16RNNWithCuDNN();
-  const bool has_type = query.scalar_type() == at::kBFloat16 ? is_ampere_or_later : half || query.scalar_type() == at::kFloat;
-  if (!has_type || query.numel() == 0 || key.numel() == 0 || query.size(3) % kAlignment != 0 || (masked && causal)) return Kernel::portable;
+  const bool has_type =
+      query.scalar_type() == at::kBFloat16 ? is_ampere_or_later : half || query.scalar_type() == at::kFloat;
+  if (!has_type || query.numel() == 0 || key.numel() == 0 || query.size(3) % kAlignment != 0 ||
+      (masked && causal))
+    return Kernel::portable;
   // Flash attention puts the causal diagonal elsewhere if the lengths differ.
-  const bool flash = half && is_ampere_or_later && !masked && query.size(3) <= kWidestFlashHead && (!causal || query.size(2) == key.size(2));
+  const bool flash = half && is_ampere_or_later && !masked && query.size(3) <= kWidestFlashHead &&
+                     (!causal || query.size(2) == key.size(2));
   return flash ? Kernel::flash : Kernel::efficient;
 }
 
 Tensor aligned(const Tensor& tensor) {
   const auto is_aligned = [](std::int64_t number) { return number % kAlignment == 0; };
-  const bool fits = tensor.stride(3) == 1 && is_aligned(tensor.storage_offset()) && std::ranges::all_of(tensor.strides().slice(0, 3), is_aligned);
+  const bool fits = tensor.stride(3) == 1 && is_aligned(tensor.storage_offset()) &&
+                    std::ranges::all_of(tensor.strides().slice(0, 3), is_aligned);
   return fits ? tensor : tensor.transpose(1, 2).clone(at::MemoryFormat::Contiguous).transpose(1, 2);
 }
 
@@ -41,35 +47,44 @@ Tensor padded(const Tensor& tensor, std::int64_t unit) {
 
 Tensor bias_of(const Optional& mask, const Tensor& query, const Tensor& key) {
   if (!mask || !mask->defined()) return {};
-  return padded(mask->expand({-1, -1, -1, key.size(2)}), kAlignment).narrow(3, 0, key.size(2)).expand({query.size(0), query.size(1), query.size(2), -1});
+  return padded(mask->expand({-1, -1, -1, key.size(2)}), kAlignment)
+      .narrow(3, 0, key.size(2))
+      .expand({query.size(0), query.size(1), query.size(2), -1});
 }
 
-std::tuple<Tensor, Tensor> forward(const Tensor& query, const Tensor& key, const Tensor& value, const Optional& mask, bool causal, double scale) {
+std::tuple<Tensor, Tensor> forward(const Tensor& query, const Tensor& key, const Tensor& value,
+                                   const Optional& mask, bool causal, double scale) {
   const Kernel kernel = kernel_for(query, key, mask, causal);
   if (kernel == Kernel::portable) return portable_attention(query, key, value, mask, causal, scale);
   if (kernel == Kernel::flash) {
-    const auto results = at::_scaled_dot_product_flash_attention(aligned(query), aligned(key), aligned(value), 0, causal, false, scale);
+    const auto results = at::_scaled_dot_product_flash_attention(aligned(query), aligned(key), aligned(value),
+                                                                 0, causal, false, scale);
     return {std::get<0>(results), std::get<1>(results)};
   }
   const Tensor bias = bias_of(mask, query, key);
-  const auto results = at::_scaled_dot_product_efficient_attention(aligned(query), aligned(key), aligned(value),
-                                                                   bias.defined() ? Optional(bias) : std::nullopt, true, 0, causal, scale);
+  const auto results = at::_scaled_dot_product_efficient_attention(
+      aligned(query), aligned(key), aligned(value), bias.defined() ? Optional(bias) : std::nullopt, true, 0,
+      causal, scale);
   return {std::get<0>(results), std::get<1>(results).narrow(2, 0, query.size(2))};
 }
 
-std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& query, const Tensor& key, const Tensor& value,
-                                            const Optional& mask, const Tensor& out, const Tensor& logsumexp, bool causal, double scale) {
+std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& query, const Tensor& key,
+                                            const Tensor& value, const Optional& mask, const Tensor& out,
+                                            const Tensor& logsumexp, bool causal, double scale) {
   const Kernel kernel = kernel_for(query, key, mask, causal);
-  if (kernel == Kernel::portable) return portable_attention_backward(grad, query, key, value, mask, out, logsumexp, causal, scale);
+  if (kernel == Kernel::portable)
+    return portable_attention_backward(grad, query, key, value, mask, out, logsumexp, causal, scale);
   // Without dropout, the generator's state is not read.
   const Tensor no_state = at::empty({2}, query.options().dtype(at::kLong));
   if (kernel == Kernel::flash) {
-    return at::_scaled_dot_product_flash_attention_backward(aligned(grad), aligned(query), aligned(key), aligned(value), aligned(out),
-                                                            logsumexp.contiguous(), {}, {}, query.size(2), key.size(2), 0, causal, no_state, no_state, scale);
+    return at::_scaled_dot_product_flash_attention_backward(
+        aligned(grad), aligned(query), aligned(key), aligned(value), aligned(out), logsumexp.contiguous(), {},
+        {}, query.size(2), key.size(2), 0, causal, no_state, no_state, scale);
   }
   const auto [of_query, of_key, of_value, of_bias] = at::_scaled_dot_product_efficient_attention_backward(
-      aligned(grad), aligned(query), aligned(key), aligned(value), bias_of(mask, query, key), out.transpose(1, 2).contiguous().transpose(1, 2),
-      padded(logsumexp, kLogsumexpAlignment), no_state, no_state, 0, {true, true, true, false}, causal, scale);
+      aligned(grad), aligned(query), aligned(key), aligned(value), bias_of(mask, query, key),
+      out.transpose(1, 2).contiguous().transpose(1, 2), padded(logsumexp, kLogsumexpAlignment), no_state,
+      no_state, 0, {true, true, true, false}, causal, scale);
   return {of_query, of_key, of_value};
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/kernels/matmul.h"
 
 #include <algorithm>
+#include <array>
 
 #include "runtime/kernels/simd.h"
 
@@ -39,6 +40,64 @@ void multiply_transposes(const Matrix& a, const Matrix& b, const Output& c) {
       });
 }
 
+constexpr int64_t kDotRows = 4;
+
+/// Lane i of the result is the sum of the lanes of vector i.
+BATON_INLINE inline simd::Floats sums_of(std::array<simd::Floats, simd::lanes>& vectors) {
+#pragma unroll
+  for (int64_t count = simd::lanes / 2; count > 0; count /= 2) {
+#pragma unroll
+    for (int64_t i = 0; i < count; ++i) {
+      const simd::Floats one = vectors[2 * i];
+      const simd::Floats other = vectors[(2 * i) + 1];
+      vectors[i] =
+          __builtin_shufflevector(one, other, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30) +
+          __builtin_shufflevector(one, other, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+    }
+  }
+  return vectors[0];
+}
+
+/// The dot products of up to four rows of `a` with up to four of `b`. Those of `b` after them are fetched
+/// meanwhile.
+BATON_INLINE inline void dot_tile(const Matrix& a, const Matrix& b, const Output& c) {
+  std::array<const float*, kDotRows> lefts{};
+  std::array<const float*, kDotRows> rights{};
+  for (int64_t i = 0; i < kDotRows; ++i) {
+    lefts[i] = a.data + (std::min(i, a.rows - 1) * a.row_stride);
+    rights[i] = b.data + (std::min(i, b.rows - 1) * b.row_stride);
+  }
+  std::array<simd::Floats, simd::lanes> totals{};
+  simd::for_vectors(0, a.columns, [&](int64_t k, int64_t count) BATON_INLINE {
+#pragma unroll
+    for (int64_t j = 0; j < kDotRows; ++j) {
+      __builtin_prefetch(rights[j] + k + (kDotRows * b.row_stride));
+      const simd::Floats right = simd::load(rights[j] + k, count);
+#pragma unroll
+      for (int64_t i = 0; i < kDotRows; ++i)
+        totals[(i * kDotRows) + j] += simd::load(lefts[i] + k, count) * right;
+    }
+  });
+  const simd::Floats sums = sums_of(totals);
+  for (int64_t i = 0; i < a.rows; ++i) {
+    for (int64_t j = 0; j < b.rows; ++j) {
+      float& out = c.data[(i * c.row_stride) + j];
+      out = sums[(i * kDotRows) + j] + (c.bias != nullptr ? c.bias[j] : 0) + (c.accumulate ? out : 0);
+    }
+  }
+}
+
+/// For rows too few to fill the lanes. Both operands are dense along the depth, and neither is packed.
+void multiply_by_dots(const Matrix& a, const Matrix& b, const Output& c) {
+  const Matrix right = b.transposed();
+  simd::for_items(divide_up(right.rows, kDotRows), kDotRows * a.columns, [=](int64_t tile) BATON_INLINE {
+    for (int64_t row = 0; row < a.rows; row += kDotRows) {
+      dot_tile(a.row_block(row, kDotRows), right.row_block(tile * kDotRows, kDotRows),
+               c.at(row, tile * kDotRows));
+    }
+  });
+}
+
 /// Reads `b` once and nearly in order, a few rows at a time.
 void multiply_in_place(const Matrix& a, const Matrix& b, const Output& c) {
   constexpr int64_t depth = 64;
@@ -72,7 +131,8 @@ struct Slice {
     for (int64_t row = first_row; row < end_row; row += kTileRows) {
       Lookahead next;
       if (end_panel - first_panel == b.count()) {
-        next = Lookahead::over(c.at(row + kTileRows, 0).data, kTileRows * c.row_stride, b.count() * a.columns);
+        next =
+            Lookahead::over(c.at(row + kTileRows, 0).data, kTileRows * c.row_stride, b.count() * a.columns);
       }
       for (int64_t panel = first_panel; panel < end_panel; ++panel) {
         multiply_panel(a.row_block(row, kTileRows), right(panel), c.at(row, panel * b.width()), next);
@@ -108,7 +168,8 @@ Matrix with_dense_rows(const Matrix& a, float* room, int64_t row_stride) {
       }
       for (int64_t row = 0; row < a.rows; ++row) {
         for (int64_t column = 0; column < strip.columns; ++column) {
-          room[(row * row_stride) + first + column] = strip.data[(row * a.row_stride) + (column * a.column_stride)];
+          room[(row * row_stride) + first + column] =
+              strip.data[(row * a.row_stride) + (column * a.column_stride)];
         }
       }
     }
@@ -137,7 +198,8 @@ void multiply_in_blocks(const Matrix& a, const Matrix& b, const Output& c, const
         slice.multiply(begin * kTileRows, std::min(a.rows, end * kTileRows), 0, panels);
       });
     } else {
-      parallel_for(panels, cost * tiles, [&](int64_t begin, int64_t end) { slice.multiply(0, a.rows, begin, end); });
+      parallel_for(panels, cost * tiles,
+                   [&](int64_t begin, int64_t end) { slice.multiply(0, a.rows, begin, end); });
     }
   }
 }
@@ -148,7 +210,12 @@ void multiply(const Matrix& a, const Matrix& b, const Output& c, const Panels* p
   if (packed == nullptr && a.rows <= kFewRows) {
     if (b.column_stride == 1 && b.columns % simd::lanes == 0 && a.column_stride == 1)
       return multiply_in_place(a, b, c);
-    if (b.column_stride != 1 && b.row_stride == 1) return multiply_transposes(a, b, c);
+    if (b.column_stride != 1 && b.row_stride == 1) {
+      // With AVX2, the sixteen sums would not fit the registers.
+      const bool by_dots = a.rows < 2 * simd::lanes && a.column_stride == 1 && a.columns >= kBlockDepth &&
+                           simd::instruction_set() == simd::InstructionSet::avx512;
+      return by_dots ? multiply_by_dots(a, b, c) : multiply_transposes(a, b, c);
+    }
   }
   multiply_in_blocks(a, b, c, packed);
 }

@@ -41,9 +41,11 @@ baton_library(
     srcs = ["device.cc"],
     hdrs = ["device.h"],
     precompiled = "torch",
-    deps = [":host",
+    deps = [
+        ":host",
         "//runtime/error",
-        "//runtime/kernels:operators", "//runtime/program",
+        "//runtime/kernels:operators",
+        "//runtime/program",
         "//runtime/transport:backend",
     ],
 )
@@ -78,12 +80,16 @@ baton_library(
 baton_library(
     name = "rank_process",
     srcs = [
-        "loader.cc", "loader.h", "reporter.cc", "reporter.h", "meeting.cc",
+        "loader.cc",
+        "loader.h",
+        "meeting.cc",
         "meeting.h",
         "membership.h",
         "rank_process.cc",
         "rendezvous.cc",
         "rendezvous.h",
+        "reporter.cc",
+        "reporter.h",
         "training.cc",
         "training.h",
     ],

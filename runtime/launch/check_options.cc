@@ -1,13 +1,13 @@
 #include "runtime/launch/check_options.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <string_view>
 
 #include "runtime/error/user_error.h"
 #include "runtime/launch/network.h"
-#include <fmt/ranges.h>
 #include "runtime/optim/learning_schedule.h"
 
 namespace baton {
@@ -42,17 +42,20 @@ void check_optimizer(const RunOptions& options) {
                     "pass --optimizer adam or adamw");
   }
   if (options.betas.empty()) return;
-  require(options.betas.size() == 2, "--betas", fmt::to_string(fmt::join(options.betas, ",")), "two, such as --betas 0.9,0.999");
+  require(options.betas.size() == 2, "--betas", fmt::to_string(fmt::join(options.betas, ",")),
+          "two, such as --betas 0.9,0.999");
   for (const double beta : options.betas)
     require(beta >= 0 && beta < 1, "--betas", beta, "numbers from 0 to below 1");
 }
 
 void check_schedule(const RunOptions& options) {
-  require(decay_named(options.lr_schedule).has_value(), "--lr-schedule", options.lr_schedule, "constant, linear, cosine or step");
+  require(decay_named(options.lr_schedule).has_value(), "--lr-schedule", options.lr_schedule,
+          "constant, linear, cosine or step");
   require_at_least("--warmup", options.warmup, 0);
   require_at_least("--decay-every", options.decay_every, 1);
   require_at_least("--decay-factor", options.decay_factor, 0);
-  if (options.decay_every && options.lr_schedule != "step") throw UserError("--decay-every has no meaning for this schedule", "pass --lr-schedule step");
+  if (options.decay_every && options.lr_schedule != "step")
+    throw UserError("--decay-every has no meaning for this schedule", "pass --lr-schedule step");
 }
 
 void check_validation(const RunOptions& options) {
@@ -60,11 +63,13 @@ void check_validation(const RunOptions& options) {
   require(split > 0 && split < 1, "--val-split", split, "a share between 0 and 1");
   require_at_least("--val-every", options.val_every, 1);
   require_at_least("--patience", options.patience, 1);
-  if (options.val_split && !options.val_data.empty()) throw UserError("--val-data and --val-split both give the validation rows", "pass one of them");
+  if (options.val_split && !options.val_data.empty())
+    throw UserError("--val-data and --val-split both give the validation rows", "pass one of them");
   if ((options.val_every || options.patience) && !options.val_split && options.val_data.empty()) {
     throw UserError("--val-every and --patience need rows to validate on", "pass --val-data or --val-split");
   }
-  if (!options.predictions.empty() && !options.eval) throw UserError("training writes no --predictions", "use `baton eval` afterwards");
+  if (!options.predictions.empty() && !options.eval)
+    throw UserError("training writes no --predictions", "use `baton eval` afterwards");
 }
 
 void check_machines(const RunOptions& options) {

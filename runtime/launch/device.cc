@@ -31,7 +31,8 @@ void check_cuda_kernels(const Program& program) {
     for (const Instruction& instruction : function.instructions) {
       if (instruction.opcode != Instruction::Opcode::call) continue;
       const auto found = c10::Dispatcher::singleton().findSchema(torch::jit::parseName(instruction.name));
-      if (!found || !found->hasComputedKernelForDispatchKey(c10::DispatchKey::CUDA)) missing.try_emplace(instruction.name, instruction.place);
+      if (!found || !found->hasComputedKernelForDispatchKey(c10::DispatchKey::CUDA))
+        missing.try_emplace(instruction.name, instruction.place);
     }
   }
   if (missing.empty()) return;
@@ -52,9 +53,11 @@ void check_device(const Program& program) {
   check_cuda_kernels(program);
   if (gpu_count() > 0) return;
   const bool has_driver = std::filesystem::exists("/proc/driver/nvidia");
-  throw UserError(has_driver ? "the model was compiled for cuda, but this process sees no GPU"
-                             : "the model was compiled for cuda, but this machine has no NVIDIA driver, and so no GPU",
-                  "run it where nvidia-smi and CUDA_VISIBLE_DEVICES show a GPU and a driver for CUDA 13, or compile again with --device cpu");
+  throw UserError(
+      has_driver ? "the model was compiled for cuda, but this process sees no GPU"
+                 : "the model was compiled for cuda, but this machine has no NVIDIA driver, and so no GPU",
+      "run it where nvidia-smi and CUDA_VISIBLE_DEVICES show a GPU and a driver for CUDA 13, or compile "
+      "again with --device cpu");
 }
 
 c10::Device claim_device(const Program& program, int local_rank) {

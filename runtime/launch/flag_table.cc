@@ -40,7 +40,8 @@ std::vector<std::string> command_words(const RunOptions& options) {
 }
 
 std::string config_text(const RunOptions& options) {
-  static const std::set<std::string_view> of_one_start = {"--out", "--overwrite", "--resume", "--node-rank", "--trace"};
+  static const std::set<std::string_view> of_one_start = {"--out", "--overwrite", "--resume", "--node-rank",
+                                                          "--trace"};
   std::string text;
   visit_flags(options, [&](const char* /*group*/, const Flag& flag, const auto& field) {
     if (!of_one_start.contains(flag.name)) text += config_line(flag.name, spelled(field));
@@ -55,16 +56,19 @@ std::string config_line(const std::string& flag, const std::vector<std::string>&
   for (const std::string& value : values) {
     const nlohmann::json parsed = nlohmann::json::parse(value, nullptr, /*allow_exceptions=*/false);
     const bool bare = parsed.is_number() || parsed.is_boolean();
-    items.push_back(bare ? value : nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    items.push_back(
+        bare ? value : nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   }
-  return fmt::format(fmt::runtime(items.size() == 1 ? "{} = {}\n" : "{} = [{}]\n"), flag.substr(2), fmt::join(items, ", "));
+  return fmt::format(fmt::runtime(items.size() == 1 ? "{} = {}\n" : "{} = [{}]\n"), flag.substr(2),
+                     fmt::join(items, ", "));
 }
 
 std::map<std::string, std::string> shared_flags(const RunOptions& options) {
   std::map<std::string, std::string> flags;
   visit_flags(options, [&](const char* /*group*/, const Flag& flag, const auto& field) {
     const Texts values = spelled(field);
-    if (!flag.of_one_host) flags[flag.name] = values.empty() ? "not given" : fmt::to_string(fmt::join(values, ","));
+    if (!flag.of_one_host)
+      flags[flag.name] = values.empty() ? "not given" : fmt::to_string(fmt::join(values, ","));
   });
   return flags;
 }

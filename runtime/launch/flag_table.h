@@ -21,15 +21,21 @@ struct Flag {
 void visit_flags(auto& options, const auto& visit) {
   const char* group = "Data";
   const auto flag = [&](auto& field, const Flag& described) { visit(group, described, field); };
-  flag(options.data, {"--data", "PATH", "A file or folder of arrays, tokens or images; see docs/data.md", true});
-  flag(options.reading.bind, {"--bind", "INPUT=ARRAY", "Feeds an input from an array of another name; may be repeated"});
-  flag(options.reading.allow_rounding, {"--allow-rounding", "", "Converts floats to the model's type even if that rounds them"});
-  flag(options.reading.seq_len, {"--seq-len", "N", "Cuts flat tokens into windows x, with the next tokens as target"});
+  flag(options.data,
+       {"--data", "PATH", "A file or folder of arrays, tokens or images; see docs/data.md", true});
+  flag(options.reading.bind,
+       {"--bind", "INPUT=ARRAY", "Feeds an input from an array of another name; may be repeated"});
+  flag(options.reading.allow_rounding,
+       {"--allow-rounding", "", "Converts floats to the model's type even if that rounds them"});
+  flag(options.reading.seq_len,
+       {"--seq-len", "N", "Cuts flat tokens into windows x, with the next tokens as target"});
   flag(options.reading.token_type, {"--token-type", "TYPE", "Of a raw token file: u8, u16, u32, i32 or i64"});
   flag(options.reading.resize, {"--resize", "H,W", "Resizes the images; one number makes them square"});
   flag(options.reading.grey, {"--grey", "", "Gives image files one channel instead of three"});
-  flag(options.reading.normalize, {"--normalize", "MEAN,STD", "Normalizes the images; or each channel's mean, then each deviation"});
-  flag(options.reading.random_crop, {"--random-crop", "PAD", "In training, pads the images and crops them back at a random place"});
+  flag(options.reading.normalize,
+       {"--normalize", "MEAN,STD", "Normalizes the images; or each channel's mean, then each deviation"});
+  flag(options.reading.random_crop,
+       {"--random-crop", "PAD", "In training, pads the images and crops them back at a random place"});
   flag(options.reading.random_flip, {"--random-flip", "", "In training, mirrors half of the images"});
 
   group = "Results";
@@ -43,12 +49,15 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.optimizer, {"--optimizer", "NAME", "sgd, adam or adamw, as in torch.optim"});
   flag(options.learning_rate, {"--lr", "X", "The learning rate"});
   flag(options.warmup, {"--warmup", "N", "The steps in which the learning rate rises to --lr"});
-  flag(options.lr_schedule, {"--lr-schedule", "NAME", "How it falls afterwards: constant, linear, cosine or step"});
-  flag(options.decay_every, {"--decay-every", "N", "The steps between two drops of the step schedule; by default an epoch's"});
+  flag(options.lr_schedule,
+       {"--lr-schedule", "NAME", "How it falls afterwards: constant, linear, cosine or step"});
+  flag(options.decay_every,
+       {"--decay-every", "N", "The steps between two drops of the step schedule; by default an epoch's"});
   flag(options.decay_factor, {"--decay-factor", "X", "What each such drop multiplies the rate by"});
   flag(options.momentum, {"--momentum", "X", "SGD's momentum; by default 0"});
   flag(options.weight_decay, {"--weight-decay", "X", "By default 0.01 for adamw, and else 0"});
-  flag(options.no_decay, {"--no-decay", "PATTERN", "Spares the parameters or modules that match from weight decay; may be repeated"});
+  flag(options.no_decay, {"--no-decay", "PATTERN",
+                          "Spares the parameters or modules that match from weight decay; may be repeated"});
   flag(options.betas, {"--betas", "B1,B2", "Adam's decay rates; by default 0.9,0.999"});
   flag(options.eps, {"--eps", "X", "Adam's epsilon; by default 1e-8"});
   flag(options.clip_norm,
@@ -63,9 +72,11 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.val_data, {"--val-data", "PATH", "Validate on this data, and keep the best weights", true});
   flag(options.val_split, {"--val-split", "SHARE", "Validate on this share of --data instead, such as 0.1"});
   flag(options.val_every, {"--val-every", "N", "The steps between two validations; by default an epoch's"});
-  flag(options.patience, {"--patience", "N", "Stop after N validations without a better loss; by default never"});
+  flag(options.patience,
+       {"--patience", "N", "Stop after N validations without a better loss; by default never"});
   flag(options.eval, {"--eval", "", "Only evaluate on --data, as `baton eval` does"});
-  flag(options.predictions, {"--predictions", "FILE", "In evaluation, write the model's outputs as safetensors"});
+  flag(options.predictions,
+       {"--predictions", "FILE", "In evaluation, write the model's outputs as safetensors"});
 
   group = "Checkpoints";
   flag(options.save_every,

@@ -2,15 +2,15 @@
 
 #include <fmt/format.h>
 
-#include <utility>
-
-#include "runtime/data/safetensors.h"
-#include "runtime/data/saved_model.h"
-#include "runtime/error/user_error.h"
 #include <cmath>
 #include <numeric>
 #include <sstream>
+#include <utility>
+
 #include "runtime/data/data_check.h"
+#include "runtime/data/safetensors.h"
+#include "runtime/data/saved_model.h"
+#include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
 
 namespace baton {
@@ -28,23 +28,30 @@ RowOrder::Settings order_of(const Dataset& data, const Program& program, const R
   const double share = options.eval ? 0 : options.val_split.value_or(0);
   const std::int64_t held_out = std::llround(share * static_cast<double>(data.rows()));
   if (share > 0 && (held_out == 0 || held_out == data.rows())) {
-    throw UserError(fmt::format("--val-split {} of {} rows leaves none to {} on", share, data.rows(), held_out == 0 ? "validate" : "train"),
+    throw UserError(fmt::format("--val-split {} of {} rows leaves none to {} on", share, data.rows(),
+                                held_out == 0 ? "validate" : "train"),
                     "pass another share");
   }
-  return {data.rows() - held_out, program.batch_size, options.drop_last && !options.eval, !options.no_shuffle, options.seed, held_out};
+  return {data.rows() - held_out, program.batch_size, options.drop_last && !options.eval,
+          !options.no_shuffle,    options.seed,       held_out};
 }
 
-void check_last_batch(const Program& program, std::int64_t rows, std::int64_t least, const std::string& of, const std::string& help) {
+void check_last_batch(const Program& program, std::int64_t rows, std::int64_t least, const std::string& of,
+                      const std::string& help) {
   const std::int64_t last = rows % program.batch_size;
   std::string obstacle = program.whole_batches_only;
-  if (obstacle.empty() && last < least) obstacle = fmt::format("the model needs at least {} rows at a time", least);
+  if (obstacle.empty() && last < least)
+    obstacle = fmt::format("the model needs at least {} rows at a time", least);
   if (last == 0 || obstacle.empty()) return;
-  throw UserError(fmt::format("the last batch of {} would have {} of {} rows\n  {}", of, last, program.batch_size, obstacle), help);
+  throw UserError(fmt::format("the last batch of {} would have {} of {} rows\n  {}", of, last,
+                              program.batch_size, obstacle),
+                  help);
 }
 
 void check_no_decay(const Program& program, const std::vector<std::string>& patterns) {
   for (const std::string& pattern : patterns) {
-    if (std::ranges::any_of(program.weights, [&](const Weight& weight) { return weight.matches(pattern); })) continue;
+    if (std::ranges::any_of(program.weights, [&](const Weight& weight) { return weight.matches(pattern); }))
+      continue;
     throw UserError(fmt::format("--no-decay '{}' matches no parameter", pattern),
                     "`baton inspect --weights` lists their names; * stands for any text, as in '*.bias'");
   }
@@ -53,7 +60,8 @@ void check_no_decay(const Program& program, const std::vector<std::string>& patt
 void check_predictions(const Job& job) {
   const std::filesystem::path& file = job.options.predictions;
   if (predicted_outputs(job.program()).empty()) {
-    throw UserError("the model has no output to predict", "return the tensor that the loss is computed from too, with the rows first");
+    throw UserError("the model has no output to predict",
+                    "return the tensor that the loss is computed from too, with the rows first");
   }
   check_distinct(file, {job.options.data, job.options.init_from});
   (void)AtomicFile(file);
@@ -66,12 +74,14 @@ Job::Job(Artifact compiled, RunOptions given)
       options(std::move(given)),
       data(options.data, options.reading, classes_of(artifact)),
       order(order_of(data, program(), options)) {
-  if (!options.val_data.empty() && !options.eval) validation_data.emplace(options.val_data, options.reading, data.classes());
+  if (!options.val_data.empty() && !options.eval)
+    validation_data.emplace(options.val_data, options.reading, data.classes());
   check_last_batch(program(), std::ssize(validation_rows()), 1, "the rows to evaluate",
                    "give whole batches, or export the model with a dynamic batch axis");
   if (options.eval) return;
   if (order.steps_per_epoch() == 0) {
-    throw UserError(fmt::format("{} has {} rows, which is less than one batch of {}", options.data.string(), order.rows, order.batch_size),
+    throw UserError(fmt::format("{} has {} rows, which is less than one batch of {}", options.data.string(),
+                                order.rows, order.batch_size),
                     "leave out --drop-last, or compile with a smaller --batch-size");
   }
   if (__builtin_mul_overflow(options.epochs.value_or(1), order.steps_per_epoch(), &steps)) {
@@ -79,20 +89,23 @@ Job::Job(Artifact compiled, RunOptions given)
   }
   steps = options.steps.value_or(steps);
   if (!order.drop_last && steps >= order.steps_per_epoch()) {
-    check_last_batch(program(), order.rows, program().least_microbatch_rows, options.data.string(), "pass --drop-last to leave it out");
+    check_last_batch(program(), order.rows, program().least_microbatch_rows, options.data.string(),
+                     "pass --drop-last to leave it out");
   }
   check_no_decay(program(), options.no_decay);
 }
 
 std::vector<std::int64_t> Job::validation_rows() const {
-  if (!options.eval && !validation_data) return order.held_out == 0 ? std::vector<std::int64_t>() : RowOrder(order).held_out_rows();
+  if (!options.eval && !validation_data)
+    return order.held_out == 0 ? std::vector<std::int64_t>() : RowOrder(order).held_out_rows();
   std::vector<std::int64_t> rows(validation_data ? validation_data->rows() : data.rows());
   std::iota(rows.begin(), rows.end(), 0);
   return rows;
 }
 
 bool Job::validates_after(std::int64_t step) const {
-  return (validation_data || order.held_out > 0) && (step == steps || step % options.val_every.value_or(order.steps_per_epoch()) == 0);
+  return (validation_data || order.held_out > 0) &&
+         (step == steps || step % options.val_every.value_or(order.steps_per_epoch()) == 0);
 }
 
 void Job::check_files() const {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "runtime/artifact/artifact.h"
-#include "runtime/data/row_order.h"
 #include "runtime/data/dataset.h"
+#include "runtime/data/row_order.h"
 #include "runtime/launch/run_options.h"
 #include "runtime/optim/options.h"
 

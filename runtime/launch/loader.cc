@@ -8,7 +8,8 @@
 
 namespace baton {
 
-Loader::Loader(const Job& job, const Dataset& data, const RankLoop& loop, std::function<std::optional<BatchRequest>()> requests)
+Loader::Loader(const Job& job, const Dataset& data, const RankLoop& loop,
+               std::function<std::optional<BatchRequest>()> requests)
     : job_(job), data_(data), device_(loop.device()), requests_(std::move(requests)) {
   constexpr int kMostWorkers = 8;
   const Program& program = job.program();
@@ -16,7 +17,8 @@ Loader::Loader(const Job& job, const Dataset& data, const RankLoop& loop, std::f
   for (int input = 0; input < std::ssize(program.inputs); ++input) {
     if (!std::ranges::binary_search(loop.roles().readers[input], rank)) continue;
     read_.push_back(input);
-    if (data.is_slow(program.inputs[input].name)) workers_ = std::clamp(at::get_num_threads(), 2, kMostWorkers);
+    if (data.is_slow(program.inputs[input].name))
+      workers_ = std::clamp(at::get_num_threads(), 2, kMostWorkers);
   }
   for (const Action& action : program.ranks[rank].actions) {
     if (action.kind != Action::Kind::call) continue;
@@ -34,17 +36,19 @@ std::optional<Step> Loader::next() {
   while (ahead_.size() <= workers_) {
     std::optional<BatchRequest> request = requests_();
     if (!request) break;
-    ahead_.push_back(std::async(workers_ == 0 ? std::launch::deferred : std::launch::async, [this, request = std::move(*request)] {
-      // Another rank's cores may be idle while this one's are not.
-      if (workers_ > 0) unpin();
-      return load(request);
-    }));
+    ahead_.push_back(std::async(workers_ == 0 ? std::launch::deferred : std::launch::async,
+                                [this, request = std::move(*request)] {
+                                  // Another rank's cores may be idle while this one's are not.
+                                  if (workers_ > 0) unpin();
+                                  return load(request);
+                                }));
   }
   if (ahead_.empty()) return std::nullopt;
   Step step = ahead_.front().get();
   ahead_.pop_front();
   for (const int input : read_) {
-    if (!device_.is_cpu()) step.inputs[input] = step.inputs[input].pin_memory().to(device_, /*non_blocking=*/true);
+    if (!device_.is_cpu())
+      step.inputs[input] = step.inputs[input].pin_memory().to(device_, /*non_blocking=*/true);
   }
   return step;
 }
@@ -69,7 +73,10 @@ at::Tensor Loader::load_input(const Input& input, const BatchRequest& request) c
   const at::Tensor batch = at::empty(input.type.sizes(std::ssize(request.rows)), type);
   for (const int microbatch : microbatches_) {
     const auto [first, count] = program.rows_of(microbatch, batch.size(0));
-    if (count > 0) batch.narrow(0, first, count).copy_(data_.gather(input.name, Rows(request.rows).subspan(first, count), request.augmentation_seed));
+    if (count > 0)
+      batch.narrow(0, first, count)
+          .copy_(
+              data_.gather(input.name, Rows(request.rows).subspan(first, count), request.augmentation_seed));
   }
   return batch;
 }

@@ -20,7 +20,8 @@ struct BatchRequest {
 class Loader {
  public:
   /// `requests` gives the batches in order, and then nothing. The first three must outlive the loader.
-  Loader(const Job& job, const Dataset& data, const RankLoop& loop, std::function<std::optional<BatchRequest>()> requests);
+  Loader(const Job& job, const Dataset& data, const RankLoop& loop,
+         std::function<std::optional<BatchRequest>()> requests);
 
   /// Nothing after the last.
   std::optional<Step> next();

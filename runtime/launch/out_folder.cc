@@ -12,8 +12,8 @@
 
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
-#include "runtime/report/metrics_log.h"
 #include "runtime/launch/flag_table.h"
+#include "runtime/report/metrics_log.h"
 
 namespace baton {
 namespace {
@@ -111,11 +111,13 @@ void OutFolder::rewind() {
     for (const fs::path& weights : {job_.options.out / kWeightsFile, job_.options.out / kBestWeightsFile}) {
       if (!fs::equivalent(weights, job_.options.init_from, absent)) fs::remove(weights);
     }
-    for (const fs::directory_entry& entry : fs::directory_iterator(job_.options.out / kEventsFolder, absent)) {
+    for (const fs::directory_entry& entry :
+         fs::directory_iterator(job_.options.out / kEventsFolder, absent)) {
       if (entry.path().extension() == ".baton") fs::remove(entry);
     }
   }
-  write_text_file(job_.options.out / kConfigFile,config_text(job_.options) + "\n[compile]\n" + job_.artifact.text(kConfigText).value_or(""));
+  write_text_file(job_.options.out / kConfigFile,
+                  config_text(job_.options) + "\n[compile]\n" + job_.artifact.text(kConfigText).value_or(""));
   shelf_.set_aside_after(resumed_step_);
   const std::int64_t kept = bytes_up_to_step(job_.options.out / kMetricsFile, resumed_step_);
   if (ftruncate(metrics_.get(), kept) != 0) throw_system_error("cannot shorten the metrics");

@@ -11,12 +11,12 @@
 #include <fstream>
 #include <stdexcept>
 
+#include "runtime/data/data_check.h"
 #include "runtime/error/user_error.h"
 #include "runtime/launch/cores.h"
 #include "runtime/launch/device.h"
 #include "runtime/launch/flag_table.h"
 #include "runtime/launch/meeting.h"
-#include "runtime/data/data_check.h"
 
 namespace baton {
 namespace {
@@ -99,7 +99,8 @@ json greeting_of(Membership& member, const Placement& place, const Meeting& meet
     greeting["facts"]["the data's checksum"] =
         fmt::format("{:016x}", fingerprint(member.job->data, artifact.program()));
     const std::optional<Dataset>& validation = member.job->validation_data;
-    greeting["facts"]["the checksum of --val-data"] = validation ? fmt::format("{:016x}", fingerprint(*validation, artifact.program())) : "none";
+    greeting["facts"]["the checksum of --val-data"] =
+        validation ? fmt::format("{:016x}", fingerprint(*validation, artifact.program())) : "none";
     greeting["facts"]["the checksum of --init-from"] =
         options.init_from.empty() ? "none"
                                   : fmt::format("{:016x}", ShareFile::of(options.init_from).checksum);

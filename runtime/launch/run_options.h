@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "runtime/data/options.h"
 
 namespace baton {

@@ -52,7 +52,8 @@ ShareWriter::Listener telling(Pulse& pulse, int rank) {
 
 Loader validation_loader(const Job& job, const RankLoop& loop) {
   return {job, job.validation_data ? *job.validation_data : job.data, loop,
-          [rows = job.validation_rows(), size = job.order.batch_size, first = std::int64_t{0}]() mutable -> std::optional<BatchRequest> {
+          [rows = job.validation_rows(), size = job.order.batch_size,
+           first = std::int64_t{0}]() mutable -> std::optional<BatchRequest> {
             if (first == std::ssize(rows)) return std::nullopt;
             const auto begin = rows.begin() + first;
             first = std::min(first + size, std::ssize(rows));
@@ -61,7 +62,8 @@ Loader validation_loader(const Job& job, const RankLoop& loop) {
 }
 
 Loader training_loader(const Job& job, const RankLoop& loop, std::int64_t step) {
-  return {job, job.data, loop, [&job, order = RowOrder(job.order), step]() mutable -> std::optional<BatchRequest> {
+  return {job, job.data, loop,
+          [&job, order = RowOrder(job.order), step]() mutable -> std::optional<BatchRequest> {
             if (step++ >= job.steps) return std::nullopt;
             const Rows rows = order.rows_of(step);
             return BatchRequest{step, {rows.begin(), rows.end()}, order.seed_of(order.epoch_of(step))};
@@ -75,10 +77,12 @@ class Training {
         options_(job.options),
         pulse_(pulse),
         shelf_(options_.out),
-        checkpoint_(resumed_step > 0 ? std::optional<Checkpoint>(shelf_.path_of(resumed_step)) : std::nullopt),
+        checkpoint_(resumed_step > 0 ? std::optional<Checkpoint>(shelf_.path_of(resumed_step))
+                                     : std::nullopt),
         source_(initial_weights(job, checkpoint_, transport.rank())),
         loop_(job.program(), transport, device, source_),
-        trainer_(loop_, job.update_options(), [this](const StepReport& report) { reporter_->record(report); }),
+        trainer_(loop_, job.update_options(),
+                 [this](const StepReport& report) { reporter_->record(report); }),
         writer_(loop_, trainer_, source_, telling(pulse, transport.rank())),
         step_(resumed_step),
         saved_step_(resumed_step) {
@@ -87,7 +91,8 @@ class Training {
       restore_optimizer(loop_, trainer_, *checkpoint_);
       say("going on from " + checkpoint_->path().string());
     }
-    if (job.program().shard > effective_sharding(job.program()) && effective_sharding(job.program()) == Sharding::optimizer) {
+    if (job.program().shard > effective_sharding(job.program()) &&
+        effective_sharding(job.program()) == Sharding::optimizer) {
       say("note: the stages have different numbers of replicas, so only the optimizer's state is sharded");
     }
   }
@@ -98,10 +103,15 @@ class Training {
     if (options_.save_every || interrupted) save();
     if (!options_.trace.empty()) save_trace(loop_, spans_, options_.trace);
     if (step_ == 0) return "stopped before the first step\n";
-    if (interrupted) return fmt::format("\nstopped after step {}, and saved {}\ngo on with --resume\n", step_, shelf_.path_of(step_).string());
-    if (step_ < job_.steps) say(fmt::format("stopped early: the last {} validations were no better than the best", *options_.patience));
+    if (interrupted)
+      return fmt::format("\nstopped after step {}, and saved {}\ngo on with --resume\n", step_,
+                         shelf_.path_of(step_).string());
+    if (step_ < job_.steps)
+      say(fmt::format("stopped early: the last {} validations were no better than the best",
+                      *options_.patience));
 
-    const RankTotals own{trainer_.busy_share(), trainer_.peak_state_bytes(), peak_tensor_bytes(loop_.device())};
+    const RankTotals own{trainer_.busy_share(), trainer_.peak_state_bytes(),
+                         peak_tensor_bytes(loop_.device())};
     const std::vector<RankTotals> totals = collect_records(loop_, own);
     write_weights(kWeightsFile);
     if (reporter_) reporter_->summarise(totals);
@@ -110,7 +120,9 @@ class Training {
   }
 
  private:
-  bool is_out_of_patience() { return options_.patience && trainer_.patience().validations_since_best >= *options_.patience; }
+  bool is_out_of_patience() {
+    return options_.patience && trainer_.patience().validations_since_best >= *options_.patience;
+  }
 
   void train_steps() {
     const std::int64_t last_traced = options_.trace.empty() ? 0 : step_ + most_traced_steps(loop_.program());
@@ -181,7 +193,8 @@ std::string evaluate_rank(const Job& job, Transport& transport, c10::Device devi
 
 }  // namespace
 
-std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device, Pulse& pulse) {
+std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device,
+                       Pulse& pulse) {
   if (job.options.eval) return evaluate_rank(job, transport, device, pulse);
   return Training(job, resumed_step, transport, device, pulse).run();
 }

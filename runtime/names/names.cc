@@ -25,7 +25,8 @@ std::size_t edit_distance(const std::string& from, const std::string& to) {
 }  // namespace
 
 bool matches_weight(const std::string& pattern, const std::string& weight) {
-  return fnmatch(pattern.c_str(), weight.c_str(), 0) == 0 || fnmatch((pattern + ".*").c_str(), weight.c_str(), 0) == 0;
+  return fnmatch(pattern.c_str(), weight.c_str(), 0) == 0 ||
+         fnmatch((pattern + ".*").c_str(), weight.c_str(), 0) == 0;
 }
 
 std::string nearest_name(const std::string& typed, const std::vector<std::string>& names) {

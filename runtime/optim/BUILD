@@ -7,7 +7,10 @@ package(default_visibility = ["//visibility:public"])
 baton_library(
     name = "options",
     srcs = ["learning_schedule.cc"],
-    hdrs = ["learning_schedule.h", "options.h"],
+    hdrs = [
+        "learning_schedule.h",
+        "options.h",
+    ],
 )
 
 baton_library(

@@ -121,20 +121,22 @@ struct Group {
 void fused_step(const Group& group, const OptimizerOptions& options, std::int64_t number, double rate) {
   if (options.kind == OptimizerKind::sgd) {
     std::vector<at::Tensor> directions = group.gradients;
-    if (options.weight_decay != 0) directions = at::_foreach_add(directions, group.values, options.weight_decay);
+    if (options.weight_decay != 0)
+      directions = at::_foreach_add(directions, group.values, options.weight_decay);
     if (options.momentum != 0) {
       at::_foreach_mul_(group.firsts, options.momentum);
       at::_foreach_add_(group.firsts, std::exchange(directions, group.firsts));
     }
     return at::_foreach_add_(group.values, directions, -rate);
   }
-  const std::vector steps(group.values.size(), at::full({}, number, group.values[0].options().dtype(at::kFloat)));
+  const std::vector steps(group.values.size(),
+                          at::full({}, number, group.values[0].options().dtype(at::kFloat)));
   if (options.kind == OptimizerKind::adamw) {
-    at::_fused_adamw_(group.values, group.gradients, group.firsts, group.seconds, {}, steps, rate, options.beta1,
-                      options.beta2, options.weight_decay, options.eps, false, false);
+    at::_fused_adamw_(group.values, group.gradients, group.firsts, group.seconds, {}, steps, rate,
+                      options.beta1, options.beta2, options.weight_decay, options.eps, false, false);
   } else {
-    at::_fused_adam_(group.values, group.gradients, group.firsts, group.seconds, {}, steps, rate, options.beta1,
-                     options.beta2, options.weight_decay, options.eps, false, false);
+    at::_fused_adam_(group.values, group.gradients, group.firsts, group.seconds, {}, steps, rate,
+                     options.beta1, options.beta2, options.weight_decay, options.eps, false, false);
   }
 }
 
@@ -150,7 +152,10 @@ std::vector<at::Tensor> as_real(std::vector<at::Tensor> tensors) {
 
 Optimizer::Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> values,
                      std::vector<at::Tensor> gradients, std::vector<bool> exempt)
-    : options_(options), exempt_(std::move(exempt)), values_(as_real(std::move(values))), gradients_(as_real(std::move(gradients))) {
+    : options_(options),
+      exempt_(std::move(exempt)),
+      values_(as_real(std::move(values))),
+      gradients_(as_real(std::move(gradients))) {
   exempt_.resize(values_.size());
   const bool adam = options.kind != OptimizerKind::sgd;
   for (const at::Tensor& value : values_) {
@@ -175,8 +180,9 @@ bool Optimizer::step(std::int64_t number, double learning_rate, const at::Tensor
     const Tensors tensors{values_[i], gradients_[i], first_moments_[i], second_moments_[i]};
     if (tensors.value.is_cpu() && tensors.value.scalar_type() == at::kFloat) {
       const OptimizerOptions options = options_for(exempt_[i]);
-      finite &= sgd ? vectorised_sgd(tensors, options, static_cast<float>(learning_rate), cpu_scale)
-                    : vectorised_adam(tensors, options, adam_factors(options, number, learning_rate), cpu_scale);
+      finite &=
+          sgd ? vectorised_sgd(tensors, options, static_cast<float>(learning_rate), cpu_scale)
+              : vectorised_adam(tensors, options, adam_factors(options, number, learning_rate), cpu_scale);
       continue;
     }
     if (tensors.value.is_cpu()) finite &= tensors.gradient.isfinite().all().item<bool>();
@@ -187,7 +193,8 @@ bool Optimizer::step(std::int64_t number, double learning_rate, const at::Tensor
     group.seconds.push_back(tensors.second);
   }
   for (auto& [kind, group] : groups) {
-    if (gradient_scale.defined()) group.gradients = at::_foreach_mul(group.gradients, gradient_scale.squeeze());
+    if (gradient_scale.defined())
+      group.gradients = at::_foreach_mul(group.gradients, gradient_scale.squeeze());
     fused_step(group, options_for(kind.second), number, learning_rate);
   }
   return finite;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "runtime/optim/learning_schedule.h"
 
 namespace baton {

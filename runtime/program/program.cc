@@ -2,19 +2,22 @@
 
 #include <algorithm>
 #include <functional>
+
 #include "runtime/names/names.h"
 
 namespace baton {
 
 bool Weight::matches(const std::string& pattern) const {
-  return matches_weight(pattern, name) || std::ranges::any_of(aliases, std::bind_front(matches_weight, pattern));
+  return matches_weight(pattern, name) ||
+         std::ranges::any_of(aliases, std::bind_front(matches_weight, pattern));
 }
 
 std::map<std::string, TensorType> predicted_outputs(const Program& program) {
   std::map<std::string, TensorType> types;
   for (const Function& function : program.functions) {
     for (const Instruction& instruction : function.instructions) {
-      if (instruction.opcode == Instruction::Opcode::predict) types[instruction.name] = function.values[instruction.arguments[0].value];
+      if (instruction.opcode == Instruction::Opcode::predict)
+        types[instruction.name] = function.values[instruction.arguments[0].value];
     }
   }
   return types;

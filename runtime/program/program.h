@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,7 +9,6 @@
 
 #include "runtime/program/function.h"
 #include "runtime/program/types.h"
-#include <map>
 
 namespace baton {
 

@@ -5,12 +5,14 @@ load("//tools:rules.bzl", "baton_library")
 baton_library(
     name = "report",
     srcs = [
-        "event_log.cc", "metrics_log.cc",
+        "event_log.cc",
+        "metrics_log.cc",
         "progress.cc",
         "trace.cc",
     ],
     hdrs = [
-        "event_log.h", "metrics_log.h",
+        "event_log.h",
+        "metrics_log.h",
         "progress.h",
         "trace.h",
     ],
@@ -21,6 +23,7 @@ baton_library(
     deps = [
         "//runtime/error",
         "//runtime/file",
-        "//runtime/program", "//third_party:crc32c",
+        "//runtime/program",
+        "//third_party:crc32c",
     ],
 )

@@ -10,7 +10,8 @@
 namespace baton {
 namespace {
 
-// The few fields of TensorBoard's Event message that scalars need. Protobuf itself would double the runtime's size.
+// The few fields of TensorBoard's Event message that scalars need. Protobuf itself would double the runtime's
+// size.
 constexpr unsigned kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7;
 constexpr unsigned kSummaryValue = 1, kValueTag = 1, kSimpleValue = 2, kSessionStatus = 1, kStatusStart = 1;
 
@@ -28,14 +29,18 @@ std::string varint(std::uint64_t number) {
 std::string field(unsigned number, std::uint64_t value) { return varint(number << 3U) + varint(value); }
 std::string field(unsigned number, double value) { return varint((number << 3U) | 1U) + bytes_of(value); }
 std::string field(unsigned number, float value) { return varint((number << 3U) | 5U) + bytes_of(value); }
-std::string field(unsigned number, const std::string& value) { return varint((number << 3U) | 2U) + varint(value.size()) + value; }
+std::string field(unsigned number, const std::string& value) {
+  return varint((number << 3U) | 2U) + varint(value.size()) + value;
+}
 
 std::string with_checksum(const std::string& bytes) {
   constexpr std::uint32_t kMask = 0xA282EAD8;
   return bytes + bytes_of<std::uint32_t>(std::rotr(crc32c::Crc32c(bytes), 15) + kMask);
 }
 
-double seconds_now() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
+double seconds_now() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 }  // namespace
 
@@ -57,7 +62,8 @@ void EventLog::record(std::int64_t step, const NamedNumbers& scalars) const {
 }
 
 void EventLog::write_event(std::int64_t step, const std::string& contents) const {
-  const std::string event = field(kWallTime, seconds_now()) + field(kStep, static_cast<std::uint64_t>(step)) + contents;
+  const std::string event =
+      field(kWallTime, seconds_now()) + field(kStep, static_cast<std::uint64_t>(step)) + contents;
   file_.write(with_checksum(bytes_of<std::uint64_t>(event.size())) + with_checksum(event), path_);
 }
 

@@ -26,7 +26,8 @@ void MetricsLog::record(std::int64_t step, std::int64_t epoch, const NamedNumber
   const auto end = std::back_inserter(line_);
   fmt::format_to(end, R"({{"step": {}, "epoch": {})", step, epoch);
   for (const auto& [name, value] : values) {
-    fmt::format_to(end, ", {}: {}", nlohmann::json(name).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
+    fmt::format_to(end, ", {}: {}",
+                   nlohmann::json(name).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
                    std::isfinite(value) ? fmt::to_string(value) : "null");
   }
   line_ += "}\n";

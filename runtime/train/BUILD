@@ -11,7 +11,8 @@ baton_library(
     deps = [
         "//runtime/checkpoint",
         "//runtime/data",
-        "//runtime/executor", "//runtime/kernels:buffer",
+        "//runtime/executor",
+        "//runtime/kernels:buffer",
         "//runtime/optim",
         "//runtime/program",
         "//runtime/program:torch_types",

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <cstring>
 #include <filesystem>
+#include <span>
 #include <vector>
 
 #include "runtime/report/trace.h"
 #include "runtime/train/rank_loop.h"
-#include <cstring>
-#include <span>
 
 // The end of a run: every rank calls these, and rank 0 gathers the others' parts and writes the file.
 
@@ -25,7 +25,8 @@ std::vector<std::vector<char>> collect_bytes(RankLoop& loop, std::span<const cha
 template <typename Record>
 std::vector<Record> collect_records(RankLoop& loop, const Record& own) {
   std::vector<Record> records;
-  for (const std::vector<char>& bytes : collect_bytes(loop, {reinterpret_cast<const char*>(&own), sizeof(own)})) {
+  for (const std::vector<char>& bytes :
+       collect_bytes(loop, {reinterpret_cast<const char*>(&own), sizeof(own)})) {
     std::memcpy(&records.emplace_back(), bytes.data(), sizeof(own));
   }
   return records;

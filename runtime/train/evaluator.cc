@@ -13,17 +13,20 @@ constexpr int kCorrect = 3, kCounted = 2, kWeight = 1;
 
 }  // namespace
 
-Evaluator::Evaluator(RankLoop& loop, std::int64_t predicted_rows) : loop_(loop), names_(loop.roles().metrics) {
+Evaluator::Evaluator(RankLoop& loop, std::int64_t predicted_rows)
+    : loop_(loop), names_(loop.roles().metrics) {
   names_.insert(names_.end(), {kCorrectLabels, kCountedLabels, kLabelWeight});
   sums_.resize(names_.size());
   average_replicas_buffers();
   if (predicted_rows > 0) output_types_ = predicted_outputs(loop.program());
   for (const auto& [name, type] : output_types_) {
-    if (loop.transport().rank() == 0) predictions_[name] = at::empty(type.sizes(predicted_rows), to_torch(type.dtype));
+    if (loop.transport().rank() == 0)
+      predictions_[name] = at::empty(type.sizes(predicted_rows), to_torch(type.dtype));
   }
 }
 
-// The saved weights hold this mean too. Running statistics move linearly, so taking it early changes nothing there.
+// The saved weights hold this mean too. Running statistics move linearly, so taking it early changes nothing
+// there.
 void Evaluator::average_replicas_buffers() {
   for (const int buffer : loop_.written_buffers()) {
     const std::vector<int>& writers = loop_.roles().writers[buffer];
@@ -47,7 +50,8 @@ void Evaluator::evaluate(Step batch) {
   const bool classifies = counts_labels(loop_.program());
   const double weight = classifies ? values.end()[-kWeight] : static_cast<double>(rows);
   if (weight != 0) sums_[0] += weight * values[0];
-  for (std::size_t i = 1; i < sums_.size(); ++i) sums_[i] += values[i] * (i + kCorrect < sums_.size() ? static_cast<double>(rows) : 1);
+  for (std::size_t i = 1; i < sums_.size(); ++i)
+    sums_[i] += values[i] * (i + kCorrect < sums_.size() ? static_cast<double>(rows) : 1);
   gather_predictions(rows);
   weight_ += weight;
   rows_ += rows;
@@ -56,7 +60,8 @@ void Evaluator::evaluate(Step batch) {
 void Evaluator::gather_predictions(std::int64_t rows) {
   const std::vector<Prediction> own = loop_.take_predictions();
   for (const auto& [name, type] : output_types_) {
-    const at::Tensor whole = at::zeros(type.sizes(rows), at::TensorOptions(to_torch(type.dtype)).device(loop_.device()));
+    const at::Tensor whole =
+        at::zeros(type.sizes(rows), at::TensorOptions(to_torch(type.dtype)).device(loop_.device()));
     for (const Prediction& part : own) {
       if (part.name == name) whole.narrow(0, part.rows.first, part.rows.count).copy_(part.value);
     }
@@ -67,7 +72,8 @@ void Evaluator::gather_predictions(std::int64_t rows) {
 
 NamedNumbers Evaluator::means() const {
   NamedNumbers means = {{names_[0], sums_[0] / weight_}};
-  for (std::size_t i = 1; i + kCorrect < sums_.size(); ++i) means.emplace_back(names_[i], sums_[i] / static_cast<double>(rows_));
+  for (std::size_t i = 1; i + kCorrect < sums_.size(); ++i)
+    means.emplace_back(names_[i], sums_[i] / static_cast<double>(rows_));
   if (counts_labels(loop_.program()) && std::ranges::count(names_, "accuracy") == 0) {
     means.emplace_back("accuracy", sums_.end()[-kCorrect] / sums_.end()[-kCounted]);
   }

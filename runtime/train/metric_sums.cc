@@ -22,7 +22,8 @@ bool MetricSums::loss_seems_finite() const {
 }
 
 at::Tensor MetricSums::take(const std::vector<std::string>& names) {
-  const at::Tensor parts = at::zeros({std::ssize(names)}, at::TensorOptions(at::kDouble).device(context_.device));
+  const at::Tensor parts =
+      at::zeros({std::ssize(names)}, at::TensorOptions(at::kDouble).device(context_.device));
   for (const auto& [name, sum] : std::exchange(own_, {})) {
     parts.select(0, std::ranges::find(names, name) - names.begin()).copy_(sum.reshape({}));
   }
@@ -31,13 +32,16 @@ at::Tensor MetricSums::take(const std::vector<std::string>& names) {
 
 void MetricSums::start_collecting(const at::Tensor& extras) {
   Transport& transport = context_.transport;
-  const auto has_row = [&](int rank) { return rank == 0 || extras.defined() || std::ranges::binary_search(context_.roles.reporters, rank); };
+  const auto has_row = [&](int rank) {
+    return rank == 0 || extras.defined() || std::ranges::binary_search(context_.roles.reporters, rank);
+  };
   if (!has_row(transport.rank())) return;
   const at::Tensor parts = take(context_.roles.metrics);
   rows_ = {extras.defined() ? at::cat({parts, extras}) : parts};
   if (transport.rank() != 0) return transport.send(0, rows_[0]);
   for (int rank = 1; rank < transport.ranks(); ++rank) {
-    if (has_row(rank)) arrivals_.push_back(transport.receive(rank, rows_.emplace_back(at::empty_like(rows_[0]))));
+    if (has_row(rank))
+      arrivals_.push_back(transport.receive(rank, rows_.emplace_back(at::empty_like(rows_[0]))));
   }
 }
 

@@ -22,7 +22,8 @@ class MetricSums {
   /// This rank's part of each, as doubles on its device. All sums then start again.
   at::Tensor take(const std::vector<std::string>& names);
 
-  /// Ends the step on every rank, and waits for nothing. All ranks or none give `extras`: doubles, equally many.
+  /// Ends the step on every rank, and waits for nothing. All ranks or none give `extras`: doubles, equally
+  /// many.
   void start_collecting(const at::Tensor& extras = {});
   /// Whether `collect` would wait for other ranks.
   bool must_wait() const { return !arrivals_.empty(); }

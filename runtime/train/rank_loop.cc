@@ -5,13 +5,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 #include <utility>
 
 #include "runtime/program/torch_types.h"
 #include "runtime/train/shard_pieces.h"
 #include "runtime/train/sharded_weights.h"
-#include <numeric>
 
 namespace baton {
 
@@ -27,9 +27,11 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       actions_(program_.ranks.at(transport.rank()).actions),
       plan_(program_, transport.rank()),
       metrics_({program_, roles_, transport, device}),
-      cells_(plan_.cells), filled_forwards_(program_.slots.size()) {
+      cells_(plan_.cells),
+      filled_forwards_(program_.slots.size()) {
   for (const Function& function : program_.functions) {
-    for (const Binding result : function.results) filled_forwards_[result.slot] = function.phase <= Phase::forward;
+    for (const Binding result : function.results)
+      filled_forwards_[result.slot] = function.phase <= Phase::forward;
   }
   const RankContext context{program_, roles_, transport, device};
   keeper_ = layout_.mode == Sharding::none ? keep_whole_weights(context, source)
@@ -41,7 +43,9 @@ void RankLoop::compute_gradients(Step step, std::vector<Span>* spans) {
   run_actions(std::move(step), spans);
   transport_.poll();
   const SpanTimer timer(spans_, step_.number, static_cast<int>(actions_.size()) - 1);
+  const auto start = std::chrono::steady_clock::now();
   keeper_->finish_gradients(*executor_);
+  busy_time_ += std::chrono::steady_clock::now() - start;
   transport_.wait_all();
   metrics_.add(executor_->metrics());
 }
@@ -66,9 +70,11 @@ RowRange RankLoop::rows_of(const Action& action) const {
   if (!step_.training) {
     const bool is_message = action.kind == Action::Kind::send || action.kind == Action::Kind::receive;
     if (is_message && !filled_forwards_[action.index]) return {};
-    if (action.kind == Action::Kind::call && program_.functions[action.index].phase > Phase::forward) return {};
+    if (action.kind == Action::Kind::call && program_.functions[action.index].phase > Phase::forward)
+      return {};
   }
-  return action.microbatch < 0 ? RowRange{.count = step_.rows} : program_.rows_of(action.microbatch, step_.rows);
+  return action.microbatch < 0 ? RowRange{.count = step_.rows}
+                               : program_.rows_of(action.microbatch, step_.rows);
 }
 
 void RankLoop::run_actions(Step step, std::vector<Span>* spans) {

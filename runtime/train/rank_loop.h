@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -17,7 +18,6 @@
 #include "runtime/train/shard_layout.h"
 #include "runtime/train/weight_keeper.h"
 #include "runtime/transport/transport.h"
-#include <chrono>
 
 namespace baton {
 

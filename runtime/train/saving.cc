@@ -41,7 +41,10 @@ void ShareWriter::save(std::int64_t step, const std::filesystem::path& checkpoin
 void ShareWriter::copy_state() {
   if (const LossScale& scale = trainer_.loss_scale(); loop_.transport().rank() == 0) {
     const Patience& patience = trainer_.patience();
-    copies_[piece_name(StateKind::counters, 0, "")] = at::tensor({scale.factor, static_cast<double>(scale.clean_steps), static_cast<double>(scale.skipped_steps), patience.best_loss, static_cast<double>(patience.validations_since_best)}, at::kDouble);
+    copies_[piece_name(StateKind::counters, 0, "")] = at::tensor(
+        {scale.factor, static_cast<double>(scale.clean_steps), static_cast<double>(scale.skipped_steps),
+         patience.best_loss, static_cast<double>(patience.validations_since_best)},
+        at::kDouble);
   }
   const auto copy = [&](StateKind kind, int weight, std::int64_t first, const at::Tensor& elements) {
     at::Tensor& kept = copies_[piece_name(kind, first, loop_.program().weights[weight].name)];
@@ -81,7 +84,8 @@ void ShareWriter::write(const std::filesystem::path& path) const {
 void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& checkpoint) {
   const at::Tensor counters = at::empty({5}, at::kDouble);
   checkpoint.read(StateKind::counters, "", 0, counters);
-  trainer.loss_scale() = {counters[0].item<double>(), counters[1].item<std::int64_t>(), counters[2].item<std::int64_t>()};
+  trainer.loss_scale() = {counters[0].item<double>(), counters[1].item<std::int64_t>(),
+                          counters[2].item<std::int64_t>()};
   trainer.patience() = {counters[3].item<double>(), counters[4].item<std::int64_t>()};
   const std::vector<Share>& shares = loop.keeper().shares();
   for (std::size_t index = 0; index < shares.size(); ++index) {

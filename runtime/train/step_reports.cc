@@ -13,9 +13,11 @@ void StepReports::expect(StepReport report) {
 void StepReports::receive() {
   if (!expected_) return;
   const at::Tensor table = sums_.collect();
-  Received& next = received_.emplace_back(*std::exchange(expected_, std::nullopt), table.to(at::kCPU, /*non_blocking=*/true));
+  Received& next = received_.emplace_back(*std::exchange(expected_, std::nullopt),
+                                          table.to(at::kCPU, /*non_blocking=*/true));
   if (table.is_cpu()) return deliver_oldest();
-  next.copied.emplace(table.device().type()).record(c10::impl::VirtualGuardImpl(table.device().type()).getStream(table.device()));
+  next.copied.emplace(table.device().type())
+      .record(c10::impl::VirtualGuardImpl(table.device().type()).getStream(table.device()));
   // The host may be this far ahead of the GPU, which therefore never runs out of work.
   constexpr std::size_t kMostStepsAhead = 2;
   if (received_.size() > kMostStepsAhead) deliver_oldest();

@@ -35,7 +35,8 @@ using ReportSink = std::function<void(const StepReport&)>;
 /// Completes rank 0's reports a little after their steps, so that no step waits for other ranks or for a GPU.
 class StepReports {
  public:
-  StepReports(MetricSums& sums, std::size_t metrics, ReportSink sink) : sums_(sums), metrics_(metrics), sink_(std::move(sink)) {}
+  StepReports(MetricSums& sums, std::size_t metrics, ReportSink sink)
+      : sums_(sums), metrics_(metrics), sink_(std::move(sink)) {}
 
   /// Follows MetricSums::start_collecting. The step before must have been received.
   void expect(StepReport report);

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <utility>
+
 #include "runtime/train/memory_use.h"
 
 namespace baton {
@@ -35,7 +36,8 @@ std::vector<bool> exempt_from_decay(RankLoop& loop, const std::vector<std::strin
   std::vector<bool> exempt;
   for (const Share& share : loop.keeper().shares()) {
     const Weight& weight = loop.program().weights[share.weight];
-    exempt.push_back(std::ranges::any_of(patterns, [&](const std::string& pattern) { return weight.matches(pattern); }));
+    exempt.push_back(
+        std::ranges::any_of(patterns, [&](const std::string& pattern) { return weight.matches(pattern); }));
   }
   return exempt;
 }
@@ -63,7 +65,8 @@ Trainer::Trainer(RankLoop& loop, const UpdateOptions& options, ReportSink sink)
 
 void Trainer::train(Step step, std::vector<Span>* spans) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
-  StepReport report{.step = step.number, .learning_rate = options_.learning_rate * options_.schedule.share_at(step.number)};
+  StepReport report{.step = step.number,
+                    .learning_rate = options_.learning_rate * options_.schedule.share_at(step.number)};
   if (scale_weight_) {
     report.loss_scale = loss_scale_.factor;
     const at::Tensor& scale = loop_.keeper().store().values[*scale_weight_];
@@ -76,7 +79,8 @@ void Trainer::train(Step step, std::vector<Span>* spans) {
   const SpanTimer timer(spans, report.step, static_cast<int>(last_action));
   if (!loop_.metrics().loss_seems_finite()) throw NotFinite(report.step, first_sighting(false));
   update(report.step, report.learning_rate);
-  const bool with_statistics = options_.statistics_every > 0 && (report.step - 1) % options_.statistics_every == 0;
+  const bool with_statistics =
+      options_.statistics_every > 0 && (report.step - 1) % options_.statistics_every == 0;
   loop_.metrics().start_collecting(with_statistics ? take_statistics() : at::Tensor());
   if (loop_.transport().rank() == 0) reports_.expect(std::move(report));
 }
@@ -96,12 +100,18 @@ void Trainer::update(std::int64_t number, double learning_rate) {
   }
   at::Tensor factor;
   if (options_.clip_norm) {
-    factor = norm.add_(kAgainstZeroNorm).reciprocal_().mul_(*options_.clip_norm).clamp_max_(1.0).mul_(unscaling).to(at::kFloat);
+    factor = norm.add_(kAgainstZeroNorm)
+                 .reciprocal_()
+                 .mul_(*options_.clip_norm)
+                 .clamp_max_(1.0)
+                 .mul_(unscaling)
+                 .to(at::kFloat);
   } else if (scales_loss()) {
     factor = norm.fill_(unscaling).to(at::kFloat);
   }
   const Clock::time_point start = Clock::now();
-  if (!optimizer_.step(number - loss_scale_.skipped_steps, learning_rate, factor)) throw NotFinite(number, first_sighting(true));
+  if (!optimizer_.step(number - loss_scale_.skipped_steps, learning_rate, factor))
+    throw NotFinite(number, first_sighting(true));
   count_time(start);
   if (scales_loss()) loss_scale_.after_clean_step();
   loop_.keeper().after_update();
@@ -112,7 +122,8 @@ void Trainer::count_time(Clock::time_point update_start) {
   const Clock::duration busy = loop_.take_busy_time() + (now - update_start);
   const std::optional<Clock::time_point> start = std::exchange(last_step_end_, now);
   if (!start) return;
-  for (Times* times : {&total_, &since_statistics_}) *times = {times->busy + busy, times->all + (now - *start)};
+  for (Times* times : {&total_, &since_statistics_})
+    *times = {times->busy + busy, times->all + (now - *start)};
 }
 
 void Trainer::settle(std::int64_t number) {
@@ -138,12 +149,14 @@ at::Tensor Trainer::gradient_squares() const {
 
 at::Tensor Trainer::take_statistics() {
   const double idle_share = 1 - std::exchange(since_statistics_, {}).busy_share();
-  const at::Tensor on_host = at::tensor({idle_share, static_cast<double>(peak_tensor_bytes(loop_.device()))}, at::kDouble);
+  const at::Tensor on_host =
+      at::tensor({idle_share, static_cast<double>(peak_tensor_bytes(loop_.device()))}, at::kDouble);
   return at::cat({gradient_squares(), on_host.to(loop_.device(), /*non_blocking=*/true)});
 }
 
 Sighting Trainer::loss_sighting() const {
-  return {last_stage_with(loop_.program(), Instruction::Opcode::report, loop_.roles().metrics.front()), true, "the loss"};
+  return {last_stage_with(loop_.program(), Instruction::Opcode::report, loop_.roles().metrics.front()), true,
+          "the loss"};
 }
 
 Sighting Trainer::first_sighting(bool loss_is_finite) const {

@@ -29,10 +29,11 @@ baton_library(
 )
 
 baton_library(
-    name = "blocking", visibility = ["//visibility:public"],
+    name = "blocking",
     srcs = ["blocking.cc"],
     hdrs = ["blocking.h"],
     precompiled = "torch",
+    visibility = ["//visibility:public"],
     deps = [":transport"],
 )
 
@@ -58,11 +59,13 @@ baton_library(
     name = "backend",
     srcs = [
         "backend.cc",
-        "gloo.cc", "nccl.cc",
+        "gloo.cc",
+        "nccl.cc",
     ],
     hdrs = [
         "backend.h",
-        "gloo.h", "nccl.h",
+        "gloo.h",
+        "nccl.h",
     ],
     precompiled = "torch",
     deps = [

@@ -8,8 +8,9 @@
 
 namespace baton {
 
-// Making a pair's communicator, and loading a kernel on its first use, both block the host until open messages
-// are done. The ranks' programs are proved to end even if every message blocks, so neither needs a warm-up.
+// Making a pair's communicator, and loading a kernel on its first use, both block the host until open
+// messages are done. The ranks' programs are proved to end even if every message blocks, so neither needs a
+// warm-up.
 BackendFactory nccl_backend(bool only_loopback) {
   if (only_loopback) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
   // The supervisor, not LibTorch's monitor, ends a run.

@@ -36,12 +36,18 @@ def hosts():
 
 @contextmanager
 def launchers(hosts, trial, layout, **flags):
-    flags = trial.run_flags | flags | {"nodes": 2, "rendezvous": f"{ADDRESSES[0]}:29500", "out": trial.new_out()}
+    flags = (
+        trial.run_flags | flags | {"nodes": 2, "rendezvous": f"{ADDRESSES[0]}:29500", "out": trial.new_out()}
+    )
     artifact, processes = trial.compile(**layout), []
     with ExitStack() as stack:
         for node, host in enumerate(hosts):
             words = ["ip", "netns", "exec", host, *command_line("run", artifact, **flags, node_rank=node)]
-            processes.append(stack.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)))
+            processes.append(
+                stack.enter_context(
+                    subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+                )
+            )
             stack.callback(processes[-1].kill)
         yield processes
 
@@ -55,7 +61,9 @@ def assert_like_one_process(hosts, trial, **layout):
 
 
 def test_two_replicas_of_four_stages(hosts, tmp_path):
-    assert_like_one_process(hosts, Trial(tmp_path, Mlp((784, 500, 250, 100, 50, 25, 10)), IMAGES), stages=4, replicas=2)
+    assert_like_one_process(
+        hosts, Trial(tmp_path, Mlp((784, 500, 250, 100, 50, 25, 10)), IMAGES), stages=4, replicas=2
+    )
 
 
 def test_a_replicated_front_feeds_a_pipeline(hosts, tmp_path):

@@ -40,14 +40,18 @@ PartitionName=all Nodes={host} Default=YES State=UP
 def assert_trains_under(folder, launcher):
     trial = Trial(folder, Mlp())
     words = command_line("run", trial.compile(stages=2, replicas=2), **trial.run_flags, out=trial.new_out())
-    with subprocess.Popen([*launcher, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [*launcher, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
         trial.assert_result(finish(process), trial.eager())
 
 
 @pytest.fixture
 def slurm(tmp_path_factory, monkeypatch):
     folder, host = tmp_path_factory.mktemp("slurm"), socket.gethostname().partition(".")[0]
-    (folder / "slurm.conf").write_text(SLURM_CONF.format(host=host, folder=folder, ports=(free_port(), free_port())))
+    (folder / "slurm.conf").write_text(
+        SLURM_CONF.format(host=host, folder=folder, ports=(free_port(), free_port()))
+    )
     monkeypatch.setitem(os.environ, "SLURM_CONF", str(folder / "slurm.conf"))
     with ExitStack() as stack:
         for daemon in ("slurmctld", "slurmd"):

@@ -25,8 +25,18 @@ def free_port():
 
 
 def torchrun(ranks, *words, restarts=0):
-    options = [f"--nproc-per-node={ranks}", f"--max-restarts={restarts}", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return subprocess.Popen(["torchrun", *options, "--no-python", *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    options = [
+        f"--nproc-per-node={ranks}",
+        f"--max-restarts={restarts}",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    return subprocess.Popen(
+        ["torchrun", *options, "--no-python", *words],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
 
 
 def test_a_grid_trains_under_torchrun(trial):
@@ -36,7 +46,9 @@ def test_a_grid_trains_under_torchrun(trial):
 
 
 def test_a_world_that_does_not_fit_says_which_is_needed(trial):
-    reply = finish(torchrun(3, *command_line("run", trial.compile(**TWO), **trial.run_flags, out=trial.new_out())))
+    reply = finish(
+        torchrun(3, *command_line("run", trial.compile(**TWO), **trial.run_flags, out=trial.new_out()))
+    )
     assert "started 3 ranks, but the model was compiled for 2" in reply.errors
 
 
@@ -55,7 +67,10 @@ def test_torchruns_own_restart_goes_on_from_the_checkpoint(trial):
 def on_hosts(trial, artifact, *own_flags):
     flags = trial.run_flags | {"nodes": 2, "rendezvous": f"127.0.0.1:{free_port()}", "out": trial.new_out()}
     with ExitStack() as stack:
-        hosts = [stack.enter_context(started("run", artifact, **flags | own, node_rank=node)) for node, own in enumerate(own_flags)]
+        hosts = [
+            stack.enter_context(started("run", artifact, **flags | own, node_rank=node))
+            for node, own in enumerate(own_flags)
+        ]
         return [finish(host) for host in hosts]
 
 
@@ -85,4 +100,6 @@ def test_a_run_on_one_machine_listens_on_no_outside_address(trial):
 
 
 def test_a_cuda_artifact_gets_a_clear_message_from_the_cpu_build(trial):
-    baton("run", trial.compile(**TWO, device="cuda"), **trial.run_flags, out=trial.new_out()).refused("--cuda")
+    baton("run", trial.compile(**TWO, device="cuda"), **trial.run_flags, out=trial.new_out()).refused(
+        "--cuda"
+    )

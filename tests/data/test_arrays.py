@@ -113,8 +113,12 @@ def test_idx_files_give_scaled_images_with_one_channel(tmp_path, ending):
     pixels, labels = torch.randint(256, (24, 3, 4), dtype=torch.uint8), torch.randint(10, (24,))
     trial = Trial(tmp_path, Mlp(), lambda _: {"x": pixels.unsqueeze(1) / 255, "target": labels})
     for name, array in (("images-idx3", pixels), ("labels-idx1", labels.byte())):
-        contents = struct.pack(f">HBB{array.dim()}I", 0, 8, array.dim(), *array.shape) + array.numpy().tobytes()
-        (tmp_path / f"train-{name}-ubyte{ending}").write_bytes(gzip.compress(contents) if ending else contents)
+        contents = (
+            struct.pack(f">HBB{array.dim()}I", 0, 8, array.dim(), *array.shape) + array.numpy().tobytes()
+        )
+        (tmp_path / f"train-{name}-ubyte{ending}").write_bytes(
+            gzip.compress(contents) if ending else contents
+        )
     images = tmp_path / f"train-images-idx3-ubyte{ending}"
     trial.assert_exact(**TWO, data=images)
     images.write_bytes(images.read_bytes()[:-9])
@@ -133,7 +137,9 @@ class Bigram(nn.Module):
 @pytest.mark.parametrize("name", ["tokens.bin", "tokens.npy"])
 def test_flat_tokens_are_cut_into_windows_with_the_next_as_target(tmp_path, name):
     tokens = torch.randint(300, (24 * 5 + 3,))
-    trial = Trial(tmp_path, Bigram(), lambda _: {"x": tokens[:120].view(24, 5), "target": tokens[1:121].view(24, 5)})
+    trial = Trial(
+        tmp_path, Bigram(), lambda _: {"x": tokens[:120].view(24, 5), "target": tokens[1:121].view(24, 5)}
+    )
     flat = tokens.numpy().astype(np.uint16)
     flat.tofile(tmp_path / "tokens.bin")
     np.save(tmp_path / "tokens.npy", flat)

@@ -27,7 +27,9 @@ class Probe(nn.Module):
 
 
 def noise(width=SIDE, height=SIDE, mode="RGB"):
-    return Image.fromarray(torch.randint(256, (height, width, len(mode)), dtype=torch.uint8).numpy()).convert(mode)
+    return Image.fromarray(torch.randint(256, (height, width, len(mode)), dtype=torch.uint8).numpy()).convert(
+        mode
+    )
 
 
 def as_tensor(image):
@@ -42,7 +44,9 @@ def loaded(folder, images, **flags):
     torch.jit.script(Probe()).save(folder / "probe.pt")
     predictions = folder / "seen.safetensors"
     baton("eval", folder / "probe.pt", data=folder / "data", predictions=predictions, **flags).succeeded()
-    return load_file(predictions)["output_0"], [Image.open(folder / "data/class" / name) for name in sorted(images)]
+    return load_file(predictions)["output_0"], [
+        Image.open(folder / "data/class" / name) for name in sorted(images)
+    ]
 
 
 def assert_within_levels(seen, expected, levels):
@@ -51,10 +55,14 @@ def assert_within_levels(seen, expected, levels):
 
 def test_grey_cmyk_palette_and_transparent_images_load_as_they_look(tmp_path):
     images = {f"{mode}.jpg": (noise().convert(mode), {}) for mode in ("RGB", "L", "CMYK")}
-    images |= {f"{mode}.PNG": (noise(mode="RGBA").convert(mode), {}) for mode in ("RGB", "L", "P", "LA", "RGBA")}
+    images |= {
+        f"{mode}.PNG": (noise(mode="RGBA").convert(mode), {}) for mode in ("RGB", "L", "P", "LA", "RGBA")
+    }
     seen, files = loaded(tmp_path, images)
     white = Image.new("RGBA", (SIDE, SIDE), "white")
-    assert_within_levels(seen, [as_tensor(Image.alpha_composite(white, file.convert("RGBA"))) for file in files], 1)
+    assert_within_levels(
+        seen, [as_tensor(Image.alpha_composite(white, file.convert("RGBA"))) for file in files], 1
+    )
 
 
 def test_every_exif_orientation_is_set_upright(tmp_path):
@@ -97,14 +105,24 @@ def file_of(row):
 
 
 def table(line, header="file,label", end="\n"):
-    return end.join([header, *(line.format(file=file_of(row), number=row // 8, word=WORDS[row // 8]) for row in range(24))]) + end
+    return (
+        end.join(
+            [
+                header,
+                *(line.format(file=file_of(row), number=row // 8, word=WORDS[row // 8]) for row in range(24)),
+            ]
+        )
+        + end
+    )
 
 
 CSV_FILES = {
     "plain": table("{file},{number}").encode(),
     "words": table("{file},{word}").encode(),
     "no-header": table("{file},{word}", header="").encode(),
-    "excel": table("{file};{number},0;;\r\n;;;", "My images;;;\r\n\r\nFile;LABEL;;", "\r\n").encode("utf-8-sig"),
+    "excel": table("{file};{number},0;;\r\n;;;", "My images;;;\r\n\r\nFile;LABEL;;", "\r\n").encode(
+        "utf-8-sig"
+    ),
     "windows": table(' "{word}" , "{file}"', "Class,Image", "\r\n").replace("/", "\\").encode("cp1252"),
     "unicode-text": table("7\t{file}\t{word}", "id\tpath\tcategory", "\r\n").encode("utf-16"),
     "letter-case": table("{file},{word}").replace(",bee", ",BEE", 3).encode(),
@@ -124,7 +142,12 @@ def test_a_csv_file_as_people_save_it(trial, kind):
 
 @pytest.mark.parametrize(
     ("old", "new", "words"),
-    [("bee/09.png", "bee/9.png", "missing"), ("09.png,1", "09.png,", "no label"), ("09.png,1", "09.png,l", "'l'"), ("bee/09", '"bee/09', "quote")],
+    [
+        ("bee/09.png", "bee/9.png", "missing"),
+        ("09.png,1", "09.png,", "no label"),
+        ("09.png,1", "09.png,l", "'l'"),
+        ("bee/09", '"bee/09', "quote"),
+    ],
 )
 def test_a_fault_in_a_csv_file_is_named_with_its_line(trial, old, new, words):
     (trial.folder / "labels.csv").write_text(table("{file},{number}").replace(old, new))

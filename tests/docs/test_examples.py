@@ -20,14 +20,20 @@ def run_example(name, out, steps):
     return reply.stdout
 
 
-@pytest.mark.parametrize(("name", "steps", "least"), [("fashion_mnist", 300, 78), ("sharded_mixed_precision", 40, 55)])
+@pytest.mark.parametrize(
+    ("name", "steps", "least"), [("fashion_mnist", 300, 78), ("sharded_mixed_precision", 40, 55)]
+)
 def test_a_classifier_learns(tmp_path, name, steps, least):
     assert float(re.search(r"test accuracy in PyTorch: (.*)%", run_example(name, tmp_path, steps))[1]) > least
 
 
 @pytest.mark.parametrize(
     ("name", "runs"),
-    [("mlp_gpipe", "pipeline alone"), ("replicated_front", "hybrid alone"), ("image_folder", "replicas one-replica")],
+    [
+        ("mlp_gpipe", "pipeline alone"),
+        ("replicated_front", "hybrid alone"),
+        ("image_folder", "replicas one-replica"),
+    ],
 )
 def test_two_layouts_give_one_falling_curve(tmp_path, name, runs):
     run_example(name, tmp_path, 20)
@@ -38,7 +44,12 @@ def test_two_layouts_give_one_falling_curve(tmp_path, name, runs):
 
 def test_the_resnet_shows_its_backward_ir_and_a_trace_of_four_ranks(tmp_path):
     assert "convolution_backward" in run_example("resnet", tmp_path, 2)
-    assert {event["pid"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]} == {0, 1, 2, 3}
+    assert {event["pid"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]} == {
+        0,
+        1,
+        2,
+        3,
+    }
 
 
 def test_the_transformer_learns_under_torchrun(tmp_path):
@@ -48,7 +59,9 @@ def test_the_transformer_learns_under_torchrun(tmp_path):
 
 
 def test_the_cpp_program_learns_its_spirals(tmp_path):
-    losses = [float(loss) for loss in re.findall(r"step \d+  loss (\S+)", run_example("cpp_api", tmp_path, 600))]
+    losses = [
+        float(loss) for loss in re.findall(r"step \d+  loss (\S+)", run_example("cpp_api", tmp_path, 600))
+    ]
     assert losses[0] > 1
     assert losses[-1] < 0.05
     assert (tmp_path / "weights.safetensors").exists()

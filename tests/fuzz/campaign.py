@@ -35,10 +35,15 @@ def seeds(folder):
     trial, array = Trial(folder, Mlp((12, 2, 10))), np.arange(12.0).reshape(3, 4)
     artifact = trial.compile(stages=2).read_bytes()
     trial.outcome(optimizer="adam", save_every=3)
-    manifest, share = (next(trial.out.glob(f"checkpoints/*/*.{kind}")).read_bytes() for kind in ("json", "safetensors"))
+    manifest, share = (
+        next(trial.out.glob(f"checkpoints/*/*.{kind}")).read_bytes() for kind in ("json", "safetensors")
+    )
     idx = struct.pack(">4I", 0x803, 2, 2, 2) + bytes(8)
     picture = Image.linear_gradient("L").resize((9, 7))
-    models = {form: export(normalised(), {"x": trial.arrays["x"]}, form, folder).read_bytes() for form in ("pt2", "onnx-legacy")}
+    models = {
+        form: export(normalised(), {"x": trial.arrays["x"]}, form, folder).read_bytes()
+        for form in ("pt2", "onnx-legacy")
+    }
     return {
         # The program is the first section, after a header of 64 bytes, and the first text follows it.
         "artifact": [artifact, artifact[64 : artifact.index(b"batch-size =")].rstrip(b"\0") + bytes(2)],
@@ -47,7 +52,9 @@ def seeds(folder):
         "onnx": [models["onnx-legacy"]],
         "safetensors": [trial.data_file.read_bytes()],
         "npy": [written(lambda file, a=a: np.save(file, a)) for a in (array, array.T.astype(">u2"))],
-        "npz": [written(lambda file, save=save: save(file, x=array)) for save in (np.savez, np.savez_compressed)],
+        "npz": [
+            written(lambda file, save=save: save(file, x=array)) for save in (np.savez, np.savez_compressed)
+        ],
         "idx": [idx, gzip.compress(idx)],
         "csv": [b'file,label\na.png,1\n"a",2\n', "x;id;class\r\n;a;ant\r\n".encode("utf-16")],
         "image": [
@@ -63,7 +70,12 @@ def fuzz(reader, inputs, seconds):
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(inputs):
         (folder / "corpus" / f"seed-{number}").write_bytes(seed)
-    command = [ROOT / "bazel-asan-bin/tests/fuzz/fuzzer", f"-max_total_time={seconds}", "-timeout=60", "corpus"]
+    command = [
+        ROOT / "bazel-asan-bin/tests/fuzz/fuzzer",
+        f"-max_total_time={seconds}",
+        "-timeout=60",
+        "corpus",
+    ]
     environment = os.environ | SETTINGS | {"BATON_FUZZ_READER": reader}
     with (folder / "log.txt").open("w") as log:
         status = subprocess.call(command, cwd=folder, env=environment, stderr=log)
@@ -86,7 +98,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         inputs = seeds(Path(folder))
     with ThreadPoolExecutor(options.jobs) as pool:
-        failures = list(pool.map(lambda reader: fuzz(reader, inputs[reader], options.seconds), options.readers))
+        failures = list(
+            pool.map(lambda reader: fuzz(reader, inputs[reader], options.seconds), options.readers)
+        )
     sys.exit(1 if any(failures) else 0)
 
 

@@ -47,7 +47,11 @@ class Attending(nn.Module):
 def write_case(folder, trial, layout, flags=None, *, reference="eager", per_microbatch=False):
     """The reference is eager PyTorch, or with "cpu" Baton's own run on the CPU."""
     flags = flags or {}
-    expected = trial.eager(per_microbatch, **layout, **flags) if reference == "eager" else trial.outcome(**layout, **flags)
+    expected = (
+        trial.eager(per_microbatch, **layout, **flags)
+        if reference == "eager"
+        else trial.outcome(**layout, **flags)
+    )
     folder.mkdir(parents=True)
     shutil.copy(trial.compile(**layout, device="cuda"), folder / "model.baton")
     shutil.copy(trial.data_file, folder / "data.safetensors")
@@ -73,10 +77,29 @@ def write_small_cases(bundle, scratch):
     write_case(bundle / "one-gpu", mlp, {"stages": 1}, {"momentum": 0.9, "weight_decay": 0.01})
     write_case(bundle / "short-last-batch", mlp, THREE, {"optimizer": "adam", "lr": 1e-2, "eps": 1e-4})
     write_case(bundle / "uneven-replicas", mlp, {"stages": 3, "replicas": "2,1,1", "microbatches": 2})
-    write_case(bundle / "validation-and-checkpoints", mlp, TWO, {"val_split": 0.2, "val_every": 1, "save_every": 1}, reference="cpu")
-    write_case(bundle / "skip-connection", trial("skip", Wired(skip)), {"split_at": "b,c,d", "microbatches": 4})
-    write_case(bundle / "batch-norm", trial("norm", normalised(), batch=16, rows=48), {"stages": 2, "microbatches": 2}, per_microbatch=True)
-    write_case(bundle / "dropout", trial("dropout", dropping()), TWO | {"recompute": "full"}, {"seed": 7}, reference="cpu")
+    write_case(
+        bundle / "validation-and-checkpoints",
+        mlp,
+        TWO,
+        {"val_split": 0.2, "val_every": 1, "save_every": 1},
+        reference="cpu",
+    )
+    write_case(
+        bundle / "skip-connection", trial("skip", Wired(skip)), {"split_at": "b,c,d", "microbatches": 4}
+    )
+    write_case(
+        bundle / "batch-norm",
+        trial("norm", normalised(), batch=16, rows=48),
+        {"stages": 2, "microbatches": 2},
+        per_microbatch=True,
+    )
+    write_case(
+        bundle / "dropout",
+        trial("dropout", dropping()),
+        TWO | {"recompute": "full"},
+        {"seed": 7},
+        reference="cpu",
+    )
     write_case(bundle / "causal-attention", attending, TWO)
     for schedule in SCHEDULES:
         write_case(bundle / f"gpt2-{schedule}", gpt2, TWO | {"schedule": schedule})

@@ -34,14 +34,29 @@ def prepare(bundle):
 def check(folder):
     case = json.loads((folder / "case.json").read_text())
     with tempfile.TemporaryDirectory() as out:
-        command = ["baton-run", folder / "model.baton", "--data", folder / "data.safetensors", "--out", out, *case["words"]]
-        reply = subprocess.run(command, env=os.environ | SETTINGS, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
+        command = [
+            "baton-run",
+            folder / "model.baton",
+            "--data",
+            folder / "data.safetensors",
+            "--out",
+            out,
+            *case["words"],
+        ]
+        reply = subprocess.run(
+            command, env=os.environ | SETTINGS, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+        )
         # The runtime looks for a GPU only once it has found a CUDA kernel for every operator.
         if reply.returncode == 2 and "no GPU" in reply.stderr:
             return "have CUDA kernels, but found no GPU"
         assert reply.returncode == 0, reply.stderr[-1500:]
         expected = Outcome(case["losses"], load_file(folder / "expected.safetensors"))
-        assert_same_training(load_file(folder / "before.safetensors"), expected, read_run(Path(out)), precision=case["precision"])
+        assert_same_training(
+            load_file(folder / "before.safetensors"),
+            expected,
+            read_run(Path(out)),
+            precision=case["precision"],
+        )
     return "passed"
 
 

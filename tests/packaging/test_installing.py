@@ -24,7 +24,9 @@ def test_a_moved_installation_trains_and_loads_only_its_own_libraries(tmp_path, 
         words = ["baton-run", *command_line(trial.compile(**TWO), **trial.run_flags, out=trial.new_out())[1:]]
     # Without Baton's own kernels, LibTorch also loads its BLAS.
     settings = {"LD_DEBUG": "files", "BATON_DISABLE": "all"}
-    reply = subprocess.run([prefix / "bin" / words[0], *words[1:]], env=settings, capture_output=True, text=True)
+    reply = subprocess.run(
+        [prefix / "bin" / words[0], *words[1:]], env=settings, capture_output=True, text=True
+    )
     assert reply.returncode == 0, reply.stderr[-2000:]
     assert_same_training(trial.model.state_dict(), trial.eager(), read_run(trial.out))
     loaded = re.findall(r"calling init: (.*)", reply.stderr)

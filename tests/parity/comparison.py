@@ -4,7 +4,6 @@ import math
 
 import torch
 
-
 # How much more coarsely than a float32 sum each precision rounds.
 COARSENESS = {"fp32": 1, "fp16": 15, "bf16": 60}
 

@@ -34,7 +34,9 @@ def make_optimizer(model, flags):
     decaying, spared = [], []
     for name, weight in model.named_parameters():
         (spared if fnmatch(name, flags.get("no_decay", "")) else decaying).append(weight)
-    return OPTIMIZERS[flags["optimizer"]]([{"params": decaying}, {"params": spared, "weight_decay": 0}], **settings)
+    return OPTIMIZERS[flags["optimizer"]](
+        [{"params": decaying}, {"params": spared, "weight_decay": 0}], **settings
+    )
 
 
 def batches(row_count, flags):
@@ -67,7 +69,11 @@ def train_eagerly(model, arrays, flags, pick=None, per_microbatch=False):
         for rows in torch.tensor(batch).chunk(parts):
             with torch.autocast("cpu", NARROW.get(precision), enabled=precision in NARROW):
                 outputs = model(*inputs_of(arrays, rows).values())
-                loss = LOSSES[flags["loss"]](outputs, arrays["target"][rows]) if "loss" in flags else pick(outputs)
+                loss = (
+                    LOSSES[flags["loss"]](outputs, arrays["target"][rows])
+                    if "loss" in flags
+                    else pick(outputs)
+                )
             scaler.scale(loss / parts).backward()
             losses[-1] += loss.item() / parts
         scaler.unscale_(optimizer)

@@ -13,7 +13,19 @@ from tests.parity.command import baton, read_metrics, read_run
 from tests.parity.models import Mlp
 from tests.parity.trial import TWO, Trial
 
-COMMANDS = ["train", "compile", "run", "inspect", "check", "plan", "profile", "eval", "report", "export", "completion"]
+COMMANDS = [
+    "train",
+    "compile",
+    "run",
+    "inspect",
+    "check",
+    "plan",
+    "profile",
+    "eval",
+    "report",
+    "export",
+    "completion",
+]
 SHARES = {
     "constant": [0.5, 1, 1, 1, 1, 1],
     "linear": [0.5, 1, 1, 0.75, 0.5, 0.25],
@@ -43,7 +55,9 @@ def test_no_decay_spares_the_matching_weights_in_their_shards(trial, optimizer):
 
 
 def test_a_run_saves_a_config_that_repeats_it_and_flags_win_over_it(trial):
-    first = trial.outcome(**TWO, optimizer="adam", betas="0.8,0.9", no_shuffle=None, seed=3, no_decay=["*.bias", "layers.0"])
+    first = trial.outcome(
+        **TWO, optimizer="adam", betas="0.8,0.9", no_shuffle=None, seed=3, no_decay=["*.bias", "layers.0"]
+    )
     config = trial.out / "config.toml"
     assert tomllib.loads(config.read_text())["betas"] == [0.8, 0.9]
     reply = baton("train", trial.model_file, config=config, out=trial.new_out()).succeeded()
@@ -68,11 +82,20 @@ def test_misspelt_commands_flags_and_keys_get_a_suggestion(trial):
 def test_tensorboard_reads_each_step_once_after_a_resume(trial):
     flags = TWO | {"log_every": 1, "save_every": 2, "val_data": trial.data_file}
     trial.outcome(**flags, steps=3)
-    (trial.out / "checkpoints").joinpath(max(path.name for path in (trial.out / "checkpoints").iterdir()), "manifest.json").unlink()
+    (trial.out / "checkpoints").joinpath(
+        max(path.name for path in (trial.out / "checkpoints").iterdir()), "manifest.json"
+    ).unlink()
     reply = trial.train(trial.out, **flags, steps=5, resume=True).succeeded()
     assert "slowest: stage" in reply.output
     events = EventAccumulator(str(trial.out / "tensorboard")).Reload()
-    wanted = {"lr", "rows_per_second", "idle_share/rank1", "peak_tensor_bytes/rank0", "val_loss", "val_accuracy"}
+    wanted = {
+        "lr",
+        "rows_per_second",
+        "idle_share/rank1",
+        "peak_tensor_bytes/rank0",
+        "val_loss",
+        "val_accuracy",
+    }
     assert wanted <= set(events.Tags()["scalars"])
     assert [event.step for event in events.Scalars("loss")] == [1, 2, 3, 4, 5]
     assert [event.value for event in events.Scalars("loss")] == pytest.approx(read_run(trial.out).losses)
@@ -101,4 +124,6 @@ def test_the_same_artifact_runs_with_and_without_its_generated_kernels(tmp_path)
     assert "aten::silu_backward" in listing
     assert "linalg.generic" in listing
     for flags in ({}, {"no_codegen": True}):
-        trial.assert_result(baton("run", artifact, **trial.run_flags, **flags, out=trial.new_out()), trial.eager())
+        trial.assert_result(
+            baton("run", artifact, **trial.run_flags, **flags, out=trial.new_out()), trial.eager()
+        )

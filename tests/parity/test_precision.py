@@ -15,7 +15,9 @@ GRID = {"stages": 2, "replicas": 2, "microbatches": 2, "shard": "full"}
 
 def assert_like_autocast(trial, per_microbatch=False, **flags):
     expected = trial.eager(per_microbatch, **flags)
-    assert_same_training(trial.model.state_dict(), expected, trial.outcome(**flags), precision=flags["precision"])
+    assert_same_training(
+        trial.model.state_dict(), expected, trial.outcome(**flags), precision=flags["precision"]
+    )
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -34,14 +36,21 @@ class TestAgainstAutocast:
 
 def test_messages_are_narrow_and_the_weights_stay_wide(tmp_path):
     artifact = Trial(tmp_path, Mlp()).compile(**TWO, precision="bf16")
-    messages = [line for line in baton("inspect", artifact, rank=0).succeeded().output.splitlines() if "send" in line]
+    messages = [
+        line for line in baton("inspect", artifact, rank=0).succeeded().output.splitlines() if "send" in line
+    ]
     assert messages
     assert all("bf16[" in line for line in messages)
     assert "bf16" not in baton("inspect", artifact, weights=True).succeeded().output
 
 
 def test_all_ranks_skip_the_steps_that_overflow_while_the_scale_comes_down(tmp_path):
-    trial = Trial(tmp_path, Mlp(), lambda rows: {"x": torch.randn(rows, 12), "target": 200 * torch.randn(rows, 10)}, rows=8)
+    trial = Trial(
+        tmp_path,
+        Mlp(),
+        lambda rows: {"x": torch.randn(rows, 12), "target": 200 * torch.randn(rows, 10)},
+        rows=8,
+    )
     losses = trial.outcome(**GRID, precision="fp16", loss="mse", steps=20, lr=1e-3).losses
     scales = [record["loss_scale"] for record in read_metrics(trial.out) if "loss" in record]
     skipped = scales.index(scales[-1])

@@ -13,6 +13,7 @@ from tests.parity.models import Mlp
 from tests.parity.trial import THREE, TWO, Trial
 from tests.parity.waiting import has_ended, wait_until
 
+
 @contextmanager
 def endless_run(folder, transport="shm"):
     """Yields the launcher and its ranks in mid-training. Afterwards asserts that nothing is left of them."""

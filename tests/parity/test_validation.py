@@ -94,7 +94,9 @@ def test_eval_writes_each_rows_prediction_and_leaves_the_run_alone(tmp_path):
     artifact = trial.compile(stages=2, replicas=2, microbatches=2)
     baton("run", artifact, **trial.run_flags, out=trial.new_out()).succeeded()
     weights, predictions = trial.out / "weights.safetensors", tmp_path / "predictions.safetensors"
-    reply = baton("eval", artifact, data=trial.data_file, weights=weights, predictions=predictions).succeeded()
+    reply = baton(
+        "eval", artifact, data=trial.data_file, weights=weights, predictions=predictions
+    ).succeeded()
     scores = evaluating(trial, weights.name)(trial.arrays["x"])
     torch.testing.assert_close(load_file(predictions), {"output_0": scores})
     assert f"29 rows  loss {F.cross_entropy(scores, trial.arrays['target']):.4f}  accuracy" in reply.output
@@ -111,5 +113,7 @@ def test_other_scalars_are_logged_unless_they_mix_the_rows(tmp_path):
     assert "'top' is not logged" in reply.output
     first = json.loads((trial.out / "metrics.jsonl").read_text().splitlines()[0])
     expected = trial.model(trial.arrays["x"][:8], trial.arrays["y"][:8])
-    assert [first["hits"], first["large"]] == pytest.approx([expected["hits"].item(), expected["large"].item()])
+    assert [first["hits"], first["large"]] == pytest.approx(
+        [expected["hits"].item(), expected["large"].item()]
+    )
     assert "top" not in first

@@ -84,12 +84,17 @@ def test_max_restarts_goes_on_after_a_killed_rank_and_the_folder_stays_locked(tr
         wait_until(lambda: steps_done(trial.out) > killed_at + 500, "the run to go on")
         launcher.terminate()
         assert "restart 1 of 1" in finish(launcher).errors
-    steps = [int(line.split(b",")[0].split()[1]) for line in (trial.out / "metrics.jsonl").read_bytes().splitlines()]
+    steps = [
+        int(line.split(b",")[0].split()[1])
+        for line in (trial.out / "metrics.jsonl").read_bytes().splitlines()
+    ]
     assert steps == list(range(1, len(steps) + 1))
 
 
 def test_a_suspended_rank_ends_the_run_and_the_others_say_what_they_waited_for(trial):
-    with started("train", trial.model_file, **trial.flags(**TWO, lr=1e-4, steps=10**9, out=trial.new_out())) as launcher:
+    with started(
+        "train", trial.model_file, **trial.flags(**TWO, lr=1e-4, steps=10**9, out=trial.new_out())
+    ) as launcher:
         wait_until(lambda: steps_done(trial.out), "a step")
         psutil.Process(launcher.pid).children()[1].suspend()
         reply = finish(launcher)
@@ -113,14 +118,19 @@ def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved(trial):
 
 def test_a_save_that_finds_no_room_harms_no_earlier_checkpoint(tmp_path):
     trial = Trial(tmp_path, Mlp((12, 1024, 1024, 10)))
-    artifact, flags = trial.compile(stages=1), trial.run_flags | {"save_every": 1, "resume": True, "out": trial.new_out()}
+    artifact, flags = (
+        trial.compile(stages=1),
+        trial.run_flags | {"save_every": 1, "resume": True, "out": trial.new_out()},
+    )
     baton("run", artifact, **flags | {"steps": 1}).succeeded()
 
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
 
-    full = subprocess.run(command_line("run", artifact, **flags), preexec_fn=limit_files, capture_output=True, text=True)
+    full = subprocess.run(
+        command_line("run", artifact, **flags), preexec_fn=limit_files, capture_output=True, text=True
+    )
     assert full.returncode == 1
     assert "could not save a checkpoint" in full.stderr
     trial.assert_result(baton("run", artifact, **flags), trial.eager())

@@ -4,7 +4,11 @@ load("//tools:rules.bzl", "baton_test")
 
 baton_test(
     name = "runtime_test",
-    srcs = glob(["*.cc", "*.h", "*/*.cc"]),
+    srcs = glob([
+        "*.cc",
+        "*.h",
+        "*/*.cc",
+    ]),
     precompiled = "torch",
     deps = [
         "//runtime/artifact",

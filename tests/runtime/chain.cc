@@ -13,7 +13,9 @@ namespace {
 
 using enum Instruction::Opcode;
 
-at::Tensor seeded(std::uint64_t seed, at::IntArrayRef shape) { return at::randn(shape, at::detail::createCPUGenerator(seed)); }
+at::Tensor seeded(std::uint64_t seed, at::IntArrayRef shape) {
+  return at::randn(shape, at::detail::createCPUGenerator(seed));
+}
 
 Argument value(int number) { return {.kind = Argument::Kind::value, .value = number}; }
 
@@ -24,36 +26,47 @@ class StageWriter {
       : chain_(chain),
         first_(chain.layers * stage / static_cast<int>(chain.replicas.size())),
         end_(chain.layers * (stage + 1) / static_cast<int>(chain.replicas.size())),
-        function_{.name = fmt::format("stage{}.{}", stage, phase == Phase::forward ? "forward" : "backward"), .stage = stage, .phase = phase} {}
+        function_{.name = fmt::format("stage{}.{}", stage, phase == Phase::forward ? "forward" : "backward"),
+                  .stage = stage,
+                  .phase = phase} {}
 
   Function forward() {
     int x = first_ == 0 ? add(input, "x", {}, rows()) : argument(first_);
     if (first_ == 0) function_.results.push_back({x, 0});
     for (int layer = first_; layer < end_; ++layer) {
       const int transposed = add(call, "aten::t", {value(weight(layer))}, square());
-      x = add(call, "aten::tanh", {value(add(call, "aten::mm", {value(x), value(transposed)}, rows()))}, rows());
+      x = add(call, "aten::tanh", {value(add(call, "aten::mm", {value(x), value(transposed)}, rows()))},
+              rows());
       function_.results.push_back({x, layer + 1});
     }
     if (end_ == chain_.layers) {
       const int squares = add(call, "aten::mul.Tensor", {value(x), value(x)}, rows());
-      function_.instructions.push_back({report, "loss", {value(add(call, "aten::sum", {value(squares), {}}, {}))}});
+      function_.instructions.push_back(
+          {report, "loss", {value(add(call, "aten::sum", {value(squares), {}}, {}))}});
     }
     return function_;
   }
 
   Function backward() {
     int output = argument(end_);
-    int gradient = end_ < chain_.layers ? argument(chain_.layers + 1 + end_) : add(call, "aten::mul.Scalar", {value(output), {.kind = Argument::Kind::real, .real = 2}}, rows());
+    int gradient = end_ < chain_.layers
+                       ? argument(chain_.layers + 1 + end_)
+                       : add(call, "aten::mul.Scalar",
+                             {value(output), {.kind = Argument::Kind::real, .real = 2}}, rows());
     if (chain_.scales_loss && end_ == chain_.layers) {
-      const int scaled = add(call, "aten::mul.Tensor", {value(gradient), value(add(read, std::string(kLossScale), {}, {}))}, rows());
+      const int scaled = add(call, "aten::mul.Tensor",
+                             {value(gradient), value(add(read, std::string(kLossScale), {}, {}))}, rows());
       gradient = converted(converted(scaled, DType::f16), DType::f32);
     }
     std::vector<Instruction> accumulations;
     for (int layer = end_ - 1; layer >= first_; --layer) {
       const int inner = add(call, "aten::tanh_backward", {value(gradient), value(output)}, rows());
       output = argument(layer);
-      const int transposed = add(call, "aten::t", {value(inner)}, {.shape = {{.fixed = chain_.width}, {.per_row = 1}}});
-      accumulations.push_back({accumulate, name_of(layer), {value(add(call, "aten::mm", {value(transposed), value(output)}, square()))}});
+      const int transposed =
+          add(call, "aten::t", {value(inner)}, {.shape = {{.fixed = chain_.width}, {.per_row = 1}}});
+      accumulations.push_back({accumulate,
+                               name_of(layer),
+                               {value(add(call, "aten::mm", {value(transposed), value(output)}, square()))}});
       if (layer > 0) gradient = add(call, "aten::mm", {value(inner), value(weight(layer))}, rows());
     }
     function_.instructions.insert(function_.instructions.end(), accumulations.begin(), accumulations.end());
@@ -72,7 +85,9 @@ class StageWriter {
 
   int converted(int operand, DType dtype) {
     const Argument no{.kind = Argument::Kind::boolean};
-    return add(call, "aten::_to_copy", {value(operand), {.kind = Argument::Kind::dtype, .dtype = dtype}, {}, {}, {}, no, {}}, {dtype, rows().shape});
+    return add(call, "aten::_to_copy",
+               {value(operand), {.kind = Argument::Kind::dtype, .dtype = dtype}, {}, {}, {}, no, {}},
+               {dtype, rows().shape});
   }
 
   int argument(int slot) {
@@ -81,7 +96,8 @@ class StageWriter {
     return function_.arguments.back().value;
   }
 
-  int add(Instruction::Opcode opcode, const std::string& name, const std::vector<Argument>& arguments, const TensorType& type) {
+  int add(Instruction::Opcode opcode, const std::string& name, const std::vector<Argument>& arguments,
+          const TensorType& type) {
     const int result = static_cast<int>(function_.values.size());
     function_.values.push_back(type);
     function_.instructions.push_back({opcode, name, arguments, {result}});
@@ -102,11 +118,15 @@ void add_passes(const Chain& chain, int stage, RankProgram& rank) {
     for (int part = rank.replica; part < chain.microbatches; part += chain.replicas[stage]) {
       const auto message = [&](Action::Kind kind, int other, int slot) {
         if (other < 0 || other == std::ssize(chain.replicas)) return;
-        rank.actions.push_back({kind, slot, part, std::reduce(chain.replicas.begin(), chain.replicas.begin() + other) + (part % chain.replicas[other])});
+        rank.actions.push_back({kind, slot, part,
+                                std::reduce(chain.replicas.begin(), chain.replicas.begin() + other) +
+                                    (part % chain.replicas[other])});
       };
-      backward ? message(receive, stage + 1, gradients + bounds.end()) : message(receive, stage - 1, bounds.first());
+      backward ? message(receive, stage + 1, gradients + bounds.end())
+               : message(receive, stage - 1, bounds.first());
       rank.actions.push_back({Action::Kind::call, (2 * stage) + backward, part});
-      backward ? message(send, stage - 1, gradients + bounds.first()) : message(send, stage + 1, bounds.end());
+      backward ? message(send, stage - 1, gradients + bounds.first())
+               : message(send, stage + 1, bounds.end());
     }
   }
 }
@@ -115,8 +135,12 @@ void add_passes(const Chain& chain, int stage, RankProgram& rank) {
 
 Program Chain::program() const {
   const StageWriter types(*this, 0, Phase::forward);
-  Program program{.batch_size = batch_size, .microbatches = microbatches, .shard = shard, .inputs = {{"x", types.rows()}}};
-  for (int weight = 0; weight < weights(); ++weight) program.weights.push_back({.name = fmt::format("w{}", weight), .type = types.square()});
+  Program program{.batch_size = batch_size,
+                  .microbatches = microbatches,
+                  .shard = shard,
+                  .inputs = {{"x", types.rows()}}};
+  for (int weight = 0; weight < weights(); ++weight)
+    program.weights.push_back({.name = fmt::format("w{}", weight), .type = types.square()});
   if (tied) program.weights[0].aliases = {"head"};
   if (scales_loss) program.weights.push_back({.name = std::string(kLossScale), .role = WeightRole::constant});
   program.slots.assign(2 * (layers + 1), {types.rows()});
@@ -127,12 +151,15 @@ Program Chain::program() const {
     StageWriter backward(*this, stage, Phase::backward);
     program.functions.push_back(backward.backward());
     for (int replica = 0; replica < replicas[stage]; ++replica) {
-      for (int layer = backward.first(); layer < backward.end(); ++layer) holders[weight_of(layer)].insert(static_cast<int>(program.ranks.size()));
+      for (int layer = backward.first(); layer < backward.end(); ++layer)
+        holders[weight_of(layer)].insert(static_cast<int>(program.ranks.size()));
       add_passes(*this, stage, program.ranks.emplace_back(stage, replica));
     }
   }
   for (int weight = 0; weight < weights(); ++weight) {
-    const Action sum{.kind = Action::Kind::all_reduce, .weights = {weight}, .ranks = {holders[weight].begin(), holders[weight].end()}};
+    const Action sum{.kind = Action::Kind::all_reduce,
+                     .weights = {weight},
+                     .ranks = {holders[weight].begin(), holders[weight].end()}};
     for (const int rank : sum.ranks) program.ranks[rank].actions.push_back(sum);
   }
   for (RankProgram& rank : program.ranks) rank.actions.push_back({.kind = Action::Kind::update});
@@ -141,11 +168,15 @@ Program Chain::program() const {
 
 at::Tensor Chain::initial(int weight) const {
   if (weight == weights()) return at::ones({});
- return seeded(weight, {width, width}) / std::sqrt(width); }
+  return seeded(weight, {width, width}) / std::sqrt(width);
+}
 
-at::Tensor Chain::batch(std::int64_t step, std::int64_t rows) const { return seeded(1000 + step, {rows, width}); }
+at::Tensor Chain::batch(std::int64_t step, std::int64_t rows) const {
+  return seeded(1000 + step, {rows, width});
+}
 
-std::pair<double, std::vector<at::Tensor>> Chain::loss_and_gradients(const std::vector<at::Tensor>& weights, const at::Tensor& input) const {
+std::pair<double, std::vector<at::Tensor>> Chain::loss_and_gradients(const std::vector<at::Tensor>& weights,
+                                                                     const at::Tensor& input) const {
   std::vector<at::Tensor> leaves;
   leaves.reserve(weights.size());
   for (const at::Tensor& weight : weights) leaves.push_back(weight.clone().requires_grad_());

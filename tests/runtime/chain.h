@@ -30,7 +30,8 @@ struct Chain {
   at::Tensor initial(int weight) const;
   at::Tensor batch(std::int64_t step, std::int64_t rows) const;
   /// By LibTorch's autograd, on the whole batch.
-  std::pair<double, std::vector<at::Tensor>> loss_and_gradients(const std::vector<at::Tensor>& weights, const at::Tensor& input) const;
+  std::pair<double, std::vector<at::Tensor>> loss_and_gradients(const std::vector<at::Tensor>& weights,
+                                                                const at::Tensor& input) const;
 
   int weights() const { return layers - (tied ? 1 : 0); }
   int weight_of(int layer) const { return layer % weights(); }

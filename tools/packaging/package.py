@@ -23,10 +23,16 @@ def libraries_of(programs: list[Path]) -> dict[str, Path]:
     """By the name under which each is loaded. The system's C library is left to the system."""
     listing = subprocess.check_output(["ldd", *programs], text=True)
     roots = (str(LIBRARIES), CUDA_PACKAGES or str(LIBRARIES))
-    found = {name: Path(path) for name, path in re.findall(r"(\S+) => (/.*) \(0x", listing) if path.startswith(roots)}
+    found = {
+        name: Path(path)
+        for name, path in re.findall(r"(\S+) => (/.*) \(0x", listing)
+        if path.startswith(roots)
+    }
     for folder in {path.parent for path in found.values()}:
         for path in folder.iterdir():
-            if (MKL_PARTS.fullmatch(path.name) and not CUDA_PACKAGES) or ("nvidia" in folder.parts and ".so" in path.name):
+            if (MKL_PARTS.fullmatch(path.name) and not CUDA_PACKAGES) or (
+                "nvidia" in folder.parts and ".so" in path.name
+            ):
                 found[path.name] = path
     return found
 
@@ -46,12 +52,16 @@ def notices(libraries: dict[str, Path]) -> str:
     for record in sorted(LIBRARIES.glob("conda-meta/*.json")):
         package = json.loads(record.read_text())
         if files.intersection(package["files"]):
-            lines.append(f"{package['name']} {package['version']}: {package.get('license', 'see its project')}\n")
+            lines.append(
+                f"{package['name']} {package['version']}: {package.get('license', 'see its project')}\n"
+            )
     return "The libraries in lib/baton come from these packages, under these licences.\n\n" + "".join(lines)
 
 
 def install(prefix: Path, with_compiler: bool) -> None:
-    programs = [BIN / name for name in (["baton", "baton-opt", "baton-run"] if with_compiler else ["baton-run"])]
+    programs = [
+        BIN / name for name in (["baton", "baton-opt", "baton-run"] if with_compiler else ["baton-run"])
+    ]
     libraries = libraries_of(programs)
     for program in programs:
         copy(program, prefix / "bin" / program.name, "$ORIGIN/../lib/baton")
@@ -72,13 +82,17 @@ def write_archives(folder: Path) -> None:
         archive = folder / f"{name}{'-cuda' if CUDA_PACKAGES else ''}.tar.gz"
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             install(Path(scratch, name), with_compiler)
-            subprocess.run(["tar", "-C", scratch, "--force-local", "-I", "gzip -1", "-cf", archive, name], check=True)
+            subprocess.run(
+                ["tar", "-C", scratch, "--force-local", "-I", "gzip -1", "-cf", archive, name], check=True
+            )
         print(f"wrote {archive} ({archive.stat().st_size >> 20} MiB)")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/dev package", description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=ROOT / "dist", help="for the archives (default: dist)")
+    parser.add_argument(
+        "folder", nargs="?", type=Path, default=ROOT / "dist", help="for the archives (default: dist)"
+    )
     parser.add_argument("--install", type=Path, metavar="PREFIX", help="install there instead")
     options = parser.parse_args()
     try:

@@ -27,7 +27,9 @@ def from_tablegen(title: str, source: str, generator: str) -> str:
     includes = Path(os.environ["BATON_LIBRARIES"], "include")
     text = output_of("mlir-tblgen", generator, "-I", ".", "-I", str(includes), source)
     text = re.sub(r"<!--.*?-->\n+", "", text).replace("\n#", "\n\n#").replace("\n\n\n", "\n\n")
-    return f"# {title}\n\n" + NOTICE.format(f"`{source}`") + re.sub(r"^#(##+ )", r"\1", text, flags=re.MULTILINE)
+    return (
+        f"# {title}\n\n" + NOTICE.format(f"`{source}`") + re.sub(r"^#(##+ )", r"\1", text, flags=re.MULTILINE)
+    )
 
 
 def pages() -> dict[Path, str]:
@@ -35,7 +37,9 @@ def pages() -> dict[Path, str]:
     return {
         folder / "cli.md": command_line(),
         folder / "dialect.md": from_tablegen("The baton dialect", "compiler/ir/ops.td", "-gen-op-doc"),
-        folder / "passes.md": from_tablegen("The passes of baton-opt", "passes/registry/passes.td", "-gen-pass-doc"),
+        folder / "passes.md": from_tablegen(
+            "The passes of baton-opt", "passes/registry/passes.td", "-gen-pass-doc"
+        ),
     }
 
 

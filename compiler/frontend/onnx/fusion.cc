@@ -64,7 +64,9 @@ class Fuser {
     const Slot guarded = dropout != nullptr ? dropout->input(0) : node.input(0);
     const Node* guard = maker(guarded, "Where");
     const Node* is_nan = operand(guard, 0, "IsNaN");
-    if (guard != nullptr && (is_nan == nullptr || is_nan->input(0) != guard->input(2) || number(guard->input(1)) != 0)) return;
+    if (guard != nullptr &&
+        (is_nan == nullptr || is_nan->input(0) != guard->input(2) || number(guard->input(1)) != 0))
+      return;
     const Node* softmax = maker(guard != nullptr ? guard->input(2) : guarded, "Softmax");
     const Node* masked = operand(softmax, 0, "Add");
     const Node* scores = operand(masked != nullptr ? masked : softmax, 0, "MatMul");
@@ -89,7 +91,8 @@ class Fuser {
 
  private:
   bool is_scaled_by_root(const Node* product) const {
-    return operand(product, 1, "Sqrt") != nullptr || operand(operand(product, 1, "Cast"), 0, "Sqrt") != nullptr;
+    return operand(product, 1, "Sqrt") != nullptr ||
+           operand(operand(product, 1, "Cast"), 0, "Sqrt") != nullptr;
   }
 
   const Node* maker(Slot slot, std::string_view op) const {
@@ -108,7 +111,9 @@ class Fuser {
     return slot == no_slot || stored_[slot] == nullptr ? -1 : stored_[slot]->value.dim();
   }
   std::optional<double> number(Slot slot) const {
-    if (rank_of(slot) < 0 || stored_[slot]->form != Stored::Form::literal || stored_[slot]->value.numel() != 1) return std::nullopt;
+    if (rank_of(slot) < 0 || stored_[slot]->form != Stored::Form::literal ||
+        stored_[slot]->value.numel() != 1)
+      return std::nullopt;
     return stored_[slot]->value.item<double>();
   }
 

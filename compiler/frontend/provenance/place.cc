@@ -42,7 +42,9 @@ Place exported_place(std::string_view module, std::string_view stack_trace) {
     const auto end = stack_trace.find(before_line, at);
     if (end == std::string_view::npos) break;
     const std::string_view file = stack_trace.substr(at, end - at);
-    if (file.starts_with("torch/") || file.starts_with("<eval_with_key>") || file.find("-packages/torch/") != std::string_view::npos) continue;
+    if (file.starts_with("torch/") || file.starts_with("<eval_with_key>") ||
+        file.find("-packages/torch/") != std::string_view::npos)
+      continue;
     place.file = file;
     place.line = leading_number(stack_trace.substr(end + before_line.size()), 0);
   }

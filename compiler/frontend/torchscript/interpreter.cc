@@ -125,7 +125,8 @@ class Interpreter {
     if (node.output()->type()->kind() == c10::TypeKind::FunctionType) return {};
     const c10::IValue value = jit::toIValue(node.output()).value();
     if (!value.isTensor() || !value.toTensor().defined()) return value;
-    if (was_python_float(*node.output(), value.toTensor())) return at::native::wrapped_scalar_tensor(value.toTensor().item());
+    if (was_python_float(*node.output(), value.toTensor()))
+      return at::native::wrapped_scalar_tensor(value.toTensor().item());
     // The model may change its copy in place.
     return value.toTensor().detach().clone();
   }
@@ -134,9 +135,11 @@ class Interpreter {
   static bool was_python_float(const jit::Value& constant, const at::Tensor& contents) {
     const auto is_right_operand = [](const jit::Use& use) {
       const c10::Symbol kind = use.user->kind();
-      return use.offset == 1 && (kind == c10::aten::add || kind == c10::aten::sub || kind == c10::aten::mul || kind == c10::aten::div);
+      return use.offset == 1 && (kind == c10::aten::add || kind == c10::aten::sub || kind == c10::aten::mul ||
+                                 kind == c10::aten::div);
     };
-    return contents.dim() == 0 && contents.scalar_type() == at::kDouble && std::ranges::all_of(constant.uses(), is_right_operand);
+    return contents.dim() == 0 && contents.scalar_type() == at::kDouble &&
+           std::ranges::all_of(constant.uses(), is_right_operand);
   }
 
   /// For the nodes that have no operator, since their types decide what they do.
@@ -153,20 +156,23 @@ class Interpreter {
       }
       case prim::DictConstruct: {
         const c10::impl::GenericDict dict(type()->containedType(0), type()->containedType(1));
-        for (std::size_t key = 0; key < operands.size(); key += 2) dict.insert_or_assign(operands[key], operands[key + 1]);
+        for (std::size_t key = 0; key < operands.size(); key += 2)
+          dict.insert_or_assign(operands[key], operands[key + 1]);
         return Stack{dict};
       }
       case prim::ListUnpack:
-        TORCH_CHECK(operands[0].toListRef().size() == node.outputs().size(), "expected ", node.outputs().size(),
-                    " elements in a list, but found ", operands[0].toListRef().size());
+        TORCH_CHECK(operands[0].toListRef().size() == node.outputs().size(), "expected ",
+                    node.outputs().size(), " elements in a list, but found ", operands[0].toListRef().size());
         return operands[0].toListRef().vec();
       case prim::TupleSlice: {
         const auto* first = operands[0].toTupleRef().elements().begin();
-        return Stack{c10::ivalue::Tuple::create(Stack(first + node.i(c10::attr::beg), first + node.i(c10::attr::end)))};
+        return Stack{c10::ivalue::Tuple::create(
+            Stack(first + node.i(c10::attr::beg), first + node.i(c10::attr::end)))};
       }
       case prim::CreateObject: {
         const c10::ClassTypePtr made = type()->expect<c10::ClassType>();
-        return Stack{c10::ivalue::Object::create(c10::StrongTypePtr(made->compilation_unit(), made), made->numAttributes())};
+        return Stack{c10::ivalue::Object::create(c10::StrongTypePtr(made->compilation_unit(), made),
+                                                 made->numAttributes())};
       }
       case prim::isinstance:
         return Stack{std::ranges::any_of(node.tys(c10::attr::types), [&](const c10::TypePtr& wanted) {

@@ -9,7 +9,8 @@ namespace baton::tracing {
 /// While it lives, this thread computes as under `torch.autocast` with `dtype`. It does nothing for float32.
 class Autocast {
  public:
-  /// With `as_on_cuda`, what CUDA's autocast keeps in float32 stays so too, provided that an Interception lives.
+  /// With `as_on_cuda`, what CUDA's autocast keeps in float32 stays so too, provided that an Interception
+  /// lives.
   Autocast(c10::ScalarType dtype, bool as_on_cuda);
   Autocast(const Autocast&) = delete;
   ~Autocast();

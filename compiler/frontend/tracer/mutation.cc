@@ -22,7 +22,9 @@ void Recording::assign(const Tensor& target, const Tensor& source, mlir::Value v
   const ir::ValueType wanted = ir::type_like(cursor_.builder.getContext(), target);
   value = ir::build_convert(cursor_.builder, cursor_.location, value, wanted.getTensor().dtype);
   if (value.getType() != wanted) {
-    value = ir::build_call(cursor_.builder, cursor_.location, "expand", {ir::operand(0), ir::sizes(wanted.getTensor().shape)}, value, wanted).getResult(0);
+    value = ir::build_call(cursor_.builder, cursor_.location, "expand",
+                           {ir::operand(0), ir::sizes(wanted.getTensor().shape)}, value, wanted)
+                .getResult(0);
   }
   table_.write(target, source, value);
 }

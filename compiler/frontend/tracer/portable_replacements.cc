@@ -21,7 +21,8 @@ struct AttentionOperands {
 };
 
 AttentionOperands attention_operands(const Call& call) {
-  AttentionOperands operands{Autocast::lowered(call.tensor("query")), Autocast::lowered(call.tensor("key")), Autocast::lowered(call.tensor("value")), call.tensor("attn_mask")};
+  AttentionOperands operands{Autocast::lowered(call.tensor("query")), Autocast::lowered(call.tensor("key")),
+                             Autocast::lowered(call.tensor("value")), call.tensor("attn_mask")};
   operands.scale =
       call["scale"].toOptional<double>().value_or(1 / std::sqrt(double(operands.query.size(-1))));
   if (call["enable_gqa"].toBool()) {
@@ -188,8 +189,8 @@ Tensor spelled_out_attention(const Call& call) {
 const Replacements& portable_replacements() {
   static const Replacements replacements = {
       {"_convolution", plain_convolution},
-{"_convolution.deprecated", plain_convolution},
-{"_native_batch_norm_legit", any_batch_norm},
+      {"_convolution.deprecated", plain_convolution},
+      {"_native_batch_norm_legit", any_batch_norm},
       {"_native_batch_norm_legit.no_stats", any_batch_norm},
       {"_native_batch_norm_legit_no_training", any_batch_norm},
       {"batch_norm", any_batch_norm},

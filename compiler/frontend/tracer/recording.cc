@@ -22,8 +22,8 @@ constexpr std::int64_t kMostKnownElements = 1 << 22;
 
 /// While it lives, ATen computes instead of being recorded.
 class Unrecorded {
-  c10::impl::ExcludeDispatchKeyGuard keys_{
-      c10::DispatchKeySet({c10::DispatchKey::Fake, c10::DispatchKey::PreDispatch, c10::DispatchKey::AutocastCPU})};
+  c10::impl::ExcludeDispatchKeyGuard keys_{c10::DispatchKeySet(
+      {c10::DispatchKey::Fake, c10::DispatchKey::PreDispatch, c10::DispatchKey::AutocastCPU})};
   at::AutoDispatchBelowADInplaceOrView no_autograd_;
 };
 

@@ -59,7 +59,8 @@ Stack masked_gradients(const Call& call, const Shape& weight, const Shape& bias)
   const std::array shapes = {input.sizes().vec(), weight, bias};
   Stack results;
   for (const bool wanted : call["output_mask"].toBoolList()) {
-    results.emplace_back(wanted ? meta(shapes.at(results.size()), results.empty() ? input : widest(call)) : Tensor());
+    results.emplace_back(wanted ? meta(shapes.at(results.size()), results.empty() ? input : widest(call))
+                                : Tensor());
   }
   return results;
 }

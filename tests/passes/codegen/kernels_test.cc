@@ -15,10 +15,12 @@ namespace {
 
 using at::Tensor;
 /// Of two full tensors, a row of columns and one number for each row.
-using Chain = std::function<Tensor(const Tensor& a, const Tensor& b, const Tensor& row, const Tensor& column)>;
+using Chain =
+    std::function<Tensor(const Tensor& a, const Tensor& b, const Tensor& row, const Tensor& column)>;
 
 #define BATON_CHAIN(expression) \
-  { #expression, [](const Tensor& a, const Tensor& b, const Tensor& row, const Tensor& column) { return expression; } }
+  {#expression,                 \
+   [](const Tensor& a, const Tensor& b, const Tensor& row, const Tensor& column) { return expression; }}
 
 const std::map<std::string, Chain>& chains() {
   static const std::map<std::string, Chain> all = {
@@ -30,7 +32,7 @@ const std::map<std::string, Chain>& chains() {
       BATON_CHAIN(a.exp() * b.log()),
       BATON_CHAIN(a.erf() * b.tanh()),
       BATON_CHAIN(a.sigmoid() * at::silu(b)),
-      BATON_CHAIN(at::gelu(a) * at::gelu(b, "tanh")),
+      BATON_CHAIN(at::gelu(a) + at::gelu(b, "tanh")),
       BATON_CHAIN(at::gelu_backward(a, b) * row),
       BATON_CHAIN(at::gelu_backward(a, b, "tanh") * row),
       BATON_CHAIN(at::silu_backward(a, b)),
@@ -46,8 +48,8 @@ const std::map<std::string, Chain>& chains() {
       BATON_CHAIN((a * 0.3 + row).softmax(-1)),
       BATON_CHAIN(at::_safe_softmax(a + column, -1)),
       BATON_CHAIN((a + row).log_softmax(-1)),
-      BATON_CHAIN(at::_softmax_backward_data(a, b, -1, at::kFloat) * 0.3),
-      BATON_CHAIN(at::_log_softmax_backward_data(a * 2, b, -1, at::kFloat)),
+      BATON_CHAIN(at::_softmax_backward_data(a, b, -1, a.scalar_type()) * 0.3),
+      BATON_CHAIN(at::_log_softmax_backward_data(a * 2, b, -1, a.scalar_type())),
   };
   return all;
 }
@@ -61,13 +63,15 @@ Program program_of(const Chain& chain, std::int64_t columns) {
   mlir::func::FuncOp function = ir::add_function(*module, "chain");
   const std::vector<Size> full = {{.per_row = 1}, {.fixed = 3}, {.fixed = columns}};
   for (const std::vector<Size>& shape : {full, full, {full[2]}, {full[0], full[1], {.fixed = 1}}}) {
-    function.front().addArgument(ir::ValueType::get(&context, TensorType{.shape = shape}), builder.getUnknownLoc());
+    function.front().addArgument(ir::ValueType::get(&context, TensorType{.shape = shape}),
+                                 builder.getUnknownLoc());
   }
-  const auto fragment = tracing::Fragment::trace(&context, function.front().getArgumentTypes(), [&](const auto& x, std::int64_t) {
-    return std::vector{chain(x[0], x[1], x[2], x[3])};
-  });
+  const auto fragment = tracing::Fragment::trace(
+      &context, function.front().getArgumentTypes(),
+      [&](const auto& x, std::int64_t) { return std::vector{chain(x[0], x[1], x[2], x[3])}; });
   builder.setInsertionPointToStart(&function.front());
-  function.front().getTerminator()->setOperands(fragment.value().insert(builder, builder.getUnknownLoc(), function.getArguments()));
+  function.front().getTerminator()->setOperands(
+      fragment.value().insert(builder, builder.getUnknownLoc(), function.getArguments()));
   ir::update_signature(function);
   for (int slot = 0; slot < 4; ++slot) function.setArgAttr(slot, ir::kSlot, builder.getI64IntegerAttr(slot));
   function.setResultAttr(0, ir::kSlot, builder.getI64IntegerAttr(4));
@@ -91,7 +95,8 @@ TEST_P(GeneratedKernel, AgreesWithLibTorchOnOddSizesStridesInfinitiesAndNans) {
   at::manual_seed(0);
   std::mt19937 generator(0);
   for (const auto& [text, chain] : chains()) {
-    for (const std::int64_t columns : {std::int64_t{9}, static_cast<std::int64_t>(16 + (generator() % 200))}) {
+    for (const std::int64_t columns :
+         {std::int64_t{9}, static_cast<std::int64_t>(16 + (generator() % 200))}) {
       SCOPED_TRACE(fmt::format("{} on {} columns", text, columns));
       Program program = program_of(chain, columns);
       generate_kernels(program, GetParam());
@@ -105,12 +110,16 @@ TEST_P(GeneratedKernel, AgreesWithLibTorchOnOddSizesStridesInfinitiesAndNans) {
       for (int round = 0; round < 8; ++round) {
         const std::int64_t rows = 1 + (generator() % 40);
         std::vector<Tensor> x;
-        for (const Binding argument : function.arguments) x.push_back(operand(function.values[argument.value], rows, round % 2 == 1, round >= 2));
-        const Tensor expected = chain(x[0], x[1], x[2], x[3]).to(at::kFloat);
+        for (const Binding argument : function.arguments)
+          x.push_back(operand(function.values[argument.value], rows, round % 2 == 1, round >= 2));
+        // In float32, LibTorch's own kernels differ with the strides.
+        const auto wide = [&](int index) { return x[index].to(at::kDouble); };
+        const Tensor expected = chain(wide(0), wide(1), wide(2), wide(3)).to(at::kFloat);
         executor.begin_step({.rows = rows});
         const Tensor actual = executor.call(0, {.count = rows}, std::move(x))[0].to(at::kFloat);
         EXPECT_TRUE(at::allclose(actual, expected, 1e-4, 1e-5, /*equal_nan=*/true))
-            << "round " << round << ": " << actual.index({~at::isclose(actual, expected, 1e-4, 1e-5, true)})[0].item<float>() << " for "
+            << "round " << round << ": "
+            << actual.index({~at::isclose(actual, expected, 1e-4, 1e-5, true)})[0].item<float>() << " for "
             << expected.index({~at::isclose(actual, expected, 1e-4, 1e-5, true)})[0].item<float>();
       }
     }

@@ -18,7 +18,8 @@ const Chain kChain{.width = 8, .tied = true, .replicas = {2, 2}, .shard = Shardi
 
 std::filesystem::path written() {
   const auto path = scratch_folder() / "model.baton";
-  write_artifact(path, kChain.program(), {{"plan", "two stages"}}, [](const Weight& weight) { return kChain.initial(weight.name[1] - '0'); });
+  write_artifact(path, kChain.program(), {{"plan", "two stages"}},
+                 [](const Weight& weight) { return kChain.initial(weight.name[1] - '0'); });
   return path;
 }
 
@@ -43,7 +44,8 @@ TEST(Artifact, GivesBackWhatWasWritten) {
 TEST(Artifact, AFailedWriteLeavesTheEarlierFileAndNothingElse) {
   const auto path = written();
   const std::string before = bytes_in(path);
-  EXPECT_THROW(write_artifact(path, kChain.program(), {}, [](const Weight&) { return at::zeros({1}); }), std::logic_error);
+  EXPECT_THROW(write_artifact(path, kChain.program(), {}, [](const Weight&) { return at::zeros({1}); }),
+               std::logic_error);
   EXPECT_EQ(bytes_in(path), before);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(path.parent_path()), {}), 1);
 }
@@ -60,7 +62,8 @@ TEST(Artifact, EveryTruncationAndEveryFlippedBitThatMattersIsRefused) {
     flipped[place] = static_cast<char>(flipped[place] ^ (1 << (place % 8)));
     put_bytes(path, flipped);
     // Only the padding between sections has no checksum.
-    if (refusal_of([&] { Artifact(path).verify(); }).empty()) EXPECT_EQ(everything_in(Artifact(path)), contents) << place;
+    if (refusal_of([&] { Artifact(path).verify(); }).empty())
+      EXPECT_EQ(everything_in(Artifact(path)), contents) << place;
   }
 }
 
@@ -70,7 +73,8 @@ TEST(Artifact, AScrambledProgramIsMalformedOrValid) {
   int malformed = 0;
   for (int round = 0; round < 5000; ++round) {
     std::string bytes = whole;
-    for (int change = 0; change <= round % 3; ++change) bytes[random() % bytes.size()] = static_cast<char>(random());
+    for (int change = 0; change <= round % 3; ++change)
+      bytes[random() % bytes.size()] = static_cast<char>(random());
     try {
       decode_program(bytes);
     } catch (const Malformed&) {

@@ -21,7 +21,8 @@ class Checkpoints : public testing::Test {
     std::filesystem::create_directories(shelf_.path_of(step));
     for (const int rank : {0, 1}) {
       const auto path = share_path(shelf_.path_of(step), rank);
-      write_safetensors(path, {{piece_name(StateKind::value, 4 * rank, kSplit.name), at::arange(6.0F).slice(0, 4 * rank, 4 + (4 * rank))},
+      write_safetensors(path, {{piece_name(StateKind::value, 4 * rank, kSplit.name),
+                                at::arange(6.0F).slice(0, 4 * rank, 4 + (4 * rank))},
                                {piece_name(StateKind::value, 0, kMean.name), at::full({1}, 2.0 * rank)}});
       manifest.shares.push_back(ShareFile::of(path));
     }
@@ -38,7 +39,8 @@ TEST_F(Checkpoints, PiecesAreJoinedAndReplicasKeepTheirOwnBuffersOrGetTheMean) {
   EXPECT_TRUE(checkpoint.value(kSplit).equal(at::arange(6.0F).view({2, 3})));
   EXPECT_EQ(checkpoint.value(kMean, 1).item<float>(), 2);
   EXPECT_EQ(checkpoint.value(kMean).item<float>(), 1);
-  EXPECT_THAT(refusal_of([&] { checkpoint.read(StateKind::value, kSplit.name, 4, at::empty({3})); }), HasSubstr("lacks a part"));
+  EXPECT_THAT(refusal_of([&] { checkpoint.read(StateKind::value, kSplit.name, 4, at::empty({3})); }),
+              HasSubstr("lacks a part"));
 }
 
 TEST_F(Checkpoints, OnlyTheNewestAreKeptAndAnUnfinishedOneDoesNotCount) {
@@ -63,7 +65,8 @@ TEST_F(Checkpoints, AnyDamageIsReportedAndTheOneBeforeIsUsed) {
         put_bytes(path, damaged);
         testing::internal::CaptureStderr();
         const std::int64_t step = shelf_.newest_whole()->manifest().step;
-        EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("step-00000002 is damaged")) << path << place;
+        EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("step-00000002 is damaged"))
+            << path << place;
         EXPECT_EQ(step, 1);
         ++damages;
       }
@@ -77,7 +80,8 @@ TEST_F(Checkpoints, ARunWhoseOnlyCheckpointIsDamagedIsNotStartedAgainSilently) {
   save(1);
   std::filesystem::remove(share_path(shelf_.path_of(1), 0));
   EXPECT_THAT(refusal_of([&] { shelf_.newest_whole(); }), HasSubstr("--overwrite"));
-  EXPECT_THAT(refusal_of([&] { export_checkpoint(out_ / "absent", out_ / "weights"); }), HasSubstr("no finished checkpoint"));
+  EXPECT_THAT(refusal_of([&] { export_checkpoint(out_ / "absent", out_ / "weights"); }),
+              HasSubstr("no finished checkpoint"));
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
 #include <ATen/ATen.h>
 
-#include "runtime/data/row_order.h"
+#include "runtime/data/data_check.h"
 #include "runtime/data/dataset.h"
+#include "runtime/data/row_order.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/data/saved_model.h"
 #include "tests/runtime/scratch.h"
-#include "runtime/data/data_check.h"
 
 namespace baton {
 namespace {
@@ -31,21 +31,26 @@ TEST(Data, ALabelOutOfRangeIsNamedWithItsRowUnlessItIsIgnored) {
   labels[13] = -100;
   EXPECT_EQ(refusal_of_data({{"target", labels}}), "");
   labels[13] = 10;
-  EXPECT_THAT(refusal_of_data({{"target", labels}}), HasSubstr("row 13 of 'target' holds 10, but the model has 10 classes"));
+  EXPECT_THAT(refusal_of_data({{"target", labels}}),
+              HasSubstr("row 13 of 'target' holds 10, but the model has 10 classes"));
 }
 
 TEST(Data, WrongNamesTypesAndLengthsAreRefused) {
   const at::Tensor labels = at::zeros({4}, at::kLong);
   EXPECT_THAT(refusal_of_data({{"y", labels}}), HasSubstr("no array 'target'"));
-  EXPECT_THAT(refusal_of_data({{"target", at::zeros({4, 2})}}), AllOf(HasSubstr("f32[n,2]"), HasSubstr("i64[n]")));
-  EXPECT_THAT(refusal_of_data({{"target", labels}, {"x", at::zeros({5})}}), HasSubstr("4 rows but 'x' has 5"));
+  EXPECT_THAT(refusal_of_data({{"target", at::zeros({4, 2})}}),
+              AllOf(HasSubstr("f32[n,2]"), HasSubstr("i64[n]")));
+  EXPECT_THAT(refusal_of_data({{"target", labels}, {"x", at::zeros({5})}}),
+              HasSubstr("4 rows but 'x' has 5"));
 }
 
 TEST(Data, AHeaderThatLiesIsRefusedBeforeAnythingIsAllocated) {
   const auto path = scratch_folder() / "data";
-  for (const std::string& header : {std::string(R"({"x":{"dtype":"F32","shape":[4611686018427387904,4],"data_offsets":[0,0]}})"),
-                                    std::string(R"({"x":{"dtype":"F32","shape":[1000],"data_offsets":[0,4000]}})"),
-                                    std::string(R"({"x":{"dtype":"F32","shape":[-1],"data_offsets":[0,0]}})"), std::string(100'000, '[')}) {
+  for (const std::string& header :
+       {std::string(R"({"x":{"dtype":"F32","shape":[4611686018427387904,4],"data_offsets":[0,0]}})"),
+        std::string(R"({"x":{"dtype":"F32","shape":[1000],"data_offsets":[0,4000]}})"),
+        std::string(R"({"x":{"dtype":"F32","shape":[-1],"data_offsets":[0,0]}})"),
+        std::string(100'000, '[')}) {
     const std::uint64_t length = header.size();
     put_bytes(path, std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header);
     EXPECT_THAT(refusal_of([&] { read_safetensors(path); }), HasSubstr("is damaged"));
@@ -63,7 +68,8 @@ TEST(Data, EachEpochHasEveryRowOnceInAnOrderThatTheSeedDecides) {
 
 TEST(Data, AShortLastBatchIsKeptUnlessItIsDropped) {
   EXPECT_THAT(rows_of(RowOrder({.rows = 5, .batch_size = 2, .shuffle = false}), 3), ElementsAre(4));
-  EXPECT_THAT(rows_of(RowOrder({.rows = 5, .batch_size = 2, .drop_last = true, .shuffle = false}), 3), ElementsAre(0, 1));
+  EXPECT_THAT(rows_of(RowOrder({.rows = 5, .batch_size = 2, .drop_last = true, .shuffle = false}), 3),
+              ElementsAre(0, 1));
 }
 
 TEST(Data, GivenWeightsAreFoundUnderAnyNameAndMustAllFit) {
@@ -71,7 +77,8 @@ TEST(Data, GivenWeightsAreFoundUnderAnyNameAndMustAllFit) {
   write_safetensors(path, {{"alias", at::ones({2}, at::kHalf)}});
   const Weight tied{"tied", {"alias"}, TensorType::fixed(DType::f32, {2})};
   EXPECT_TRUE(SavedModel(path, {tied}).value(tied).equal(at::ones({2})));
-  EXPECT_THAT(refusal_of([&] { (void)SavedModel(path, {{.name = "alias"}, {.name = "other"}}); }), AllOf(HasSubstr("'alias' has the shape [2]"), HasSubstr("'other' is missing")));
+  EXPECT_THAT(refusal_of([&] { (void)SavedModel(path, {{.name = "alias"}, {.name = "other"}}); }),
+              AllOf(HasSubstr("'alias' has the shape [2]"), HasSubstr("'other' is missing")));
 }
 
 }  // namespace

@@ -11,16 +11,24 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using Variables = std::map<std::string, std::string>;
 
-const Variables kSlurmStep = {{"SLURM_PROCID", "5"}, {"SLURM_LOCALID", "1"}, {"SLURM_STEP_NUM_TASKS", "8"}, {"SLURM_STEP_NUM_NODES", "2"}, {"SLURM_STEP_NODELIST", "n[03-04]"}, {"SLURM_JOB_ID", "77"}};
+const Variables kSlurmStep = {{"SLURM_PROCID", "5"},
+                              {"SLURM_LOCALID", "1"},
+                              {"SLURM_STEP_NUM_TASKS", "8"},
+                              {"SLURM_STEP_NUM_NODES", "2"},
+                              {"SLURM_STEP_NODELIST", "n[03-04]"},
+                              {"SLURM_JOB_ID", "77"}};
 
 std::optional<Placement> placement_in(Variables variables, const Variables& outer = {}) {
   variables.insert(outer.begin(), outer.end());
-  return find_placement([&](const std::string& name) { return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt; });
+  return find_placement([&](const std::string& name) {
+    return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt;
+  });
 }
 
 TEST(Placement, ASlurmStepMeetsOnItsFirstHostAtAPortOfItsJob) {
   const Placement place = placement_in(kSlurmStep).value();
-  EXPECT_EQ(std::tuple(place.rank, place.ranks, place.local_rank, place.on_one_host), std::tuple(5, 8, 1, false));
+  EXPECT_EQ(std::tuple(place.rank, place.ranks, place.local_rank, place.on_one_host),
+            std::tuple(5, 8, 1, false));
   EXPECT_EQ(place.meeting_point.host, "n03");
   EXPECT_NE(place.meeting_point.port, placement_in({{"SLURM_JOB_ID", "78"}}, kSlurmStep)->meeting_point.port);
 }
@@ -32,12 +40,15 @@ TEST(Placement, ABatchScriptOrAShellIsNoRank) {
 
 TEST(Placement, TheInnermostLauncherCounts) {
   EXPECT_EQ(placement_in({{"RANK", "2"}, {"WORLD_SIZE", "4"}}, kSlurmStep)->launcher, "torchrun");
-  EXPECT_EQ(placement_in({{"OMPI_COMM_WORLD_RANK", "2"}, {"OMPI_COMM_WORLD_SIZE", "4"}}, kSlurmStep)->rank, 2);
+  EXPECT_EQ(placement_in({{"OMPI_COMM_WORLD_RANK", "2"}, {"OMPI_COMM_WORLD_SIZE", "4"}}, kSlurmStep)->rank,
+            2);
 }
 
 TEST(Placement, NonsenseIsNamed) {
-  EXPECT_THAT(refusal_of([] { placement_in({{"RANK", "x"}, {"WORLD_SIZE", "4"}}); }), HasSubstr("RANK is 'x'"));
-  EXPECT_THAT(refusal_of([] { placement_in({{"RANK", "4"}, {"WORLD_SIZE", "4"}}); }), HasSubstr("WORLD_SIZE is 4"));
+  EXPECT_THAT(refusal_of([] { placement_in({{"RANK", "x"}, {"WORLD_SIZE", "4"}}); }),
+              HasSubstr("RANK is 'x'"));
+  EXPECT_THAT(refusal_of([] { placement_in({{"RANK", "4"}, {"WORLD_SIZE", "4"}}); }),
+              HasSubstr("WORLD_SIZE is 4"));
 }
 
 TEST(Placement, TheFirstHostOfAListIsSpelledOut) {
@@ -53,10 +64,14 @@ TEST(Cores, RanksGetRunsOfTheirOwnWithinTheQuota) {
 }
 
 TEST(Flags, ImpossibleValuesAndCombinationsAreNamed) {
-  const std::map<std::string, RunOptions> cases = {
-      {"--lr", {.learning_rate = NAN}}, {"--momentum", {.optimizer = "adam", .momentum = 0.9}}, {"--betas", {.optimizer = "adam", .betas = {0.9, 1}}},
-      {"--epochs", {.steps = 1, .epochs = 1}}, {"--save-every", {.save_every = 0}}, {"--node-rank", {.nodes = 2}},
-      {"--rendezvous", {.rendezvous = "host:70000"}}, {"--optimizer", {.optimizer = "lion"}}};
+  const std::map<std::string, RunOptions> cases = {{"--lr", {.learning_rate = NAN}},
+                                                   {"--momentum", {.optimizer = "adam", .momentum = 0.9}},
+                                                   {"--betas", {.optimizer = "adam", .betas = {0.9, 1}}},
+                                                   {"--epochs", {.steps = 1, .epochs = 1}},
+                                                   {"--save-every", {.save_every = 0}},
+                                                   {"--node-rank", {.nodes = 2}},
+                                                   {"--rendezvous", {.rendezvous = "host:70000"}},
+                                                   {"--optimizer", {.optimizer = "lion"}}};
   for (auto [flag, options] : cases) {
     options.data = "data";
     EXPECT_THAT(refusal_of([&] { check_flags(options); }), HasSubstr(flag));
@@ -64,8 +79,11 @@ TEST(Flags, ImpossibleValuesAndCombinationsAreNamed) {
 }
 
 TEST(Flags, RanksGetEachValueExactlyAndAsOneWord) {
-  const RunOptions options{.out = "--a b", .learning_rate = 0.1 + 0.2, .betas = {0.5, 0.25}, .drop_last = true};
-  EXPECT_THAT(command_words(options), testing::IsSupersetOf({"--out=--a b", "--lr=0.30000000000000004", "--betas=0.5", "--betas=0.25", "--drop-last=true"}));
+  const RunOptions options{
+      .out = "--a b", .learning_rate = 0.1 + 0.2, .betas = {0.5, 0.25}, .drop_last = true};
+  EXPECT_THAT(command_words(options),
+              testing::IsSupersetOf({"--out=--a b", "--lr=0.30000000000000004", "--betas=0.5", "--betas=0.25",
+                                     "--drop-last=true"}));
 }
 
 }  // namespace

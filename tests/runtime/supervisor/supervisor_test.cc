@@ -44,9 +44,12 @@ class Supervising : public testing::Test {
 TEST_F(Supervising, TheCauseIsNamedAndNotTheRankThatLostIt) {
   Supervisor supervisor = supervisor_of(3, 60);
   ends_[2] = Descriptor();
-  const Verdict verdict = verdict_on(supervisor, {{0, {failed, precedence::kPeerLost, "rank 0 lost", Ending::broken}}, {1, {stalled, 0, "waiting for rank 2"}}});
+  const Verdict verdict =
+      verdict_on(supervisor, {{0, {failed, precedence::kPeerLost, "rank 0 lost", Ending::broken}},
+                              {1, {stalled, 0, "waiting for rank 2"}}});
   EXPECT_EQ(verdict.ending, Ending::broken);
-  EXPECT_THAT(verdict.message, AllOf(testing::StartsWith("error: rank 2 ended"), HasSubstr("rank 1 was waiting for rank 2")));
+  EXPECT_THAT(verdict.message,
+              AllOf(testing::StartsWith("error: rank 2 ended"), HasSubstr("rank 1 was waiting for rank 2")));
 }
 
 TEST_F(Supervising, ASilentRankIsNamedAfterTheTimeout) {
@@ -56,12 +59,15 @@ TEST_F(Supervising, ASilentRankIsNamedAfterTheTimeout) {
 
 TEST_F(Supervising, RanksThatOnlyWaitForEachOtherAreEnded) {
   Supervisor supervisor = supervisor_of(2, 0.2);
-  EXPECT_THAT(verdict_on(supervisor, {{0, {stalled}}, {1, {stalled}}}).message, HasSubstr("waited for each other"));
+  EXPECT_THAT(verdict_on(supervisor, {{0, {stalled}}, {1, {stalled}}}).message,
+              HasSubstr("waited for each other"));
 }
 
 TEST_F(Supervising, ACheckpointIsCommittedOnlyWithAllShares) {
   std::vector<std::vector<std::string>> commits;
-  Supervisor supervisor = supervisor_of(2, 60, [&](std::int64_t /*step*/, const std::vector<std::string>& shares) { commits.push_back(shares); });
+  Supervisor supervisor = supervisor_of(
+      2, 60,
+      [&](std::int64_t /*step*/, const std::vector<std::string>& shares) { commits.push_back(shares); });
   Channel first(std::move(ends_[0]));
   Channel second(std::move(ends_[1]));
   second.send({saved, 4, "b"});
@@ -81,7 +87,8 @@ TEST_F(Supervising, RanksOfDifferentSpeedsStopAfterTheSameStep) {
   for (int rank = 0; rank < 3; ++rank) {
     ranks.emplace_back([&, rank] {
       Pulse pulse(std::move(ends_[rank]), rank, "the test", 60, {});
-      for (; pulse.may_begin(steps[rank] + 1); ++steps[rank]) std::this_thread::sleep_for(std::chrono::microseconds(500 * (rank + 1)));
+      for (; pulse.may_begin(steps[rank] + 1); ++steps[rank])
+        std::this_thread::sleep_for(std::chrono::microseconds(500 * (rank + 1)));
       pulse.leave({.kind = done, .text = "stopped"});
     });
   }

@@ -29,9 +29,12 @@ class Transports : public testing::TestWithParam<std::string> {
     threads.reserve(kRanks);
     for (int rank = 0; rank < kRanks; ++rank) {
       threads.emplace_back([&, rank] {
-        auto near = shared_memory_transport(memory.get(), RingSizes(kRanks, std::vector(kRanks, kRingBytes)), rank, {});
-        auto far = GetParam() == "shm" ? nullptr : backend_transport(store, rank, kRanks, gloo_backend("127.0.0.1"));
-        if (GetParam() == "mixed") far = mixed_transport(std::exchange(near, nullptr), std::exchange(far, nullptr), {0, 0, 2, 2});
+        auto near = shared_memory_transport(memory.get(), RingSizes(kRanks, std::vector(kRanks, kRingBytes)),
+                                            rank, {});
+        auto far =
+            GetParam() == "shm" ? nullptr : backend_transport(store, rank, kRanks, gloo_backend("127.0.0.1"));
+        if (GetParam() == "mixed")
+          far = mixed_transport(std::exchange(near, nullptr), std::exchange(far, nullptr), {0, 0, 2, 2});
         transports[rank] = far ? std::move(far) : std::move(near);
         rank_main(*transports[rank]);
         transports[rank]->wait_all();
@@ -40,7 +43,9 @@ class Transports : public testing::TestWithParam<std::string> {
   }
 };
 
-at::Tensor message(int number) { return at::arange((number * 131) + 1).add(number).to(number % 2 == 0 ? at::kShort : at::kDouble); }
+at::Tensor message(int number) {
+  return at::arange((number * 131) + 1).add(number).to(number % 2 == 0 ? at::kShort : at::kDouble);
+}
 
 TEST_P(Transports, MessagesOfAnySizeAndTypePassDownAPipelineInOrder) {
   on_each_rank([](Transport& transport) {
@@ -60,7 +65,8 @@ TEST_P(Transports, AllMembersGetTheSumWhateverItsLength) {
       for (const int length : {1, 5, 150'001}) {
         const at::Tensor tensor = at::arange(length, at::kFloat) * (transport.rank() + 1);
         transport.all_reduce(tensor, members);
-        EXPECT_TRUE(tensor.equal(at::arange(length, at::kFloat) * std::reduce(members.begin(), members.end(), std::ssize(members))));
+        EXPECT_TRUE(tensor.equal(at::arange(length, at::kFloat) *
+                                 std::reduce(members.begin(), members.end(), std::ssize(members))));
       }
     }
   });
@@ -71,12 +77,15 @@ TEST_P(Transports, ScatteringAndThenGatheringIsASum) {
     const std::vector members = {0, 1, 2, 3};
     const at::Tensor whole = at::arange(20'000, at::kFloat) * (transport.rank() + 1);
     reduce_scatter(transport, whole, members);
-    for (const Receipt receipt : start_all_gather(transport, shard_of(whole, members, transport.rank()), whole, members)) transport.wait(receipt);
+    for (const Receipt receipt :
+         start_all_gather(transport, shard_of(whole, members, transport.rank()), whole, members))
+      transport.wait(receipt);
     EXPECT_TRUE(whole.equal(at::arange(20'000, at::kFloat) * 10));
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Transports, testing::Values("blocking", "shm", "gloo", "mixed"), [](const auto& kind) { return kind.param; });
+INSTANTIATE_TEST_SUITE_P(All, Transports, testing::Values("blocking", "shm", "gloo", "mixed"),
+                         [](const auto& kind) { return kind.param; });
 
 }  // namespace
 }  // namespace baton

@@ -92,7 +92,9 @@ Tensor rotary_embedding(const Call& c) {
 }  // namespace
 
 Tensor scaled_dot_product(const Call& call) {
-  const auto is_number = [&](std::size_t i) { return call.operands[i].origin <= Origin::sizes && call[i].numel() == 1; };
+  const auto is_number = [&](std::size_t i) {
+    return call.operands[i].origin <= Origin::sizes && call[i].numel() == 1;
+  };
   const bool numbers = is_number(3) && is_number(4);
   const Tensor query = numbers ? call[0] : call[0] * call[3];
   const Tensor key = (numbers ? call[1] : call[1] * call[4]).transpose(-2, -1);

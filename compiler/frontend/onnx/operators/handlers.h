@@ -15,8 +15,8 @@ using Handlers = std::map<std::string_view, Handler>;
 /// The handlers of all families, by the operator's name. Control flow is the interpreter's.
 const Handlers& all_handlers();
 
-/// No operator of ONNX, but what PyTorch's exporters spell out. Its operands are the query, the transposed key,
-/// the value, a factor for each of the first two, and optionally a mask and the settings of a Dropout.
+/// No operator of ONNX, but what PyTorch's exporters spell out. Its operands are the query, the transposed
+/// key, the value, a factor for each of the first two, and optionally a mask and the settings of a Dropout.
 Tensor scaled_dot_product(const Call& call);
 
 Handlers activation_handlers();

@@ -76,7 +76,9 @@ def test_all_unknown_operators_are_listed(tmp_path):
 
     trial = Trial(tmp_path, Mlp(), form="pt2")
     rewrite(trial.model_file, "models/model.json", rename)
-    trial.assert_refused("custom.one.default  3 uses, the first in layers.1", "custom.two.default  1 use, in layers.3")
+    trial.assert_refused(
+        "custom.one.default  3 uses, the first in layers.1", "custom.two.default  1 use, in layers.3"
+    )
 
 
 def first_weight(index):
@@ -84,8 +86,16 @@ def first_weight(index):
 
 
 DAMAGE = {
-    "size": ("weights_config.json", lambda i: first_weight(i)["tensor_meta"]["sizes"][0].update(as_int=2**40), "layers.0.weight"),
-    "offset": ("weights_config.json", lambda i: first_weight(i)["tensor_meta"]["storage_offset"].update(as_int=-4), "negative"),
+    "size": (
+        "weights_config.json",
+        lambda i: first_weight(i)["tensor_meta"]["sizes"][0].update(as_int=2**40),
+        "layers.0.weight",
+    ),
+    "offset": (
+        "weights_config.json",
+        lambda i: first_weight(i)["tensor_meta"]["storage_offset"].update(as_int=-4),
+        "negative",
+    ),
     "pickle": ("weights_config.json", lambda i: first_weight(i).update(use_pickle=True), "layers.0.weight"),
     "no-weight": ("weights_config.json", lambda i: i["config"].pop("layers.0.weight"), "layers.0.weight"),
     "no-node": ("models/model.json", lambda p: nodes_of(p).pop(1), "used before"),
