@@ -39,7 +39,7 @@ def long_run(folder: Path) -> None:
 
 
 def saving(folder: Path) -> None:
-    """A save's stall is the gap in the trace after its step. Writing lasts from its folder's birth to its manifest."""
+    """A stall is the gap in the trace after a step. Writing lasts from a folder's birth to its manifest."""
     files, trace, every = write_files(LARGE, folder), folder / "trace.json", 4
     artifact, _ = compile_files(files, ["--stages", 2])
     flags = [

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import warnings
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -64,8 +65,8 @@ def trace_classifier(model: nn.Module) -> None:
 def perceptron(*widths: int) -> nn.Sequential:
     layers = [
         layer
-        for index in range(1, len(widths))
-        for layer in (nn.Linear(*widths[index - 1 : index + 1]), nn.ReLU())
+        for inputs, outputs in pairwise(widths)
+        for layer in (nn.Linear(inputs, outputs), nn.ReLU())
     ]
     return nn.Sequential(nn.Flatten(), *layers[:-1])
 

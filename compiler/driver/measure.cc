@@ -79,7 +79,7 @@ class Bench {
   }
 
   /// The seconds of each function for one micro-batch.
-  std::map<int, double> time_functions(Step step, std::int64_t rows) {
+  std::map<int, double> time_functions(const Step& step, std::int64_t rows) {
     program_.microbatches = static_cast<int>(std::min<std::int64_t>(step.rows / rows, kMostMicrobatches));
     Executor executor(program_, 0, weights_, device_);
     std::map<int, std::vector<double>> samples;
@@ -154,6 +154,7 @@ class Bench {
         const bool prepares = function.phase == Phase::prepare;
         if (prepares && microbatch > 0) continue;
         std::vector<at::Tensor> values;
+        values.reserve(function.arguments.size());
         for (const Binding argument : function.arguments) values.push_back(take(argument.slot, index, rows));
         const RowRange range{.first = microbatch * rows, .count = prepares ? batch_rows : rows};
         seconds[index] += seconds_of([&] { values = executor.call(index, range, std::move(values)); });

@@ -41,9 +41,8 @@ def main() -> None:
     link_fashion_mnist()
     model = Classifier()
     trace_classifier(model)
-    run(
-        f"baton train model.pt --data train --stages 2 --optimizer adam --lr 0.002 --steps {steps} -o model.baton --overwrite"
-    )
+    training = f"--optimizer adam --lr 0.002 --steps {steps}"
+    run(f"baton train model.pt --data train --stages 2 {training} -o model.baton --overwrite")
     print_test_accuracy(model)
 
 

@@ -40,9 +40,8 @@ def main() -> None:
     training = (
         f"--optimizer adamw --lr 0.003 --warmup 20 --lr-schedule cosine --no-decay '*bias' --steps {steps}"
     )
-    run(
-        f"torchrun --standalone --nproc-per-node 4 --no-python baton run model.baton {data} {training} --val-split 0.05 --overwrite"
-    )
+    launcher = "torchrun --standalone --nproc-per-node 4 --no-python"
+    run(f"{launcher} baton run model.baton {data} {training} --val-split 0.05 --overwrite")
 
 
 if __name__ == "__main__":

@@ -213,6 +213,7 @@ mlir::OwningOpRef<mlir::ModuleOp> to_linalg(mlir::MLIRContext& context, const Fu
                   formula_of(instruction, expression, [&](int value) { return terms.at(value); }));
   }
   std::vector<int> results;
+  results.reserve(fusion.outputs.size());
   for (const FusionOperand& output : fusion.outputs)
     results.push_back(terms.at(output.value).node_in(expression));
 

@@ -209,19 +209,19 @@ Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const Layout
 }
 
 std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& costs,
-                                    const LayoutRequest& given) {
-  LayoutRequest request = given;
-  request.schedule = "auto";
-  Search search(module, costs, request);
+                                    const LayoutRequest& request) {
+  LayoutRequest any_schedule = request;
+  any_schedule.schedule = "auto";
+  Search search(module, costs, any_schedule);
   std::optional<Layout> chosen;
-  if (request.memory || request.devices) chosen = search.best();
+  if (any_schedule.memory || any_schedule.devices) chosen = search.best();
   const Arrangement arrangement = chosen ? chosen->arrangement
-                                         : Arrangement{.replicas = grids_of(module, request).front(),
-                                                       .shard = request.shard.value_or(Sharding::none),
-                                                       .recomputed_share = shares_to_try(request).front()};
-  StagePlanner planner(module, costs, request, arrangement);
+                                         : Arrangement{.replicas = grids_of(module, any_schedule).front(),
+                                                       .shard = any_schedule.shard.value_or(Sharding::none),
+                                                       .recomputed_share = shares_to_try(any_schedule).front()};
+  StagePlanner planner(module, costs, any_schedule, arrangement);
   std::vector<Layout> layouts;
-  for (Plan& plan : planner.compare(request.memory))
+  for (Plan& plan : planner.compare(any_schedule.memory))
     layouts.push_back(search.realise(planner, arrangement, std::move(plan)));
   if (chosen) layouts.back() = std::move(*chosen);
   return layouts;

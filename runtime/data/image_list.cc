@@ -56,14 +56,18 @@ void number_classes(ImageList& list, const std::vector<std::string>& names,
   }
 }
 
-/// Spreadsheets may write 3 as 3.0 or 3,00.
-std::optional<std::int64_t> whole_number(std::string_view text) {
-  std::int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  const std::string_view rest(end, text.end());
-  const bool whole = rest.empty() || ((rest[0] == '.' || rest[0] == ',') &&
-                                      rest.find_first_not_of('0', 1) == std::string_view::npos);
-  return error == std::errc() && whole ? std::optional(number) : std::nullopt;
+/// Spreadsheets and NumPy may write 3 as 3,00 or 3.0e+00.
+std::optional<double> number_in(std::string text) {
+  std::ranges::replace(text, ',', '.');
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && *end == '\0' ? std::optional(number) : std::nullopt;
+}
+
+bool is_whole_number(const std::string& text) {
+  constexpr double kLargest = 1e15;
+  const double number = number_in(text).value_or(NAN);
+  return std::abs(number) < kLargest && number == std::trunc(number);
 }
 
 class CsvLister {
@@ -96,12 +100,12 @@ class CsvLister {
 
   ImageList finish(const std::vector<std::string>& classes) {
     if (list_.labels.empty()) throw UserError(csv_.string() + " lists no images", kCsvForm);
-    const auto is_number = [](const std::string& name) { return whole_number(name).has_value(); };
-    const auto word = std::ranges::find_if_not(names_, is_number);
+    const auto is_number = [](const std::string& name) { return number_in(name).has_value(); };
+    const auto word = std::ranges::find_if_not(names_, is_whole_number);
     if (word == names_.end()) {
-      for (std::int64_t& label : list_.labels) label = whole_number(names_[label]).value();
+      for (std::int64_t& label : list_.labels) label = std::llround(number_in(names_[label]).value());
     } else if (2 * std::ranges::count_if(names_, is_number) > std::ssize(names_)) {
-      throw UserError(fmt::format("line {} of {} has the label '{}', but most labels are whole numbers",
+      throw UserError(fmt::format("line {} of {} has the label '{}', but labels that are numbers must all be whole",
                                   first_lines_[word - names_.begin()], csv_.string(), *word),
                       "correct it, or remove the line");
     } else {

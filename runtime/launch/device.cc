@@ -16,12 +16,18 @@
 namespace baton {
 namespace {
 
+/// Leaves out LibTorch's warnings of a missing GPU, which Baton explains itself, and of a communicator for
+/// each pair of ranks, which Baton wants.
+struct WarningFilter final : c10::WarningHandler {
+  void process(const c10::Warning& warning) override {
+    const std::string& text = warning.msg();
+    if (!text.starts_with("CUDA initialization") && !text.starts_with("An unbatched P2P op")) WarningHandler::process(warning);
+  }
+};
+
 int gpu_count() {
-  // LibTorch would warn of what the caller goes on to explain.
-  struct : c10::WarningHandler {
-    void process(const c10::Warning& /*warning*/) override {}
-  } silence;
-  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+  static WarningFilter filter;
+  c10::WarningUtils::set_warning_handler(&filter);
   return at::detail::getCUDAHooks().deviceCount();
 }
 

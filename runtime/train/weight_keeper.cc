@@ -38,7 +38,7 @@ class WholeWeights final : public WeightKeeper {
   void at_all_reduce(int action, Executor& executor) override {
     executor.finish_gradients(actions_[action].weights);
     const GradientSum& sum = sums_.at(action);
-    for (const at::Tensor& block : sum.blocks) context().transport.all_reduce(block, sum.members);
+    for (const at::Tensor& block : sum.blocks) context().transport.start_all_reduce(block, sum.members);
   }
 
   void finish_gradients(Executor& executor) override { executor.finish_gradients(trained()); }

@@ -34,7 +34,7 @@ auto or_peer_lost(const auto& communicate) {
 /// Not every backend takes every element type, but all take bytes.
 std::vector<at::Tensor> as_bytes(const at::Tensor& tensor) { return {tensor.view(-1).view(at::kByte)}; }
 
-/// The open messages of one direction of one pair. Each must be waited for exactly once.
+/// The open messages of one direction of one pair, or the open sums. Each must be waited for exactly once.
 struct Queue {
   int peer = 0;
   std::deque<c10::intrusive_ptr<c10d::Work>> works;
@@ -45,6 +45,10 @@ struct Queue {
     or_peer_lost([&] { return works.front()->wait(); });
     works.pop_front();
     ++completed;
+  }
+
+  void complete_all() {
+    while (!works.empty()) complete_oldest();
   }
 };
 
@@ -81,23 +85,27 @@ class BackendTransport final : public Transport {
   bool has_room(int peer) const override { return sends_[peer].works.size() < kMostOpenSends; }
 
   void flush(int peer) override {
-    while (!sends_[peer].works.empty()) sends_[peer].complete_oldest();
+    sends_[peer].complete_all();
   }
 
   void wait_all() override {
     for (std::vector<Queue>* queues : {&receives_, &sends_}) {
-      for (Queue& queue : *queues) {
-        while (!queue.works.empty()) queue.complete_oldest();
-      }
+      for (Queue& queue : *queues) queue.complete_all();
     }
+    sums_.complete_all();
   }
 
-  void all_reduce(const at::Tensor& tensor, std::span<const int> members) override {
+  void start_all_reduce(const at::Tensor& tensor, std::span<const int> members) override {
     if (members.size() == 1) return;
     const Waiting waiting(Activity::kSeveral);
     c10d::Backend& group = group_of({members.begin(), members.end()});
     std::vector<at::Tensor> tensors = {tensor};
-    or_peer_lost([&] { return group.allreduce(tensors)->wait(); });
+    sums_.works.push_back(or_peer_lost([&] { return group.allreduce(tensors); }));
+  }
+
+  void all_reduce(const at::Tensor& tensor, std::span<const int> members) override {
+    start_all_reduce(tensor, members);
+    sums_.complete_all();
   }
 
   void close() override {
@@ -124,6 +132,7 @@ class BackendTransport final : public Transport {
   c10d::Backend* world_ = nullptr;
   std::vector<Queue> sends_;
   std::vector<Queue> receives_;
+  Queue sums_{.peer = Activity::kSeveral};
 };
 
 }  // namespace

@@ -40,7 +40,7 @@ class Transport {
   virtual void wait(Receipt receipt) = 0;
   /// Completes every send to `peer` that was started.
   virtual void flush(int peer) = 0;
-  /// Completes every send and receive that was started.
+  /// Completes every send, receive and sum that was started.
   virtual void wait_all() = 0;
   /// False where the next send to `peer` would first wait for an earlier one.
   virtual bool has_room(int /*peer*/) const { return true; }
@@ -50,6 +50,9 @@ class Transport {
   /// Replaces `tensor` with its sum over `members`, which are ascending and include this rank. All of them
   /// get the same bits. By default the sum goes round a ring of sends and receives.
   virtual void all_reduce(const at::Tensor& tensor, std::span<const int> members);
+
+  /// The same, but the sum may be complete only after `wait_all`.
+  virtual void start_all_reduce(const at::Tensor& tensor, std::span<const int> members) { all_reduce(tensor, members); }
 
   /// Every rank's last call, once it knows that all others have had their messages.
   virtual void close() { wait_all(); }

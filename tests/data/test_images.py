@@ -118,6 +118,7 @@ def table(line, header="file,label", end="\n"):
 
 CSV_FILES = {
     "plain": table("{file},{number}").encode(),
+    "exponents": table("{file},{number}.0e+00").encode(),
     "words": table("{file},{word}").encode(),
     "no-header": table("{file},{word}", header="").encode(),
     "excel": table("{file};{number},0;;\r\n;;;", "My images;;;\r\n\r\nFile;LABEL;;", "\r\n").encode(
@@ -145,7 +146,7 @@ def test_a_csv_file_as_people_save_it(trial, kind):
     [
         ("bee/09.png", "bee/9.png", "missing"),
         ("09.png,1", "09.png,", "no label"),
-        ("09.png,1", "09.png,l", "'l'"),
+        ("09.png,1", "09.png,l", "'l'"), ("09.png,1", "09.png,1.5", "whole"),
         ("bee/09", '"bee/09', "quote"),
     ],
 )

@@ -3,7 +3,6 @@
 
 #include "tests/fuzz/readers.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer decides the name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const char* const reader = std::getenv("BATON_FUZZ_READER");
   if (reader == nullptr) std::abort();

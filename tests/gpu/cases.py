@@ -1,4 +1,4 @@
-"""What `tools/dev --cuda gpu-test` trains. Each case becomes a folder that needs only baton-run and PyTorch."""
+"""What the GPU test trains. Each case becomes a folder that needs only baton-run and PyTorch."""
 
 import json
 import shutil
@@ -44,6 +44,13 @@ class Attending(nn.Module):
         return self.head(mixed.transpose(1, 2).flatten(2).mean(1))
 
 
+def smooth_cnn():
+    """In bfloat16, ReLU and max pooling put PyTorch's own GPU and CPU updates 12% apart."""
+    model = EncoderDecoder()
+    model.encoder[1], model.encoder[3], model.decoder[2] = nn.AvgPool2d(2), nn.AvgPool2d(2), nn.Tanh()
+    return model
+
+
 def write_case(folder, trial, layout, flags=None, *, reference="eager", per_microbatch=False):
     """The reference is eager PyTorch, or with "cpu" Baton's own run on the CPU."""
     flags = flags or {}
@@ -71,7 +78,7 @@ def write_small_cases(bundle, scratch):
         return Trial(scratch / name, model, *arguments, **settings)
 
     torch.manual_seed(0)
-    mlp, cnn = trial("mlp", Mlp(), rows=19), trial("cnn", EncoderDecoder(), IMAGES)
+    mlp, cnn = trial("mlp", Mlp(), rows=19), trial("cnn", smooth_cnn(), IMAGES)
     gpt2 = trial("gpt2", Gpt2(), padded_tokens, pick=itemgetter(1))
     attending = trial("attending", Attending(), labelled(21, 12))
     write_case(bundle / "one-gpu", mlp, {"stages": 1}, {"momentum": 0.9, "weight_decay": 0.01})

@@ -11,7 +11,7 @@ import pytest
 from tests.parity.command import finish, started
 from tests.parity.models import Mlp
 from tests.parity.trial import THREE, TWO, Trial
-from tests.parity.waiting import has_ended, wait_until
+from tests.parity.waiting import PATIENCE_SECONDS, has_ended, wait_until
 
 
 @contextmanager

@@ -123,7 +123,7 @@ class Interpreter {
 
   static c10::IValue constant(const jit::Node& node) {
     if (node.output()->type()->kind() == c10::TypeKind::FunctionType) return {};
-    const c10::IValue value = jit::toIValue(node.output()).value();
+    c10::IValue value = jit::toIValue(node.output()).value();
     if (!value.isTensor() || !value.toTensor().defined()) return value;
     if (was_python_float(*node.output(), value.toTensor()))
       return at::native::wrapped_scalar_tensor(value.toTensor().item());
