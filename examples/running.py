@@ -64,9 +64,7 @@ def trace_classifier(model: nn.Module) -> None:
 
 def perceptron(*widths: int) -> nn.Sequential:
     layers = [
-        layer
-        for inputs, outputs in pairwise(widths)
-        for layer in (nn.Linear(inputs, outputs), nn.ReLU())
+        layer for inputs, outputs in pairwise(widths) for layer in (nn.Linear(inputs, outputs), nn.ReLU())
     ]
     return nn.Sequential(nn.Flatten(), *layers[:-1])
 

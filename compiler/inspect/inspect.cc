@@ -57,7 +57,10 @@ std::string view(const Artifact& artifact, const Summary& summary, const Inspect
   if (options.chart) return chart_text(summary, terminal_width());
   if (options.weights) return weights_text(summary, program);
   if (options.memory) return in_columns(memory_rows(summary));
-  if (options.kernels) return artifact.text(kKernelsText).value_or("");
+  if (options.kernels) {
+    const std::string listing = artifact.text(kKernelsText).value_or("");
+    return listing.empty() ? "this artifact holds no generated kernels\n" : listing;
+  }
   if (options.json) return json_text(summary_json(summary)) + "\n";
   return plan_text(summary, program);
 }

@@ -69,6 +69,7 @@ std::string table(const std::vector<Row>& rows, bool headings_on_top) {
       const bool heading = headings_on_top ? &row == rows.data() : &cell == row.data();
       html += fmt::format("<{0}>{1}</{0}>", heading ? "th" : "td", escaped(cell));
     }
+    for (std::size_t column = row.size(); column < rows.front().size(); ++column) html += "<td></td>";
     html += "</tr>\n";
   }
   return html + "</table>\n";

@@ -215,10 +215,11 @@ std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& cost
   Search search(module, costs, any_schedule);
   std::optional<Layout> chosen;
   if (any_schedule.memory || any_schedule.devices) chosen = search.best();
-  const Arrangement arrangement = chosen ? chosen->arrangement
-                                         : Arrangement{.replicas = grids_of(module, any_schedule).front(),
-                                                       .shard = any_schedule.shard.value_or(Sharding::none),
-                                                       .recomputed_share = shares_to_try(any_schedule).front()};
+  const Arrangement arrangement = chosen
+                                      ? chosen->arrangement
+                                      : Arrangement{.replicas = grids_of(module, any_schedule).front(),
+                                                    .shard = any_schedule.shard.value_or(Sharding::none),
+                                                    .recomputed_share = shares_to_try(any_schedule).front()};
   StagePlanner planner(module, costs, any_schedule, arrangement);
   std::vector<Layout> layouts;
   for (Plan& plan : planner.compare(any_schedule.memory))

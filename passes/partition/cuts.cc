@@ -75,7 +75,7 @@ void mark_cut(const Units& units, int unit) {
 
 /// The outermost module that holds `unit` but not `neighbour`, or else the unit's own.
 std::string outermost_apart(const Units& units, int unit, int neighbour) {
-  const std::string own = module_of(units, unit);
+  std::string own = module_of(units, unit);
   const std::string other = module_of(units, neighbour);
   for (const std::string& path : lineage(own)) {
     if (!is_within(other, path)) return path;

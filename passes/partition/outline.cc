@@ -109,16 +109,20 @@ class Outliner {
       take(value, static_cast<int>(argument.getArgNumber()), user);
       return;
     }
-    mlir::Operation* op = value.getDefiningOp();
-    if (units_.floats(op)) {
-      copy(op, user);
-    } else if (!op->hasAttr(ir::kRecompute) || stage_of(op) != user.stage) {
-      take(value, slot_of(value, piece_of(op)), user);
-    } else if (Piece& backward = piece(user.stage, Phase::backward); backward.values.contains(value)) {
-      take(value, slot_of(value, backward), user);
+    if (Piece* source = source_of(value, user)) {
+      take(value, slot_of(value, *source), user);
     } else {
-      copy(op, user);
+      copy(value.getDefiningOp(), user);
     }
+  }
+
+  /// The piece that hands `value` to `user`, or null where `user` computes it again.
+  Piece* source_of(mlir::Value value, const Piece& user) {
+    mlir::Operation* op = value.getDefiningOp();
+    if (units_.floats(op)) return nullptr;
+    if (!op->hasAttr(ir::kRecompute) || stage_of(op) != user.stage) return &piece_of(op);
+    Piece& backward = piece(user.stage, Phase::backward);
+    return backward.values.contains(value) ? &backward : nullptr;
   }
 
   static void take(mlir::Value value, int slot, Piece& user) {

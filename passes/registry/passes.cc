@@ -37,7 +37,7 @@ namespace {
 
 /// Runs `Derived::run`, and turns what that throws into a diagnostic.
 template <typename Derived, template <typename> typename Base>
-struct Wrapper : Base<Derived> {
+struct Wrapper : Base<Derived> {  // NOLINT(bugprone-crtp-constructor-accessibility): MLIR constructs passes
   using Base<Derived>::Base;
 
   void runOnOperation() override {

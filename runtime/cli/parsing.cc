@@ -22,8 +22,8 @@ std::string help_on(const CLI::App& command) {
                      command.get_name());
 }
 
-const CLI::App& chosen_command(const CLI::App& app, const Words& words) {
-  const std::vector<const CLI::App*> commands = app.get_subcommands({});
+const CLI::App& chosen_command(CLI::App& app, const Words& words) {
+  const std::vector<const CLI::App*> commands = std::as_const(app).get_subcommands({});
   if (commands.empty() || words.empty() || words[0].starts_with('-')) return app;
   Words names;
   for (const CLI::App* command : commands) {

@@ -61,7 +61,7 @@ class ImageArray final : public Array {
   }
 
   at::Tensor load(std::int64_t row) const {
-    const at::Tensor image = resized(decode(row).unsqueeze(0), resize_)[0];
+    at::Tensor image = resized(decode(row).unsqueeze(0), resize_)[0];
     if (!grey_) return image;
     // The weights of ITU-R BT.601, as Pillow takes them.
     return (image * at::tensor({0.299F, 0.587F, 0.114F}).view({3, 1, 1})).sum(0, true).round_().to(at::kByte);

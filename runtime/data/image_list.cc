@@ -105,9 +105,10 @@ class CsvLister {
     if (word == names_.end()) {
       for (std::int64_t& label : list_.labels) label = std::llround(number_in(names_[label]).value());
     } else if (2 * std::ranges::count_if(names_, is_number) > std::ssize(names_)) {
-      throw UserError(fmt::format("line {} of {} has the label '{}', but labels that are numbers must all be whole",
-                                  first_lines_[word - names_.begin()], csv_.string(), *word),
-                      "correct it, or remove the line");
+      throw UserError(
+          fmt::format("line {} of {} has the label '{}', but labels that are numbers must all be whole",
+                      first_lines_[word - names_.begin()], csv_.string(), *word),
+          "correct it, or remove the line");
     } else {
       number_classes(list_, names_, classes, csv_);
     }

@@ -192,6 +192,7 @@ void filter_gradient(const ConvolutionShape& shape, int64_t images, const float*
   }
   std::vector<FewChannels> parts;
   const int64_t count = std::min<int64_t>(images, thread_count());
+  parts.reserve(count);
   for (int64_t part = 0; part < count; ++part) parts.emplace_back(shape);
   parallel_for(count, images * grad_size * shape.window.taps() / count, [&](int64_t begin, int64_t end) {
     for (int64_t image = images * begin / count; image < images * end / count; ++image) {

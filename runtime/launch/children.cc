@@ -106,7 +106,9 @@ std::vector<Children::Loss> Children::losses() {
   for (auto& [rank, child] : running_) {
     int status = 0;
     if (waitpid(child.process, &status, WNOHANG | WUNTRACED | WCONTINUED) <= 0) {
-      if (!child.suspended_seconds || (*child.suspended_seconds += elapsed) < kLongestSuspension) continue;
+      if (!child.suspended_seconds) continue;
+      *child.suspended_seconds += elapsed;
+      if (*child.suspended_seconds < kLongestSuspension) continue;
       kill(child.process, SIGKILL);
       waitpid(child.process, nullptr, 0);
       found.push_back({rank, "was suspended, as by SIGSTOP, and not continued"});

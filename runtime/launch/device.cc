@@ -21,7 +21,8 @@ namespace {
 struct WarningFilter final : c10::WarningHandler {
   void process(const c10::Warning& warning) override {
     const std::string& text = warning.msg();
-    if (!text.starts_with("CUDA initialization") && !text.starts_with("An unbatched P2P op")) WarningHandler::process(warning);
+    if (!text.starts_with("CUDA initialization") && !text.starts_with("An unbatched P2P op"))
+      WarningHandler::process(warning);
   }
 };
 

@@ -111,9 +111,9 @@ json greeting_of(Membership& member, const Placement& place, const Meeting& meet
 /// By rank, the first rank that says the same under `key`.
 std::vector<int> first_alike(const std::vector<json>& greetings, const char* key) {
   std::map<std::string, int> firsts;
-  std::vector<int> result;
+  std::vector<int> result(greetings.size());
   for (int rank = 0; rank < std::ssize(greetings); ++rank)
-    result.push_back(firsts.emplace(greetings[rank].at(key), rank).first->second);
+    result[rank] = firsts.emplace(greetings[rank].at(key), rank).first->second;
   return result;
 }
 

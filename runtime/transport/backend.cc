@@ -84,9 +84,7 @@ class BackendTransport final : public Transport {
 
   bool has_room(int peer) const override { return sends_[peer].works.size() < kMostOpenSends; }
 
-  void flush(int peer) override {
-    sends_[peer].complete_all();
-  }
+  void flush(int peer) override { sends_[peer].complete_all(); }
 
   void wait_all() override {
     for (std::vector<Queue>* queues : {&receives_, &sends_}) {

@@ -52,7 +52,9 @@ class Transport {
   virtual void all_reduce(const at::Tensor& tensor, std::span<const int> members);
 
   /// The same, but the sum may be complete only after `wait_all`.
-  virtual void start_all_reduce(const at::Tensor& tensor, std::span<const int> members) { all_reduce(tensor, members); }
+  virtual void start_all_reduce(const at::Tensor& tensor, std::span<const int> members) {
+    all_reduce(tensor, members);
+  }
 
   /// Every rank's last call, once it knows that all others have had their messages.
   virtual void close() { wait_all(); }

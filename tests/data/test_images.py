@@ -146,7 +146,8 @@ def test_a_csv_file_as_people_save_it(trial, kind):
     [
         ("bee/09.png", "bee/9.png", "missing"),
         ("09.png,1", "09.png,", "no label"),
-        ("09.png,1", "09.png,l", "'l'"), ("09.png,1", "09.png,1.5", "whole"),
+        ("09.png,1", "09.png,l", "'l'"),
+        ("09.png,1", "09.png,1.5", "whole"),
         ("bee/09", '"bee/09', "quote"),
     ],
 )

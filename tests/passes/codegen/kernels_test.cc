@@ -110,6 +110,7 @@ TEST_P(GeneratedKernel, AgreesWithLibTorchOnOddSizesStridesInfinitiesAndNans) {
       for (int round = 0; round < 8; ++round) {
         const std::int64_t rows = 1 + (generator() % 40);
         std::vector<Tensor> x;
+        x.reserve(function.arguments.size());
         for (const Binding argument : function.arguments)
           x.push_back(operand(function.values[argument.value], rows, round % 2 == 1, round >= 2));
         // In float32, LibTorch's own kernels differ with the strides.

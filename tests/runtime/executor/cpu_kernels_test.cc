@@ -189,8 +189,9 @@ TEST_F(CpuKernels, OnlyNeighboursInOrderAreConcatenatedAsAView) {
   const at::Tensor whole = at::randn({4, 12});
   const std::vector<at::Tensor> parts = whole.chunk(3, 1);
   EXPECT_TRUE(fast("aten::cat", {parts, -1})[0].toTensor().equal(whole));
-  for (Stack stack : {Stack{parts, 0}, Stack{std::vector{parts[0], parts[2]}, 1},
-                      Stack{std::vector{parts[1], parts[0]}, 1}}) {
+  std::array stacks = {Stack{parts, 0}, Stack{std::vector{parts[0], parts[2]}, 1},
+                       Stack{std::vector{parts[1], parts[0]}, 1}};
+  for (Stack& stack : stacks) {
     EXPECT_FALSE(cpu_kernel_for("aten::cat", context_.levers)(stack, context_));
   }
 }
