@@ -12,7 +12,6 @@ from torch import Tensor
 
 PACKAGE = "dataset-fashion-mnist"
 INSTALLED = Path("/usr/share/datasets/fashion-mnist")
-MEAN, DEVIATION = 0.286, 0.353
 
 
 def fetch_from_debian(folder: Path) -> bool:
@@ -68,7 +67,7 @@ def read_idx(path: Path) -> Tensor:
 
 
 def load(folder: Path, part: str) -> tuple[Tensor, Tensor]:
-    """Returns the normalised images and the labels of the part `train` or `t10k`."""
+    """Returns the images, from 0 to 1 as Baton reads them, and the labels of the part `train` or `t10k`."""
     images = read_idx(folder / f"{part}-images-idx3-ubyte.gz").unsqueeze(1)
     labels = read_idx(folder / f"{part}-labels-idx1-ubyte.gz")
-    return images.div(255).sub_(MEAN).div_(DEVIATION), labels.long()
+    return images.div(255), labels.long()

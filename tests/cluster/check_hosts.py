@@ -52,12 +52,15 @@ def launchers(hosts, trial, layout, **flags):
         yield processes
 
 
-def assert_like_one_process(hosts, trial, **layout):
+def train_on(hosts, trial, **layout):
     with launchers(hosts, trial, layout) as processes:
         for process in processes:
             finish(process).succeeded()
-    precision = layout.get("precision", "fp32")
-    assert_same_training(trial.model.state_dict(), trial.eager(), read_run(trial.out), precision=precision)
+    return read_run(trial.out)
+
+
+def assert_like_one_process(hosts, trial, **layout):
+    assert_same_training(trial.model.state_dict(), trial.eager(), train_on(hosts, trial, **layout))
 
 
 def test_two_replicas_of_four_stages(hosts, tmp_path):
@@ -73,7 +76,11 @@ def test_a_replicated_front_feeds_a_pipeline(hosts, tmp_path):
 
 def test_the_demos_model_fully_sharded_in_half_precision(hosts, tmp_path):
     trial = Trial(tmp_path, Classifier(), IMAGES)
-    assert_like_one_process(hosts, trial, stages=2, replicas=2, shard="full", precision="fp16")
+    actual = train_on(hosts, trial, stages=2, replicas=2, shard="full", precision="fp16")
+    assert actual.losses == pytest.approx(trial.eager(precision="fp16").losses, rel=1e-3)
+    # Rounding flips ReLUs and pooling choices, which puts autocast's own update up to 9% from float32's.
+    # So the weights are compared with those of one process with the same kernels.
+    assert_same_training(trial.model.state_dict(), trial.outcome(precision="fp16"), actual, precision="fp16")
 
 
 def test_a_cut_link_ends_both_sides(hosts, tmp_path):

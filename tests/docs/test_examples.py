@@ -21,7 +21,7 @@ def run_example(name, out, steps):
 
 
 @pytest.mark.parametrize(
-    ("name", "steps", "least"), [("fashion_mnist", 300, 78), ("sharded_mixed_precision", 40, 55)]
+    ("name", "steps", "least"), [("fashion_mnist", 300, 78), ("sharded_mixed_precision", 40, 60)]
 )
 def test_a_classifier_learns(tmp_path, name, steps, least):
     assert float(re.search(r"test accuracy in PyTorch: (.*)%", run_example(name, tmp_path, steps))[1]) > least

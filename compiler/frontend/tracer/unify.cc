@@ -66,7 +66,8 @@ class Unifier {
   }
 
   bool unify(Three<mlir::Value> values) {
-    first_of_[values[1]] = first_of_[values[2]] = values[0];
+    first_of_[values[1]] = values[0];
+    first_of_[values[2]] = values[0];
     if (!std::ranges::all_of(values, ir::is_tensor)) return std::ranges::none_of(values, ir::is_tensor);
     TensorType type = ir::type_of(values[0]);
     const TensorType& b = ir::type_of(values[1]);
