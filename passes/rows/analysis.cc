@@ -154,9 +154,9 @@ class Analysis {
     const std::optional<RowAxis> layout =
         state(leader).kind == Kind::rows ? state(leader).layout : plain_layout(ir::type_of(leader));
     if (!layout) return std::nullopt;
-    const bool only_sizes_vary =
-        std::ranges::none_of(call.arguments(), ir::depends_on_rows) ||
-        is_one_of(call, {"reshape", "expand", "repeat", "native_group_norm", "as_strided"});
+    const bool only_sizes_vary = std::ranges::none_of(call.arguments(), ir::depends_on_rows) ||
+                                 is_one_of(call, {"reshape", "expand", "repeat", "native_group_norm",
+                                                  "as_strided", "affine_grid_generator"});
     std::optional<Flow> flow = only_sizes_vary ? follow(call, leader, *layout, kSomeRows) : std::nullopt;
     return flow ? flow : follow_along_rows(call, *layout);
   }

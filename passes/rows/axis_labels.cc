@@ -159,6 +159,48 @@ Result unfold(ir::AtenOp call) {
   return labels;
 }
 
+/// One side has a last axis that the other spreads along the diagonal of `dim1` and `dim2`.
+Result diagonal(ir::AtenOp call) {
+  const std::int64_t rank = highest_rank(call);
+  const std::array square = {axes_in(call.argument("dim1"), rank)[0],
+                             axes_in(call.argument("dim2"), rank)[0]};
+  AxisLabels labels = with_and_without(call, {square.begin(), square.end()}, false);
+  for (auto* side : {&labels.operands, &labels.results}) {
+    for (Labels& each : *side) {
+      if (std::ssize(each) < rank) each.push_back(kMixed);
+    }
+  }
+  return labels;
+}
+
+/// Linear algebra on a batch of matrices, whose results may have any further axes.
+Result matrix_by_matrix(ir::AtenOp call) {
+  const std::int64_t rank = rank_of(call.getOperand(0));
+  if (llvm::any_of(call.getOperands(), [&](mlir::Value each) { return rank_of(each) != rank; }))
+    return std::nullopt;
+  return label_each(call, [&](mlir::Value value) {
+    Labels labels(rank_of(value), kMixed);
+    std::iota(labels.begin(), labels.begin() + std::min(rank - 2, std::ssize(labels)), 0);
+    return labels;
+  });
+}
+
+/// From each of the first operand's vectors to each of the second's.
+Result distances(ir::AtenOp call) {
+  AxisLabels labels = aligned(call, {});
+  const int rank = int(highest_rank(call));
+  labels.operands[0].back() = labels.operands[1].back() = kMixed;
+  labels.operands[1].end()[-2] = rank - 1;
+  return labels;
+}
+
+Result bucketize(ir::AtenOp call) {
+  if (call.getNumOperands() != 2 || rank_of(call.getOperand(0)) == 0) return std::nullopt;
+  AxisLabels labels = aligned(call, {});
+  labels.operands[1] = {kMixed};
+  return labels;
+}
+
 /// One side has a last axis for the real and the imaginary part.
 Result complex_view(ir::AtenOp call) { return with_and_without(call, {highest_rank(call) - 1}, false); }
 
@@ -189,11 +231,12 @@ llvm::StringMap<Rule> make_rules() {
                   "hardswish",    "hardtanh", "isinf",     "leaky_relu",    "log_sigmoid_forward",
                   "masked_fill",  "mish",     "polar",     "rsub",          "softplus",
                   "softshrink",   "celu",     "threshold", "where"});
-  add(along_axes, {"_fft_c2c",      "_fft_c2r", "_fft_r2c",    "_log_softmax",     "_safe_softmax",
-                   "_softmax",      "cat",      "cummax",      "cummin",           "cumprod",
-                   "cumsum",        "flip",     "glu",         "linalg_cross",     "logcumsumexp",
-                   "roll",          "scatter",  "scatter_add", "scatter_reduce",   "slice",
-                   "slice_scatter", "sort",     "split",       "split_with_sizes", "topk"});
+  add(along_axes, {"_fft_c2c", "_fft_c2r",      "_fft_r2c", "_log_softmax", "_safe_softmax",
+                   "_softmax", "cat",           "cummax",   "cummin",       "cumprod",
+                   "cumsum",   "flip",          "glu",      "linalg_cross", "logcumsumexp",
+                   "roll",     "rot90",         "scatter",  "scatter_add",  "scatter_reduce",
+                   "slice",    "slice_scatter", "sort",     "split",        "split_with_sizes",
+                   "topk"});
   add(on_matrices, {"tril", "triu"});
   add(pad, {"constant_pad_nd", "reflection_pad1d", "reflection_pad2d", "reflection_pad3d",
             "replication_pad1d", "replication_pad2d", "replication_pad3d"});
@@ -205,7 +248,7 @@ llvm::StringMap<Rule> make_rules() {
                   "sum",       "var",    "var_mean"});
   add(permutation, {"permute", "t", "transpose"});
   add(product, {"addmm", "addmv", "baddbmm", "bmm", "dot", "mm", "mv"});
-  add(batch_first<1, 1>, {"baton::batch_norm", "convolution", "native_batch_norm"});
+  add(batch_first<1, 1>, {"affine_grid_generator", "baton::batch_norm", "convolution", "native_batch_norm"});
   add(batch_first<1, 3>, {"native_group_norm"});
   add(batch_first<4, 2>, {"baton::attention"});
   add(images, {"_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "adaptive_max_pool2d", "adaptive_max_pool3d",
@@ -214,6 +257,11 @@ llvm::StringMap<Rule> make_rules() {
                "pixel_shuffle", "pixel_unshuffle"});
   add(class_loss, {"multi_margin_loss", "nll_loss2d_forward", "nll_loss_forward"});
   add(complex_view, {"view_as_complex", "view_as_real"});
+  add(diagonal, {"diag_embed", "diagonal", "diagonal_scatter"});
+  add(matrix_by_matrix, {"_linalg_slogdet", "_linalg_solve_ex", "linalg_cholesky_ex", "linalg_inv_ex",
+                         "linalg_solve_triangular"});
+  add(distances, {"_cdist_forward", "_euclidean_dist"});
+  add(bucketize, {"bucketize"});
   add(layer_norm, {"native_layer_norm"});
   add(repeat, {"repeat"});
   add(unfold, {"unfold"});

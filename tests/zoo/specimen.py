@@ -127,6 +127,8 @@ class Specimen:
     def _export(self, form, folder):
         """Exports with a dynamic batch axis, or failing that with a static one."""
         model, arrays = self._model_and_arrays
+        # The reference may come from a process with other threads, whose statistics round differently.
+        model.load_state_dict(load_file(self.folder / "before.safetensors"))
         inputs = exporting.inputs_of(arrays, slice(BATCH))
         for static_batch in (False,) if form in ("trace", "script") else (False, True):
             try:

@@ -51,6 +51,8 @@ using Replacements = std::map<std::string, Replacement>;
 const Replacements& random_replacements();
 /// They give attention, normalisation and the like the one form that they have on every device.
 const Replacements& portable_replacements();
+/// The part of those that shows the rows to be kept apart.
+const Replacements& row_replacements();
 std::optional<Stack> replace(const Replacements& replacements, Call& call);
 
 /// Attention from plain operators, which can drop out its weights and differentiate its mask.

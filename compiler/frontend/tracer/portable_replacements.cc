@@ -78,12 +78,15 @@ Results any_batch_norm(Call& call) {
   return results;
 }
 
-/// ATen would fold the rows into the channels of a batch norm.
-Results instance_norm(Call& call) {
-  if (call.tensor("running_mean").defined()) return std::nullopt;
-  const Tensor input = call.tensor("input");
-  return Stack{at::group_norm(input, input.size(1), if_defined(call.tensor("weight")),
-                              if_defined(call.tensor("bias")), call["eps"].toDouble())};
+/// ATen clamps the norms in place, out of autograd's sight.
+Results cosine_similarity(Call& call) {
+  const std::int64_t axis = call["dim"].toInt();
+  const auto unit = [&](const Tensor& vectors) {
+    const Tensor norm = at::linalg_vector_norm(vectors, 2, axis, /*keepdim=*/true);
+    return vectors / (norm + (norm.clamp_min(call["eps"].toDouble()) - norm).detach());
+  };
+  const std::vector<Tensor> both = at::broadcast_tensors({call.tensor("x1"), call.tensor("x2")});
+  return Stack{(unit(both[0]) * unit(both[1])).sum(axis)};
 }
 
 /// One matrix multiply whatever the input's strides are.
@@ -172,6 +175,11 @@ Results index_put(Call& call) {
   return Stack{call.schema().is_mutable() ? self.copy_(result) : result};
 }
 
+Replacements with_row_replacements(Replacements own) {
+  own.merge(Replacements(row_replacements()));
+  return own;
+}
+
 }  // namespace
 
 Tensor spelled_out_attention(const Call& call) {
@@ -187,13 +195,14 @@ Tensor spelled_out_attention(const Call& call) {
 }
 
 const Replacements& portable_replacements() {
-  static const Replacements replacements = {
+  static const Replacements replacements = with_row_replacements({
       {"_convolution", plain_convolution},
       {"_convolution.deprecated", plain_convolution},
       {"_native_batch_norm_legit", any_batch_norm},
       {"_native_batch_norm_legit.no_stats", any_batch_norm},
       {"_native_batch_norm_legit_no_training", any_batch_norm},
       {"batch_norm", any_batch_norm},
+      {"cosine_similarity", cosine_similarity},
       {"cross_entropy_loss", cross_entropy},
       {"dropout", idle_dropout},
       {"dropout_", idle_dropout},
@@ -201,12 +210,11 @@ const Replacements& portable_replacements() {
       {"index.Tensor", index},
       {"index_put", index_put},
       {"index_put_", index_put},
-      {"instance_norm", instance_norm},
       {"linear", linear},
       {"native_batch_norm", any_batch_norm},
       {"one_hot", one_hot},
       {"scaled_dot_product_attention", fused_attention},
-  };
+  });
   return replacements;
 }
 

@@ -151,6 +151,7 @@ Stack infer(const Call& call) {
       {"convolution_backward", convolution_backward},
       {"embedding", embedding},
       {"embedding_dense_backward", embedding_backward},
+      {"floor_divide", pointwise},
       {"native_batch_norm", frozen_batch_norm},
       {"native_batch_norm_backward", channel_norm_backward},
       {"native_group_norm_backward", channel_norm_backward},
@@ -166,7 +167,7 @@ Stack infer(const Call& call) {
     return call.op.hasTag(at::Tag::pointwise) ? pointwise(call) : run_on_zeros(call);
   } catch (const c10::Error&) {
     // Either the kernel needs contents, or the CPU's fails too, with the message that users know.
-    return run_on_zeros(call);
+    return call.op.hasTag(at::Tag::pointwise) ? pointwise(call) : run_on_zeros(call);
   }
 }
 
