@@ -194,10 +194,11 @@ Result distances(ir::AtenOp call) {
   return labels;
 }
 
-Result bucketize(ir::AtenOp call) {
-  if (call.getNumOperands() != 2 || rank_of(call.getOperand(0)) == 0) return std::nullopt;
+/// Each element of the first operand is looked for in all of the second.
+Result searching(ir::AtenOp call) {
+  if (call.getNumOperands() != 2) return std::nullopt;
   AxisLabels labels = aligned(call, {});
-  labels.operands[1] = {kMixed};
+  std::ranges::fill(labels.operands[1], kMixed);
   return labels;
 }
 
@@ -244,8 +245,8 @@ llvm::StringMap<Rule> make_rules() {
   add(reduction, {"all",       "amax",   "amin",          "aminmax",  "any",
                   "argmax",    "argmin", "count_nonzero", "kthvalue", "linalg_vector_norm",
                   "logsumexp", "max",    "mean",          "median",   "min",
-                  "nansum",    "norm",   "prod",          "std",      "std_mean",
-                  "sum",       "var",    "var_mean"});
+                  "mode",      "nansum", "norm",          "prod",     "std",
+                  "std_mean",  "sum",    "var",           "var_mean"});
   add(permutation, {"permute", "t", "transpose"});
   add(product, {"addmm", "addmv", "baddbmm", "bmm", "dot", "mm", "mv"});
   add(batch_first<1, 1>, {"affine_grid_generator", "baton::batch_norm", "convolution", "native_batch_norm"});
@@ -258,10 +259,11 @@ llvm::StringMap<Rule> make_rules() {
   add(class_loss, {"multi_margin_loss", "nll_loss2d_forward", "nll_loss_forward"});
   add(complex_view, {"view_as_complex", "view_as_real"});
   add(diagonal, {"diag_embed", "diagonal", "diagonal_scatter"});
-  add(matrix_by_matrix, {"_linalg_slogdet", "_linalg_solve_ex", "linalg_cholesky_ex", "linalg_inv_ex",
-                         "linalg_solve_triangular"});
+  add(matrix_by_matrix, {"_linalg_det", "_linalg_eigh", "_linalg_slogdet", "_linalg_solve_ex",
+                         "linalg_cholesky_ex", "linalg_inv_ex", "linalg_solve_triangular"});
   add(distances, {"_cdist_forward", "_euclidean_dist"});
-  add(bucketize, {"bucketize"});
+  add(searching, {"bucketize", "isin"});
+  add(pointwise, {"fake_quantize_per_tensor_affine_cachemask"});
   add(layer_norm, {"native_layer_norm"});
   add(repeat, {"repeat"});
   add(unfold, {"unfold"});

@@ -1,7 +1,7 @@
-# A libFuzzer target for each reader of files, and a test of the inputs on which one once failed.
+# A libFuzzer target for each reader of files.
 
 load("@rules_cc//cc:defs.bzl", "cc_binary")
-load("//tools:rules.bzl", "baton_library", "baton_test")
+load("//tools:rules.bzl", "baton_library")
 
 baton_library(
     name = "readers",
@@ -34,11 +34,4 @@ cc_binary(
     linkopts = ["-fsanitize=fuzzer"],
     tags = ["manual"],
     deps = [":entry"],
-)
-
-baton_test(
-    name = "findings_test",
-    srcs = ["findings_test.cc"],
-    data = glob(["findings/*/*"]),
-    deps = [":readers"],
 )

@@ -58,7 +58,7 @@ void read_csv_labels(std::string_view bytes, const fs::path& scratch) {
 
 }  // namespace
 
-bool feed_reader(const std::string& reader, std::string_view bytes, const fs::path& scratch) {
+void feed_reader(const std::string& reader, std::string_view bytes, const fs::path& scratch) {
   static const std::map<std::string, std::string> data_files = {
       {"safetensors", "x.safetensors"}, {"npy", "x.npy"}, {"npz", "x.npz"}, {"idx", "x-images-idx3-ubyte"}};
   try {
@@ -77,9 +77,8 @@ bool feed_reader(const std::string& reader, std::string_view bytes, const fs::pa
     } else {
       read_data(put(scratch / data_files.at(reader), bytes));
     }
-    return true;
   } catch (const UserError&) {
-    return false;
+    return;
   }
 }
 

@@ -135,6 +135,12 @@ FUNCTIONS = {
         LINE,
         lambda x: x.erfc() + (x * x + 1).lgamma() + x.expm1() + x.sinc() + torch.atan2(x, x + 2),
     ),
+    "membership": (
+        LINE,
+        lambda x: x * torch.isin(x.argsort(1), torch.tensor([1, 2])) + x.mode(1, True).values,
+    ),
+    "quantized": (LINE, lambda x: torch.fake_quantize_per_tensor_affine(x, 0.1, 0, -8, 7)),
+    "eigenvalues": (IMAGE, lambda x: torch.linalg.eigvalsh(x @ x.mT) + torch.linalg.det(x).unsqueeze(2)),
     "straight_through": (LINE, lambda x: x + (x.round() - x).detach()),
     "buckets": (LINE, lambda x: x * torch.bucketize(x.detach(), torch.tensor([-0.5, 0.0, 0.5]))),
 }
