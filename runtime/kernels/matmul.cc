@@ -128,14 +128,23 @@ struct Slice {
   Matrix right(int64_t panel) const { return b.panel(panel).row_block(first_b_row, a.columns); }
 
   void multiply_shallow(int64_t first_row, int64_t end_row, int64_t first_panel, int64_t end_panel) const {
+    const Run run{.length = a.columns};
+    Tile tile{.b_step = b.width(), .runs = {&run, 1}, .accumulate = c.accumulate};
+    const int64_t last_columns = b.panel(end_panel - 1).columns;
     for (int64_t row = first_row; row < end_row; row += kTileRows) {
-      Lookahead next;
       if (end_panel - first_panel == b.count()) {
-        next =
+        tile.lookahead =
             Lookahead::over(c.at(row + kTileRows, 0).data, kTileRows * c.row_stride, b.count() * a.columns);
       }
+      tile.rows = static_cast<int>(std::min<int64_t>(kTileRows, a.rows - row));
+      for (int i = 0; i < tile.rows; ++i) tile.a[i] = a.data + ((row + i) * a.row_stride);
       for (int64_t panel = first_panel; panel < end_panel; ++panel) {
-        multiply_panel(a.row_block(row, kTileRows), right(panel), c.at(row, panel * b.width()), next);
+        const Output corner = c.at(row, panel * b.width());
+        for (int i = 0; i < tile.rows; ++i) tile.c[i] = corner.data + (i * c.row_stride);
+        tile.columns = panel + 1 < end_panel ? b.width() : last_columns;
+        tile.b = b.row(panel, first_b_row);
+        tile.bias = corner.bias;
+        compute(tile);
       }
     }
   }
@@ -208,7 +217,7 @@ void multiply_in_blocks(const Matrix& a, const Matrix& b, const Output& c, const
 
 void multiply(const Matrix& a, const Matrix& b, const Output& c, const Panels* packed) {
   if (packed == nullptr && a.rows <= kFewRows) {
-    if (b.column_stride == 1 && b.columns % simd::lanes == 0 && a.column_stride == 1)
+    if (b.column_stride == 1 && tiles_fit_exactly(b.columns) && a.column_stride == 1)
       return multiply_in_place(a, b, c);
     if (b.column_stride != 1 && b.row_stride == 1) {
       // With AVX2, the sixteen sums would not fit the registers.

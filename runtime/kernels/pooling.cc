@@ -9,11 +9,9 @@
 
 namespace baton {
 
-using simd::Floats;
 using std::int64_t;
 
 std::array<at::Tensor, 2> max_pool(const at::Tensor& image, const Window& window) {
-  using Longs = int64_t __attribute__((ext_vector_type(simd::lanes)));
   const int64_t channels = image.size(1);
   const std::array sizes = {image.size(0), channels, window.down.output, window.across.output};
   std::array results = {new_image(sizes), new_image(sizes, at::kLong)};
@@ -34,23 +32,23 @@ std::array<at::Tensor, 2> max_pool(const at::Tensor& image, const Window& window
       [=, all = floats_of(image), pixels = covered.data(), end = ends.data(),
        out = mutable_floats_of(results[0]), indices = results[1].mutable_data_ptr<int64_t>()](int64_t item)
           BATON_INLINE {
-            simd::for_vectors(0, channels, [&](int64_t channel, int64_t count) BATON_INLINE {
+            simd::for_pieces(channels, [&]<int Width>(int64_t channel) BATON_INLINE {
+              using Pixels = simd::Vector<int, Width>;
               const float* source = all + (item * inputs * channels) + channel;
-              const auto used =
-                  __builtin_convertvector(simd::lane_numbers() < static_cast<int>(count), simd::Mask);
               for (int64_t output = 0, link = 0; output < outputs; ++output) {
-                Floats most = -std::numeric_limits<float>::infinity();
-                simd::Ints where = pixels[link];
-                for (; link < end[output]; ++link) {
-                  const Floats value = simd::load(source + (pixels[link] * channels), count);
-                  const simd::Ints better =
+                simd::Vector<float, Width> most = -std::numeric_limits<float>::infinity();
+                Pixels where = pixels[link];
+                for (const int64_t last = end[output]; link < last; ++link) {
+                  const auto value = simd::load_exactly<Width>(source + (pixels[link] * channels));
+                  const Pixels better =
                       (value > most) | (value != value);  // NOLINT(misc-redundant-expression): NaN wins.
                   most = better ? value : most;
-                  where = better ? simd::Ints(pixels[link]) : where;
+                  where = better ? Pixels(pixels[link]) : where;
                 }
                 const int64_t place = (((item * outputs) + output) * channels) + channel;
-                simd::store(out + place, most, count);
-                __builtin_masked_store(used, __builtin_convertvector(where, Longs), indices + place);
+                simd::store_exactly(out + place, most);
+                simd::store_exactly(indices + place,
+                                    __builtin_convertvector(where, simd::Vector<int64_t, Width>));
               }
             });
           });

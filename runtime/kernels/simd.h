@@ -16,6 +16,9 @@ namespace baton::simd {
 
 inline constexpr std::int64_t lanes = 16;
 
+template <class Element, int Width>
+using Vector = Element __attribute__((ext_vector_type(Width)));
+
 using Floats = float __attribute__((ext_vector_type(lanes)));
 using Ints = std::int32_t __attribute__((ext_vector_type(lanes)));
 using Words = std::uint32_t __attribute__((ext_vector_type(lanes)));
@@ -46,6 +49,28 @@ BATON_INLINE inline void store(float* to, Floats value, std::int64_t count = lan
     __builtin_masked_store(__builtin_convertvector(lane_numbers() < static_cast<int>(count), Mask), value,
                            to);
   }
+}
+
+template <int Width, class Element>
+BATON_INLINE inline Vector<Element, Width> load_exactly(const Element* from) {
+  Vector<Element, Width> value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class Element, class Value>
+BATON_INLINE inline void store_exactly(Element* to, Value value) {
+  __builtin_memcpy(to, &value, sizeof value);
+}
+
+/// Covers [0, count) with calls of `body<Width>(index)`. Before AVX-512, masks cost more than narrow vectors.
+template <class Body>
+BATON_INLINE inline void for_pieces(std::int64_t count, const Body& body) {
+  std::int64_t index = 0;
+  for (; index + lanes <= count; index += lanes) body.template operator()<lanes>(index);
+  for (; index + 8 <= count; index += 8) body.template operator()<8>(index);
+  for (; index + 4 <= count; index += 4) body.template operator()<4>(index);
+  for (; index < count; ++index) body.template operator()<1>(index);
 }
 
 /// Calls `body(index, count)` for each vector of [begin, end). Only the last is short.

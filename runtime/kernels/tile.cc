@@ -81,6 +81,31 @@ BATON_INLINE inline void multiply(Tile& tile) {
   }
 }
 
+/// For exactly `Width` columns, as in layers with few channels, where whole vectors would be mostly waste.
+template <int Rows, int Width>
+BATON_INLINE inline void multiply_narrow(Tile& tile) {
+  simd::Vector<float, Width> sums[Rows] = {};
+  const std::int64_t a_step = tile.a_step;
+  const std::int64_t b_step = tile.b_step;
+  for (const Run& run : tile.runs) {
+    const float* b = tile.b + run.b;
+    std::int64_t place = run.a;
+    for (std::int64_t left = run.length; left > 0; --left, place += a_step, b += b_step) {
+      const auto right = simd::load_exactly<Width>(b);
+#pragma unroll
+      for (int row = 0; row < Rows; ++row) sums[row] += tile.a[row][place] * right;
+    }
+  }
+  const float* bias = tile.bias;
+  const bool accumulate = tile.accumulate;
+#pragma unroll
+  for (int row = 0; row < Rows; ++row) {
+    if (bias != nullptr) sums[row] += simd::load_exactly<Width>(bias);
+    if (accumulate) sums[row] += simd::load_exactly<Width>(tile.c[row]);
+    simd::store_exactly(tile.c[row], sums[row]);
+  }
+}
+
 template <int Rows, int Vectors>
 BATON_AVX512 void multiply_with_avx512(Tile& tile) {
   if (Vectors == kMostVectors && tile.a_step >= lanes) return multiply<Rows, Vectors, true>(tile);
@@ -92,22 +117,37 @@ BATON_AVX2 void multiply_with_avx2(Tile& tile) {
   multiply<Rows, 1>(tile);
 }
 
+template <int Rows, int Width>
+BATON_AVX2 void multiply_narrow_with_avx2(Tile& tile) {
+  multiply_narrow<Rows, Width>(tile);
+}
+
 template <int Rows>
 void multiply_with_baseline(Tile& tile) {
   multiply<Rows, 1>(tile);
 }
 
-using Kernels = std::array<std::array<void (*)(Tile&), kTileRows>, kMostVectors>;
+using KernelsByRows = std::array<void (*)(Tile&), kTileRows>;
+using Kernels = std::array<KernelsByRows, (kMostVectors * lanes) + 1>;
 
+/// By the columns, and then by the rows less one.
 template <int... Row>
 Kernels choose_kernels(std::integer_sequence<int, Row...>) {
-  if (simd::instruction_set() == simd::InstructionSet::baseline)
-    return {{{multiply_with_baseline<Row + 1>...}}};
-  if (simd::instruction_set() == simd::InstructionSet::avx2) return {{{multiply_with_avx2<Row + 1>...}}};
-  return {{{multiply_with_avx512<Row + 1, 1>...},
-           {multiply_with_avx512<Row + 1, 2>...},
-           {multiply_with_avx512<Row + 1, 3>...},
-           {multiply_with_avx512<Row + 1, 4>...}}};
+  Kernels chosen{};
+  chosen.fill({multiply_with_baseline<Row + 1>...});
+  if (simd::instruction_set() == simd::InstructionSet::baseline) return chosen;
+  chosen.fill({multiply_with_avx2<Row + 1>...});
+  if (simd::instruction_set() == simd::InstructionSet::avx512) {
+    const std::array by_vectors = {KernelsByRows{multiply_with_avx512<Row + 1, 1>...},
+                                   KernelsByRows{multiply_with_avx512<Row + 1, 2>...},
+                                   KernelsByRows{multiply_with_avx512<Row + 1, 3>...},
+                                   KernelsByRows{multiply_with_avx512<Row + 1, 4>...}};
+    for (std::int64_t columns = 1; columns < std::ssize(chosen); ++columns)
+      chosen[columns] = by_vectors[(columns - 1) / lanes];
+  }
+  chosen[4] = {multiply_narrow_with_avx2<Row + 1, 4>...};
+  chosen[8] = {multiply_narrow_with_avx2<Row + 1, 8>...};
+  return chosen;
 }
 
 const Kernels kernels = choose_kernels(std::make_integer_sequence<int, kTileRows>());
@@ -116,6 +156,12 @@ const Kernels kernels = choose_kernels(std::make_integer_sequence<int, kTileRows
 
 std::int64_t tile_columns() {
   return simd::instruction_set() == simd::InstructionSet::avx512 ? kMostVectors * lanes : lanes;
+}
+
+bool tiles_fit_exactly(std::int64_t columns) {
+  const std::int64_t last = columns % tile_columns();
+  return last % lanes == 0 ||
+         ((last == 4 || last == 8) && simd::instruction_set() != simd::InstructionSet::baseline);
 }
 
 void append(std::vector<Run>& runs, const Run& run, std::int64_t a_step, std::int64_t b_step) {
@@ -136,6 +182,6 @@ Lookahead Lookahead::over(const float* data, std::int64_t elements, std::int64_t
   return {.address = reinterpret_cast<std::uintptr_t>(data), .bytes = std::min(bytes, cache_line)};
 }
 
-void compute(Tile& tile) { kernels[(tile.columns - 1) / lanes][tile.rows - 1](tile); }
+void compute(Tile& tile) { kernels[tile.columns][tile.rows - 1](tile); }
 
 }  // namespace baton

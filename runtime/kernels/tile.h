@@ -16,6 +16,9 @@ inline constexpr int kTileRows = 6;
 /// The most columns of a tile on this CPU: a multiple of 16.
 std::int64_t tile_columns();
 
+/// Whether the tiles that cover so many columns read nothing of B beyond them.
+bool tiles_fit_exactly(std::int64_t columns);
+
 /// The rows of the next tile when `left` remain. It avoids a last tile too short to fill the pipeline.
 constexpr int next_tile_rows(std::int64_t left) {
   if (left >= 2 * kTileRows) return kTileRows;
