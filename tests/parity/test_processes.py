@@ -61,7 +61,7 @@ def test_an_earlier_run_is_overwritten_only_on_request(tmp_path):
     trial = Trial(tmp_path, Mlp())
     trial.train(**TWO).succeeded()
     out = trial.out
-    files = {file: file.read_bytes() for file in out.iterdir()}
+    files = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
     trial.train(**TWO, lr=0.01, out=out).refused(str(out), "--overwrite")
-    assert {file: file.read_bytes() for file in out.iterdir()} == files
+    assert {file: file.read_bytes() for file in out.rglob("*") if file.is_file()} == files
     trial.assert_exact(**TWO, lr=0.01, out=out, overwrite=True)
