@@ -1,6 +1,7 @@
 """Measures the time and memory that compiling takes, and how much of the weights each rank holds."""
 
 import argparse
+import copy
 import logging
 import tempfile
 import time
@@ -49,9 +50,10 @@ def time_pipelining(model: nn.Module, x: Tensor) -> float:
 
     times = []
     for _ in range(ROUNDS):
-        start = time.perf_counter()
+        # `pipeline` wraps the forward method of the module where it cuts.
+        fresh, start = copy.deepcopy(model), time.perf_counter()
         pipeline(
-            model, (x.chunk(MICROBATCHES)[0],), split_spec={"model.transformer.h.8": SplitPoint.BEGINNING}
+            fresh, (x.chunk(MICROBATCHES)[0],), split_spec={"model.transformer.h.8": SplitPoint.BEGINNING}
         )
         times.append(time.perf_counter() - start)
     return min(times)

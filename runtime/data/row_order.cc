@@ -15,9 +15,10 @@ void shuffle(std::vector<std::int64_t>& rows, std::uint64_t seed) {
   for (std::size_t left = rows.size(); left > 1; --left) std::swap(rows[left - 1], rows[generator() % left]);
 }
 
-/// All rows, with those that are held out at the end.
-std::vector<std::int64_t> split_rows(const RowOrder::Settings& settings) {
-  std::vector<std::int64_t> rows(settings.rows + settings.held_out);
+/// All rows, with those that are held out at the end. `rows` lends its memory.
+std::vector<std::int64_t> split_rows(const RowOrder::Settings& settings,
+                                     std::vector<std::int64_t> rows = {}) {
+  rows.resize(settings.rows + settings.held_out);
   std::iota(rows.begin(), rows.end(), 0);
   if (settings.held_out > 0 && settings.shuffle) shuffle(rows, settings.seed);
   return rows;
@@ -33,7 +34,7 @@ std::uint64_t RowOrder::seed_of(std::int64_t epoch) const {
 std::span<const std::int64_t> RowOrder::rows_of(std::int64_t step) {
   if (epoch_of(step) != epoch_) {
     epoch_ = epoch_of(step);
-    order_ = split_rows(settings_);
+    order_ = split_rows(settings_, std::move(order_));
     order_.resize(settings_.rows);
     if (settings_.shuffle) shuffle(order_, seed_of(epoch_));
   }
@@ -41,6 +42,7 @@ std::span<const std::int64_t> RowOrder::rows_of(std::int64_t step) {
 }
 
 std::vector<std::int64_t> RowOrder::held_out_rows() const {
+  if (settings_.held_out == 0) return {};
   const std::vector<std::int64_t> all = split_rows(settings_);
   std::vector<std::int64_t> rows(all.begin() + settings_.rows, all.end());
   std::ranges::sort(rows);

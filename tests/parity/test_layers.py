@@ -171,6 +171,12 @@ LOSSES = {
     "hinge": lambda s, y: F.hinge_embedding_loss(s[:, 0], signs(y)),
     "cosine": lambda s, y: F.cosine_embedding_loss(s[:, :5], s[:, 5:], signs(y)),
     "triplet": lambda s, y: F.triplet_margin_loss(s[:, :3], s[:, 3:6], s[:, 6:9] * y[:, None] / 9),
+    "transposed": lambda s, y: F.cross_entropy(
+        s.unflatten(1, (2, 5)).mT, torch.stack([y % 5, y // 2], 1), ignore_index=3, label_smoothing=0.1
+    ),
+    "transposed_unreduced": lambda s, y: F.cross_entropy(
+        s.unflatten(1, (2, 5)).mT, torch.stack([y % 5, y // 2], 1), reduction="none"
+    )[:, 1].mean(),
     "dice": dice,
 }
 

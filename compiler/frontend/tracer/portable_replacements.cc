@@ -120,10 +120,19 @@ Results one_hot(Call& call) {
   return Stack{(call.tensor("self").unsqueeze(-1) == at::arange(classes, at::kLong)).to(at::kLong)};
 }
 
-/// With a traced copy of the class weights, ATen smooths labels without a shape that depends on them.
 Results cross_entropy(Call& call) {
+  // With a traced copy of the class weights, ATen smooths labels without a shape that depends on them.
   if (call.tensor("weight").defined()) call["weight"] = call.tensor("weight").clone();
-  return std::nullopt;
+  const Tensor scores = call.tensor("self");
+  const Tensor labels = call.tensor("target");
+  if (scores.dim() != 3 || scores.stride(1) != 1 ||
+      labels.sizes() != at::IntArrayRef{scores.size(0), scores.size(2)})
+    return std::nullopt;
+  // Scores that were transposed for this call are taken as they lie, which saves copying them twice.
+  call["self"] = scores.transpose(1, 2).flatten(0, 1);
+  call["target"] = labels.flatten();
+  const Tensor loss = call.run()[0].toTensor();
+  return Stack{loss.dim() == 0 ? loss : loss.view(labels.sizes())};
 }
 
 Results dense_embedding(Call& call) {
