@@ -7,6 +7,7 @@
 #include "runtime/artifact/encoding.h"
 #include "runtime/artifact/program_encoding.h"
 #include "tests/runtime/chain.h"
+#include "tests/runtime/memory_cap.h"
 #include "tests/runtime/scratch.h"
 
 namespace baton {
@@ -51,6 +52,7 @@ TEST(Artifact, AFailedWriteLeavesTheEarlierFileAndNothingElse) {
 }
 
 TEST(Artifact, EveryTruncationAndEveryFlippedBitThatMattersIsRefused) {
+  const MemoryCap cap;
   const auto path = written();
   const std::string whole = bytes_in(path);
   const std::string contents = everything_in(Artifact(path));
@@ -68,6 +70,7 @@ TEST(Artifact, EveryTruncationAndEveryFlippedBitThatMattersIsRefused) {
 }
 
 TEST(Artifact, AScrambledProgramIsMalformedOrValid) {
+  const MemoryCap cap;
   const std::string whole = encode_program(kChain.program());
   std::mt19937 random(1);
   int malformed = 0;

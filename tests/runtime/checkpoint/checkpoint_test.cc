@@ -3,6 +3,7 @@
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/data/safetensors.h"
+#include "tests/runtime/memory_cap.h"
 #include "tests/runtime/scratch.h"
 
 namespace baton {
@@ -53,6 +54,7 @@ TEST_F(Checkpoints, OnlyTheNewestAreKeptAndAnUnfinishedOneDoesNotCount) {
 }
 
 TEST_F(Checkpoints, AnyDamageIsReportedAndTheOneBeforeIsUsed) {
+  const MemoryCap cap;
   save(1);
   save(2);
   int damages = 0;
