@@ -89,7 +89,7 @@ void Compilation::run_phase(std::string_view phase) {
     simplify(*module_);
     generalize_rows(*module_);
   } else if (phase == "rows") {
-    for (const std::string& metric : separate_rows(*module_)) {
+    for (const std::string& metric : separate_rows(*module_, options_.layout.cuts_batch())) {
       summary_.notes.push_back(
           fmt::format("'{}' is not logged, since it is no sum or mean over the rows", metric));
     }

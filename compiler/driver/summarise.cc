@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "compiler/inspect/columns.h"
+#include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
@@ -29,8 +30,17 @@ void add_batch_notes(const Layout& layout, Summary& summary) {
                     parts > layout.plan.microbatches ? " on one replica" : ""));
   }
   if (!limits.coupling.empty() && layout.plan.ranks.size() > 1) {
-    summary.notes.push_back("the stages take turns, since the batch cannot be cut into micro-batches: " +
-                            limits.coupling);
+    summary.notes.push_back(fmt::format(
+        "the stages take turns, since {}{}", limits.coupling,
+        limits.coupling.ends_with(ir::kNotLinear)
+            ? "; --microbatches N cuts the batch all the same, at the price of a second forward pass"
+            : ", so the batch cannot be cut into micro-batches"));
+  }
+  if (const auto totals = ir::step_function(*layout.module).getOps<ir::TotalOp>(); !totals.empty()) {
+    summary.notes.push_back(fmt::format(
+        "the loss needs the whole batch's sum at {}, so each step runs the forward pass twice; the planned "
+        "time counts it once",
+        ir::describe(ir::place_of((*totals.begin()).getLoc()))));
   }
 }
 

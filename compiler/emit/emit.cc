@@ -110,6 +110,7 @@ class Emitter {
                              .arguments = {ir::operand(0)},
                              .rows = ir::to_row_axis(part.getRows())};
         })
+        .Case([&](ir::TotalOp total) { return with_operand(Opcode::total, total.getLabel()); })
         .Case([&](ir::AccumulateOp sum) { return with_operand(Opcode::accumulate, sum.getWeight()); })
         .Case([&](ir::WriteOp write) { return with_operand(Opcode::write, write.getWeight()); })
         .Case([&](ir::ReportOp report) { return with_operand(Opcode::report, report.getMetric()); })

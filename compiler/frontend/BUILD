@@ -13,7 +13,7 @@ baton_library(
 
 baton_library(
     name = "frontend",
-    srcs = glob(["*.cc"]),
+    srcs = glob(["*.cc"]) + ["buffer_gradients.h"],
     hdrs = ["frontend.h"],
     precompiled = "mlir",
     deps = [

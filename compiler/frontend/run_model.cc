@@ -1,5 +1,6 @@
 #include <ATen/core/Reduction.h>
 
+#include "compiler/frontend/buffer_gradients.h"
 #include "compiler/frontend/frontend.h"
 #include "compiler/frontend/tracer/autocast.h"
 #include "runtime/error/user_error.h"
@@ -126,6 +127,7 @@ std::vector<ModelOutput> run_model(Model& model, const TraceRequest& request,
     if (!name.empty()) check_declaration(model.inputs()[inputs.size() - 1], inputs.back());
   }
   std::vector<ModelOutput> outputs = model.run(inputs, observer);
+  refuse_gradients_through_buffers(model, outputs);
   for (ModelOutput& output : outputs) {
     if (output.name.empty()) output.name = "0";
   }

@@ -115,6 +115,17 @@ def Baton_RowsOfOp : Baton_Op<"rows_of", [Pure, AllTypesMatch<["whole", "result"
   let hasVerifier = 1;
 }
 
+def Baton_TotalOp : Baton_Op<"total", [Pure, AllTypesMatch<["term", "result"]>]> {
+  let summary = "The sum of a value over all micro-batches of the step";
+  let description = [{
+    A step with totals runs the forward phase twice, and the first pass only adds up their terms. So no term
+    may depend on a total. No gradient passes through it.
+  }];
+  let arguments = (ins StrAttr:$label, Baton_Value:$term);
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = "$label `,` $term attr-dict `:` custom<Tensor>(type($term))";
+}
+
 def Baton_WriteOp : Baton_Op<"write", [UsesSymbol]> {
   let summary = "Replaces a buffer's contents when the function ends";
   let arguments = (ins Baton_Value:$value, FlatSymbolRefAttr:$weight);

@@ -19,6 +19,8 @@ inline constexpr llvm::StringLiteral kBatchSize = "baton.batch_size";
 inline constexpr llvm::StringLiteral kFixedBatch = "baton.fixed_batch";
 /// On the module: why the batch cannot be cut into micro-batches.
 inline constexpr llvm::StringLiteral kCoupled = "baton.coupled";
+/// The end of such a reason where `baton.total` may help.
+inline constexpr llvm::StringLiteral kNotLinear = "is not linear in a sum over the rows";
 /// On the module: which output is the loss, and why.
 inline constexpr llvm::StringLiteral kLossChoice = "baton.loss";
 /// On the module: the name of the output that is the loss.

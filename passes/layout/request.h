@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -27,6 +28,11 @@ struct LayoutRequest {
   int optimizer_states = 2;
   /// Whether the ranks wait for each other before they update, as they do to clip by a global norm.
   bool ranks_meet = false;
+
+  /// Whether the flags leave no choice but to cut the batch.
+  bool cuts_batch() const {
+    return microbatches > 1 || std::ranges::any_of(replicas, [](int count) { return count > 1; });
+  }
 };
 
 }  // namespace baton

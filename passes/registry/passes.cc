@@ -82,7 +82,8 @@ struct GeneralizeRows : Wrapper<GeneralizeRows, impl::GeneralizeRowsBase> {
 };
 
 struct SeparateRows : Wrapper<SeparateRows, impl::SeparateRowsBase> {
-  static void run(mlir::ModuleOp module) { separate_rows(module); }
+  using Wrapper::Wrapper;
+  void run(mlir::ModuleOp module) { separate_rows(module, totals); }
 };
 
 struct Differentiate : Wrapper<Differentiate, impl::DifferentiateBase> {

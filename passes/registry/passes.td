@@ -20,7 +20,9 @@ def Simplify : Baton_Pass<"simplify", "Folds constants, and removes dead and com
 
 def GeneralizeRows : Baton_Pass<"generalize-rows", "Frees a model of the batch size at which it was exported">;
 
-def SeparateRows : Baton_Pass<"separate-rows", "Makes the loss a sum over micro-batches">;
+def SeparateRows : Baton_Pass<"separate-rows", "Makes the loss a sum over micro-batches"> {
+  let options = [Option<"totals", "totals", "bool", "false", "Allow a second forward pass">];
+}
 
 def Differentiate : Baton_Pass<"differentiate", "Appends the backward and the weight phase">;
 

@@ -31,6 +31,8 @@ struct State {
   bool from_data_alone = false;
   /// It holds the whole batch's rows under a fixed size.
   bool hides_rows = false;
+  /// It is shared, and computed from a sum over all micro-batches.
+  bool from_total = false;
 };
 
 bool has_rows(mlir::Value value) { return ir::is_tensor(value) && ir::has_rows(ir::type_of(value)); }
@@ -38,6 +40,8 @@ bool has_rows(mlir::Value value) { return ir::is_tensor(value) && ir::has_rows(i
 bool is_one_of(ir::AtenOp call, std::initializer_list<llvm::StringRef> families) {
   return llvm::is_contained(families, call.family());
 }
+
+bool adds_terms(ir::AtenOp call) { return is_one_of(call, {"add", "sub", "rsub", "cat", "stack", "where"}); }
 
 /// For a call without rows in its operands, which repeats the same for each row.
 std::optional<Flow> spread(ir::AtenOp call) {
@@ -50,7 +54,7 @@ std::optional<Flow> spread(ir::AtenOp call) {
 
 class Analysis {
  public:
-  explicit Analysis(mlir::ModuleOp module) {
+  Analysis(mlir::ModuleOp module, bool with_totals) : with_totals_(with_totals) {
     for (auto weight : module.getOps<ir::WeightOp>()) {
       if (weight.weight_role() == WeightRole::buffer) fixed_buffers_.insert(weight.getSymName());
     }
@@ -123,11 +127,8 @@ class Analysis {
     const bool from_data_alone = !any([](State each) { return !each.from_data_alone; });
     const bool sees_rows = llvm::any_of(call.getOperands(), has_rows) ||
                            std::ranges::any_of(call.arguments(), ir::depends_on_rows);
-    if (any([](State each) { return each.kind == Kind::partial; })) {
-      if (sees_rows || !take_linear(call)) couple(call, "is not linear in a sum over the rows");
-      for (const mlir::Value each : call.getResults()) states_[each] = {Kind::partial};
-      return;
-    }
+    if (any([](State each) { return each.kind == Kind::partial || each.from_total; }))
+      return visit_function_of_sums(call, sees_rows);
     const std::optional<Flow> flow = sees_rows
                                          ? find_flow(call)
                                          : Flow{std::vector<std::optional<RowAxis>>(call.getNumOperands()),
@@ -192,35 +193,56 @@ class Analysis {
     return true;
   }
 
-  /// Whether the call's results are still terms of a sum over the micro-batches.
-  bool take_linear(ir::AtenOp call) {
-    const auto is_partial = [&](mlir::Value operand) {
-      return operand && state(operand).kind == Kind::partial;
-    };
+  bool is_partial(mlir::Value value) const { return value && state(value).kind == Kind::partial; }
+
+  void visit_function_of_sums(ir::AtenOp call, bool sees_rows) {
+    const bool linear = is_linear(call);
+    for (const mlir::Value each : call.getResults())
+      states_[each] = {.kind = linear ? Kind::partial : Kind::shared, .from_total = !linear};
+    if (sees_rows) return couple(call, "brings a sum over all rows back into each row");
     for (mlir::OpOperand& use : call->getOpOperands()) import_whole(use);
-    if (is_one_of(call, {"add", "sub", "rsub", "cat", "stack", "where"})) {
-      const bool chooses = call.family() == "where";
-      for (mlir::OpOperand& use : call->getOpOperands().drop_front(chooses ? 1 : 0)) {
-        if (!is_partial(use.get())) result.shared_terms.push_back(&use);
-      }
-      if (call.getNumOperands() == 1 && call.argument("other") != nullptr)
-        result.shared_numbers.push_back(call);
-      return is_floating(ir::type_of(call.getResult(0)).dtype) && (!chooses || call.getNumOperands() == 3);
+    if (linear) return share_other_terms(call);
+    for (mlir::OpOperand& use : call->getOpOperands()) {
+      if (!is_partial(use.get())) continue;
+      const DType dtype = ir::type_of(use.get()).dtype;
+      if (!with_totals_ || dtype == DType::c64 || dtype == DType::c128) return couple(call, ir::kNotLinear);
+      result.totals.push_back(&use);
     }
-    if (llvm::count_if(call.getOperands(), is_partial) > 1) return false;
-    if (call.family() == "div")
-      return is_partial(call.operand("self")) && !call.getCallee().ends_with("_mode");
+  }
+
+  /// Whether the call's results are still terms of a sum over the micro-batches.
+  bool is_linear(ir::AtenOp call) const {
+    // The terms are added up before any total is known.
+    if (llvm::any_of(call.getOperands(), [&](mlir::Value each) { return state(each).from_total; }))
+      return false;
+    const auto partial = [&](mlir::Value each) { return is_partial(each); };
+    if (adds_terms(call)) {
+      return is_floating(ir::type_of(call.getResult(0)).dtype) &&
+             (call.family() != "where" || call.getNumOperands() == 3);
+    }
+    if (llvm::count_if(call.getOperands(), partial) > 1) return false;
+    if (call.family() == "div") return partial(call.operand("self")) && !call.getCallee().ends_with("_mode");
     if (call.family() == "_to_copy") return is_floating(ir::type_of(call.getResult(0)).dtype);
     return ir::is_view(call) ||
            is_one_of(call, {"mul", "mm", "bmm", "mv", "dot", "neg", "sum", "mean", "trace"});
   }
 
+  void share_other_terms(ir::AtenOp call) {
+    if (!adds_terms(call)) return;
+    for (mlir::OpOperand& use : call->getOpOperands().drop_front(call.family() == "where" ? 1 : 0)) {
+      if (!is_partial(use.get())) result.shared_terms.push_back(&use);
+    }
+    if (call.getNumOperands() == 1 && call.argument("other") != nullptr)
+      result.shared_numbers.push_back(call);
+  }
+
+  bool with_totals_;
   llvm::StringSet<> fixed_buffers_;
   llvm::DenseMap<mlir::Value, State> states_;
 };
 
 }  // namespace
 
-Separation analyse(mlir::ModuleOp module) { return Analysis(module).result; }
+Separation analyse(mlir::ModuleOp module, bool with_totals) { return Analysis(module, with_totals).result; }
 
 }  // namespace baton::rows

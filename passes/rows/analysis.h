@@ -22,6 +22,8 @@ struct Separation {
   std::vector<mlir::OpOperand*> shared_terms;
   /// Calls with such a term that is a number.
   std::vector<ir::AtenOp> shared_numbers;
+  /// Terms of a sum over micro-batches where the whole sum is needed.
+  std::vector<mlir::OpOperand*> totals;
   std::vector<std::pair<ir::RandomOp, RowAxis>> draws;
   /// Why no change can do that; empty if one can.
   std::string coupling;
@@ -31,6 +33,6 @@ struct Separation {
   std::vector<ir::PredictOp> unpredictable;
 };
 
-Separation analyse(mlir::ModuleOp module);
+Separation analyse(mlir::ModuleOp module, bool with_totals);
 
 }  // namespace baton::rows

@@ -44,14 +44,38 @@ class Preparation {
   llvm::DenseMap<mlir::Value, mlir::Value> arguments_;
 };
 
-/// The part of `term` that falls to this micro-batch, which is in proportion to its rows.
-mlir::Value share_of(mlir::OpBuilder& builder, mlir::Location location, mlir::Value term, DType dtype,
-                     Preparation& preparation) {
+/// This micro-batch's part of the batch's rows.
+mlir::Value build_share(mlir::OpBuilder& builder, mlir::Location location, DType dtype,
+                        Preparation& preparation) {
   const TensorType wide{dtype == DType::f64 ? dtype : DType::f32, {}};
   const mlir::Value rows = ir::build_full(builder, location, wide, ir::integer(Size{.per_row = 1}));
   const mlir::Value share = ir::build_binary(builder, location, "div.Tensor", rows, preparation.whole(rows));
+  return ir::build_convert(builder, location, share, dtype);
+}
+
+/// The part of `term` that falls to this micro-batch.
+mlir::Value share_of(mlir::OpBuilder& builder, mlir::Location location, mlir::Value term, DType dtype,
+                     Preparation& preparation) {
+  const mlir::Value share = build_share(builder, location, dtype, preparation);
   return ir::build_binary(builder, location, "mul.Tensor", ir::build_convert(builder, location, term, dtype),
-                          ir::build_convert(builder, location, share, dtype));
+                          share);
+}
+
+/// total + (term - detach(term)) / share. The second part is zero. It gives the term the whole batch's
+/// gradient, of which the micro-batch, reporting only its share of the loss, would pass on only that share.
+mlir::Value build_total(mlir::Value term, const std::string& label, Preparation& preparation) {
+  mlir::OpBuilder builder(term.getContext());
+  builder.setInsertionPointAfterValue(term);
+  const mlir::Location location = term.getLoc();
+  const mlir::Value total = builder.create<ir::TotalOp>(location, term.getType(), label, term);
+  const DType dtype = ir::type_of(term).dtype;
+  if (!is_floating(dtype)) return total;
+  const mlir::Value detached =
+      ir::build_call(builder, location, "detach", {ir::operand(0)}, term, term.getType()).getResult(0);
+  const mlir::Value zero = ir::build_binary(builder, location, "sub.Tensor", term, detached);
+  const mlir::Value share = build_share(builder, location, dtype, preparation);
+  return ir::build_binary(builder, location, "add.Tensor", total,
+                          ir::build_binary(builder, location, "div.Tensor", zero, share));
 }
 
 void apply(const rows::Separation& separation, mlir::ModuleOp module) {
@@ -62,6 +86,12 @@ void apply(const rows::Separation& separation, mlir::ModuleOp module) {
     use->set(layout ? builder.create<ir::RowsOfOp>(use->getOwner()->getLoc(), whole.getType(), whole,
                                                    ir::to_attribute(module.getContext(), *layout))
                     : whole);
+  }
+  llvm::DenseMap<mlir::Value, mlir::Value> totals;
+  for (mlir::OpOperand* use : separation.totals) {
+    mlir::Value& total = totals[use->get()];
+    if (!total) total = build_total(use->get(), fmt::format("sum{}", totals.size()), preparation);
+    use->set(total);
   }
   for (mlir::OpOperand* use : separation.shared_terms) {
     mlir::Operation* sum = use->getOwner();
@@ -101,12 +131,18 @@ std::vector<std::string> drop_coupling_reports(mlir::Block& step, const rows::Se
 
 }  // namespace
 
-std::vector<std::string> separate_rows(mlir::ModuleOp module) {
+std::vector<std::string> separate_rows(mlir::ModuleOp module, bool allow_totals) {
   mlir::Block& step = ir::step_function(module).front();
   rows::expose_sums(step);
-  rows::Separation separation = rows::analyse(module);
-  std::vector<std::string> unlogged = drop_coupling_reports(step, separation);
-  if (!unlogged.empty()) separation = rows::analyse(module);
+  std::vector<std::string> unlogged;
+  const auto analyse = [&](bool with_totals) {
+    const rows::Separation found = rows::analyse(module, with_totals);
+    const std::vector<std::string> dropped = drop_coupling_reports(step, found);
+    llvm::append_range(unlogged, dropped);
+    return dropped.empty() ? found : rows::analyse(module, with_totals);
+  };
+  rows::Separation separation = analyse(false);
+  if (!separation.coupling.empty() && allow_totals) separation = analyse(true);
   for (ir::PredictOp predict : separation.unpredictable) predict.erase();
   for (auto [random, layout] : separation.draws)
     random.setRowsAttr(ir::to_attribute(module.getContext(), layout));

@@ -9,8 +9,9 @@ namespace baton {
 
 /// Makes the step function one of a micro-batch, such that the reported losses add up to the whole batch's.
 /// What needs all rows but no weight, such as a mean's denominator, moves to a prepare function.
+/// With `allow_totals`, a loss that is not linear in its sums gets them from a second forward pass.
 /// Where the rows cannot be separated, the module's `baton.coupled` says why.
 /// Returns the metrics that are no longer reported, since they mix the rows.
-std::vector<std::string> separate_rows(mlir::ModuleOp module);
+std::vector<std::string> separate_rows(mlir::ModuleOp module, bool allow_totals);
 
 }  // namespace baton

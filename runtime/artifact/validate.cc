@@ -95,7 +95,7 @@ class Validator {
   void check_operands(const Instruction& instruction) const {
     using enum Instruction::Opcode;
     const Instruction::Opcode opcode = instruction.opcode;
-    require(opcode <= predict, "an unknown instruction");
+    require(opcode <= total, "an unknown instruction");
     if (opcode == input) require(inputs_.contains(instruction.name), "an unknown input");
     if (opcode == read || opcode == accumulate || opcode == write) {
       const auto role = roles_.find(instruction.name);
@@ -103,12 +103,12 @@ class Validator {
       require(opcode != accumulate || role->second == WeightRole::trained, "a gradient of a fixed weight");
     }
     if (opcode == rows_of || opcode == accumulate || opcode == write || opcode == report ||
-        opcode == predict) {
+        opcode == predict || opcode == total) {
       require(!instruction.arguments.empty() && instruction.arguments[0].kind == Argument::Kind::value,
               "an instruction without its operand");
     }
     if (opcode == random) require(!instruction.arguments.empty(), "a random draw without its number");
-    if (opcode == input || opcode == read || opcode == rows_of || opcode == random) {
+    if (opcode == input || opcode == read || opcode == rows_of || opcode == random || opcode == total) {
       require(instruction.results.size() == 1, "an instruction without its one result");
     }
   }

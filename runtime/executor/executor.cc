@@ -66,6 +66,8 @@ std::vector<Prediction> Executor::take_predictions() {
   return std::exchange(state_->context.predictions, {});
 }
 
+std::map<std::string, at::Tensor> Executor::take_terms() { return std::exchange(state_->context.terms, {}); }
+
 const std::map<std::string, at::Tensor>& Executor::metrics() const { return state_->context.metrics; }
 
 }  // namespace baton

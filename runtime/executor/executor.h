@@ -26,6 +26,12 @@ struct Step {
   /// Otherwise dropout is off, batch norm uses its running statistics, and no buffer changes.
   bool training = true;
   bool use_generated_kernels = true;
+  /// A forward pass that adds up the terms of the totals, and has no other effect.
+  bool summing = false;
+  /// What that pass found. Without it a total is its term, as is right for a single micro-batch.
+  std::map<std::string, at::Tensor> totals;
+
+  bool has_backward() const { return training && !summing; }
 };
 
 /// A model's output for some rows of an evaluated batch.
@@ -58,6 +64,8 @@ class Executor {
   const std::map<std::string, at::Tensor>& metrics() const;
   /// Those made since the last call.
   std::vector<Prediction> take_predictions();
+  /// This rank's part of each total since the last call, as doubles.
+  std::map<std::string, at::Tensor> take_terms();
 
  private:
   struct State;

@@ -69,6 +69,15 @@ Operation random_operation(const Instruction& instruction, const TensorType& typ
   };
 }
 
+at::Tensor total_of(const std::string& name, const at::Tensor& term, Context& context) {
+  if (context.step.summing) {
+    at::Tensor& sum = context.terms[name];
+    sum = sum.defined() ? sum.add_(term) : term.to(at::kDouble, false, true);
+  }
+  const auto total = context.step.totals.find(name);
+  return total == context.step.totals.end() ? term : total->second;
+}
+
 }  // namespace
 
 int Context::weight_named(const std::string& name) const {
@@ -76,6 +85,7 @@ int Context::weight_named(const std::string& name) const {
 }
 
 void Context::report(const std::string& metric, const at::Tensor& part) {
+  if (step.summing) return;
   at::Tensor& sum = metrics[metric];
   if (sum.defined()) {
     sum.add_(part.reshape({}));
@@ -110,7 +120,7 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       };
     case Instruction::Opcode::write:
       return [=, &context, weight = context.weight_named(instruction.name)](Frame& frame) {
-        if (!context.step.training) return;
+        if (!context.step.has_backward()) return;
         // A copy, since the operand may be an alias of a weight or of a message's buffer.
         at::Tensor& buffer = context.weights.values[weight];
         buffer = buffer.new_empty(buffer.sizes()).copy_(frame.values[operand]);
@@ -121,7 +131,12 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       };
     case Instruction::Opcode::predict:
       return [=, &context, name = instruction.name](Frame& frame) {
-        if (!context.step.training) context.predictions.push_back({name, frame.rows, frame.values[operand]});
+        if (context.step.training || context.step.summing) return;
+        context.predictions.push_back({name, frame.rows, frame.values[operand]});
+      };
+    case Instruction::Opcode::total:
+      return [=, &context, name = instruction.name](Frame& frame) {
+        frame.set(result, total_of(name, frame.values[operand], context));
       };
     case Instruction::Opcode::call:
       break;

@@ -29,6 +29,7 @@ struct Context {
   Step step;
   std::map<std::string, at::Tensor> metrics;
   std::vector<Prediction> predictions;
+  std::map<std::string, at::Tensor> terms;
   GeneratedKernels kernels{program.code};
 
   /// The index in Program::weights.

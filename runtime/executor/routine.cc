@@ -37,11 +37,13 @@ std::string label_of(const Instruction& instruction) {
       return "report";
     case Instruction::Opcode::predict:
       return "predict";
+    case Instruction::Opcode::total:
+      return "total";
   }
   return "instruction";
 }
 
-std::string operand_types(const Instruction& instruction, const Function& function) {
+std::string operands_in_words(const Instruction& instruction, const Function& function) {
   std::string text;
   for (const int value : values_in(instruction.arguments)) text += " " + to_string(function.values.at(value));
   return text;
@@ -111,7 +113,7 @@ Routine::Routine(const Function& function, Context& context, Profile& profile)
                             ? call_operation(instruction, dying, accumulations.kernels[index], context)
                             : builtin_operation(instruction, function, context),
            .dying = {dying.begin(), dying.end()},
-           .timing = profile.entry(label, operand_types(instruction, function))});
+           .timing = profile.entry(label, operands_in_words(instruction, function))});
     } catch (const std::exception& error) {
       throw failure(instruction, error);
     }

@@ -59,7 +59,7 @@ void check_no_decay(const Program& program, const std::vector<std::string>& patt
 
 void check_predictions(const Job& job) {
   const std::filesystem::path& file = job.options.predictions;
-  if (predicted_outputs(job.program()).empty()) {
+  if (operand_types(job.program(), Instruction::Opcode::predict).empty()) {
     throw UserError("the model has no output to predict",
                     "return the tensor that the loss is computed from too, with the rows first");
   }

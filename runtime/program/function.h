@@ -39,9 +39,9 @@ struct Instruction {
     /// The rows at hand, along `rows`, of argument 0, which was computed for the whole batch.
     rows_of,
     /// Draws of the distribution `name`: `uniform` in [0, 1), `normal`, `bernoulli`, or `dropout`, which is
-    /// 0 with probability p and else 1 / (1 - p). Argument 0 numbers the operation and argument 1 is p. An
-    /// element
-    /// depends only on the seed, the step, that number, its row in the whole batch and its place in the row.
+    /// 0 with probability p and else 1 / (1 - p). Argument 0 numbers the operation and argument 1 is p.
+    /// An element depends only on the seed, the step, that number, its row in the whole batch and its place
+    /// in the row.
     random,
     /// Adds argument 0 to the gradient of the weight `name`.
     accumulate,
@@ -51,6 +51,8 @@ struct Instruction {
     report,
     /// Argument 0, whose first axis is the rows, is the model's output `name`. Training ignores it.
     predict,
+    /// The sum of argument 0 over all micro-batches, which a first forward pass has added up as `name`.
+    total,
   };
 
   Opcode opcode = Opcode::call;

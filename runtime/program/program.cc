@@ -12,11 +12,11 @@ bool Weight::matches(const std::string& pattern) const {
          std::ranges::any_of(aliases, std::bind_front(matches_weight, pattern));
 }
 
-std::map<std::string, TensorType> predicted_outputs(const Program& program) {
+std::map<std::string, TensorType> operand_types(const Program& program, Instruction::Opcode opcode) {
   std::map<std::string, TensorType> types;
   for (const Function& function : program.functions) {
     for (const Instruction& instruction : function.instructions) {
-      if (instruction.opcode == Instruction::Opcode::predict)
+      if (instruction.opcode == opcode)
         types[instruction.name] = function.values[instruction.arguments[0].value];
     }
   }

@@ -134,7 +134,7 @@ struct Program {
   RowRange rows_of(int microbatch, std::int64_t rows) const;
 };
 
-/// What the program's `predict` instructions offer.
-std::map<std::string, TensorType> predicted_outputs(const Program& program);
+/// What the program's `predict` or `total` instructions take, by their names.
+std::map<std::string, TensorType> operand_types(const Program& program, Instruction::Opcode opcode);
 
 }  // namespace baton

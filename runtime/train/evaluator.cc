@@ -18,7 +18,7 @@ Evaluator::Evaluator(RankLoop& loop, std::int64_t predicted_rows)
   names_.insert(names_.end(), {kCorrectLabels, kCountedLabels, kLabelWeight});
   sums_.resize(names_.size());
   average_replicas_buffers();
-  if (predicted_rows > 0) output_types_ = predicted_outputs(loop.program());
+  if (predicted_rows > 0) output_types_ = operand_types(loop.program(), Instruction::Opcode::predict);
   for (const auto& [name, type] : output_types_) {
     if (loop.transport().rank() == 0)
       predictions_[name] = at::empty(type.sizes(predicted_rows), to_torch(type.dtype));

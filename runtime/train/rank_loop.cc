@@ -1,6 +1,7 @@
 #include "runtime/train/rank_loop.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -26,6 +27,7 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       device_(device),
       actions_(program_.ranks.at(transport.rank()).actions),
       plan_(program_, transport.rank()),
+      total_types_(operand_types(program_, Instruction::Opcode::total)),
       metrics_({program_, roles_, transport, device}),
       cells_(plan_.cells),
       filled_forwards_(program_.slots.size()) {
@@ -40,6 +42,7 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
 }
 
 void RankLoop::compute_gradients(Step step, std::vector<Span>* spans) {
+  add_totals(step);
   run_actions(std::move(step), spans);
   transport_.poll();
   const SpanTimer timer(spans_, step_.number, static_cast<int>(actions_.size()) - 1);
@@ -52,11 +55,30 @@ void RankLoop::compute_gradients(Step step, std::vector<Span>* spans) {
 
 void RankLoop::run_forward(Step step) {
   step.training = false;
+  add_totals(step);
+  run_forward_actions(std::move(step));
+  metrics_.add(executor_->metrics());
+}
+
+void RankLoop::add_totals(Step& step) {
+  if (total_types_.empty() || program_.microbatches == 1) return;
+  Step first = step;
+  first.summing = true;
+  run_forward_actions(std::move(first));
+  std::map<std::string, at::Tensor> terms = executor_->take_terms();
+  for (const auto& [name, type] : total_types_) {
+    const at::Tensor sum = at::zeros(type.sizes(0), at::TensorOptions(at::kDouble).device(device_));
+    if (terms.contains(name)) sum.copy_(terms[name]);
+    if (sum.numel() > 0) sum_over_all_ranks(sum.view(-1));
+    step.totals[name] = sum.to(to_torch(type.dtype));
+  }
+}
+
+void RankLoop::run_forward_actions(Step step) {
   run_actions(std::move(step), nullptr);
   // A keeper that streams has summed empty gradients, and must close that step.
   if (keeper_->streams()) keeper_->finish_gradients(*executor_);
   transport_.wait_all();
-  metrics_.add(executor_->metrics());
 }
 
 void RankLoop::sum_over_all_ranks(const at::Tensor& tensor) const {
@@ -65,9 +87,9 @@ void RankLoop::sum_over_all_ranks(const at::Tensor& tensor) const {
   transport_.all_reduce(tensor, everyone);
 }
 
-/// In evaluation, whatever belongs to the backward pass has none.
+/// Where only the forward pass runs, whatever belongs to the backward pass has none.
 RowRange RankLoop::rows_of(const Action& action) const {
-  if (!step_.training) {
+  if (!step_.has_backward()) {
     const bool is_message = action.kind == Action::Kind::send || action.kind == Action::Kind::receive;
     if (is_message && !filled_forwards_[action.index]) return {};
     if (action.kind == Action::Kind::call && program_.functions[action.index].phase > Phase::forward)
@@ -87,7 +109,7 @@ void RankLoop::run_actions(Step step, std::vector<Span>* spans) {
     const RowRange rows = rows_of(action);
     if (action.kind == Action::Kind::all_reduce) {
       const SpanTimer timer(spans_, step_.number, index);
-      if (step_.training) keeper_->at_all_reduce(index, *executor_);
+      if (step_.has_backward()) keeper_->at_all_reduce(index, *executor_);
     } else if (action.kind == Action::Kind::call) {
       call(index, rows);
     } else if (rows.count == 0) {

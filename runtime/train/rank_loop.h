@@ -4,8 +4,10 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "runtime/executor/executor.h"
@@ -60,6 +62,9 @@ class RankLoop {
     int action = 0;
   };
 
+  /// Where the loss needs totals, finds them with a forward pass of its own.
+  void add_totals(Step& step);
+  void run_forward_actions(Step step);
   void run_actions(Step step, std::vector<Span>* spans);
   RowRange rows_of(const Action& action) const;
   void call(int index, RowRange rows);
@@ -81,6 +86,7 @@ class RankLoop {
   c10::Device device_;
   const std::vector<Action>& actions_;
   RankPlan plan_;
+  std::map<std::string, TensorType> total_types_;
   MetricSums metrics_;
   std::unique_ptr<WeightKeeper> keeper_;
   std::unique_ptr<Executor> executor_;

@@ -170,3 +170,24 @@ def test_attention_with_a_padding_mask_and_a_causal_one(tmp_path, form):
         return inputs | {"target": torch.randint(10, (rows,))}
 
     Trial(tmp_path, MaskedAttention(), data, form).assert_exact(split_at="b,head", microbatches=4)
+
+
+class WithTeacher(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.student, self.head = nn.Linear(12, 12), nn.Linear(12, 10)
+        self.register_buffer("teacher", torch.zeros(12, 12))
+
+    def forward(self, x):
+        with torch.no_grad():
+            self.teacher.lerp_(self.student.weight, 0.5)
+        return self.head(self.student(x).tanh() + x @ self.teacher)
+
+
+def test_a_no_grad_that_tracing_dropped_around_a_buffer_is_refused(tmp_path):
+    Trial(tmp_path, WithTeacher()).assert_refused("teacher", "no_grad", "torch.export", stages=2)
+
+
+@pytest.mark.parametrize("form", ["script", "pt2"])
+def test_a_buffer_that_follows_a_weight(tmp_path, form):
+    Trial(tmp_path, WithTeacher(), form=form).assert_exact(stages=2)

@@ -162,15 +162,16 @@ def contrastive(o, y):
     return ce(o @ o.T, torch.arange(o.size(0)))
 
 
-def root_of_a_mean(o, y):
-    return ce(o, y).sqrt()
+def weights_from_a_sum(o, y):
+    shares = o[:, 0].sigmoid()
+    return (ce(o, y, reduction="none") * shares / shares.sum()).sum()
 
 
 def worst_row(o, y):
     return ce(o, y, reduction="none").max()
 
 
-@pytest.mark.parametrize("loss", [contrastive, root_of_a_mean, worst_row])
+@pytest.mark.parametrize("loss", [contrastive, weights_from_a_sum, worst_row])
 def test_a_loss_that_couples_rows_trains_only_in_one_microbatch(tmp_path, loss):
     trial = Trial(tmp_path, Wrapper(loss), PAIRS, pick=itself)
     trial.assert_refused("micro-batch", "test_losses.py", stages=2, microbatches=2)
