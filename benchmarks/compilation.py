@@ -3,6 +3,7 @@
 import argparse
 import copy
 import logging
+import os
 import tempfile
 import time
 import warnings
@@ -41,10 +42,16 @@ def weight_bytes(model: nn.Module) -> int:
 
 
 def fastest_compile(files: Files, layout: list[object]) -> Call:
-    return min((compile_files(files, layout)[1] for _ in range(ROUNDS)), key=lambda call: call.seconds)
+    calls = []
+    for _ in range(ROUNDS):
+        os.sync()
+        artifact, call = compile_files(files, layout)
+        artifact.unlink()
+        calls.append(call)
+    return min(calls, key=lambda call: call.seconds)
 
 
-def time_pipelining(model: nn.Module, x: Tensor) -> float:
+def time_pipelining(model: nn.Module, x: Tensor) -> list[float]:
     """`pipeline` calls torch.export and cuts the graph. Imports and building the model are not timed."""
     from torch.distributed.pipelining import SplitPoint, pipeline
 
@@ -56,20 +63,25 @@ def time_pipelining(model: nn.Module, x: Tensor) -> float:
             fresh, (x.chunk(MICROBATCHES)[0],), split_spec={"model.transformer.h.8": SplitPoint.BEGINNING}
         )
         times.append(time.perf_counter() - start)
-    return min(times)
+    return times
 
 
 def gpt2(folder: Path) -> None:
     model, x = Gpt2(), torch.randint(50_000, (BATCH_SIZE, LENGTH))
     data, traced, exported = folder / "data.safetensors", folder / "model.pt", folder / "model.pt2"
     save_file({"x": x}, data)
+    # Before any other export, whose warm caches a user's script would not have.
+    first, *again = time_pipelining(model, x)
     torch.jit.trace(model, x[:2], check_trace=False).save(traced)
     torch.export.save(
         torch.export.export(model, (x,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)), exported
     )
 
     idle = call_baton("--help").peak_bytes
-    rows = [["torch.export and pipeline", f"{time_pipelining(model, x):.2f} s", "", ""]]
+    rows = [
+        ["torch.export and pipeline", f"{first:.2f} s", "", ""],
+        ["the same, again in one process", f"{min(again):.2f} s", "", ""],
+    ]
     for file in (traced, exported):
         files = Files(folder, file, ["--data", data, "--batch-size", BATCH_SIZE], [])
         call = fastest_compile(files, ["--stages", 2, "--microbatches", MICROBATCHES])

@@ -1,3 +1,9 @@
+#include <cstdlib>
+
 #include "compiler/cli/command_line.h"
 
-int main(int count, char** arguments) { return baton::run_command_line(count, arguments); }
+int main(int count, char** arguments) {
+  // LibTorch then puts large tensors on huge pages, so reading a model takes far fewer page faults.
+  setenv("THP_MEM_ALLOC_ENABLE", "1", /*replace=*/0);
+  return baton::run_command_line(count, arguments);
+}

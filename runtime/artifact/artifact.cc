@@ -120,7 +120,7 @@ void write_artifact(const std::filesystem::path& path, const Program& program,
   header.file_size = file.size();
   header.checksum = header.checksum_of_fields();
   file.replace_start({reinterpret_cast<const char*>(&header), sizeof(header)});
-  file.commit();
+  file.commit_unsynced();
 }
 
 struct Artifact::State {

@@ -48,8 +48,13 @@ void AtomicFile::replace_start(std::string_view bytes) {
 }
 
 void AtomicFile::commit() {
+  if (fsync(file_.get()) != 0) throw_system_error("cannot write " + path_.string());
+  commit_unsynced();
+  sync_folder(draft_.parent_path());
+}
+
+void AtomicFile::commit_unsynced() {
   const std::string failure = "cannot write " + path_.string();
-  if (fsync(file_.get()) != 0) throw_system_error(failure);
   if (!draft_exists_) {
     const std::string open_file = fmt::format("/proc/self/fd/{}", file_.get());
     if (linkat(AT_FDCWD, open_file.c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
@@ -59,7 +64,6 @@ void AtomicFile::commit() {
   }
   if (std::rename(draft_.c_str(), path_.c_str()) != 0) throw_system_error(failure);
   draft_exists_ = false;
-  sync_folder(draft_.parent_path());
 }
 
 void check_distinct(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs) {

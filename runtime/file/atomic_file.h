@@ -24,6 +24,8 @@ class AtomicFile {
   void replace_start(std::string_view bytes);
   /// Syncs the contents and puts the file in place.
   void commit();
+  /// Does not wait for the disk: for a file that can be made again, and whose checksums show any damage.
+  void commit_unsynced();
 
  private:
   std::filesystem::path path_;
