@@ -43,6 +43,7 @@ baton_library(
         "//runtime/data",
         "//runtime/error",
         "//runtime/executor",
+        "//runtime/kernels:buffer",
         "//runtime/launch",
         "//runtime/optim",
     ],

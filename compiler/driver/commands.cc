@@ -27,6 +27,7 @@
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
+#include "runtime/kernels/buffer.h"
 #include "runtime/launch/run.h"
 
 namespace baton {
@@ -155,6 +156,8 @@ void profile(const CompileOptions& options, std::optional<int> threads, const fs
       threads.value_or(std::max(1, cores / rank_count(options.layout, options.split_at.size()))));
   Compilation compilation(options);
   compilation.run_through("autodiff");
+  // As in a rank. Otherwise the times would include page faults.
+  pool_tensor_memory();
   const CostTable measured = measure_costs(compilation, options);
   write_cost_table(table, measured);
   fmt::print("timed {} at {} on {}\nwrote {}\n",

@@ -21,7 +21,7 @@ struct Offender {
 /// The first element that `offends` marks. The array is read piece by piece, since it may exceed the memory.
 std::optional<Offender> find_offender(const Dataset& data, const Input& input,
                                       const std::function<at::Tensor(const at::Tensor&)>& offends) {
-  constexpr std::int64_t kElementsAtOnce = 1 << 18;
+  constexpr std::int64_t kElementsAtOnce = 1 << 14;
   const std::int64_t per_row = input.type.elements(1);
   const std::int64_t count = 1 + (kElementsAtOnce / per_row);
   for (std::int64_t first = 0; first < data.rows(); first += count) {

@@ -57,6 +57,11 @@ baton_library(
     srcs = ["buffer.cc"],
     hdrs = ["buffer.h"],
     precompiled = "torch",
+    visibility = [
+        "//compiler/driver:__pkg__",
+        "//runtime:__subpackages__",
+        "//tests:__subpackages__",
+    ],
     deps = ["//third_party:mimalloc"],
 )
 

@@ -4,7 +4,9 @@
 
 #include <map>
 #include <ranges>
+#include <set>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 namespace baton {
@@ -20,6 +22,22 @@ void find_last_uses(RankPlan& plan) {
     for (CellAccess& read : std::views::reverse(action.reads)) {
       read.needed_later = live[read.cell];
       live[read.cell] = true;
+    }
+  }
+}
+
+void find_last_accumulations(RankPlan& plan, const Program& program, int rank) {
+  std::map<std::string_view, int> open;
+  for (int weight = 0; weight < std::ssize(program.weights); ++weight)
+    open[program.weights[weight].name] = weight;
+  const std::vector<Action>& actions = program.ranks[rank].actions;
+  std::set<int> seen;
+  for (std::size_t index = actions.size(); index-- > 0;) {
+    if (actions[index].kind != Action::Kind::call || !seen.insert(actions[index].index).second) continue;
+    for (const Instruction& instruction : program.functions[actions[index].index].instructions) {
+      if (instruction.opcode != Instruction::Opcode::accumulate) continue;
+      if (const auto weight = open.extract(instruction.name))
+        plan.actions[index].completes.push_back(weight.mapped());
     }
   }
 }
@@ -53,6 +71,7 @@ RankPlan::RankPlan(const Program& program, int rank) {
     for (const Binding result : program.functions[action.index].results) write(result.slot);
   }
   find_last_uses(*this);
+  find_last_accumulations(*this, program, rank);
 }
 
 }  // namespace baton

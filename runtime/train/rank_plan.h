@@ -18,6 +18,8 @@ struct PlannedAction {
   std::vector<CellAccess> reads;
   /// A call's results, or what a receive receives.
   std::vector<CellAccess> writes;
+  /// The weights to whose gradients no later call adds.
+  std::vector<int> completes;
 };
 
 /// Where a rank keeps the values that pass between its actions, and for how long.
