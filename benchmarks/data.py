@@ -78,7 +78,7 @@ def many_rows(folder: Path) -> None:
     artifact, _ = compile_files(write_files(WORKLOADS["mlp"], folder), [])
     (folder / "arrays").mkdir()
     rows = []
-    for count in (50_000, 500_000):
+    for count in (50_000, 500_000, 5_000_000):
         np.lib.format.open_memmap(folder / "arrays/x.npy", "w+", np.float32, (count, 1, 28, 28))
         np.save(folder / "arrays/target.npy", np.zeros(count, np.int64))
         private = time_training(artifact, ["--data", folder / "arrays"], SECONDS).private_bytes[0]

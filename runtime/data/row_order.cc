@@ -42,7 +42,6 @@ std::span<const std::int64_t> RowOrder::rows_of(std::int64_t step) {
 }
 
 std::vector<std::int64_t> RowOrder::held_out_rows() const {
-  if (settings_.held_out == 0) return {};
   const std::vector<std::int64_t> all = split_rows(settings_);
   std::vector<std::int64_t> rows(all.begin() + settings_.rows, all.end());
   std::ranges::sort(rows);

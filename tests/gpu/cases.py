@@ -12,10 +12,12 @@ from tests.parity.command import baton, command_line
 from tests.parity.exporting import save_arrays
 from tests.parity.models import (
     IMAGES,
+    PAIRS,
     EncoderDecoder,
     Gpt2,
     Mlp,
     Wired,
+    Wrapper,
     dropping,
     labelled,
     normalised,
@@ -108,6 +110,10 @@ def write_small_cases(bundle, scratch):
         reference="cpu",
     )
     write_case(bundle / "causal-attention", attending, TWO)
+    rooted = trial(
+        "rooted", Wrapper(lambda o, y: F.cross_entropy(o, y).sqrt()), PAIRS, pick=lambda loss: loss
+    )
+    write_case(bundle / "two-forward-passes", rooted, GRID)
     for schedule in SCHEDULES:
         write_case(bundle / f"gpt2-{schedule}", gpt2, TWO | {"schedule": schedule})
     for shard in ("none", "optimizer", "gradients", "full"):
