@@ -26,7 +26,6 @@ baton_library(
         "planner.h",
     ],
     visibility = [
-        "//benchmarks/planning:__pkg__",
         "//third_party:compiler_side",
     ],
     deps = [
