@@ -160,7 +160,7 @@ void RankLoop::run_function(int index, RowRange rows) {
   const auto start = std::chrono::steady_clock::now();
   std::vector<at::Tensor> results = executor_->call(actions_[index].index, rows, std::move(arguments));
   // Parts that were kept for one large multiply take their time here, where the schedule has room for it.
-  if (!keeper_->streams()) executor_->finish_gradients(planned.completes);
+  if (!planned.completes.empty()) executor_->finish_gradients(planned.completes);
   busy_time_ += std::chrono::steady_clock::now() - start;
   for (std::size_t result = 0; result < results.size(); ++result) {
     const CellAccess write = planned.writes[result];

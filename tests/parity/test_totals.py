@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import nn
 
-from tests.parity.command import baton, read_metrics
+from tests.parity.command import read_metrics
 from tests.parity.comparison import assert_same_training
 from tests.parity.models import PAIRS, Wrapper
 from tests.parity.trial import TWO, Trial
@@ -118,5 +118,4 @@ def test_validation_takes_the_whole_batchs_sums(tmp_path):
 
 
 def test_check_agrees(tmp_path):
-    trial = trial_of(tmp_path, dice_of_each_class)
-    baton("check", trial.model_file, **trial.compile_flags, **TWO).succeeded()
+    trial_of(tmp_path, dice_of_each_class).call("check", **TWO).succeeded()
