@@ -11,6 +11,7 @@ baton_library(
     deps = [
         "//compiler/frontend",
         "//compiler/frontend/tracer",
+        "//compiler/ir",
         "//runtime/executor",
         "//runtime/program",
         "//runtime/train",

@@ -17,10 +17,7 @@ double norm_of(const at::Tensor& tensor) { return tensor.abs().to(at::kDouble).n
 
 /// Half precision rounds more coarsely.
 double coarseness(const Program& program, DType precision) {
-  const auto is_half = [](const Weight& weight) {
-    return is_floating(weight.type.dtype) && bytes_of(weight.type.dtype) == 2;
-  };
-  return precision != DType::f32 || std::ranges::any_of(program.weights, is_half) ? kHalfPrecisionFactor : 1;
+  return precision != DType::f32 || std::ranges::any_of(program.weights, is_half, &Weight::computed_type) ? kHalfPrecisionFactor : 1;
 }
 
 }  // namespace

@@ -22,6 +22,8 @@ struct CheckRequest {
   std::uint64_t seed = 0;
   /// The weights that the user has frozen, although the model file trains them.
   std::set<std::string> frozen;
+  /// See `ir::kWidePlaces`.
+  std::set<std::string> wide_places;
 };
 
 /// Prints how far the program's loss and gradients are from those of the uncut model. Returns the exit

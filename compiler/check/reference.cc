@@ -3,10 +3,17 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "compiler/frontend/tracer/interception.h"
+#include "compiler/ir/location.h"
 #include "runtime/executor/executor.h"
 
 namespace baton {
 namespace {
+
+struct Whereabouts : RunObserver {
+  void enter(const Place& next) override { place = next; }
+
+  Place place;
+};
 
 /// What the program's random instruction `stream` draws for the whole batch. Undefined if it has none.
 at::Tensor draws_of(const Program& program, std::int64_t stream, std::uint64_t seed) {
@@ -58,17 +65,18 @@ StepGradients reference_gradients(Model& model, const Program& program, const Ch
   std::vector<ModelOutput> outputs;
   {
     std::int64_t streams = 0;
+    Whereabouts observer;
     const tracing::Interception interception(
         [&](const tracing::RandomRequest& wanted) {
           const at::Tensor draws = draws_of(program, streams++, request.seed);
           // Otherwise the loss does not depend on them.
           return draws.defined() ? draws.reshape(wanted.sizes) : at::ones(wanted.sizes, wanted.dtype);
         },
-        [&](tracing::Call& call) { return batch_norm_by_microbatch(program, call); });
-    RunObserver nobody;
+        [&](tracing::Call& call) { return batch_norm_by_microbatch(program, call); },
+        [&](const tracing::Call& /*call*/) { return request.wide_places.contains(ir::describe(observer.place)); });
     outputs = run_model(
         model, request.trace, [&](const std::string& array) { return request.batch.at(array).clone(); },
-        nobody);
+        observer);
   }
   const at::Tensor loss = std::ranges::find(outputs, request.loss_output, &ModelOutput::name)->value;
 

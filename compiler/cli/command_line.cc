@@ -63,6 +63,10 @@ class CommandLine {
     return command;
   }
 
+  void add_init_from(CLI::App& command, const std::string& help) {
+    command.add_option("--init-from", run_.init_from, help + "; may be repeated")->allow_extra_args(false)->type_name("PATH");
+  }
+
   void add_train() {
     CLI::App& command = add_command("train", "Compiles a model and trains it",
                                     "model.pt --data train.safetensors --stages 2 --epochs 5 --out run",
@@ -137,11 +141,11 @@ class CommandLine {
   }
 
   void add_check() {
-    add_planning_command("check", "Compares a layout's gradients with those of the uncut model",
+    CLI::App& command = add_planning_command("check", "Compares a layout's gradients with those of the uncut model",
                          "model.pt --data train.safetensors --stages 4",
-                         [this] { return check(compile_, run_.seed); })
-        .add_option("--seed", run_.seed, "Decides the random draws")
-        ->capture_default_str();
+                         [this] { return check(compile_, run_); });
+    command.add_option("--seed", run_.seed, "Decides the random draws")->capture_default_str();
+    add_init_from(command, "Checks with these weights instead of the model's own");
   }
 
   void add_plan() {
@@ -176,12 +180,14 @@ class CommandLine {
         add_command("eval", "Runs an artifact or a model forwards over all rows, with dropout off",
                     "model.baton --data test.safetensors --weights run/best.safetensors", [this] {
                       run_.eval = true;
+                      if (weights_) run_.init_from.push_back(*weights_);
                       return is_artifact(compile_.model) ? baton::run(compile_.model, run_)
                                                          : train(compile_, run_, std::nullopt);
                     });
     command
-        .add_option("--weights", run_.init_from, "What training wrote; by default the model's own weights")
-        ->type_name("FILE");
+        .add_option("--weights", weights_, "What training wrote; by default the model's own weights")
+        ->type_name("PATH");
+    add_init_from(command, "The base, where --weights has only the trained weights");
     command
         .add_option("--predictions", run_.predictions,
                     "Writes the model's outputs for all rows as safetensors")
@@ -216,16 +222,17 @@ class CommandLine {
 
   void add_export() {
     CLI::App& command =
-        add_command("export", "Writes a checkpoint's weights as one safetensors file",
+        add_command("export", "Writes a checkpoint's weights as one safetensors file, or as a model folder",
                     "run -o weights.safetensors", [this] {
-                      const std::int64_t step = export_checkpoint(run_.out, *output_);
+                      const std::int64_t step = export_checkpoint(run_.out, *output_, run_.init_from);
                       fmt::print("wrote the weights of step {} to {}\n", step, output_->string());
                       return 0;
                     });
     command.add_option("from", run_.out, "A checkpoint, or a run's --out for its newest")
         ->required()
         ->type_name("DIR");
-    command.add_option("-o,--output", output_, "The weights")->required()->type_name("FILE");
+    command.add_option("-o,--output", output_, "The weights")->required()->type_name("PATH");
+    add_init_from(command, "The run's base, which fills in frozen weights; a model folder makes the output one");
   }
 
   CLI::App app_;
@@ -234,6 +241,7 @@ class CommandLine {
   RunOptions run_;
   InspectOptions inspect_;
   std::optional<std::filesystem::path> output_;
+  std::optional<std::string> weights_;
   std::string phase_;
   std::vector<std::filesystem::path> folders_;
   std::string shell_;

@@ -86,7 +86,7 @@ void add_layout_flags(CLI::App& command, CompileOptions& options) {
       ->check(from_one_to(kMostRanks));
   command
       .add_option("--devices-per-node", options.devices_per_node,
-                  "Numbers the ranks so that the heaviest traffic stays within a node")
+                  "Numbers the ranks so that the heaviest traffic stays within a node; 8 for GPUs")
       ->check(from_one_to(kMostRanks));
 }
 
@@ -126,13 +126,14 @@ void add_device_flags(CLI::App& command, CompileOptions& options) {
                            {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}},
                            "Computes as under torch.autocast, with float32 master weights")
       ->default_str("fp32");
+  command.add_flag("--no-masters", options.no_masters, "Updates weights that are stored in bf16 or fp16 in that type, without float32 masters");
   add_choice<std::optional<InstructionSet>, InstructionSet>(
       command, "--cpu", options.cpu, {{"avx2", InstructionSet::avx2}, {"avx512", InstructionSet::avx512}},
       "The instructions of the generated kernels; by default the best of this machine");
   command
       .add_option("--device-description", options.device_description,
-                  "The device's speeds as JSON; by default built-in ones")
-      ->type_name("FILE");
+                  "The device's speeds: a100, h100, h200 or a JSON file; by default one core, or a100")
+      ->type_name("NAME|FILE");
   command.add_option("--costs", options.costs, "Plans with the times that `baton profile` measured")
       ->type_name("FILE");
 }

@@ -29,6 +29,7 @@ baton_library(
         "//compiler/ir",
         "//passes/autodiff",
         "//passes/codegen",
+        "//passes/cost",
         "//passes/cost:device",
         "//passes/distribute",
         "//passes/distribute:proof",
@@ -37,6 +38,7 @@ baton_library(
         "//passes/layout:request",
         "//passes/loss",
         "//passes/partition",
+        "//passes/precision",
         "//passes/rows",
         "//passes/simplify",
         "//runtime/artifact",
@@ -46,5 +48,6 @@ baton_library(
         "//runtime/kernels:buffer",
         "//runtime/launch",
         "//runtime/optim",
+        "//runtime/weights",
     ],
 )

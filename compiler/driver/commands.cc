@@ -16,10 +16,11 @@
 #include "compiler/driver/arrays.h"
 #include "compiler/driver/compilation.h"
 #include "compiler/driver/measure.h"
-#include "compiler/driver/summarise.h"
+#include "compiler/driver/plan_table.h"
 #include "compiler/emit/listing.h"
 #include "compiler/frontend/onnx/onnx_model.h"
 #include "compiler/inspect/texts.h"
+#include "compiler/ir/structure.h"
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
 #include "runtime/artifact/artifact.h"
@@ -29,6 +30,7 @@
 #include "runtime/file/atomic_file.h"
 #include "runtime/kernels/buffer.h"
 #include "runtime/launch/run.h"
+#include "runtime/weights/given_weights.h"
 
 namespace baton {
 namespace {
@@ -78,6 +80,19 @@ int rank_count(const LayoutRequest& layout, std::size_t named_cuts) {
                                  std::max(1, listed));
 }
 
+/// The uncut model needs all of them in memory.
+void give_weights(const Model& model, const Program& program, const std::vector<std::string>& paths) {
+  if (paths.empty()) return refuse_hollow(program.weights);
+  const GivenWeights given(paths, program.weights, needs_of(program));
+  given.check_tied_copies();
+  std::ranges::for_each(given.warnings(), warn);
+  for (const ModelWeight& weight : model.weights()) {
+    const auto declared = std::ranges::find(program.weights, weight.name, &Weight::name);
+    const MappedTensor* tensor = declared == program.weights.end() ? nullptr : given.find(static_cast<int>(declared - program.weights.begin()));
+    if (tensor != nullptr) weight.value.set_data(tensor->read(0, tensor->elements()).view(tensor->sizes).to(weight.value.dtype()));
+  }
+}
+
 }  // namespace
 
 void compile(const CompileOptions& options, const fs::path& artifact) {
@@ -116,17 +131,20 @@ int train(const CompileOptions& options, const RunOptions& run_options,
   // This process waits while the ranks train, so it hands the model's memory back.
   malloc_trim(0);
   const int status = run(artifact, run_options);
-  if (status == 0 && !run_options.eval && options.model.extension() == ".onnx") {
-    write_trained_onnx(options.model, read_safetensors(run_options.out / "weights.safetensors"),
-                       run_options.out / "trained.onnx");
-  }
+  // With --only-trained, the file's frozen weights may not be those that the run was given.
+  const fs::path weights = run_options.out / "weights.safetensors";
+  const bool is_whole = !run_options.only_trained || run_options.init_from.empty();
+  if (status == 0 && !run_options.eval && options.model.extension() == ".onnx" && is_whole && fs::exists(weights))
+    write_trained_onnx(options.model, read_safetensors(weights), run_options.out / "trained.onnx");
   return status;
 }
 
-int check(const CompileOptions& options, std::uint64_t seed) {
+int check(const CompileOptions& options, const RunOptions& run_options) {
+  const std::uint64_t seed = run_options.seed;
   Compilation compilation(options);
   Emitted emitted = compilation.finish();
   if (compilation.data()) check_data(*compilation.data(), emitted.program);
+  give_weights(compilation.model(), emitted.program, run_options.init_from);
   print_plan(compilation, emitted);
   // The instructions are the same for every device.
   emitted.program.device = "cpu";
@@ -137,6 +155,9 @@ int check(const CompileOptions& options, std::uint64_t seed) {
   request.loss_output = compilation.module()->getAttrOfType<mlir::StringAttr>("baton.loss_output").str();
   request.seed = seed;
   request.frozen = compilation.frozen();
+  if (const auto places = compilation.module()->getAttrOfType<mlir::ArrayAttr>(ir::kWidePlaces)) {
+    for (const llvm::StringRef place : places.getAsValueRange<mlir::StringAttr>()) request.wide_places.emplace(place);
+  }
   return check_gradients(compilation.model(), emitted.program, compilation.contents(emitted), request,
                          std::cout);
 }
@@ -146,7 +167,7 @@ void print_plans(const CompileOptions& options, bool as_json) {
   compilation.run_through("autodiff");
   const std::vector<Layout> layouts =
       compare_layouts(compilation.module(), compilation.costs(), options.layout);
-  std::cout << (as_json ? comparison_json(layouts) : comparison_text(layouts));
+  std::cout << (as_json ? comparison_json(layouts, compilation.costs().device) : comparison_text(layouts, compilation.costs().device));
 }
 
 void profile(const CompileOptions& options, std::optional<int> threads, const fs::path& table) {

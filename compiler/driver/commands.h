@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -22,7 +21,7 @@ int train(const CompileOptions& options, const RunOptions& run_options,
           const std::optional<std::filesystem::path>& kept_artifact);
 
 /// Returns the exit status.
-int check(const CompileOptions& options, std::uint64_t seed);
+int check(const CompileOptions& options, const RunOptions& run_options);
 
 void print_plans(const CompileOptions& options, bool as_json);
 

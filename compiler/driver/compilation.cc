@@ -21,6 +21,7 @@
 #include "passes/loss/find_loss.h"
 #include "passes/partition/cuts.h"
 #include "passes/partition/outline.h"
+#include "passes/precision/weight_types.h"
 #include "passes/rows/generalize_rows.h"
 #include "passes/rows/separate_rows.h"
 #include "passes/simplify/simplify.h"
@@ -44,7 +45,8 @@ void verify_after(mlir::ModuleOp module, std::string_view phase) {
 CostModel cost_model(const CompileOptions& options) {
   CostModel costs{.device = default_description(options.device)};
   if (!options.device_description.empty())
-    costs.device = read_description(options.device_description, costs.device);
+    costs.device = find_description(options.device_description, costs.device);
+  if (options.devices_per_node) costs.device.devices_per_node = options.devices_per_node;
   if (options.costs.empty()) return costs;
   costs.table = read_cost_table(options.costs);
   if (costs.table->device != options.device) {
@@ -94,6 +96,7 @@ void Compilation::run_phase(std::string_view phase) {
           fmt::format("'{}' is not logged, since it is no sum or mean over the rows", metric));
     }
   } else if (phase == "autodiff") {
+    assign_weight_types(*module_, !options_.no_masters);
     differentiate(*module_);
     simplify(*module_);
     prepare_planning();
@@ -102,7 +105,7 @@ void Compilation::run_phase(std::string_view phase) {
   } else if (phase == "outline") {
     outline_stages(*module_);
   } else {
-    const std::optional<int> per_node = options_.devices_per_node;
+    const std::optional<int> per_node = costs_.device.devices_per_node;
     distribute(*module_, per_node ? place_ranks(*module_, arrangement_.replicas, *per_node)
                                   : Grid{.replicas = arrangement_.replicas});
   }
@@ -122,7 +125,7 @@ void Compilation::prepare_planning() {
 
 void Compilation::plan() {
   Layout layout = choose_layout(*module_, costs_, options_.layout);
-  summarise_layout(layout, summary_);
+  summarise_layout(layout, costs_.device, summary_);
   summary_.measured_costs = costs_.table.has_value();
   summary_.optimizer_states = options_.layout.optimizer_states;
   arrangement_ = layout.arrangement;

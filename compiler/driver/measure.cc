@@ -49,6 +49,13 @@ std::vector<int> distinct_functions(const Program& program, const std::vector<st
   return order;
 }
 
+/// Small enough for no sum to overflow.
+at::Tensor made_up(const TensorType& type) {
+  constexpr double kLargest = 0.01;
+  const at::Tensor zeros = at::zeros(type.sizes(0), to_torch(type.dtype));
+  return zeros.is_floating_point() ? zeros.uniform_(0, kLargest) : zeros;
+}
+
 class Bench {
  public:
   Bench(Program program, std::vector<int> order, const std::function<at::Tensor(const Weight&)>& contents,
@@ -69,10 +76,12 @@ class Bench {
           continue;
         const int weight = indices.at(instruction.name);
         at::Tensor& value = weights_.values[weight];
-        if (!value.defined())
-          value = contents(program_.weights[weight]).to(device).clone(at::MemoryFormat::Contiguous);
+        const Weight& declared = program_.weights[weight];
+        if (!value.defined()) {
+          value = (declared.hollow ? made_up(declared.type) : contents(declared)).to(device, to_torch(declared.computed_type())).clone(at::MemoryFormat::Contiguous);
+        }
         if (instruction.opcode != accumulate) continue;
-        weights_.gradients[weight] = at::zeros_like(value);
+        weights_.gradients[weight] = at::zeros_like(value, value.options().dtype(to_torch(declared.master_type())));
         accumulators_[weight] = function;
       }
     }
@@ -107,11 +116,11 @@ class Bench {
     std::vector<at::Tensor> gradients;
     std::size_t bytes = 1;
     for (const auto [weight, function] : accumulators_) {
-      values.push_back(weights_.values[weight]);
+      values.push_back(weights_.values[weight].to(weights_.gradients[weight].dtype()));
       gradients.push_back(weights_.gradients[weight]);
       bytes += kPasses * values.back().nbytes();
     }
-    Optimizer optimizer({.kind = OptimizerKind::adam}, values, gradients);
+    Optimizer optimizer({.kind = OptimizerKind::adam}, values, gradients, std::vector<Tuning>(values.size()));
     std::vector<double> samples;
     for (std::int64_t step = 1; std::cmp_less_equal(step, 2 * kLeastRounds); ++step) {
       samples.push_back(seconds_of([&] { optimizer.step(step, 0, {}); }));

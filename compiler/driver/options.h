@@ -36,6 +36,7 @@ struct CompileOptions {
 
   std::string device = "cpu";
   DType precision = DType::f32;
+  bool no_masters = false;
   std::filesystem::path device_description;
   std::filesystem::path costs;
   bool codegen = true;

@@ -6,10 +6,9 @@
 #include <map>
 #include <tuple>
 
-#include "compiler/inspect/columns.h"
+#include "compiler/driver/throughput.h"
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
-#include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
 #include "passes/layout/batch_limits.h"
 #include "passes/partition/cuts.h"
@@ -68,13 +67,17 @@ void add_tasks(const Layout& layout, Summary& summary) {
   }
 }
 
-std::int64_t activation_bytes(const RankMemory& rank) { return rank.activations + rank.messages; }
-
-std::size_t chunks_of(const Plan& plan) { return (plan.cuts.size() + 1) / plan.ranks.size(); }
+void add_weight_notes(const Layout& layout, Summary& summary) {
+  const std::vector<Weight> weights = ir::declared_weights(*layout.module);
+  if (std::ranges::any_of(weights, &Weight::hollow)) summary.notes.emplace_back("the model file holds no weights, so a run needs --init-from");
+  const auto may_underflow = [](const Weight& weight) { return weight.role == WeightRole::trained && weight.computed_type() == DType::f16; };
+  if (std::ranges::any_of(weights, may_underflow) && !layout.module.get()->hasAttr(ir::kScaledLoss))
+    summary.notes.emplace_back("small gradients vanish in fp16; --precision fp16 scales the loss against that");
+}
 
 }  // namespace
 
-void summarise_layout(const Layout& layout, Summary& summary) {
+void summarise_layout(const Layout& layout, const DeviceDescription& device, Summary& summary) {
   const Plan& plan = layout.plan;
   const Units units(*layout.module);
   if (const auto loss = units.module()->getAttrOfType<mlir::StringAttr>(ir::kLossChoice))
@@ -83,6 +86,7 @@ void summarise_layout(const Layout& layout, Summary& summary) {
   summary.microbatches = plan.microbatches;
   summary.step_seconds = plan.step_seconds;
   summary.idle_share = idle_share(plan);
+  summary.throughput = throughput_of(layout, device);
   summary.modules = cuttable_modules(units);
   for (int unit = 0; unit < units.count(); ++unit) {
     if (units.anchor(unit)->hasAttr(ir::kRecompute) && !is_alias(units.anchor(unit)))
@@ -109,6 +113,7 @@ void summarise_layout(const Layout& layout, Summary& summary) {
   }
   add_tasks(layout, summary);
   add_batch_notes(layout, summary);
+  add_weight_notes(layout, summary);
 }
 
 void summarise_program(const Program& program, const Model& model, Summary& summary) {
@@ -125,41 +130,6 @@ void summarise_program(const Program& program, const Model& model, Summary& summ
   for (std::string& note : model.notes()) {
     if (!llvm::is_contained(summary.notes, note)) summary.notes.push_back(std::move(note));
   }
-}
-
-std::string comparison_text(const std::vector<Layout>& layouts) {
-  std::vector<Row> table = {
-      {"schedule", "micro-batches", "chunks", "step", "idle", "peak memory", "activations"}};
-  for (const Layout& layout : layouts) {
-    const Plan& plan = layout.plan;
-    const RankMemory& busiest = *std::ranges::max_element(layout.memory, {}, activation_bytes);
-    table.push_back(
-        {&layout == &layouts.back() ? fmt::format("auto ({})", plan.schedule_name) : plan.schedule_name,
-         std::to_string(plan.microbatches), std::to_string(chunks_of(plan)), seconds_text(plan.step_seconds),
-         fmt::format("{:.1f} %", 100 * idle_share(plan)), bytes_text(layout.fullest_rank().total()),
-         bytes_text(activation_bytes(busiest))});
-  }
-  const std::vector<int>& replicas = layouts.back().arrangement.replicas;
-  return fmt::format("{} on {}; memory is that of the fullest rank\n{}",
-                     counted(std::ssize(replicas), "stage"),
-                     counted(std::reduce(replicas.begin(), replicas.end()), "device"), in_columns(table));
-}
-
-std::string comparison_json(const std::vector<Layout>& layouts) {
-  constexpr int kVersion = 1;
-  nlohmann::json plans;
-  for (const Layout& layout : layouts) {
-    nlohmann::json entry = {
-        {"schedule", layout.plan.schedule_name},    {"microbatches", layout.plan.microbatches},
-        {"chunks", chunks_of(layout.plan)},         {"replicas", layout.arrangement.replicas},
-        {"step_seconds", layout.plan.step_seconds}, {"idle_share", idle_share(layout.plan)}};
-    for (const RankMemory& rank : layout.memory) {
-      entry["peak_bytes"].push_back(rank.total());
-      entry["activation_bytes"].push_back(activation_bytes(rank));
-    }
-    plans.push_back(std::move(entry));
-  }
-  return json_text({{"version", kVersion}, {"plans", plans}}) + "\n";
 }
 
 }  // namespace baton

@@ -31,7 +31,8 @@ class Emitter {
 
   Emitted run() {
     program_.batch_size = ir::batch_size_of(module_);
-    for (const ir::WeightOp weight : module_.getOps<ir::WeightOp>()) add_weight(weight);
+    program_.weights = ir::declared_weights(module_);
+    for (const Weight& weight : program_.weights) weights_.try_emplace(weight.name, static_cast<int>(weights_.size()));
     for (const FuncOp function : module_.getOps<FuncOp>()) add_function(function);
     std::map<std::string, std::vector<IndexLimit>> limits = find_index_limits(module_);
     for (ir::DataOp data : module_.getOps<ir::DataOp>()) {
@@ -52,16 +53,6 @@ class Emitter {
   }
 
  private:
-  void add_weight(ir::WeightOp op) {
-    weights_[op.getSymName()] = static_cast<int>(program_.weights.size());
-    Weight& weight = program_.weights.emplace_back(
-        Weight{.name = op.getSymName().str(), .type = op.tensor_type(), .role = op.weight_role()});
-    if (const auto aliases = op.getAliases()) {
-      for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>())
-        weight.aliases.emplace_back(alias);
-    }
-  }
-
   std::string constant_name(ir::ConstantOp op) {
     std::string& name = constant_names_[{op.getValue(), op.getType()}];
     if (name.empty()) {

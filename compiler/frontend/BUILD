@@ -6,14 +6,21 @@ package(default_visibility = ["//third_party:compiler_side"])
 
 baton_library(
     name = "model",
-    hdrs = ["model.h"],
+    srcs = ["hollow.cc"],
+    hdrs = [
+        "hollow.h",
+        "model.h",
+    ],
     precompiled = "torch",
     deps = ["//runtime/program"],
 )
 
 baton_library(
     name = "frontend",
-    srcs = glob(["*.cc"]) + ["buffer_gradients.h"],
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["hollow.cc"],
+    ) + ["buffer_gradients.h"],
     hdrs = ["frontend.h"],
     precompiled = "mlir",
     deps = [
@@ -24,5 +31,6 @@ baton_library(
         "//compiler/frontend/tracer",
         "//compiler/ir",
         "//runtime/error",
+        "//runtime/names",
     ],
 )

@@ -42,6 +42,11 @@ struct ModelWeight {
   WeightRole role = WeightRole::trained;
   /// Why it has that role, where the format leaves the decision to Baton.
   std::string reason;
+  /// It was on the meta device, and `value` has no contents.
+  bool hollow = false;
+
+  /// Other constants become part of the graph.
+  bool is_declared() const { return role != WeightRole::constant || hollow; }
 };
 
 struct ModelOutput {

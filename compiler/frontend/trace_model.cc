@@ -5,6 +5,7 @@
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
 #include "runtime/error/user_error.h"
+#include "runtime/names/names.h"
 
 namespace baton {
 namespace {
@@ -37,17 +38,19 @@ class ModelTracer {
     builder.create<mlir::func::ReturnOp>(builder.getUnknownLoc(), results);
     ir::erase_dead_code(*block);
     eval_layers = recording.eval_layers();
+    wide_places = recording.wide_places();
     return block;
   }
 
   std::vector<std::string> output_names;
   std::set<std::string> arrays;
   tracing::EvalLayers eval_layers;
+  std::set<std::string> wide_places;
 
  private:
   std::vector<mlir::Value> run(tracing::Recording& recording, std::int64_t rows) {
     for (const ModelWeight& weight : model_.weights()) {
-      if (weight.role != WeightRole::constant) recording.add_weight(weight);
+      if (weight.is_declared()) recording.add_weight(weight);
     }
     const auto input = [&](const std::string& array) {
       const TensorType& type = request_.arrays.at(array);
@@ -94,11 +97,11 @@ std::unique_ptr<mlir::Block> for_any_rows(ModelTracer& tracer, mlir::Block& whol
 
 void declare_weights(mlir::OpBuilder& builder, const Model& model) {
   for (const ModelWeight& weight : model.weights()) {
-    if (weight.role == WeightRole::constant) continue;
+    if (!weight.is_declared()) continue;
     const llvm::SmallVector<llvm::StringRef> aliases(weight.aliases.begin(), weight.aliases.end());
     builder.create<ir::WeightOp>(builder.getUnknownLoc(), weight.name, ir::name_of(weight.role),
                                  ir::type_like(builder.getContext(), weight.value),
-                                 aliases.empty() ? nullptr : builder.getStrArrayAttr(aliases));
+                                 aliases.empty() ? nullptr : builder.getStrArrayAttr(aliases), nullptr, nullptr, weight.hollow);
   }
 }
 
@@ -130,6 +133,11 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model&
 
   ir::set_integer_attribute(*module, ir::kBatchSize, request.batch_size);
   if (request.precision == DType::f16) module.get()->setAttr(ir::kScaledLoss, builder.getUnitAttr());
+  if (!tracer.wide_places.empty()) {
+    const std::vector<std::string> places(tracer.wide_places.begin(), tracer.wide_places.end());
+    module.get()->setAttr(ir::kWidePlaces, builder.getStrArrayAttr(llvm::to_vector_of<llvm::StringRef>(places)));
+    notes.push_back(fmt::format("the multiplies in {} stay in float32", first_few(places)));
+  }
   if (request.loss) {
     module.get()->setAttr(ir::kLossChoice, builder.getStringAttr(fmt::format(
                                                "{} against 'target', added by --loss", *request.loss)));

@@ -19,7 +19,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankSummary, replicas, parameters, busy_secon
                                    weight_bytes, gradient_bytes, optimizer_bytes, batch_bytes,
                                    activation_bytes, message_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskSummary, stage, phase, microbatch, start, end, peak_bytes, held_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Summary, loss, schedule, microbatches, step_seconds, idle_share,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Throughput, rows_per_second, tokens_per_second, peak_share)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Summary, loss, schedule, microbatches, step_seconds, idle_share, throughput,
                                    measured_costs, optimizer_states, recomputed_operations, notes, modules,
                                    weight_reasons, stages, ranks, tasks)
 

@@ -42,6 +42,15 @@ struct TaskSummary {
   std::int64_t held_bytes = 0;
 };
 
+/// Of all ranks together. All are 0 in the plan of a version 1 artifact.
+struct Throughput {
+  double rows_per_second = 0;
+  /// 0 for a model that embeds no tokens.
+  double tokens_per_second = 0;
+  /// What the model's multiplies, each counted once, make of the devices' peak.
+  double peak_share = 0;
+};
+
 /// What the compiler decided and expects. An artifact holds it as JSON, beside its program.
 struct Summary {
   std::string loss;
@@ -50,6 +59,7 @@ struct Summary {
   int microbatches = 1;
   double step_seconds = 0;
   double idle_share = 0;
+  Throughput throughput;
   bool measured_costs = false;
   int optimizer_states = 0;
   int recomputed_operations = 0;

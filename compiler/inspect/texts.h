@@ -9,6 +9,13 @@
 
 namespace baton {
 
+/// One line for each kind of parameter, such as `8.0 G trained: bf16, with f32 masters`.
+std::vector<Row> weight_rows(const std::vector<Weight>& weights);
+/// Such as `12.5 K`: of tokens, or of rows for a model without them.
+std::string rate_text(const Throughput& throughput);
+std::string rate_unit(const Throughput& throughput);
+std::string sharding_text(Sharding shard);
+
 /// The loss, the layout and the notes, each after its name.
 std::vector<Row> fact_rows(const Summary& summary, const Program& program);
 /// These two start with their headings.

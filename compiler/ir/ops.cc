@@ -21,9 +21,11 @@ mlir::LogicalResult verify_weight_use(mlir::Operation* op, mlir::FlatSymbolRefAt
                                       std::optional<WeightRole> role, mlir::SymbolTableCollection& symbols) {
   auto weight = symbols.lookupNearestSymbolFrom<WeightOp>(op, name);
   if (!weight) return op->emitOpError() << "names " << name << ", which is no weight";
-  if (weight.getType() != value.getType()) {
+  const Weight declared = weight.declaration();
+  const TensorType& used = type_of(value);
+  if (used.shape != declared.type.shape || (used.dtype != declared.computed_type() && !(declared.is_parameter() && is_half(used.dtype)))) {
     return op->emitOpError() << "uses " << to_string(type_of(value)) << " for a weight of type "
-                             << to_string(weight.tensor_type());
+                             << to_string(declared.type.as(declared.computed_type()));
   }
   if (role && weight.weight_role() != *role) {
     return op->emitOpError() << "needs a " << name_of(*role) << " weight, but " << name << " is "
@@ -114,7 +116,19 @@ const TensorType& WeightOp::tensor_type() {
   return mlir::cast<ValueType>(getTypeAttr().getValue()).getTensor();
 }
 
+Weight WeightOp::declaration() {
+  Weight weight{.name = getSymName().str(), .type = tensor_type(), .role = weight_role(), .computed = dtype_named(getComputed().value_or("")), .hollow = getHollow()};
+  if (weight.role == WeightRole::trained) weight.master = dtype_named(getMaster().value_or(""));
+  if (const auto aliases = getAliases()) {
+    for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>()) weight.aliases.emplace_back(alias);
+  }
+  return weight;
+}
+
 mlir::LogicalResult WeightOp::verify() {
+  for (const std::optional<llvm::StringRef> name : {getComputed(), getMaster()}) {
+    if (name && !dtype_named(*name)) return emitOpError() << "has the unknown element type " << *name;
+  }
   if (!role_named(getRole())) return emitOpError() << "has the unknown role " << getRole();
   if (has_rows(tensor_type())) return emitOpError("cannot have a size that depends on the rows");
   return mlir::success();

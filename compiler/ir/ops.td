@@ -21,14 +21,18 @@ def Baton_WeightOp : Baton_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]>
   let summary = "Declares a parameter or a buffer";
   let description = [{
     The role is `trained`, `frozen`, `buffer` or `constant`. `aliases` are a tied weight's other names.
+    The type is the stored one. `computed` and `master` name the element types that a rank computes with and that
+    it updates, where those differ. A `hollow` weight gets its contents when a run starts.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$role, TypeAttrOf<Baton_Value>:$type,
-                       OptionalAttr<StrArrayAttr>:$aliases);
+                       OptionalAttr<StrArrayAttr>:$aliases, OptionalAttr<StrAttr>:$computed,
+                       OptionalAttr<StrAttr>:$master, UnitAttr:$hollow);
   let assemblyFormat = "$sym_name custom<Word>($role) attr-dict `:` custom<TensorAttr>($type)";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     ::baton::WeightRole weight_role();
     const ::baton::TensorType& tensor_type();
+    ::baton::Weight declaration();
   }];
 }
 
@@ -77,6 +81,7 @@ def Baton_InputOp : Baton_Op<"input", [Pure]> {
 
 def Baton_ReadOp : Baton_Op<"read", [Pure, UsesSymbol]> {
   let summary = "A weight's value at the start of the function";
+  let description = [{ It has the weight's computed type, or is a parameter's cast to half precision, which is made once a step. }];
   let arguments = (ins FlatSymbolRefAttr:$weight);
   let results = (outs Baton_Value:$result);
   let assemblyFormat = "$weight attr-dict `:` custom<Tensor>(type($result))";

@@ -49,6 +49,12 @@ void update_signature(mlir::func::FuncOp function) {
                                            body.getTerminator()->getOperandTypes()));
 }
 
+std::vector<Weight> declared_weights(mlir::ModuleOp module) {
+  std::vector<Weight> weights;
+  for (WeightOp weight : module.getOps<WeightOp>()) weights.push_back(weight.declaration());
+  return weights;
+}
+
 std::optional<int> integer_attribute(mlir::Operation* op, llvm::StringRef name) {
   const auto attribute = op->getAttrOfType<mlir::IntegerAttr>(name);
   return attribute ? std::optional(static_cast<int>(attribute.getInt())) : std::nullopt;

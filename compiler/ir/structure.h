@@ -27,6 +27,8 @@ inline constexpr llvm::StringLiteral kLossChoice = "baton.loss";
 inline constexpr llvm::StringLiteral kLossOutput = "baton.loss_output";
 /// On the module: the backward graph starts from the runtime's loss scale instead of 1.
 inline constexpr llvm::StringLiteral kScaledLoss = "baton.scaled_loss";
+/// On the module: the places, in words, whose products were kept out of autocast.
+inline constexpr llvm::StringLiteral kWidePlaces = "baton.wide_places";
 /// On a result of the step function: the output's name.
 inline constexpr llvm::StringLiteral kOutputName = "baton.name";
 /// On an operation: the number of the forward operation with which it shares a stage.
@@ -47,6 +49,8 @@ mlir::func::FuncOp prepare_function(mlir::ModuleOp module);
 mlir::func::FuncOp add_function(mlir::ModuleOp module, llvm::StringRef name);
 /// Makes the function's type agree with its block's arguments and what it returns.
 void update_signature(mlir::func::FuncOp function);
+
+std::vector<Weight> declared_weights(mlir::ModuleOp module);
 
 std::optional<int> integer_attribute(mlir::Operation* op, llvm::StringRef name);
 void set_integer_attribute(mlir::Operation* op, llvm::StringRef name, int value);

@@ -94,7 +94,20 @@ double moved_bytes(ir::AtenOp op, std::int64_t rows) {
   return (written + (picks ? written : bytes_of(op.getOperands(), rows))) * passes_over_bytes(family);
 }
 
+double peak_of(ir::AtenOp call, const DeviceDescription& device) {
+  return call.getNumOperands() == 0 ? device.flops_per_second : device.peak_for(ir::type_of(call.getOperand(0)).dtype);
+}
+
 }  // namespace
+
+double seconds_at_peak(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
+  auto call = mlir::dyn_cast<ir::AtenOp>(op);
+  if (!call) return 0;
+  auto [count, m, n, k] = multiplies_of(call, rows);
+  // Attention's backward pass makes its scores again, which is no progress.
+  if (call.family().ends_with("attention_backward")) count *= 4.0 / 5;
+  return 2 * count * m * n * k / peak_of(call, device);
+}
 
 double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
   auto call = mlir::dyn_cast<ir::AtenOp>(op);
@@ -109,7 +122,7 @@ double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDesc
   const double half = device.half_rate_side;
   const double padded_flops = 2 * count * (m + half) * (n + half) * (k + half);
   return device.operation_seconds +
-         std::max(padded_flops / device.flops_per_second, moved_bytes(call, rows) / device.bytes_per_second);
+         std::max(padded_flops / (device.sustained_share * peak_of(call, device)), moved_bytes(call, rows) / device.bytes_per_second);
 }
 
 }  // namespace baton

@@ -17,42 +17,51 @@ constexpr int kVersion = 1;
 constexpr double kLeastFigure = 1e-15;
 constexpr double kMostFigure = 1e21;
 
-}  // namespace
-
-double DeviceDescription::message_seconds(std::int64_t bytes) const {
-  return link_seconds + (static_cast<double>(bytes) / link_bytes_per_second);
+/// An SXM board with 80 GB or more, in a node of eight with a network card for each. The rates are those of NVIDIA's
+/// data sheets, without sparsity and in one direction. The rest are estimates.
+DeviceDescription gpu(double float32, double half, double memory, double nvlink, double network) {
+  return {.flops_per_second = float32,
+          .bf16_flops_per_second = half,
+          .fp16_flops_per_second = half,
+          .sustained_share = 0.7,
+          .half_rate_side = 64,
+          .bytes_per_second = memory,
+          .operation_seconds = 6e-6,
+          .link = {8e-6, nvlink},
+          .network = {15e-6, network},
+          .devices_per_node = 8};
 }
 
-double DeviceDescription::all_reduce_seconds(std::int64_t bytes, int ranks) const {
-  return 2.0 * (ranks - 1) / ranks * static_cast<double>(bytes) / link_bytes_per_second;
+const std::map<std::string, DeviceDescription> kGpus = {{"a100", gpu(19.5e12, 312e12, 2.039e12, 300e9, 25e9)},
+                                                        {"h100", gpu(67e12, 989e12, 3.35e12, 450e9, 50e9)},
+                                                        {"h200", gpu(67e12, 989e12, 4.8e12, 450e9, 50e9)}};
+
+/// A file that gives only the general figure means it for the special cases too.
+void spread_general_figures(const nlohmann::json& file, DeviceDescription& device) {
+  const auto follow = [&](const char* general, const char* special, double& field, double value) {
+    if (file.contains(general) && !file.contains(special)) field = value;
+  };
+  follow("flops_per_second", "bf16_flops_per_second", device.bf16_flops_per_second, device.flops_per_second);
+  follow("flops_per_second", "fp16_flops_per_second", device.fp16_flops_per_second, device.flops_per_second);
+  follow("flops_per_second", "sustained_share", device.sustained_share, 1);
+  follow("link_seconds", "network_seconds", device.network.seconds, device.link.seconds);
+  follow("link_bytes_per_second", "network_bytes_per_second", device.network.bytes_per_second, device.link.bytes_per_second);
 }
 
-DeviceDescription default_description(const std::string& device) {
-  if (device == "cuda") {
-    return {.flops_per_second = 19e12,
-            .half_rate_side = 64,
-            .bytes_per_second = 1.5e12,
-            .operation_seconds = 6e-6,
-            .link_seconds = 15e-6,
-            .link_bytes_per_second = 25e9};
-  }
-  return {.flops_per_second = 100e9,
-          .half_rate_side = 6,
-          .bytes_per_second = 25e9,
-          .operation_seconds = 2e-6,
-          .link_seconds = 5e-6,
-          .link_bytes_per_second = 5e9};
-}
-
-DeviceDescription read_description(const std::filesystem::path& path, DeviceDescription defaults) {
-  const std::map<std::string, double*> fields = {{"flops_per_second", &defaults.flops_per_second},
-                                                 {"half_rate_side", &defaults.half_rate_side},
-                                                 {"bytes_per_second", &defaults.bytes_per_second},
-                                                 {"operation_seconds", &defaults.operation_seconds},
-                                                 {"link_seconds", &defaults.link_seconds},
-                                                 {"link_bytes_per_second", &defaults.link_bytes_per_second}};
-  const std::string help = fmt::format("write a JSON object with positive numbers for any of {}",
-                                       fmt::join(std::views::keys(fields), ", "));
+DeviceDescription read_description(const std::filesystem::path& path, DeviceDescription device) {
+  const std::map<std::string, double*> fields = {{"flops_per_second", &device.flops_per_second},
+                                                 {"bf16_flops_per_second", &device.bf16_flops_per_second},
+                                                 {"fp16_flops_per_second", &device.fp16_flops_per_second},
+                                                 {"sustained_share", &device.sustained_share},
+                                                 {"half_rate_side", &device.half_rate_side},
+                                                 {"bytes_per_second", &device.bytes_per_second},
+                                                 {"operation_seconds", &device.operation_seconds},
+                                                 {"link_seconds", &device.link.seconds},
+                                                 {"link_bytes_per_second", &device.link.bytes_per_second},
+                                                 {"network_seconds", &device.network.seconds},
+                                                 {"network_bytes_per_second", &device.network.bytes_per_second}};
+  const std::string help = fmt::format("pass one of {}, or write a JSON object with positive numbers for any of {}",
+                                       fmt::join(std::views::keys(kGpus), ", "), fmt::join(std::views::keys(fields), ", "));
   const nlohmann::json file = read_json_object(path, "device description", help);
   for (const auto& [key, value] : file.items()) {
     if (key == "version") {
@@ -71,7 +80,44 @@ DeviceDescription read_description(const std::filesystem::path& path, DeviceDesc
     }
     *field->second = value;
   }
-  return defaults;
+  spread_general_figures(file, device);
+  return device;
+}
+
+}  // namespace
+
+double Link::message_seconds(std::int64_t bytes) const { return seconds + (static_cast<double>(bytes) / bytes_per_second); }
+
+double Link::ring_seconds(std::int64_t bytes, int ranks) const { return (ranks - 1.0) / ranks * static_cast<double>(bytes) / bytes_per_second; }
+
+double DeviceDescription::peak_for(DType dtype) const {
+  if (dtype == DType::bf16) return bf16_flops_per_second;
+  return dtype == DType::f16 ? fp16_flops_per_second : flops_per_second;
+}
+
+Links DeviceDescription::links_for(int stages, int replicas) const {
+  if (!devices_per_node || std::int64_t{stages} * replicas <= *devices_per_node) return {link, link};
+  return {network, *devices_per_node % replicas == 0 ? link : network};
+}
+
+DeviceDescription default_description(const std::string& device) {
+  if (device == "cuda") return kGpus.at("a100");
+  return {.flops_per_second = 100e9,
+          .bf16_flops_per_second = 100e9,
+          .fp16_flops_per_second = 100e9,
+          .half_rate_side = 6,
+          .bytes_per_second = 25e9,
+          .operation_seconds = 2e-6,
+          .link = {5e-6, 5e9},
+          .network = {50e-6, 1.25e9}};
+}
+
+DeviceDescription find_description(const std::filesystem::path& name, const DeviceDescription& defaults) {
+  std::string lower_case = name.string();
+  std::ranges::transform(lower_case, lower_case.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  std::error_code ignored;
+  const bool built_in = kGpus.contains(lower_case) && !std::filesystem::is_regular_file(name, ignored);
+  return built_in ? kGpus.at(lower_case) : read_description(name, defaults);
 }
 
 }  // namespace baton

@@ -2,31 +2,57 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
+
+#include "runtime/program/types.h"
 
 namespace baton {
 
+/// One direction of a connection between two ranks.
+struct Link {
+  double seconds = 0;
+  double bytes_per_second = 0;
+
+  double message_seconds(std::int64_t bytes) const;
+  /// Of an all-gather or a reduce-scatter in a ring. An all-reduce is one of each.
+  double ring_seconds(std::int64_t bytes, int ranks) const;
+};
+
+/// The links that a layout's messages take.
+struct Links {
+  Link between_stages;
+  Link between_replicas;
+};
+
 /// The speed of what one rank runs on, and of its links to other ranks.
 struct DeviceDescription {
-  /// Of a large float32 matrix multiply.
+  /// The peaks of a matrix multiply.
   double flops_per_second = 0;
+  double bf16_flops_per_second = 0;
+  double fp16_flops_per_second = 0;
+  /// How much of its peak a large multiply reaches.
+  double sustained_share = 1;
   /// A multiply with one side this short runs at half that rate.
   double half_rate_side = 0;
   double bytes_per_second = 0;
   /// What even the smallest operation takes.
   double operation_seconds = 0;
-  double link_seconds = 0;
-  double link_bytes_per_second = 0;
+  /// Within a node, and between nodes.
+  Link link;
+  Link network;
+  /// Nothing where all ranks are in one node.
+  std::optional<int> devices_per_node;
 
-  double message_seconds(std::int64_t bytes) const;
-  /// Of a ring all-reduce.
-  double all_reduce_seconds(std::int64_t bytes, int ranks) const;
+  double peak_for(DType dtype) const;
+  /// Replicas exchange the most, so they are taken to be neighbours.
+  Links links_for(int stages, int replicas) const;
 };
 
-/// For "cpu", one core with shared memory between ranks. For "cuda", a data-centre GPU.
+/// For "cpu", one core with shared memory between ranks. For "cuda", an A100.
 DeviceDescription default_description(const std::string& device);
 
-/// Keys that the file leaves out keep the values of `defaults`.
-DeviceDescription read_description(const std::filesystem::path& path, DeviceDescription defaults);
+/// `name` is a built-in GPU's or a file's. Keys that a file leaves out keep the values of `defaults`.
+DeviceDescription find_description(const std::filesystem::path& name, const DeviceDescription& defaults);
 
 }  // namespace baton

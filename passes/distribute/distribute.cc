@@ -191,7 +191,7 @@ class Distributor {
     std::int64_t bytes = 0;
     for (ir::WeightOp weight : weights) {
       bucket.push_back(mlir::FlatSymbolRefAttr::get(weight));
-      bytes += weight.tensor_type().bytes(0);
+      bytes += weight.declaration().gradient_bytes();
       if (bytes < kBucketBytes && weight != weights.back()) continue;
       for (const int rank : holders)
         at(rank).create<ir::AllReduceOp>(location_, builder_.getArrayAttr(bucket), holders);

@@ -11,6 +11,5 @@ baton_library(
     deps = [
         "//compiler/ir",
         "//runtime/error",
-        "//runtime/names",
     ],
 )

@@ -5,20 +5,8 @@
 
 #include "compiler/ir/structure.h"
 #include "runtime/error/user_error.h"
-#include "runtime/names/names.h"
 
 namespace baton {
-namespace {
-
-bool matches(const std::string& pattern, ir::WeightOp weight) {
-  const auto aliases = weight.getAliases();
-  return matches_weight(pattern, weight.getSymName().str()) ||
-         (aliases && llvm::any_of(aliases->getAsValueRange<mlir::StringAttr>(), [&](llvm::StringRef alias) {
-            return matches_weight(pattern, alias.str());
-          }));
-}
-
-}  // namespace
 
 std::set<std::string> freeze(mlir::ModuleOp module, const std::vector<std::string>& patterns) {
   std::set<std::string> frozen;
@@ -29,7 +17,7 @@ std::set<std::string> freeze(mlir::ModuleOp module, const std::vector<std::strin
     for (ir::WeightOp weight : module.getOps<ir::WeightOp>()) {
       if (weight.weight_role() != WeightRole::trained && weight.weight_role() != WeightRole::frozen) continue;
       if (examples.size() < kExamples) examples.push_back(weight.getSymName().str());
-      if (!matches(pattern, weight)) continue;
+      if (!weight.declaration().matches(pattern)) continue;
       weight.setRole(ir::name_of(WeightRole::frozen));
       frozen.insert(weight.getSymName().str());
       found = true;

@@ -27,11 +27,6 @@ bool joins_weight_phase(const LayoutRequest& request, const Arrangement& arrange
   return arrangement.replicas.size() == 1 || (arrangement.recomputed_share > 0 && !asked_apart);
 }
 
-int sharded_tensors(Sharding shard, int optimizer_states) {
-  if (shard == Sharding::none) return 0;
-  return optimizer_states + (shard >= Sharding::gradients ? 1 : 0) + (shard == Sharding::full ? 1 : 0);
-}
-
 void check_division(const BatchLimits& limits, std::int64_t batch_size, int replicas, int microbatches) {
   const std::int64_t parts = std::int64_t{replicas} * microbatches;
   if (parts > 1 && !limits.coupling.empty()) {
@@ -92,9 +87,8 @@ StagePlanner::StagePlanner(mlir::ModuleOp module, const CostModel& costs, const 
   mark_recomputation(units_, costs, typical_rows, arrangement.recomputed_share);
   builder_ = std::make_unique<ChainBuilder>(
       units_, costs,
-      ChainOptions{.optimizer_states = request.optimizer_states,
-                   .replicas = width,
-                   .sharded_tensors = sharded_tensors(arrangement.shard, request.optimizer_states),
+      ChainOptions{.state = {request.optimizer_states, arrangement.shard, width},
+                   .links = costs.device.links_for(request_.ranks, width),
                    .joined = joined_});
   request_.chain_at = [this](std::int64_t rows) {
     Chain& chain = chains_[rows];

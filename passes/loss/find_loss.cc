@@ -170,7 +170,7 @@ void find_loss(mlir::ModuleOp module, const std::optional<std::string>& loss_out
   module->setAttr(ir::kLossOutput, builder.getStringAttr(loss->name));
   mlir::Value value = loss->value;
   // Half precision would round the sum over micro-batches, and overflow with a loss scale.
-  if (bytes_of(ir::type_of(value).dtype) == 2)
+  if (is_half(ir::type_of(value).dtype))
     value = ir::build_convert(builder, value.getLoc(), value, DType::f32);
   builder.create<ir::ReportOp>(value.getLoc(), "loss", value);
   offer_other_outputs(builder, outputs, *loss);

@@ -1,12 +1,13 @@
 #include "passes/memory/memory_plan.h"
 
-#include <llvm/ADT/StringSet.h>
+#include <llvm/ADT/StringMap.h>
 
 #include <algorithm>
 #include <map>
 #include <memory>
 
 #include "compiler/ir/structure.h"
+#include "passes/partition/state_bytes.h"
 #include "passes/partition/units.h"
 
 namespace baton {
@@ -30,13 +31,14 @@ struct Footprint {
   std::vector<int> argument_slots;
   std::vector<Event> events;
   std::vector<Binding> results;
-  llvm::StringSet<> weights;
+  /// With the types in which each is read.
+  llvm::StringMap<std::set<DType>> weights;
   llvm::StringMap<std::int64_t> input_bytes;
 };
 
-/// A matrix multiply adds straight into a gradient.
+/// A matrix multiply adds straight into a gradient, unless that is wider.
 bool goes_into_gradient(mlir::Operation* op) {
-  if (!ir::made_by(op->getResult(0), "mm")) return false;
+  if (!ir::made_by(op->getResult(0), "mm") || is_half(ir::type_of(op->getResult(0)).dtype)) return false;
   while (op->hasOneUse() && is_alias(*op->user_begin())) op = *op->user_begin();
   return op->hasOneUse() && mlir::isa<ir::AccumulateOp>(*op->user_begin());
 }
@@ -58,7 +60,8 @@ Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_si
   }
   for (mlir::Operation& op : function.front().without_terminator()) {
     if (const auto weight = op.getAttrOfType<mlir::FlatSymbolRefAttr>("weight"))
-      print.weights.insert(weight.getValue());
+      print.weights.try_emplace(weight.getValue());
+    if (auto read = mlir::dyn_cast<ir::ReadOp>(op)) print.weights[read.getWeight()].insert(ir::type_of(read).dtype);
     if (auto input = mlir::dyn_cast<ir::InputOp>(op))
       print.input_bytes[input.getArray()] = ir::type_of(input).bytes(batch_size);
     const int base = is_alias(&op) ? numbers.at(op.getOperand(0)) : -1;
@@ -166,33 +169,42 @@ class RankWalk {
 };
 
 void add_state(RankMemory& memory, ir::RankOp rank, const llvm::StringMap<Footprint>& footprints,
-               const mlir::SymbolTable& symbols, int optimizer_states, Sharding shard) {
+               const mlir::SymbolTable& symbols, const StateOptions& options) {
   llvm::SetVector<const Footprint*> called;
   for (ir::CallOp call : rank.getOps<ir::CallOp>()) called.insert(&footprints.at(call.getFunction()));
-  llvm::StringMap<std::int64_t> holders;
+  llvm::StringMap<std::set<DType>> weights;
   llvm::StringMap<std::int64_t> inputs;
   for (const Footprint* print : called) {
-    for (const auto& weight : print->weights) holders[weight.getKey()] = 1;
+    for (const auto& weight : print->weights) weights[weight.getKey()].insert(weight.getValue().begin(), weight.getValue().end());
     for (const auto& input : print->input_bytes) inputs[input.getKey()] = input.getValue();
   }
-  for (ir::AllReduceOp sum : rank.getOps<ir::AllReduceOp>()) {
-    for (const llvm::StringRef name : sum.getWeights().getAsValueRange<mlir::FlatSymbolRefAttr>()) {
-      holders[name] = std::ssize(sum.getRanks());
-    }
-  }
   for (const auto& input : inputs) memory.batch += input.getValue();
-  for (const auto& entry : holders) {
-    auto weight = symbols.lookup<ir::WeightOp>(entry.getKey());
-    const std::int64_t bytes = weight.tensor_type().bytes(0);
-    const auto held = [&](Sharding from) {
-      return shard >= from ? llvm::divideCeilSigned(bytes, entry.getValue()) : bytes;
-    };
-    memory.weights += held(Sharding::full);
-    if (weight.weight_role() <= WeightRole::frozen) memory.parameters += weight.tensor_type().elements(0);
-    if (weight.weight_role() != WeightRole::trained) continue;
-    memory.gradients += held(Sharding::gradients);
-    memory.optimizer += optimizer_states * held(Sharding::optimizer);
+  std::int64_t largest_value = 0;
+  std::int64_t largest_gradient = 0;
+  for (const auto& entry : weights) {
+    const Weight weight = symbols.lookup<ir::WeightOp>(entry.getKey()).declaration();
+    const StateBytes bytes(weight, options);
+    memory.weights += bytes.values;
+    memory.gradients += bytes.gradients;
+    memory.optimizer += bytes.optimizer;
+    if (!weight.is_parameter()) continue;
+    memory.parameters += weight.type.elements(0);
+    std::int64_t casts = 0;
+    for (const DType read_as : entry.getValue()) casts += read_as == weight.computed_type() ? 0 : weight.type.as(read_as).bytes(0);
+    if (options.shard != Sharding::full) memory.weights += casts;
+    largest_value = std::max(largest_value, weight.computed_bytes() + casts);
+    largest_gradient = std::max(largest_gradient, weight.gradient_bytes());
   }
+  // What is sharded is whole while a call uses it: the weight at hand and the next, and a gradient with its peers' parts.
+  if (options.shard == Sharding::full) memory.weights += 2 * largest_value;
+  if (options.shard >= Sharding::gradients) memory.gradients += (2 * largest_gradient) - (largest_gradient / options.replicas);
+}
+
+/// The replicas of each pipeline rank.
+std::map<std::int64_t, int> count_replicas(mlir::ModuleOp module) {
+  std::map<std::int64_t, int> counts;
+  for (ir::RankOp rank : module.getOps<ir::RankOp>()) ++counts[rank.getPipelineRank()];
+  return counts;
 }
 
 }  // namespace
@@ -210,11 +222,15 @@ std::vector<RankMemory> plan_memory(mlir::ModuleOp module, int optimizer_states,
   const int whole_batch_slots = static_cast<int>(footprints.lookup(ir::kPrepareFunction).results.size());
 
   const mlir::SymbolTable symbols(module);
+  const std::map<std::int64_t, int> replicas = count_replicas(module);
+  const auto [fewest, most] = std::ranges::minmax(std::views::values(replicas));
+  // As in the runtime.
+  if (fewest != most || most == 1) shard = std::min(shard, Sharding::optimizer);
   std::vector<RankMemory> ranks;
   for (ir::RankOp rank : module.getOps<ir::RankOp>()) {
     if (rank.getReplica() != 0) continue;
     ranks.push_back(RankWalk(footprints, rows, whole_batch_slots).run(rank));
-    add_state(ranks.back(), rank, footprints, symbols, optimizer_states, shard);
+    add_state(ranks.back(), rank, footprints, symbols, {optimizer_states, shard, replicas.at(rank.getPipelineRank())});
   }
   return ranks;
 }

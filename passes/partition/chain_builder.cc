@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/ir/structure.h"
 #include "passes/partition/cuts.h"
 
 namespace baton {
@@ -31,7 +32,7 @@ llvm::StringMap<std::pair<int, int>> weight_users(const Units& units) {
 }  // namespace
 
 ChainBuilder::ChainBuilder(const Units& units, const CostModel& costs, ChainOptions options)
-    : units_(units), costs_(costs), options_(options), lifetimes_(units), base_(units.count()) {
+    : units_(units), costs_(costs), options_(options), lifetimes_(units), base_(units.count()), gather_seconds_(units.count()), scatter_seconds_(units.count()) {
   for (int unit = 1; unit < units.count(); ++unit) {
     base_[unit].can_cut = !units.obstacle(unit);
     base_[unit].cut_depth = cut_depth(units, unit);
@@ -44,23 +45,37 @@ void ChainBuilder::add_weights() {
   const double seconds_per_byte =
       costs_.table ? costs_.table->update_seconds_per_byte : 1 / device.bytes_per_second;
   const llvm::StringMap<std::pair<int, int>> users = weight_users(units_);
-  const auto [states, replicas, sharded, joined] = options_;
-  for (ir::WeightOp weight : units_.module().getOps<ir::WeightOp>()) {
-    const auto found = users.find(weight.getSymName());
+  const auto [states, shard, replicas] = options_.state;
+  const auto among_replicas = [&](std::int64_t bytes) { return options_.links.between_replicas.ring_seconds(bytes, replicas); };
+  for (const Weight& weight : ir::declared_weights(units_.module())) {
+    const auto found = users.find(weight.name);
     if (found == users.end()) continue;
     const auto [first, last] = found->second;
-    const std::int64_t bytes = weight.tensor_type().bytes(0);
-    if (weight.weight_role() != WeightRole::trained) {
-      base_[first].state_bytes += bytes;
-      continue;
-    }
-    base_[first].state_bytes += ((2 + states - sharded) * bytes) + (sharded * bytes / replicas);
-    // The gradient is read, and the weight and its states are read and written.
-    const double updated = static_cast<double>((3 + (2 * states)) * bytes) / (sharded > 0 ? replicas : 1);
-    base_[first].update_seconds += (updated * seconds_per_byte) + device.all_reduce_seconds(bytes, replicas);
-    for (int unit = first + 1; unit <= last; ++unit)
-      base_[unit].tied_seconds += device.all_reduce_seconds(bytes, 2);
+    base_[first].state_bytes += StateBytes(weight, options_.state).total();
+    if (shard == Sharding::full && weight.is_parameter()) gather_seconds_[first] += among_replicas(weight.computed_bytes());
+    if (weight.role != WeightRole::trained) continue;
+
+    // The gradient is read, and the master and its states are read and written.
+    const std::int64_t bytes = weight.gradient_bytes();
+    const double updated = static_cast<double>((3 + (2 * states)) * bytes) / (shard != Sharding::none ? replicas : 1);
+    base_[first].update_seconds += updated * seconds_per_byte;
+    (shard >= Sharding::gradients ? scatter_seconds_[first] : base_[first].update_seconds) += among_replicas(bytes);
+    if (shard != Sharding::full) base_[first].update_seconds += among_replicas(shard == Sharding::none ? bytes : weight.computed_bytes());
+    for (int unit = first + 1; unit <= last; ++unit) base_[unit].tied_seconds += 2 * options_.links.between_stages.ring_seconds(bytes, 2);
   }
+}
+
+/// The next weights arrive while the current ones are used, so only what outlasts the work counts. Gradients are waited for.
+void ChainBuilder::add_exchanges(Chain& chain) const {
+  const double gathering = std::reduce(gather_seconds_.begin(), gather_seconds_.end());
+  for (double Unit::* phase : {&Unit::forward_seconds, &Unit::backward_seconds}) {
+    double work = 0;
+    for (const Unit& unit : chain) work += unit.*phase;
+    if (gathering <= work) continue;
+    for (std::size_t unit = 0; unit < chain.size(); ++unit) chain[unit].*phase += gather_seconds_[unit] * (1 - (work / gathering));
+  }
+  for (std::size_t unit = 0; unit < chain.size(); ++unit)
+    (options_.joined ? chain[unit].backward_seconds : chain[unit].weight_seconds) += scatter_seconds_[unit];
 }
 
 void ChainBuilder::add_activations(Chain& chain, std::int64_t rows) const {
@@ -92,7 +107,7 @@ void ChainBuilder::add_activations(Chain& chain, std::int64_t rows) const {
   for (std::size_t unit = 0; unit < chain.size(); ++unit) {
     chain[unit].entry_bytes = entry_changes[unit];
     chain[unit].crossing_bytes = crossing[unit];
-    chain[unit].crossing_seconds = costs_.device.message_seconds(crossing[unit]);
+    chain[unit].crossing_seconds = options_.links.between_stages.message_seconds(crossing[unit]);
   }
 }
 
@@ -107,6 +122,7 @@ Chain ChainBuilder::at(std::int64_t rows) const {
     chain[unit].backward_seconds = seconds[unit].backward + (repeated ? seconds[unit].forward : 0);
     (options_.joined ? chain[unit].backward_seconds : chain[unit].weight_seconds) += seconds[unit].weight;
   }
+  add_exchanges(chain);
   add_activations(chain, rows);
   return chain;
 }

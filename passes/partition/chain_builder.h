@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "passes/partition/lifetimes.h"
+#include "passes/partition/state_bytes.h"
 #include "passes/partition/unit_costs.h"
 #include "passes/partition/units.h"
 #include "passes/plan/chain.h"
@@ -11,11 +12,8 @@
 namespace baton {
 
 struct ChainOptions {
-  /// The tensors that the optimizer keeps for each trained weight.
-  int optimizer_states = 0;
-  int replicas = 1;
-  /// How many of a trained weight's tensors are divided among the replicas.
-  int sharded_tensors = 0;
+  StateOptions state;
+  Links links;
   /// Whether the weight phase will be part of the backward phase.
   bool joined = false;
 };
@@ -29,6 +27,7 @@ class ChainBuilder {
 
  private:
   void add_weights();
+  void add_exchanges(Chain& chain) const;
   void add_activations(Chain& chain, std::int64_t rows) const;
 
   const Units& units_;
@@ -37,6 +36,9 @@ class ChainBuilder {
   Lifetimes lifetimes_;
   /// All that does not depend on the rows.
   Chain base_;
+  /// By unit, what sharding takes in each micro-batch: to gather its weights once, and to scatter their gradients.
+  std::vector<double> gather_seconds_;
+  std::vector<double> scatter_seconds_;
 };
 
 }  // namespace baton

@@ -25,6 +25,7 @@ baton_library(
         "//passes/layout:request",
         "//passes/loss",
         "//passes/partition",
+        "//passes/precision",
         "//passes/rows",
         "//passes/simplify",
         "//runtime/error",

@@ -11,6 +11,7 @@
 #include "passes/partition/cuts.h"
 #include "passes/partition/outline.h"
 #include "passes/partition/recompute.h"
+#include "passes/precision/weight_types.h"
 #include "passes/rows/generalize_rows.h"
 #include "passes/rows/separate_rows.h"
 #include "passes/simplify/simplify.h"
@@ -25,6 +26,7 @@ namespace baton::registry {
 #define GEN_PASS_DEF_SIMPLIFY
 #define GEN_PASS_DEF_GENERALIZEROWS
 #define GEN_PASS_DEF_SEPARATEROWS
+#define GEN_PASS_DEF_ASSIGNWEIGHTTYPES
 #define GEN_PASS_DEF_DIFFERENTIATE
 #define GEN_PASS_DEF_SPLITAT
 #define GEN_PASS_DEF_MARKRECOMPUTATION
@@ -86,6 +88,11 @@ struct SeparateRows : Wrapper<SeparateRows, impl::SeparateRowsBase> {
   void run(mlir::ModuleOp module) { separate_rows(module, totals); }
 };
 
+struct AssignWeightTypes : Wrapper<AssignWeightTypes, impl::AssignWeightTypesBase> {
+  using Wrapper::Wrapper;
+  void run(mlir::ModuleOp module) { assign_weight_types(module, masters); }
+};
+
 struct Differentiate : Wrapper<Differentiate, impl::DifferentiateBase> {
   static void run(mlir::ModuleOp module) { differentiate(module); }
 };
@@ -140,6 +147,6 @@ void register_all() {
 
 void baton::register_passes() {
   using namespace registry;
-  register_all<Freeze, FindLoss, Simplify, GeneralizeRows, SeparateRows, Differentiate, SplitAt,
+  register_all<Freeze, FindLoss, Simplify, GeneralizeRows, SeparateRows, AssignWeightTypes, Differentiate, SplitAt,
                MarkRecomputation, PlanStages, Outline, Distribute>();
 }

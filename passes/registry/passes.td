@@ -24,6 +24,10 @@ def SeparateRows : Baton_Pass<"separate-rows", "Makes the loss a sum over micro-
   let options = [Option<"totals", "totals", "bool", "false", "Allow a second forward pass">];
 }
 
+def AssignWeightTypes : Baton_Pass<"assign-weight-types", "Gives each weight its computed type and its master's"> {
+  let options = [Option<"masters", "masters", "bool", "true", "Update half-precision weights in float32">];
+}
+
 def Differentiate : Baton_Pass<"differentiate", "Appends the backward and the weight phase">;
 
 def SplitAt : Baton_Pass<"split-at", "Marks a cut before each module, or after PATH:end"> {

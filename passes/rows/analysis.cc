@@ -56,7 +56,7 @@ class Analysis {
  public:
   Analysis(mlir::ModuleOp module, bool with_totals) : with_totals_(with_totals) {
     for (auto weight : module.getOps<ir::WeightOp>()) {
-      if (weight.weight_role() == WeightRole::buffer) fixed_buffers_.insert(weight.getSymName());
+      if (!weight.declaration().is_parameter()) fixed_buffers_.insert(weight.getSymName());
     }
     mlir::Block& step = ir::step_function(module).front();
     for (auto write : step.getOps<ir::WriteOp>()) fixed_buffers_.erase(write.getWeight());

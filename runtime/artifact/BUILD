@@ -1,17 +1,29 @@
 # The compiled model's file: the only thing that the compiler and the runtime share.
 
+load("//third_party:flatbuffers.bzl", "flatbuffers_header")
 load("//tools:rules.bzl", "baton_library")
+
+flatbuffers_header(
+    name = "schema",
+    src = "artifact.fbs",
+)
 
 baton_library(
     name = "encoding",
     srcs = [
-        "program_encoding.cc",
+        "decode.cc",
+        "encode.cc",
         "validate.cc",
+        "version1/decoder.h",
+        "version1/reader.cc",
+        ":schema",
     ],
     hdrs = [
-        "encoding.h",
-        "program_encoding.h",
+        "contents.h",
+        "malformed.h",
+        "records.h",
         "validate.h",
+        "version1/reader.h",
     ],
     visibility = ["//tests:__subpackages__"],
     deps = ["//runtime/program"],
@@ -27,6 +39,7 @@ baton_library(
         ":encoding",
         "//runtime/error",
         "//runtime/file",
+        "//runtime/file:mapped_tensor",
         "//runtime/program",
         "//runtime/program:torch_types",
         "//third_party:xxhash",

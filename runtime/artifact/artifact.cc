@@ -1,6 +1,5 @@
 #include "runtime/artifact/artifact.h"
 
-#include <ATen/ops/empty.h>
 #include <fmt/format.h>
 #include <torch/version.h>
 #include <xxhash.h>
@@ -13,9 +12,10 @@
 #include <stdexcept>
 #include <vector>
 
-#include "runtime/artifact/encoding.h"
-#include "runtime/artifact/program_encoding.h"
+#include "runtime/artifact/malformed.h"
+#include "runtime/artifact/records.h"
 #include "runtime/artifact/validate.h"
+#include "runtime/artifact/version1/reader.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
 #include "runtime/file/input_file.h"
@@ -27,16 +27,10 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
 constexpr std::array<char, 8> kMagic = {'B', 'A', 'T', 'O', 'N', '\r', '\n', '\x1a'};
-constexpr std::uint64_t kVersion = 1;
+constexpr std::uint64_t kVersion = 2;
 constexpr std::uint64_t kAlignment = 64;
 constexpr std::uint64_t kVerifiedAtOnce = 1 << 18;
 constexpr const char* kCompileAgain = "copy the file again, or make it anew with `baton compile`";
-
-struct Section {
-  std::uint64_t offset = 0;
-  std::uint64_t size = 0;
-  std::uint64_t checksum = 0;
-};
 
 struct Header {
   std::array<char, 8> magic = kMagic;
@@ -46,18 +40,6 @@ struct Header {
   std::uint64_t checksum = 0;
 
   std::uint64_t checksum_of_fields() const { return XXH3_64bits(this, offsetof(Header, checksum)); }
-};
-
-struct Text {
-  std::string name;
-  Section section;
-};
-
-struct Manifest {
-  std::string torch_version;
-  Section program;
-  std::vector<Text> texts;
-  std::vector<Section> weights;
 };
 
 Section append_section(AtomicFile& file, std::string_view bytes) {
@@ -79,23 +61,6 @@ Section append_weight(AtomicFile& file, const Weight& weight, const at::Tensor& 
 
 }  // namespace
 
-template <>
-struct Fields<Section> {
-  static void visit(auto& coder, auto& section) { coder(section.offset, section.size, section.checksum); }
-};
-
-template <>
-struct Fields<Text> {
-  static void visit(auto& coder, auto& text) { coder(text.name, text.section); }
-};
-
-template <>
-struct Fields<Manifest> {
-  static void visit(auto& coder, auto& manifest) {
-    coder(manifest.torch_version, manifest.program, manifest.texts, manifest.weights);
-  }
-};
-
 bool is_artifact(const std::filesystem::path& path) {
   const InputFile file(path, "check the path");
   std::array<char, kMagic.size()> start{};
@@ -109,17 +74,15 @@ void write_artifact(const std::filesystem::path& path, const Program& program,
   validate(program);
   AtomicFile file(path);
   file.append(std::string(sizeof(Header), '\0'));
-  Manifest manifest{.torch_version = TORCH_VERSION, .program = append_section(file, encode_program(program))};
+  Contents manifest{.torch_version = TORCH_VERSION, .program = append_section(file, encode_program(program))};
   for (const auto& [name, text] : texts) manifest.texts.push_back({name, append_section(file, text)});
   for (const Weight& weight : program.weights) {
-    manifest.weights.push_back(append_weight(file, weight, contents(weight)));
+    manifest.weights.push_back(weight.hollow ? append_section(file, "") : append_weight(file, weight, contents(weight)));
   }
-  Encoder encoder;
-  encoder(manifest);
-  Header header{.manifest = append_section(file, encoder.bytes())};
+  Header header{.manifest = append_section(file, encode_contents(manifest))};
   header.file_size = file.size();
   header.checksum = header.checksum_of_fields();
-  file.replace_start({reinterpret_cast<const char*>(&header), sizeof(header)});
+  file.write_at(0, {reinterpret_cast<const char*>(&header), sizeof(header)});
   file.commit_unsynced();
 }
 
@@ -128,20 +91,19 @@ struct Artifact::State {
       : name(std::move(shown_name)), file(path, "pass the file that `baton compile` wrote") {
     const Header header = read_header();
     try {
-      const std::string bytes = read(header.manifest, "the manifest");
-      Decoder decoder(bytes);
-      decoder(manifest);
-      decoder.expect_end();
-      program = decode_program(read(manifest.program, "the program"));
+      const bool first = header.version == 1;
+      manifest = (first ? version1::decode_contents : decode_contents)(read(header.manifest, "the manifest"));
+      program = (first ? version1::decode_program : decode_program)(read(manifest.program, "the program"));
     } catch (const Malformed& error) {
       refuse(error.what());
     }
     const auto fits = [&](const Section& section, const Weight& weight) {
       return file.contains(section.offset, section.size) &&
-             std::cmp_equal(section.size, weight.type.bytes(0));
+             std::cmp_equal(section.size, weight.hollow ? 0 : weight.type.bytes(0));
     };
     if (!std::ranges::equal(manifest.weights, program.weights, fits))
       refuse("the weights do not fit the program");
+    mapping = file.map();
   }
 
   [[noreturn]] void refuse(const std::string& fault) const {
@@ -157,8 +119,8 @@ struct Artifact::State {
     }
     if (file.size() < sizeof(header)) refuse("it ends within its header");
     if (header.checksum != header.checksum_of_fields()) refuse("the checksum of the header is wrong");
-    if (header.version != kVersion) {
-      throw UserError(fmt::format("{} has format version {}, but this Baton reads version {}", name,
+    if (header.version < 1 || header.version > kVersion) {
+      throw UserError(fmt::format("{} has format version {}, but this Baton reads up to version {}", name,
                                   header.version, kVersion),
                       "run it with the Baton that compiled it, or compile the model again with this one");
     }
@@ -176,15 +138,11 @@ struct Artifact::State {
     if (checksum != section.checksum) refuse(fmt::format("the checksum of {} is wrong", what));
   }
 
-  void read_into(const Section& section, char* into, const std::string& what) const {
-    file.read(section.offset, {into, section.size});
-    check_sum(section, XXH3_64bits(into, section.size), what);
-  }
-
   std::string read(const Section& section, const std::string& what) const {
     check_bounds(section, what);
     std::string bytes(section.size, '\0');
-    read_into(section, bytes.data(), what);
+    file.read(section.offset, bytes);
+    check_sum(section, XXH3_64bits(bytes.data(), bytes.size()), what);
     return bytes;
   }
 
@@ -203,7 +161,8 @@ struct Artifact::State {
 
   std::string name;
   InputFile file;
-  Manifest manifest;
+  Contents manifest;
+  std::shared_ptr<const char> mapping;
   Program program;
 };
 
@@ -221,21 +180,20 @@ const Program& Artifact::program() const { return state_->program; }
 const std::string& Artifact::torch_version() const { return state_->manifest.torch_version; }
 
 std::optional<std::string> Artifact::text(const std::string& name) const {
-  const auto found = std::ranges::find(state_->manifest.texts, name, &Text::name);
+  const auto found = std::ranges::find(state_->manifest.texts, name, &NamedSection::name);
   if (found == state_->manifest.texts.end()) return std::nullopt;
   return state_->read(found->section, fmt::format("the text '{}'", name));
 }
 
-at::Tensor Artifact::weight(int index) const {
-  const Weight& weight = program().weights.at(index);
-  at::Tensor contents = at::empty(weight.type.sizes(0), to_torch(weight.type.dtype));
-  state_->read_into(state_->manifest.weights[index], static_cast<char*>(contents.mutable_data_ptr()),
-                    fmt::format("the weight '{}'", weight.name));
-  return contents;
+MappedTensor Artifact::weight(int index) const {
+  const TensorType& type = program().weights.at(index).type;
+  return {.start = {state_->mapping, state_->mapping.get() + state_->manifest.weights[index].offset},
+          .dtype = to_torch(type.dtype),
+          .sizes = type.sizes(0)};
 }
 
 void Artifact::verify() const {
-  for (const Text& text : state_->manifest.texts) {
+  for (const NamedSection& text : state_->manifest.texts) {
     state_->verify(text.section, fmt::format("the text '{}'", text.name));
   }
   for (std::size_t index = 0; index < program().weights.size(); ++index) {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "runtime/file/mapped_tensor.h"
 #include "runtime/program/program.h"
 
 namespace baton {
@@ -21,7 +22,7 @@ inline constexpr const char* kClassesText = "classes";
 /// Whether the file starts as an artifact does.
 bool is_artifact(const std::filesystem::path& path);
 
-/// Asks `contents` for one weight at a time. The file appears at `path` whole or not at all.
+/// Asks `contents` for one weight at a time, and never for a hollow one. The file appears at `path` whole or not at all.
 void write_artifact(const std::filesystem::path& path, const Program& program,
                     const std::map<std::string, std::string>& texts,
                     const std::function<at::Tensor(const Weight&)>& contents);
@@ -35,8 +36,8 @@ class Artifact {
 
   const Program& program() const;
   std::optional<std::string> text(const std::string& name) const;
-  /// The initial contents of `program().weights[index]`: a contiguous CPU tensor that is the caller's own.
-  at::Tensor weight(int index) const;
+  /// The initial contents of `program().weights[index]`, which is not hollow. Only `verify` checks them.
+  MappedTensor weight(int index) const;
   /// Checks every part's checksum.
   void verify() const;
   /// Of the program and the weights: what decides the result of training.

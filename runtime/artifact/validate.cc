@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/artifact/encoding.h"
+#include "runtime/artifact/malformed.h"
 
 namespace baton {
 namespace {
@@ -81,6 +81,9 @@ class Validator {
     require(std::ranges::all_of(weight.type.shape, is_fixed), "a size that depends on the rows");
     require(weight.role <= WeightRole::constant, "an unknown role");
     require(weight.role != WeightRole::trained || is_floating(weight.type.dtype), "no type for a gradient");
+    for (const std::optional<DType> other : {weight.computed, weight.master}) {
+      require(!other || ((*other == DType::f32 || is_half(*other)) && weight.is_parameter()), "a type that it cannot take");
+    }
     require(roles_.emplace(weight.name, weight.role).second, "the name of another");
   }
 
@@ -88,6 +91,7 @@ class Validator {
     if (argument.kind == Argument::Kind::value) {
       require(indexes(argument.value, defined) && defined[argument.value], "a use of an undefined value");
     }
+    require(argument.kind <= Argument::Kind::list, "an argument of no known kind");
     require(argument.dtype <= DType::c128, "an unknown element type");
     for (const Argument& item : argument.list) check_argument(item, defined);
   }

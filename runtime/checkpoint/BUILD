@@ -12,8 +12,10 @@ baton_library(
         "//runtime/data",
         "//runtime/error",
         "//runtime/file",
+        "//runtime/names",
         "//runtime/program",
         "//runtime/program:torch_types",
+        "//runtime/weights",
         "//third_party:xxhash",
     ],
 )

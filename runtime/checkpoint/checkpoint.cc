@@ -11,14 +11,14 @@
 
 #include "runtime/checkpoint/damaged.h"
 #include "runtime/data/safetensors.h"
-#include "runtime/data/saved_model.h"
-#include "runtime/program/torch_types.h"
+#include "runtime/names/names.h"
+#include "runtime/weights/model_writer.h"
 
 namespace baton {
 namespace {
 
 // In the order of StateKind.
-constexpr std::array<std::string_view, 4> kKindNames = {"value", "first_moment", "second_moment", "counters"};
+constexpr std::array<std::string_view, 5> kKindNames = {"value", "first_moment", "second_moment", "counters", "fingerprint"};
 
 std::string_view name_of(StateKind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
 
@@ -39,10 +39,10 @@ Checkpoint::Checkpoint(const std::filesystem::path& path) : path_(path), manifes
 }
 
 void Checkpoint::add_share(int rank) {
-  for (const auto& [name, tensor] : read_safetensors(share_path(path_, rank))) {
+  for (const auto& [name, tensor] : map_safetensors(share_path(path_, rank)).tensors) {
     const std::size_t kind_end = name.find(':');
     const auto* kind = std::ranges::find(kKindNames, name.substr(0, kind_end));
-    Piece piece{.rank = rank, .first = -1, .elements = tensor.view(-1)};
+    Piece piece{.rank = rank, .first = -1, .tensor = tensor};
     const char* end =
         std::from_chars(name.data() + (kind_end + 1), name.data() + name.size(), piece.first).ptr;
     if (kind == kKindNames.end() || piece.first < 0 || *end != ':') {
@@ -67,23 +67,30 @@ const std::vector<Checkpoint::Piece>& Checkpoint::pieces_of(StateKind kind, cons
   return found->second;
 }
 
-at::Tensor Checkpoint::value(const Weight& weight, int own_rank) const {
-  const std::int64_t elements = weight.type.elements(0);
-  const at::ScalarType type = to_torch(weight.type.dtype);
-  if (elements == 0) return at::empty(weight.type.sizes(0), type);
-  std::vector<at::Tensor> copies;
-  std::int64_t stored = 0;
-  for (const Piece& piece : pieces_of(StateKind::value, weight.name)) {
-    stored += piece.elements.numel();
-    if (piece.elements.numel() != elements || piece.elements.scalar_type() != type) continue;
-    if (piece.rank == own_rank) return piece.elements.clone().view(weight.type.sizes(0));
-    copies.push_back(piece.elements);
+void Checkpoint::check_base(const std::vector<Weight>& weights, const std::vector<int>& indices, const WeightSource& base) const {
+  std::vector<std::string> changed;
+  for (const int index : indices) {
+    const Weight& weight = weights[index];
+    if (holds(weight)) continue;
+    const at::Tensor saved = at::empty({1}, at::kLong);
+    read(StateKind::fingerprint, weight.name, 0, saved);
+    if (static_cast<std::uint64_t>(saved.item<std::int64_t>()) != fingerprint_of(base, index, weight.type)) changed.push_back(weight.name);
   }
-  if (!copies.empty()) return merge_copies(copies).clone().view(weight.type.sizes(0));
-  if (stored != elements) throw DamagedCheckpoint(path_, fmt::format("'{}' has the wrong size", weight.name));
-  const at::Tensor whole = at::empty(weight.type.sizes(0), type);
-  read(StateKind::value, weight.name, 0, whole.view(-1));
-  return whole;
+  if (changed.empty()) return;
+  throw UserError(fmt::format("the frozen base has changed since the checkpoint {}, which holds only the trained weights\n  {} had other values then", path_.string(), first_few(changed)),
+                  "give the model file and the --init-from that the run started with");
+}
+
+void Checkpoint::read_value(const Weight& weight, std::int64_t first, const at::Tensor& into, int own_rank) const {
+  const std::vector<Piece>& pieces = pieces_of(StateKind::value, weight.name);
+  if (pieces.size() == 1 || pieces.back().first > 0) return read(StateKind::value, weight.name, first, into);
+  std::vector<at::Tensor> copies;
+  for (const Piece& piece : pieces) {
+    if (piece.tensor.elements() != weight.type.elements(0)) throw DamagedCheckpoint(path_, fmt::format("'{}' has the wrong size", weight.name));
+    if (piece.rank == own_rank) return piece.tensor.read(first, into);
+    copies.push_back(piece.tensor.read(first, into.numel()));
+  }
+  into.copy_(merge_copies(copies));
 }
 
 void Checkpoint::read(StateKind kind, const std::string& weight, std::int64_t first,
@@ -91,10 +98,11 @@ void Checkpoint::read(StateKind kind, const std::string& weight, std::int64_t fi
   std::int64_t filled = 0;
   for (const Piece& piece : pieces_of(kind, weight)) {
     const std::int64_t skipped = first + filled - piece.first;
-    if (skipped < 0 || piece.elements.scalar_type() != into.scalar_type()) break;
-    const std::int64_t count = std::min(piece.elements.numel() - skipped, into.numel() - filled);
+    const bool converts = c10::isFloatingType(piece.tensor.dtype) && into.is_floating_point();
+    if (skipped < 0 || (piece.tensor.dtype != into.scalar_type() && !converts)) break;
+    const std::int64_t count = std::min(piece.tensor.elements() - skipped, into.numel() - filled);
     if (count <= 0) continue;
-    into.narrow(0, filled, count).copy_(piece.elements.narrow(0, skipped, count));
+    piece.tensor.read(skipped, into.narrow(0, filled, count));
     filled += count;
   }
   if (filled < into.numel())

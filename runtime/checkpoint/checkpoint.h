@@ -10,11 +10,13 @@
 #include <vector>
 
 #include "runtime/checkpoint/manifest.h"
+#include "runtime/file/mapped_tensor.h"
+#include "runtime/weights/weight_source.h"
 
 namespace baton {
 
 /// The arrays that a checkpoint may hold for one weight. The loss scale belongs to none, and has no name.
-enum class StateKind : std::uint8_t { value, first_moment, second_moment, counters };
+enum class StateKind : std::uint8_t { value, first_moment, second_moment, counters, fingerprint };
 
 /// The name in a share's file of the elements of a flattened weight that start at `first`.
 std::string piece_name(StateKind kind, std::int64_t first, const std::string& weight);
@@ -30,17 +32,21 @@ class Checkpoint {
   /// Checks every share's checksum.
   void verify() const;
 
-  /// The caller's own. Of a buffer that several ranks saved, it is rank `own_rank`'s copy if there is one,
-  /// and else the copies merged.
-  at::Tensor value(const Weight& weight, int own_rank = -1) const;
-  /// Fills the flat tensor `into` with the elements from `first` on.
+  /// False for a weight of which `--only-trained` has left a fingerprint.
+  bool holds(const Weight& weight) const { return !pieces_.contains({StateKind::fingerprint, weight.name}); }
+  /// Throws a UserError unless `base` gives what the run had for each of `indices` that is not held.
+  void check_base(const std::vector<Weight>& weights, const std::vector<int>& indices, const WeightSource& base) const;
+
+  /// As `read`. Of a buffer that several ranks saved, it takes rank `own_rank`'s copy if there is one, and else the copies merged.
+  void read_value(const Weight& weight, std::int64_t first, const at::Tensor& into, int own_rank = -1) const;
+  /// Fills the flat tensor `into` with the elements from `first` on, converting between types of floats.
   void read(StateKind kind, const std::string& weight, std::int64_t first, const at::Tensor& into) const;
 
  private:
   struct Piece {
     int rank = 0;
     std::int64_t first = 0;
-    at::Tensor elements;
+    MappedTensor tensor;
   };
 
   void add_share(int rank);

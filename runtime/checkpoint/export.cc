@@ -2,13 +2,16 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "runtime/checkpoint/shelf.h"
-#include "runtime/data/saved_model.h"
 #include "runtime/error/user_error.h"
+#include "runtime/weights/model_writer.h"
 
 namespace baton {
+namespace {
 
-std::int64_t export_checkpoint(const std::filesystem::path& from, const std::filesystem::path& output) {
+Checkpoint checkpoint_at(const std::filesystem::path& from) {
   std::optional<Checkpoint> checkpoint;
   if (std::filesystem::exists(manifest_path(from))) {
     checkpoint.emplace(from).verify();
@@ -19,9 +22,37 @@ std::int64_t export_checkpoint(const std::filesystem::path& from, const std::fil
     throw UserError(fmt::format("{} holds no finished checkpoint", from.string()),
                     "pass the --out of a run with --save-every, or one of the folders in its checkpoints/");
   }
-  const std::vector<Weight>& weights = checkpoint->manifest().weights;
-  save_model(output, weights, [&](int weight) { return checkpoint->value(weights[weight]); });
-  return checkpoint->manifest().step;
+  return std::move(*checkpoint);
+}
+
+}  // namespace
+
+std::int64_t export_checkpoint(const std::filesystem::path& from, const std::filesystem::path& output, const std::vector<std::string>& base) {
+  const Checkpoint checkpoint = checkpoint_at(from);
+  const std::vector<Weight>& weights = checkpoint.manifest().weights;
+  check_distinct(output, {base.begin(), base.end()});
+  std::vector<bool> held;
+  std::vector<Need> needs;
+  for (const Weight& weight : weights) {
+    held.push_back(checkpoint.holds(weight));
+    needs.push_back(held.back() ? Need::optional : Need::required);
+  }
+  const std::optional<GivenWeights> given = base.empty() ? std::nullopt : std::optional<GivenWeights>(std::in_place, base, weights, needs);
+  const WeightSource source = [&](int weight, std::int64_t first, const at::Tensor& into) {
+    held[weight] ? checkpoint.read_value(weights[weight], first, into) : given->find(weight)->read(first, into);
+  };
+  if (given) {
+    std::vector<int> all(weights.size());
+    std::iota(all.begin(), all.end(), 0);
+    checkpoint.check_base(weights, all, source);
+  }
+  if (given && given->model_folder() != nullptr) {
+    ModelWriter(output, *given).finish(source);
+  } else {
+    const bool whole = given || std::ranges::count(held, false) == 0;
+    ModelWriter(output, weights, {}, whole ? std::nullopt : std::optional(held)).finish(source);
+  }
+  return checkpoint.manifest().step;
 }
 
 }  // namespace baton

@@ -2,11 +2,16 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
+#include <vector>
 
 namespace baton {
 
 /// Writes a checkpoint's weights as one safetensors file, and returns its step. `from` is a checkpoint's
 /// folder, or a run's `--out`, of which the newest whole checkpoint is taken.
-std::int64_t export_checkpoint(const std::filesystem::path& from, const std::filesystem::path& output);
+///
+/// `base` is the run's `--init-from`. It fills in what the checkpoint leaves out, and where it is a model
+/// folder, so is the output.
+std::int64_t export_checkpoint(const std::filesystem::path& from, const std::filesystem::path& output, const std::vector<std::string>& base = {});
 
 }  // namespace baton

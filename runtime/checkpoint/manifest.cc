@@ -19,7 +19,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr std::uint64_t kLongestManifest = 100'000'000;
 constexpr int kDeepestManifest = 6;
 constexpr double kMostElements = 1e17;
@@ -123,8 +123,8 @@ CheckpointManifest read_manifest(const std::filesystem::path& checkpoint) {
   contents.erase("xxh3");
   if (checksum != checksum_of(contents))
     throw DamagedCheckpoint(checkpoint, "the checksum of its manifest is wrong");
-  if (contents["version"] != kVersion) {
-    throw UserError(fmt::format("the checkpoint {} has format version {}, but this Baton reads version {}",
+  if (contents["version"] != 1 && contents["version"] != kVersion) {
+    throw UserError(fmt::format("the checkpoint {} has format version {}, but this Baton reads up to version {}",
                                 checkpoint.string(), text_of(contents["version"]), kVersion),
                     "use the Baton that wrote it");
   }

@@ -54,7 +54,7 @@ std::optional<Checkpoint> CheckpointShelf::newest_whole() const {
         throw UserError(fmt::format("{}\n  and there is no earlier one", damage.what()),
                         "restore it from a copy, or start again with --overwrite");
       }
-      fmt::print(stderr, "warning: {}; trying the one before it\n", damage.what());
+      warn(fmt::format("{}; trying the one before it", damage.what()));
     }
   }
   return std::nullopt;

@@ -21,6 +21,7 @@ baton_library(
         ":options",
         "//runtime/error",
         "//runtime/file",
+        "//runtime/file:mapped_tensor",
         "//runtime/program",
         "//runtime/program:torch_types",
         "//third_party:iconv",

@@ -1,5 +1,6 @@
 #include "runtime/data/source.h"
 
+#include <c10/util/strides.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -51,7 +52,10 @@ StoredArrays read_file(const fs::path& path, const DataOptions& options) {
   if (extension == ".bin" || extension == ".txt")
     throw UserError(path.string() + " seems to hold tokens", "pass --seq-len");
   StoredArrays arrays;
-  for (const auto& [name, tensor] : read_safetensors(path)) arrays[name] = Stored::of(tensor);
+  for (const auto& [name, tensor] : map_safetensors(path).tensors) {
+    const c10::DimVector strides = c10::contiguous_strides(tensor.sizes);
+    arrays[name] = {tensor.start, tensor.dtype, tensor.sizes, {strides.begin(), strides.end()}};
+  }
   return arrays;
 }
 

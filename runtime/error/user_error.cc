@@ -6,6 +6,8 @@
 
 namespace baton {
 
+void warn(const std::string& text) { fmt::print(stderr, "warning: {}\n", text); }
+
 std::string message_of(const std::exception& error) {
   const std::string text = error.what();
   return text.substr(0, text.find("\nException raised from "));

@@ -19,6 +19,9 @@ class UserError : public std::runtime_error {
   std::string help_;
 };
 
+/// Tells the user that the result may not be what they meant. `--quiet` does not hide it.
+void warn(const std::string& text);
+
 /// The message of an exception, without the C++ backtrace that LibTorch appends.
 std::string message_of(const std::exception& error);
 

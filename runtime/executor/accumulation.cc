@@ -39,8 +39,8 @@ Accumulations::Kernel kernel_for(const Instruction& call, int value, bool transp
   if (call.name == "aten::embedding_dense_backward") {
     return [=, &context, otherwise = afterwards(0)](Stack& stack) {
       const bool scaled_by_frequency = stack[4].toBool();
-      if (scaled_by_frequency || !is_plain_float(stack[0].toTensor())) return otherwise(stack);
-      context.gradients.add_rows(weight, stack[1].toTensor(), stack[0].toTensor(), stack[3].toInt());
+      if (scaled_by_frequency || !is_plain_float(context.weights.gradients[weight])) return otherwise(stack);
+      context.gradients.add_rows(weight, stack[1].toTensor(), stack[0].toTensor().to(at::kFloat), stack[3].toInt());
       stack.clear();
     };
   }
@@ -65,7 +65,7 @@ Accumulations::Accumulations(const Function& function, Context& context) {
     const int weight = context.weight_named(instructions[index].name);
     int value = instructions[index].arguments.at(0).value;
     const TensorType& type = context.program.weights[weight].type;
-    if (function.values[value] != type) continue;
+    if (function.values[value].shape != type.shape) continue;
     std::vector<std::size_t> chain = {index};
     bool transposed = false;
     while (uses[value] == 1 && calls.contains(value)) {

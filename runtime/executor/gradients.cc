@@ -21,6 +21,17 @@ at::Tensor joined(const std::vector<at::Tensor>& parts) {
   return parts.size() == 1 ? parts[0] : at::cat(parts);
 }
 
+/// On a CPU, LibTorch would first make a wide copy of all of a narrow part.
+void add_widened(const at::Tensor& sum, const at::Tensor& part) {
+  constexpr std::int64_t kElementsAtOnce = 1 << 16;
+  if (!sum.is_cpu() || sum.dtype() == part.dtype() || !part.is_contiguous()) {
+    sum.add_(part);
+    return;
+  }
+  for (std::int64_t first = 0; first < sum.numel(); first += kElementsAtOnce)
+    sum.view(-1).slice(0, first, first + kElementsAtOnce).add_(part.view(-1).slice(0, first, first + kElementsAtOnce));
+}
+
 }  // namespace
 
 void Gradients::begin_step() {
@@ -39,7 +50,7 @@ void Gradients::add(int weight, const at::Tensor& part) {
   if (levers_.on(Lever::pointwise) && is_plain_float(sum) && is_plain_float(part) && lie_alike(sum, part)) {
     pointwise::accumulate(sum, part, start(weight));
   } else if (start(weight)) {
-    sum.add_(part);
+    add_widened(sum, part);
   } else {
     sum.copy_(part);
   }
@@ -48,8 +59,10 @@ void Gradients::add(int weight, const at::Tensor& part) {
 void Gradients::add_product(int weight, const at::Tensor& a, const at::Tensor& b) {
   if (levers_.on(Lever::matmul) && is_plain_float(a) && is_plain_float(b)) {
     enqueue(weight, std::nullopt, a.t(), b);
+  } else if (const at::Tensor& sum = weights_.gradients.at(weight); sum.dtype() != a.dtype()) {
+    add(weight, a.mm(b).view_as(sum));
   } else {
-    weights_.gradients.at(weight).view({a.size(0), b.size(1)}).addmm_(a, b, start(weight) ? 1 : 0);
+    sum.view({a.size(0), b.size(1)}).addmm_(a, b, start(weight) ? 1 : 0);
   }
 }
 

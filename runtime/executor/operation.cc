@@ -69,6 +69,17 @@ Operation random_operation(const Instruction& instruction, const TensorType& typ
   };
 }
 
+Operation read_operation(int weight, int result, DType dtype, Context& context) {
+  WeightStore& store = context.weights;
+  if (dtype == context.program.weights[weight].computed_type())
+    return [=, &store](Frame& frame) { frame.set(result, store.values[weight]); };
+  return [=, &store, narrow = to_torch(dtype)](Frame& frame) {
+    at::Tensor& cast = store.casts[{weight, narrow}];
+    if (!cast.defined()) cast = store.values[weight].to(narrow);
+    frame.set(result, cast);
+  };
+}
+
 at::Tensor total_of(const std::string& name, const at::Tensor& term, Context& context) {
   if (context.step.summing) {
     at::Tensor& sum = context.terms[name];
@@ -104,9 +115,8 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
         frame.set(result, context.step.inputs.at(input).narrow(0, frame.rows.first, frame.rows.count));
       };
     case Instruction::Opcode::read:
-      return [=, &context, weight = context.weight_named(instruction.name)](Frame& frame) {
-        frame.set(result, context.weights.values[weight]);
-      };
+      if (result < 0) return [](Frame&) {};
+      return read_operation(context.weight_named(instruction.name), result, function.values.at(result).dtype, context);
     case Instruction::Opcode::rows_of:
       return [=, axis = instruction.rows](Frame& frame) {
         frame.set(result, rows_of(frame.values[operand], axis, frame.rows));

@@ -17,3 +17,11 @@ baton_library(
     visibility = ["//visibility:public"],
     deps = ["//runtime/error"],
 )
+
+baton_library(
+    name = "mapped_tensor",
+    srcs = ["mapped_tensor.cc"],
+    hdrs = ["mapped_tensor.h"],
+    precompiled = "torch",
+    visibility = ["//visibility:public"],
+)

@@ -41,10 +41,10 @@ void AtomicFile::append(std::string_view bytes) {
   size_ += bytes.size();
 }
 
-void AtomicFile::replace_start(std::string_view bytes) {
-  lseek(file_.get(), 0, SEEK_SET);
+void AtomicFile::write_at(std::uint64_t offset, std::string_view bytes) {
+  lseek(file_.get(), static_cast<off_t>(offset), SEEK_SET);
   file_.write(bytes, path_.native());
-  lseek(file_.get(), 0, SEEK_END);
+  lseek(file_.get(), static_cast<off_t>(size_), SEEK_SET);
 }
 
 void AtomicFile::commit() {

@@ -21,7 +21,8 @@ class AtomicFile {
 
   std::uint64_t size() const { return size_; }
   void append(std::string_view bytes);
-  void replace_start(std::string_view bytes);
+  /// Does not change where `append` goes on.
+  void write_at(std::uint64_t offset, std::string_view bytes);
   /// Syncs the contents and puts the file in place.
   void commit();
   /// Does not wait for the disk: for a file that can be made again, and whose checksums show any damage.

@@ -74,6 +74,7 @@ baton_library(
         "//runtime/data",
         "//runtime/optim:options",
         "//runtime/report",
+        "//runtime/weights",
     ],
 )
 

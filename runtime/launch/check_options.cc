@@ -8,6 +8,7 @@
 
 #include "runtime/error/user_error.h"
 #include "runtime/launch/network.h"
+#include "runtime/optim/groups.h"
 #include "runtime/optim/learning_schedule.h"
 
 namespace baton {
@@ -31,6 +32,7 @@ void check_optimizer(const RunOptions& options) {
   require_at_least("--momentum", options.momentum, 0);
   require_at_least("--weight-decay", options.weight_decay, 0);
   require_at_least("--eps", options.eps, 0);
+  for (const std::string& group : options.groups) parse_group(group);
   if (options.clip_norm)
     require(*options.clip_norm > 0, "--clip-norm", *options.clip_norm, "a number above 0");
   if (options.momentum && !sgd) {

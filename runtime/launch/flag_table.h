@@ -58,6 +58,7 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.weight_decay, {"--weight-decay", "X", "By default 0.01 for adamw, and else 0"});
   flag(options.no_decay, {"--no-decay", "PATTERN",
                           "Spares the parameters or modules that match from weight decay; may be repeated"});
+  flag(options.groups, {"--group", "PATTERN:KEY=VALUE,...", "Sets lr and weight-decay for the parameters or modules that match; may be repeated"});
   flag(options.betas, {"--betas", "B1,B2", "Adam's decay rates; by default 0.9,0.999"});
   flag(options.eps, {"--eps", "X", "Adam's epsilon; by default 1e-8"});
   flag(options.clip_norm,
@@ -85,7 +86,8 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.resume,
        {"--resume", "", "Go on from the newest whole checkpoint in --out, or start if there is none"});
   flag(options.init_from,
-       {"--init-from", "FILE", "Start from these weights instead of the model's own", true});
+       {"--init-from", "PATH", "Start from the weights in this safetensors file, index or folder; may be repeated, and a later one wins", true});
+  flag(options.only_trained, {"--only-trained", "", "Keep only the tensors that training changes in checkpoints and results"});
   flag(options.max_restarts,
        {"--max-restarts", "N", "Go on from the last checkpoint up to N times after a failure"});
 

@@ -9,7 +9,6 @@
 
 #include "runtime/data/data_check.h"
 #include "runtime/data/safetensors.h"
-#include "runtime/data/saved_model.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
 
@@ -48,13 +47,11 @@ void check_last_batch(const Program& program, std::int64_t rows, std::int64_t le
                   help);
 }
 
-void check_no_decay(const Program& program, const std::vector<std::string>& patterns) {
-  for (const std::string& pattern : patterns) {
-    if (std::ranges::any_of(program.weights, [&](const Weight& weight) { return weight.matches(pattern); }))
-      continue;
-    throw UserError(fmt::format("--no-decay '{}' matches no parameter", pattern),
-                    "`baton inspect --weights` lists their names; * stands for any text, as in '*.bias'");
-  }
+void check_pattern(const Program& program, std::string_view flag, const std::string& pattern, bool must_train) {
+  auto matched = program.weights | std::views::filter([&](const Weight& weight) { return weight.matches(pattern); });
+  if (!matched.empty() && (!must_train || std::ranges::count(matched, WeightRole::trained, &Weight::role) > 0)) return;
+  throw UserError(fmt::format("{} '{}' matches no {}parameter", flag, pattern, matched.empty() ? "" : "trained "),
+                  "`baton inspect --weights` lists their names; * stands for any text, as in '*.bias'");
 }
 
 void check_predictions(const Job& job) {
@@ -63,17 +60,19 @@ void check_predictions(const Job& job) {
     throw UserError("the model has no output to predict",
                     "return the tensor that the loss is computed from too, with the rows first");
   }
-  check_distinct(file, {job.options.data, job.options.init_from});
+  check_distinct(file, {job.options.data});
+  check_distinct(file, {job.options.init_from.begin(), job.options.init_from.end()});
   (void)AtomicFile(file);
 }
 
 }  // namespace
 
-Job::Job(Artifact compiled, RunOptions given)
+Job::Job(Artifact compiled, RunOptions flags)
     : artifact(std::move(compiled)),
-      options(std::move(given)),
+      options(std::move(flags)),
       data(options.data, options.reading, classes_of(artifact)),
-      order(order_of(data, program(), options)) {
+      order(order_of(data, artifact.program(), options)) {
+  open_given_weights();
   if (!options.val_data.empty() && !options.eval)
     validation_data.emplace(options.val_data, options.reading, data.classes());
   check_last_batch(program(), std::ssize(validation_rows()), 1, "the rows to evaluate",
@@ -92,7 +91,23 @@ Job::Job(Artifact compiled, RunOptions given)
     check_last_batch(program(), order.rows, program().least_microbatch_rows, options.data.string(),
                      "pass --drop-last to leave it out");
   }
-  check_no_decay(program(), options.no_decay);
+  for (const std::string& pattern : options.no_decay) check_pattern(program(), "--no-decay", pattern, false);
+  for (const std::string& group : options.groups) check_pattern(program(), "--group", parse_group(group).pattern, true);
+}
+
+void Job::open_given_weights() {
+  const Program& compiled = artifact.program();
+  if (options.init_from.empty()) return refuse_hollow(compiled.weights);
+  given.emplace(options.init_from, compiled.weights, needs_of(compiled));
+  if (std::ranges::equal(given->weights(), compiled.weights, {}, &Weight::hollow, &Weight::hollow)) return;
+  tied_.emplace(compiled).weights = given->weights();
+}
+
+WeightSource Job::initial_weights() const {
+  return [this](int weight, std::int64_t first, const at::Tensor& into) {
+    const MappedTensor* tensor = given ? given->find(weight) : nullptr;
+    (tensor != nullptr ? *tensor : artifact.weight(weight)).read(first, into);
+  };
 }
 
 std::vector<std::int64_t> Job::validation_rows() const {
@@ -112,10 +127,10 @@ void Job::check_files() const {
   check_data(data, program());
   if (validation_data) check_data(*validation_data, program());
   if (!options.predictions.empty()) check_predictions(*this);
-  for (const int index : saving_order(program().weights)) {
-    check_savable(program().weights[index].name, program().weights[index].type.dtype);
+  for (const Weight& weight : program().weights) {
+    if (weight.role != WeightRole::constant) check_savable(weight.name, weight.type.dtype);
   }
-  if (!options.init_from.empty()) (void)SavedModel(options.init_from, program().weights);
+  if (given) given->check_tied_copies();
   artifact.verify();
 }
 
@@ -131,12 +146,15 @@ UpdateOptions Job::update_options() const {
     result.beta1 = options.betas.at(0);
     result.beta2 = options.betas.at(1);
   }
+  std::vector<ParameterGroup> groups;
+  std::ranges::transform(options.groups, std::back_inserter(groups), parse_group);
+  for (const std::string& pattern : options.no_decay) groups.push_back({.pattern = pattern, .weight_decay = 0});
   return {.optimizer = result,
           .learning_rate = options.learning_rate,
           .schedule = {decay_named(options.lr_schedule).value(), options.warmup, steps,
                        options.decay_every.value_or(order.steps_per_epoch()), options.decay_factor},
           .clip_norm = options.clip_norm,
-          .no_decay = options.no_decay,
+          .groups = std::move(groups),
           .statistics_every = options.log_every};
 }
 

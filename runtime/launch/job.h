@@ -9,17 +9,25 @@
 #include "runtime/data/row_order.h"
 #include "runtime/launch/run_options.h"
 #include "runtime/optim/options.h"
+#include "runtime/weights/given_weights.h"
+#include "runtime/weights/weight_source.h"
 
 namespace baton {
 
 /// What a run trains, on what, and for how long.
-struct Job {
+class Job {
+ public:
   /// Opens the data. Throws a UserError if the options cannot work with it.
-  Job(Artifact compiled, RunOptions given);
+  Job(Artifact compiled, RunOptions flags);
 
   /// The checks that read whole files. Throws a UserError.
   void check_files() const;
-  const Program& program() const { return artifact.program(); }
+  /// With the ties that only the given weights show.
+  const Program& program() const { return tied_ ? *tied_ : artifact.program(); }
+  /// The weights before the first step: those of `--init-from`, and else the artifact's.
+  WeightSource initial_weights() const;
+  /// Whether the result is a folder like that of `--init-from`.
+  bool writes_model_folder() const { return given && given->model_folder() != nullptr && !options.only_trained; }
   UpdateOptions update_options() const;
   /// Of `validation_data`, or else of `data`.
   std::vector<std::int64_t> validation_rows() const;
@@ -33,6 +41,12 @@ struct Job {
   std::optional<Dataset> validation_data;
   RowOrder::Settings order;
   std::int64_t steps = 0;
+  std::optional<GivenWeights> given;
+
+ private:
+  void open_given_weights();
+
+  std::optional<Program> tied_;
 };
 
 }  // namespace baton

@@ -14,6 +14,7 @@
 #include "runtime/file/atomic_file.h"
 #include "runtime/launch/flag_table.h"
 #include "runtime/report/metrics_log.h"
+#include "runtime/weights/model_folder.h"
 
 namespace baton {
 namespace {
@@ -42,19 +43,27 @@ void list_differences(const std::map<std::string, std::string>& saved,
   }
 }
 
+/// The trained weights of a finished run.
+std::optional<fs::path> result_in(const fs::path& out) {
+  std::error_code absent;
+  if (fs::exists(out / kWeightsFile, absent)) return out / kWeightsFile;
+  return is_written_by_baton(out / kModelFolder) ? std::optional(out / kModelFolder) : std::nullopt;
+}
+
 }  // namespace
 
 OutFolder::OutFolder(const Job& job) : job_(job), shelf_(job.options.out) {
   const RunOptions& options = job.options;
   if (options.eval) return;
+  if (job.writes_model_folder()) check_replaceable(options.out / kModelFolder);
   lock();
   if (!options.trace.empty()) (void)AtomicFile(options.trace);
   if (options.overwrite) return;
   options.resume ? find_checkpoint() : refuse_earlier_run(options.out);
-  if (resumed_step_ == 0 && fs::exists(options.out / kWeightsFile)) {
+  if (const std::optional<fs::path> result = result_in(options.out); resumed_step_ == 0 && result) {
     throw UserError(
         fmt::format("{} holds a finished run, and no checkpoint to go on from", options.out.string()),
-        fmt::format("pass --init-from {} with another --out", (options.out / kWeightsFile).string()));
+        fmt::format("pass --init-from {} with another --out", result->string()));
   }
 }
 
@@ -108,9 +117,15 @@ void OutFolder::rewind() {
     shelf_.clear();
     // A run may start from the weights that it is about to replace.
     std::error_code absent;
+    const auto is_given = [&](const fs::path& path) {
+      return std::ranges::any_of(job_.options.init_from, [&](const fs::path& given) {
+        return fs::equivalent(path, given, absent) || fs::equivalent(path, given.parent_path(), absent);
+      });
+    };
     for (const fs::path& weights : {job_.options.out / kWeightsFile, job_.options.out / kBestWeightsFile}) {
-      if (!fs::equivalent(weights, job_.options.init_from, absent)) fs::remove(weights);
+      if (!is_given(weights)) fs::remove(weights);
     }
+    if (const fs::path model = job_.options.out / kModelFolder; is_written_by_baton(model) && !is_given(model)) fs::remove_all(model);
     for (const fs::directory_entry& entry :
          fs::directory_iterator(job_.options.out / kEventsFolder, absent)) {
       if (entry.path().extension() == ".baton") fs::remove(entry);
@@ -139,7 +154,7 @@ void refuse_earlier_run(const fs::path& out) {
   std::error_code absent;
   if (!fs::is_directory(out, absent)) return;
   const bool has_metrics = fs::file_size(out / kMetricsFile, absent) > 0 && !absent;
-  if (!has_metrics && !fs::exists(out / kWeightsFile, absent) &&
+  if (!has_metrics && !result_in(out) &&
       CheckpointShelf(out).committed_steps().empty())
     return;
   throw UserError(fmt::format("{} holds an earlier run", out.string()),

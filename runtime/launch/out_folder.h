@@ -15,6 +15,7 @@ constexpr const char* kBestWeightsFile = "best.safetensors";
 constexpr const char* kConfigFile = "config.toml";
 constexpr const char* kEventsFolder = "tensorboard";
 constexpr const char* kWeightsFile = "weights.safetensors";
+constexpr const char* kModelFolder = "model";
 
 /// A run's claim on its `--out`, which the supervisor's process holds. The job must outlive it.
 class OutFolder {

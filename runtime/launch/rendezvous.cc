@@ -102,8 +102,7 @@ json greeting_of(Membership& member, const Placement& place, const Meeting& meet
     greeting["facts"]["the checksum of --val-data"] =
         validation ? fmt::format("{:016x}", fingerprint(*validation, artifact.program())) : "none";
     greeting["facts"]["the checksum of --init-from"] =
-        options.init_from.empty() ? "none"
-                                  : fmt::format("{:016x}", ShareFile::of(options.init_from).checksum);
+        member.job->given ? fmt::format("{:016x}", member.job->given->checksum()) : "none";
   });
   return greeting;
 }

@@ -25,6 +25,7 @@ struct RunOptions {
   std::optional<double> eps;
   std::optional<double> clip_norm;
   std::vector<std::string> no_decay;
+  std::vector<std::string> groups;
   std::int64_t warmup = 0;
   std::string lr_schedule = "constant";
   std::optional<std::int64_t> decay_every;
@@ -46,7 +47,8 @@ struct RunOptions {
   std::optional<std::int64_t> save_every;
   int keep = 2;
   bool resume = false;
-  std::filesystem::path init_from;
+  std::vector<std::string> init_from;
+  bool only_trained = false;
   int max_restarts = 0;
 
   int nodes = 1;

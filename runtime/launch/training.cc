@@ -7,7 +7,6 @@
 
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/data/safetensors.h"
-#include "runtime/data/saved_model.h"
 #include "runtime/error/user_error.h"
 #include "runtime/launch/loader.h"
 #include "runtime/launch/out_folder.h"
@@ -20,16 +19,16 @@
 namespace baton {
 namespace {
 
-WeightSource initial_weights(const Job& job, const std::optional<Checkpoint>& checkpoint, int rank) {
-  std::optional<SavedModel> given;
-  if (!checkpoint && !job.options.init_from.empty())
-    given.emplace(job.options.init_from, job.program().weights);
+WeightSource starting_weights(const Job& job, const std::optional<Checkpoint>& checkpoint, int rank) {
+  if (!checkpoint) return job.initial_weights();
+  const Program& program = job.program();
+  checkpoint->check_base(program.weights, Roles(program).fixed_weights_of(program, rank), job.initial_weights());
   // On another layout, the rank with the same number is not the same replica.
-  const bool same_layout = checkpoint && checkpoint->manifest().shares.size() == job.program().ranks.size();
-  return [&job, &checkpoint, given, own_rank = same_layout ? rank : -1](int index) {
-    const Weight& weight = job.program().weights[index];
-    if (weight.role == WeightRole::constant || (!checkpoint && !given)) return job.artifact.weight(index);
-    return checkpoint ? checkpoint->value(weight, own_rank) : given->value(weight);
+  const int own_rank = checkpoint->manifest().shares.size() == program.ranks.size() ? rank : -1;
+  return [&program, &checkpoint, own_rank, initial = job.initial_weights()](int index, std::int64_t first, const at::Tensor& into) {
+    const Weight& weight = program.weights[index];
+    if (weight.role == WeightRole::constant || !checkpoint->holds(weight)) return initial(index, first, into);
+    checkpoint->read_value(weight, first, into, own_rank);
   };
 }
 
@@ -79,11 +78,11 @@ class Training {
         shelf_(options_.out),
         checkpoint_(resumed_step > 0 ? std::optional<Checkpoint>(shelf_.path_of(resumed_step))
                                      : std::nullopt),
-        source_(initial_weights(job, checkpoint_, transport.rank())),
+        source_(starting_weights(job, checkpoint_, transport.rank())),
         loop_(job.program(), transport, device, source_),
         trainer_(loop_, job.update_options(),
                  [this](const StepReport& report) { reporter_->record(report); }),
-        writer_(loop_, trainer_, source_, telling(pulse, transport.rank())),
+        writer_(loop_, trainer_, source_, options_.only_trained, telling(pulse, transport.rank())),
         step_(resumed_step),
         saved_step_(resumed_step) {
     if (transport.rank() == 0) reporter_.emplace(job, loop_.roles().metrics, resumed_step + 1);
@@ -113,9 +112,14 @@ class Training {
     const RankTotals own{trainer_.busy_share(), trainer_.peak_state_bytes(),
                          peak_tensor_bytes(loop_.device())};
     const std::vector<RankTotals> totals = collect_records(loop_, own);
-    write_weights(kWeightsFile);
+    const std::filesystem::path result = options_.out / (job_.writes_model_folder() ? kModelFolder : kWeightsFile);
+    if (job_.writes_model_folder()) {
+      save_weights(loop_, source_, [&] { return ModelWriter(result, *job_.given); });
+    } else {
+      write_weights(result);
+    }
     if (reporter_) reporter_->summarise(totals);
-    say("wrote " + (options_.out / kWeightsFile).string());
+    say("wrote " + result.string());
     return "";
   }
 
@@ -143,7 +147,7 @@ class Training {
     Loader loader = validation_loader(job_, loop_);
     while (std::optional<Step> batch = loader.next()) evaluator.evaluate(std::move(*batch));
     const bool is_best = trainer_.patience().after_validation(evaluator.means().front().second);
-    if (is_best) write_weights(kBestWeightsFile);
+    if (is_best) write_weights(options_.out / kBestWeightsFile);
     if (reporter_) reporter_->record_validation(step_, evaluator.means(), is_best);
   }
 
@@ -152,7 +156,11 @@ class Training {
     if (std::exchange(saved_step_, step_) != step_) writer_.save(step_, shelf_.path_of(step_));
   }
 
-  void write_weights(const char* name) { save_weights(loop_, source_, options_.out / name); }
+  void write_weights(const std::filesystem::path& file) {
+    save_weights(loop_, source_, [&] {
+      return ModelWriter(file, job_.program().weights, {}, options_.only_trained ? std::optional(loop_.roles().changing) : std::nullopt);
+    });
+  }
 
   void say(const std::string& line) {
     if (reporter_) reporter_->say(line);
@@ -174,8 +182,10 @@ class Training {
 };
 
 std::string evaluate_rank(const Job& job, Transport& transport, c10::Device device, Pulse& pulse) {
-  const std::optional<Checkpoint> none;
-  RankLoop loop(job.program(), transport, device, initial_weights(job, none, transport.rank()));
+  // Nothing is updated, so no weight needs a wider master.
+  Program program = job.program();
+  for (Weight& weight : program.weights) weight.master = weight.computed;
+  RankLoop loop(program, transport, device, job.initial_weights());
   const std::filesystem::path& file = job.options.predictions;
   Evaluator evaluator(loop, file.empty() ? 0 : job.data.rows());
   Loader loader = validation_loader(job, loop);
@@ -195,6 +205,7 @@ std::string evaluate_rank(const Job& job, Transport& transport, c10::Device devi
 
 std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device,
                        Pulse& pulse) {
+  if (transport.rank() == 0 && job.given) std::ranges::for_each(job.given->warnings(), warn);
   if (job.options.eval) return evaluate_rank(job, transport, device, pulse);
   return Training(job, resumed_step, transport, device, pulse).run();
 }

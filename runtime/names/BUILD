@@ -1,10 +1,10 @@
-# Matches the names and patterns that users type.
+# Reads the names, patterns and numbers that users type.
 
 load("//tools:rules.bzl", "baton_library")
 
 baton_library(
     name = "names",
-    srcs = ["names.cc"],
-    hdrs = ["names.h"],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     visibility = ["//visibility:public"],
 )

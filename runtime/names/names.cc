@@ -1,9 +1,12 @@
 #include "runtime/names/names.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 namespace baton {
@@ -27,6 +30,12 @@ std::size_t edit_distance(const std::string& from, const std::string& to) {
 bool matches_weight(const std::string& pattern, const std::string& weight) {
   return fnmatch(pattern.c_str(), weight.c_str(), 0) == 0 ||
          fnmatch((pattern + ".*").c_str(), weight.c_str(), 0) == 0;
+}
+
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr std::size_t kMostShown = 4;
+  const std::string shown = fmt::format("'{}'", fmt::join(names | std::views::take(kMostShown), "', '"));
+  return names.size() <= kMostShown ? shown : fmt::format("{} and {} more", shown, names.size() - kMostShown);
 }
 
 std::string nearest_name(const std::string& typed, const std::vector<std::string>& names) {

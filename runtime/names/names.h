@@ -8,6 +8,9 @@ namespace baton {
 /// Whether the shell pattern matches the weight's name, or a module that the weight is in.
 bool matches_weight(const std::string& pattern, const std::string& weight);
 
+/// Such as `'a', 'b', 'c' and 5 more`.
+std::string first_few(const std::vector<std::string>& names);
+
 /// The one of `names`, which is not empty, that takes the fewest edits.
 std::string nearest_name(const std::string& typed, const std::vector<std::string>& names);
 

@@ -6,10 +6,18 @@ package(default_visibility = ["//visibility:public"])
 
 baton_library(
     name = "options",
-    srcs = ["learning_schedule.cc"],
+    srcs = [
+        "groups.cc",
+        "learning_schedule.cc",
+    ],
     hdrs = [
+        "groups.h",
         "learning_schedule.h",
         "options.h",
+    ],
+    deps = [
+        "//runtime/error",
+        "//runtime/names",
     ],
 )
 

@@ -151,12 +151,11 @@ std::vector<at::Tensor> as_real(std::vector<at::Tensor> tensors) {
 }  // namespace
 
 Optimizer::Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> values,
-                     std::vector<at::Tensor> gradients, std::vector<bool> exempt)
+                     std::vector<at::Tensor> gradients, std::vector<Tuning> tunings)
     : options_(options),
-      exempt_(std::move(exempt)),
+      tunings_(std::move(tunings)),
       values_(as_real(std::move(values))),
       gradients_(as_real(std::move(gradients))) {
-  exempt_.resize(values_.size());
   const bool adam = options.kind != OptimizerKind::sgd;
   for (const at::Tensor& value : values_) {
     first_moments_.push_back(adam || options.momentum != 0 ? at::zeros_like(value) : at::Tensor());
@@ -164,29 +163,30 @@ Optimizer::Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> va
   }
 }
 
-bool Optimizer::step(std::int64_t number, double learning_rate, const at::Tensor& gradient_scale) {
+bool Optimizer::step(std::int64_t number, double rate_share, const at::Tensor& gradient_scale) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const bool sgd = options_.kind == OptimizerKind::sgd;
   const float cpu_scale =
       gradient_scale.defined() && gradient_scale.is_cpu() ? gradient_scale.item<float>() : 1;
-  const auto options_for = [&](bool exempt) {
+  const auto options_for = [&](const Tuning& tuning) {
     OptimizerOptions options = options_;
-    if (exempt) options.weight_decay = 0;
+    options.weight_decay = tuning.weight_decay;
     return options;
   };
   bool finite = true;
-  std::map<std::pair<c10::ScalarType, bool>, Group> groups;
+  std::map<std::pair<c10::ScalarType, Tuning>, Group> groups;
   for (std::size_t i = 0; i < values_.size(); ++i) {
     const Tensors tensors{values_[i], gradients_[i], first_moments_[i], second_moments_[i]};
     if (tensors.value.is_cpu() && tensors.value.scalar_type() == at::kFloat) {
-      const OptimizerOptions options = options_for(exempt_[i]);
+      const OptimizerOptions options = options_for(tunings_.at(i));
+      const double learning_rate = tunings_[i].learning_rate * rate_share;
       finite &=
           sgd ? vectorised_sgd(tensors, options, static_cast<float>(learning_rate), cpu_scale)
               : vectorised_adam(tensors, options, adam_factors(options, number, learning_rate), cpu_scale);
       continue;
     }
     if (tensors.value.is_cpu()) finite &= tensors.gradient.isfinite().all().item<bool>();
-    Group& group = groups[{tensors.value.scalar_type(), exempt_[i]}];
+    Group& group = groups[{tensors.value.scalar_type(), tunings_.at(i)}];
     group.values.push_back(tensors.value);
     group.gradients.push_back(tensors.gradient);
     group.firsts.push_back(tensors.first);
@@ -195,7 +195,7 @@ bool Optimizer::step(std::int64_t number, double learning_rate, const at::Tensor
   for (auto& [kind, group] : groups) {
     if (gradient_scale.defined())
       group.gradients = at::_foreach_mul(group.gradients, gradient_scale.squeeze());
-    fused_step(group, options_for(kind.second), number, learning_rate);
+    fused_step(group, options_for(kind.second), number, kind.second.learning_rate * rate_share);
   }
   return finite;
 }

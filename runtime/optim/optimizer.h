@@ -9,17 +9,26 @@
 
 namespace baton {
 
+/// What may differ from weight to weight.
+struct Tuning {
+  double learning_rate = 0;
+  double weight_decay = 0;
+
+  auto operator<=>(const Tuning&) const = default;
+};
+
 /// SGD, Adam and AdamW as `torch.optim` defines them, in one pass over each weight.
 class Optimizer {
  public:
   /// `values[i]` is updated from `gradients[i]`. Both are contiguous, and stay at their addresses.
-  /// Those that `exempt` marks get no weight decay.
+  /// `tunings[i]` stands in for the options' decay.
   Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> values,
-            std::vector<at::Tensor> gradients, std::vector<bool> exempt = {});
+            std::vector<at::Tensor> gradients, std::vector<Tuning> tunings);
 
-  /// `number` counts from 1. `gradient_scale`, where defined, is one float32 that multiplies every gradient.
+  /// `number` counts from 1, and `rate_share` scales every learning rate.
+  /// `gradient_scale`, where defined, is one float32 that multiplies every gradient.
   /// Returns false if a gradient in main memory was not finite. Other devices are not waited for to find out.
-  bool step(std::int64_t number, double learning_rate, const at::Tensor& gradient_scale);
+  bool step(std::int64_t number, double rate_share, const at::Tensor& gradient_scale);
 
   /// One for each value, undefined where there is none: SGD's momentum, or Adam's first moment.
   const std::vector<at::Tensor>& first_moments() const { return first_moments_; }
@@ -27,7 +36,7 @@ class Optimizer {
 
  private:
   OptimizerOptions options_;
-  std::vector<bool> exempt_;
+  std::vector<Tuning> tunings_;
   std::vector<at::Tensor> values_;
   std::vector<at::Tensor> gradients_;
   std::vector<at::Tensor> first_moments_;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/optim/groups.h"
 #include "runtime/optim/learning_schedule.h"
 
 namespace baton {
@@ -26,8 +27,8 @@ struct UpdateOptions {
   double learning_rate = 0;
   LearningSchedule schedule;
   std::optional<double> clip_norm;
-  /// Patterns of the weights that do not decay.
-  std::vector<std::string> no_decay;
+  /// A later one wins over an earlier one.
+  std::vector<ParameterGroup> groups;
   /// The steps between two that report statistics; 0 for none.
   std::int64_t statistics_every = 0;
 };

@@ -34,7 +34,7 @@ struct Instruction {
     call,
     /// The rows at hand of the data array `name`.
     input,
-    /// The weight `name`.
+    /// The weight `name`, in its computed type or cast to half precision.
     read,
     /// The rows at hand, along `rows`, of argument 0, which was computed for the whole batch.
     rows_of,
@@ -43,7 +43,7 @@ struct Instruction {
     /// An element depends only on the seed, the step, that number, its row in the whole batch and its place
     /// in the row.
     random,
-    /// Adds argument 0 to the gradient of the weight `name`.
+    /// Adds argument 0, which may be narrower, to the gradient of the weight `name`.
     accumulate,
     /// Replaces the buffer `name` with argument 0. Values that were read before keep the old contents.
     write,

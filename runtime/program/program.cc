@@ -7,9 +7,14 @@
 
 namespace baton {
 
+std::vector<std::string> Weight::names() const {
+  std::vector<std::string> all = aliases;
+  all.insert(all.begin(), name);
+  return all;
+}
+
 bool Weight::matches(const std::string& pattern) const {
-  return matches_weight(pattern, name) ||
-         std::ranges::any_of(aliases, std::bind_front(matches_weight, pattern));
+  return std::ranges::any_of(names(), std::bind_front(matches_weight, pattern));
 }
 
 std::map<std::string, TensorType> operand_types(const Program& program, Instruction::Opcode opcode) {

@@ -43,9 +43,22 @@ struct Weight {
   std::string name;
   /// The other names of a tied weight.
   std::vector<std::string> aliases;
+  /// As the model file stores it, and as results do.
   TensorType type;
   WeightRole role = WeightRole::trained;
+  /// What a rank computes with, and what it updates and sums the gradient in, where those differ from `type`.
+  std::optional<DType> computed;
+  std::optional<DType> master;
+  /// The model file had no contents for it, so a run must be given them.
+  bool hollow = false;
 
+  DType computed_type() const { return computed.value_or(type.dtype); }
+  DType master_type() const { return master.value_or(type.dtype); }
+  std::int64_t computed_bytes() const { return type.as(computed_type()).bytes(0); }
+  std::int64_t gradient_bytes() const { return role == WeightRole::trained ? type.as(master_type()).bytes(0) : 0; }
+  bool is_parameter() const { return role == WeightRole::trained || role == WeightRole::frozen; }
+  /// Its name, and then its aliases.
+  std::vector<std::string> names() const;
   /// Whether a shell pattern matches one of its names, or a module that it is in.
   bool matches(const std::string& pattern) const;
 };

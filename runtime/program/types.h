@@ -15,6 +15,7 @@ std::optional<DType> dtype_named(std::string_view name);
 std::int64_t bytes_of(DType dtype);
 /// Real or complex: the types that can carry a gradient.
 bool is_floating(DType dtype);
+inline bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
 /// An integer that is linear in the number of rows at hand, which is written `n`.
 struct Size {
@@ -33,6 +34,7 @@ struct TensorType {
   std::vector<Size> shape;
 
   static TensorType fixed(DType dtype, const std::vector<std::int64_t>& sizes);
+  TensorType as(DType other) const { return {other, shape}; }
   std::vector<std::int64_t> sizes(std::int64_t rows) const;
   std::int64_t elements(std::int64_t rows) const;
   std::int64_t bytes(std::int64_t rows) const { return elements(rows) * bytes_of(dtype); }

@@ -19,5 +19,6 @@ baton_library(
         "//runtime/report",
         "//runtime/transport",
         "//runtime/transport:blocking",
+        "//runtime/weights",
     ],
 )

@@ -7,7 +7,6 @@
 #include <cstring>
 #include <map>
 
-#include "runtime/data/saved_model.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -43,7 +42,6 @@ std::vector<std::vector<Record>> collect_lists(RankLoop& loop, const std::vector
 
 /// Elements of a weight that one rank contributes to the saved value.
 struct Extent {
-  std::int64_t rank;
   std::int64_t weight;
   std::int64_t first;
   std::int64_t count;
@@ -51,49 +49,44 @@ struct Extent {
 
 }  // namespace
 
-void save_weights(RankLoop& loop, const WeightSource& source, const std::filesystem::path& path) {
+void save_weights(RankLoop& loop, const WeightSource& source, const std::function<ModelWriter()>& open) {
   Transport& transport = loop.transport();
-  const std::vector<Weight>& weights = loop.program().weights;
-  std::map<std::pair<std::int64_t, std::int64_t>, at::Tensor> own;
-  for (const Share& share : loop.keeper().shares()) {
-    if (share.primary) own[{share.weight, share.first}] = share.value;
-  }
-  for (const int buffer : loop.written_buffers())
-    own[{buffer, 0}] = loop.keeper().store().values[buffer].contiguous().view(-1);
-
   std::vector<Extent> own_extents;
-  for (const int weight : saving_order(weights)) {
-    for (auto part = own.lower_bound({weight, 0}); part != own.end() && part->first.first == weight; ++part) {
-      if (part->second.numel() > 0)
-        own_extents.push_back({transport.rank(), weight, part->first.second, part->second.numel()});
-    }
+  std::vector<at::Tensor> own;
+  const auto contribute = [&](int weight, std::int64_t first, const at::Tensor& elements) {
+    for_each_piece(elements.numel(), [&](std::int64_t done, std::int64_t count) {
+      own_extents.push_back({weight, first + done, count});
+      own.push_back(elements.narrow(0, done, count));
+    });
+  };
+  for (const Share& share : loop.keeper().shares()) {
+    if (share.primary) contribute(share.weight, share.first, share.value);
   }
+  for (const int buffer : loop.written_buffers()) contribute(buffer, 0, loop.keeper().store().values[buffer].contiguous().view(-1));
   const std::vector<std::vector<Extent>> lists = collect_lists(loop, own_extents);
   if (transport.rank() != 0) {
-    for (const Extent& extent : own_extents) transport.send(0, own.at({extent.weight, extent.first}));
+    for (const at::Tensor& piece : own) transport.send(0, piece);
     transport.wait_all();
     return;
   }
 
-  std::vector<std::vector<Extent>> extents(weights.size());
-  for (const Extent& extent : std::views::join(lists)) extents[extent.weight].push_back(extent);
-  save_model(path, weights, [&](int weight) {
-    if (extents[weight].empty()) return source(weight);
-    const TensorType& type = weights[weight].type;
-    const at::Tensor whole = at::empty({type.elements(0)}, to_torch(type.dtype));
-    std::vector<at::Tensor> copies;
-    for (const Extent& extent : extents[weight]) {
-      const at::Tensor part =
-          extent.rank == 0 ? own.at({weight, extent.first}).cpu()
-                           : received(loop, static_cast<int>(extent.rank), extent.count, whole.scalar_type());
-      if (extent.count == whole.numel()) {
-        copies.push_back(part);
+  ModelWriter writer = open();
+  std::map<std::pair<int, std::int64_t>, std::vector<at::Tensor>> buffers;
+  for (int rank = 0; rank < transport.ranks(); ++rank) {
+    for (std::size_t index = 0; index < lists[rank].size(); ++index) {
+      const Extent& extent = lists[rank][index];
+      const int weight = static_cast<int>(extent.weight);
+      const Weight& declared = loop.program().weights[weight];
+      const at::Tensor piece = rank == 0 ? own[index].cpu() : received(loop, rank, extent.count, to_torch(declared.master_type()));
+      if (declared.role == WeightRole::buffer) {
+        buffers[{weight, extent.first}].push_back(piece);
       } else {
-        whole.narrow(0, extent.first, extent.count).copy_(part);
+        writer.put(weight, extent.first, piece);
       }
     }
-    return copies.empty() ? whole : merge_copies(copies);
-  });
+  }
+  for (const auto& [place, copies] : buffers) writer.put(place.first, place.second, merge_copies(copies));
+  writer.finish(source);
 }
 
 void save_trace(RankLoop& loop, const std::vector<Span>& spans, const std::filesystem::path& path) {

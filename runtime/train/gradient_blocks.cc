@@ -40,7 +40,7 @@ GradientBlocks::GradientBlocks(const Program& program, std::span<const int> weig
   const std::vector<std::set<int>> sums = sums_by_weight(program);
   std::map<std::pair<DType, std::set<int>>, std::vector<int>> groups;
   for (const int weight : weights)
-    groups[{program.weights[weight].type.dtype, sums[weight]}].push_back(weight);
+    groups[{program.weights[weight].master_type(), sums[weight]}].push_back(weight);
 
   for (const auto& [key, members] : groups) {
     std::int64_t elements = 0;

@@ -20,13 +20,10 @@ StepGradients gradients_of_one_step(const Program& program,
     const Weight& weight = program.weights[index];
     if (!roles.holders[index].empty()) initial[index] = contents(weight).detach();
     if (weight.role == WeightRole::trained) {
-      result.gradients[weight.name] = at::zeros(weight.type.sizes(0), to_torch(weight.type.dtype));
+      result.gradients[weight.name] = at::zeros(weight.type.sizes(0), to_torch(weight.master_type()));
     }
   }
-  // With no update, the ranks can share all weights but the buffers that they write.
-  const auto source = [&](int weight) {
-    return roles.writers[weight].empty() ? initial[weight] : initial[weight].clone();
-  };
+  const WeightSource source = source_of_tensors([&](int weight) { return initial[weight]; });
   Step step{.seed = seed, .rows = batch.empty() ? program.batch_size : batch.front().size(0)};
   for (const at::Tensor& array : batch) step.inputs.push_back(array.detach().contiguous());
 

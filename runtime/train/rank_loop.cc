@@ -36,7 +36,7 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       filled_forwards_[result.slot] = function.phase <= Phase::forward;
   }
   const RankContext context{program_, roles_, transport, device};
-  keeper_ = layout_.mode == Sharding::none ? keep_whole_weights(context, source)
+  keeper_ = layout_.mode == Sharding::none ? keep_whole_weights(context, layout_, source)
                                            : keep_sharded_weights(context, layout_, source);
   executor_ = std::make_unique<Executor>(program_, transport.rank(), keeper_->store(), device);
 }

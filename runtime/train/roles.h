@@ -12,10 +12,15 @@ struct Roles {
   /// Throws if several ranks hold a trained weight and do not sum its gradient, since they would drift apart.
   explicit Roles(const Program& program);
 
+  /// The weights of the model's state that never change, as far as they fall to `rank` in a checkpoint.
+  std::vector<int> fixed_weights_of(const Program& program, int rank) const;
+
   /// By weight: the ranks that have a copy. There are none for a weight that the model does not use.
   std::vector<std::vector<int>> holders;
   /// By weight: the ranks that change a buffer.
   std::vector<std::vector<int>> writers;
+  /// By weight: whether training changes it.
+  std::vector<bool> changing;
   /// By input: the ranks that read it.
   std::vector<std::vector<int>> readers;
 

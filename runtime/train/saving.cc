@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runtime/data/safetensors.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton {
 namespace {
@@ -22,8 +23,8 @@ void for_each_moment(const Optimizer& optimizer, std::size_t index, const Share&
 
 }  // namespace
 
-ShareWriter::ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, Listener listener)
-    : loop_(loop), trainer_(trainer), source_(std::move(source)), listener_(std::move(listener)) {}
+ShareWriter::ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained, Listener listener)
+    : loop_(loop), trainer_(trainer), source_(std::move(source)), only_trained_(only_trained), listener_(std::move(listener)) {}
 
 void ShareWriter::save(std::int64_t step, const std::filesystem::path& checkpoint) {
   if (thread_.joinable()) thread_.join();
@@ -64,21 +65,30 @@ void ShareWriter::copy_state() {
     copy(StateKind::value, buffer, 0, loop_.keeper().store().values[buffer]);
 }
 
-void ShareWriter::write(const std::filesystem::path& path) const {
-  const Roles& roles = loop_.roles();
-  std::map<std::string, at::Tensor> tensors = copies_;
-  // What never changes needs no copy. It is saved all the same, so that a checkpoint is a whole model.
-  for (int index = 0; index < std::ssize(loop_.program().weights); ++index) {
-    const Weight& weight = loop_.program().weights[index];
-    const bool held = !roles.holders[index].empty();
-    const bool changes = weight.role == WeightRole::trained ? held : !roles.writers[index].empty();
-    if (changes || weight.role == WeightRole::constant) continue;
-    if (loop_.transport().rank() != (held ? roles.holders[index].front() : 0)) continue;
-    tensors[piece_name(StateKind::value, 0, weight.name)] =
-        held ? loop_.keeper().store().values[index] : source_(index);
+void ShareWriter::write(const std::filesystem::path& path) {
+  const std::vector<Weight>& weights = loop_.program().weights;
+  std::vector<int> fixed = loop_.roles().fixed_weights_of(loop_.program(), loop_.transport().rank());
+  if (only_trained_) {
+    for (const int index : std::exchange(fixed, {})) {
+      at::Tensor& kept = copies_[piece_name(StateKind::fingerprint, 0, weights[index].name)];
+      if (!kept.defined()) kept = at::tensor({static_cast<std::int64_t>(fingerprint_of(source_, index, weights[index].type))}, at::kLong);
+    }
   }
+  const auto name_of_value = [&](int index) { return piece_name(StateKind::value, 0, weights[index].name); };
+  std::vector<SafetensorsWriter::Entry> entries;
+  entries.reserve(copies_.size() + fixed.size());
+  for (const auto& [name, copy] : copies_) entries.push_back({name, copy.scalar_type(), copy.sizes().vec()});
+  for (const int index : fixed) entries.push_back({name_of_value(index), to_torch(weights[index].type.dtype), weights[index].type.sizes(0)});
+
   std::filesystem::create_directories(path.parent_path());
-  write_safetensors(path, tensors);
+  SafetensorsWriter file(path, std::move(entries));
+  for (const auto& [name, copy] : copies_) file.put(name, 0, copy);
+  // A rank may hold only a shard of these, or a narrower type, so they come from where it got them.
+  for (const int index : fixed) {
+    const TensorType& type = weights[index].type;
+    stream_weight(source_, index, type.elements(0), to_torch(type.dtype), std::bind_front(&SafetensorsWriter::put, &file, name_of_value(index)));
+  }
+  file.commit();
 }
 
 void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& checkpoint) {

@@ -23,19 +23,21 @@ class ShareWriter {
     std::function<void(const std::exception&)> failed;
   };
 
-  /// `source` gives the weights that no rank holds. It and `listener` are called on the writer's thread.
-  ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, Listener listener);
+  /// `source` gives the weights that never change. With `only_trained`, their fingerprints stand in for them.
+  /// `source` and `listener` are called on the writer's thread.
+  ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained, Listener listener);
 
   /// Waits for the last share to be written, copies the rank's state, and returns.
   void save(std::int64_t step, const std::filesystem::path& checkpoint);
 
  private:
   void copy_state();
-  void write(const std::filesystem::path& path) const;
+  void write(const std::filesystem::path& path);
 
   RankLoop& loop_;
   Trainer& trainer_;
   WeightSource source_;
+  bool only_trained_;
   Listener listener_;
   /// By piece name. Each save reuses the memory of the last.
   std::map<std::string, at::Tensor> copies_;

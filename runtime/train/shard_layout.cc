@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <tuple>
 #include <utility>
 
 namespace baton {
@@ -57,13 +58,15 @@ Sharding effective_sharding(const Program& program) {
 }
 
 ShardLayout::ShardLayout(const Program& program, const Roles& roles) : mode(effective_sharding(program)) {
-  std::map<std::pair<std::vector<int>, DType>, std::vector<int>> families;
+  std::map<std::tuple<std::vector<int>, DType, std::optional<DType>>, std::vector<int>> families;
   for (int weight = 0; weight < std::ssize(program.weights); ++weight) {
-    if (program.weights[weight].role != WeightRole::trained || roles.holders[weight].empty()) continue;
-    families[{roles.holders[weight], program.weights[weight].type.dtype}].push_back(weight);
+    const Weight& declared = program.weights[weight];
+    const bool trained = declared.role == WeightRole::trained;
+    if (roles.holders[weight].empty() || !(trained || (mode == Sharding::full && declared.is_parameter()))) continue;
+    families[{roles.holders[weight], declared.computed_type(), trained ? std::optional(declared.master_type()) : std::nullopt}].push_back(weight);
   }
   for (const auto& [key, weights] : families) {
-    const auto& [holders, dtype] = key;
+    const auto& [holders, computed, master] = key;
     const auto groups = mode == Sharding::optimizer ? std::vector<std::vector<int>>{holders}
                                                     : by_pipeline_rank(program, holders);
     std::int64_t total = 0;
@@ -74,7 +77,7 @@ ShardLayout::ShardLayout(const Program& program, const Roles& roles) : mode(effe
     for (const int weight : weights) {
       const std::int64_t elements = program.weights[weight].type.elements(0);
       if (weight == weights.front() || !has_room(units.back(), elements, limit))
-        units.push_back({.dtype = dtype, .groups = groups});
+        units.push_back({.computed = computed, .master = master, .groups = groups});
       ShardUnit& unit = units.back();
       unit.weights.push_back(weight);
       unit.offsets.push_back(round_up(unit.elements, kElementsToAlignTo));

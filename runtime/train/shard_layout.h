@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,9 +11,11 @@
 
 namespace baton {
 
-/// Trained weights of one type and with the same holders, laid end to end and then cut into equal shards.
+/// Parameters of the same types and with the same holders, laid end to end and then cut into equal shards.
 struct ShardUnit {
-  DType dtype = DType::f32;
+  DType computed = DType::f32;
+  /// Nothing for frozen weights.
+  std::optional<DType> master;
   std::vector<int> weights;
   /// Where each of `weights` starts.
   std::vector<std::int64_t> offsets;
@@ -26,13 +29,13 @@ struct ShardUnit {
 /// around each call, so they need replicas that run the same actions, each in a pipeline of its own.
 Sharding effective_sharding(const Program& program);
 
-/// How the trained weights are split. Every rank works out the same from the program.
+/// How the trained weights are split, and under `full` the frozen ones too. Every rank works out the same from the program.
 struct ShardLayout {
   ShardLayout(const Program& program, const Roles& roles);
 
   Sharding mode;
   std::vector<ShardUnit> units;
-  /// By the name of a trained weight that some rank holds.
+  /// By the name of each weight in a unit.
   std::map<std::string, int> unit_of;
 };
 

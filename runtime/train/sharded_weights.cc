@@ -21,6 +21,8 @@ struct Unit {
   std::vector<int> group;
   std::vector<int> twins;
   at::Tensor value_shard;
+  /// Both are undefined for frozen weights. The master is `value_shard` itself where their types agree.
+  at::Tensor master_shard;
   at::Tensor gradient_shard;
   /// Undefined while the rank has only its shard.
   at::Tensor values;
@@ -28,6 +30,8 @@ struct Unit {
   /// The other shards of `values` that are still on their way.
   std::vector<Receipt> arrivals;
   bool has_gradient = false;
+
+  bool has_own_master() const { return master_shard.defined() && !master_shard.is_same(value_shard); }
 };
 
 struct CallNeeds {
@@ -40,7 +44,7 @@ struct CallNeeds {
 class ShardedWeights final : public WeightKeeper {
  public:
   ShardedWeights(const RankContext& context, const ShardLayout& layout, const WeightSource& source)
-      : WeightKeeper(context, source), transport_(context.transport), mode_(layout.mode) {
+      : WeightKeeper(context, layout, source), transport_(context.transport), mode_(layout.mode) {
     for (int index = 0; index < std::ssize(layout.units); ++index) {
       for (const std::vector<int>& group : layout.units[index].groups) {
         if (std::ranges::binary_search(group, transport_.rank()))
@@ -51,7 +55,6 @@ class ShardedWeights final : public WeightKeeper {
     peak_bytes_ = bytes_held();
   }
 
-  std::int64_t peak_bytes() const override { return peak_bytes_; }
   bool streams() const override { return mode_ >= Sharding::gradients; }
 
   void before_call(int action) override {
@@ -79,6 +82,7 @@ class ShardedWeights final : public WeightKeeper {
       std::exchange(unit.has_gradient, true) ? unit.gradient_shard.add_(sum) : unit.gradient_shard.copy_(sum);
       expose(unit, unit.gradients = at::Tensor(), store().gradients);
     }
+    if (!needs.reads.empty()) store().casts.clear();
     for (const int index : needs.reads) {
       if (!needs.reads_next.contains(index))
         expose(units_.at(index), units_.at(index).values = at::Tensor(), store().values);
@@ -88,20 +92,24 @@ class ShardedWeights final : public WeightKeeper {
   void finish_gradients(Executor& executor) override {
     if (!streams()) executor.finish_gradients(trained());
     for (Unit& unit : std::views::values(units_)) {
+      if (!unit.layout.master) continue;
       if (!streams()) reduce_scatter(transport_, unit.gradients, unit.group);
       if (streams() && !std::exchange(unit.has_gradient, false)) unit.gradient_shard.zero_();
       transport_.all_reduce(unit.gradient_shard, unit.twins);
     }
   }
 
-  void after_update() override {
-    if (mode_ == Sharding::full) return;
-    for (const Unit& unit : std::views::values(units_))
-      start_all_gather(transport_, unit.value_shard, unit.values, unit.group);
-    transport_.wait_all();
+ private:
+  std::int64_t own_peak_bytes() const override { return peak_bytes_; }
+
+  void spread_update() override {
+    for (const Unit& unit : std::views::values(units_)) {
+      if (unit.has_own_master()) unit.value_shard.copy_(unit.master_shard);
+      if (mode_ != Sharding::full) start_all_gather(transport_, unit.value_shard, unit.values, unit.group);
+    }
+    if (mode_ != Sharding::full) transport_.wait_all();
   }
 
- private:
   at::Tensor own_shard(const Unit& unit, const at::Tensor& whole) const {
     return shard_of(whole, unit.group, transport_.rank());
   }
@@ -117,35 +125,52 @@ class ShardedWeights final : public WeightKeeper {
     }
   }
 
-  void load(Unit& unit, const WeightSource& source) {
-    const auto options = at::TensorOptions(to_torch(unit.layout.dtype)).device(context().device);
-    expose(unit, unit.values = at::zeros({unit.layout.elements}, options), store().values);
-    for (const int weight : unit.layout.weights) store().values[weight].copy_(source(weight));
-    unit.value_shard = own_shard(unit, unit.values);
-    if (mode_ == Sharding::full) {
-      unit.value_shard = unit.value_shard.clone();
-      expose(unit, unit.values = at::Tensor(), store().values);
-    }
-    const std::int64_t length = unit.value_shard.numel();
-    if (!streams())
-      expose(unit, unit.gradients = at::zeros({unit.layout.elements}, options), store().gradients);
-    unit.gradient_shard = streams() ? at::zeros({length}, options) : own_shard(unit, unit.gradients);
+  at::Tensor zeros(std::int64_t elements, DType dtype) const {
+    return at::zeros({elements}, at::TensorOptions(to_torch(dtype)).device(context().device));
+  }
 
-    const std::int64_t place = std::ranges::find(unit.group, transport_.rank()) - unit.group.begin();
-    for (const std::vector<int>& group : unit.layout.groups) unit.twins.push_back(group.at(place));
-    std::ranges::sort(unit.twins);
-    for (std::size_t index = 0; index < unit.layout.weights.size(); ++index) {
-      const int weight = unit.layout.weights[index];
-      const std::int64_t start = unit.layout.offsets[index] - (place * length);
-      const std::int64_t first = std::clamp<std::int64_t>(start, 0, length);
-      const std::int64_t end =
-          std::clamp<std::int64_t>(start + context().program.weights[weight].type.elements(0), 0, length);
-      add_share({.weight = weight,
-                 .first = first - start,
-                 .value = unit.value_shard.slice(0, first, end),
-                 .gradient = unit.gradient_shard.slice(0, first, end),
-                 .primary = unit.twins.front() == transport_.rank()});
+  /// Calls `visit(weight, first, begin, end)` for each weight, whose elements from `first` on lie between
+  /// `begin` and `end` in the `length` elements of the unit from `start` on.
+  void for_each_part(const ShardUnit& unit, std::int64_t start, std::int64_t length, const auto& visit) const {
+    for (std::size_t index = 0; index < unit.weights.size(); ++index) {
+      const std::int64_t offset = unit.offsets[index] - start;
+      const std::int64_t begin = std::clamp<std::int64_t>(offset, 0, length);
+      const std::int64_t end = std::clamp<std::int64_t>(offset + context().program.weights[unit.weights[index]].type.elements(0), 0, length);
+      if (begin < end) visit(unit.weights[index], begin - offset, begin, end);
     }
+  }
+
+  void load(Unit& unit, const WeightSource& source) {
+    const ShardUnit& layout = unit.layout;
+    const std::int64_t length = layout.elements / std::ssize(unit.group);
+    const std::int64_t place = std::ranges::find(unit.group, transport_.rank()) - unit.group.begin();
+    const auto read = [&](std::int64_t start, std::int64_t count, DType dtype) {
+      const at::Tensor elements = zeros(count, dtype);
+      for_each_part(layout, start, count, [&](int weight, std::int64_t first, std::int64_t begin, std::int64_t end) {
+        source(weight, first, elements.slice(0, begin, end));
+      });
+      return elements;
+    };
+    if (mode_ == Sharding::full) {
+      unit.value_shard = read(place * length, length, layout.computed);
+    } else {
+      expose(unit, unit.values = read(0, layout.elements, layout.computed), store().values);
+      unit.value_shard = own_shard(unit, unit.values);
+    }
+    if (!layout.master) return;
+
+    unit.master_shard = layout.master == layout.computed ? unit.value_shard : read(place * length, length, *layout.master);
+    if (!streams()) expose(unit, unit.gradients = zeros(layout.elements, *layout.master), store().gradients);
+    unit.gradient_shard = streams() ? zeros(length, *layout.master) : own_shard(unit, unit.gradients);
+    for (const std::vector<int>& group : layout.groups) unit.twins.push_back(group.at(place));
+    std::ranges::sort(unit.twins);
+    for_each_part(layout, place * length, length, [&](int weight, std::int64_t first, std::int64_t begin, std::int64_t end) {
+      add_share({.weight = weight,
+                 .first = first,
+                 .value = unit.master_shard.slice(0, begin, end),
+                 .gradient = unit.gradient_shard.slice(0, begin, end),
+                 .primary = unit.twins.front() == transport_.rank()});
+    });
   }
 
   void plan_calls(const ShardLayout& layout) {
@@ -183,7 +208,8 @@ class ShardedWeights final : public WeightKeeper {
       if (unit.values.defined()) bytes += unit.values.nbytes();
       if (unit.gradients.defined()) bytes += unit.gradients.nbytes();
       if (mode_ == Sharding::full) bytes += unit.value_shard.nbytes();
-      if (streams()) bytes += unit.gradient_shard.nbytes();
+      if (unit.has_own_master()) bytes += unit.master_shard.nbytes();
+      if (streams() && unit.layout.master) bytes += unit.gradient_shard.nbytes();
     }
     return static_cast<std::int64_t>(bytes);
   }

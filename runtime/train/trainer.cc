@@ -32,14 +32,16 @@ int last_stage_with(const Program& program, Instruction::Opcode opcode, const st
   return stage;
 }
 
-std::vector<bool> exempt_from_decay(RankLoop& loop, const std::vector<std::string>& patterns) {
-  std::vector<bool> exempt;
+std::vector<Tuning> tunings_of(RankLoop& loop, const UpdateOptions& options) {
+  std::vector<Tuning> tunings;
   for (const Share& share : loop.keeper().shares()) {
-    const Weight& weight = loop.program().weights[share.weight];
-    exempt.push_back(
-        std::ranges::any_of(patterns, [&](const std::string& pattern) { return weight.matches(pattern); }));
+    Tuning& tuning = tunings.emplace_back(options.learning_rate, options.optimizer.weight_decay);
+    for (const ParameterGroup& group : options.groups) {
+      if (!loop.program().weights[share.weight].matches(group.pattern)) continue;
+      tuning = {group.learning_rate.value_or(tuning.learning_rate), group.weight_decay.value_or(tuning.weight_decay)};
+    }
   }
-  return exempt;
+  return tunings;
 }
 
 }  // namespace
@@ -54,7 +56,7 @@ Trainer::Trainer(RankLoop& loop, const UpdateOptions& options, ReportSink sink)
                  sink(report);
                }),
       optimizer_(options.optimizer, pick(loop.keeper().shares(), &Share::value),
-                 pick(loop.keeper().shares(), &Share::gradient), exempt_from_decay(loop, options.no_decay)) {
+                 pick(loop.keeper().shares(), &Share::gradient), tunings_of(loop, options)) {
   const std::vector<Weight>& weights = loop.program().weights;
   const auto scale = std::ranges::find(weights, kLossScale, &Weight::name);
   if (scale != weights.end()) scale_weight_ = scale - weights.begin();
@@ -78,14 +80,14 @@ void Trainer::train(Step step, std::vector<Span>* spans) {
   const std::size_t last_action = loop_.program().ranks[loop_.transport().rank()].actions.size() - 1;
   const SpanTimer timer(spans, report.step, static_cast<int>(last_action));
   if (!loop_.metrics().loss_seems_finite()) throw NotFinite(report.step, first_sighting(false));
-  update(report.step, report.learning_rate);
+  update(report.step);
   const bool with_statistics =
       options_.statistics_every > 0 && (report.step - 1) % options_.statistics_every == 0;
   loop_.metrics().start_collecting(with_statistics ? take_statistics() : at::Tensor());
   if (loop_.transport().rank() == 0) reports_.expect(std::move(report));
 }
 
-void Trainer::update(std::int64_t number, double learning_rate) {
+void Trainer::update(std::int64_t number) {
   constexpr double kAgainstZeroNorm = 1e-6;
   const double unscaling = scales_loss() ? 1 / loss_scale_.factor : 1;
   at::Tensor norm;
@@ -110,7 +112,7 @@ void Trainer::update(std::int64_t number, double learning_rate) {
     factor = norm.fill_(unscaling).to(at::kFloat);
   }
   const Clock::time_point start = Clock::now();
-  if (!optimizer_.step(number - loss_scale_.skipped_steps, learning_rate, factor))
+  if (!optimizer_.step(number - loss_scale_.skipped_steps, options_.schedule.share_at(number), factor))
     throw NotFinite(number, first_sighting(true));
   count_time(start);
   if (scales_loss()) loss_scale_.after_clean_step();

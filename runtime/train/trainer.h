@@ -30,7 +30,7 @@ class Trainer {
   const Optimizer& optimizer() const { return optimizer_; }
   LossScale& loss_scale() { return loss_scale_; }
   Patience& patience() { return patience_; }
-  /// The most bytes of trained weights, gradients and optimizer state that the rank has held at once.
+  /// The most bytes of parameters, gradients and optimizer state that the rank has held at once.
   std::int64_t peak_state_bytes() const;
   /// The share of the steps' time in which the rank computed. The first step, which warms up, is left out.
   double busy_share() const { return total_.busy_share(); }
@@ -46,7 +46,7 @@ class Trainer {
 
   bool scales_loss() const { return scale_weight_.has_value(); }
   /// All ranks skip it together if the scaled gradients have overflowed.
-  void update(std::int64_t number, double learning_rate);
+  void update(std::int64_t number);
   void count_time(Clock::time_point update_start);
   /// One double: this rank's part of the square of the gradients' norm.
   at::Tensor gradient_squares() const;

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "runtime/program/torch_types.h"
 #include "runtime/train/gradient_blocks.h"
 
 namespace baton {
@@ -11,14 +12,17 @@ namespace {
 
 class WholeWeights final : public WeightKeeper {
  public:
-  WholeWeights(const RankContext& context, const WeightSource& source)
-      : WeightKeeper(context, source), actions_(context.program.ranks[context.transport.rank()].actions) {
+  WholeWeights(const RankContext& context, const ShardLayout& layout, const WeightSource& source)
+      : WeightKeeper(context, layout, source), actions_(context.program.ranks[context.transport.rank()].actions) {
     const GradientBlocks blocks(context.program, trained(), context.device);
     store().gradients = blocks.gradients();
     for (const int weight : trained()) {
-      store().values[weight] = source(weight).to(context.device).contiguous();
+      const Weight& declared = context.program.weights[weight];
+      const at::Tensor master = load_weight(source, weight, declared.type.as(declared.master_type()), context.device);
+      store().values[weight] = master.to(to_torch(declared.computed_type()));
+      if (declared.computed_type() != declared.master_type()) narrowed_.emplace_back(store().values[weight], master);
       add_share({.weight = weight,
-                 .value = store().values[weight].view(-1),
+                 .value = master.view(-1),
                  .gradient = store().gradients[weight].view(-1),
                  .primary = context.roles.holders[weight].front() == context.transport.rank()});
     }
@@ -27,12 +31,6 @@ class WholeWeights final : public WeightKeeper {
       sums_[index] = {.blocks = blocks.blocks_of(actions_[index]), .members = actions_[index].ranks};
       std::ranges::sort(sums_[index].members);
     }
-  }
-
-  std::int64_t peak_bytes() const override {
-    std::size_t bytes = 0;
-    for (const Share& share : shares()) bytes += share.value.nbytes() + share.gradient.nbytes();
-    return static_cast<std::int64_t>(bytes);
   }
 
   void at_all_reduce(int action, Executor& executor) override {
@@ -49,14 +47,27 @@ class WholeWeights final : public WeightKeeper {
     std::vector<int> members;
   };
 
+  std::int64_t own_peak_bytes() const override {
+    std::size_t bytes = 0;
+    for (const Share& share : shares()) bytes += share.value.nbytes() + share.gradient.nbytes();
+    for (const auto& [value, master] : narrowed_) bytes += value.nbytes();
+    return static_cast<std::int64_t>(bytes);
+  }
+
+  void spread_update() override {
+    for (const auto& [value, master] : narrowed_) value.copy_(master);
+  }
+
   const std::vector<Action>& actions_;
+  /// Each value that has another type than its master, with that master.
+  std::vector<std::pair<at::Tensor, at::Tensor>> narrowed_;
   /// By the index of the `all_reduce` action.
   std::map<int, GradientSum> sums_;
 };
 
 }  // namespace
 
-WeightKeeper::WeightKeeper(const RankContext& context, const WeightSource& source) : context_(context) {
+WeightKeeper::WeightKeeper(const RankContext& context, const ShardLayout& layout, const WeightSource& source) : context_(context) {
   const std::vector<Weight>& weights = context.program.weights;
   store_.values.resize(weights.size());
   store_.gradients.resize(weights.size());
@@ -64,18 +75,25 @@ WeightKeeper::WeightKeeper(const RankContext& context, const WeightSource& sourc
     if (!std::ranges::binary_search(context.roles.holders[weight], context.transport.rank())) continue;
     if (weights[weight].role == WeightRole::trained) {
       trained_.push_back(weight);
-    } else {
-      store_.values[weight] = source(weight).to(context.device).contiguous();
+    } else if (const Weight& fixed = weights[weight]; !layout.unit_of.contains(fixed.name)) {
+      const TensorType type = fixed.type.as(fixed.computed_type());
+      store_.values[weight] = load_weight(source, weight, type, context.device);
+      if (fixed.is_parameter()) frozen_bytes_ += type.bytes(0);
     }
   }
+}
+
+void WeightKeeper::after_update() {
+  std::erase_if(store_.casts, [&](const auto& cast) { return context_.program.weights[cast.first.first].role == WeightRole::trained; });
+  spread_update();
 }
 
 void WeightKeeper::add_share(Share share) {
   if (share.value.numel() > 0) shares_.push_back(std::move(share));
 }
 
-std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const WeightSource& source) {
-  return std::make_unique<WholeWeights>(context, source);
+std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const ShardLayout& layout, const WeightSource& source) {
+  return std::make_unique<WholeWeights>(context, layout, source);
 }
 
 }  // namespace baton

@@ -3,7 +3,6 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <vector>
 
@@ -11,19 +10,18 @@
 #include "runtime/executor/weight_store.h"
 #include "runtime/program/program.h"
 #include "runtime/train/roles.h"
+#include "runtime/train/shard_layout.h"
 #include "runtime/transport/transport.h"
+#include "runtime/weights/weight_source.h"
 
 namespace baton {
-
-/// Gives the initial contents of a weight by its index, as a tensor that the rank may change.
-using WeightSource = std::function<at::Tensor(int)>;
 
 /// The elements of a trained weight that one rank updates.
 struct Share {
   int weight = 0;
   /// Where the share starts in the flattened weight.
   std::int64_t first = 0;
-  /// Both are flat and not empty, and stay at their addresses.
+  /// Both have the master's type, are flat and not empty, and stay at their addresses.
   at::Tensor value;
   at::Tensor gradient;
   /// Of all ranks that update the same elements, one counts them in norms and saves them.
@@ -42,16 +40,16 @@ struct RankContext {
 /// tells it of each action by the index, also of those that it skips for want of rows.
 class WeightKeeper {
  public:
-  /// Loads the weights that the rank holds and does not train.
-  WeightKeeper(const RankContext& context, const WeightSource& source);
+  /// Loads the weights that the rank holds, apart from the trained ones and all others in a unit of `layout`.
+  WeightKeeper(const RankContext& context, const ShardLayout& layout, const WeightSource& source);
   WeightKeeper(const WeightKeeper&) = delete;
   WeightKeeper& operator=(const WeightKeeper&) = delete;
   virtual ~WeightKeeper() = default;
 
   WeightStore& store() { return store_; }
   const std::vector<Share>& shares() const { return shares_; }
-  /// The most bytes of trained weights and gradients that the rank has held at once.
-  virtual std::int64_t peak_bytes() const = 0;
+  /// The most bytes of parameters, masters and gradients that the rank has held at once.
+  std::int64_t peak_bytes() const { return frozen_bytes_ + own_peak_bytes(); }
 
   /// Whether the store's tensors change between calls, so that the executor must start afresh for each.
   virtual bool streams() const { return false; }
@@ -60,9 +58,14 @@ class WeightKeeper {
   virtual void at_all_reduce(int /*action*/, Executor& /*executor*/) {}
   /// Makes the shares' gradients the whole batch's.
   virtual void finish_gradients(Executor& executor) = 0;
-  virtual void after_update() {}
+  /// Makes the store's values those of the updated shares.
+  void after_update();
 
  protected:
+  /// Of what the derived keeper has loaded.
+  virtual std::int64_t own_peak_bytes() const = 0;
+  virtual void spread_update() = 0;
+
   const RankContext& context() const { return context_; }
   /// The trained weights that the rank holds, ascending.
   const std::vector<int>& trained() const { return trained_; }
@@ -73,9 +76,10 @@ class WeightKeeper {
   WeightStore store_;
   std::vector<int> trained_;
   std::vector<Share> shares_;
+  std::int64_t frozen_bytes_ = 0;
 };
 
 /// Keeps whole copies, and sums their gradients at the program's `all_reduce` actions.
-std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const WeightSource& source);
+std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const ShardLayout& layout, const WeightSource& source);
 
 }  // namespace baton

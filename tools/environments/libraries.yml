@@ -24,9 +24,16 @@ dependencies:
   - libpng=1.6
   - libexif=0.6.26
   - libcrc32c=1.1.2
+  - flatbuffers=25.12.19
+  - libarrow=25.0.0
+  - uchardet=0.0.8
+  - libgd=2.3.3
+  - libtiff=4.7
+  - libwebp-base=1.6
   - patchelf=0.19.2
   - transformers=5.17.0
   - timm=1.0.27
+  - accelerate
   - safetensors=0.8.0
   - pillow
   - psutil
@@ -38,4 +45,5 @@ dependencies:
   - pip:
       - onnxscript==0.7.2
       - onnx-ir==1.0.0
+      - peft==0.22.0
       - tensorboard==2.20.0

@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "compiler/frontend/hollow.h"
 #include "runtime/error/user_error.h"
 
 namespace baton::exported {
@@ -76,7 +77,7 @@ at::Tensor tensor_of(const View& view, const at::Storage& storage, bool shared) 
 }
 
 void add_views(const std::vector<View>& views, const at::Storage& storage,
-               std::map<std::string, at::Tensor>& tensors) {
+               std::map<std::string, ArchivedTensor>& tensors) {
   std::vector<const View*> distinct;
   for (const View& view : views) {
     const auto twin = std::ranges::find_if(distinct, [&](const View* v) { return v->same_elements(view); });
@@ -92,7 +93,7 @@ void add_views(const std::vector<View>& views, const at::Storage& storage,
             "keep one parameter, and take the view of it inside forward()");
       }
     }
-    tensors[view.name] = tensor_of(view, storage, !distinct.empty());
+    tensors[view.name].value = tensor_of(view, storage, !distinct.empty());
     distinct.push_back(&view);
   }
 }
@@ -153,7 +154,8 @@ json Archive::program() {
   return program;
 }
 
-std::map<std::string, at::Tensor> Archive::tensors() {
+std::map<std::string, ArchivedTensor> Archive::tensors() {
+  std::map<std::string, ArchivedTensor> tensors;
   std::map<std::string, std::vector<View>> views;
   for (const char* folder : {"weights", "constants"}) {
     const std::string index = fmt::format("data/{0}/{1}_{0}_config.json", folder, model_name_);
@@ -163,11 +165,14 @@ std::map<std::string, at::Tensor> Archive::tensors() {
     }
     const json config = json_record(index);
     for (const auto& [name, payload] : config.at("config").items()) {
-      const std::string path = payload.at("path_name");
-      views[fmt::format("data/{}/{}", folder, path)].push_back(view_of(name, payload));
+      const View view = view_of(name, payload);
+      if (payload.at("tensor_meta").at("device").at("type") == "meta" && view.end_byte() > 0) {
+        tensors[name] = {hollow_tensor(view.sizes, view.dtype).requires_grad_(view.requires_grad), true};
+      } else {
+        views[fmt::format("data/{}/{}", folder, payload.at("path_name").get<std::string>())].push_back(view);
+      }
     }
   }
-  std::map<std::string, at::Tensor> tensors;
   for (const auto& [path, of_record] : views) add_views(of_record, record(path), tensors);
   return tensors;
 }

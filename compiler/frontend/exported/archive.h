@@ -17,6 +17,12 @@ namespace baton::exported {
 /// The element type that has this number in the export schema.
 c10::ScalarType scalar_type_of(int code);
 
+struct ArchivedTensor {
+  at::Tensor value;
+  /// It was on the meta device, and `value` has no contents.
+  bool hollow = false;
+};
+
 /// The zip file around an exported program.
 class Archive {
  public:
@@ -25,8 +31,8 @@ class Archive {
 
   nlohmann::json program();
   /// Parameters, buffers and constants by name, each contiguous and on a storage of its own.
-  /// Names that are tied get the same tensor. It requires a gradient if it did at export.
-  std::map<std::string, at::Tensor> tensors();
+  /// Names that are tied get the same tensor, unless it is hollow. It requires a gradient if it did at export.
+  std::map<std::string, ArchivedTensor> tensors();
 
  private:
   at::Storage record(const std::string& name);

@@ -8,6 +8,7 @@
 
 #include "compiler/frontend/exported/archive.h"
 #include "compiler/frontend/exported/graph_reader.h"
+#include "compiler/frontend/exported/hollow_ties.h"
 #include "compiler/frontend/exported/interpreter.h"
 #include "compiler/frontend/exported/output_names.h"
 #include "runtime/error/user_error.h"
@@ -87,25 +88,27 @@ class ExportedModel final : public Model {
     }
   }
 
-  void add_weight(const std::string& name, const at::Tensor& value, WeightRole role) {
+  void add_weight(const std::string& name, const exported::ArchivedTensor& tensor, WeightRole role) {
+    const at::Tensor& value = tensor.value;
     const auto [entry, added] = weight_of_.try_emplace(value.unsafeGetTensorImpl(), weights_.size());
     if (added) {
       weights_.push_back(
-          {.name = name, .value = value.requires_grad_(role == WeightRole::trained), .role = role});
+          {.name = name, .value = value.requires_grad_(role == WeightRole::trained), .role = role, .hollow = tensor.hollow});
     } else if (role != WeightRole::constant) {
       weights_[entry->second].aliases.push_back(name);
     }
   }
 
   /// A tensor that is no part of the `state_dict`.
-  void add_unsaved(const std::string& name, const at::Tensor& value, bool written) {
+  void add_unsaved(const std::string& name, const exported::ArchivedTensor& tensor, bool written) {
+    const at::Tensor& value = tensor.value;
     if (weight_of_.contains(value.unsafeGetTensorImpl())) return;
     if (written) {
-      add_weight(name, value, WeightRole::buffer);
+      add_weight(name, tensor, WeightRole::buffer);
       notes_.push_back(
           fmt::format("the buffer {} is saved although it is not persistent, as the model changes it", name));
-    } else if (value.numel() > largest_inline_constant) {
-      add_weight(name, value, WeightRole::constant);
+    } else if (tensor.hollow || value.numel() > largest_inline_constant) {
+      add_weight(name, tensor, WeightRole::constant);
     } else {
       value.requires_grad_(false);
     }
@@ -117,9 +120,15 @@ class ExportedModel final : public Model {
     });
   }
 
-  void bind_inputs(const json& module, const std::map<std::string, at::Tensor>& tensors) {
+  void bind_inputs(const json& module, std::map<std::string, exported::ArchivedTensor> tensors) {
     const json& specs = module.at("signature").at("input_specs");
     TORCH_CHECK(specs.size() == graph_.inputs.size(), "the signature and the graph differ in their inputs");
+    std::map<exported::Slot, std::string> parameters;
+    for (std::size_t position = 0; position < specs.size(); ++position) {
+      const std::string name = specs.at(position).value("/parameter/parameter_name"_json_pointer, "");
+      if (tensors.contains(name)) parameters[graph_.inputs[position]] = name;
+    }
+    exported::restore_hollow_ties(graph_, parameters, tensors);
     std::vector<std::size_t> leaf_positions;
     for (const json& spec : specs) {
       const std::string& kind = spec.begin().key();
@@ -133,13 +142,14 @@ class ExportedModel final : public Model {
       TORCH_CHECK(details.contains(kind + "_name"), "Baton cannot supply an input of the kind ", kind);
       const std::string name = details.at(kind + "_name");
       TORCH_CHECK(tensors.contains(name), "it holds no value for ", name);
-      const at::Tensor& value = state_[name] = tensors.at(name);
+      const exported::ArchivedTensor& tensor = tensors.at(name);
+      const at::Tensor& value = state_[name] = tensor.value;
       if (kind == "parameter") {
-        add_weight(name, value, value.requires_grad() ? WeightRole::trained : WeightRole::frozen);
+        add_weight(name, tensor, value.requires_grad() ? WeightRole::trained : WeightRole::frozen);
       } else if (details.value("persistent", false)) {
-        add_weight(name, value, WeightRole::buffer);
+        add_weight(name, tensor, WeightRole::buffer);
       } else {
-        add_unsaved(name, value,
+        add_unsaved(name, tensor,
                     kind == "buffer" && (exported::writes_to(graph_, graph_.inputs[arguments_.size()]) ||
                                          is_updated_by_output(module, name)));
       }

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -61,6 +62,9 @@ struct Graph {
   std::vector<Slot> inputs;
   std::vector<Node> nodes;
   std::vector<Operand> outputs;
+
+  /// The values that a node or an output takes.
+  std::set<Slot> read_slots() const;
 };
 
 }  // namespace baton::exported

@@ -234,6 +234,15 @@ class GraphReader {
 
 }  // namespace
 
+std::set<Slot> Graph::read_slots() const {
+  std::set<Slot> slots;
+  for (const Operand& output : outputs) mark_slots(output, slots);
+  for (const Node& node : nodes) {
+    for (const Operand& operand : node.operands) mark_slots(operand, slots);
+  }
+  return slots;
+}
+
 Graph read_graph(const json& graph, UnsupportedOperators& unsupported) {
   return GraphReader(unsupported, 0).read(graph);
 }

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/jit/serialization/import.h>
 
+#include "compiler/frontend/hollow.h"
 #include "compiler/frontend/torchscript/interpreter.h"
 #include "runtime/error/user_error.h"
 
@@ -53,7 +54,7 @@ class ScriptModel : public Model {
       collect_weights(child, path);
     }
     for (ModelWeight& weight : weights_) {
-      if (sharing_.at(weight.value.storage().unsafeGetStorageImpl()).size() > 1)
+      if (!weight.hollow && sharing_.at(weight.value.storage().unsafeGetStorageImpl()).size() > 1)
         weight.value.set_data(weight.value.detach().clone());
     }
     collect_inputs();
@@ -117,12 +118,14 @@ class ScriptModel : public Model {
     std::vector<std::size_t>& others = sharing_[tensor.storage().unsafeGetStorageImpl()];
     for (const std::size_t index : others) {
       ModelWeight& other = weights_[index];
-      if (other.value.is_same(tensor) || (tensor.numel() > 0 && other.value.is_set_to(tensor))) {
+      const at::Tensor& loaded = loaded_[index];
+      const bool same_view = tensor.storage_offset() == loaded.storage_offset() && tensor.sizes() == loaded.sizes() && tensor.strides() == loaded.strides();
+      if (loaded.is_same(tensor) || (tensor.numel() > 0 && same_view)) {
         other.aliases.push_back(name);
         return other.value;
       }
       const auto [begin, end] = extent_of(tensor);
-      const auto [other_begin, other_end] = extent_of(other.value);
+      const auto [other_begin, other_end] = extent_of(loaded);
       if (tensor.numel() > 0 && begin < other_end && other_begin < end) {
         throw UserError(
             fmt::format("the weights {} and {} are different views of the same memory", other.name, name),
@@ -130,8 +133,10 @@ class ScriptModel : public Model {
       }
     }
     others.push_back(weights_.size());
-    weights_.push_back({.name = name, .value = tensor, .role = role});
-    return tensor;
+    loaded_.push_back(tensor);
+    const at::Tensor value = tensor.is_meta() ? hollow_tensor(tensor.sizes(), tensor.scalar_type()).requires_grad_(tensor.requires_grad()) : tensor;
+    weights_.push_back({.name = name, .value = value, .role = role, .hollow = tensor.is_meta()});
+    return value;
   }
 
   torch::jit::Module module_;
@@ -139,6 +144,8 @@ class ScriptModel : public Model {
   std::vector<std::string> modules_;
   std::vector<ModelInput> inputs_;
   std::vector<ModelWeight> weights_;
+  /// Each weight as the file gave it, which may be on the meta device.
+  std::vector<at::Tensor> loaded_;
   std::map<const c10::StorageImpl*, std::vector<std::size_t>> sharing_;
 };
 

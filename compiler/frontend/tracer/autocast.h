@@ -17,12 +17,17 @@ class Autocast {
 
   /// `tensor` as an operand of a matrix product.
   static at::Tensor lowered(const at::Tensor& tensor);
+  /// Whether one lives that would cast the call's operands, which are all wide, to its narrow type.
+  static bool would_narrow(const Call& call);
 
  private:
   bool was_enabled_;
   bool cached_;
   c10::ScalarType earlier_dtype_;
 };
+
+/// Matrix products and the like, with their overloads.
+const std::set<std::string>& narrowed_operators();
 
 /// They widen the operands of the operators that only CUDA's autocast keeps in float32.
 const Replacements& widening_replacements();

@@ -11,6 +11,11 @@ thread_local const Interception* current_interception = nullptr;
 void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   Call call = Call::pop(op, *stack);
   replace(widening_replacements(), call);
+  std::optional<c10::impl::ExcludeDispatchKeyGuard> wide;
+  if (Autocast::would_narrow(call) && Interception::current().stays_wide(call)) {
+    wide.emplace(c10::DispatchKey::AutocastCPU);
+    keys = keys.remove(c10::DispatchKey::AutocastCPU);
+  }
   std::optional<Stack> results = replace(random_replacements(), call);
   if (!results) results = Interception::current().handle(call);
   if (!results) {
@@ -28,6 +33,7 @@ TORCH_LIBRARY_IMPL(aten, PreDispatch, library) {
   Replacements all = random_replacements();
   all.merge(Replacements(portable_replacements()));
   all.merge(Replacements(widening_replacements()));
+  for (const std::string& name : narrowed_operators()) all.try_emplace(name);
   for (const std::string& name : std::views::keys(all)) {
     library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<intercept>());
   }
@@ -38,9 +44,10 @@ std::optional<Stack> replace(const Replacements& replacements, Call& call) {
   return found == replacements.end() ? std::nullopt : found->second(call);
 }
 
-Interception::Interception(RandomSource source, Handler handler)
+Interception::Interception(RandomSource source, Handler handler, StaysWide stays_wide)
     : source_(std::move(source)),
       handler_(std::move(handler)),
+      stays_wide_(std::move(stays_wide)),
       outer_(std::exchange(current_interception, this)) {}
 
 Interception::~Interception() { current_interception = outer_; }

@@ -27,7 +27,10 @@ class Interception {
   /// Is offered the other calls that a table of replacements names.
   using Handler = std::function<std::optional<Stack>(Call&)>;
 
-  Interception(RandomSource source, Handler handler);
+  /// Is asked about each call that `--precision` would narrow.
+  using StaysWide = std::function<bool(const Call&)>;
+
+  Interception(RandomSource source, Handler handler, StaysWide stays_wide);
   Interception(const Interception&) = delete;
   ~Interception();
 
@@ -35,10 +38,12 @@ class Interception {
   static const Interception& current();
   at::Tensor draw(const RandomRequest& request) const { return source_(request); }
   std::optional<Stack> handle(Call& call) const { return handler_(call); }
+  bool stays_wide(const Call& call) const { return stays_wide_(call); }
 
  private:
   RandomSource source_;
   Handler handler_;
+  StaysWide stays_wide_;
   const Interception* outer_;
   c10::impl::IncludeDispatchKeyGuard key_{c10::DispatchKey::PreDispatch};
 };

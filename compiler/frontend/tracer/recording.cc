@@ -17,8 +17,7 @@ using at::Tensor;
 
 thread_local Recording* current_recording = nullptr;
 
-/// A filled tensor larger than this is not worth its memory: nothing that decides a shape is so large.
-constexpr std::int64_t kMostKnownElements = 1 << 22;
+constexpr std::int64_t kLargestLiteral = 1 << 22;
 
 /// While it lives, ATen computes instead of being recorded.
 class Unrecorded {
@@ -65,7 +64,8 @@ Recording::Recording(mlir::MLIRContext* context, mlir::Block& block)
     : cursor_{mlir::OpBuilder(context), ir::to_location(context, {})},
       outer_(std::exchange(current_recording, this)),
       interception_([this](const RandomRequest& request) { return draw(request); },
-                    [](Call& call) { return replace(portable_replacements(), call); }) {
+                    [](Call& call) { return replace(portable_replacements(), call); },
+                    [this](const Call& call) { return stays_wide(call); }) {
   // With it, recurrent layers become operators that only CPUs have.
   at::globalContext().setUserEnabledMkldnn(false);
   cursor_.builder.setInsertionPointToEnd(&block);
@@ -81,6 +81,7 @@ Recording& Recording::current() { return *current_recording; }
 void Recording::add_weight(const ModelWeight& weight) {
   table_.add_weight(weight);
   if (weight.role == WeightRole::trained) trained_.insert(weight.name);
+  if (weight.role == WeightRole::trained || weight.role == WeightRole::frozen) widths_.add_parameter(weight.name);
 }
 
 Tensor Recording::stand_in(mlir::Value value) {
@@ -105,6 +106,24 @@ bool Recording::carries_gradient(mlir::Value value) {
   const bool carries =
       call && llvm::any_of(call.getOperands(), [&](mlir::Value each) { return carries_gradient(each); });
   return carries_gradient_[value] = carries;
+}
+
+bool Recording::stays_wide(const Call& call) {
+  const Unrecorded unrecorded;
+  const bool wide = std::ranges::all_of(call.tensors(), [&](const Tensor& operand) {
+    return table_.is_known(operand) || widths_.is_meant_wide(table_.value_of(operand));
+  });
+  if (wide) wide_places_.insert(ir::describe(place_));
+  return wide;
+}
+
+bool Recording::can_afford_contents(std::int64_t elements) {
+  // Nothing that decides a shape is large. A trace keeps what it knows, so a mask in each layer adds up.
+  constexpr std::int64_t kAlways = 1 << 16;
+  constexpr std::int64_t kLargest = 1 << 22;
+  constexpr std::int64_t kAllTogether = 1 << 24;
+  if (elements <= kAlways) return true;
+  return elements <= kLargest && (large_known_elements_ += elements) <= kAllTogether;
 }
 
 mlir::Value Recording::use(const Tensor& tensor) {
@@ -170,12 +189,13 @@ Stack Recording::record(Call call) {
 }
 
 Stack Recording::compute(const Call& call) {
-  const bool known =
+  bool known =
       std::ranges::all_of(call.tensors(), [&](const Tensor& each) { return table_.is_known(each); });
   if (!known) refuse_if_decided_by_data(call);
   const c10::TypePtr returned = call.schema().returns()[0].type();
   if (returned->kind() != c10::TypeKind::TensorType && *returned != *c10::ListType::ofTensors())
     return call.run();
+  known = known && can_afford_contents(count_results(call).value_or(0));
 
   // A kernel may hand back an operand's memory where its schema promises new memory.
   const auto own = [&](const Tensor& result) {
@@ -197,8 +217,8 @@ Stack Recording::compute(const Call& call) {
 Stack Recording::fill(const Call& call, const at::Scalar& number) {
   Tensor result = infer_results(call)[0].toTensor();
   // C++ code writes into what `empty` returns without the dispatcher, as `at::tensor` does.
-  const bool filled_later = call.family() == "empty";
-  const bool known = filled_later || result.numel() <= kMostKnownElements;
+  const bool filled_later = call.family() == "empty" && result.numel() <= kLargestLiteral;
+  const bool known = filled_later || can_afford_contents(result.numel());
   if (known) result = at::empty_strided(result.sizes(), result.strides(), result.dtype()).fill_(number);
   const TensorType& type = ir::type_like(cursor_.builder.getContext(), result).getTensor();
   table_.add(

@@ -139,12 +139,13 @@ Stack run_on_zeros(const Call& call) {
     key << ';';
   }
   if (const auto found = cache.find(key.str()); found != cache.end()) return found->second;
+  if (const char* f = getenv("ZEROS")) std::ofstream(f, std::ios::app) << call.op.operator_name() << "\n";
   const Call zeroed =
       call.with_tensors([](const Tensor& operand) { return at::zeros_like(meta_like(operand), at::kCPU); });
   return cache[key.str()] = with_tensors(zeroed.run(), meta_like);
 }
 
-Stack infer(const Call& call) {
+std::optional<Stack> infer_by_rule(const Call& call) {
   // LibTorch has these meta kernels only in Python, and running them on zeros would take long.
   static const std::map<std::string_view, Stack (*)(const Call&)> rules = {
       {"convolution", convolution},
@@ -163,35 +164,13 @@ Stack infer(const Call& call) {
     Call on_meta = call.with_tensors(meta_like);
     if (on_meta.has("device")) on_meta["device"] = c10::Device(at::kMeta);
     return on_meta.run();
-  } catch (const c10::NotImplementedError&) {
-    return call.op.hasTag(at::Tag::pointwise) ? pointwise(call) : run_on_zeros(call);
   } catch (const c10::Error&) {
-    // Either the kernel needs contents, or the CPU's fails too, with the message that users know.
-    return call.op.hasTag(at::Tag::pointwise) ? pointwise(call) : run_on_zeros(call);
+    // There is no meta kernel, or it needs contents, or the CPU's fails too, with the message that users know.
+    return call.op.hasTag(at::Tag::pointwise) ? std::optional(pointwise(call)) : std::nullopt;
   }
 }
 
 }  // namespace
-
-Tensor hollow_tensor(at::IntArrayRef sizes, at::IntArrayRef strides, c10::ScalarType dtype) {
-  c10::Storage storage(c10::Storage::use_byte_size_t(),
-                       at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(dtype)),
-                       c10::DataPtr(nullptr, at::kCPU));
-  Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), c10::scalarTypeToTypeMeta(dtype));
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
-  hollow_out(tensor);
-  return tensor;
-}
-
-Tensor hollow_tensor(at::IntArrayRef sizes, c10::ScalarType dtype) {
-  return hollow_tensor(sizes, c10::contiguous_strides(sizes), dtype);
-}
-
-void hollow_out(const Tensor& tensor) {
-  tensor.storage().unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
-      "it needs the contents of a tensor that depends on the data or the weights");
-}
 
 Tensor meta_like(const Tensor& tensor) {
   return Tensor(at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type()));
@@ -199,9 +178,19 @@ Tensor meta_like(const Tensor& tensor) {
 
 Stack infer_results(const Call& call) {
   check_element_types(call);
-  return with_tensors(infer(call), [](const Tensor& result) {
+  const std::optional<Stack> by_rule = infer_by_rule(call);
+  return with_tensors(by_rule ? *by_rule : run_on_zeros(call), [](const Tensor& result) {
     return hollow_tensor(result.sizes(), result.strides(), result.scalar_type());
   });
+}
+
+std::optional<std::int64_t> count_results(const Call& call) {
+  if (call.op.hasTag(at::Tag::dynamic_output_shape) && call.family() != "index") return std::nullopt;
+  const std::optional<Stack> results = infer_by_rule(call);
+  if (!results) return std::nullopt;
+  std::int64_t count = 0;
+  for (const Tensor& result : tensors_in(*results)) count += result.defined() ? result.numel() : 0;
+  return count;
 }
 
 }  // namespace baton::tracing

@@ -73,6 +73,10 @@ TensorTable::Alias& TensorTable::find(const at::Tensor& tensor) {
     return *found->second;
   }
   ir::type_like(cursor_.builder.getContext(), tensor);
+  if (tensor.is_meta()) {
+    throw Untraceable("it uses a tensor from the meta device that is neither a parameter nor a buffer, and so has no values",
+                      "register that tensor as a buffer, or export the model with torch.export");
+  }
   const auto [entry, is_new] = memories_.try_emplace(tensor.storage().unsafeGetStorageImpl());
   Memory& memory = entry->second;
   if (is_new) memory.known = memory.lasting = true;

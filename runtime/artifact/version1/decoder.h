@@ -4,71 +4,22 @@
 #include <concepts>
 #include <cstdint>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-// A compact binary form of plain structs. A struct takes part by specialising `Fields`, whose one
-// function serves both the Encoder and the Decoder, so the two cannot disagree.
+#include "runtime/artifact/malformed.h"
 
-namespace baton {
+// Version 1 stores plain structs field by field: integers as varints, zigzag if signed, and strings and lists
+// after their lengths.
 
-/// What a file holds cannot be what Baton wrote.
-class Malformed : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+namespace baton::version1 {
 
 /// Has `static void visit(auto& coder, auto& object)`, which passes the object's fields to `coder`.
 template <typename Struct>
 struct Fields;
-
-class Encoder {
- public:
-  template <typename... Values>
-  void operator()(const Values&... values) {
-    (put(values), ...);
-  }
-  const std::string& bytes() const { return bytes_; }
-
- private:
-  void put_unsigned(std::uint64_t number) {
-    for (; number >= 0x80; number >>= 7U) bytes_.push_back(static_cast<char>(number | 0x80U));
-    bytes_.push_back(static_cast<char>(number));
-  }
-  void put(const std::string& text) {
-    put_unsigned(text.size());
-    bytes_ += text;
-  }
-  template <typename Item>
-  void put(const std::vector<Item>& items) {
-    put_unsigned(items.size());
-    for (const Item& item : items) put(item);
-  }
-  template <typename Item>
-  void put(const std::optional<Item>& item) {
-    put(item.has_value());
-    if (item) put(*item);
-  }
-  template <typename Value>
-  void put(const Value& value) {
-    if constexpr (std::is_same_v<Value, double>) {
-      put_unsigned(std::bit_cast<std::uint64_t>(value));
-    } else if constexpr (std::signed_integral<Value>) {
-      const auto doubled = static_cast<std::uint64_t>(value) << 1U;
-      put_unsigned(value < 0 ? ~doubled : doubled);
-    } else if constexpr (std::unsigned_integral<Value> || std::is_enum_v<Value>) {
-      put_unsigned(static_cast<std::uint64_t>(value));
-    } else {
-      Fields<Value>::visit(*this, value);
-    }
-  }
-
-  std::string bytes_;
-};
 
 /// Throws Malformed. Whether an enumeration's number has a meaning is for the caller to check.
 class Decoder {
@@ -144,4 +95,4 @@ class Decoder {
   int depth_ = 0;
 };
 
-}  // namespace baton
+}  // namespace baton::version1

@@ -1,0 +1,12 @@
+# Gives each weight the type that a rank computes with, and the type of its master.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "precision",
+    srcs = ["weight_types.cc"],
+    hdrs = ["weight_types.h"],
+    precompiled = "mlir",
+    visibility = ["//third_party:compiler_side"],
+    deps = ["//compiler/ir"],
+)

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/names/renaming.h"
+#include "runtime/program/program.h"
+#include "runtime/weights/weight_files.h"
+
+namespace baton {
+
+/// How much a weight depends on the given files.
+enum class Need : std::uint8_t {
+  required,
+  /// There are contents for it elsewhere.
+  optional,
+  /// A hollow weight that nothing reads. It may be another name of one that is read.
+  unread,
+};
+
+std::vector<Need> needs_of(const Program& program);
+
+/// For a run that is given no weights. Throws a UserError if any is hollow.
+void refuse_hollow(const std::vector<Weight>& weights);
+
+/// The files of `--init-from`, matched to a model's weights. A later path wins over an earlier one.
+class GivenWeights {
+ public:
+  /// Reads the headers, and the few tensors that show a tie. Throws a UserError unless the files fit.
+  GivenWeights(const std::vector<std::string>& paths, std::vector<Weight> weights, std::vector<Need> needs);
+
+  /// At their indices. An unread name of a tied weight has become that one's alias. What is left of it is a
+  /// constant, as is an unread weight that no file has, so that no result holds them.
+  const std::vector<Weight>& weights() const { return weights_; }
+  /// Null if no file has the weight.
+  const MappedTensor* find(int weight) const;
+
+  /// Reads all copies of each tied weight. Throws a UserError if they differ.
+  void check_tied_copies() const;
+  std::vector<std::string> warnings() const;
+  /// Tells files apart without reading all of them.
+  std::uint64_t checksum() const;
+
+  /// The first path, if that is a folder with a config.json.
+  const WeightFiles* model_folder() const;
+  /// The names under which that folder holds a weight.
+  std::vector<std::string> names_in_folder(int weight) const { return names_in(layers_.front(), weight); }
+  /// The name that it would have there.
+  std::string new_name_in_folder(int weight) const;
+
+ private:
+  struct Layer {
+    WeightFiles files;
+    Renaming renaming;
+  };
+
+  void add_layer(const std::string& path);
+  Names model_names() const;
+  std::vector<std::string> names_in(const Layer& layer, int weight) const;
+  std::vector<std::string> extra_names(const Layer& layer) const;
+  void settle_unread(int weight);
+  void check_fit() const;
+  std::string remedy(const std::vector<int>& missing) const;
+
+  std::vector<Weight> weights_;
+  std::vector<Need> needs_;
+  std::vector<Layer> layers_;
+};
+
+}  // namespace baton

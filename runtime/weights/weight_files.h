@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "runtime/data/safetensors.h"
+
+namespace baton {
+
+inline constexpr const char* kIndexFile = "model.safetensors.index.json";
+/// A key of the metadata: the file leaves out the weights that training did not change.
+inline constexpr const char* kOnlyTrained = "baton.only_trained";
+
+/// One safetensors file, the shards of an index, or a folder with either.
+struct WeightFiles {
+  /// Reads only the headers. Throws a UserError.
+  explicit WeightFiles(const std::filesystem::path& given);
+
+  struct Entry {
+    MappedTensor tensor;
+    /// Its file, from the folder of the index.
+    std::string shard;
+  };
+
+  std::filesystem::path path;
+  /// Whether `path` is a folder with a config.json.
+  bool is_model_folder = false;
+  bool has_index = false;
+  std::map<std::string, Entry> entries;
+  Metadata metadata;
+};
+
+}  // namespace baton
