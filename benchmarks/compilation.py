@@ -1,12 +1,8 @@
 """Measures the time and memory that compiling takes, and how much of the weights each rank holds."""
 
-import argparse
 import copy
-import logging
 import os
-import tempfile
 import time
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +12,7 @@ from torch import Tensor, nn
 
 from benchmarks import models
 from benchmarks.measuring import Call, call_baton, compile_files, idle_run, time_training
-from benchmarks.report import chosen, mebibytes, print_machine, print_table
+from benchmarks.report import mebibytes, print_table, run_parts
 from benchmarks.workloads import Files, Workload, tokens, write_files
 
 ROUNDS = 3
@@ -122,20 +118,5 @@ def loading(folder: Path) -> None:
     print_table([f"Stages for {size} of weights and gradients", "Peak of each rank above an idle one"], rows)
 
 
-PARTS = {"gpt2": gpt2, "depth": depth, "loading": loading}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/dev benchmark compilation", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all by default")
-    names = chosen(parser, parser.parse_args().names, PARTS)
-    warnings.filterwarnings("ignore")
-    logging.disable(logging.WARNING)
-    print_machine()
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder:
-            PARTS[name](Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts("compilation", __doc__, [gpt2, depth, loading])

@@ -1,8 +1,11 @@
 """Prints results as Markdown tables, ready for the docs."""
 
 import argparse
+import logging
 import os
-from collections.abc import Iterable, Sequence
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -41,3 +44,17 @@ def chosen(parser: argparse.ArgumentParser, names: list[str], known: Iterable[st
         if name not in known:
             parser.error(f"nothing is named {name}; choose from {', '.join(known)}")
     return names or known
+
+
+def run_parts(benchmark: str, description: str | None, functions: Sequence[Callable[[Path], None]]) -> None:
+    """Runs the parts that the command line names, each in an empty folder."""
+    parts = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(prog=f"tools/dev benchmark {benchmark}", description=description)
+    parser.add_argument("names", nargs="*", metavar="PART", help=f"{', '.join(parts)}; all by default")
+    names = chosen(parser, parser.parse_args().names, parts)
+    warnings.filterwarnings("ignore")
+    logging.disable(logging.WARNING)
+    print_machine()
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder))

@@ -3,14 +3,13 @@
 import copy
 import math
 import sys
-from pydoc_data.topics import topics
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from examples.running import curve, run, start
+from examples.running import curve, print_losses, python_reference, run, start
 
 MODEL = "distilbert/distilgpt2"
 BATCH_SIZE, LENGTH, LEARNING_RATE = 4, 64, 5e-5
@@ -25,14 +24,6 @@ class NextTokenLoss(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         loss: Tensor = self.model(input_ids=tokens, labels=tokens).loss
         return loss
-
-
-def read_rows() -> Tensor:
-    """Cuts the text into rows of tokens and shuffles them, so that both trainers can go through in order."""
-    text = "\n".join(dict.fromkeys(topics.values()))
-    tokens = torch.tensor(AutoTokenizer.from_pretrained(MODEL)(text, verbose=False)["input_ids"])
-    count = len(tokens) // LENGTH
-    return tokens[: count * LENGTH].view(count, LENGTH)[torch.randperm(count)]
 
 
 def train_with_baton(model: nn.Module, rows: Tensor, steps: int) -> list[float]:
@@ -60,7 +51,7 @@ def train_eagerly(model: nn.Module, rows: Tensor, steps: int) -> list[float]:
 
 def main() -> None:
     steps = start(__doc__, steps=30)
-    rows = read_rows()
+    rows = python_reference(AutoTokenizer.from_pretrained(MODEL), LENGTH)
     held_out, rows = rows[:HELD_OUT_ROWS], rows[HELD_OUT_ROWS:]
     # Baton's random draws are its own, so the losses can be compared only without dropout.
     no_dropout = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
@@ -68,9 +59,7 @@ def main() -> None:
 
     losses = train_with_baton(model, rows, steps)[:COMPARED_STEPS]
     pairs = list(zip(losses, train_eagerly(copy.deepcopy(model), rows, len(losses)), strict=True))
-    print("step     baton     eager")
-    for step, (loss, expected) in enumerate(pairs, start=1):
-        print(f"{step:4}  {loss:8.5f}  {expected:8.5f}")
+    print_losses(pairs)
 
     with torch.no_grad():
         before = model(held_out)

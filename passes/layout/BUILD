@@ -23,11 +23,13 @@ baton_library(
         "batch_limits.cc",
         "search.cc",
         "stage_planner.cc",
+        "variants.cc",
     ],
     hdrs = [
         "batch_limits.h",
         "search.h",
         "stage_planner.h",
+        "variants.h",
     ],
     precompiled = "mlir",
     deps = [

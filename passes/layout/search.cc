@@ -10,7 +10,6 @@
 #include "compiler/ir/structure.h"
 #include "passes/distribute/distribute.h"
 #include "passes/layout/amounts.h"
-#include "passes/partition/cuts.h"
 #include "passes/partition/outline.h"
 #include "runtime/error/user_error.h"
 
@@ -20,6 +19,7 @@ namespace {
 using Replicas = std::vector<int>;
 
 constexpr std::int64_t kMostRanks = 1 << 16;
+constexpr double kLeastGain = 1.01;
 
 Replicas grid_of(const LayoutRequest& request, int default_stages) {
   Replicas replicas = request.replicas.empty() ? Replicas{1} : request.replicas;
@@ -45,9 +45,9 @@ Replicas grid_of(const LayoutRequest& request, int default_stages) {
 }
 
 /// The replica counts that the flags allow, the shortest pipeline first.
-std::vector<Replicas> grids_of(mlir::ModuleOp module, const LayoutRequest& request) {
+std::vector<Replicas> grids_of(std::size_t named_cuts, const LayoutRequest& request) {
   if (!request.devices || !request.replicas.empty()) {
-    return {grid_of(request, static_cast<int>(marked_cuts(Units(module)).size()) + 1)};
+    return {grid_of(request, static_cast<int>(named_cuts) + 1)};
   }
   std::vector<Replicas> grids;
   for (int stages = 1; stages <= *request.devices; ++stages) {
@@ -85,27 +85,33 @@ std::int64_t estimated_peak(const Plan& plan) {
 class Search {
  public:
   Search(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request)
-      : module_(module), costs_(costs), request_(request) {}
+      : variants_(module, costs), request_(request), grids_(grids_of(variants_.named_cuts().size(), request)) {}
 
   /// If nothing fits, the layout that needs the least memory.
   Layout best() {
-    std::optional<Layout> best;
-    std::exception_ptr refusal;
-    for (const Replicas& replicas : grids_of(module_, request_)) {
-      try {
-        for (const Sharding shard : shardings_to_try(request_, replicas)) {
-          Layout found = best_recomputation({.replicas = replicas, .shard = shard});
-          const bool enough = fits(found) && found.arrangement.recomputed_share == 0;
-          keep_better(best, std::move(found));
-          if (enough) break;
-        }
-      } catch (const UserError&) {
-        refusal = std::current_exception();
+    constexpr std::size_t kMostUnitsPlanned = 20'000;
+    const std::vector<Arrangement> all = arrangements();
+    if (all.size() > 1 && all.size() * variants_.units().count() > kMostUnitsPlanned) {
+      try_promising(all);
+    } else {
+      for (const Replicas& replicas : grids_) unless_refused([&] { try_all_on(replicas); });
+    }
+    if (!best_) std::rethrow_exception(refusal_);
+    return std::move(*best_);
+  }
+
+  /// The simplest first.
+  std::vector<Arrangement> arrangements() const {
+    std::vector<Arrangement> all;
+    for (const Replicas& replicas : grids_) {
+      for (const Sharding shard : shardings_to_try(request_, replicas)) {
+        for (const double share : shares_to_try(request_)) all.push_back({replicas, shard, share});
       }
     }
-    if (!best) std::rethrow_exception(refusal);
-    return std::move(*best);
+    return all;
   }
+
+  StagePlanner planner_for(const Arrangement& arrangement) { return {variants_, request_, arrangement}; }
 
   Layout realise(const StagePlanner& planner, const Arrangement& arrangement, Plan plan) const {
     Layout layout{.arrangement = arrangement, .plan = std::move(plan)};
@@ -126,18 +132,64 @@ class Search {
 
   /// Returns whether `found` is the better. A later candidate is less simple, so it must gain something.
   bool keep_better(std::optional<Layout>& best, Layout found) const {
-    constexpr double kLeastGain = 1.01;
     const bool better = !best || std::pair(excess(found), found.plan.step_seconds * kLeastGain) <
                                      std::pair(excess(*best), best->plan.step_seconds);
     if (better) best = std::move(found);
     return better;
   }
 
+  void unless_refused(const std::function<void()>& attempt) {
+    try {
+      attempt();
+    } catch (const UserError&) {
+      refusal_ = std::current_exception();
+    }
+  }
+
+  void try_all_on(const Replicas& replicas) {
+    for (const Sharding shard : shardings_to_try(request_, replicas)) {
+      Layout found = best_recomputation({.replicas = replicas, .shard = shard});
+      const bool enough = fits(found) && found.arrangement.recomputed_share == 0;
+      keep_better(best_, std::move(found));
+      if (enough) return;
+    }
+  }
+
+  /// A large model takes seconds for each arrangement, so only those with the best outlook are planned.
+  void try_promising(const std::vector<Arrangement>& all) {
+    constexpr int kEnoughThatFit = 2;
+    constexpr int kMostThatMiss = 3;
+    std::vector<std::pair<Outlook, const Arrangement*>> ranked;
+    for (const Arrangement& arrangement : all)
+      unless_refused([&] { ranked.emplace_back(planner_for(arrangement).outlook(request_.memory), &arrangement); });
+    if (ranked.empty()) return;
+    // It is the last resort whatever the budget is, so a budget of what it needs is sure to be met.
+    const Arrangement& leanest = *std::ranges::min(ranked, {}, [](const auto& entry) { return entry.first.least_bytes; }).second;
+    std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return std::pair(entry.first.step_seconds, entry.second); });
+
+    int fitting = 0;
+    int missing = 0;
+    const auto attempt = [&](const Arrangement& arrangement) {
+      unless_refused([&] {
+        StagePlanner planner = planner_for(arrangement);
+        Layout found = within_budget(planner, realise(planner, arrangement, planner.plan(request_.memory)));
+        ++(fits(found) ? fitting : missing);
+        keep_better(best_, std::move(found));
+      });
+    };
+    for (const auto& [outlook, arrangement] : ranked) {
+      const double to_beat = fitting > 0 ? best_->plan.step_seconds / kLeastGain : INFINITY;
+      if (outlook.step_seconds >= to_beat || fitting == kEnoughThatFit || missing == kMostThatMiss) break;
+      attempt(*arrangement);
+    }
+    if (fitting == 0) attempt(leanest);
+  }
+
   Layout best_recomputation(Arrangement arrangement) {
     std::optional<Layout> best;
     for (const double share : shares_to_try(request_)) {
       arrangement.recomputed_share = share;
-      StagePlanner planner(module_, costs_, request_, arrangement);
+      StagePlanner planner = planner_for(arrangement);
       Plan unbounded = planner.plan(std::nullopt);
       // Recomputing more only gets slower.
       if (best && fits(*best) && unbounded.step_seconds >= best->plan.step_seconds) break;
@@ -162,9 +214,11 @@ class Search {
     return fits(layout) ? std::move(layout) : realise(planner, layout.arrangement, planner.plan(0));
   }
 
-  mlir::ModuleOp module_;
-  const CostModel& costs_;
+  Variants variants_;
   const LayoutRequest& request_;
+  std::vector<Replicas> grids_;
+  std::optional<Layout> best_;
+  std::exception_ptr refusal_;
 };
 
 [[noreturn]] void refuse_budget(const Layout& least, const LayoutRequest& request) {
@@ -215,12 +269,8 @@ std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& cost
   Search search(module, costs, any_schedule);
   std::optional<Layout> chosen;
   if (any_schedule.memory || any_schedule.devices) chosen = search.best();
-  const Arrangement arrangement = chosen
-                                      ? chosen->arrangement
-                                      : Arrangement{.replicas = grids_of(module, any_schedule).front(),
-                                                    .shard = any_schedule.shard.value_or(Sharding::none),
-                                                    .recomputed_share = shares_to_try(any_schedule).front()};
-  StagePlanner planner(module, costs, any_schedule, arrangement);
+  const Arrangement arrangement = chosen ? chosen->arrangement : search.arrangements().front();
+  StagePlanner planner = search.planner_for(arrangement);
   std::vector<Layout> layouts;
   for (Plan& plan : planner.compare(any_schedule.memory))
     layouts.push_back(search.realise(planner, arrangement, std::move(plan)));

@@ -7,10 +7,8 @@
 #include "compiler/ir/structure.h"
 #include "passes/distribute/schedule_op.h"
 #include "passes/layout/amounts.h"
-#include "passes/layout/batch_limits.h"
 #include "passes/partition/cuts.h"
 #include "passes/partition/outline.h"
-#include "passes/partition/recompute.h"
 #include "runtime/error/user_error.h"
 
 namespace baton {
@@ -60,11 +58,12 @@ bool first_stage_never_waits(const Schedule& schedule) {
 
 }  // namespace
 
-StagePlanner::StagePlanner(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request,
+StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request,
                            const Arrangement& arrangement)
-    : module_(module.clone()), units_(*module_), joined_(joins_weight_phase(request, arrangement)) {
+    : joined_(joins_weight_phase(request, arrangement)) {
   const int width = std::ranges::max(arrangement.replicas);
-  const BatchLimits limits = batch_limits(module);
+  const mlir::ModuleOp module = variants.units().module();
+  const BatchLimits& limits = variants.limits();
   check_division(limits, ir::batch_size_of(module), width, request.microbatches.value_or(1));
 
   request_.rows = llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{width});
@@ -72,7 +71,7 @@ StagePlanner::StagePlanner(mlir::ModuleOp module, const CostModel& costs, const 
   request_.chunks = request.chunks;
   request_.microbatches = request.microbatches;
   request_.schedule = request.schedule;
-  request_.cuts = marked_cuts(units_);
+  request_.cuts = variants.named_cuts();
   request_.ranks_meet = request.ranks_meet;
   for (const int replicas : arrangement.replicas)
     request_.load.push_back(static_cast<double>(width) / replicas);
@@ -84,17 +83,17 @@ StagePlanner::StagePlanner(mlir::ModuleOp module, const CostModel& costs, const 
 
   const std::int64_t typical_rows =
       std::max<std::int64_t>(1, request_.rows / request.microbatches.value_or(request_.ranks));
-  mark_recomputation(units_, costs, typical_rows, arrangement.recomputed_share);
-  builder_ = std::make_unique<ChainBuilder>(
-      units_, costs,
-      ChainOptions{.state = {request.optimizer_states, arrangement.shard, width},
-                   .links = costs.device.links_for(request_.ranks, width),
-                   .joined = joined_});
-  request_.chain_at = [this](std::int64_t rows) {
-    Chain& chain = chains_[rows];
-    if (chain.empty()) chain = builder_->at(rows);
-    return chain;
-  };
+  Variants::Variant& variant = variants.recomputing(arrangement.recomputed_share, typical_rows);
+  module_ = *variant.module;
+  const ChainOptions options{.state = {request.optimizer_states, arrangement.shard, width},
+                             .links = variants.costs().device.links_for(request_.ranks, width),
+                             .joined = joined_};
+  request_.chain_at = [&variant, options](std::int64_t rows) { return variant.chains.at(rows, options); };
+}
+
+Outlook StagePlanner::outlook(std::optional<std::int64_t> memory) {
+  request_.memory = memory;
+  return outlook_of(request_);
 }
 
 Plan StagePlanner::plan(std::optional<std::int64_t> memory) {
@@ -108,7 +107,7 @@ std::vector<Plan> StagePlanner::compare(std::optional<std::int64_t> memory) {
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> StagePlanner::apply(const Plan& plan) const {
-  mlir::OwningOpRef<mlir::ModuleOp> planned = units_.module().clone();
+  mlir::OwningOpRef<mlir::ModuleOp> planned = mlir::ModuleOp(module_).clone();
   const Units units(*planned);
   mark_cuts(units, plan.cuts);
   if (joined_ || plan.cuts.empty()) {

@@ -2,12 +2,11 @@
 
 #include <mlir/IR/OwningOpRef.h>
 
-#include <map>
-#include <memory>
 #include <vector>
 
 #include "passes/layout/request.h"
-#include "passes/partition/chain_builder.h"
+#include "passes/layout/variants.h"
+#include "passes/plan/outlook.h"
 #include "passes/plan/planner.h"
 
 namespace baton {
@@ -21,15 +20,16 @@ struct Arrangement {
   double recomputed_share = 0;
 };
 
-/// Plans the cuts and the schedule for one arrangement. It works on a copy of the module.
+/// Plans the cuts and the schedule for one arrangement.
 class StagePlanner {
  public:
   /// Throws a UserError if the batch cannot be divided as asked.
-  StagePlanner(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request,
+  StagePlanner(Variants& variants, const LayoutRequest& request,
                const Arrangement& arrangement);
   StagePlanner(const StagePlanner&) = delete;
   StagePlanner& operator=(const StagePlanner&) = delete;
 
+  Outlook outlook(std::optional<std::int64_t> memory);
   Plan plan(std::optional<std::int64_t> memory);
   /// As `compare_schedules`.
   std::vector<Plan> compare(std::optional<std::int64_t> memory);
@@ -38,11 +38,8 @@ class StagePlanner {
   mlir::OwningOpRef<mlir::ModuleOp> apply(const Plan& plan) const;
 
  private:
-  mlir::OwningOpRef<mlir::ModuleOp> module_;
-  Units units_;
+  mlir::ModuleOp module_;
   bool joined_;
-  std::unique_ptr<ChainBuilder> builder_;
-  std::map<std::int64_t, Chain> chains_;
   PlanRequest request_;
 };
 

@@ -31,51 +31,51 @@ llvm::StringMap<std::pair<int, int>> weight_users(const Units& units) {
 
 }  // namespace
 
-ChainBuilder::ChainBuilder(const Units& units, const CostModel& costs, ChainOptions options)
-    : units_(units), costs_(costs), options_(options), lifetimes_(units), base_(units.count()), gather_seconds_(units.count()), scatter_seconds_(units.count()) {
+ChainBuilder::ChainBuilder(const Units& units, UnitTimes& times) : units_(units), times_(times), lifetimes_(units), base_(units.count()) {
   for (int unit = 1; unit < units.count(); ++unit) {
     base_[unit].can_cut = !units.obstacle(unit);
     base_[unit].cut_depth = cut_depth(units, unit);
   }
-  add_weights();
-}
-
-void ChainBuilder::add_weights() {
-  const DeviceDescription& device = costs_.device;
-  const double seconds_per_byte =
-      costs_.table ? costs_.table->update_seconds_per_byte : 1 / device.bytes_per_second;
-  const llvm::StringMap<std::pair<int, int>> users = weight_users(units_);
-  const auto [states, shard, replicas] = options_.state;
-  const auto among_replicas = [&](std::int64_t bytes) { return options_.links.between_replicas.ring_seconds(bytes, replicas); };
-  for (const Weight& weight : ir::declared_weights(units_.module())) {
-    const auto found = users.find(weight.name);
-    if (found == users.end()) continue;
-    const auto [first, last] = found->second;
-    base_[first].state_bytes += StateBytes(weight, options_.state).total();
-    if (shard == Sharding::full && weight.is_parameter()) gather_seconds_[first] += among_replicas(weight.computed_bytes());
-    if (weight.role != WeightRole::trained) continue;
-
-    // The gradient is read, and the master and its states are read and written.
-    const std::int64_t bytes = weight.gradient_bytes();
-    const double updated = static_cast<double>((3 + (2 * states)) * bytes) / (shard != Sharding::none ? replicas : 1);
-    base_[first].update_seconds += updated * seconds_per_byte;
-    (shard >= Sharding::gradients ? scatter_seconds_[first] : base_[first].update_seconds) += among_replicas(bytes);
-    if (shard != Sharding::full) base_[first].update_seconds += among_replicas(shard == Sharding::none ? bytes : weight.computed_bytes());
-    for (int unit = first + 1; unit <= last; ++unit) base_[unit].tied_seconds += 2 * options_.links.between_stages.ring_seconds(bytes, 2);
+  const llvm::StringMap<std::pair<int, int>> users = weight_users(units);
+  for (const Weight& weight : ir::declared_weights(units.module())) {
+    if (const auto found = users.find(weight.name); found != users.end()) weights_.push_back({weight, found->second.first, found->second.second});
   }
 }
 
-/// The next weights arrive while the current ones are used, so only what outlasts the work counts. Gradients are waited for.
-void ChainBuilder::add_exchanges(Chain& chain) const {
-  const double gathering = std::reduce(gather_seconds_.begin(), gather_seconds_.end());
+void ChainBuilder::add_weights(Chain& chain, const ChainOptions& options) const {
+  const CostModel& costs = times_.costs();
+  const double seconds_per_byte = costs.table ? costs.table->update_seconds_per_byte : 1 / costs.device.bytes_per_second;
+  const auto [states, shard, replicas] = options.state;
+  const auto among_replicas = [&](std::int64_t bytes) { return options.links.between_replicas.ring_seconds(bytes, replicas); };
+  for (const auto& [weight, first, last] : weights_) {
+    Unit& owner = chain[first];
+    owner.state_bytes += StateBytes(weight, options.state).total();
+    if (weight.role != WeightRole::trained) continue;
+    // The gradient is read, and the master and its states are read and written.
+    const std::int64_t bytes = weight.gradient_bytes();
+    const double updated = static_cast<double>((3 + (2 * states)) * bytes) / (shard != Sharding::none ? replicas : 1);
+    owner.update_seconds += updated * seconds_per_byte;
+    // Sharded gradients are scattered in every micro-batch, and waited for.
+    (shard >= Sharding::gradients ? owner.weight_seconds : owner.update_seconds) += among_replicas(bytes);
+    if (shard != Sharding::full) owner.update_seconds += among_replicas(shard == Sharding::none ? bytes : weight.computed_bytes());
+    const double tied_seconds = 2 * options.links.between_stages.ring_seconds(bytes, 2);
+    for (int unit = first + 1; unit <= last; ++unit) chain[unit].tied_seconds += tied_seconds;
+  }
+}
+
+/// The next weights arrive while the current ones are used, so only what outlasts the work counts.
+void ChainBuilder::add_gathering(Chain& chain, const ChainOptions& options) const {
+  const auto seconds_of = [&](const Weight& weight) {
+    return weight.is_parameter() ? options.links.between_replicas.ring_seconds(weight.computed_bytes(), options.state.replicas) : 0;
+  };
+  double gathering = 0;
+  for (const UsedWeight& used : weights_) gathering += seconds_of(used.weight);
   for (double Unit::* phase : {&Unit::forward_seconds, &Unit::backward_seconds}) {
     double work = 0;
     for (const Unit& unit : chain) work += unit.*phase;
     if (gathering <= work) continue;
-    for (std::size_t unit = 0; unit < chain.size(); ++unit) chain[unit].*phase += gather_seconds_[unit] * (1 - (work / gathering));
+    for (const UsedWeight& used : weights_) chain[used.first].*phase += seconds_of(used.weight) * (1 - (work / gathering));
   }
-  for (std::size_t unit = 0; unit < chain.size(); ++unit)
-    (options_.joined ? chain[unit].backward_seconds : chain[unit].weight_seconds) += scatter_seconds_[unit];
 }
 
 void ChainBuilder::add_activations(Chain& chain, std::int64_t rows) const {
@@ -85,45 +85,57 @@ void ChainBuilder::add_activations(Chain& chain, std::int64_t rows) const {
     entry_changes[after + 1] += bytes;
     entry_changes[last + 1] -= bytes;
   };
-  const bool split = !options_.joined;
   for (const auto& [value, need] : lifetimes_.saved) {
     const std::int64_t bytes = ir::type_of(value).bytes(rows);
     chain[need.first].bytes_until_backward += bytes;
-    if (split && need.by_weight_phase) chain[need.first].bytes_until_weight += bytes;
+    if (need.by_weight_phase) chain[need.first].bytes_until_weight += bytes;
     enters(need.first, need.last, bytes);
   }
   for (const auto& [value, need] : lifetimes_.recomputed) {
     const std::int64_t bytes = ir::type_of(value).bytes(rows);
     const int home = units_.home(value.getDefiningOp());
-    if (split && need.by_weight_phase && !is_alias(value.getDefiningOp()))
+    if (need.by_weight_phase && !is_alias(value.getDefiningOp()))
       chain[home].bytes_until_weight += bytes;
     enters(home, need.last, bytes);
   }
   for (const mlir::Value value : lifetimes_.gradients) {
-    if (split) chain[units_.home(value.getDefiningOp())].bytes_until_weight += ir::type_of(value).bytes(rows);
+    chain[units_.home(value.getDefiningOp())].bytes_until_weight += ir::type_of(value).bytes(rows);
   }
   std::partial_sum(entry_changes.begin(), entry_changes.end(), entry_changes.begin());
   const std::vector<std::int64_t> crossing = crossing_bytes(units_, lifetimes_, rows);
   for (std::size_t unit = 0; unit < chain.size(); ++unit) {
     chain[unit].entry_bytes = entry_changes[unit];
     chain[unit].crossing_bytes = crossing[unit];
-    chain[unit].crossing_seconds = options_.links.between_stages.message_seconds(crossing[unit]);
   }
 }
 
-Chain ChainBuilder::at(std::int64_t rows) const {
-  Chain chain = base_;
-  const std::vector<PhaseSeconds> seconds = unit_seconds(units_, costs_, rows);
+const Chain& ChainBuilder::plain_at(std::int64_t rows) {
+  const auto [entry, is_new] = plain_.try_emplace(rows, base_);
+  Chain& chain = entry->second;
+  if (!is_new) return chain;
+  const std::vector<PhaseSeconds>& seconds = times_.at(rows);
   for (int unit = 0; unit < units_.count(); ++unit) {
     const bool repeated = llvm::any_of(units_.anchor(unit)->getResults(), [&](mlir::Value result) {
       return lifetimes_.recomputed.contains(result);
     });
     chain[unit].forward_seconds = seconds[unit].forward;
     chain[unit].backward_seconds = seconds[unit].backward + (repeated ? seconds[unit].forward : 0);
-    (options_.joined ? chain[unit].backward_seconds : chain[unit].weight_seconds) += seconds[unit].weight;
+    chain[unit].weight_seconds = seconds[unit].weight;
   }
-  add_exchanges(chain);
   add_activations(chain, rows);
+  return chain;
+}
+
+Chain ChainBuilder::at(std::int64_t rows, const ChainOptions& options) {
+  Chain chain = plain_at(rows);
+  add_weights(chain, options);
+  for (Unit& unit : chain) {
+    unit.crossing_seconds = options.links.between_stages.message_seconds(unit.crossing_bytes);
+    if (!options.joined) continue;
+    unit.backward_seconds += std::exchange(unit.weight_seconds, 0);
+    unit.bytes_until_weight = 0;
+  }
+  if (options.state.shard == Sharding::full) add_gathering(chain, options);
   return chain;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "passes/partition/lifetimes.h"
@@ -21,24 +22,31 @@ struct ChainOptions {
 /// Describes the units to the planner, with the `baton.recompute` marks that they have at construction.
 class ChainBuilder {
  public:
-  ChainBuilder(const Units& units, const CostModel& costs, ChainOptions options);
+  ChainBuilder(const Units& units, UnitTimes& times);
 
-  Chain at(std::int64_t rows) const;
+  Chain at(std::int64_t rows, const ChainOptions& options);
 
  private:
-  void add_weights();
-  void add_exchanges(Chain& chain) const;
+  struct UsedWeight {
+    Weight weight;
+    /// The first and the last unit that use it.
+    int first = 0;
+    int last = 0;
+  };
+
+  /// All that does not depend on the options, as for a weight phase of its own.
+  const Chain& plain_at(std::int64_t rows);
   void add_activations(Chain& chain, std::int64_t rows) const;
+  void add_weights(Chain& chain, const ChainOptions& options) const;
+  void add_gathering(Chain& chain, const ChainOptions& options) const;
 
   const Units& units_;
-  const CostModel& costs_;
-  ChainOptions options_;
+  UnitTimes& times_;
   Lifetimes lifetimes_;
-  /// All that does not depend on the rows.
+  std::vector<UsedWeight> weights_;
+  /// All that does not depend on the rows either.
   Chain base_;
-  /// By unit, what sharding takes in each micro-batch: to gather its weights once, and to scatter their gradients.
-  std::vector<double> gather_seconds_;
-  std::vector<double> scatter_seconds_;
+  std::map<std::int64_t, Chain> plain_;
 };
 
 }  // namespace baton

@@ -59,4 +59,10 @@ std::vector<PhaseSeconds> unit_seconds(const Units& units, const CostModel& cost
   return seconds;
 }
 
+const std::vector<PhaseSeconds>& UnitTimes::at(std::int64_t rows) {
+  const auto [entry, is_new] = known_.try_emplace(rows);
+  if (is_new) entry->second = unit_seconds(units_, costs_, rows);
+  return entry->second;
+}
+
 }  // namespace baton

@@ -11,6 +11,7 @@ baton_library(
         "candidate.h",
         "choices.cc",
         "choices.h",
+        "outlook.cc",
         "planner.cc",
         "quotas.cc",
         "quotas.h",
@@ -23,6 +24,7 @@ baton_library(
     ],
     hdrs = [
         "chain.h",
+        "outlook.h",
         "planner.h",
     ],
     visibility = [

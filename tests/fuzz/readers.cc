@@ -6,8 +6,9 @@
 #include "compiler/frontend/exported/exported_model.h"
 #include "compiler/frontend/onnx/onnx_model.h"
 #include "runtime/artifact/artifact.h"
-#include "runtime/artifact/encoding.h"
-#include "runtime/artifact/program_encoding.h"
+#include "runtime/artifact/malformed.h"
+#include "runtime/artifact/records.h"
+#include "runtime/artifact/version1/reader.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/data/dataset.h"
 #include "runtime/data/image_list.h"
@@ -36,7 +37,7 @@ void read_data(const fs::path& path) {
 void read_artifact(std::string_view bytes, const fs::path& scratch) {
   if (bytes.starts_with("BATON")) return Artifact(put(scratch / "model.baton", bytes)).verify();
   try {
-    decode_program(bytes);
+    (bytes.size() % 2 == 0 ? decode_program : version1::decode_program)(bytes);
   } catch (const Malformed& error) {
     throw UserError(error.what(), "");
   }
@@ -48,7 +49,8 @@ void read_checkpoint(std::string_view bytes, const fs::path& scratch) {
   put(manifest_path(scratch), bytes.substr(0, end));
   put(share_path(scratch, 0), bytes.substr(end + 1));
   const Checkpoint checkpoint(scratch);
-  for (const Weight& weight : checkpoint.manifest().weights) checkpoint.value(weight);
+  for (const Weight& weight : checkpoint.manifest().weights)
+    checkpoint.read_value(weight, 0, at::empty({std::min<std::int64_t>(weight.type.elements(0), 1 << 16)}));
 }
 
 void read_csv_labels(std::string_view bytes, const fs::path& scratch) {

@@ -31,12 +31,12 @@ def make_optimizer(model, flags):
     settings = {name: flags[name] for name in ("lr", "momentum", "weight_decay", "eps") if name in flags}
     if "betas" in flags:
         settings["betas"] = tuple(map(float, flags["betas"].split(",")))
-    decaying, spared = [], []
+    patterns = flags.get("groups", {}) | {flags.get("no_decay", ""): {"weight_decay": 0}}
+    groups = []
     for name, weight in model.named_parameters():
-        (spared if fnmatch(name, flags.get("no_decay", "")) else decaying).append(weight)
-    return OPTIMIZERS[flags["optimizer"]](
-        [{"params": decaying}, {"params": spared, "weight_decay": 0}], **settings
-    )
+        own = {key: value for pattern, changes in patterns.items() if fnmatch(name, pattern) for key, value in changes.items()}
+        groups.append({"params": [weight], "peak_lr": own.get("lr", flags["lr"]), **own})
+    return OPTIMIZERS[flags["optimizer"]](groups, **settings)
 
 
 def batches(row_count, flags):
@@ -52,7 +52,7 @@ def train_eagerly(model, arrays, flags, pick=None, per_microbatch=False):
 
     `pick` takes the loss from the outputs where the flags name none. With `per_microbatch` the model sees
     the same equal micro-batches as in a pipeline, which matters to batch norm. The flag `lr_shares` gives
-    each step's share of the learning rate.
+    each step's share of the learning rate, and `groups` the optimizer's settings by pattern.
     """
     model = copy.deepcopy(model)
     for name, weight in model.named_parameters():
@@ -81,7 +81,7 @@ def train_eagerly(model, arrays, flags, pick=None, per_microbatch=False):
             torch.nn.utils.clip_grad_norm_(model.parameters(), flags["clip_norm"])
         share = next(shares)
         for group in optimizer.param_groups:
-            group["lr"] = flags["lr"] * share
+            group["lr"] = group["peak_lr"] * share
         scaler.step(optimizer)
         scaler.update()
     return Outcome(losses, model.state_dict())

@@ -34,14 +34,15 @@ class TestAgainstAutocast:
         assert_like_autocast(trial, per_microbatch=True, stages=2, microbatches=2, precision=precision)
 
 
-def test_messages_are_narrow_and_the_weights_stay_wide(tmp_path):
+def test_messages_are_narrow_and_no_micro_batch_casts_a_weight(tmp_path):
     artifact = Trial(tmp_path, Mlp()).compile(**TWO, precision="bf16")
     messages = [
         line for line in baton("inspect", artifact, rank=0).succeeded().output.splitlines() if "send" in line
     ]
     assert messages
     assert all("bf16[" in line for line in messages)
-    assert "bf16" not in baton("inspect", artifact, weights=True).succeeded().output
+    assert "f32[24,12], computed in bf16" in baton("inspect", artifact, weights=True).succeeded().output
+    assert "(f32[24,12])" not in baton("inspect", artifact, stage=0).succeeded().output
 
 
 def test_all_ranks_skip_the_steps_that_overflow_while_the_scale_comes_down(tmp_path):

@@ -4,8 +4,8 @@
 
 #include <random>
 
-#include "runtime/artifact/encoding.h"
-#include "runtime/artifact/program_encoding.h"
+#include "runtime/artifact/malformed.h"
+#include "runtime/artifact/records.h"
 #include "tests/runtime/chain.h"
 #include "tests/runtime/memory_cap.h"
 #include "tests/runtime/scratch.h"
@@ -27,7 +27,7 @@ std::filesystem::path written() {
 std::string everything_in(const Artifact& artifact) {
   std::string bytes = encode_program(artifact.program()) + artifact.text("plan").value_or("");
   for (int weight = 0; weight < kChain.weights(); ++weight) {
-    const at::Tensor contents = artifact.weight(weight);
+    const at::Tensor contents = artifact.weight(weight).read(0, kChain.width * kChain.width);
     bytes.append(static_cast<const char*>(contents.const_data_ptr()), contents.nbytes());
   }
   return bytes;
@@ -39,7 +39,23 @@ TEST(Artifact, GivesBackWhatWasWritten) {
   EXPECT_EQ(artifact.program().shard, Sharding::full);
   EXPECT_EQ(artifact.text("plan"), "two stages");
   EXPECT_EQ(artifact.text("absent"), std::nullopt);
-  EXPECT_TRUE(artifact.weight(2).equal(kChain.initial(2)));
+  EXPECT_TRUE(artifact.weight(2).read(3, 5).equal(kChain.initial(2).view(-1).narrow(0, 3, 5)));
+}
+
+TEST(Artifact, KeepsAWeightsTypesAndTheSignOfZeroAndStoresNothingForAHollowWeight) {
+  Program program = kChain.program();
+  program.weights[0].computed = DType::bf16;
+  program.weights[0].master = DType::f32;
+  for (Weight& weight : program.weights) weight.hollow = true;
+  program.functions[0].instructions[0].arguments.push_back({.kind = Argument::Kind::real, .real = -0.0});
+  const auto path = scratch_folder() / "model.baton";
+  write_artifact(path, program, {}, nullptr);
+  const Program read = Artifact(path).program();
+  EXPECT_EQ(read.weights[0].computed, DType::bf16);
+  EXPECT_EQ(read.weights[0].master, DType::f32);
+  EXPECT_EQ(read.weights[1].master, std::nullopt);
+  EXPECT_TRUE(read.weights[1].hollow);
+  EXPECT_TRUE(std::signbit(read.functions[0].instructions[0].arguments.back().real));
 }
 
 TEST(Artifact, AFailedWriteLeavesTheEarlierFileAndNothingElse) {

@@ -37,9 +37,14 @@ class Checkpoints : public testing::Test {
 TEST_F(Checkpoints, PiecesAreJoinedAndReplicasKeepTheirOwnBuffersOrGetTheMean) {
   save(3);
   const Checkpoint checkpoint = shelf_.newest_whole().value();
-  EXPECT_TRUE(checkpoint.value(kSplit).equal(at::arange(6.0F).view({2, 3})));
-  EXPECT_EQ(checkpoint.value(kMean, 1).item<float>(), 2);
-  EXPECT_EQ(checkpoint.value(kMean).item<float>(), 1);
+  const auto value = [&](const Weight& weight, int own_rank = -1) {
+    const at::Tensor whole = at::empty({weight.type.elements(0)});
+    checkpoint.read_value(weight, 0, whole, own_rank);
+    return whole;
+  };
+  EXPECT_TRUE(value(kSplit).equal(at::arange(6.0F)));
+  EXPECT_EQ(value(kMean, 1).item<float>(), 2);
+  EXPECT_EQ(value(kMean).item<float>(), 1);
   EXPECT_THAT(refusal_of([&] { checkpoint.read(StateKind::value, kSplit.name, 4, at::empty({3})); }),
               HasSubstr("lacks a part"));
 }

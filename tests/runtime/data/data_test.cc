@@ -4,7 +4,6 @@
 #include "runtime/data/dataset.h"
 #include "runtime/data/row_order.h"
 #include "runtime/data/safetensors.h"
-#include "runtime/data/saved_model.h"
 #include "tests/runtime/scratch.h"
 
 namespace baton {
@@ -70,15 +69,6 @@ TEST(Data, AShortLastBatchIsKeptUnlessItIsDropped) {
   EXPECT_THAT(rows_of(RowOrder({.rows = 5, .batch_size = 2, .shuffle = false}), 3), ElementsAre(4));
   EXPECT_THAT(rows_of(RowOrder({.rows = 5, .batch_size = 2, .drop_last = true, .shuffle = false}), 3),
               ElementsAre(0, 1));
-}
-
-TEST(Data, GivenWeightsAreFoundUnderAnyNameAndMustAllFit) {
-  const auto path = scratch_folder() / "weights";
-  write_safetensors(path, {{"alias", at::ones({2}, at::kHalf)}});
-  const Weight tied{"tied", {"alias"}, TensorType::fixed(DType::f32, {2})};
-  EXPECT_TRUE(SavedModel(path, {tied}).value(tied).equal(at::ones({2})));
-  EXPECT_THAT(refusal_of([&] { (void)SavedModel(path, {{.name = "alias"}, {.name = "other"}}); }),
-              AllOf(HasSubstr("'alias' has the shape [2]"), HasSubstr("'other' is missing")));
 }
 
 }  // namespace

@@ -16,12 +16,12 @@ void expect_same_steps(const OptimizerOptions& options, const PeerOptions& peer_
   for (const c10::ScalarType type : {at::kFloat, at::kDouble}) {
     const at::Tensor value = at::randn({37, 1001}, type), gradient = at::empty_like(value);
     const at::Tensor expected = value.clone().requires_grad_();
-    Optimizer optimizer(options, {value}, {gradient});
+    Optimizer optimizer(options, {value}, {gradient}, {{2 * kRate, options.weight_decay}});
     Peer peer({expected}, peer_options);
     for (int step = 1; step <= 4; ++step) {
       expected.mutable_grad() = gradient.uniform_(1, 2) * 0.5;
       peer.step();
-      EXPECT_TRUE(optimizer.step(step, kRate, at::scalar_tensor(0.5)));
+      EXPECT_TRUE(optimizer.step(step, 0.5, at::scalar_tensor(0.5)));
     }
     EXPECT_TRUE(at::allclose(value, expected, 1e-5, 1e-6));
   }
@@ -45,7 +45,7 @@ TEST(Optimizer, TellsOfAGradientThatIsNotFinite) {
     for (const double bad : {NAN, INFINITY}) {
       const at::Tensor gradient = at::ones({35}, type);
       gradient[34] = bad;
-      EXPECT_FALSE(Optimizer({}, {at::ones({35}, type)}, {gradient}).step(1, kRate, {}));
+      EXPECT_FALSE(Optimizer({}, {at::ones({35}, type)}, {gradient}, {{kRate}}).step(1, 1, {}));
     }
   }
 }

@@ -39,9 +39,9 @@ Outcome train(const Chain& chain, const std::filesystem::path& out, std::int64_t
   const Program program = chain.program();
   const CheckpointShelf shelf(out);
   const std::optional<Checkpoint> checkpoint = shelf.newest_whole();
-  const WeightSource source = [&](int weight) {
-    return checkpoint && weight < chain.weights() ? checkpoint->value(program.weights[weight])
-                                                  : chain.initial(weight);
+  const WeightSource source = [&](int weight, std::int64_t first, const at::Tensor& into) {
+    if (checkpoint && weight < chain.weights()) return checkpoint->read_value(program.weights[weight], first, into);
+    into.copy_(chain.initial(weight).view(-1).narrow(0, first, into.numel()));
   };
   CheckpointManifest manifest{.step = last,
                               .weights = {program.weights.begin(), program.weights.begin() + chain.weights()},
@@ -59,11 +59,11 @@ Outcome train(const Chain& chain, const std::filesystem::path& out, std::int64_t
     }
     trainer.settle(last);
     ShareWriter(
-        loop, trainer, source,
+        loop, trainer, source, false,
         {[&](std::int64_t /*step*/, const ShareFile& share) { manifest.shares[transport.rank()] = share; },
          [](const std::exception& error) { ADD_FAILURE() << error.what(); }})
         .save(last, shelf.path_of(last));
-    save_weights(loop, source, out / "weights");
+    save_weights(loop, source, [&] { return ModelWriter(out / "weights", program.weights); });
     const std::vector<std::int64_t> bytes = collect_records(loop, trainer.peak_state_bytes());
     if (!bytes.empty()) outcome.peak_state_bytes = std::ranges::max(bytes);
   });
@@ -162,7 +162,7 @@ TEST(Training, ANumberThatIsNotFiniteNamesTheStepAndTheStageThatMadeIt) {
   std::map<std::int64_t, std::string> messages;
   run_ranks_as_threads(3, [&](Transport& transport) {
     RankLoop loop(program, transport, c10::kCPU,
-                  [&](int weight) { return chain.initial(weight) * (weight == 1 ? NAN : 1); });
+                  source_of_tensors([&](int weight) { return chain.initial(weight) * (weight == 1 ? NAN : 1); }));
     try {
       Trainer(loop, {.learning_rate = 1}, {})
           .train({.number = 5, .rows = 12, .inputs = {chain.batch(1, 12)}}, nullptr);
