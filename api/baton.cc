@@ -122,9 +122,12 @@ void train(const std::filesystem::path& artifact, const TrainingOptions& options
       throw UserError("a program's own threads train only on the CPU", "start `baton run` for GPUs");
     const auto ranks = static_cast<int>(program.ranks.size());
     if (std::ranges::any_of(program.weights, &Weight::hollow))
-      throw UserError("the model was exported on the meta device, so it has no weights", "start `baton run` with --init-from");
+      throw UserError("the model was exported on the meta device, so it has no weights",
+                      "start `baton run` with --init-from");
     compiled.verify();
-    const WeightSource initial = [&](int weight, std::int64_t first, const at::Tensor& into) { compiled.weight(weight).read(first, into); };
+    const WeightSource initial = [&](int weight, std::int64_t first, const at::Tensor& into) {
+      compiled.weight(weight).read(first, into);
+    };
     SharedSteps steps(program, source);
     std::mutex callers_turn;
     run_ranks_as_threads(ranks, [&](Transport& transport) {
@@ -145,7 +148,8 @@ void train(const std::filesystem::path& artifact, const TrainingOptions& options
         step.seed = options.seed;
         trainer.train(std::move(step), nullptr);
       }
-      if (!options.weights.empty()) save_weights(loop, initial, [&] { return ModelWriter(options.weights, program.weights); });
+      if (!options.weights.empty())
+        save_weights(loop, initial, [&] { return ModelWriter(options.weights, program.weights); });
     });
   });
 }

@@ -22,8 +22,15 @@ def llama(name: str) -> Any:
     """On the meta device."""
     width, inner, layers, heads = SHAPES[name]
     config = LlamaConfig(
-        hidden_size=width, intermediate_size=inner, num_hidden_layers=layers, num_attention_heads=heads, num_key_value_heads=8,
-        vocab_size=VOCABULARY, max_position_embeddings=4096, tie_word_embeddings=name == "1.2B", use_cache=False,
+        hidden_size=width,
+        intermediate_size=inner,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=8,
+        vocab_size=VOCABULARY,
+        max_position_embeddings=4096,
+        tie_word_embeddings=name == "1.2B",
+        use_cache=False,
     )
     with torch.device("meta"):
         return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
@@ -34,15 +41,49 @@ def plans(folder: Path) -> None:
     for name, devices in (("8B", 8), ("70B", 64)):
         export_hollow(llama(name), folder / "hollow.pt2", length)
         inputs = [word for array in ARRAYS for word in ("--input", f"{array}=i64[n,{length}]")]
-        cluster = ["--device", "cuda", "--device-description", "h100", "--devices", devices, "--memory", "72GiB"]
-        call = call_baton("plan", folder / "hollow.pt2", *inputs, *cluster, "--precision", "bf16", "--batch-size", 4 * devices, "--json")
+        cluster = [
+            "--device",
+            "cuda",
+            "--device-description",
+            "h100",
+            "--devices",
+            devices,
+            "--memory",
+            "72GiB",
+        ]
+        call = call_baton(
+            "plan",
+            folder / "hollow.pt2",
+            *inputs,
+            *cluster,
+            "--precision",
+            "bf16",
+            "--batch-size",
+            4 * devices,
+            "--json",
+        )
         plan = json.loads(call.output)["plans"][-1]
-        rows.append([
-            f"{name} on {devices} H100s", f"{call.seconds:.0f} s", mebibytes([call.peak_bytes]),
-            f"{plan['stages']} x {plan['replicas'][0]}, --shard {plan['shard']}",
-            f"{plan['tokens_per_second'] / devices:,.0f}", f"{plan['peak_share']:.0%}",
-        ])
-    print_table([f"Rows of {length} tokens", "Planning", "Its memory", "Stages x replicas", "Expected tokens a second on each", "Of the peak"], rows)
+        rows.append(
+            [
+                f"{name} on {devices} H100s",
+                f"{call.seconds:.0f} s",
+                mebibytes([call.peak_bytes]),
+                f"{plan['stages']} x {plan['replicas'][0]}, --shard {plan['shard']}",
+                f"{plan['tokens_per_second'] / devices:,.0f}",
+                f"{plan['peak_share']:.0%}",
+            ]
+        )
+    print_table(
+        [
+            f"Rows of {length} tokens",
+            "Planning",
+            "Its memory",
+            "Stages x replicas",
+            "Expected tokens a second on each",
+            "Of the peak",
+        ],
+        rows,
+    )
 
 
 def write_base(folder: Path) -> None:
@@ -58,23 +99,43 @@ def adapters(folder: Path) -> None:
     write_base(folder / "base")
     model = get_peft_model(llama("1.2B"), LoraConfig(r=8, target_modules=["q_proj", "v_proj"]))
     export_hollow(model, folder / "hollow.pt2", length, ("input_ids", "labels"))
-    start = {name: 0.01 * torch.randn(weight.shape) * ("lora_A" in name) for name, weight in model.named_parameters() if weight.requires_grad}
+    start = {
+        name: 0.01 * torch.randn(weight.shape) * ("lora_A" in name)
+        for name, weight in model.named_parameters()
+        if weight.requires_grad
+    }
     save_file(start, folder / "adapters.safetensors")
     save_file({"input_ids": torch.randint(VOCABULARY, (64, length))}, folder / "data.safetensors")
 
     data = ["--data", folder / "data.safetensors", "--bind", "labels=input_ids"]
     artifact = folder / "model.baton"
-    compiling = call_baton("compile", folder / "hollow.pt2", *data, "--batch-size", batch_size, "--stages", 4, "-o", artifact)
+    compiling = call_baton(
+        "compile", folder / "hollow.pt2", *data, "--batch-size", batch_size, "--stages", 4, "-o", artifact
+    )
     print(f"\nThe 1.2B model compiles in {compiling.seconds:.1f} s and {mebibytes([compiling.peak_bytes])}.")
-    planned = [rank["peak_bytes"] for rank in json.loads(call_baton("inspect", artifact, "--json").output)["ranks"]]
-    weights = ["--init-from", folder / "base", "--init-from", folder / "adapters.safetensors", "--only-trained"]
+    planned = [
+        rank["peak_bytes"] for rank in json.loads(call_baton("inspect", artifact, "--json").output)["ranks"]
+    ]
+    weights = [
+        "--init-from",
+        folder / "base",
+        "--init-from",
+        folder / "adapters.safetensors",
+        "--only-trained",
+    ]
     training = time_training(artifact, [*data, *weights, "--optimizer", "adamw"], seconds=0)
     rows = [
         [str(rank), mebibytes([plan]), mebibytes([private]), f"{private / plan - 1:+.0%}", mebibytes([peak])]
-        for rank, (plan, private, peak) in enumerate(zip(planned, training.private_bytes, training.peak_bytes, strict=True))
+        for rank, (plan, private, peak) in enumerate(
+            zip(planned, training.private_bytes, training.peak_bytes, strict=True)
+        )
     ]
-    print_table(["Rank", "Planned", "Private memory", "Difference", "Peak, with libraries and mapped files"], rows)
-    print(f"\nA rank with no tensors to speak of has {mebibytes(idle_run(folder / 'idle').private_bytes[:1])} of private memory.")
+    print_table(
+        ["Rank", "Planned", "Private memory", "Difference", "Peak, with libraries and mapped files"], rows
+    )
+    print(
+        f"\nA rank with no tensors to speak of has {mebibytes(idle_run(folder / 'idle').private_bytes[:1])} of private memory."
+    )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,10 @@ def with_rebuilt_buffers(model: Any) -> Any:
 
 
 def export_hollow(
-    model: nn.Module, path: Path | str, length: int, arguments: Sequence[str] = ("input_ids", "attention_mask", "labels")
+    model: nn.Module,
+    path: Path | str,
+    length: int,
+    arguments: Sequence[str] = ("input_ids", "attention_mask", "labels"),
 ) -> None:
     """`model` is on the meta device. Each argument is an array of integers with rows of `length`."""
     arrays = {name: torch.ones(2, length, dtype=torch.long, device="meta") for name in arguments}

@@ -17,20 +17,14 @@ double norm_of(const at::Tensor& tensor) { return tensor.abs().to(at::kDouble).n
 
 /// Half precision rounds more coarsely.
 double coarseness(const Program& program, DType precision) {
-  return precision != DType::f32 || std::ranges::any_of(program.weights, is_half, &Weight::computed_type) ? kHalfPrecisionFactor : 1;
+  return precision != DType::f32 || std::ranges::any_of(program.weights, is_half, &Weight::computed_type)
+             ? kHalfPrecisionFactor
+             : 1;
 }
 
-}  // namespace
-
-int check_gradients(Model& model, const Program& program,
-                    const std::function<at::Tensor(const Weight&)>& contents, const CheckRequest& request,
-                    std::ostream& out) {
-  std::vector<at::Tensor> batch;
-  batch.reserve(program.inputs.size());
-  for (const Input& input : program.inputs) batch.push_back(request.batch.at(input.name));
-  const StepGradients actual = gradients_of_one_step(program, contents, batch, request.seed);
-  const StepGradients expected = reference_gradients(model, program, request);
-
+/// Returns how many of the loss and the gradients differ.
+int compare(const StepGradients& actual, const StepGradients& expected, double coarse,
+            const CheckRequest& request, std::ostream& out) {
   double largest = 0;
   std::size_t width = 6;
   for (const auto& [name, gradient] : actual.gradients) {
@@ -38,7 +32,6 @@ int check_gradients(Model& model, const Program& program,
       largest = std::max(largest, norm_of(expected.gradients.at(name)));
     width = std::max(width, name.size());
   }
-  const double coarse = coarseness(program, request.trace.precision);
   int failures = 0;
   const auto print = [&](const std::string& name, double size, double error, double relative, bool passes) {
     out << fmt::format("{:<{}}  {:>11.4g}  {:>13.2e}  {:>8.1e}{}\n", name, width, size, error, relative,
@@ -68,7 +61,39 @@ int check_gradients(Model& model, const Program& program,
   } else {
     out << fmt::format("{} of these differ from the uncut model's beyond rounding\n", failures);
   }
-  return failures == 0 ? 0 : 1;
+  return failures;
+}
+
+}  // namespace
+
+int check_gradients(Model& model, const Program& program,
+                    const std::function<at::Tensor(const Weight&)>& contents, const CheckRequest& request,
+                    std::ostream& out) {
+  std::vector<at::Tensor> batch;
+  batch.reserve(program.inputs.size());
+  for (const Input& input : program.inputs) batch.push_back(request.batch.at(input.name));
+  const double coarse = coarseness(program, request.trace.precision);
+  std::ostringstream report;
+  const auto agrees = [&](Kinks* kinks) {
+    const StepGradients actual = gradients_of_one_step(program, contents, batch, request.seed);
+    report.str("");
+    return compare(actual, reference_gradients(model, program, request, kinks), coarse, request, report) == 0;
+  };
+  bool passes = agrees(nullptr);
+  if (!passes) {
+    Kinks kinks(batch.empty() ? program.batch_size : batch.front().size(0), coarse * kLossTolerance);
+    gradients_of_one_step(program, contents, batch, request.seed, std::bind_front(&Kinks::note, &kinks));
+    passes = !kinks.empty() && agrees(&kinks);
+    if (passes) {
+      report << fmt::format(
+          "note: {} inputs of ReLUs are within rounding of zero, and fell on the other side in the uncut "
+          "model, as ties in a max pool can. "
+          "Both sides are right, so it was run again with the layout's.\n",
+          kinks.crossings());
+    }
+  }
+  out << report.str();
+  return passes ? 0 : 1;
 }
 
 }  // namespace baton

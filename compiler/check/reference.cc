@@ -61,7 +61,8 @@ std::optional<tracing::Stack> batch_norm_by_microbatch(const Program& program, t
 
 }  // namespace
 
-StepGradients reference_gradients(Model& model, const Program& program, const CheckRequest& request) {
+StepGradients reference_gradients(Model& model, const Program& program, const CheckRequest& request,
+                                  Kinks* kinks) {
   std::vector<ModelOutput> outputs;
   {
     std::int64_t streams = 0;
@@ -72,8 +73,13 @@ StepGradients reference_gradients(Model& model, const Program& program, const Ch
           // Otherwise the loss does not depend on them.
           return draws.defined() ? draws.reshape(wanted.sizes) : at::ones(wanted.sizes, wanted.dtype);
         },
-        [&](tracing::Call& call) { return batch_norm_by_microbatch(program, call); },
-        [&](const tracing::Call& /*call*/) { return request.wide_places.contains(ir::describe(observer.place)); });
+        [&](tracing::Call& call) {
+          if (kinks != nullptr) kinks->align(call);
+          return batch_norm_by_microbatch(program, call);
+        },
+        [&](const tracing::Call& /*call*/) {
+          return request.wide_places.contains(ir::describe(observer.place));
+        });
     outputs = run_model(
         model, request.trace, [&](const std::string& array) { return request.batch.at(array).clone(); },
         observer);

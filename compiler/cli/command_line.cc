@@ -11,7 +11,9 @@
 #include "runtime/checkpoint/export.h"
 #include "runtime/cli/parsing.h"
 #include "runtime/cli/run_flags.h"
+#include "runtime/cli/values.h"
 #include "runtime/error/user_error.h"
+#include "runtime/launch/recall.h"
 #include "runtime/launch/run.h"
 
 namespace baton {
@@ -39,6 +41,9 @@ class CommandLine {
   int run(int count, const char* const* arguments) {
     if (const std::optional<int> status = parse_command_line(app_, count, arguments)) return *status;
     if (app_.get_subcommands().empty()) throw UserError("no command was given", "see `baton --help`");
+    if (app_.got_subcommand("eval")) run_.eval = true;
+    if (weights_) run_.init_from.push_back(*weights_);
+    recall_training(run_);
     plan_for_run(compile_, run_);
     compile_.config = compile_config_text(*app_.get_subcommands().front());
     return actions_.at(app_.get_subcommands().front())();
@@ -64,7 +69,9 @@ class CommandLine {
   }
 
   void add_init_from(CLI::App& command, const std::string& help) {
-    command.add_option("--init-from", run_.init_from, help + "; may be repeated")->allow_extra_args(false)->type_name("PATH");
+    command.add_option("--init-from", run_.init_from, help + "; may be repeated")
+        ->allow_extra_args(false)
+        ->type_name("PATH");
   }
 
   void add_train() {
@@ -120,8 +127,9 @@ class CommandLine {
         ->type_name("FILE");
     const std::vector<CLI::Option*> views = {
         command.add_flag("--modules", inspect_.modules, "The modules that --split-at can name"),
-        command.add_option("--stage", inspect_.stage, "A stage's forward and backward IR"),
-        command.add_option("--rank", inspect_.rank, "A rank's calls and messages"),
+        command.add_option("--stage", inspect_.stage, "A stage's forward and backward IR")
+            ->transform(whole_number()),
+        command.add_option("--rank", inspect_.rank, "A rank's calls and messages")->transform(whole_number()),
         command.add_flag("--chart", inspect_.chart, "The schedule as a text chart"),
         command.add_flag("--weights", inspect_.weights, "Each weight's type, role and stages"),
         command.add_flag("--memory", inspect_.memory, "What takes each rank's memory"),
@@ -141,10 +149,12 @@ class CommandLine {
   }
 
   void add_check() {
-    CLI::App& command = add_planning_command("check", "Compares a layout's gradients with those of the uncut model",
-                         "model.pt --data train.safetensors --stages 4",
-                         [this] { return check(compile_, run_); });
-    command.add_option("--seed", run_.seed, "Decides the random draws")->capture_default_str();
+    CLI::App& command = add_planning_command(
+        "check", "Compares a layout's gradients with those of the uncut model",
+        "model.pt --data train.safetensors --stages 4", [this] { return check(compile_, run_); });
+    command.add_option("--seed", run_.seed, "Decides the random draws")
+        ->transform(whole_number())
+        ->capture_default_str();
     add_init_from(command, "Checks with these weights instead of the model's own");
   }
 
@@ -172,6 +182,7 @@ class CommandLine {
     command
         .add_option("--threads", run_.threads,
                     "Threads of one rank; by default its share of this machine's cores")
+        ->transform(whole_number())
         ->check(CLI::Range(1, kMostThreads).description(""));
   }
 
@@ -179,13 +190,10 @@ class CommandLine {
     CLI::App& command =
         add_command("eval", "Runs an artifact or a model forwards over all rows, with dropout off",
                     "model.baton --data test.safetensors --weights run/best.safetensors", [this] {
-                      run_.eval = true;
-                      if (weights_) run_.init_from.push_back(*weights_);
                       return is_artifact(compile_.model) ? baton::run(compile_.model, run_)
                                                          : train(compile_, run_, std::nullopt);
                     });
-    command
-        .add_option("--weights", weights_, "What training wrote; by default the model's own weights")
+    command.add_option("--weights", weights_, "What training wrote; by default the model's own weights")
         ->type_name("PATH");
     add_init_from(command, "The base, where --weights has only the trained weights");
     command
@@ -232,7 +240,8 @@ class CommandLine {
         ->required()
         ->type_name("DIR");
     command.add_option("-o,--output", output_, "The weights")->required()->type_name("PATH");
-    add_init_from(command, "The run's base, which fills in frozen weights; a model folder makes the output one");
+    add_init_from(command,
+                  "The run's base, which fills in frozen weights; a model folder makes the output one");
   }
 
   CLI::App app_;

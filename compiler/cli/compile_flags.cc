@@ -8,6 +8,7 @@
 #include "passes/layout/amounts.h"
 #include "passes/plan/planner.h"
 #include "runtime/cli/run_flags.h"
+#include "runtime/cli/values.h"
 #include "runtime/launch/flag_table.h"
 
 namespace baton {
@@ -17,7 +18,13 @@ constexpr int kMostRanks = 1 << 16;
 constexpr int kMostMicrobatches = 1 << 16;
 constexpr int kMostRows = 1 << 30;
 
-CLI::Validator from_one_to(int most) { return CLI::Range(1, most).description(""); }
+CLI::Validator from_one_to(int most) {
+  return {[most](std::string& text) {
+            const std::string fault = whole_number()(text);
+            return fault.empty() ? CLI::Range(1, most)(text) : fault;
+          },
+          ""};
+}
 
 /// An option whose values are the keys of `choices`.
 template <typename Target, typename Choice>
@@ -35,11 +42,22 @@ CLI::Option* add_choice(CLI::App& command, const std::string& name, Target& targ
 void add_model_flags(CLI::App& command, CompileOptions& options) {
   command.option_defaults()->group("Model");
   command.add_option("--batch-size", options.batch_size, "Rows in one optimizer step, over all replicas")
-      ->check(from_one_to(kMostRows))
+      ->transform(from_one_to(kMostRows))
       ->capture_default_str();
   command.add_option("--loss", options.loss, "Adds a loss that compares the output with the array 'target'")
       ->check(CLI::IsMember({"cross_entropy", "nll", "mse", "l1", "bce", "bce_with_logits"}))
       ->type_name("");
+  command
+      .add_option("--ignore-index", options.loss_settings.ignore_index,
+                  "The label that cross_entropy and nll leave out; by default -100")
+      ->transform(whole_number())
+      ->type_name("N");
+  command
+      .add_option("--label-smoothing", options.loss_settings.label_smoothing,
+                  "The share that cross_entropy spreads over all classes; by default 0")
+      ->transform(real_number())
+      ->check(CLI::Range(0.0, 1.0).description(""))
+      ->type_name("X");
   command
       .add_option("--loss-output", options.loss_output,
                   "Says which output is the loss, or which --loss takes; by default Baton finds it")
@@ -55,7 +73,7 @@ void add_layout_flags(CLI::App& command, CompileOptions& options) {
   LayoutRequest& layout = options.layout;
   command.option_defaults()->group("Layout");
   command.add_option("--stages", layout.stages, "Pipeline ranks; by default one more than the cuts named")
-      ->check(from_one_to(kMostRanks));
+      ->transform(from_one_to(kMostRanks));
   command
       .add_option("--split-at", options.split_at,
                   "Cuts before each module, or after PATH:end; Baton places the other cuts")
@@ -65,11 +83,11 @@ void add_layout_flags(CLI::App& command, CompileOptions& options) {
   command
       .add_option("--chunks", layout.chunks,
                   "Pieces of the model on each pipeline rank; by default what the schedule needs")
-      ->check(from_one_to(kMostRanks));
+      ->transform(from_one_to(kMostRanks));
   command
       .add_option("--microbatches", layout.microbatches,
                   "Micro-batches of each replica in one step; by default Baton chooses")
-      ->check(from_one_to(kMostMicrobatches));
+      ->transform(from_one_to(kMostMicrobatches));
   command.add_option("--schedule", layout.schedule, "The order of work in the pipeline")
       ->check(CLI::IsMember(schedule_names()))
       ->type_name("")
@@ -77,17 +95,17 @@ void add_layout_flags(CLI::App& command, CompileOptions& options) {
   command.add_option("--replicas", layout.replicas, "Data-parallel copies of every stage, or of each")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(from_one_to(kMostRanks))
+      ->transform(from_one_to(kMostRanks))
       ->type_name("R,...")
       ->default_str("1");
   command
       .add_option("--devices", layout.devices,
                   "Ranks in all; Baton then chooses stages, replicas and sharding")
-      ->check(from_one_to(kMostRanks));
+      ->transform(from_one_to(kMostRanks));
   command
       .add_option("--devices-per-node", options.devices_per_node,
                   "Numbers the ranks so that the heaviest traffic stays within a node; 8 for GPUs")
-      ->check(from_one_to(kMostRanks));
+      ->transform(from_one_to(kMostRanks));
 }
 
 void add_memory_flags(CLI::App& command, LayoutRequest& layout) {
@@ -126,7 +144,8 @@ void add_device_flags(CLI::App& command, CompileOptions& options) {
                            {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}},
                            "Computes as under torch.autocast, with float32 master weights")
       ->default_str("fp32");
-  command.add_flag("--no-masters", options.no_masters, "Updates weights that are stored in bf16 or fp16 in that type, without float32 masters");
+  command.add_flag("--no-masters", options.no_masters,
+                   "Updates weights that are stored in bf16 or fp16 in that type, without float32 masters");
   add_choice<std::optional<InstructionSet>, InstructionSet>(
       command, "--cpu", options.cpu, {{"avx2", InstructionSet::avx2}, {"avx512", InstructionSet::avx512}},
       "The instructions of the generated kernels; by default the best of this machine");
@@ -169,7 +188,9 @@ void add_planning_flags(CLI::App& command, CompileOptions& options, RunOptions& 
       ->type_name("")
       ->default_str("adamw")
       ->group("Memory");
-  command.add_option("--momentum", run.momentum, "With sgd, makes room for the momentum")->group("Memory");
+  command.add_option("--momentum", run.momentum, "With sgd, makes room for the momentum")
+      ->transform(real_number())
+      ->group("Memory");
 }
 
 std::string compile_config_text(const CLI::App& command) {
@@ -188,6 +209,7 @@ void plan_for_run(CompileOptions& options, const RunOptions& run) {
   options.data = run.data;
   options.reading = run.reading;
   options.codegen = !run.no_codegen;
+  options.quiet = run.quiet;
   options.layout.ranks_meet = run.clip_norm.has_value();
   if (run.optimizer == "sgd") options.layout.optimizer_states = run.momentum.value_or(0) != 0 ? 1 : 0;
 }

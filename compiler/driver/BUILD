@@ -11,11 +11,13 @@ baton_library(
         ],
         exclude = [
             "commands.h",
+            "compilation.h",
             "options.h",
         ],
     ),
     hdrs = [
         "commands.h",
+        "compilation.h",
         "options.h",
     ],
     precompiled = "mlir",

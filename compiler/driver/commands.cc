@@ -43,7 +43,8 @@ void check_output(const fs::path& output, const CompileOptions& options) {
   const AtomicFile trial(output);
 }
 
-void write(const Compilation& compilation, const Emitted& emitted, const fs::path& artifact) {
+void write(Compilation& compilation, const Emitted& emitted, const fs::path& artifact) {
+  compilation.display().show("writing the artifact");
   const Summary& summary = compilation.summary();
   std::map<std::string, std::string> texts = {{kSummaryText, json_text(summary_json(summary))},
                                               {kKernelsText, compilation.kernel_listing()},
@@ -55,6 +56,7 @@ void write(const Compilation& compilation, const Emitted& emitted, const fs::pat
   for (int stage = 0; stage < std::ssize(listings); ++stage)
     texts[stage_text_name(stage)] = std::move(listings[stage]);
   write_artifact(artifact, emitted.program, texts, compilation.contents(emitted));
+  compilation.display().show(nullptr);
 }
 
 void print_plan(const Compilation& compilation, const Emitted& emitted) {
@@ -88,8 +90,11 @@ void give_weights(const Model& model, const Program& program, const std::vector<
   std::ranges::for_each(given.warnings(), warn);
   for (const ModelWeight& weight : model.weights()) {
     const auto declared = std::ranges::find(program.weights, weight.name, &Weight::name);
-    const MappedTensor* tensor = declared == program.weights.end() ? nullptr : given.find(static_cast<int>(declared - program.weights.begin()));
-    if (tensor != nullptr) weight.value.set_data(tensor->read(0, tensor->elements()).view(tensor->sizes).to(weight.value.dtype()));
+    const MappedTensor* tensor = declared == program.weights.end()
+                                     ? nullptr
+                                     : given.find(static_cast<int>(declared - program.weights.begin()));
+    if (tensor != nullptr)
+      weight.value.set_data(tensor->read(0, tensor->elements()).view(tensor->sizes).to(weight.value.dtype()));
   }
 }
 
@@ -134,7 +139,8 @@ int train(const CompileOptions& options, const RunOptions& run_options,
   // With --only-trained, the file's frozen weights may not be those that the run was given.
   const fs::path weights = run_options.out / "weights.safetensors";
   const bool is_whole = !run_options.only_trained || run_options.init_from.empty();
-  if (status == 0 && !run_options.eval && options.model.extension() == ".onnx" && is_whole && fs::exists(weights))
+  if (status == 0 && !run_options.eval && options.model.extension() == ".onnx" && is_whole &&
+      fs::exists(weights))
     write_trained_onnx(options.model, read_safetensors(weights), run_options.out / "trained.onnx");
   return status;
 }
@@ -156,7 +162,8 @@ int check(const CompileOptions& options, const RunOptions& run_options) {
   request.seed = seed;
   request.frozen = compilation.frozen();
   if (const auto places = compilation.module()->getAttrOfType<mlir::ArrayAttr>(ir::kWidePlaces)) {
-    for (const llvm::StringRef place : places.getAsValueRange<mlir::StringAttr>()) request.wide_places.emplace(place);
+    for (const llvm::StringRef place : places.getAsValueRange<mlir::StringAttr>())
+      request.wide_places.emplace(place);
   }
   return check_gradients(compilation.model(), emitted.program, compilation.contents(emitted), request,
                          std::cout);
@@ -165,9 +172,11 @@ int check(const CompileOptions& options, const RunOptions& run_options) {
 void print_plans(const CompileOptions& options, bool as_json) {
   Compilation compilation(options);
   compilation.run_through("autodiff");
+  compilation.display().show("plan");
   const std::vector<Layout> layouts =
       compare_layouts(compilation.module(), compilation.costs(), options.layout);
-  std::cout << (as_json ? comparison_json(layouts, compilation.costs().device) : comparison_text(layouts, compilation.costs().device));
+  std::cout << (as_json ? comparison_json(layouts, compilation.costs().device)
+                        : comparison_text(layouts, compilation.costs().device));
 }
 
 void profile(const CompileOptions& options, std::optional<int> threads, const fs::path& table) {

@@ -9,6 +9,7 @@
 #include "compiler/driver/arrays.h"
 #include "compiler/driver/summarise.h"
 #include "compiler/driver/tracing.h"
+#include "compiler/driver/warnings.h"
 #include "compiler/ir/constants.h"
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
@@ -57,27 +58,46 @@ CostModel cost_model(const CompileOptions& options) {
   return costs;
 }
 
+void check_loss_settings(const CompileOptions& options) {
+  if (options.loss == "cross_entropy") return;
+  const bool smooths = options.loss_settings.label_smoothing.has_value();
+  if (!smooths && (!options.loss_settings.ignore_index || options.loss == "nll")) return;
+  throw UserError(fmt::format("{} is a setting of --loss cross_entropy",
+                              smooths ? "--label-smoothing" : "--ignore-index"),
+                  "pass that loss, or set it in the model's own");
+}
+
 }  // namespace
 
-Compilation::Compilation(const CompileOptions& options) : options_(options) {
+Compilation::Compilation(const CompileOptions& options) : options_(options), display_(options.quiet) {
+  check_loss_settings(options);
+  display_.show("opening the data");
   if (!options.data.empty()) data_.emplace(options.data, options.reading);
   trace_ = {.arrays = array_types(data_, options.inputs),
             .batch_size = options.batch_size,
             .loss = options.loss,
+            .loss_settings = options.loss_settings,
             .loss_output = options.loss_output,
             .precision = options.precision,
             .device = options.device};
   costs_ = cost_model(options);
+  display_.show("reading the model");
   model_ = load_model(options.model);
+  if (data_) {
+    for (const ModelInput& input : model_->inputs()) data_->refuse_if_unusable(input.name);
+    if (options.loss) data_->refuse_if_unusable("target");
+  }
   ir::load_dialects(context_);
 }
 
 void Compilation::run_through(std::string_view phase) {
   const std::size_t last = std::ranges::find(kCompilerPhases, phase) - kCompilerPhases.begin();
   for (; phases_done_ <= last; ++phases_done_) {
+    display_.show(kCompilerPhases.at(phases_done_));
     run_phase(kCompilerPhases.at(phases_done_));
     verify_after(*module_, kCompilerPhases.at(phases_done_));
   }
+  display_.show(nullptr);
 }
 
 void Compilation::run_phase(std::string_view phase) {
@@ -85,6 +105,7 @@ void Compilation::run_phase(std::string_view phase) {
     module_ = data_ ? trace_with_fitting_types(context_, *model_, trace_, summary_.notes)
                     : trace_model(context_, *model_, trace_, summary_.notes);
     frozen_ = freeze(*module_, options_.freeze);
+    std::ranges::for_each(warnings_about(*module_, *model_, options_.freeze), warn);
   } else if (phase == "loss") {
     find_loss(*module_, options_.loss_output);
   } else if (phase == "simplify") {
@@ -134,6 +155,7 @@ void Compilation::plan() {
 
 Emitted Compilation::finish() {
   run_through(kCompilerPhases.back());
+  display_.show("emit");
   Emitted emitted = emit_program(*module_);
   Program& program = emitted.program;
   program.device = options_.device;
@@ -146,10 +168,12 @@ Emitted Compilation::finish() {
   }
   summarise_program(program, *model_, summary_);
   if (options_.codegen && options_.device == "cpu") {
+    display_.show("generating kernels");
     const bool has_avx512 = llvm::sys::getHostCPUFeatures().lookup("avx512vl");
     kernel_listing_ = generate_kernels(
         program, options_.cpu.value_or(has_avx512 ? InstructionSet::avx512 : InstructionSet::avx2));
   }
+  display_.show(nullptr);
   return emitted;
 }
 

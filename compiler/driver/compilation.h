@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "compiler/driver/options.h"
+#include "compiler/driver/phase_display.h"
 #include "compiler/emit/emit.h"
 #include "compiler/frontend/frontend.h"
 #include "compiler/inspect/summary.h"
@@ -29,6 +30,8 @@ class Compilation {
   /// Runs all phases, and proves that the ranks' programs cannot block each other.
   Emitted finish();
 
+  /// For what a command does besides the phases.
+  PhaseDisplay& display() { return display_; }
   mlir::ModuleOp module() const { return *module_; }
   Model& model() const { return *model_; }
   const std::optional<Dataset>& data() const { return data_; }
@@ -50,6 +53,7 @@ class Compilation {
   void plan();
 
   const CompileOptions& options_;
+  PhaseDisplay display_;
   std::optional<Dataset> data_;
   TraceRequest trace_;
   CostModel costs_;

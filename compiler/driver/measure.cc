@@ -78,10 +78,13 @@ class Bench {
         at::Tensor& value = weights_.values[weight];
         const Weight& declared = program_.weights[weight];
         if (!value.defined()) {
-          value = (declared.hollow ? made_up(declared.type) : contents(declared)).to(device, to_torch(declared.computed_type())).clone(at::MemoryFormat::Contiguous);
+          value = (declared.hollow ? made_up(declared.type) : contents(declared))
+                      .to(device, to_torch(declared.computed_type()))
+                      .clone(at::MemoryFormat::Contiguous);
         }
         if (instruction.opcode != accumulate) continue;
-        weights_.gradients[weight] = at::zeros_like(value, value.options().dtype(to_torch(declared.master_type())));
+        weights_.gradients[weight] =
+            at::zeros_like(value, value.options().dtype(to_torch(declared.master_type())));
         accumulators_[weight] = function;
       }
     }

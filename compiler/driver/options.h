@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/frontend/loss_settings.h"
 #include "passes/layout/request.h"
 #include "runtime/data/options.h"
 
@@ -27,6 +28,7 @@ struct CompileOptions {
   std::vector<std::string> inputs;
   std::int64_t batch_size = kDefaultBatchSize;
   std::optional<std::string> loss;
+  LossSettings loss_settings;
   std::optional<std::string> loss_output;
   std::vector<std::string> freeze;
 
@@ -43,6 +45,7 @@ struct CompileOptions {
   /// By default the best that this machine has.
   std::optional<InstructionSet> cpu;
 
+  bool quiet = false;
   /// The flags as TOML, for the runs to save.
   std::string config;
 };

@@ -21,17 +21,19 @@ std::size_t chunks_of(const Plan& plan) { return (plan.cuts.size() + 1) / plan.r
 std::string heading(const Layout& layout) {
   const auto& [replicas, shard, recomputed_share] = layout.arrangement;
   const auto [fewest, most] = std::ranges::minmax(replicas);
-  return fmt::format("{} on {}: {}{}{}; memory is that of the fullest rank\n", counted(std::ssize(replicas), "stage"),
-                     counted(std::reduce(replicas.begin(), replicas.end()), "device"),
-                     fewest == most ? counted(most, "replica") : fmt::format("{} replicas", fmt::join(replicas, ",")),
-                     shard == Sharding::none ? ", not sharded" : sharding_text(shard), recomputed_share > 0 ? ", with recomputation" : "");
+  return fmt::format(
+      "{} on {}: {}{}{}; memory is that of the fullest rank\n", counted(std::ssize(replicas), "stage"),
+      counted(std::reduce(replicas.begin(), replicas.end()), "device"),
+      fewest == most ? counted(most, "replica") : fmt::format("{} replicas", fmt::join(replicas, ",")),
+      shard == Sharding::none ? ", not sharded" : sharding_text(shard),
+      recomputed_share > 0 ? ", with recomputation" : "");
 }
 
 }  // namespace
 
 std::string comparison_text(const std::vector<Layout>& layouts, const DeviceDescription& device) {
-  std::vector<Row> table = {{"schedule", "micro-batches", "chunks", "step", "idle", "peak memory", "activations",
-                             rate_unit(throughput_of(layouts.back(), device)), "of the peak"}};
+  std::vector<Row> table = {{"schedule", "micro-batches", "chunks", "step", "idle", "peak memory",
+                             "activations", rate_unit(throughput_of(layouts.back(), device)), "of the peak"}};
   for (const Layout& layout : layouts) {
     const Plan& plan = layout.plan;
     const RankMemory& busiest = *std::ranges::max_element(layout.memory, {}, activation_bytes);
@@ -40,9 +42,11 @@ std::string comparison_text(const std::vector<Layout>& layouts, const DeviceDesc
         {&layout == &layouts.back() ? fmt::format("auto ({})", plan.schedule_name) : plan.schedule_name,
          std::to_string(plan.microbatches), std::to_string(chunks_of(plan)), seconds_text(plan.step_seconds),
          fmt::format("{:.1f} %", 100 * idle_share(plan)), bytes_text(layout.fullest_rank().total()),
-         bytes_text(activation_bytes(busiest)), rate_text(speed), fmt::format("{:.0f} %", 100 * speed.peak_share)});
+         bytes_text(activation_bytes(busiest)), rate_text(speed),
+         fmt::format("{:.0f} %", 100 * speed.peak_share)});
   }
-  return heading(layouts.back()) + in_columns(table) + in_columns(weight_rows(ir::declared_weights(*layouts.back().module)));
+  return heading(layouts.back()) + in_columns(table) +
+         in_columns(weight_rows(ir::declared_weights(*layouts.back().module)));
 }
 
 std::string comparison_json(const std::vector<Layout>& layouts, const DeviceDescription& device) {
@@ -51,12 +55,17 @@ std::string comparison_json(const std::vector<Layout>& layouts, const DeviceDesc
   nlohmann::json plans;
   for (const Layout& layout : layouts) {
     const Throughput speed = throughput_of(layout, device);
-    nlohmann::json entry = {
-        {"schedule", layout.plan.schedule_name},    {"microbatches", layout.plan.microbatches},
-        {"chunks", chunks_of(layout.plan)},         {"replicas", layout.arrangement.replicas},
-        {"stages", layout.arrangement.replicas.size()}, {"shard", kShardings.at(static_cast<std::size_t>(layout.arrangement.shard))},
-        {"step_seconds", layout.plan.step_seconds}, {"idle_share", idle_share(layout.plan)},
-        {"rows_per_second", speed.rows_per_second}, {"tokens_per_second", speed.tokens_per_second}, {"peak_share", speed.peak_share}};
+    nlohmann::json entry = {{"schedule", layout.plan.schedule_name},
+                            {"microbatches", layout.plan.microbatches},
+                            {"chunks", chunks_of(layout.plan)},
+                            {"replicas", layout.arrangement.replicas},
+                            {"stages", layout.arrangement.replicas.size()},
+                            {"shard", kShardings.at(static_cast<std::size_t>(layout.arrangement.shard))},
+                            {"step_seconds", layout.plan.step_seconds},
+                            {"idle_share", idle_share(layout.plan)},
+                            {"rows_per_second", speed.rows_per_second},
+                            {"tokens_per_second", speed.tokens_per_second},
+                            {"peak_share", speed.peak_share}};
     for (const RankMemory& rank : layout.memory) {
       entry["peak_bytes"].push_back(rank.total());
       entry["activation_bytes"].push_back(activation_bytes(rank));
@@ -64,8 +73,13 @@ std::string comparison_json(const std::vector<Layout>& layouts, const DeviceDesc
     plans.push_back(std::move(entry));
   }
   std::map<WeightRole, std::int64_t> counts;
-  for (const Weight& weight : ir::declared_weights(*layouts.back().module)) counts[weight.role] += weight.type.elements(0);
-  return json_text({{"version", kVersion}, {"plans", plans}, {"trained_weights", counts[WeightRole::trained]}, {"frozen_weights", counts[WeightRole::frozen]}}) + "\n";
+  for (const Weight& weight : ir::declared_weights(*layouts.back().module))
+    counts[weight.role] += weight.type.elements(0);
+  return json_text({{"version", kVersion},
+                    {"plans", plans},
+                    {"trained_weights", counts[WeightRole::trained]},
+                    {"frozen_weights", counts[WeightRole::frozen]}}) +
+         "\n";
 }
 
 }  // namespace baton

@@ -69,10 +69,14 @@ void add_tasks(const Layout& layout, Summary& summary) {
 
 void add_weight_notes(const Layout& layout, Summary& summary) {
   const std::vector<Weight> weights = ir::declared_weights(*layout.module);
-  if (std::ranges::any_of(weights, &Weight::hollow)) summary.notes.emplace_back("the model file holds no weights, so a run needs --init-from");
-  const auto may_underflow = [](const Weight& weight) { return weight.role == WeightRole::trained && weight.computed_type() == DType::f16; };
+  if (std::ranges::any_of(weights, &Weight::hollow))
+    summary.notes.emplace_back("the model file lacks the values of weights, so a run needs --init-from");
+  const auto may_underflow = [](const Weight& weight) {
+    return weight.role == WeightRole::trained && weight.computed_type() == DType::f16;
+  };
   if (std::ranges::any_of(weights, may_underflow) && !layout.module.get()->hasAttr(ir::kScaledLoss))
-    summary.notes.emplace_back("small gradients vanish in fp16; --precision fp16 scales the loss against that");
+    summary.notes.emplace_back(
+        "small gradients vanish in fp16; --precision fp16 scales the loss against that");
 }
 
 }  // namespace

@@ -6,19 +6,19 @@
 namespace baton {
 namespace {
 
-using Guess = DType (*)(const TensorType&);
+using Guess = DType (*)(const std::string& name, const TensorType&);
 
-DType own_type(const TensorType& type) { return type.dtype; }
+DType own_type(const std::string& /*name*/, const TensorType& type) { return type.dtype; }
 
-DType by_kind(const TensorType& type) {
+DType by_kind(const std::string& /*name*/, const TensorType& type) {
   if (type.dtype >= DType::boolean) return type.dtype;
   return is_floating(type.dtype) ? DType::f32 : DType::i64;
 }
 
 /// Single numbers are labels, and all others features.
-DType by_shape(const TensorType& type) {
+DType by_shape(const std::string& name, const TensorType& type) {
   if (type.dtype >= DType::boolean) return type.dtype;
-  return type.shape.size() == 1 ? DType::i64 : DType::f32;
+  return type.shape.size() == 1 || (name == "target" && type.elements(1) == 1) ? DType::i64 : DType::f32;
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& co
   std::vector<std::map<std::string, TensorType>> tried;
   std::exception_ptr first_refusal;
   for (const Guess guess : {own_type, by_kind, by_shape}) {
-    for (auto& [name, type] : request.arrays) type.dtype = guess(given.at(name));
+    for (auto& [name, type] : request.arrays) type.dtype = guess(name, given.at(name));
     for (const ModelInput& input : model.inputs()) {
       const auto array = request.arrays.find(input.name);
       if (input.dtype && array != request.arrays.end())

@@ -32,7 +32,8 @@ class Emitter {
   Emitted run() {
     program_.batch_size = ir::batch_size_of(module_);
     program_.weights = ir::declared_weights(module_);
-    for (const Weight& weight : program_.weights) weights_.try_emplace(weight.name, static_cast<int>(weights_.size()));
+    for (const Weight& weight : program_.weights)
+      weights_.try_emplace(weight.name, static_cast<int>(weights_.size()));
     for (const FuncOp function : module_.getOps<FuncOp>()) add_function(function);
     std::map<std::string, std::vector<IndexLimit>> limits = find_index_limits(module_);
     for (ir::DataOp data : module_.getOps<ir::DataOp>()) {
@@ -103,7 +104,11 @@ class Emitter {
         })
         .Case([&](ir::TotalOp total) { return with_operand(Opcode::total, total.getLabel()); })
         .Case([&](ir::AccumulateOp sum) { return with_operand(Opcode::accumulate, sum.getWeight()); })
-        .Case([&](ir::WriteOp write) { return with_operand(Opcode::write, write.getWeight()); })
+        .Case([&](ir::WriteOp write) {
+          Instruction instruction = with_operand(Opcode::write, write.getWeight());
+          if (write->hasAttr(ir::kAfterStep)) instruction.arguments.push_back(ir::integer(std::int64_t{1}));
+          return instruction;
+        })
         .Case([&](ir::ReportOp report) { return with_operand(Opcode::report, report.getMetric()); })
         .Case([&](ir::PredictOp predict) { return with_operand(Opcode::predict, predict.getOutput()); })
         .Default([](mlir::Operation* other) -> Instruction {

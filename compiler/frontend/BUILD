@@ -9,6 +9,7 @@ baton_library(
     srcs = ["hollow.cc"],
     hdrs = [
         "hollow.h",
+        "loss_settings.h",
         "model.h",
     ],
     precompiled = "torch",

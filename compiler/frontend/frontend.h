@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/frontend/loss_settings.h"
 #include "compiler/frontend/model.h"
 
 namespace baton {
@@ -23,6 +24,7 @@ struct TraceRequest {
   std::int64_t batch_size = 1;
   /// A loss to add, which compares an output with the array `target`.
   std::optional<std::string> loss;
+  LossSettings loss_settings;
   /// With `loss`, the output that it takes.
   std::optional<std::string> loss_output;
   /// Other than `f32`, the model runs as under `torch.autocast` on `device`.

@@ -34,6 +34,16 @@ std::unique_ptr<Model> load_archive(const std::filesystem::path& file) {
 
 std::unique_ptr<Model> load_model(const std::filesystem::path& file) {
   std::error_code error;
+  const std::string extension = file.extension().string();
+  const bool is_folder = std::filesystem::is_directory(file, error);
+  if (is_folder || (std::filesystem::exists(file, error) &&
+                    (extension == ".safetensors" || file.string().ends_with(".index.json")))) {
+    throw UserError(fmt::format("{} {}, and no model file with a graph", file.string(),
+                                is_folder ? "is a folder" : "holds weights"),
+                    fmt::format("export the model with torch.export, pass that file, and give the weights as "
+                                "--init-from {}; see docs/pretrained.md",
+                                file.string()));
+  }
   if (!std::filesystem::is_regular_file(file, error)) {
     throw UserError(fmt::format("there is no model file {}", file.string()), "check the path");
   }

@@ -85,19 +85,37 @@ Tensor classes_second(const Tensor& scores, const Tensor& target) {
   return last && !second ? scores.movedim(-1, 1) : scores;
 }
 
-Tensor classification_loss(const std::string& name, const Tensor& output, const Tensor& target) {
+/// Labels often come as [n,1], and masks as [n,1,H,W].
+Tensor without_class_axis(const Tensor& target, const Tensor& scores) {
+  if (target.dim() != scores.dim() || target.dim() < 2 || target.sizes() == scores.sizes()) return target;
+  return target.squeeze(target.size(1) == 1 && scores.size(1) > 1 ? 1 : -1);
+}
+
+Tensor classification_loss(const TraceRequest& request, const Tensor& output, const Tensor& given) {
+  constexpr std::int64_t kUsuallyIgnored = -100;
+  const Tensor target = without_class_axis(given, output);
   Tensor scores = classes_second(output, target);
-  Tensor labels = target.is_floating_point() ? target : target.to(at::kLong);
+  Tensor labels = target.is_floating_point()
+                      ? target
+                      : target.to(target.sizes() == output.sizes() ? output.scalar_type() : at::kLong);
   if (!scores.is_same(output)) {
     scores = output.flatten(0, -2);
     labels = labels.flatten();
   }
-  return name == "nll" ? at::nll_loss_nd(scores, labels) : at::cross_entropy_loss(scores, labels);
+  const std::int64_t ignored = request.loss_settings.ignore_index.value_or(kUsuallyIgnored);
+  if (request.loss == "nll") return at::nll_loss_nd(scores, labels, {}, at::Reduction::Mean, ignored);
+  return at::cross_entropy_loss(scores, labels, {}, at::Reduction::Mean, ignored,
+                                request.loss_settings.label_smoothing.value_or(0));
 }
 
-Tensor added_loss(const std::string& name, const Tensor& prediction, const Tensor& target) {
+Tensor added_loss(const TraceRequest& request, const Tensor& prediction, Tensor target) {
+  const std::string& name = request.loss.value();
   const Tensor output = prediction.to(c10::promoteTypes(prediction.scalar_type(), at::kFloat));
-  if (name == "cross_entropy" || name == "nll") return classification_loss(name, output, target);
+  if (name == "cross_entropy" || name == "nll") return classification_loss(request, output, target);
+  // A table's one-hot columns have been read as the number of the class.
+  if (name.starts_with("bce") && target.scalar_type() == at::kLong && target.dim() == 1 &&
+      output.dim() == 2 && output.size(1) > 1)
+    target = at::zeros_like(output).scatter(1, target.unsqueeze(1), 1);
   // Broadcasting would silently compare every row with every other.
   if (output.numel() != target.numel() || output.squeeze().sizes() != target.squeeze().sizes()) {
     throw UserError(
@@ -134,7 +152,7 @@ std::vector<ModelOutput> run_model(Model& model, const TraceRequest& request,
   if (!request.loss) return outputs;
   observer.enter({.module = "--loss"});
   const ModelOutput& prediction = prediction_among(outputs, request.loss_output);
-  return {{"loss", added_loss(*request.loss, prediction.value, array(kTarget))},
+  return {{"loss", added_loss(request, prediction.value, array(kTarget))},
           {prediction.name == "loss" ? "0" : prediction.name, prediction.value}};
 }
 

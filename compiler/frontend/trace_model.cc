@@ -101,7 +101,8 @@ void declare_weights(mlir::OpBuilder& builder, const Model& model) {
     const llvm::SmallVector<llvm::StringRef> aliases(weight.aliases.begin(), weight.aliases.end());
     builder.create<ir::WeightOp>(builder.getUnknownLoc(), weight.name, ir::name_of(weight.role),
                                  ir::type_like(builder.getContext(), weight.value),
-                                 aliases.empty() ? nullptr : builder.getStrArrayAttr(aliases), nullptr, nullptr, weight.hollow);
+                                 aliases.empty() ? nullptr : builder.getStrArrayAttr(aliases), nullptr,
+                                 nullptr, weight.hollow);
   }
 }
 
@@ -135,7 +136,8 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model&
   if (request.precision == DType::f16) module.get()->setAttr(ir::kScaledLoss, builder.getUnitAttr());
   if (!tracer.wide_places.empty()) {
     const std::vector<std::string> places(tracer.wide_places.begin(), tracer.wide_places.end());
-    module.get()->setAttr(ir::kWidePlaces, builder.getStrArrayAttr(llvm::to_vector_of<llvm::StringRef>(places)));
+    module.get()->setAttr(ir::kWidePlaces,
+                          builder.getStrArrayAttr(llvm::to_vector_of<llvm::StringRef>(places)));
     notes.push_back(fmt::format("the multiplies in {} stay in float32", first_few(places)));
   }
   if (request.loss) {

@@ -20,9 +20,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankSummary, replicas, parameters, busy_secon
                                    activation_bytes, message_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskSummary, stage, phase, microbatch, start, end, peak_bytes, held_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Throughput, rows_per_second, tokens_per_second, peak_share)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Summary, loss, schedule, microbatches, step_seconds, idle_share, throughput,
-                                   measured_costs, optimizer_states, recomputed_operations, notes, modules,
-                                   weight_reasons, stages, ranks, tasks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Summary, loss, schedule, microbatches, step_seconds,
+                                                idle_share, throughput, measured_costs, optimizer_states,
+                                                recomputed_operations, notes, modules, weight_reasons, stages,
+                                                ranks, tasks)
 
 std::string stage_text_name(int stage) { return "stage." + std::to_string(stage); }
 

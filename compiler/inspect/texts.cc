@@ -61,8 +61,7 @@ std::string layout_text(const Summary& summary, const Program& program) {
       counted(summary.microbatches, "micro-batch"),
       program.batch_size % program.microbatches == 0 ? "" : "up to ",
       counted(program.rows_of(0, program.batch_size).count, "row"), summary.schedule,
-      sharding_text(program.shard),
-      program.device == "cpu" ? "" : ", on " + program.device);
+      sharding_text(program.shard), program.device == "cpu" ? "" : ", on " + program.device);
 }
 
 /// What follows the stored type, such as `, computed in bf16`.
@@ -77,21 +76,28 @@ std::string other_types_text(const Weight& weight) {
 
 std::string sharding_text(Sharding shard) { return kShardings.at(static_cast<std::size_t>(shard)); }
 
-std::string rate_unit(const Throughput& throughput) { return throughput.tokens_per_second > 0 ? "tokens a second" : "rows a second"; }
+std::string rate_unit(const Throughput& throughput) {
+  return throughput.tokens_per_second > 0 ? "tokens a second" : "rows a second";
+}
 
 std::string rate_text(const Throughput& throughput) {
-  const double rate = throughput.tokens_per_second > 0 ? throughput.tokens_per_second : throughput.rows_per_second;
+  const double rate =
+      throughput.tokens_per_second > 0 ? throughput.tokens_per_second : throughput.rows_per_second;
   return rate < 100 ? fmt::format("{:.3g}", rate) : count_text(std::llround(rate));
 }
 
 std::vector<Row> weight_rows(const std::vector<Weight>& weights) {
   std::map<std::pair<WeightRole, std::string>, std::int64_t> counts;
   for (const Weight& weight : weights) {
-    if (weight.is_parameter()) counts[{weight.role, std::string(name_of(weight.type.dtype)) + other_types_text(weight)}] += weight.type.elements(0);
+    if (weight.is_parameter())
+      counts[{weight.role, std::string(name_of(weight.type.dtype)) + other_types_text(weight)}] +=
+          weight.type.elements(0);
   }
   std::vector<Row> rows;
   for (const auto& [kind, count] : counts) {
-    rows.push_back({rows.empty() ? "weights" : "", fmt::format("{} {}: {}", count_text(count), kRoles.at(static_cast<std::size_t>(kind.first)), kind.second)});
+    rows.push_back({rows.empty() ? "weights" : "",
+                    fmt::format("{} {}: {}", count_text(count),
+                                kRoles.at(static_cast<std::size_t>(kind.first)), kind.second)});
   }
   return rows;
 }
@@ -105,7 +111,8 @@ std::vector<Row> fact_rows(const Summary& summary, const Program& program) {
                    summary.measured_costs ? "measured" : "estimated", percent(summary.idle_share),
                    kOptimizers.at(summary.optimizer_states))});
   if (const Throughput& speed = summary.throughput; speed.rows_per_second > 0)
-    facts.push_back({"", fmt::format("{} {}, {} of the peak", rate_text(speed), rate_unit(speed), percent(speed.peak_share))});
+    facts.push_back({"", fmt::format("{} {}, {} of the peak", rate_text(speed), rate_unit(speed),
+                                     percent(speed.peak_share))});
   if (summary.recomputed_operations > 0) {
     facts.push_back({"saving", fmt::format("the backward pass recomputes {}",
                                            counted(summary.recomputed_operations, "operation"))});
@@ -175,7 +182,8 @@ std::string weights_text(const Summary& summary, const Program& program) {
     const bool explained = reason != summary.weight_reasons.end();
     if (weight.role == WeightRole::constant && !explained && !weight.hollow) continue;
     const std::set<int>& users = stages[weight.name];
-    table.push_back({weight.name, to_string(weight.type) + other_types_text(weight), kRoles.at(static_cast<std::size_t>(weight.role)),
+    table.push_back({weight.name, to_string(weight.type) + other_types_text(weight),
+                     kRoles.at(static_cast<std::size_t>(weight.role)),
                      users.empty() ? "none" : fmt::to_string(fmt::join(users, ",")),
                      explained ? reason->second : ""});
     for (const std::string& alias : weight.aliases)

@@ -23,7 +23,8 @@ mlir::LogicalResult verify_weight_use(mlir::Operation* op, mlir::FlatSymbolRefAt
   if (!weight) return op->emitOpError() << "names " << name << ", which is no weight";
   const Weight declared = weight.declaration();
   const TensorType& used = type_of(value);
-  if (used.shape != declared.type.shape || (used.dtype != declared.computed_type() && !(declared.is_parameter() && is_half(used.dtype)))) {
+  if (used.shape != declared.type.shape ||
+      (used.dtype != declared.computed_type() && !(declared.is_parameter() && is_half(used.dtype)))) {
     return op->emitOpError() << "uses " << to_string(type_of(value)) << " for a weight of type "
                              << to_string(declared.type.as(declared.computed_type()));
   }
@@ -117,10 +118,15 @@ const TensorType& WeightOp::tensor_type() {
 }
 
 Weight WeightOp::declaration() {
-  Weight weight{.name = getSymName().str(), .type = tensor_type(), .role = weight_role(), .computed = dtype_named(getComputed().value_or("")), .hollow = getHollow()};
+  Weight weight{.name = getSymName().str(),
+                .type = tensor_type(),
+                .role = weight_role(),
+                .computed = dtype_named(getComputed().value_or("")),
+                .hollow = getHollow()};
   if (weight.role == WeightRole::trained) weight.master = dtype_named(getMaster().value_or(""));
   if (const auto aliases = getAliases()) {
-    for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>()) weight.aliases.emplace_back(alias);
+    for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>())
+      weight.aliases.emplace_back(alias);
   }
   return weight;
 }

@@ -29,6 +29,8 @@ inline constexpr llvm::StringLiteral kLossOutput = "baton.loss_output";
 inline constexpr llvm::StringLiteral kScaledLoss = "baton.scaled_loss";
 /// On the module: the places, in words, whose products were kept out of autocast.
 inline constexpr llvm::StringLiteral kWidePlaces = "baton.wide_places";
+/// On a write that takes effect when the step ends, so that all micro-batches read the same.
+inline constexpr llvm::StringLiteral kAfterStep = "baton.after_step";
 /// On a result of the step function: the output's name.
 inline constexpr llvm::StringLiteral kOutputName = "baton.name";
 /// On an operation: the number of the forward operation with which it shares a stage.

@@ -56,7 +56,13 @@ def main() -> None:
     held_out, rows = rows[:HELD_OUT_ROWS], rows[HELD_OUT_ROWS:]
 
     losses = train_with_baton(folder, rows, steps)[:COMPARED_STEPS]
-    pairs = list(zip(losses, train_with_masters(AutoModelForCausalLM.from_pretrained(folder), rows, len(losses)), strict=True))
+    pairs = list(
+        zip(
+            losses,
+            train_with_masters(AutoModelForCausalLM.from_pretrained(folder), rows, len(losses)),
+            strict=True,
+        )
+    )
     print_losses(pairs)
 
     base, tuned = (AutoModelForCausalLM.from_pretrained(path) for path in (folder, "run/model"))

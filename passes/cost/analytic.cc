@@ -95,7 +95,8 @@ double moved_bytes(ir::AtenOp op, std::int64_t rows) {
 }
 
 double peak_of(ir::AtenOp call, const DeviceDescription& device) {
-  return call.getNumOperands() == 0 ? device.flops_per_second : device.peak_for(ir::type_of(call.getOperand(0)).dtype);
+  return call.getNumOperands() == 0 ? device.flops_per_second
+                                    : device.peak_for(ir::type_of(call.getOperand(0)).dtype);
 }
 
 }  // namespace
@@ -121,8 +122,8 @@ double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDesc
   const auto [count, m, n, k] = multiplies_of(call, rows);
   const double half = device.half_rate_side;
   const double padded_flops = 2 * count * (m + half) * (n + half) * (k + half);
-  return device.operation_seconds +
-         std::max(padded_flops / (device.sustained_share * peak_of(call, device)), moved_bytes(call, rows) / device.bytes_per_second);
+  return device.operation_seconds + std::max(padded_flops / (device.sustained_share * peak_of(call, device)),
+                                             moved_bytes(call, rows) / device.bytes_per_second);
 }
 
 }  // namespace baton

@@ -17,8 +17,8 @@ constexpr int kVersion = 1;
 constexpr double kLeastFigure = 1e-15;
 constexpr double kMostFigure = 1e21;
 
-/// An SXM board with 80 GB or more, in a node of eight with a network card for each. The rates are those of NVIDIA's
-/// data sheets, without sparsity and in one direction. The rest are estimates.
+/// An SXM board with 80 GB or more, in a node of eight with a network card for each. The rates are those of
+/// NVIDIA's data sheets, without sparsity and in one direction. The rest are estimates.
 DeviceDescription gpu(double float32, double half, double memory, double nvlink, double network) {
   return {.flops_per_second = float32,
           .bf16_flops_per_second = half,
@@ -45,23 +45,26 @@ void spread_general_figures(const nlohmann::json& file, DeviceDescription& devic
   follow("flops_per_second", "fp16_flops_per_second", device.fp16_flops_per_second, device.flops_per_second);
   follow("flops_per_second", "sustained_share", device.sustained_share, 1);
   follow("link_seconds", "network_seconds", device.network.seconds, device.link.seconds);
-  follow("link_bytes_per_second", "network_bytes_per_second", device.network.bytes_per_second, device.link.bytes_per_second);
+  follow("link_bytes_per_second", "network_bytes_per_second", device.network.bytes_per_second,
+         device.link.bytes_per_second);
 }
 
 DeviceDescription read_description(const std::filesystem::path& path, DeviceDescription device) {
-  const std::map<std::string, double*> fields = {{"flops_per_second", &device.flops_per_second},
-                                                 {"bf16_flops_per_second", &device.bf16_flops_per_second},
-                                                 {"fp16_flops_per_second", &device.fp16_flops_per_second},
-                                                 {"sustained_share", &device.sustained_share},
-                                                 {"half_rate_side", &device.half_rate_side},
-                                                 {"bytes_per_second", &device.bytes_per_second},
-                                                 {"operation_seconds", &device.operation_seconds},
-                                                 {"link_seconds", &device.link.seconds},
-                                                 {"link_bytes_per_second", &device.link.bytes_per_second},
-                                                 {"network_seconds", &device.network.seconds},
-                                                 {"network_bytes_per_second", &device.network.bytes_per_second}};
-  const std::string help = fmt::format("pass one of {}, or write a JSON object with positive numbers for any of {}",
-                                       fmt::join(std::views::keys(kGpus), ", "), fmt::join(std::views::keys(fields), ", "));
+  const std::map<std::string, double*> fields = {
+      {"flops_per_second", &device.flops_per_second},
+      {"bf16_flops_per_second", &device.bf16_flops_per_second},
+      {"fp16_flops_per_second", &device.fp16_flops_per_second},
+      {"sustained_share", &device.sustained_share},
+      {"half_rate_side", &device.half_rate_side},
+      {"bytes_per_second", &device.bytes_per_second},
+      {"operation_seconds", &device.operation_seconds},
+      {"link_seconds", &device.link.seconds},
+      {"link_bytes_per_second", &device.link.bytes_per_second},
+      {"network_seconds", &device.network.seconds},
+      {"network_bytes_per_second", &device.network.bytes_per_second}};
+  const std::string help =
+      fmt::format("pass one of {}, or write a JSON object with positive numbers for any of {}",
+                  fmt::join(std::views::keys(kGpus), ", "), fmt::join(std::views::keys(fields), ", "));
   const nlohmann::json file = read_json_object(path, "device description", help);
   for (const auto& [key, value] : file.items()) {
     if (key == "version") {
@@ -86,9 +89,13 @@ DeviceDescription read_description(const std::filesystem::path& path, DeviceDesc
 
 }  // namespace
 
-double Link::message_seconds(std::int64_t bytes) const { return seconds + (static_cast<double>(bytes) / bytes_per_second); }
+double Link::message_seconds(std::int64_t bytes) const {
+  return seconds + (static_cast<double>(bytes) / bytes_per_second);
+}
 
-double Link::ring_seconds(std::int64_t bytes, int ranks) const { return (ranks - 1.0) / ranks * static_cast<double>(bytes) / bytes_per_second; }
+double Link::ring_seconds(std::int64_t bytes, int ranks) const {
+  return (ranks - 1.0) / ranks * static_cast<double>(bytes) / bytes_per_second;
+}
 
 double DeviceDescription::peak_for(DType dtype) const {
   if (dtype == DType::bf16) return bf16_flops_per_second;
@@ -114,7 +121,8 @@ DeviceDescription default_description(const std::string& device) {
 
 DeviceDescription find_description(const std::filesystem::path& name, const DeviceDescription& defaults) {
   std::string lower_case = name.string();
-  std::ranges::transform(lower_case, lower_case.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  std::ranges::transform(lower_case, lower_case.begin(),
+                         [](unsigned char letter) { return std::tolower(letter); });
   std::error_code ignored;
   const bool built_in = kGpus.contains(lower_case) && !std::filesystem::is_regular_file(name, ignored);
   return built_in ? kGpus.at(lower_case) : read_description(name, defaults);

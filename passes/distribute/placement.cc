@@ -32,7 +32,8 @@ double bytes_between_nodes(mlir::ModuleOp original, const Grid& grid, int device
       if (!is_remote(ring[(llvm::find(ring, rank) - ring.begin() + 1) % ring.size()])) continue;
       const double passes = 2 - (2 / static_cast<double>(ring.size()));
       for (const llvm::StringRef name : sum.getWeights().getAsValueRange<mlir::FlatSymbolRefAttr>()) {
-        bytes += passes * static_cast<double>(symbols.lookup<ir::WeightOp>(name).declaration().gradient_bytes());
+        bytes +=
+            passes * static_cast<double>(symbols.lookup<ir::WeightOp>(name).declaration().gradient_bytes());
       }
     }
     ++rank;

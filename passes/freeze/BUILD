@@ -11,5 +11,6 @@ baton_library(
     deps = [
         "//compiler/ir",
         "//runtime/error",
+        "//runtime/names",
     ],
 )

@@ -85,7 +85,9 @@ std::int64_t estimated_peak(const Plan& plan) {
 class Search {
  public:
   Search(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request)
-      : variants_(module, costs), request_(request), grids_(grids_of(variants_.named_cuts().size(), request)) {}
+      : variants_(module, costs),
+        request_(request),
+        grids_(grids_of(variants_.named_cuts().size(), request)) {}
 
   /// If nothing fits, the layout that needs the least memory.
   Layout best() {
@@ -161,11 +163,14 @@ class Search {
     constexpr int kMostThatMiss = 3;
     std::vector<std::pair<Outlook, const Arrangement*>> ranked;
     for (const Arrangement& arrangement : all)
-      unless_refused([&] { ranked.emplace_back(planner_for(arrangement).outlook(request_.memory), &arrangement); });
+      unless_refused(
+          [&] { ranked.emplace_back(planner_for(arrangement).outlook(request_.memory), &arrangement); });
     if (ranked.empty()) return;
     // It is the last resort whatever the budget is, so a budget of what it needs is sure to be met.
-    const Arrangement& leanest = *std::ranges::min(ranked, {}, [](const auto& entry) { return entry.first.least_bytes; }).second;
-    std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return std::pair(entry.first.step_seconds, entry.second); });
+    const Arrangement& leanest =
+        *std::ranges::min(ranked, {}, [](const auto& entry) { return entry.first.least_bytes; }).second;
+    std::ranges::stable_sort(
+        ranked, {}, [](const auto& entry) { return std::pair(entry.first.step_seconds, entry.second); });
 
     int fitting = 0;
     int missing = 0;

@@ -58,8 +58,7 @@ bool first_stage_never_waits(const Schedule& schedule) {
 
 }  // namespace
 
-StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request,
-                           const Arrangement& arrangement)
+StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, const Arrangement& arrangement)
     : joined_(joins_weight_phase(request, arrangement)) {
   const int width = std::ranges::max(arrangement.replicas);
   const mlir::ModuleOp module = variants.units().module();

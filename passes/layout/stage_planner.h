@@ -24,8 +24,7 @@ struct Arrangement {
 class StagePlanner {
  public:
   /// Throws a UserError if the batch cannot be divided as asked.
-  StagePlanner(Variants& variants, const LayoutRequest& request,
-               const Arrangement& arrangement);
+  StagePlanner(Variants& variants, const LayoutRequest& request, const Arrangement& arrangement);
   StagePlanner(const StagePlanner&) = delete;
   StagePlanner& operator=(const StagePlanner&) = delete;
 

@@ -17,10 +17,14 @@ Variants::Variant::Variant(mlir::ModuleOp original, UnitTimes& times, double sha
     : module(original.clone()), units(*module), chains(marked(units, times.costs(), rows, share), times) {}
 
 Variants::Variants(mlir::ModuleOp module, const CostModel& costs)
-    : units_(module), times_(units_, costs), limits_(batch_limits(module)), named_cuts_(marked_cuts(units_)) {}
+    : units_(module),
+      times_(units_, costs),
+      limits_(batch_limits(module)),
+      named_cuts_(marked_cuts(units_)) {}
 
 Variants::Variant& Variants::recomputing(double share, std::int64_t rows) {
-  return variants_.try_emplace({share, share > 0 ? rows : 0}, units_.module(), times_, share, rows).first->second;
+  return variants_.try_emplace({share, share > 0 ? rows : 0}, units_.module(), times_, share, rows)
+      .first->second;
 }
 
 }  // namespace baton

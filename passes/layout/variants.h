@@ -11,7 +11,8 @@
 
 namespace baton {
 
-/// Copies of a module with their recomputation marked. Many arrangements share each, and what was learnt of it.
+/// Copies of a module with their recomputation marked. Many arrangements share each, and what was learnt of
+/// it.
 class Variants {
  public:
   struct Variant {

@@ -61,7 +61,8 @@ Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_si
   for (mlir::Operation& op : function.front().without_terminator()) {
     if (const auto weight = op.getAttrOfType<mlir::FlatSymbolRefAttr>("weight"))
       print.weights.try_emplace(weight.getValue());
-    if (auto read = mlir::dyn_cast<ir::ReadOp>(op)) print.weights[read.getWeight()].insert(ir::type_of(read).dtype);
+    if (auto read = mlir::dyn_cast<ir::ReadOp>(op))
+      print.weights[read.getWeight()].insert(ir::type_of(read).dtype);
     if (auto input = mlir::dyn_cast<ir::InputOp>(op))
       print.input_bytes[input.getArray()] = ir::type_of(input).bytes(batch_size);
     const int base = is_alias(&op) ? numbers.at(op.getOperand(0)) : -1;
@@ -175,7 +176,8 @@ void add_state(RankMemory& memory, ir::RankOp rank, const llvm::StringMap<Footpr
   llvm::StringMap<std::set<DType>> weights;
   llvm::StringMap<std::int64_t> inputs;
   for (const Footprint* print : called) {
-    for (const auto& weight : print->weights) weights[weight.getKey()].insert(weight.getValue().begin(), weight.getValue().end());
+    for (const auto& weight : print->weights)
+      weights[weight.getKey()].insert(weight.getValue().begin(), weight.getValue().end());
     for (const auto& input : print->input_bytes) inputs[input.getKey()] = input.getValue();
   }
   for (const auto& input : inputs) memory.batch += input.getValue();
@@ -190,14 +192,17 @@ void add_state(RankMemory& memory, ir::RankOp rank, const llvm::StringMap<Footpr
     if (!weight.is_parameter()) continue;
     memory.parameters += weight.type.elements(0);
     std::int64_t casts = 0;
-    for (const DType read_as : entry.getValue()) casts += read_as == weight.computed_type() ? 0 : weight.type.as(read_as).bytes(0);
+    for (const DType read_as : entry.getValue())
+      casts += read_as == weight.computed_type() ? 0 : weight.type.as(read_as).bytes(0);
     if (options.shard != Sharding::full) memory.weights += casts;
     largest_value = std::max(largest_value, weight.computed_bytes() + casts);
     largest_gradient = std::max(largest_gradient, weight.gradient_bytes());
   }
-  // What is sharded is whole while a call uses it: the weight at hand and the next, and a gradient with its peers' parts.
+  // What is sharded is whole while a call uses it: the weight at hand and the next, and a gradient with its
+  // peers' parts.
   if (options.shard == Sharding::full) memory.weights += 2 * largest_value;
-  if (options.shard >= Sharding::gradients) memory.gradients += (2 * largest_gradient) - (largest_gradient / options.replicas);
+  if (options.shard >= Sharding::gradients)
+    memory.gradients += (2 * largest_gradient) - (largest_gradient / options.replicas);
 }
 
 /// The replicas of each pipeline rank.
@@ -230,7 +235,8 @@ std::vector<RankMemory> plan_memory(mlir::ModuleOp module, int optimizer_states,
   for (ir::RankOp rank : module.getOps<ir::RankOp>()) {
     if (rank.getReplica() != 0) continue;
     ranks.push_back(RankWalk(footprints, rows, whole_batch_slots).run(rank));
-    add_state(ranks.back(), rank, footprints, symbols, {optimizer_states, shard, replicas.at(rank.getPipelineRank())});
+    add_state(ranks.back(), rank, footprints, symbols,
+              {optimizer_states, shard, replicas.at(rank.getPipelineRank())});
   }
   return ranks;
 }

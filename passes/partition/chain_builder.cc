@@ -31,33 +31,40 @@ llvm::StringMap<std::pair<int, int>> weight_users(const Units& units) {
 
 }  // namespace
 
-ChainBuilder::ChainBuilder(const Units& units, UnitTimes& times) : units_(units), times_(times), lifetimes_(units), base_(units.count()) {
+ChainBuilder::ChainBuilder(const Units& units, UnitTimes& times)
+    : units_(units), times_(times), lifetimes_(units), base_(units.count()) {
   for (int unit = 1; unit < units.count(); ++unit) {
     base_[unit].can_cut = !units.obstacle(unit);
     base_[unit].cut_depth = cut_depth(units, unit);
   }
   const llvm::StringMap<std::pair<int, int>> users = weight_users(units);
   for (const Weight& weight : ir::declared_weights(units.module())) {
-    if (const auto found = users.find(weight.name); found != users.end()) weights_.push_back({weight, found->second.first, found->second.second});
+    if (const auto found = users.find(weight.name); found != users.end())
+      weights_.push_back({weight, found->second.first, found->second.second});
   }
 }
 
 void ChainBuilder::add_weights(Chain& chain, const ChainOptions& options) const {
   const CostModel& costs = times_.costs();
-  const double seconds_per_byte = costs.table ? costs.table->update_seconds_per_byte : 1 / costs.device.bytes_per_second;
+  const double seconds_per_byte =
+      costs.table ? costs.table->update_seconds_per_byte : 1 / costs.device.bytes_per_second;
   const auto [states, shard, replicas] = options.state;
-  const auto among_replicas = [&](std::int64_t bytes) { return options.links.between_replicas.ring_seconds(bytes, replicas); };
+  const auto among_replicas = [&](std::int64_t bytes) {
+    return options.links.between_replicas.ring_seconds(bytes, replicas);
+  };
   for (const auto& [weight, first, last] : weights_) {
     Unit& owner = chain[first];
     owner.state_bytes += StateBytes(weight, options.state).total();
     if (weight.role != WeightRole::trained) continue;
     // The gradient is read, and the master and its states are read and written.
     const std::int64_t bytes = weight.gradient_bytes();
-    const double updated = static_cast<double>((3 + (2 * states)) * bytes) / (shard != Sharding::none ? replicas : 1);
+    const double updated =
+        static_cast<double>((3 + (2 * states)) * bytes) / (shard != Sharding::none ? replicas : 1);
     owner.update_seconds += updated * seconds_per_byte;
     // Sharded gradients are scattered in every micro-batch, and waited for.
     (shard >= Sharding::gradients ? owner.weight_seconds : owner.update_seconds) += among_replicas(bytes);
-    if (shard != Sharding::full) owner.update_seconds += among_replicas(shard == Sharding::none ? bytes : weight.computed_bytes());
+    if (shard != Sharding::full)
+      owner.update_seconds += among_replicas(shard == Sharding::none ? bytes : weight.computed_bytes());
     const double tied_seconds = 2 * options.links.between_stages.ring_seconds(bytes, 2);
     for (int unit = first + 1; unit <= last; ++unit) chain[unit].tied_seconds += tied_seconds;
   }
@@ -66,7 +73,9 @@ void ChainBuilder::add_weights(Chain& chain, const ChainOptions& options) const 
 /// The next weights arrive while the current ones are used, so only what outlasts the work counts.
 void ChainBuilder::add_gathering(Chain& chain, const ChainOptions& options) const {
   const auto seconds_of = [&](const Weight& weight) {
-    return weight.is_parameter() ? options.links.between_replicas.ring_seconds(weight.computed_bytes(), options.state.replicas) : 0;
+    return weight.is_parameter()
+               ? options.links.between_replicas.ring_seconds(weight.computed_bytes(), options.state.replicas)
+               : 0;
   };
   double gathering = 0;
   for (const UsedWeight& used : weights_) gathering += seconds_of(used.weight);
@@ -74,7 +83,8 @@ void ChainBuilder::add_gathering(Chain& chain, const ChainOptions& options) cons
     double work = 0;
     for (const Unit& unit : chain) work += unit.*phase;
     if (gathering <= work) continue;
-    for (const UsedWeight& used : weights_) chain[used.first].*phase += seconds_of(used.weight) * (1 - (work / gathering));
+    for (const UsedWeight& used : weights_)
+      chain[used.first].*phase += seconds_of(used.weight) * (1 - (work / gathering));
   }
 }
 
@@ -94,8 +104,7 @@ void ChainBuilder::add_activations(Chain& chain, std::int64_t rows) const {
   for (const auto& [value, need] : lifetimes_.recomputed) {
     const std::int64_t bytes = ir::type_of(value).bytes(rows);
     const int home = units_.home(value.getDefiningOp());
-    if (need.by_weight_phase && !is_alias(value.getDefiningOp()))
-      chain[home].bytes_until_weight += bytes;
+    if (need.by_weight_phase && !is_alias(value.getDefiningOp())) chain[home].bytes_until_weight += bytes;
     enters(home, need.last, bytes);
   }
   for (const mlir::Value value : lifetimes_.gradients) {

@@ -47,8 +47,11 @@ Outlook outlook_of(const PlanRequest& request) {
     if (under_way < 1) break;
     const double round_trip = whole.forward_seconds + whole.backward_seconds;
     const double busy = ((count * (round_trip + whole.weight_seconds)) + whole.update_seconds) / ranks;
-    const double idle = (kIdleShare * (ranks - 1) * std::max(0.0, round_trip - whole.weight_seconds) / ranks) + (ranks > 1 ? count * unevenness(chain) : 0);
-    outlook.step_seconds = std::min(outlook.step_seconds, std::max(busy + idle, count * round_trip / under_way));
+    const double idle =
+        (kIdleShare * (ranks - 1) * std::max(0.0, round_trip - whole.weight_seconds) / ranks) +
+        (ranks > 1 ? count * unevenness(chain) : 0);
+    outlook.step_seconds =
+        std::min(outlook.step_seconds, std::max(busy + idle, count * round_trip / under_way));
   }
   return outlook;
 }

@@ -6,7 +6,8 @@
 
 namespace baton {
 
-/// What a request may come to, from the sums of its chain alone. It serves to rank requests before planning a few.
+/// What a request may come to, from the sums of its chain alone. It serves to rank requests before planning a
+/// few.
 struct Outlook {
   /// On the hopeful side. Infinite if the memory seems too small.
   double step_seconds = 0;

@@ -124,12 +124,14 @@ class Planner {
         best = std::min(best, each.score.seconds);
       }
       const int count = counts_[alone ? i : counts_.size() - 1 - i];
-      if (least_load * least_seconds(segments_for(count), request_.ranks, count) > best * (1 + near_equal)) continue;
+      if (least_load * least_seconds(segments_for(count), request_.ranks, count) > best * (1 + near_equal))
+        continue;
       const std::size_t before = drafts.size();
       add(count);
       // Larger micro-batches would need more memory still.
       const auto exceeds = [](const Candidate& each) { return each.score.excess_bytes > 0; };
-      if (!alone && drafts.size() > before && std::all_of(drafts.begin() + before, drafts.end(), exceeds)) return;
+      if (!alone && drafts.size() > before && std::all_of(drafts.begin() + before, drafts.end(), exceeds))
+        return;
     }
   }
 

@@ -9,7 +9,8 @@ namespace {
 llvm::SmallVector<mlir::Operation*> views_of_read(mlir::Value value) {
   llvm::SmallVector<mlir::Operation*> chain;
   mlir::Operation* op = value.getDefiningOp();
-  for (; ir::is_view(op) && op->getNumOperands() == 1 && op->getNumResults() == 1; op = op->getOperand(0).getDefiningOp()) {
+  for (; ir::is_view(op) && op->getNumOperands() == 1 && op->getNumResults() == 1;
+       op = op->getOperand(0).getDefiningOp()) {
     if (ir::type_of(op->getOperand(0)).dtype != ir::type_of(value).dtype) return {};
     chain.push_back(op);
   }
@@ -22,7 +23,8 @@ void fold_cast(ir::AtenOp cast, const mlir::SymbolTable& symbols) {
   const DType narrow = ir::type_of(cast.getResult(0)).dtype;
   const llvm::SmallVector<mlir::Operation*> chain = views_of_read(cast.getOperand(0));
   if (!is_half(narrow) || chain.empty()) return;
-  const Weight weight = symbols.lookup<ir::WeightOp>(mlir::cast<ir::ReadOp>(chain.back()).getWeight()).declaration();
+  const Weight weight =
+      symbols.lookup<ir::WeightOp>(mlir::cast<ir::ReadOp>(chain.back()).getWeight()).declaration();
   if (!weight.is_parameter() || (weight.type.dtype != DType::f32 && !is_half(weight.type.dtype))) return;
   mlir::OpBuilder builder(cast);
   mlir::IRMapping narrowed;
@@ -49,7 +51,8 @@ void assign_weight_types(mlir::ModuleOp module, bool masters) {
     const DType stored = weight.tensor_type().dtype;
     const std::set<DType>& types = read_as[weight.getSymName()];
     if (types.size() == 1 && *types.begin() != stored) weight.setComputed(name_of(*types.begin()));
-    if (masters && is_half(stored) && weight.weight_role() == WeightRole::trained) weight.setMaster(name_of(DType::f32));
+    if (masters && is_half(stored) && weight.weight_role() == WeightRole::trained)
+      weight.setMaster(name_of(DType::f32));
   }
 }
 

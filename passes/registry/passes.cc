@@ -147,6 +147,6 @@ void register_all() {
 
 void baton::register_passes() {
   using namespace registry;
-  register_all<Freeze, FindLoss, Simplify, GeneralizeRows, SeparateRows, AssignWeightTypes, Differentiate, SplitAt,
-               MarkRecomputation, PlanStages, Outline, Distribute>();
+  register_all<Freeze, FindLoss, Simplify, GeneralizeRows, SeparateRows, AssignWeightTypes, Differentiate,
+               SplitAt, MarkRecomputation, PlanStages, Outline, Distribute>();
 }

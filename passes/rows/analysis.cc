@@ -98,6 +98,8 @@ class Analysis {
     if (ir::AtenOp detach = ir::made_by(value, "detach")) value = detach.getOperand(0);
     // Batch norm's statistics are a micro-batch's.
     if (ir::made_by(value, "baton::batch_norm") || write.getWeight().ends_with("num_batches_tracked")) return;
+    if (state(value).kind == Kind::shared && !state(value).from_total)
+      return result.step_writes.push_back(write);
     couple(write, fmt::format("changes the buffer {} once a batch", write.getWeight().str()));
   }
 
@@ -134,7 +136,12 @@ class Analysis {
                                          : Flow{std::vector<std::optional<RowAxis>>(call.getNumOperands()),
                                                 std::vector<std::optional<RowAxis>>(call.getNumResults())};
     if (flow && take(call, *flow, sees_rows, from_data_alone)) return;
-    if (!from_data_alone) couple(call, "mixes the rows of the batch, or is not known to keep them apart");
+    const Argument* by_frequency = call.argument("scale_grad_by_freq");
+    if (!from_data_alone) {
+      couple(call, by_frequency != nullptr && by_frequency->boolean
+                       ? "has scale_grad_by_freq, which counts the tokens of the whole batch"
+                       : "mixes the rows of the batch, or is not known to keep them apart");
+    }
     const bool hides_rows =
         any([](State each) { return each.hides_rows; }) ||
         (call.family() == "reshape" && has_rows(call.getOperand(0)) && !has_rows(call.getResult(0)));

@@ -25,6 +25,8 @@ struct Separation {
   /// Terms of a sum over micro-batches where the whole sum is needed.
   std::vector<mlir::OpOperand*> totals;
   std::vector<std::pair<ir::RandomOp, RowAxis>> draws;
+  /// Changes to buffers that do not depend on the rows, as spectral norm's. Each must happen once a step.
+  std::vector<ir::WriteOp> step_writes;
   /// Why no change can do that; empty if one can.
   std::string coupling;
   /// All the operations that stand in the way.

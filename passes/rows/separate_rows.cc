@@ -80,6 +80,8 @@ mlir::Value build_total(mlir::Value term, const std::string& label, Preparation&
 
 void apply(const rows::Separation& separation, mlir::ModuleOp module) {
   Preparation preparation(module);
+  for (const ir::WriteOp write : separation.step_writes)
+    write->setAttr(ir::kAfterStep, mlir::UnitAttr::get(module.getContext()));
   for (const auto& [use, layout] : separation.imports) {
     mlir::OpBuilder builder(use->getOwner());
     const mlir::Value whole = preparation.whole(use->get());

@@ -77,7 +77,8 @@ void write_artifact(const std::filesystem::path& path, const Program& program,
   Contents manifest{.torch_version = TORCH_VERSION, .program = append_section(file, encode_program(program))};
   for (const auto& [name, text] : texts) manifest.texts.push_back({name, append_section(file, text)});
   for (const Weight& weight : program.weights) {
-    manifest.weights.push_back(weight.hollow ? append_section(file, "") : append_weight(file, weight, contents(weight)));
+    manifest.weights.push_back(weight.hollow ? append_section(file, "")
+                                             : append_weight(file, weight, contents(weight)));
   }
   Header header{.manifest = append_section(file, encode_contents(manifest))};
   header.file_size = file.size();

@@ -22,7 +22,8 @@ inline constexpr const char* kClassesText = "classes";
 /// Whether the file starts as an artifact does.
 bool is_artifact(const std::filesystem::path& path);
 
-/// Asks `contents` for one weight at a time, and never for a hollow one. The file appears at `path` whole or not at all.
+/// Asks `contents` for one weight at a time, and never for a hollow one. The file appears at `path` whole or
+/// not at all.
 void write_artifact(const std::filesystem::path& path, const Program& program,
                     const std::map<std::string, std::string>& texts,
                     const std::function<at::Tensor(const Weight&)>& contents);

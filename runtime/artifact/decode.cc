@@ -8,7 +8,8 @@
 namespace baton {
 namespace {
 
-/// A field that is absent keeps its default. Whether an enumeration's number has a meaning is for `validate` to say.
+/// A field that is absent keeps its default. Whether an enumeration's number has a meaning is for `validate`
+/// to say.
 class Decoder {
  public:
   template <typename Record, typename Stored>
@@ -18,7 +19,8 @@ class Decoder {
     std::vector<std::uint64_t> words((bytes.size() / sizeof(std::uint64_t)) + 1);
     std::ranges::copy(bytes, reinterpret_cast<char*>(words.data()));
     // Baton writes each table once, so more tables than bytes are a few that are used over and over.
-    const flatbuffers::Verifier::Options limits{.max_tables = static_cast<flatbuffers::uoffset_t>(bytes.size())};
+    const flatbuffers::Verifier::Options limits{.max_tables =
+                                                    static_cast<flatbuffers::uoffset_t>(bytes.size())};
     flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(words.data()), bytes.size(), limits);
     if (!verifier.VerifyBuffer<Stored>(nullptr)) throw Malformed("a record does not follow the schema");
     Record record;
@@ -200,7 +202,9 @@ class Decoder {
 
 }  // namespace
 
-Contents decode_contents(std::string_view bytes) { return Decoder::decode<Contents, schema::Contents>(bytes); }
+Contents decode_contents(std::string_view bytes) {
+  return Decoder::decode<Contents, schema::Contents>(bytes);
+}
 
 Program decode_program(std::string_view bytes) {
   Program program = Decoder::decode<Program, schema::Program>(bytes);

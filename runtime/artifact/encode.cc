@@ -9,7 +9,8 @@ namespace {
 
 using flatbuffers::Offset;
 
-/// Each struct is taken apart by a structured binding, so a new field does not compile until it is stored too.
+/// Each struct is taken apart by a structured binding, so a new field does not compile until it is stored
+/// too.
 class Encoder {
  public:
   template <typename Record>
@@ -21,22 +22,32 @@ class Encoder {
  private:
   /// Braces fix the order in which the fields are built, and so the bytes.
   template <typename Table, typename... Parameters, typename... Fields>
-  Offset<Table> table(Offset<Table> (*create)(flatbuffers::FlatBufferBuilder&, Parameters...), const Fields&... fields) {
-    return std::apply(create, std::tuple<flatbuffers::FlatBufferBuilder&, Parameters...>{builder_, put(fields)...});
+  Offset<Table> table(Offset<Table> (*create)(flatbuffers::FlatBufferBuilder&, Parameters...),
+                      const Fields&... fields) {
+    return std::apply(create,
+                      std::tuple<flatbuffers::FlatBufferBuilder&, Parameters...>{builder_, put(fields)...});
   }
 
   template <typename Number>
     requires std::is_arithmetic_v<Number>
-  static Number put(Number number) { return number; }
+  static Number put(Number number) {
+    return number;
+  }
 
   template <typename Enumeration>
     requires std::is_enum_v<Enumeration>
-  static std::uint8_t put(Enumeration value) { return static_cast<std::uint8_t>(value); }
+  static std::uint8_t put(Enumeration value) {
+    return static_cast<std::uint8_t>(value);
+  }
 
   template <typename Value>
-  static auto put(const std::optional<Value>& value) { return value ? std::optional(put(*value)) : std::nullopt; }
+  static auto put(const std::optional<Value>& value) {
+    return value ? std::optional(put(*value)) : std::nullopt;
+  }
 
-  Offset<flatbuffers::String> put(const std::string& text) { return text.empty() ? 0 : builder_.CreateSharedString(text); }
+  Offset<flatbuffers::String> put(const std::string& text) {
+    return text.empty() ? 0 : builder_.CreateSharedString(text);
+  }
 
   template <typename Item>
   auto put(const std::vector<Item>& items) {
@@ -63,7 +74,8 @@ class Encoder {
 
   Offset<schema::Argument> put(const Argument& object) {
     const auto& [kind, value, boolean, integer, real, text, dtype, list] = object;
-    return table(schema::CreateArgument, kind, value, boolean, integer, std::bit_cast<std::uint64_t>(real), text, dtype, list);
+    return table(schema::CreateArgument, kind, value, boolean, integer, std::bit_cast<std::uint64_t>(real),
+                 text, dtype, list);
   }
 
   auto put(const Instruction& object) {
@@ -88,7 +100,8 @@ class Encoder {
 
   auto put(const Function& object) {
     const auto& [name, stage, phase, values, arguments, instructions, results, fusions] = object;
-    return table(schema::CreateFunction, name, stage, phase, values, arguments, instructions, results, fusions);
+    return table(schema::CreateFunction, name, stage, phase, values, arguments, instructions, results,
+                 fusions);
   }
 
   auto put(const IndexLimit& object) {
@@ -127,11 +140,15 @@ class Encoder {
   }
 
   auto put(const Program& object) {
-    const auto& [device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs, weights, slots, functions, ranks, code] = object;
-    return table(schema::CreateProgram, device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs, weights, slots, functions, ranks, code);
+    const auto& [device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs,
+                 weights, slots, functions, ranks, code] = object;
+    return table(schema::CreateProgram, device, batch_size, microbatches, least_microbatch_rows,
+                 whole_batches_only, shard, inputs, weights, slots, functions, ranks, code);
   }
 
-  static schema::Section stored(const Section& section) { return {section.offset, section.size, section.checksum}; }
+  static schema::Section stored(const Section& section) {
+    return {section.offset, section.size, section.checksum};
+  }
 
   auto put(const NamedSection& text) {
     const schema::Section section = stored(text.section);

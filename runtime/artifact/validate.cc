@@ -82,7 +82,8 @@ class Validator {
     require(weight.role <= WeightRole::constant, "an unknown role");
     require(weight.role != WeightRole::trained || is_floating(weight.type.dtype), "no type for a gradient");
     for (const std::optional<DType> other : {weight.computed, weight.master}) {
-      require(!other || ((*other == DType::f32 || is_half(*other)) && weight.is_parameter()), "a type that it cannot take");
+      require(!other || ((*other == DType::f32 || is_half(*other)) && weight.is_parameter()),
+              "a type that it cannot take");
     }
     require(roles_.emplace(weight.name, weight.role).second, "the name of another");
   }

@@ -18,7 +18,8 @@ namespace baton {
 namespace {
 
 // In the order of StateKind.
-constexpr std::array<std::string_view, 5> kKindNames = {"value", "first_moment", "second_moment", "counters", "fingerprint"};
+constexpr std::array<std::string_view, 5> kKindNames = {"value", "first_moment", "second_moment", "counters",
+                                                        "fingerprint"};
 
 std::string_view name_of(StateKind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
 
@@ -67,26 +68,32 @@ const std::vector<Checkpoint::Piece>& Checkpoint::pieces_of(StateKind kind, cons
   return found->second;
 }
 
-void Checkpoint::check_base(const std::vector<Weight>& weights, const std::vector<int>& indices, const WeightSource& base) const {
+void Checkpoint::check_base(const std::vector<Weight>& weights, const std::vector<int>& indices,
+                            const WeightSource& base) const {
   std::vector<std::string> changed;
   for (const int index : indices) {
     const Weight& weight = weights[index];
     if (holds(weight)) continue;
     const at::Tensor saved = at::empty({1}, at::kLong);
     read(StateKind::fingerprint, weight.name, 0, saved);
-    if (static_cast<std::uint64_t>(saved.item<std::int64_t>()) != fingerprint_of(base, index, weight.type)) changed.push_back(weight.name);
+    if (static_cast<std::uint64_t>(saved.item<std::int64_t>()) != fingerprint_of(base, index, weight.type))
+      changed.push_back(weight.name);
   }
   if (changed.empty()) return;
-  throw UserError(fmt::format("the frozen base has changed since the checkpoint {}, which holds only the trained weights\n  {} had other values then", path_.string(), first_few(changed)),
+  throw UserError(fmt::format("the frozen base has changed since the checkpoint {}, which holds only the "
+                              "trained weights\n  {} had other values then",
+                              path_.string(), first_few(changed)),
                   "give the model file and the --init-from that the run started with");
 }
 
-void Checkpoint::read_value(const Weight& weight, std::int64_t first, const at::Tensor& into, int own_rank) const {
+void Checkpoint::read_value(const Weight& weight, std::int64_t first, const at::Tensor& into,
+                            int own_rank) const {
   const std::vector<Piece>& pieces = pieces_of(StateKind::value, weight.name);
   if (pieces.size() == 1 || pieces.back().first > 0) return read(StateKind::value, weight.name, first, into);
   std::vector<at::Tensor> copies;
   for (const Piece& piece : pieces) {
-    if (piece.tensor.elements() != weight.type.elements(0)) throw DamagedCheckpoint(path_, fmt::format("'{}' has the wrong size", weight.name));
+    if (piece.tensor.elements() != weight.type.elements(0))
+      throw DamagedCheckpoint(path_, fmt::format("'{}' has the wrong size", weight.name));
     if (piece.rank == own_rank) return piece.tensor.read(first, into);
     copies.push_back(piece.tensor.read(first, into.numel()));
   }

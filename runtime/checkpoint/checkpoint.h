@@ -35,9 +35,11 @@ class Checkpoint {
   /// False for a weight of which `--only-trained` has left a fingerprint.
   bool holds(const Weight& weight) const { return !pieces_.contains({StateKind::fingerprint, weight.name}); }
   /// Throws a UserError unless `base` gives what the run had for each of `indices` that is not held.
-  void check_base(const std::vector<Weight>& weights, const std::vector<int>& indices, const WeightSource& base) const;
+  void check_base(const std::vector<Weight>& weights, const std::vector<int>& indices,
+                  const WeightSource& base) const;
 
-  /// As `read`. Of a buffer that several ranks saved, it takes rank `own_rank`'s copy if there is one, and else the copies merged.
+  /// As `read`. Of a buffer that several ranks saved, it takes rank `own_rank`'s copy if there is one, and
+  /// else the copies merged.
   void read_value(const Weight& weight, std::int64_t first, const at::Tensor& into, int own_rank = -1) const;
   /// Fills the flat tensor `into` with the elements from `first` on, converting between types of floats.
   void read(StateKind kind, const std::string& weight, std::int64_t first, const at::Tensor& into) const;

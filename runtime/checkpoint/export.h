@@ -12,6 +12,7 @@ namespace baton {
 ///
 /// `base` is the run's `--init-from`. It fills in what the checkpoint leaves out, and where it is a model
 /// folder, so is the output.
-std::int64_t export_checkpoint(const std::filesystem::path& from, const std::filesystem::path& output, const std::vector<std::string>& base = {});
+std::int64_t export_checkpoint(const std::filesystem::path& from, const std::filesystem::path& output,
+                               const std::vector<std::string>& base = {});
 
 }  // namespace baton

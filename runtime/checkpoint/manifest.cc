@@ -124,9 +124,10 @@ CheckpointManifest read_manifest(const std::filesystem::path& checkpoint) {
   if (checksum != checksum_of(contents))
     throw DamagedCheckpoint(checkpoint, "the checksum of its manifest is wrong");
   if (contents["version"] != 1 && contents["version"] != kVersion) {
-    throw UserError(fmt::format("the checkpoint {} has format version {}, but this Baton reads up to version {}",
-                                checkpoint.string(), text_of(contents["version"]), kVersion),
-                    "use the Baton that wrote it");
+    throw UserError(
+        fmt::format("the checkpoint {} has format version {}, but this Baton reads up to version {}",
+                    checkpoint.string(), text_of(contents["version"]), kVersion),
+        "use the Baton that wrote it");
   }
   try {
     return manifest_from(contents);

@@ -9,10 +9,12 @@ baton_library(
     srcs = [
         "parsing.cc",
         "run_flags.cc",
+        "values.cc",
     ],
     hdrs = [
         "parsing.h",
         "run_flags.h",
+        "values.h",
     ],
     deps = [
         "//runtime/error",

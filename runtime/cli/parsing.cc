@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "runtime/cli/values.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/input_file.h"
 #include "runtime/names/names.h"
@@ -41,6 +42,26 @@ void refuse_unknown_flags(const CLI::App& command, const Words& words) {
     throw UserError(fmt::format("there is no flag {}", flag_in(word)),
                     fmt::format("did you mean {}? {}", nearest_name(flag_in(word), known), help_on(command)));
   }
+}
+
+/// An empty value is as a rule a variable that was never set.
+void refuse_empty_values(const Words& words) {
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const bool is_joined = word->starts_with("--") && *word == flag_in(*word) + "=";
+    if (!word->empty() && !is_joined) continue;
+    const std::string& flag = is_joined || word == words.begin() ? *word : word[-1];
+    throw UserError(
+        fmt::format("{} is empty", flag.starts_with('-') ? "the value of " + flag_in(flag) : "an argument"),
+        "give it a value, or leave it out");
+  }
+}
+
+void expand_paths(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    const std::string type = option->get_type_name();
+    if (type.ends_with("FILE") || type == "PATH" || type == "DIR") option->transform(typed_path());
+  }
+  for (CLI::App* subcommand : command.get_subcommands({})) expand_paths(*subcommand);
 }
 
 std::vector<CLI::ConfigItem> read_config(const std::string& path) {
@@ -80,6 +101,11 @@ Words words_from_config(const std::string& path, const CLI::App& app, const CLI:
     const bool length_is_given =
         (flag == "--steps" || flag == "--epochs") && (is_given("--steps") || is_given("--epochs"));
     if (command.get_option_no_throw(flag) == nullptr || is_given(flag) || length_is_given) continue;
+    if (item.inputs.size() > 1 && command.get_option(flag)->get_items_expected_max() <= 1 &&
+        command.get_option(flag)->get_expected_max() <= 1) {
+      throw UserError(fmt::format("{} gives several values for {}, which takes one", path, flag),
+                      "write numbers with a point and no comma, put text in quotes, and give each key once");
+    }
     for (const std::string& value : item.inputs) words.push_back(fmt::format("{}={}", flag, value));
   }
   return words;
@@ -104,13 +130,16 @@ std::optional<int> parse_command_line(CLI::App& app, int count, const char* cons
   Words given(words + 1, words + count);
   const CLI::App& command = chosen_command(app, given);
   refuse_unknown_flags(command, given);
+  refuse_empty_values(given);
   if (const auto config = std::ranges::find(given, "--config", flag_in); config != given.end()) {
     const bool joined = *config != "--config";
     if (!joined && config + 1 == given.end()) throw UserError("--config names no file", help_on(command));
     const Words more =
         words_from_config(joined ? config->substr(config->find('=') + 1) : config[1], app, command, given);
+    refuse_empty_values(more);
     given.insert(config, more.begin(), more.end());
   }
+  expand_paths(app);
   try {
     app.parse(Words(given.rbegin(), given.rend()));
   } catch (const CLI::Success& request) {

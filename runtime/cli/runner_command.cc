@@ -7,6 +7,7 @@
 #include "runtime/cli/run_flags.h"
 #include "runtime/error/user_error.h"
 #include "runtime/launch/rank_process.h"
+#include "runtime/launch/recall.h"
 #include "runtime/launch/run.h"
 
 namespace baton {
@@ -23,6 +24,7 @@ int runner_command(int count, char** words) {
   command.footer("Example: baton-run model.baton --data train.safetensors --epochs 5 --out run");
   return exit_status_of([&] {
     if (const std::optional<int> status = parse_command_line(command, count, words)) return *status;
+    recall_training(options);
     if (is_one_rank(options)) run_one_rank(artifact, options);
     return run(artifact, options);
   });

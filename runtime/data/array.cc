@@ -1,6 +1,7 @@
 #include "runtime/data/array.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/stack.h>
 #include <fmt/format.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -95,6 +96,13 @@ class StoredArray final : public Array {
 };
 
 }  // namespace
+
+at::Tensor Array::gather_changed(Rows rows, const Change& change) const {
+  std::vector<at::Tensor> changed = gather(rows).unbind();
+  for (std::size_t place = 0; place < rows.size(); ++place)
+    changed[place] = change(changed[place], rows[place]);
+  return at::stack(changed);
+}
 
 Stored Stored::of(const at::Tensor& contiguous) {
   return {.start = {std::make_shared<at::Tensor>(contiguous),

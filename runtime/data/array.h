@@ -3,12 +3,14 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "runtime/error/user_error.h"
 #include "runtime/program/types.h"
 
 namespace baton {
@@ -25,6 +27,9 @@ class Array {
   virtual TensorType type() const = 0;
   /// A new contiguous tensor.
   virtual at::Tensor gather(Rows rows) const = 0;
+  /// Changes each row before any resizing of its own.
+  using Change = std::function<at::Tensor(const at::Tensor& image, std::int64_t row)>;
+  virtual at::Tensor gather_changed(Rows rows, const Change& change) const;
   /// Tells arrays apart without reading all of a large one.
   virtual std::uint64_t checksum() const = 0;
   /// Whether gathering decodes, or is likely to wait for a disk.
@@ -44,6 +49,8 @@ struct Stored {
   std::vector<std::int64_t> strides;
   bool big_endian = false;
   bool pixels = false;
+  /// Why it cannot be read, as for text. That only matters if the model needs it.
+  std::optional<UserError> fault;
 
   static Stored of(const at::Tensor& contiguous);
 };

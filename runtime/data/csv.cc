@@ -1,5 +1,7 @@
 #include "runtime/data/csv.h"
 
+#include <arrow/csv/parser.h>
+#include <arrow/memory_pool.h>
 #include <fmt/format.h>
 #include <iconv.h>
 
@@ -28,11 +30,13 @@ std::optional<std::string> to_utf8(std::string bytes, const char* encoding) {
   return unread == 0 ? std::optional(std::move(text)) : std::nullopt;
 }
 
+// Guessing among more encodings misreads short files: one accent in UTF-8 passes for a DOS code page.
 std::string text_of(const std::filesystem::path& path) {
   constexpr std::uint64_t kLargestFile = std::uint64_t{1} << 32;
   const InputFile file(path, "check the path");
   if (file.size() > kLargestFile)
-    throw UserError(path.string() + " is larger than 4 GiB", "list only file names and labels in it");
+    throw UserError(path.string() + " is larger than 4 GiB",
+                    "save a table of this size as arrays, in .npy or .safetensors files");
   std::string bytes(file.size(), '\0');
   file.read(0, bytes);
   const bool wide = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
@@ -40,7 +44,9 @@ std::string text_of(const std::filesystem::path& path) {
   if (!text && !wide) text = to_utf8(bytes, "WINDOWS-1252");
   if (!text || text->find('\0') != std::string::npos)
     throw UserError(path.string() + " is no text file", kSaveAgain);
-  return text->starts_with("\xEF\xBB\xBF") ? text->substr(3) : *text;
+  if (text->starts_with("\xEF\xBB\xBF")) text->erase(0, 3);
+  // With a last line end, only an open quote can leave a record unfinished.
+  return std::move(*text) + '\n';
 }
 
 std::string trimmed(std::string_view cell) {
@@ -55,42 +61,74 @@ std::string trimmed(std::string_view cell) {
   return std::string(cell);
 }
 
-/// Returns the line of a quote that is never closed, or 0.
-int split(std::string_view text, char separator, const std::function<void(const CsvRecord&)>& visit) {
-  CsvRecord record{.line = 1};
-  std::string cell;
-  bool quoted = false;
-  for (std::size_t at = 0, line = 1; at <= text.size(); ++at) {
-    const char next = at < text.size() ? text[at] : '\n';
-    if (text.substr(at).starts_with("\r\n")) continue;
-    const bool ends_line = next == '\n' || next == '\r';
-    line += ends_line ? 1 : 0;
-    if (quoted && text.substr(at).starts_with("\"\"")) {
-      cell += text[at++];
-    } else if (next == '"' && (quoted || trimmed(cell).empty())) {
-      quoted = !quoted;
-    } else if (quoted || (next != separator && !ends_line)) {
-      cell += next;
-    } else {
-      record.cells.push_back(trimmed(std::exchange(cell, {})));
-      if (!ends_line) continue;
-      while (!record.cells.empty() && record.cells.back().empty()) record.cells.pop_back();
-      if (!record.cells.empty()) visit(record);
-      record = {.line = static_cast<int>(line)};
+/// People type a space after a comma, and a quote only counts at the very start of a cell.
+void drop_spaces_before_quotes(std::string& text) {
+  std::size_t kept = 0;
+  for (const char letter : text) {
+    if (letter == '"') {
+      const std::size_t start = std::string_view(text).substr(0, kept).find_last_not_of(' ') + 1;
+      if (start == 0 || std::string_view(",;\t\r\n").find(text[start - 1]) != std::string_view::npos)
+        kept = start;
     }
+    text[kept++] = letter;
   }
-  return quoted ? record.line : 0;
+  text.resize(kept);
+}
+
+/// Parses the record at the start of `text`, and returns its bytes. Nothing if it never ends.
+/// Each gets a parser of its own, since titles and trailing separators make records differ in length.
+std::optional<std::string_view> parse_record(std::string_view text, char separator,
+                                             std::vector<std::string>& cells) {
+  constexpr std::size_t kLongestRecord = 1 << 28;
+  arrow::csv::ParseOptions options;
+  options.delimiter = separator;
+  options.ignore_empty_lines = false;
+  // The parser makes room for all that it is shown.
+  for (std::size_t shown = std::min(text.find_first_of("\r\n"), text.size()) + 2; shown < kLongestRecord;
+       shown *= 2) {
+    arrow::csv::BlockParser parser(arrow::system_memory_pool(), options, /*num_cols=*/-1, /*first_row=*/-1,
+                                   /*max_num_rows=*/1);
+    std::uint32_t used = 0;
+    if (!parser.Parse(text.substr(0, shown), &used).ok() || used == shown) {
+      if (shown > text.size()) break;
+      continue;
+    }
+    cells.clear();
+    const arrow::Status status =
+        parser.VisitLastRow([&](const std::uint8_t* start, std::uint32_t size, bool /*quoted*/) {
+          cells.push_back(trimmed({reinterpret_cast<const char*>(start), size}));
+          return arrow::Status::OK();
+        });
+    while (!cells.empty() && cells.back().empty()) cells.pop_back();
+    if (status.ok()) return text.substr(0, used);
+  }
+  return std::nullopt;
+}
+
+/// Returns the line of a quote that is never closed, or 0.
+int split(std::string_view text, char separator, const std::function<bool(const CsvRecord&)>& visit) {
+  for (CsvRecord record{.line = 1}; !text.empty();) {
+    const std::optional<std::string_view> bytes = parse_record(text, separator, record.cells);
+    if (!bytes) return record.line;
+    if (!record.cells.empty() && !visit(record)) break;
+    record.line +=
+        static_cast<int>(std::max(std::ranges::count(*bytes, '\n'), std::ranges::count(*bytes, '\r')));
+    text.remove_prefix(bytes->size());
+  }
+  return 0;
 }
 
 /// The one that gives the most records an equal number of cells. Commas also stand within cells, so they come
 /// last.
 char separator_of(std::string_view text) {
-  constexpr std::size_t kSampleBytes = 1 << 16;
+  constexpr int kSampledRecords = 200;
   return std::ranges::max(std::string_view("\t;,"), {}, [&](char separator) {
     std::map<std::size_t, int> records_by_cells;
     int most = 0;
-    split(text.substr(0, kSampleBytes), separator, [&](const CsvRecord& record) {
+    int seen = 0;
+    split(text, separator, [&](const CsvRecord& record) {
       if (record.cells.size() > 1) most = std::max(most, ++records_by_cells[record.cells.size()]);
+      return ++seen < kSampledRecords;
     });
     return most;
   });
@@ -98,10 +136,14 @@ char separator_of(std::string_view text) {
 
 }  // namespace
 
-void read_csv(const std::filesystem::path& path, const std::function<void(const CsvRecord&)>& visit) {
-  const std::string text = text_of(path);
-  if (const int line = split(text, separator_of(text), visit)) {
-    throw UserError(fmt::format("line {} of {} opens a quote that is never closed", line, path.string()),
+CsvFile::CsvFile(const std::filesystem::path& path) : path_(path), text_(text_of(path)) {
+  drop_spaces_before_quotes(text_);
+  separator_ = separator_of(text_);
+}
+
+void CsvFile::read(const std::function<bool(const CsvRecord&)>& visit) const {
+  if (const int line = split(text_, separator_, visit)) {
+    throw UserError(fmt::format("line {} of {} opens a quote that is never closed", line, path_.string()),
                     kSaveAgain);
   }
 }

@@ -10,11 +10,24 @@ namespace baton {
 struct CsvRecord {
   /// As an editor counts them, from 1.
   int line = 0;
-  /// In UTF-8, without quotes and the spaces around them.
+  /// In UTF-8, without quotes and the spaces around them, and without the empty cells at the end.
   std::vector<std::string> cells;
 };
 
-/// Calls `visit` for each record that is not empty. Finds out the encoding and the separator itself.
-void read_csv(const std::filesystem::path& path, const std::function<void(const CsvRecord&)>& visit);
+/// A file of values that commas, semicolons or tabs separate.
+class CsvFile {
+ public:
+  explicit CsvFile(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return path_; }
+  char separator() const { return separator_; }
+  /// Calls `visit` for each record that is not empty, until that returns false.
+  void read(const std::function<bool(const CsvRecord&)>& visit) const;
+
+ private:
+  std::filesystem::path path_;
+  std::string text_;
+  char separator_;
+};
 
 }  // namespace baton

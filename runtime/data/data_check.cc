@@ -66,16 +66,21 @@ void check_limit(const Dataset& data, const Input& input, const IndexLimit& limi
   if (!offender) return;
   const std::string place = limit.place.empty() ? "" : "\n  used at " + limit.place;
   const std::string ignored = limit.ignored ? fmt::format(", or {} for one to ignore", *limit.ignored) : "";
+  const bool is_usual_marker = limit.ignored && (offender->value == UINT8_MAX || offender->value == -1);
+  const std::string marker =
+      is_usual_marker ? fmt::format("; with --loss, --ignore-index {} leaves these out", offender->value)
+                      : "";
   throw UserError(
       fmt::format("row {} of '{}' holds {}, but the model has {} {}\n  in {}{}", offender->row, input.name,
                   offender->value, limit.count, limit.what, data.path().string(), place),
-      fmt::format("use numbers from 0 to {}{}; rows count from 0", limit.count - 1, ignored));
+      fmt::format("use numbers from 0 to {}{}{}; rows count from 0", limit.count - 1, ignored, marker));
 }
 
 }  // namespace
 
 void check_data(const Dataset& data, const Program& program) {
   for (const Input& input : program.inputs) {
+    data.refuse_if_unusable(input.name);
     const auto found = data.types().find(input.name);
     if (found == data.types().end()) {
       throw UserError(

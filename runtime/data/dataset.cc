@@ -11,9 +11,8 @@
 
 namespace baton {
 
-Dataset::Dataset(const std::filesystem::path& path, const DataOptions& options,
-                 const std::vector<std::string>& classes)
-    : path_(path), options_(options), source_(open_source(path, options, classes)) {
+Dataset::Dataset(const std::filesystem::path& path, const DataOptions& options)
+    : path_(path), options_(options), source_(open_source(path, options)) {
   count_rows();
   for (const auto& [name, array] : source_.arrays) types_[name] = array->type();
   find_images();
@@ -21,28 +20,31 @@ Dataset::Dataset(const std::filesystem::path& path, const DataOptions& options,
 }
 
 void Dataset::count_rows() {
-  constexpr const char* kOneRowEach = "give every array one row for each example, along its first axis";
+  if (source_.arrays.size() == source_.arrays.count("target") && !source_.unusable.empty())
+    refuse_if_unusable(source_.unusable.begin()->first);
   if (source_.arrays.empty()) {
     throw UserError(fmt::format("{} holds no arrays", path_.string()),
                     "save one array for each of the model's inputs, under that input's name");
   }
-  const auto& [first_name, first] = *source_.arrays.begin();
-  rows_ = first->rows();
   for (const auto& [name, array] : source_.arrays) {
-    if (array->rows() == 0 || array->type().elements(1) == 0) {
+    rows_ = array->rows();
+    if (rows_ == 0 || array->type().elements(1) == 0) {
       throw UserError(fmt::format("'{}' in {} has no rows, or empty ones", name, path_.string()),
-                      kOneRowEach);
-    }
-    if (array->rows() != rows_) {
-      throw UserError(fmt::format("in {}, '{}' has {} rows but '{}' has {}", path_.string(), first_name,
-                                  rows_, name, array->rows()),
-                      kOneRowEach);
+                      "give every array one row for each example, along its first axis");
     }
   }
 }
 
+void Dataset::refuse_if_unusable(const std::string& name) const {
+  if (!types_.contains(name) && source_.unusable.contains(name)) throw UserError(source_.unusable.at(name));
+}
+
+void Dataset::check_unchanged() const {
+  for (const FileStamp& file : source_.files) file.check();
+}
+
 void Dataset::find_images() {
-  const bool moves_pixels = !options_.resize.empty() || options_.random_crop || options_.random_flip;
+  const bool moves_pixels = options_.moves_pixels();
   const auto axes = [](const auto& entry) { return entry.first == "target" ? 0 : entry.second.shape.size(); };
   auto& [name, type] = *std::ranges::max_element(types_, {}, axes);
   if (!moves_pixels && options_.normalize.empty() && !source_.arrays.at(name)->holds_pixels()) return;
@@ -53,7 +55,7 @@ void Dataset::find_images() {
     throw UserError(
         fmt::format("both '{}' and '{}' in {} may be images, and Baton would change only one", name,
                     other.first, path_.string()),
-        "prepare them beforehand, and leave out --resize, --normalize, --random-crop and --random-flip");
+        "prepare them beforehand, and leave out --resize, --normalize and the random crops and flips");
   }
   type = transformed_type(name, type, options_);
   images_ = source_.arrays.at(name).get();
@@ -62,6 +64,7 @@ void Dataset::find_images() {
 void Dataset::bind(const std::string& binding) {
   const std::size_t equals = binding.find('=');
   const std::string array = equals == std::string::npos ? "" : binding.substr(equals + 1);
+  refuse_if_unusable(array);
   if (!types_.contains(array)) {
     throw UserError(fmt::format("--bind {} names no array of {}, which has {}", binding, path_.string(),
                                 fmt::join(std::views::keys(types_), ", ")),
@@ -73,7 +76,12 @@ void Dataset::bind(const std::string& binding) {
 
 at::Tensor Dataset::gather(const std::string& name, Rows rows, std::optional<std::uint64_t> seed) const {
   const Array& array = *source_.arrays.at(name);
-  return &array == images_ ? transformed(array.gather(rows), rows, options_, seed) : array.gather(rows);
+  if (&array != images_) return array.gather(rows);
+  if (!seed || !options_.random_resized_crop) return transformed(array.gather(rows), rows, options_, seed);
+  const auto crop = [&](const at::Tensor& image, std::int64_t row) {
+    return randomly_cropped(image, row, options_, seed.value());
+  };
+  return transformed(array.gather_changed(rows, crop), rows, options_, seed);
 }
 
 at::Tensor Dataset::range(const std::string& name, std::int64_t first, std::int64_t count) const {
@@ -84,8 +92,7 @@ at::Tensor Dataset::range(const std::string& name, std::int64_t first, std::int6
 
 bool Dataset::is_slow(const std::string& name) const {
   const Array& array = *source_.arrays.at(name);
-  return array.is_slow() ||
-         (&array == images_ && (!options_.resize.empty() || options_.random_crop || options_.random_flip));
+  return array.is_slow() || (&array == images_ && options_.moves_pixels());
 }
 
 }  // namespace baton

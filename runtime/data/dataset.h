@@ -10,8 +10,7 @@ namespace baton {
 /// The arrays of a file or folder as the model gets them. All have the same number of rows, at least one.
 class Dataset {
  public:
-  explicit Dataset(const std::filesystem::path& path, const DataOptions& options = {},
-                   const std::vector<std::string>& classes = {});
+  explicit Dataset(const std::filesystem::path& path, const DataOptions& options = {});
 
   const std::filesystem::path& path() const { return path_; }
   const DataOptions& options() const { return options_; }
@@ -19,6 +18,13 @@ class Dataset {
   /// By name. The first axis of each is `n`.
   const std::map<std::string, TensorType>& types() const { return types_; }
   const std::vector<std::string>& classes() const { return source_.classes; }
+  const std::vector<std::string>& columns() const { return source_.columns; }
+  const std::vector<std::string>& warnings() const { return source_.warnings; }
+
+  /// Throws a UserError if the file has an array of that name that cannot be trained on.
+  void refuse_if_unusable(const std::string& name) const;
+  /// Throws a UserError if a file has been written to since it was opened.
+  void check_unchanged() const;
 
   /// A new tensor. With a `seed`, images are cropped and flipped as the options say. Any thread may call it.
   at::Tensor gather(const std::string& name, Rows rows,

@@ -15,7 +15,10 @@ namespace {
 class ImageArray final : public Array {
  public:
   ImageArray(ImageList list, const DataOptions& options)
-      : list_(std::move(list)), resize_(options.resize), grey_(options.grey), sizes_(load(0).sizes().vec()) {}
+      : list_(std::move(list)),
+        resize_(options.resize),
+        grey_(options.grey),
+        sizes_(load(0, nullptr).sizes().vec()) {}
 
   std::int64_t rows() const override { return std::ssize(list_.name_ends); }
 
@@ -25,10 +28,12 @@ class ImageArray final : public Array {
     return type;
   }
 
-  at::Tensor gather(Rows rows) const override {
+  at::Tensor gather(Rows rows) const override { return gather_changed(rows, nullptr); }
+
+  at::Tensor gather_changed(Rows rows, const Change& change) const override {
     const at::Tensor batch = at::empty(type().sizes(std::ssize(rows)), at::kByte);
     for (std::int64_t place = 0; place < std::ssize(rows); ++place) {
-      const at::Tensor image = load(rows[place]);
+      const at::Tensor image = load(rows[place], change);
       if (!image.sizes().equals(sizes_)) {
         throw UserError(fmt::format("the image of row {}, {}, has {} x {} pixels, but the first has {} x {}",
                                     rows[place], list_.path_of(rows[place]).string(), image.size(2),
@@ -40,28 +45,50 @@ class ImageArray final : public Array {
     return batch;
   }
 
-  std::uint64_t checksum() const override { return XXH3_64bits(list_.names.data(), list_.names.size()); }
+  std::uint64_t checksum() const override {
+    constexpr std::int64_t kMostSampled = 32;
+    std::uint64_t hash = XXH3_64bits(list_.names.data(), list_.names.size());
+    for (std::int64_t row = 0; row < rows(); row += 1 + (rows() / kMostSampled)) {
+      const std::string bytes = bytes_of(row);
+      hash = XXH3_64bits_withSeed(bytes.data(), bytes.size(), hash);
+    }
+    return hash;
+  }
+
   bool is_slow() const override { return true; }
   bool holds_pixels() const override { return true; }
 
  private:
-  at::Tensor decode(std::int64_t row) const {
+  UserError failure(std::int64_t row, const std::exception& error) const {
+    return {fmt::format("cannot read the image of row {}, {}: {}", row, list_.path_of(row).string(),
+                        message_of(error)),
+            "replace or remove that file; rows count from 0"};
+  }
+
+  std::string bytes_of(std::int64_t row) const {
     constexpr std::uint64_t kLargestFile = 1 << 30;
     try {
       const InputFile file(list_.path_of(row), "");
       if (file.size() > kLargestFile) throw std::invalid_argument("it is larger than 1 GiB");
       std::string bytes(file.size(), '\0');
       file.read(0, bytes);
-      return decode_image(bytes);
+      return bytes;
     } catch (const std::exception& error) {
-      throw UserError(fmt::format("cannot read the image of row {}, {}: {}", row, list_.path_of(row).string(),
-                                  message_of(error)),
-                      "replace or remove that file; rows count from 0");
+      throw failure(row, error);
     }
   }
 
-  at::Tensor load(std::int64_t row) const {
-    at::Tensor image = resized(decode(row).unsqueeze(0), resize_)[0];
+  at::Tensor decode(std::int64_t row) const {
+    const std::string bytes = bytes_of(row);
+    try {
+      return decode_image(bytes);
+    } catch (const std::exception& error) {
+      throw failure(row, error);
+    }
+  }
+
+  at::Tensor load(std::int64_t row, const Change& change) const {
+    at::Tensor image = resized((change ? change(decode(row), row) : decode(row)).unsqueeze(0), resize_)[0];
     if (!grey_) return image;
     // The weights of ITU-R BT.601, as Pillow takes them.
     return (image * at::tensor({0.299F, 0.587F, 0.114F}).view({3, 1, 1})).sum(0, true).round_().to(at::kByte);
@@ -75,9 +102,8 @@ class ImageArray final : public Array {
 
 }  // namespace
 
-Arrays image_arrays(ImageList list, const DataOptions& options) {
-  const Stored labels = Stored::of(at::tensor(std::exchange(list.labels, {}), at::kLong));
-  return {{"x", std::make_shared<ImageArray>(std::move(list), options)}, {"target", stored_array({labels})}};
+std::shared_ptr<const Array> image_array(ImageList list, const DataOptions& options) {
+  return std::make_shared<ImageArray>(std::move(list), options);
 }
 
 }  // namespace baton

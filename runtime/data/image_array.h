@@ -6,7 +6,7 @@
 
 namespace baton {
 
-/// The images, which are decoded when they are gathered, as `x`, and their labels as `target`.
-Arrays image_arrays(ImageList list, const DataOptions& options);
+/// The images are decoded when they are gathered.
+std::shared_ptr<const Array> image_array(ImageList list, const DataOptions& options);
 
 }  // namespace baton

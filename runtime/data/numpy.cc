@@ -38,11 +38,13 @@ void read_type(std::string_view text, const std::string& name, Stored& stored) {
       {"i8", at::kLong},         {"f2", at::kHalf},          {"f4", at::kFloat}, {"f8", at::kDouble},
       {"c8", at::kComplexFloat}, {"c16", at::kComplexDouble}};
   const std::string_view code = text.substr(1, text.find(text[0], 1) - 1);
-  if (code == "|O")
-    throw UserError(name + " holds pickled Python objects, which Baton never loads", kHowToSave);
   const auto found = code.empty() ? types.end() : types.find(code.substr(1));
-  if (found == types.end())
-    throw UserError(name + " holds text, records or dates, and no plain numbers", kHowToSave);
+  if (found == types.end()) {
+    stored.fault.emplace(name + (code == "|O" ? " holds pickled Python objects, which Baton never loads"
+                                              : " holds text, records or dates, and no plain numbers"),
+                         kHowToSave);
+    return;
+  }
   stored.type = found->second;
   stored.big_endian = code[0] == '>';
 }
@@ -74,6 +76,7 @@ Stored parse_npy(const std::shared_ptr<const char>& start, std::uint64_t size, c
   Stored stored{.start = {start, start.get() + first},
                 .sizes = read_sizes(value_in(header, "shape", name), name)};
   read_type(value_in(header, "descr", name), name, stored);
+  if (stored.fault) return stored;
   const std::optional<std::int64_t> needed = bytes_of(stored.sizes, stored.type);
   if (!needed || std::cmp_greater(*needed, size - first)) refuse(name, "it is too short for its shape");
   const bool reversed = value_in(header, "fortran_order", name).starts_with("True");

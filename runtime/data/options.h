@@ -12,6 +12,7 @@ struct DataOptions {
   /// Each is `INPUT=ARRAY`.
   std::vector<std::string> bind;
   bool allow_rounding = false;
+  std::vector<std::string> label_columns;
 
   std::optional<std::int64_t> seq_len;
   std::string token_type = "u16";
@@ -22,7 +23,15 @@ struct DataOptions {
   /// The means, then as many deviations.
   std::vector<double> normalize;
   std::optional<std::int64_t> random_crop;
+  /// The least share of an image's area that a crop keeps.
+  std::optional<double> random_resized_crop;
   bool random_flip = false;
+
+  /// How the training data numbered its labels, which no flag sets. Empty if they were numbers already.
+  std::optional<std::vector<std::string>> classes;
+
+  bool is_random() const { return random_crop || random_resized_crop || random_flip; }
+  bool moves_pixels() const { return !resize.empty() || is_random(); }
 };
 
 }  // namespace baton

@@ -28,15 +28,27 @@ constexpr std::size_t kMostAxes = 64;
 constexpr const char* kHowToWrite = "write the file with safetensors.torch.save_file";
 
 using TypeName = std::pair<std::string_view, c10::ScalarType>;
-constexpr std::array<TypeName, 14> kTypeNames = {{{"F32", at::kFloat}, {"F64", at::kDouble}, {"F16", at::kHalf}, {"BF16", at::kBFloat16},
-  {"I64", at::kLong}, {"I32", at::kInt}, {"I16", at::kShort}, {"I8", at::kChar}, {"U64", at::kUInt64}, {"U32", at::kUInt32}, {"U16", at::kUInt16},
-  {"U8", at::kByte}, {"BOOL", at::kBool}, {"C64", at::kComplexFloat}}};
+constexpr std::array<TypeName, 14> kTypeNames = {{{"F32", at::kFloat},
+                                                  {"F64", at::kDouble},
+                                                  {"F16", at::kHalf},
+                                                  {"BF16", at::kBFloat16},
+                                                  {"I64", at::kLong},
+                                                  {"I32", at::kInt},
+                                                  {"I16", at::kShort},
+                                                  {"I8", at::kChar},
+                                                  {"U64", at::kUInt64},
+                                                  {"U32", at::kUInt32},
+                                                  {"U16", at::kUInt16},
+                                                  {"U8", at::kByte},
+                                                  {"BOOL", at::kBool},
+                                                  {"C64", at::kComplexFloat}}};
 
 std::string_view type_name(const std::string& tensor, c10::ScalarType dtype) {
   const auto* found = std::ranges::find(kTypeNames, dtype, &TypeName::second);
   if (found != kTypeNames.end()) return found->first;
-  throw UserError(fmt::format("'{}' has the type {}, which safetensors cannot hold", tensor, c10::toString(dtype)),
-                  "use complex64, or keep the tensor as real numbers with torch.view_as_real");
+  throw UserError(
+      fmt::format("'{}' has the type {}, which safetensors cannot hold", tensor, c10::toString(dtype)),
+      "use complex64, or keep the tensor as real numbers with torch.view_as_real");
 }
 
 class Reader {
@@ -132,15 +144,19 @@ Safetensors map_safetensors(const std::filesystem::path& path) { return Reader(p
 
 std::map<std::string, at::Tensor> read_safetensors(const std::filesystem::path& path) {
   std::map<std::string, at::Tensor> tensors;
-  for (const auto& [name, mapped] : map_safetensors(path).tensors) tensors[name] = mapped.read(0, mapped.elements()).view(mapped.sizes);
+  for (const auto& [name, mapped] : map_safetensors(path).tensors)
+    tensors[name] = mapped.read(0, mapped.elements()).view(mapped.sizes);
   return tensors;
 }
 
 void check_savable(const std::string& name, DType dtype) { type_name(name, to_torch(dtype)); }
 
-SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, std::vector<Entry> entries, Metadata metadata) : file_(path) {
+SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, std::vector<Entry> entries,
+                                     Metadata metadata)
+    : file_(path) {
   // The format has no padding, so the tensors are aligned only if those with the widest elements come first.
-  std::ranges::stable_sort(entries, std::greater{}, [](const Entry& entry) { return c10::elementSize(entry.dtype); });
+  std::ranges::stable_sort(entries, std::greater{},
+                           [](const Entry& entry) { return c10::elementSize(entry.dtype); });
   metadata["format"] = "pt";
   json header = {{"__metadata__", metadata}};
   for (const auto& [name, dtype, sizes] : entries) {
@@ -157,24 +173,29 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, std::vec
 
 void SafetensorsWriter::put(const std::string& name, std::int64_t first, const at::Tensor& elements) {
   const Place& place = places_.at(name);
-  if (first + elements.numel() > place.elements) throw std::logic_error(fmt::format("too many elements for '{}'", name));
+  if (first + elements.numel() > place.elements)
+    throw std::logic_error(fmt::format("too many elements for '{}'", name));
   const at::Tensor flat = elements.detach().resolve_conj().resolve_neg().contiguous().view(-1);
   for_each_piece(flat.numel(), [&](std::int64_t done, std::int64_t count) {
     const at::Tensor piece = flat.narrow(0, done, count).to(at::kCPU, place.dtype);
-    file_.write_at(file_.size() + place.offset + ((first + done) * piece.itemsize()), {static_cast<const char*>(piece.const_data_ptr()), piece.nbytes()});
+    file_.write_at(file_.size() + place.offset + ((first + done) * piece.itemsize()),
+                   {static_cast<const char*>(piece.const_data_ptr()), piece.nbytes()});
     bytes_written_ += static_cast<std::int64_t>(piece.nbytes());
   });
 }
 
 void SafetensorsWriter::commit() {
-  if (bytes_written_ != bytes_) throw std::logic_error(fmt::format("{} of {} bytes of tensors were written", bytes_written_, bytes_));
+  if (bytes_written_ != bytes_)
+    throw std::logic_error(fmt::format("{} of {} bytes of tensors were written", bytes_written_, bytes_));
   file_.commit();
 }
 
-void write_safetensors(const std::filesystem::path& path, const std::map<std::string, at::Tensor>& tensors, const Metadata& metadata) {
+void write_safetensors(const std::filesystem::path& path, const std::map<std::string, at::Tensor>& tensors,
+                       const Metadata& metadata) {
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(tensors.size());
-  for (const auto& [name, tensor] : tensors) entries.push_back({name, tensor.scalar_type(), tensor.sizes().vec()});
+  for (const auto& [name, tensor] : tensors)
+    entries.push_back({name, tensor.scalar_type(), tensor.sizes().vec()});
   SafetensorsWriter writer(path, std::move(entries), metadata);
   for (const auto& [name, tensor] : tensors) writer.put(name, 0, tensor);
   writer.commit();

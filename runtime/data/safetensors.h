@@ -60,6 +60,7 @@ class SafetensorsWriter {
   std::int64_t bytes_written_ = 0;
 };
 
-void write_safetensors(const std::filesystem::path& path, const std::map<std::string, at::Tensor>& tensors, const Metadata& metadata = {});
+void write_safetensors(const std::filesystem::path& path, const std::map<std::string, at::Tensor>& tensors,
+                       const Metadata& metadata = {});
 
 }  // namespace baton

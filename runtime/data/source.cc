@@ -6,11 +6,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
+#include "runtime/data/class_folders.h"
+#include "runtime/data/folders.h"
 #include "runtime/data/idx.h"
-#include "runtime/data/image_array.h"
 #include "runtime/data/numpy.h"
 #include "runtime/data/safetensors.h"
+#include "runtime/data/table.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/input_file.h"
 
@@ -20,9 +23,31 @@ namespace {
 namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
 
+constexpr const char* kOneRowEach = "give every array one row for each example, along its first axis";
 constexpr const char* kKindsOfData =
     "pass a .safetensors, .npz, .npy, IDX, token or CSV file, or a folder of such files or of images; see "
     "docs/data.md";
+
+/// llm.c starts its files with 256 int32: a magic number, a version and the number of tokens.
+std::optional<Stored> read_headed_tokens(const InputFile& file, const fs::path& path) {
+  constexpr std::size_t kHeaderBytes = 1024;
+  static const std::map<std::int32_t, c10::ScalarType> types = {{20240520, at::kUInt16},
+                                                                {20240801, at::kUInt32}};
+  if (file.size() < kHeaderBytes) return std::nullopt;
+  std::array<std::int32_t, 3> header{};
+  file.read(0, {reinterpret_cast<char*>(header.data()), sizeof(header)});
+  const auto type = types.find(header[0]);
+  if (type == types.end()) return std::nullopt;
+  const std::int64_t count = static_cast<std::uint32_t>(header[2]);
+  if (file.size() - kHeaderBytes != count * c10::elementSize(type->second)) {
+    throw UserError(fmt::format("the header of {} promises {} tokens, but {} bytes follow it", path.string(),
+                                count, file.size() - kHeaderBytes),
+                    "copy it again");
+  }
+  const std::shared_ptr<const char> start = file.map();
+  return Stored{
+      .start = {start, start.get() + kHeaderBytes}, .type = type->second, .sizes = {count}, .strides = {1}};
+}
 
 Stored read_raw_tokens(const fs::path& path, const DataOptions& options) {
   static const std::map<std::string, c10::ScalarType> types = {
@@ -31,6 +56,7 @@ Stored read_raw_tokens(const fs::path& path, const DataOptions& options) {
   if (type == types.end())
     throw UserError("--token-type cannot be " + options.token_type, "pass u8, u16, u32, i32 or i64");
   const InputFile file(path, kKindsOfData);
+  if (std::optional<Stored> tokens = read_headed_tokens(file, path)) return std::move(*tokens);
   const std::size_t width = c10::elementSize(type->second);
   if (file.size() == 0 || file.size() % width != 0) {
     throw UserError(fmt::format("the {} bytes of {} are no whole number of {} tokens", file.size(),
@@ -61,7 +87,7 @@ StoredArrays read_file(const fs::path& path, const DataOptions& options) {
 
 /// `x` is each window of the tokens, and `target` the same one token later.
 StoredArrays windows_of(const StoredArrays& arrays, std::int64_t length, const fs::path& path) {
-  if (arrays.size() != 1 || arrays.begin()->second.sizes.size() != 1 ||
+  if (arrays.size() != 1 || arrays.begin()->second.fault || arrays.begin()->second.sizes.size() != 1 ||
       !c10::isIntegralType(arrays.begin()->second.type, false)) {
     throw UserError(
         fmt::format("--seq-len cuts one flat array of integers, but {} holds something else", path.string()),
@@ -80,42 +106,76 @@ StoredArrays windows_of(const StoredArrays& arrays, std::int64_t length, const f
   return {{"x", x}, {"target", target}};
 }
 
-/// Arrays of one name in several files are joined, in the order of the files.
-Arrays join(const Paths& files, const DataOptions& options) {
-  std::map<std::string, std::vector<Stored>> shards;
-  for (const fs::path& path : files) {
-    StoredArrays arrays = read_file(path, options);
-    if (options.seq_len) arrays = windows_of(arrays, *options.seq_len, path);
-    for (const auto& [name, stored] : arrays) {
-      if (stored.sizes.empty()) {
-        throw UserError(fmt::format("'{}' in {} has no rows", name, path.string()),
-                        "store one row for each example, along the first axis");
-      }
-      const Stored& first = shards[name].empty() ? stored : shards[name].front();
-      if (stored.type != first.type ||
-          !at::IntArrayRef(stored.sizes).slice(1).equals(at::IntArrayRef(first.sizes).slice(1))) {
-        throw UserError(fmt::format("'{}' in {} has another type or shape than in the files before it", name,
-                                    path.string()),
-                        "keep only shards of one data set in the folder");
-      }
-      const Stored& other = arrays.begin()->second;
-      if (files.size() > 1 && stored.sizes[0] != other.sizes[0]) {
-        throw UserError(fmt::format("the arrays of {} differ in their numbers of rows", path.string()),
-                        "write that shard again");
-      }
-      shards[name].push_back(stored);
-    }
+/// What most of the arrays have, unless one is named as the data or its labels are.
+std::int64_t rows_of_data(const std::map<std::string, std::int64_t>& rows, const DataOptions& options) {
+  std::vector<std::string> names = {"x", "input_ids", "target"};
+  for (const std::string& binding : options.bind)
+    names.insert(names.begin(), binding.substr(binding.find('=') + 1));
+  for (const std::string& name : names) {
+    if (rows.contains(name)) return rows.at(name);
   }
-  Arrays arrays;
-  for (auto& [name, parts] : shards) arrays[name] = stored_array(std::move(parts));
-  return arrays;
+  std::map<std::int64_t, int> arrays_with;
+  for (const std::int64_t count : std::views::values(rows)) ++arrays_with[count];
+  return std::ranges::max(std::views::values(rows), {},
+                          [&](std::int64_t count) { return std::pair(arrays_with[count], count); });
 }
 
-Source of_images(ImageList list, const DataOptions& options) {
-  if (list.labels.empty())
-    throw UserError(fmt::format("there is no data in {}", list.folder.string()), kKindsOfData);
-  std::vector<std::string> classes = list.classes;
-  return {image_arrays(std::move(list), options), std::move(classes)};
+/// Sets aside those whose rows are not the data's, such as a list of the classes.
+void align_rows(std::map<std::string, std::int64_t> rows, const fs::path& path, const DataOptions& options,
+                Source& source) {
+  std::erase_if(rows, [&](const auto& entry) { return source.unusable.contains(entry.first); });
+  if (rows.empty()) return;
+  const std::int64_t wanted = rows_of_data(rows, options);
+  const std::string& example =
+      std::ranges::find(rows, wanted, [](const auto& entry) { return entry.second; })->first;
+  for (const auto& [name, count] : rows) {
+    if (count == wanted) continue;
+    source.unusable.try_emplace(
+        name,
+        fmt::format("in {}, '{}' has {} rows but '{}' has {}", path.string(), example, wanted, name, count),
+        kOneRowEach);
+  }
+}
+
+std::optional<UserError> fault_of(const std::string& name, const Stored& stored,
+                                  const std::vector<Stored>& earlier, const fs::path& path) {
+  if (stored.fault) return stored.fault;
+  if (stored.sizes.empty())
+    return UserError(fmt::format("'{}' in {} has no rows", name, path.string()), kOneRowEach);
+  const Stored& first = earlier.empty() ? stored : earlier.front();
+  if (stored.type == first.type &&
+      at::IntArrayRef(stored.sizes).slice(1).equals(at::IntArrayRef(first.sizes).slice(1)))
+    return std::nullopt;
+  return UserError(
+      fmt::format("'{}' in {} has another type or shape than in the files before it", name, path.string()),
+      "keep only shards of one data set in the folder");
+}
+
+/// Arrays of one name in several files are joined, in the order of the files.
+Source join(const Paths& files, const fs::path& whole, const DataOptions& options) {
+  Source source;
+  std::map<std::string, std::vector<Stored>> shards;
+  std::map<std::string, std::int64_t> all_rows;
+  for (const fs::path& path : files) {
+    source.files.emplace_back(path);
+    StoredArrays arrays = read_file(path, options);
+    if (options.seq_len) arrays = windows_of(arrays, *options.seq_len, path);
+    std::map<std::string, std::int64_t> rows;
+    for (const auto& [name, stored] : arrays) {
+      if (const std::optional<UserError> fault = fault_of(name, stored, shards[name], path)) {
+        source.unusable.emplace(name, *fault);
+        continue;
+      }
+      shards[name].push_back(stored);
+      all_rows[name] += rows[name] = stored.sizes[0];
+    }
+    align_rows(rows, path, options, source);
+  }
+  align_rows(all_rows, whole, options, source);
+  for (auto& [name, parts] : shards) {
+    if (!source.unusable.contains(name)) source.arrays[name] = stored_array(std::move(parts));
+  }
+  return source;
 }
 
 /// The files that make up the data in a folder. There are none where its subfolders are the classes.
@@ -151,14 +211,18 @@ Paths files_in(const fs::path& folder, const DataOptions& options) {
 
 }  // namespace
 
-Source open_source(const fs::path& path, const DataOptions& options,
-                   const std::vector<std::string>& classes) {
+Source open_source(const fs::path& path, const DataOptions& options) {
   std::error_code ignored;
   const Paths files = fs::is_directory(path, ignored) ? files_in(path, options) : Paths{path};
-  if (files.empty()) return of_images(list_subfolders(path, classes), options);
+  if (files.empty()) {
+    Source source = open_class_folders(path, options);
+    if (source.arrays.empty())
+      throw UserError(fmt::format("there is no data in {}", path.string()), kKindsOfData);
+    return source;
+  }
   const std::string extension = lower_case_extension(files[0]);
-  if (extension == ".csv" || extension == ".tsv") return of_images(list_from_csv(files[0], classes), options);
-  return {join(files, options)};
+  return extension == ".csv" || extension == ".tsv" ? open_table(files[0], options)
+                                                    : join(files, path, options);
 }
 
 }  // namespace baton

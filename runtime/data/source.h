@@ -4,6 +4,7 @@
 
 #include "runtime/data/array.h"
 #include "runtime/data/options.h"
+#include "runtime/file/changes.h"
 
 namespace baton {
 
@@ -11,11 +12,16 @@ struct Source {
   Arrays arrays;
   /// The name of each label, where the data gives its labels as words.
   std::vector<std::string> classes;
+  /// The titles of a table's features.
+  std::vector<std::string> columns;
+  std::vector<std::string> warnings;
+  /// Arrays that cannot be trained on, and why not. A file may hold them beside the data.
+  std::map<std::string, UserError> unusable;
+  /// Those that are read for as long as the arrays are.
+  std::vector<FileStamp> files;
 };
 
-/// Tells the kind of data from the file's name or the folder's contents. Words are numbered as `classes`
-/// numbers them, unless that is empty.
-Source open_source(const std::filesystem::path& path, const DataOptions& options,
-                   const std::vector<std::string>& classes);
+/// Tells the kind of data from the file's name or the folder's contents.
+Source open_source(const std::filesystem::path& path, const DataOptions& options);
 
 }  // namespace baton

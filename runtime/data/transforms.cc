@@ -4,6 +4,9 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
+#include <cmath>
+#include <random>
+
 #include "runtime/error/user_error.h"
 
 namespace baton {
@@ -29,7 +32,47 @@ at::Tensor augmented(const at::Tensor& images, Rows rows, const DataOptions& opt
   return result;
 }
 
+struct Crop {
+  std::int64_t top = 0;
+  std::int64_t left = 0;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+};
+
+Crop draw_crop(double height, double width, double least_share, std::uint64_t seed) {
+  constexpr int kTries = 10;
+  constexpr double kWidest = 4.0 / 3;
+  std::mt19937_64 bits(seed);
+  const auto between = [&](double low, double high) {
+    return low + ((high - low) * std::ldexp(bits() >> 11, -53));
+  };
+  const auto crop = [](auto... numbers) { return Crop{static_cast<std::int64_t>(numbers)...}; };
+  for (int attempt = 0; attempt < kTries; ++attempt) {
+    const double area = height * width * between(least_share, 1);
+    const double ratio = std::pow(kWidest, between(-1, 1));
+    const double tall = std::round(std::sqrt(area / ratio));
+    const double wide = std::round(std::sqrt(area * ratio));
+    if (tall < 1 || wide < 1 || tall > height || wide > width) continue;
+    const double top = between(0, height - tall + 1);
+    return crop(top, between(0, width - wide + 1), tall, wide);
+  }
+  const double tall = std::min(height, std::round(width * kWidest));
+  const double wide = std::min(width, std::round(height * kWidest));
+  return crop((height - tall) / 2, (width - wide) / 2, tall, wide);
+}
+
 }  // namespace
+
+at::Tensor randomly_cropped(const at::Tensor& image, std::int64_t row, const DataOptions& options,
+                            std::uint64_t seed) {
+  const Crop crop =
+      draw_crop(static_cast<double>(image.size(-2)), static_cast<double>(image.size(-1)),
+                options.random_resized_crop.value(), XXH3_64bits_withSeed(&row, sizeof(row), ~seed));
+  const at::Tensor part =
+      image.narrow(-2, crop.top, crop.height).narrow(-1, crop.left, crop.width).unsqueeze(0);
+  return resized(part.is_floating_point() ? part.to(at::kFloat) : part,
+                 options.resize.empty() ? std::vector{image.size(-2), image.size(-1)} : options.resize)[0];
+}
 
 at::Tensor resized(const at::Tensor& images, const std::vector<std::int64_t>& sides) {
   if (sides.empty() || (images.size(-2) == sides.front() && images.size(-1) == sides.back())) return images;
@@ -42,7 +85,7 @@ at::Tensor resized(const at::Tensor& images, const std::vector<std::int64_t>& si
 
 TensorType transformed_type(const std::string& name, TensorType type, const DataOptions& options) {
   const std::size_t axes = type.shape.size();
-  const bool needs_sides = !options.resize.empty() || options.random_crop || options.random_flip;
+  const bool needs_sides = options.moves_pixels();
   if ((needs_sides && axes != 3 && axes != 4) || (type.dtype != DType::u8 && !is_floating(type.dtype))) {
     throw UserError(fmt::format("'{}' is {}, so it holds no images to resize, crop, flip or normalize", name,
                                 to_string(type)),
@@ -53,6 +96,9 @@ TensorType transformed_type(const std::string& name, TensorType type, const Data
   if (options.random_crop.value_or(0) < 0 || options.random_crop > kLongestSide) {
     throw UserError("--random-crop is out of range", "pass the pixels of padding, such as 4");
   }
+  if (const double share = options.random_resized_crop.value_or(1); share <= 0 || share > 1)
+    throw UserError("--random-resized-crop is out of range",
+                    "pass the least share of the area to keep, such as 0.08");
   const std::vector<double>& numbers = options.normalize;
   const std::int64_t channels = axes == 4 ? type.shape[1].fixed : 1;
   const auto is_positive = [](double deviation) { return deviation > 0; };

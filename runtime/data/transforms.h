@@ -5,11 +5,15 @@
 #include "runtime/data/array.h"
 #include "runtime/data/options.h"
 
-// What --resize, --random-crop, --random-flip and --normalize do. An image's last two axes are its sides.
+// What --resize, --normalize and the random changes do. An image's last two axes are its sides.
 namespace baton {
 
 /// Bilinear with antialiasing, as Pillow does it. `images` itself if `sides` is empty.
 at::Tensor resized(const at::Tensor& images, const std::vector<std::int64_t>& sides);
+
+/// As torchvision's RandomResizedCrop. The crop depends only on the seed and the row.
+at::Tensor randomly_cropped(const at::Tensor& image, std::int64_t row, const DataOptions& options,
+                            std::uint64_t seed);
 
 /// The type that `transformed` gives. Throws a UserError if the options do not fit the array.
 TensorType transformed_type(const std::string& name, TensorType type, const DataOptions& options);

@@ -40,7 +40,8 @@ Accumulations::Kernel kernel_for(const Instruction& call, int value, bool transp
     return [=, &context, otherwise = afterwards(0)](Stack& stack) {
       const bool scaled_by_frequency = stack[4].toBool();
       if (scaled_by_frequency || !is_plain_float(context.weights.gradients[weight])) return otherwise(stack);
-      context.gradients.add_rows(weight, stack[1].toTensor(), stack[0].toTensor().to(at::kFloat), stack[3].toInt());
+      context.gradients.add_rows(weight, stack[1].toTensor(), stack[0].toTensor().to(at::kFloat),
+                                 stack[3].toInt());
       stack.clear();
     };
   }

@@ -62,6 +62,12 @@ void Executor::finish_gradients(std::span<const int> weights) {
   for (const int weight : weights) state_->context.gradients.finish(weight);
 }
 
+void Executor::end_step() {
+  Context& context = state_->context;
+  for (auto& [weight, value] : std::exchange(context.next_buffers, {}))
+    context.weights.values[weight] = std::move(value);
+}
+
 std::vector<Prediction> Executor::take_predictions() {
   return std::exchange(state_->context.predictions, {});
 }

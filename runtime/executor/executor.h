@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -30,6 +31,8 @@ struct Step {
   bool summing = false;
   /// What that pass found. Without it a total is its term, as is right for a single micro-batch.
   std::map<std::string, at::Tensor> totals;
+  /// If set, sees the values before each instruction that runs outside a generated kernel.
+  std::function<void(const Instruction&, RowRange, std::span<const at::Tensor>)> watch;
 
   bool has_backward() const { return training && !summing; }
 };
@@ -59,6 +62,9 @@ class Executor {
   /// Makes the store's gradients of `weights` complete, and zero where nothing was accumulated.
   /// Until then a kernel may keep its part in a form of its own. Calling it again does nothing.
   void finish_gradients(std::span<const int> weights);
+
+  /// Carries out the writes that wait for all micro-batches.
+  void end_step();
 
   /// This step's sums so far, on the rank's device.
   const std::map<std::string, at::Tensor>& metrics() const;

@@ -29,7 +29,9 @@ void add_widened(const at::Tensor& sum, const at::Tensor& part) {
     return;
   }
   for (std::int64_t first = 0; first < sum.numel(); first += kElementsAtOnce)
-    sum.view(-1).slice(0, first, first + kElementsAtOnce).add_(part.view(-1).slice(0, first, first + kElementsAtOnce));
+    sum.view(-1)
+        .slice(0, first, first + kElementsAtOnce)
+        .add_(part.view(-1).slice(0, first, first + kElementsAtOnce));
 }
 
 }  // namespace

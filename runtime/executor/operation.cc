@@ -116,7 +116,8 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       };
     case Instruction::Opcode::read:
       if (result < 0) return [](Frame&) {};
-      return read_operation(context.weight_named(instruction.name), result, function.values.at(result).dtype, context);
+      return read_operation(context.weight_named(instruction.name), result, function.values.at(result).dtype,
+                            context);
     case Instruction::Opcode::rows_of:
       return [=, axis = instruction.rows](Frame& frame) {
         frame.set(result, rows_of(frame.values[operand], axis, frame.rows));
@@ -129,11 +130,13 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
         context.gradients.add(weight, frame.values[operand]);
       };
     case Instruction::Opcode::write:
-      return [=, &context, weight = context.weight_named(instruction.name)](Frame& frame) {
+      return [=, &context, weight = context.weight_named(instruction.name),
+              later = instruction.writes_after_step()](Frame& frame) {
         if (!context.step.has_backward()) return;
         // A copy, since the operand may be an alias of a weight or of a message's buffer.
         at::Tensor& buffer = context.weights.values[weight];
-        buffer = buffer.new_empty(buffer.sizes()).copy_(frame.values[operand]);
+        (later ? context.next_buffers[weight] : buffer) =
+            buffer.new_empty(buffer.sizes()).copy_(frame.values[operand]);
       };
     case Instruction::Opcode::report:
       return [=, &context, name = instruction.name](Frame& frame) {

@@ -30,6 +30,8 @@ struct Context {
   std::map<std::string, at::Tensor> metrics;
   std::vector<Prediction> predictions;
   std::map<std::string, at::Tensor> terms;
+  /// What buffers hold once the step ends, by their index.
+  std::map<int, at::Tensor> next_buffers;
   GeneratedKernels kernels{program.code};
 
   /// The index in Program::weights.

@@ -165,6 +165,7 @@ std::vector<at::Tensor> Routine::call(RowRange rows, std::vector<at::Tensor> arg
       index += item.fusion->count - 1;
       continue;
     }
+    if (context_.step.watch) context_.step.watch(*item.instruction, rows, frame_.values);
     const Profile::Timer timer(item.timing);
     try {
       item.operation(frame_);

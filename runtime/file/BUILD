@@ -6,11 +6,13 @@ baton_library(
     name = "file",
     srcs = [
         "atomic_file.cc",
+        "changes.cc",
         "descriptor.cc",
         "input_file.cc",
     ],
     hdrs = [
         "atomic_file.h",
+        "changes.h",
         "descriptor.h",
         "input_file.h",
     ],

@@ -31,7 +31,8 @@ at::Tensor MappedTensor::read(std::int64_t first, std::int64_t count) const {
   return elements;
 }
 
-void for_each_piece(std::int64_t elements, const std::function<void(std::int64_t first, std::int64_t count)>& visit) {
+void for_each_piece(std::int64_t elements,
+                    const std::function<void(std::int64_t first, std::int64_t count)>& visit) {
   constexpr std::int64_t kElementsAtOnce = 1 << 20;
   for (std::int64_t first = 0; first < elements; first += kElementsAtOnce)
     visit(first, std::min(kElementsAtOnce, elements - first));

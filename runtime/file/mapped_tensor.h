@@ -23,6 +23,7 @@ struct MappedTensor {
 };
 
 /// Cuts `elements` into ranges that are small beside a large weight.
-void for_each_piece(std::int64_t elements, const std::function<void(std::int64_t first, std::int64_t count)>& visit);
+void for_each_piece(std::int64_t elements,
+                    const std::function<void(std::int64_t first, std::int64_t count)>& visit);
 
 }  // namespace baton

@@ -55,14 +55,20 @@ baton_library(
     srcs = [
         "check_options.cc",
         "job.cc",
+        "job_warnings.cc",
         "out_folder.cc",
+        "recall.cc",
         "run.cc",
+        "run_notes.cc",
     ],
     hdrs = [
         "check_options.h",
         "job.h",
+        "job_warnings.h",
         "out_folder.h",
+        "recall.h",
         "run.h",
+        "run_notes.h",
     ],
     precompiled = "torch",
     deps = [

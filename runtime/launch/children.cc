@@ -79,9 +79,12 @@ void become(const RankCommand& command) {
   throw_system_error("cannot start baton-run");
 }
 
-Children::~Children() {
+Children::~Children() { end_all(); }
+
+void Children::end_all() {
   signal_all(SIGKILL);
   for (const Child& child : std::views::values(running_)) waitpid(child.process, nullptr, 0);
+  running_.clear();
 }
 
 void Children::start(int rank, const RankCommand& command) {

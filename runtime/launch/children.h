@@ -48,6 +48,8 @@ class Children {
   /// Those that have ended since the last call, or have now been suspended for too long.
   std::vector<Loss> losses();
   bool empty() const { return running_.empty(); }
+  /// Kills them, and waits until they are gone.
+  void end_all();
   void signal_all(int number) const;
 
  private:

@@ -22,11 +22,13 @@ void visit_flags(auto& options, const auto& visit) {
   const char* group = "Data";
   const auto flag = [&](auto& field, const Flag& described) { visit(group, described, field); };
   flag(options.data,
-       {"--data", "PATH", "A file or folder of arrays, tokens or images; see docs/data.md", true});
+       {"--data", "PATH", "A file or folder of arrays, tokens, tables or images; see docs/data.md", true});
   flag(options.reading.bind,
        {"--bind", "INPUT=ARRAY", "Feeds an input from an array of another name; may be repeated"});
   flag(options.reading.allow_rounding,
        {"--allow-rounding", "", "Converts floats to the model's type even if that rounds them"});
+  flag(options.reading.label_columns,
+       {"--label-column", "TITLE", "The column of a CSV file that holds the labels; may be repeated"});
   flag(options.reading.seq_len,
        {"--seq-len", "N", "Cuts flat tokens into windows x, with the next tokens as target"});
   flag(options.reading.token_type, {"--token-type", "TYPE", "Of a raw token file: u8, u16, u32, i32 or i64"});
@@ -36,6 +38,9 @@ void visit_flags(auto& options, const auto& visit) {
        {"--normalize", "MEAN,STD", "Normalizes the images; or each channel's mean, then each deviation"});
   flag(options.reading.random_crop,
        {"--random-crop", "PAD", "In training, pads the images and crops them back at a random place"});
+  flag(options.reading.random_resized_crop,
+       {"--random-resized-crop", "SHARE",
+        "In training, takes a random part of each image with at least this share of its area"});
   flag(options.reading.random_flip, {"--random-flip", "", "In training, mirrors half of the images"});
 
   group = "Results";
@@ -58,7 +63,9 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.weight_decay, {"--weight-decay", "X", "By default 0.01 for adamw, and else 0"});
   flag(options.no_decay, {"--no-decay", "PATTERN",
                           "Spares the parameters or modules that match from weight decay; may be repeated"});
-  flag(options.groups, {"--group", "PATTERN:KEY=VALUE,...", "Sets lr and weight-decay for the parameters or modules that match; may be repeated"});
+  flag(options.groups,
+       {"--group", "PATTERN:KEY=VALUE,...",
+        "Sets lr and weight-decay for the parameters or modules that match; may be repeated"});
   flag(options.betas, {"--betas", "B1,B2", "Adam's decay rates; by default 0.9,0.999"});
   flag(options.eps, {"--eps", "X", "Adam's epsilon; by default 1e-8"});
   flag(options.clip_norm,
@@ -85,9 +92,12 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.keep, {"--keep", "N", "How many checkpoints to keep"});
   flag(options.resume,
        {"--resume", "", "Go on from the newest whole checkpoint in --out, or start if there is none"});
-  flag(options.init_from,
-       {"--init-from", "PATH", "Start from the weights in this safetensors file, index or folder; may be repeated, and a later one wins", true});
-  flag(options.only_trained, {"--only-trained", "", "Keep only the tensors that training changes in checkpoints and results"});
+  flag(options.init_from, {"--init-from", "PATH",
+                           "Start from the weights in this safetensors file, index or folder; may be "
+                           "repeated, and a later one wins",
+                           true});
+  flag(options.only_trained,
+       {"--only-trained", "", "Keep only the tensors that training changes in checkpoints and results"});
   flag(options.max_restarts,
        {"--max-restarts", "N", "Go on from the last checkpoint up to N times after a failure"});
 

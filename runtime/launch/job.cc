@@ -11,16 +11,66 @@
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
+#include "runtime/launch/flag_table.h"
+#include "runtime/names/names.h"
 
 namespace baton {
 
 namespace {
 
-std::vector<std::string> classes_of(const Artifact& artifact) {
-  std::vector<std::string> classes;
-  std::istringstream lines(artifact.text(kClassesText).value_or(""));
-  for (std::string name; std::getline(lines, name);) classes.push_back(name);
-  return classes;
+/// Weights that are evaluated know their classes best, and then the artifact does.
+DataOptions with_classes_of(const Artifact& artifact, DataOptions options) {
+  const std::optional<std::string> text = artifact.text(kClassesText);
+  if (options.classes || !text) return options;
+  options.classes.emplace();
+  std::istringstream lines(*text);
+  for (std::string name; std::getline(lines, name);) options.classes->push_back(name);
+  return options;
+}
+
+Dataset open_validation_data(const RunOptions& options, const Dataset& training) {
+  DataOptions reading = options.reading;
+  reading.classes = training.classes();
+  Dataset data(options.val_data, reading);
+  const auto& columns = training.columns();
+  if (data.columns() != columns && std::ranges::is_permutation(data.columns(), columns)) {
+    throw UserError(fmt::format("{} has the columns of {} in another order", data.path().string(),
+                                training.path().string()),
+                    fmt::format("order them alike: {}", first_few(columns)));
+  }
+  return data;
+}
+
+/// The value that `baton compile` was given for a flag.
+std::string compiled_with(const Artifact& artifact, const std::string& flag) {
+  const std::string start = flag.substr(2) + " = ";
+  std::istringstream lines(artifact.text(kConfigText).value_or(""));
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(start)) return line.substr(start.size());
+  }
+  return kNotGiven;
+}
+
+/// A replica without rows would miss a change that all others make.
+void check_rows_for_each_writer(const Program& program, std::int64_t rows) {
+  for (const auto& rank : program.ranks) {
+    std::map<std::string, bool> has_rows;
+    for (const Action& action : rank.actions) {
+      if (action.kind != Action::Kind::call || action.microbatch < 0) continue;
+      for (const Instruction& write : program.functions[action.index].instructions) {
+        if (write.writes_after_step())
+          has_rows[write.name] |= program.rows_of(action.microbatch, rows).count > 0;
+      }
+    }
+    for (const auto& [buffer, is_written] : has_rows) {
+      if (is_written) continue;
+      throw UserError(
+          fmt::format(
+              "the last batch has {} rows, which leaves none for a replica that must update the buffer {}",
+              rows, buffer),
+          "pass --drop-last to leave it out");
+    }
+  }
 }
 
 RowOrder::Settings order_of(const Dataset& data, const Program& program, const RunOptions& options) {
@@ -47,11 +97,20 @@ void check_last_batch(const Program& program, std::int64_t rows, std::int64_t le
                   help);
 }
 
-void check_pattern(const Program& program, std::string_view flag, const std::string& pattern, bool must_train) {
-  auto matched = program.weights | std::views::filter([&](const Weight& weight) { return weight.matches(pattern); });
-  if (!matched.empty() && (!must_train || std::ranges::count(matched, WeightRole::trained, &Weight::role) > 0)) return;
-  throw UserError(fmt::format("{} '{}' matches no {}parameter", flag, pattern, matched.empty() ? "" : "trained "),
-                  "`baton inspect --weights` lists their names; * stands for any text, as in '*.bias'");
+void check_pattern(const Program& program, std::string_view flag, const std::string& pattern,
+                   bool must_train) {
+  auto matched =
+      program.weights | std::views::filter([&](const Weight& weight) { return weight.matches(pattern); });
+  if (!matched.empty() &&
+      (!must_train || std::ranges::count(matched, WeightRole::trained, &Weight::role) > 0))
+    return;
+  const auto names = std::views::transform(program.weights, &Weight::name);
+  if (const auto miss = miss_by_letter_case(flag, pattern, {names.begin(), names.end()});
+      miss && matched.empty())
+    throw UserError(*miss, "spell it as the model does");
+  throw UserError(
+      fmt::format("{} '{}' matches no {}parameter", flag, pattern, matched.empty() ? "" : "trained "),
+      "`baton inspect --weights` lists their names; * stands for any text, as in '*.bias'");
 }
 
 void check_predictions(const Job& job) {
@@ -70,11 +129,10 @@ void check_predictions(const Job& job) {
 Job::Job(Artifact compiled, RunOptions flags)
     : artifact(std::move(compiled)),
       options(std::move(flags)),
-      data(options.data, options.reading, classes_of(artifact)),
+      data(options.data, with_classes_of(artifact, options.reading)),
       order(order_of(data, artifact.program(), options)) {
   open_given_weights();
-  if (!options.val_data.empty() && !options.eval)
-    validation_data.emplace(options.val_data, options.reading, data.classes());
+  if (!options.val_data.empty() && !options.eval) validation_data = open_validation_data(options, data);
   check_last_batch(program(), std::ssize(validation_rows()), 1, "the rows to evaluate",
                    "give whole batches, or export the model with a dynamic batch axis");
   if (options.eval) return;
@@ -90,9 +148,11 @@ Job::Job(Artifact compiled, RunOptions flags)
   if (!order.drop_last && steps >= order.steps_per_epoch()) {
     check_last_batch(program(), order.rows, program().least_microbatch_rows, options.data.string(),
                      "pass --drop-last to leave it out");
+    check_rows_for_each_writer(program(), RowOrder(order).count_of(order.steps_per_epoch()));
   }
   for (const std::string& pattern : options.no_decay) check_pattern(program(), "--no-decay", pattern, false);
-  for (const std::string& group : options.groups) check_pattern(program(), "--group", parse_group(group).pattern, true);
+  for (const std::string& group : options.groups)
+    check_pattern(program(), "--group", parse_group(group).pattern, true);
 }
 
 void Job::open_given_weights() {
@@ -148,7 +208,8 @@ UpdateOptions Job::update_options() const {
   }
   std::vector<ParameterGroup> groups;
   std::ranges::transform(options.groups, std::back_inserter(groups), parse_group);
-  for (const std::string& pattern : options.no_decay) groups.push_back({.pattern = pattern, .weight_decay = 0});
+  for (const std::string& pattern : options.no_decay)
+    groups.push_back({.pattern = pattern, .weight_decay = 0});
   return {.optimizer = result,
           .learning_rate = options.learning_rate,
           .schedule = {decay_named(options.lr_schedule).value(), options.warmup, steps,
@@ -158,13 +219,28 @@ UpdateOptions Job::update_options() const {
           .statistics_every = options.log_every};
 }
 
-std::map<std::string, std::string> Job::settings_to_resume() const {
-  return {{"--optimizer", options.optimizer + (options.momentum.value_or(0) != 0 ? " with --momentum" : "")},
-          {"--batch-size", std::to_string(order.batch_size)},
-          {"--drop-last", options.drop_last ? "given" : "not given"},
-          {"--no-shuffle", options.no_shuffle ? "given" : "not given"},
-          {"--seed", std::to_string(order.seed)},
-          {"the number of rows", std::to_string(order.rows)}};
+void Job::check_unchanged() const {
+  data.check_unchanged();
+  if (validation_data) validation_data->check_unchanged();
+  if (given) given->check_unchanged();
+}
+
+Settings Job::settings_to_resume() const {
+  Settings settings = {
+      {"--optimizer", options.optimizer + (options.momentum.value_or(0) != 0 ? " with --momentum" : "")},
+      {"--batch-size", std::to_string(order.batch_size)},
+      {"--drop-last", options.drop_last ? "given" : "not given"},
+      {"--no-shuffle", options.no_shuffle ? "given" : "not given"},
+      {"--seed", std::to_string(order.seed)},
+      {"the number of rows", std::to_string(order.rows)},
+      {"the checksum of --data", fmt::format("{:016x}", fingerprint(data, program()))}};
+  settings.merge(preparation_of(data));
+  for (const char* flag : {"--loss", "--loss-output", "--ignore-index", "--label-smoothing"})
+    settings[flag] = compiled_with(artifact, flag);
+  const Settings flags = shared_flags(options);
+  for (const char* flag : {"--seq-len", "--random-crop", "--random-resized-crop", "--random-flip"})
+    settings[flag] = flags.at(flag);
+  return settings;
 }
 
 }  // namespace baton

@@ -6,6 +6,7 @@
 
 #include "runtime/artifact/artifact.h"
 #include "runtime/data/dataset.h"
+#include "runtime/data/preparation.h"
 #include "runtime/data/row_order.h"
 #include "runtime/launch/run_options.h"
 #include "runtime/optim/options.h"
@@ -27,13 +28,17 @@ class Job {
   /// The weights before the first step: those of `--init-from`, and else the artifact's.
   WeightSource initial_weights() const;
   /// Whether the result is a folder like that of `--init-from`.
-  bool writes_model_folder() const { return given && given->model_folder() != nullptr && !options.only_trained; }
+  bool writes_model_folder() const {
+    return given && given->model_folder() != nullptr && !options.only_trained;
+  }
   UpdateOptions update_options() const;
   /// Of `validation_data`, or else of `data`.
   std::vector<std::int64_t> validation_rows() const;
   bool validates_after(std::int64_t step) const;
-  /// What decides the rows of each step and the form of the optimizer's state.
-  std::map<std::string, std::string> settings_to_resume() const;
+  /// What decides the rows of each step, their preparation, the loss and the form of the optimizer's state.
+  Settings settings_to_resume() const;
+  /// Throws a UserError if a file that the run still reads has been written to.
+  void check_unchanged() const;
 
   Artifact artifact;
   RunOptions options;

@@ -12,7 +12,7 @@
 
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
-#include "runtime/launch/flag_table.h"
+#include "runtime/launch/run_notes.h"
 #include "runtime/report/metrics_log.h"
 #include "runtime/weights/model_folder.h"
 
@@ -36,10 +36,10 @@ void list_differences(const std::map<std::string, std::string>& saved,
                       const std::map<std::string, std::string>& wanted, std::vector<std::string>& lines) {
   for (const auto& [name, value] : wanted) {
     const std::string before = saved.contains(name) ? saved.at(name) : "absent";
-    if (before != value) lines.push_back(fmt::format("{} was {}, and is now {}", name, before, value));
+    if (before != value) lines.push_back(difference(name, before, value));
   }
   for (const auto& [name, value] : saved) {
-    if (!wanted.contains(name)) lines.push_back(fmt::format("{} was {}, and is now absent", name, value));
+    if (!wanted.contains(name)) lines.push_back(difference(name, value, "absent"));
   }
 }
 
@@ -55,15 +55,28 @@ std::optional<fs::path> result_in(const fs::path& out) {
 OutFolder::OutFolder(const Job& job) : job_(job), shelf_(job.options.out) {
   const RunOptions& options = job.options;
   if (options.eval) return;
+  settings_ = job.settings_to_resume();
   if (job.writes_model_folder()) check_replaceable(options.out / kModelFolder);
   lock();
   if (!options.trace.empty()) (void)AtomicFile(options.trace);
   if (options.overwrite) return;
   options.resume ? find_checkpoint() : refuse_earlier_run(options.out);
-  if (const std::optional<fs::path> result = result_in(options.out); resumed_step_ == 0 && result) {
+  protect_result();
+}
+
+void OutFolder::protect_result() const {
+  const fs::path& out = job_.options.out;
+  const std::optional<fs::path> result = result_in(out);
+  if (!result) return;
+  const std::string help = fmt::format("pass --init-from {} with another --out", result->string());
+  if (resumed_step_ == 0)
+    throw UserError(fmt::format("{} holds a finished run, and no checkpoint to go on from", out.string()),
+                    help);
+  if (const std::int64_t last = last_step_if_finished(out / kMetricsFile); last > job_.steps) {
     throw UserError(
-        fmt::format("{} holds a finished run, and no checkpoint to go on from", options.out.string()),
-        fmt::format("pass --init-from {} with another --out", result->string()));
+        fmt::format("{} has finished at step {}, past this run's last step, {}", out.string(), last,
+                    job_.steps),
+        "--steps and --epochs count from the start of the whole run, so pass a larger number, or " + help);
   }
 }
 
@@ -95,7 +108,13 @@ void OutFolder::check_fit(const Checkpoint& checkpoint) const {
   constexpr std::size_t kMostShown = 8;
   const CheckpointManifest& manifest = checkpoint.manifest();
   std::vector<std::string> lines;
-  list_differences(manifest.settings, job_.settings_to_resume(), lines);
+  for (const auto& [name, before] : manifest.settings) {
+    // A checkpoint of version 1 has fewer settings.
+    if (!settings_.contains(name) || settings_.at(name) == before) continue;
+    const std::string line = difference(name, before, settings_.at(name));
+    // Ending a run without random changes is a known recipe.
+    name.starts_with("--random-") ? warn(line) : lines.push_back(line);
+  }
   list_differences(forms_of(manifest.weights), forms_of(job_.program().weights), lines);
   if (!lines.empty()) {
     lines.resize(std::min(lines.size(), kMostShown));
@@ -125,22 +144,22 @@ void OutFolder::rewind() {
     for (const fs::path& weights : {job_.options.out / kWeightsFile, job_.options.out / kBestWeightsFile}) {
       if (!is_given(weights)) fs::remove(weights);
     }
-    if (const fs::path model = job_.options.out / kModelFolder; is_written_by_baton(model) && !is_given(model)) fs::remove_all(model);
+    if (const fs::path model = job_.options.out / kModelFolder;
+        is_written_by_baton(model) && !is_given(model))
+      fs::remove_all(model);
     for (const fs::directory_entry& entry :
          fs::directory_iterator(job_.options.out / kEventsFolder, absent)) {
       if (entry.path().extension() == ".baton") fs::remove(entry);
     }
   }
-  write_text_file(job_.options.out / kConfigFile,
-                  config_text(job_.options) + "\n[compile]\n" + job_.artifact.text(kConfigText).value_or(""));
+  write_run_notes(job_);
   shelf_.set_aside_after(resumed_step_);
   const std::int64_t kept = bytes_up_to_step(job_.options.out / kMetricsFile, resumed_step_);
   if (ftruncate(metrics_.get(), kept) != 0) throw_system_error("cannot shorten the metrics");
 }
 
 void OutFolder::commit(std::int64_t step, const std::vector<std::string>& shares) const {
-  CheckpointManifest manifest{
-      .step = step, .settings = job_.settings_to_resume(), .weights = job_.program().weights};
+  CheckpointManifest manifest{.step = step, .settings = settings_, .weights = job_.program().weights};
   std::erase_if(manifest.weights, [](const Weight& weight) { return weight.role == WeightRole::constant; });
   for (const std::string& description : shares) {
     ShareFile& share = manifest.shares.emplace_back();
@@ -154,9 +173,7 @@ void refuse_earlier_run(const fs::path& out) {
   std::error_code absent;
   if (!fs::is_directory(out, absent)) return;
   const bool has_metrics = fs::file_size(out / kMetricsFile, absent) > 0 && !absent;
-  if (!has_metrics && !result_in(out) &&
-      CheckpointShelf(out).committed_steps().empty())
-    return;
+  if (!has_metrics && !result_in(out) && CheckpointShelf(out).committed_steps().empty()) return;
   throw UserError(fmt::format("{} holds an earlier run", out.string()),
                   "choose another --out, go on with --resume, or replace it with --overwrite");
 }

@@ -12,7 +12,6 @@ namespace baton {
 
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kBestWeightsFile = "best.safetensors";
-constexpr const char* kConfigFile = "config.toml";
 constexpr const char* kEventsFolder = "tensorboard";
 constexpr const char* kWeightsFile = "weights.safetensors";
 constexpr const char* kModelFolder = "model";
@@ -35,9 +34,11 @@ class OutFolder {
 
  private:
   void lock();
+  void protect_result() const;
   void check_fit(const Checkpoint& checkpoint) const;
 
   const Job& job_;
+  Settings settings_;
   CheckpointShelf shelf_;
   Descriptor metrics_;
   std::int64_t resumed_step_ = 0;

@@ -10,6 +10,7 @@
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 
 #include "runtime/error/user_error.h"
+#include "runtime/file/changes.h"
 #include "runtime/kernels/buffer.h"
 #include "runtime/launch/check_options.h"
 #include "runtime/launch/children.h"
@@ -114,6 +115,7 @@ bool is_one_rank(const RunOptions& options) {
 
 void run_one_rank(const std::filesystem::path& artifact, const RunOptions& options) {
   check_flags(options);
+  explain_bus_errors();
   const Placement place = find_placement().value();
   const Artifact compiled(
       from_environment(inheritance::kArtifact) ? inherited_path(inheritance::kArtifact) : artifact.string(),

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "runtime/launch/out_folder.h"
+#include "runtime/names/names.h"
 
 namespace baton {
 namespace {
@@ -41,6 +42,18 @@ Reporter::Reporter(const Job& job, std::vector<std::string> metrics, std::int64_
       log_(job.options.out / kMetricsFile),
       events_(job.options.out / kEventsFolder, first_step),
       progress_(stdout, job.steps, order_.epoch_of(job.steps)) {}
+
+void Reporter::describe_data() {
+  std::string line = fmt::format("{} rows", job_.order.rows);
+  if (const std::int64_t rows = job_.validation_data ? job_.validation_data->rows() : job_.order.held_out)
+    line += fmt::format(", and {} to validate on", rows);
+  if (const auto& classes = job_.data.classes(); !classes.empty()) {
+    const bool are_tags = job_.data.types().at("target").shape.size() > 1;
+    line += fmt::format("; {} {}: {}", classes.size(), are_tags ? "labels for each row" : "classes",
+                        first_few(classes));
+  }
+  say(line);
+}
 
 void Reporter::record(const StepReport& report) {
   NamedNumbers scalars;

@@ -23,6 +23,8 @@ class Reporter {
  public:
   Reporter(const Job& job, std::vector<std::string> metrics, std::int64_t first_step);
 
+  /// Its rows and classes.
+  void describe_data();
   void record(const StepReport& report);
   void record_validation(std::int64_t step, const NamedNumbers& means, bool is_best);
   /// Logs the ranks' memory, names the slowest stage, and says what to try.

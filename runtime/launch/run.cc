@@ -57,12 +57,19 @@ Verdict attempt_on_one_host(const RankCommand& common, const Job& job, OutFolder
   Supervisor supervisor(std::move(sockets), job.options.timeout, std::bind_front(&OutFolder::commit, &out));
   std::optional<Verdict> verdict;
   while (!verdict) {
-    if (stop_is_urgent()) return kInterrupted;
+    if (stop_is_urgent()) {
+      verdict = kInterrupted;
+      break;
+    }
     if (stop_is_requested()) supervisor.request_stop();
     for (const Children::Loss& loss : children.losses()) supervisor.report_lost(loss.rank, loss.how);
     verdict = supervisor.watch();
   }
-  if (verdict->ending != Ending::finished) return *verdict;
+  if (verdict->ending != Ending::finished) {
+    // A rank that saw its line close would report the launcher as lost.
+    children.end_all();
+    return *verdict;
+  }
   for (int rank = 0; rank < ranks; ++rank) supervisor.dismiss(rank, *verdict, false);
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
   while (!children.empty() && std::chrono::steady_clock::now() < deadline) {

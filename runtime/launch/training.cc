@@ -8,6 +8,7 @@
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
+#include "runtime/launch/job_warnings.h"
 #include "runtime/launch/loader.h"
 #include "runtime/launch/out_folder.h"
 #include "runtime/launch/reporter.h"
@@ -22,10 +23,12 @@ namespace {
 WeightSource starting_weights(const Job& job, const std::optional<Checkpoint>& checkpoint, int rank) {
   if (!checkpoint) return job.initial_weights();
   const Program& program = job.program();
-  checkpoint->check_base(program.weights, Roles(program).fixed_weights_of(program, rank), job.initial_weights());
+  checkpoint->check_base(program.weights, Roles(program).fixed_weights_of(program, rank),
+                         job.initial_weights());
   // On another layout, the rank with the same number is not the same replica.
   const int own_rank = checkpoint->manifest().shares.size() == program.ranks.size() ? rank : -1;
-  return [&program, &checkpoint, own_rank, initial = job.initial_weights()](int index, std::int64_t first, const at::Tensor& into) {
+  return [&program, &checkpoint, own_rank, initial = job.initial_weights()](int index, std::int64_t first,
+                                                                            const at::Tensor& into) {
     const Weight& weight = program.weights[index];
     if (weight.role == WeightRole::constant || !checkpoint->holds(weight)) return initial(index, first, into);
     checkpoint->read_value(weight, first, into, own_rank);
@@ -86,6 +89,7 @@ class Training {
         step_(resumed_step),
         saved_step_(resumed_step) {
     if (transport.rank() == 0) reporter_.emplace(job, loop_.roles().metrics, resumed_step + 1);
+    if (reporter_) reporter_->describe_data();
     if (checkpoint_) {
       restore_optimizer(loop_, trainer_, *checkpoint_);
       say("going on from " + checkpoint_->path().string());
@@ -98,6 +102,7 @@ class Training {
 
   std::string run() {
     train_steps();
+    job_.check_unchanged();
     const bool interrupted = step_ < job_.steps && !is_out_of_patience();
     if (options_.save_every || interrupted) save();
     if (!options_.trace.empty()) save_trace(loop_, spans_, options_.trace);
@@ -112,9 +117,11 @@ class Training {
     const RankTotals own{trainer_.busy_share(), trainer_.peak_state_bytes(),
                          peak_tensor_bytes(loop_.device())};
     const std::vector<RankTotals> totals = collect_records(loop_, own);
-    const std::filesystem::path result = options_.out / (job_.writes_model_folder() ? kModelFolder : kWeightsFile);
+    const std::filesystem::path result =
+        options_.out / (job_.writes_model_folder() ? kModelFolder : kWeightsFile);
     if (job_.writes_model_folder()) {
-      save_weights(loop_, source_, [&] { return ModelWriter(result, *job_.given); });
+      save_weights(loop_, source_,
+                   [&] { return ModelWriter(result, *job_.given, metadata_of(preparation_of(job_.data))); });
     } else {
       write_weights(result);
     }
@@ -134,11 +141,19 @@ class Training {
     while (step_ < job_.steps && !is_out_of_patience() && pulse_.may_begin(step_ + 1)) {
       ++step_;
       trainer_.train(loader.next().value(), step_ <= last_traced ? &spans_ : nullptr);
+      check_files_now_and_then();
       if (job_.validates_after(step_)) validate();
       if (options_.save_every && step_ % *options_.save_every == 0) save();
     }
     trainer_.settle(step_);
     loop_.transport().wait_all();
+  }
+
+  void check_files_now_and_then() {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - files_checked_at_ < std::chrono::seconds(1)) return;
+    files_checked_at_ = now;
+    job_.check_unchanged();
   }
 
   void validate() {
@@ -147,18 +162,23 @@ class Training {
     Loader loader = validation_loader(job_, loop_);
     while (std::optional<Step> batch = loader.next()) evaluator.evaluate(std::move(*batch));
     const bool is_best = trainer_.patience().after_validation(evaluator.means().front().second);
+    job_.check_unchanged();
     if (is_best) write_weights(options_.out / kBestWeightsFile);
     if (reporter_) reporter_->record_validation(step_, evaluator.means(), is_best);
   }
 
   void save() {
+    job_.check_unchanged();
     trainer_.settle(step_);
     if (std::exchange(saved_step_, step_) != step_) writer_.save(step_, shelf_.path_of(step_));
   }
 
   void write_weights(const std::filesystem::path& file) {
+    Metadata metadata = metadata_of(preparation_of(job_.data));
+    if (options_.only_trained && job_.given) metadata[kNeedsBase] = "true";
     save_weights(loop_, source_, [&] {
-      return ModelWriter(file, job_.program().weights, {}, options_.only_trained ? std::optional(loop_.roles().changing) : std::nullopt);
+      return ModelWriter(file, job_.program().weights, metadata,
+                         options_.only_trained ? std::optional(loop_.roles().changing) : std::nullopt);
     });
   }
 
@@ -179,6 +199,7 @@ class Training {
   std::vector<Span> spans_;
   std::int64_t step_;
   std::int64_t saved_step_;
+  std::chrono::steady_clock::time_point files_checked_at_;
 };
 
 std::string evaluate_rank(const Job& job, Transport& transport, c10::Device device, Pulse& pulse) {
@@ -193,7 +214,12 @@ std::string evaluate_rank(const Job& job, Transport& transport, c10::Device devi
     if (!pulse.may_begin(batch->number)) return "stopped before all rows were evaluated\n";
     evaluator.evaluate(std::move(*batch));
   }
+  job.check_unchanged();
   if (transport.rank() != 0) return "";
+  for (const auto& [name, value] : job.given ? job.given->preparation() : Settings()) {
+    if (name.starts_with("--") && preparation_of(job.data)[name] == value)
+      fmt::print("as in training: {} {}\n", name, value);
+  }
   fmt::print("{} rows  {}\n", job.data.rows(), figures_text(evaluator.means()));
   if (file.empty()) return "";
   write_safetensors(file, evaluator.predictions());
@@ -205,7 +231,7 @@ std::string evaluate_rank(const Job& job, Transport& transport, c10::Device devi
 
 std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device,
                        Pulse& pulse) {
-  if (transport.rank() == 0 && job.given) std::ranges::for_each(job.given->warnings(), warn);
+  if (transport.rank() == 0) std::ranges::for_each(warnings_about(job), warn);
   if (job.options.eval) return evaluate_rank(job, transport, device, pulse);
   return Training(job, resumed_step, transport, device, pulse).run();
 }

@@ -25,11 +25,23 @@ std::size_t edit_distance(const std::string& from, const std::string& to) {
   return row.back();
 }
 
+bool matches(const std::string& pattern, const std::string& weight, int flags) {
+  return fnmatch(pattern.c_str(), weight.c_str(), flags) == 0 ||
+         fnmatch((pattern + ".*").c_str(), weight.c_str(), flags) == 0;
+}
+
 }  // namespace
 
 bool matches_weight(const std::string& pattern, const std::string& weight) {
-  return fnmatch(pattern.c_str(), weight.c_str(), 0) == 0 ||
-         fnmatch((pattern + ".*").c_str(), weight.c_str(), 0) == 0;
+  return matches(pattern, weight, 0);
+}
+
+std::optional<std::string> miss_by_letter_case(std::string_view flag, const std::string& pattern,
+                                               std::vector<std::string> unmatched) {
+  std::erase_if(unmatched,
+                [&](const std::string& weight) { return !matches(pattern, weight, FNM_CASEFOLD); });
+  if (unmatched.empty()) return std::nullopt;
+  return fmt::format("{} '{}' misses {} only by letter case", flag, pattern, first_few(unmatched));
 }
 
 std::string first_few(const std::vector<std::string>& names) {

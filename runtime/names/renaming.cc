@@ -11,7 +11,8 @@ namespace {
 std::vector<std::string> prefixes_of(const std::string& name) {
   constexpr std::size_t kDeepestWrapper = 16;
   std::vector<std::string> prefixes = {""};
-  for (std::size_t dot = name.find('.'); dot != std::string::npos && prefixes.size() <= kDeepestWrapper; dot = name.find('.', dot + 1))
+  for (std::size_t dot = name.find('.'); dot != std::string::npos && prefixes.size() <= kDeepestWrapper;
+       dot = name.find('.', dot + 1))
     prefixes.push_back(name.substr(0, dot + 1));
   return prefixes;
 }

@@ -46,6 +46,7 @@ struct Instruction {
     /// Adds argument 0, which may be narrower, to the gradient of the weight `name`.
     accumulate,
     /// Replaces the buffer `name` with argument 0. Values that were read before keep the old contents.
+    /// With an argument 1, all of the step's reads do.
     write,
     /// Adds argument 0, a single element, to this step's metric `name`.
     report,
@@ -64,6 +65,8 @@ struct Instruction {
   RowAxis rows;
   /// The module and the source line, for messages.
   std::string place;
+
+  bool writes_after_step() const { return opcode == Opcode::write && arguments.size() > 1; }
 };
 
 enum class Phase : std::uint8_t {

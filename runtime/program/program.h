@@ -55,7 +55,9 @@ struct Weight {
   DType computed_type() const { return computed.value_or(type.dtype); }
   DType master_type() const { return master.value_or(type.dtype); }
   std::int64_t computed_bytes() const { return type.as(computed_type()).bytes(0); }
-  std::int64_t gradient_bytes() const { return role == WeightRole::trained ? type.as(master_type()).bytes(0) : 0; }
+  std::int64_t gradient_bytes() const {
+    return role == WeightRole::trained ? type.as(master_type()).bytes(0) : 0;
+  }
   bool is_parameter() const { return role == WeightRole::trained || role == WeightRole::frozen; }
   /// Its name, and then its aliases.
   std::vector<std::string> names() const;

@@ -14,6 +14,8 @@
 
 namespace baton {
 
+constexpr std::string_view kStart = R"({"step": )";
+
 MetricsLog::MetricsLog(const std::filesystem::path& path)
     : path_(path.string()), file_(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
   if (!file_) {
@@ -38,8 +40,18 @@ void MetricsLog::record_list(std::string_view name, std::span<const std::int64_t
   file_.write(fmt::format("{{\"{}\": [{}]}}\n", name, fmt::join(numbers, ", ")), path_);
 }
 
+std::int64_t last_step_if_finished(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  std::int64_t step = 0;
+  for (std::string line; std::getline(file, line) && !file.eof();) {
+    // Only the closing summary has no step.
+    if (!line.starts_with(kStart)) return step;
+    std::from_chars(line.data() + kStart.size(), line.data() + line.size(), step);
+  }
+  return 0;
+}
+
 std::int64_t bytes_up_to_step(const std::filesystem::path& path, std::int64_t step) {
-  constexpr std::string_view kStart = R"({"step": )";
   std::ifstream file(path);
   std::int64_t bytes = 0;
   for (std::string line; std::getline(file, line) && !file.eof() && line.starts_with(kStart);) {

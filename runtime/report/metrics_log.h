@@ -31,4 +31,7 @@ class MetricsLog {
 /// The length of the lines at the start of such a file that belong to steps up to `step`.
 std::int64_t bytes_up_to_step(const std::filesystem::path& path, std::int64_t step);
 
+/// 0 if the run that wrote the log has not finished.
+std::int64_t last_step_if_finished(const std::filesystem::path& path);
+
 }  // namespace baton

@@ -21,6 +21,10 @@ std::string clock_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
+std::string rate_text(double rate) {
+  return rate < 10 ? fmt::format("{:.2g}", rate) : fmt::format("{:.0f}", rate);
+}
+
 std::int64_t columns_of(std::FILE* terminal) {
   winsize size{};
   return ioctl(fileno(terminal), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
@@ -42,8 +46,9 @@ void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, 
   const auto steps = first ? 1 : static_cast<double>(step - shown_step_);
   std::string status =
       fmt::format("step {}/{}  epoch {}/{}  loss {:.4f}", step, steps_, epoch, epochs_, loss_sum_ / steps);
+  if (steps > 1) status += fmt::format(" (mean of {})", step - shown_step_);
   // The first step also waits for the other ranks to start, so it says nothing about speed.
-  if (!first) status += fmt::format("  {:.0f} rows/s", static_cast<double>(rows_) / seconds);
+  if (!first) status += fmt::format("  {} rows/s", rate_text(static_cast<double>(rows_) / seconds));
   if (!first && step != steps_) {
     status += fmt::format("  {} left", clock_time(seconds / steps * static_cast<double>(steps_ - step)));
   }

@@ -62,7 +62,8 @@ void save_weights(RankLoop& loop, const WeightSource& source, const std::functio
   for (const Share& share : loop.keeper().shares()) {
     if (share.primary) contribute(share.weight, share.first, share.value);
   }
-  for (const int buffer : loop.written_buffers()) contribute(buffer, 0, loop.keeper().store().values[buffer].contiguous().view(-1));
+  for (const int buffer : loop.written_buffers())
+    contribute(buffer, 0, loop.keeper().store().values[buffer].contiguous().view(-1));
   const std::vector<std::vector<Extent>> lists = collect_lists(loop, own_extents);
   if (transport.rank() != 0) {
     for (const at::Tensor& piece : own) transport.send(0, piece);
@@ -77,7 +78,8 @@ void save_weights(RankLoop& loop, const WeightSource& source, const std::functio
       const Extent& extent = lists[rank][index];
       const int weight = static_cast<int>(extent.weight);
       const Weight& declared = loop.program().weights[weight];
-      const at::Tensor piece = rank == 0 ? own[index].cpu() : received(loop, rank, extent.count, to_torch(declared.master_type()));
+      const at::Tensor piece =
+          rank == 0 ? own[index].cpu() : received(loop, rank, extent.count, to_torch(declared.master_type()));
       if (declared.role == WeightRole::buffer) {
         buffers[{weight, extent.first}].push_back(piece);
       } else {

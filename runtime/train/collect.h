@@ -13,8 +13,9 @@
 
 namespace baton {
 
-/// Rank 0 calls `open`, and writes the ranks' shares piece by piece. A weight that no rank changes comes from `source`.
-/// A buffer that several ranks write is saved as their mean, or as the first one's if it holds integers.
+/// Rank 0 calls `open`, and writes the ranks' shares piece by piece. A weight that no rank changes comes from
+/// `source`. A buffer that several ranks write is saved as their mean, or as the first one's if it holds
+/// integers.
 void save_weights(RankLoop& loop, const WeightSource& source, const std::function<ModelWriter()>& open);
 
 void save_trace(RankLoop& loop, const std::vector<Span>& spans, const std::filesystem::path& path);

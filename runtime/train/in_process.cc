@@ -12,7 +12,8 @@ namespace baton {
 
 StepGradients gradients_of_one_step(const Program& program,
                                     const std::function<at::Tensor(const Weight&)>& contents,
-                                    const std::vector<at::Tensor>& batch, std::uint64_t seed) {
+                                    const std::vector<at::Tensor>& batch, std::uint64_t seed,
+                                    const decltype(Step::watch)& watch) {
   const Roles roles(program);
   StepGradients result;
   std::vector<at::Tensor> initial(program.weights.size());
@@ -24,7 +25,10 @@ StepGradients gradients_of_one_step(const Program& program,
     }
   }
   const WeightSource source = source_of_tensors([&](int weight) { return initial[weight]; });
-  Step step{.seed = seed, .rows = batch.empty() ? program.batch_size : batch.front().size(0)};
+  Step step{.seed = seed,
+            .rows = batch.empty() ? program.batch_size : batch.front().size(0),
+            .use_generated_kernels = !watch,
+            .watch = watch};
   for (const at::Tensor& array : batch) step.inputs.push_back(array.detach().contiguous());
 
   run_ranks_as_threads(static_cast<int>(program.ranks.size()), [&](Transport& transport) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/executor/executor.h"
 #include "runtime/program/program.h"
 
 namespace baton {
@@ -20,9 +21,10 @@ struct StepGradients {
 
 /// Runs step 1 without its update, with each rank as a thread, on a transport that blocks as NCCL may.
 /// `batch` has one tensor for each of Program::inputs. `contents` is only called from the calling thread.
-/// Throws if the ranks deadlock or their messages do not pair up.
+/// Throws if the ranks deadlock or their messages do not pair up. With `watch`, no generated kernel runs.
 StepGradients gradients_of_one_step(const Program& program,
                                     const std::function<at::Tensor(const Weight&)>& contents,
-                                    const std::vector<at::Tensor>& batch, std::uint64_t seed);
+                                    const std::vector<at::Tensor>& batch, std::uint64_t seed,
+                                    const decltype(Step::watch)& watch = nullptr);
 
 }  // namespace baton

@@ -120,6 +120,7 @@ void RankLoop::run_actions(Step step, std::vector<Span>* spans) {
       receive(index, rows);
     }
   }
+  executor_->end_step();
 }
 
 std::vector<int> RankLoop::written_buffers() const {

@@ -64,7 +64,8 @@ Roles::Roles(const Program& program)
   if (!has_loss) throw std::logic_error("no rank of the program reports the loss");
   for (std::size_t index = 0; index < program.weights.size(); ++index) {
     const Weight& weight = program.weights[index];
-    changing.push_back(weight.role == WeightRole::trained ? !holders[index].empty() : !writers[index].empty());
+    changing.push_back(weight.role == WeightRole::trained ? !holders[index].empty()
+                                                          : !writers[index].empty());
     if (weight.role == WeightRole::trained && holders[index].size() > 1 && holders[index] != summers[index]) {
       throw std::logic_error(fmt::format("not all ranks that hold '{}' sum its gradient", weight.name));
     }
@@ -76,7 +77,8 @@ std::vector<int> Roles::fixed_weights_of(const Program& program, int rank) const
   for (int index = 0; index < std::ssize(program.weights); ++index) {
     if (changing[index] || program.weights[index].role == WeightRole::constant) continue;
     // The replicas take turns.
-    if (rank == (holders[index].empty() ? 0 : holders[index][index % holders[index].size()])) weights.push_back(index);
+    if (rank == (holders[index].empty() ? 0 : holders[index][index % holders[index].size()]))
+      weights.push_back(index);
   }
   return weights;
 }

@@ -23,8 +23,13 @@ void for_each_moment(const Optimizer& optimizer, std::size_t index, const Share&
 
 }  // namespace
 
-ShareWriter::ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained, Listener listener)
-    : loop_(loop), trainer_(trainer), source_(std::move(source)), only_trained_(only_trained), listener_(std::move(listener)) {}
+ShareWriter::ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained,
+                         Listener listener)
+    : loop_(loop),
+      trainer_(trainer),
+      source_(std::move(source)),
+      only_trained_(only_trained),
+      listener_(std::move(listener)) {}
 
 void ShareWriter::save(std::int64_t step, const std::filesystem::path& checkpoint) {
   if (thread_.joinable()) thread_.join();
@@ -71,14 +76,18 @@ void ShareWriter::write(const std::filesystem::path& path) {
   if (only_trained_) {
     for (const int index : std::exchange(fixed, {})) {
       at::Tensor& kept = copies_[piece_name(StateKind::fingerprint, 0, weights[index].name)];
-      if (!kept.defined()) kept = at::tensor({static_cast<std::int64_t>(fingerprint_of(source_, index, weights[index].type))}, at::kLong);
+      if (!kept.defined())
+        kept = at::tensor({static_cast<std::int64_t>(fingerprint_of(source_, index, weights[index].type))},
+                          at::kLong);
     }
   }
   const auto name_of_value = [&](int index) { return piece_name(StateKind::value, 0, weights[index].name); };
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(copies_.size() + fixed.size());
   for (const auto& [name, copy] : copies_) entries.push_back({name, copy.scalar_type(), copy.sizes().vec()});
-  for (const int index : fixed) entries.push_back({name_of_value(index), to_torch(weights[index].type.dtype), weights[index].type.sizes(0)});
+  for (const int index : fixed)
+    entries.push_back(
+        {name_of_value(index), to_torch(weights[index].type.dtype), weights[index].type.sizes(0)});
 
   std::filesystem::create_directories(path.parent_path());
   SafetensorsWriter file(path, std::move(entries));
@@ -86,7 +95,8 @@ void ShareWriter::write(const std::filesystem::path& path) {
   // A rank may hold only a shard of these, or a narrower type, so they come from where it got them.
   for (const int index : fixed) {
     const TensorType& type = weights[index].type;
-    stream_weight(source_, index, type.elements(0), to_torch(type.dtype), std::bind_front(&SafetensorsWriter::put, &file, name_of_value(index)));
+    stream_weight(source_, index, type.elements(0), to_torch(type.dtype),
+                  std::bind_front(&SafetensorsWriter::put, &file, name_of_value(index)));
   }
   file.commit();
 }

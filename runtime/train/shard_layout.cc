@@ -62,8 +62,11 @@ ShardLayout::ShardLayout(const Program& program, const Roles& roles) : mode(effe
   for (int weight = 0; weight < std::ssize(program.weights); ++weight) {
     const Weight& declared = program.weights[weight];
     const bool trained = declared.role == WeightRole::trained;
-    if (roles.holders[weight].empty() || !(trained || (mode == Sharding::full && declared.is_parameter()))) continue;
-    families[{roles.holders[weight], declared.computed_type(), trained ? std::optional(declared.master_type()) : std::nullopt}].push_back(weight);
+    if (roles.holders[weight].empty() || !(trained || (mode == Sharding::full && declared.is_parameter())))
+      continue;
+    families[{roles.holders[weight], declared.computed_type(),
+              trained ? std::optional(declared.master_type()) : std::nullopt}]
+        .push_back(weight);
   }
   for (const auto& [key, weights] : families) {
     const auto& [holders, computed, master] = key;

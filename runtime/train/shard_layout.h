@@ -29,7 +29,8 @@ struct ShardUnit {
 /// around each call, so they need replicas that run the same actions, each in a pipeline of its own.
 Sharding effective_sharding(const Program& program);
 
-/// How the trained weights are split, and under `full` the frozen ones too. Every rank works out the same from the program.
+/// How the trained weights are split, and under `full` the frozen ones too. Every rank works out the same
+/// from the program.
 struct ShardLayout {
   ShardLayout(const Program& program, const Roles& roles);
 

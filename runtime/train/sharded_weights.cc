@@ -131,11 +131,13 @@ class ShardedWeights final : public WeightKeeper {
 
   /// Calls `visit(weight, first, begin, end)` for each weight, whose elements from `first` on lie between
   /// `begin` and `end` in the `length` elements of the unit from `start` on.
-  void for_each_part(const ShardUnit& unit, std::int64_t start, std::int64_t length, const auto& visit) const {
+  void for_each_part(const ShardUnit& unit, std::int64_t start, std::int64_t length,
+                     const auto& visit) const {
     for (std::size_t index = 0; index < unit.weights.size(); ++index) {
       const std::int64_t offset = unit.offsets[index] - start;
       const std::int64_t begin = std::clamp<std::int64_t>(offset, 0, length);
-      const std::int64_t end = std::clamp<std::int64_t>(offset + context().program.weights[unit.weights[index]].type.elements(0), 0, length);
+      const std::int64_t end = std::clamp<std::int64_t>(
+          offset + context().program.weights[unit.weights[index]].type.elements(0), 0, length);
       if (begin < end) visit(unit.weights[index], begin - offset, begin, end);
     }
   }
@@ -146,9 +148,10 @@ class ShardedWeights final : public WeightKeeper {
     const std::int64_t place = std::ranges::find(unit.group, transport_.rank()) - unit.group.begin();
     const auto read = [&](std::int64_t start, std::int64_t count, DType dtype) {
       const at::Tensor elements = zeros(count, dtype);
-      for_each_part(layout, start, count, [&](int weight, std::int64_t first, std::int64_t begin, std::int64_t end) {
-        source(weight, first, elements.slice(0, begin, end));
-      });
+      for_each_part(layout, start, count,
+                    [&](int weight, std::int64_t first, std::int64_t begin, std::int64_t end) {
+                      source(weight, first, elements.slice(0, begin, end));
+                    });
       return elements;
     };
     if (mode_ == Sharding::full) {
@@ -159,18 +162,20 @@ class ShardedWeights final : public WeightKeeper {
     }
     if (!layout.master) return;
 
-    unit.master_shard = layout.master == layout.computed ? unit.value_shard : read(place * length, length, *layout.master);
+    unit.master_shard =
+        layout.master == layout.computed ? unit.value_shard : read(place * length, length, *layout.master);
     if (!streams()) expose(unit, unit.gradients = zeros(layout.elements, *layout.master), store().gradients);
     unit.gradient_shard = streams() ? zeros(length, *layout.master) : own_shard(unit, unit.gradients);
     for (const std::vector<int>& group : layout.groups) unit.twins.push_back(group.at(place));
     std::ranges::sort(unit.twins);
-    for_each_part(layout, place * length, length, [&](int weight, std::int64_t first, std::int64_t begin, std::int64_t end) {
-      add_share({.weight = weight,
-                 .first = first,
-                 .value = unit.master_shard.slice(0, begin, end),
-                 .gradient = unit.gradient_shard.slice(0, begin, end),
-                 .primary = unit.twins.front() == transport_.rank()});
-    });
+    for_each_part(layout, place * length, length,
+                  [&](int weight, std::int64_t first, std::int64_t begin, std::int64_t end) {
+                    add_share({.weight = weight,
+                               .first = first,
+                               .value = unit.master_shard.slice(0, begin, end),
+                               .gradient = unit.gradient_shard.slice(0, begin, end),
+                               .primary = unit.twins.front() == transport_.rank()});
+                  });
   }
 
   void plan_calls(const ShardLayout& layout) {

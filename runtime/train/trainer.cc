@@ -38,7 +38,8 @@ std::vector<Tuning> tunings_of(RankLoop& loop, const UpdateOptions& options) {
     Tuning& tuning = tunings.emplace_back(options.learning_rate, options.optimizer.weight_decay);
     for (const ParameterGroup& group : options.groups) {
       if (!loop.program().weights[share.weight].matches(group.pattern)) continue;
-      tuning = {group.learning_rate.value_or(tuning.learning_rate), group.weight_decay.value_or(tuning.weight_decay)};
+      tuning = {group.learning_rate.value_or(tuning.learning_rate),
+                group.weight_decay.value_or(tuning.weight_decay)};
     }
   }
   return tunings;

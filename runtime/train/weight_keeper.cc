@@ -13,14 +13,17 @@ namespace {
 class WholeWeights final : public WeightKeeper {
  public:
   WholeWeights(const RankContext& context, const ShardLayout& layout, const WeightSource& source)
-      : WeightKeeper(context, layout, source), actions_(context.program.ranks[context.transport.rank()].actions) {
+      : WeightKeeper(context, layout, source),
+        actions_(context.program.ranks[context.transport.rank()].actions) {
     const GradientBlocks blocks(context.program, trained(), context.device);
     store().gradients = blocks.gradients();
     for (const int weight : trained()) {
       const Weight& declared = context.program.weights[weight];
-      const at::Tensor master = load_weight(source, weight, declared.type.as(declared.master_type()), context.device);
+      const at::Tensor master =
+          load_weight(source, weight, declared.type.as(declared.master_type()), context.device);
       store().values[weight] = master.to(to_torch(declared.computed_type()));
-      if (declared.computed_type() != declared.master_type()) narrowed_.emplace_back(store().values[weight], master);
+      if (declared.computed_type() != declared.master_type())
+        narrowed_.emplace_back(store().values[weight], master);
       add_share({.weight = weight,
                  .value = master.view(-1),
                  .gradient = store().gradients[weight].view(-1),
@@ -67,7 +70,8 @@ class WholeWeights final : public WeightKeeper {
 
 }  // namespace
 
-WeightKeeper::WeightKeeper(const RankContext& context, const ShardLayout& layout, const WeightSource& source) : context_(context) {
+WeightKeeper::WeightKeeper(const RankContext& context, const ShardLayout& layout, const WeightSource& source)
+    : context_(context) {
   const std::vector<Weight>& weights = context.program.weights;
   store_.values.resize(weights.size());
   store_.gradients.resize(weights.size());
@@ -84,7 +88,9 @@ WeightKeeper::WeightKeeper(const RankContext& context, const ShardLayout& layout
 }
 
 void WeightKeeper::after_update() {
-  std::erase_if(store_.casts, [&](const auto& cast) { return context_.program.weights[cast.first.first].role == WeightRole::trained; });
+  std::erase_if(store_.casts, [&](const auto& cast) {
+    return context_.program.weights[cast.first.first].role == WeightRole::trained;
+  });
   spread_update();
 }
 
@@ -92,7 +98,8 @@ void WeightKeeper::add_share(Share share) {
   if (share.value.numel() > 0) shares_.push_back(std::move(share));
 }
 
-std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const ShardLayout& layout, const WeightSource& source) {
+std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const ShardLayout& layout,
+                                                 const WeightSource& source) {
   return std::make_unique<WholeWeights>(context, layout, source);
 }
 

@@ -80,6 +80,7 @@ class WeightKeeper {
 };
 
 /// Keeps whole copies, and sums their gradients at the program's `all_reduce` actions.
-std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const ShardLayout& layout, const WeightSource& source);
+std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const ShardLayout& layout,
+                                                 const WeightSource& source);
 
 }  // namespace baton

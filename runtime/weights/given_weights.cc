@@ -19,7 +19,8 @@ bool can_be_given(const Weight& weight) { return weight.role != WeightRole::cons
 /// peft moves each layer that it adapts into an attribute of this name.
 std::string without_adapter_level(std::string name) {
   constexpr std::string_view kLevel = ".base_layer.";
-  if (const std::size_t place = name.find(kLevel); place != std::string::npos) name.replace(place, kLevel.size(), ".");
+  if (const std::size_t place = name.find(kLevel); place != std::string::npos)
+    name.replace(place, kLevel.size(), ".");
   return name;
 }
 
@@ -28,7 +29,9 @@ std::string_view last_part(std::string_view name) { return name.substr(name.rfin
 bool same_elements(const MappedTensor& one, const MappedTensor& other) {
   bool same = one.sizes == other.sizes;
   for_each_piece(one.elements(), [&](std::int64_t first, std::int64_t count) {
-    same = same && one.read(first, count).view(at::kByte).equal(other.read(first, count).to(one.dtype).view(at::kByte));
+    same =
+        same &&
+        one.read(first, count).view(at::kByte).equal(other.read(first, count).to(one.dtype).view(at::kByte));
   });
   return same;
 }
@@ -47,9 +50,11 @@ std::string in_words(const Renaming& renaming) {
 /// Empty if it fits.
 std::string misfit(const Weight& weight, const std::string& name, const MappedTensor& tensor) {
   if (tensor.sizes != weight.type.sizes(0))
-    return fmt::format("'{}' has the shape [{}], but the model's is {}", name, fmt::join(tensor.sizes, ","), to_string(weight.type));
+    return fmt::format("'{}' has the shape [{}], but the model's is {}", name, fmt::join(tensor.sizes, ","),
+                       to_string(weight.type));
   if (weight.is_parameter() && is_floating(weight.type.dtype) && c10::isIntegralType(tensor.dtype, true))
-    return fmt::format("'{}' holds integers, as quantized weights do, but the model's is {}", name, to_string(weight.type));
+    return fmt::format("'{}' holds integers, as quantized weights do, but the model's is {}", name,
+                       to_string(weight.type));
   return "";
 }
 
@@ -66,7 +71,8 @@ std::vector<Need> needs_of(const Program& program) {
   std::set<std::string_view> used;
   for (const Function& function : program.functions) {
     for (const Instruction& instruction : function.instructions) {
-      if (instruction.opcode == Instruction::Opcode::read || instruction.opcode == Instruction::Opcode::write) used.insert(instruction.name);
+      if (instruction.opcode == Instruction::Opcode::read || instruction.opcode == Instruction::Opcode::write)
+        used.insert(instruction.name);
     }
   }
   // What a hollow file does hold was put there on purpose, as new adapters or a new head are.
@@ -88,17 +94,19 @@ void refuse_hollow(const std::vector<Weight>& weights) {
     if (weight.hollow) names.push_back(weight.name);
   }
   if (names.empty()) return;
-  throw UserError(fmt::format("the model was exported on the meta device, so it has no values for {}", first_few(names)),
-                  "pass --init-from with the model's folder, its index or a safetensors file");
+  throw UserError(
+      fmt::format("the model was exported on the meta device, so it has no values for {}", first_few(names)),
+      "pass --init-from with the model's folder, its index or a safetensors file");
 }
 
-GivenWeights::GivenWeights(const std::vector<std::string>& paths, std::vector<Weight> weights, std::vector<Need> needs)
+GivenWeights::GivenWeights(const std::vector<std::string>& paths, std::vector<Weight> weights,
+                           std::vector<Need> needs, bool lists_constants)
     : weights_(std::move(weights)), needs_(std::move(needs)) {
   for (const std::string& path : paths) add_layer(path);
   for (int weight = 0; weight < std::ssize(weights_); ++weight) {
     if (needs_[weight] == Need::unread) settle_unread(weight);
   }
-  check_fit();
+  check_fit(lists_constants);
 }
 
 Names GivenWeights::model_names() const {
@@ -113,11 +121,15 @@ void GivenWeights::add_layer(const std::string& path) {
   WeightFiles files(path);
   const std::vector<Renaming> best = best_renamings(model_names(), names_of(files));
   if (best.size() > 1) {
-    throw UserError(fmt::format("the names in {} fit the model in several ways: with {}, and with {}", path, in_words(best[0]), in_words(best[1])),
+    throw UserError(fmt::format("the names in {} fit the model in several ways: with {}, and with {}", path,
+                                in_words(best[0]), in_words(best[1])),
                     "save the weights under the names that `baton inspect --weights` lists");
   }
-  for (std::size_t index = 0; index < weights_.size() && files.metadata.contains(kOnlyTrained); ++index) {
-    if (weights_[index].role != WeightRole::trained && !weights_[index].hollow) needs_[index] = Need::optional;
+  const bool rests_on_model_file =
+      files.metadata.contains(kOnlyTrained) && !files.metadata.contains(kNeedsBase);
+  for (std::size_t index = 0; index < weights_.size() && rests_on_model_file; ++index) {
+    if (weights_[index].role != WeightRole::trained && !weights_[index].hollow)
+      needs_[index] = Need::optional;
   }
   layers_.push_back({std::move(files), best.front()});
 }
@@ -136,13 +148,15 @@ std::vector<std::string> GivenWeights::names_in(const Layer& layer, int weight) 
 
 const MappedTensor* GivenWeights::find(int weight) const {
   for (const Layer& layer : std::views::reverse(layers_)) {
-    if (const auto names = names_in(layer, weight); !names.empty()) return &layer.files.entries.at(names.front()).tensor;
+    if (const auto names = names_in(layer, weight); !names.empty())
+      return &layer.files.entries.at(names.front()).tensor;
   }
   return nullptr;
 }
 
-// A hollow .pt2 lists each name of a tied weight as a parameter, and reads only the last. The files show which
-// that is: they lack it, or hold the same elements for it. Among many weights of one type, that would be a guess.
+// A hollow .pt2 lists each name of a tied weight as a parameter, and reads only the last. The files show
+// which that is: they lack it, or hold the same elements for it. Among many weights of one type, that would
+// be a guess.
 void GivenWeights::settle_unread(int weight) {
   constexpr std::size_t kMostAlike = 2;
   Weight& unread = weights_[weight];
@@ -150,11 +164,14 @@ void GivenWeights::settle_unread(int weight) {
     std::vector<int> alike;
     for (int other = 0; other < std::ssize(weights_); ++other) {
       if (weights_[other].hollow && needs_[other] == Need::required && weights_[other].type == unread.type &&
-          weights_[other].is_parameter() == unread.is_parameter() && last_part(weights_[other].name) == last_part(unread.name))
+          weights_[other].is_parameter() == unread.is_parameter() &&
+          last_part(weights_[other].name) == last_part(unread.name))
         alike.push_back(other);
     }
     if (alike.size() > kMostAlike) return;
-    std::erase_if(alike, [&](int other) { return other < weight || (find(other) != nullptr && !same_elements(*find(other), *contents)); });
+    std::erase_if(alike, [&](int other) {
+      return other < weight || (find(other) != nullptr && !same_elements(*find(other), *contents));
+    });
     if (alike.size() != 1) return;
     std::ranges::copy(unread.names(), std::back_inserter(weights_[alike.front()].aliases));
   }
@@ -169,7 +186,7 @@ std::vector<std::string> GivenWeights::extra_names(const Layer& layer) const {
   return {extra.begin(), extra.end()};
 }
 
-void GivenWeights::check_fit() const {
+void GivenWeights::check_fit(bool lists_constants) const {
   std::vector<int> missing;
   std::vector<std::string> absences;
   std::vector<std::string> misfits;
@@ -180,15 +197,21 @@ void GivenWeights::check_fit() const {
     }
     for (const Layer& layer : layers_) {
       for (const std::string& name : names_in(layer, weight)) {
-        if (std::string fault = misfit(weights_[weight], name, layer.files.entries.at(name).tensor); !fault.empty()) misfits.push_back(std::move(fault));
+        if (std::string fault = misfit(weights_[weight], name, layer.files.entries.at(name).tensor);
+            !fault.empty())
+          misfits.push_back(std::move(fault));
       }
     }
   }
-  const auto is_of_no_use = [&](const Layer& layer) { return extra_names(layer).size() == layer.files.entries.size(); };
+  const auto is_of_no_use = [&](const Layer& layer) {
+    return (lists_constants || &layer == &layers_.front()) &&
+           extra_names(layer).size() == layer.files.entries.size();
+  };
   if (missing.empty() && misfits.empty() && std::ranges::none_of(layers_, is_of_no_use)) return;
 
   const auto path_of = [](const Layer& layer) { return layer.files.path.string(); };
-  std::string problem = fmt::format("{} does not fit the model", fmt::join(std::views::transform(layers_, path_of), " with "));
+  std::string problem =
+      fmt::format("{} does not fit the model", fmt::join(std::views::transform(layers_, path_of), " with "));
   append_lines(problem, absences, "are missing");
   append_lines(problem, misfits, "do not fit");
   for (const Layer& layer : layers_) {
@@ -205,9 +228,12 @@ void GivenWeights::check_fit() const {
 }
 
 std::string GivenWeights::remedy(const std::vector<int>& missing) const {
-  const auto is_hollow_state = [&](int weight) { return weights_[weight].hollow && !weights_[weight].is_parameter(); };
+  const auto is_hollow_state = [&](int weight) {
+    return weights_[weight].hollow && !weights_[weight].is_parameter();
+  };
   if (!missing.empty() && std::ranges::all_of(missing, is_hollow_state)) {
-    return "no checkpoint holds constants, or buffers with persistent=False; put their values into the model file "
+    return "no checkpoint holds constants, or buffers with persistent=False; put their values into the model "
+           "file "
            "as docs/pretrained.md shows, or into a second --init-from";
   }
   if (layers_.front().files.metadata.contains(kOnlyTrained) && !missing.empty())
@@ -220,9 +246,12 @@ void GivenWeights::check_tied_copies() const {
     for (int weight = 0; weight < std::ssize(weights_); ++weight) {
       const std::vector<std::string> names = names_in(layer, weight);
       for (const std::string& copy : names | std::views::drop(1)) {
-        if (same_elements(layer.files.entries.at(names.front()).tensor, layer.files.entries.at(copy).tensor)) continue;
-        throw UserError(fmt::format("'{}' and '{}' differ in {}, but the model has them tied as one weight", names.front(), copy, layer.files.path.string()),
-                        "export the model with them apart, as with tie_word_embeddings=False, or remove one of them from the file");
+        if (same_elements(layer.files.entries.at(names.front()).tensor, layer.files.entries.at(copy).tensor))
+          continue;
+        throw UserError(fmt::format("'{}' and '{}' differ in {}, but the model has them tied as one weight",
+                                    names.front(), copy, layer.files.path.string()),
+                        "export the model with them apart, as with tie_word_embeddings=False, or remove one "
+                        "of them from the file");
       }
     }
   }
@@ -232,14 +261,22 @@ std::vector<std::string> GivenWeights::warnings() const {
   std::vector<std::string> lines;
   for (const Layer& layer : layers_) {
     if (const auto extra = extra_names(layer); !extra.empty())
-      lines.push_back(fmt::format("{} has extra tensors that the model does not take: {}", layer.files.path.string(), first_few(extra)));
+      lines.push_back(fmt::format("{} has extra tensors that the model does not take: {}",
+                                  layer.files.path.string(), first_few(extra)));
   }
   std::vector<std::string> own;
   for (int weight = 0; weight < std::ssize(weights_); ++weight) {
-    if (weights_[weight].role == WeightRole::trained && find(weight) == nullptr) own.push_back(weights_[weight].name);
+    if (weights_[weight].role == WeightRole::trained && find(weight) == nullptr)
+      own.push_back(weights_[weight].name);
   }
-  if (!own.empty()) lines.push_back(fmt::format("--init-from lacks {}, which start from the model file's values", first_few(own)));
+  if (!own.empty())
+    lines.push_back(
+        fmt::format("--init-from lacks {}, which start from the model file's values", first_few(own)));
   return lines;
+}
+
+void GivenWeights::check_unchanged() const {
+  for (const Layer& layer : layers_) std::ranges::for_each(layer.files.stamps, &FileStamp::check);
 }
 
 std::uint64_t GivenWeights::checksum() const {
@@ -254,7 +291,9 @@ std::uint64_t GivenWeights::checksum() const {
   return hash;
 }
 
-const WeightFiles* GivenWeights::model_folder() const { return layers_.front().files.is_model_folder ? &layers_.front().files : nullptr; }
+const WeightFiles* GivenWeights::model_folder() const {
+  return layers_.front().files.is_model_folder ? &layers_.front().files : nullptr;
+}
 
 std::string GivenWeights::new_name_in_folder(int weight) const {
   const std::string& name = weights_[weight].name;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/data/preparation.h"
 #include "runtime/names/renaming.h"
 #include "runtime/program/program.h"
 #include "runtime/weights/weight_files.h"
@@ -28,7 +29,9 @@ void refuse_hollow(const std::vector<Weight>& weights);
 class GivenWeights {
  public:
   /// Reads the headers, and the few tensors that show a tie. Throws a UserError unless the files fit.
-  GivenWeights(const std::vector<std::string>& paths, std::vector<Weight> weights, std::vector<Need> needs);
+  /// Where `weights` leaves out the constants, a later file may hold nothing but those.
+  GivenWeights(const std::vector<std::string>& paths, std::vector<Weight> weights, std::vector<Need> needs,
+               bool lists_constants = true);
 
   /// At their indices. An unread name of a tied weight has become that one's alias. What is left of it is a
   /// constant, as is an unread weight that no file has, so that no result holds them.
@@ -39,6 +42,12 @@ class GivenWeights {
   /// Reads all copies of each tied weight. Throws a UserError if they differ.
   void check_tied_copies() const;
   std::vector<std::string> warnings() const;
+  /// Throws a UserError if a file has been written to since it was opened.
+  void check_unchanged() const;
+  /// That of the data on which the last path was trained, where it says.
+  Settings preparation() const {
+    return preparation_in(layers_.back().files.metadata, layers_.back().files.path);
+  }
   /// Tells files apart without reading all of them.
   std::uint64_t checksum() const;
 
@@ -60,7 +69,7 @@ class GivenWeights {
   std::vector<std::string> names_in(const Layer& layer, int weight) const;
   std::vector<std::string> extra_names(const Layer& layer) const;
   void settle_unread(int weight);
-  void check_fit() const;
+  void check_fit(bool lists_constants) const;
   std::string remedy(const std::vector<int>& missing) const;
 
   std::vector<Weight> weights_;

@@ -13,12 +13,15 @@ namespace {
 namespace fs = std::filesystem;
 
 bool holds_weights(const fs::path& file) {
-  static const std::set<fs::path> kExtensions = {".bin", ".ckpt", ".gguf", ".h5", ".mlmodel", ".mlpackage", ".msgpack", ".onnx", ".onnx_data", ".ot",
-      ".pt", ".pt2", ".pth", ".safetensors", ".tflite", ".baton"};
+  static const std::set<fs::path> kExtensions = {
+      ".bin",       ".ckpt", ".gguf", ".h5",  ".mlmodel", ".mlpackage",   ".msgpack", ".onnx",
+      ".onnx_data", ".ot",   ".pt",   ".pt2", ".pth",     ".safetensors", ".tflite",  ".baton"};
   return kExtensions.contains(file.extension()) || file.string().ends_with(".index.json");
 }
 
-fs::path hidden_beside(const fs::path& folder, const char* ending) { return folder.parent_path() / ("." + folder.filename().string() + ending); }
+fs::path hidden_beside(const fs::path& folder, const char* ending) {
+  return folder.parent_path() / ("." + folder.filename().string() + ending);
+}
 
 }  // namespace
 
@@ -33,11 +36,17 @@ bool is_written_by_baton(const fs::path& folder) {
 void check_replaceable(const fs::path& folder) {
   std::error_code ignored;
   const fs::file_status status = fs::symlink_status(folder, ignored);
-  if (!fs::exists(status) || (fs::is_directory(status) && (fs::is_empty(folder, ignored) || is_written_by_baton(folder)))) return;
-  throw UserError(fmt::format("the trained model would replace {}, which Baton did not write", folder.string()), "move it away, or write elsewhere");
+  if (!fs::exists(status) ||
+      (fs::is_directory(status) && (fs::is_empty(folder, ignored) || is_written_by_baton(folder))))
+    return;
+  throw UserError(
+      fmt::format("the trained model would replace {}, which Baton did not write", folder.string()),
+      "move it away, or write elsewhere");
 }
 
-FolderDraft::FolderDraft(const fs::path& folder) : folder_((fs::absolute(folder) / "").lexically_normal().parent_path()), draft_(hidden_beside(folder_, ".partial")) {
+FolderDraft::FolderDraft(const fs::path& folder)
+    : folder_((fs::absolute(folder) / "").lexically_normal().parent_path()),
+      draft_(hidden_beside(folder_, ".partial")) {
   check_replaceable(folder_);
   fs::remove_all(draft_);
   fs::create_directories(draft_);
@@ -55,7 +64,8 @@ void FolderDraft::copy_companions(const fs::path& base) const {
       const fs::path& from = entry->path();
       const bool is_a_run = entry->is_directory() && fs::exists(from / "metrics.jsonl");
       std::error_code ignored;
-      if (from.filename().string().starts_with('.') || holds_weights(from) || is_a_run || fs::equivalent(from, folder_, ignored)) {
+      if (from.filename().string().starts_with('.') || holds_weights(from) || is_a_run ||
+          fs::equivalent(from, folder_, ignored)) {
         entry.disable_recursion_pending();
       } else if (entry->is_regular_file()) {
         const fs::path to = draft_ / from.lexically_relative(base);

@@ -12,11 +12,14 @@ namespace {
 
 using Entry = SafetensorsWriter::Entry;
 
-Entry entry_of(const std::string& name, const Weight& weight) { return {name, to_torch(weight.type.dtype), weight.type.sizes(0)}; }
+Entry entry_of(const std::string& name, const Weight& weight) {
+  return {name, to_torch(weight.type.dtype), weight.type.sizes(0)};
+}
 
 }  // namespace
 
-ModelWriter::ModelWriter(const std::filesystem::path& file, const std::vector<Weight>& weights, Metadata metadata, const std::optional<std::vector<bool>>& only)
+ModelWriter::ModelWriter(const std::filesystem::path& file, const std::vector<Weight>& weights,
+                         Metadata metadata, const std::optional<std::vector<bool>>& only)
     : targets_(weights.size()), was_put_(weights.size()) {
   std::vector<Entry> entries;
   for (std::size_t weight = 0; weight < weights.size(); ++weight) {
@@ -25,12 +28,16 @@ ModelWriter::ModelWriter(const std::filesystem::path& file, const std::vector<We
       targets_[weight].push_back({.entry = entries.emplace_back(entry_of(name, weights[weight]))});
   }
   if (only) metadata[kOnlyTrained] = "true";
-  SafetensorsWriter& writer = files_.try_emplace("", file, std::move(entries), std::move(metadata)).first->second;
+  SafetensorsWriter& writer =
+      files_.try_emplace("", file, std::move(entries), std::move(metadata)).first->second;
   for (Target& target : std::views::join(targets_)) target.file = &writer;
 }
 
 ModelWriter::ModelWriter(const std::filesystem::path& folder, const GivenWeights& given, Metadata metadata)
-    : draft_(std::in_place, folder), base_(given.model_folder()), targets_(given.weights().size()), was_put_(targets_.size()) {
+    : draft_(std::in_place, folder),
+      base_(given.model_folder()),
+      targets_(given.weights().size()),
+      was_put_(targets_.size()) {
   std::map<std::string, std::vector<Entry>> entries;
   for (const auto& [name, held] : base_->entries) {
     entries[shards_[name] = held.shard].push_back({name, held.tensor.dtype, held.tensor.sizes});
@@ -43,7 +50,8 @@ ModelWriter::ModelWriter(const std::filesystem::path& folder, const GivenWeights
     const Weight& weight = given.weights()[index];
     if (!targets_[index].empty() || weight.role == WeightRole::constant) continue;
     auto& [last_shard, in_last] = *entries.rbegin();
-    targets_[index].push_back({.entry = in_last.emplace_back(entry_of(given.new_name_in_folder(index), weight))});
+    targets_[index].push_back(
+        {.entry = in_last.emplace_back(entry_of(given.new_name_in_folder(index), weight))});
     shards_[in_last.back().name] = last_shard;
   }
   metadata.merge(Metadata(kWrittenByBaton));
@@ -63,7 +71,8 @@ void ModelWriter::finish(const WeightSource& source) {
   for (int weight = 0; weight < std::ssize(targets_); ++weight) {
     if (was_put_[weight] || targets_[weight].empty()) continue;
     const Entry& entry = targets_[weight].front().entry;
-    stream_weight(source, weight, c10::multiply_integers(entry.sizes), entry.dtype, std::bind_front(&ModelWriter::put, this, weight));
+    stream_weight(source, weight, c10::multiply_integers(entry.sizes), entry.dtype,
+                  std::bind_front(&ModelWriter::put, this, weight));
   }
   if (draft_) return finish_folder();
   files_.begin()->second.commit();
@@ -73,7 +82,9 @@ void ModelWriter::finish_folder() {
   std::map<std::string, WeightFiles::Entry> extra = base_->entries;
   for (const Target& target : std::views::join(targets_)) extra.erase(target.entry.name);
   for (const auto& [name, held] : extra) {
-    for_each_piece(held.tensor.elements(), [&](std::int64_t first, std::int64_t count) { files_.at(held.shard).put(name, first, held.tensor.read(first, count)); });
+    for_each_piece(held.tensor.elements(), [&](std::int64_t first, std::int64_t count) {
+      files_.at(held.shard).put(name, first, held.tensor.read(first, count));
+    });
   }
   std::int64_t bytes = 0;
   for (SafetensorsWriter& file : std::views::values(files_)) {
@@ -82,7 +93,8 @@ void ModelWriter::finish_folder() {
   }
   if (base_->has_index) {
     const nlohmann::json index = {{"metadata", {{"total_size", bytes}}}, {"weight_map", shards_}};
-    write_text_file(draft_->path() / kIndexFile, index.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+    write_text_file(draft_->path() / kIndexFile,
+                    index.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
   }
   draft_->copy_companions(base_->path);
   draft_->commit();

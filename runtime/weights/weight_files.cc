@@ -21,14 +21,18 @@ fs::path weights_in(const fs::path& folder) {
   for (const char* name : {"model.safetensors", kIndexFile}) {
     if (fs::exists(fs::symlink_status(folder / name, ignored))) return folder / name;
   }
-  const bool pickled = fs::exists(folder / "pytorch_model.bin", ignored) || fs::exists(folder / "pytorch_model.bin.index.json", ignored);
-  throw UserError(fmt::format("the folder {} has neither model.safetensors nor {}", folder.string(), kIndexFile),
-                  pickled ? "Baton loads no pickles: load the model and write it again with save_pretrained"
-                          : "pass a folder that save_pretrained wrote, or name the safetensors file itself");
+  const bool pickled = fs::exists(folder / "pytorch_model.bin", ignored) ||
+                       fs::exists(folder / "pytorch_model.bin.index.json", ignored);
+  throw UserError(
+      fmt::format("the folder {} has neither model.safetensors nor {}", folder.string(), kIndexFile),
+      pickled ? "Baton loads no pickles: load the model and write it again with save_pretrained"
+              : "pass a folder that save_pretrained wrote, or name the safetensors file itself");
 }
 
 /// Links are not followed, since the Hub's cache is made of links that leave the folder.
-bool stays_inside(const fs::path& name) { return !name.empty() && name.is_relative() && std::ranges::count(name, "..") == 0; }
+bool stays_inside(const fs::path& name) {
+  return !name.empty() && name.is_relative() && std::ranges::count(name, "..") == 0;
+}
 
 /// The names of the tensors, by their shard.
 std::map<std::string, std::vector<std::string>> read_index(const fs::path& path) {
@@ -39,26 +43,33 @@ std::map<std::string, std::vector<std::string>> read_index(const fs::path& path)
   const nlohmann::json index = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() || !std::ranges::all_of(*map, &nlohmann::json::is_string)) {
-    throw UserError(fmt::format("{} is no index of shards: it must be JSON of up to 100 MB, whose weight_map names a file for each tensor", path.string()),
+    throw UserError(fmt::format("{} is no index of shards: it must be JSON of up to 100 MB, whose weight_map "
+                                "names a file for each tensor",
+                                path.string()),
                     fmt::format("pass the model's folder or its {}, or {}", kIndexFile, kFetchAgain));
   }
   std::map<std::string, std::vector<std::string>> shards;
   for (const auto& [tensor, shard] : map->items()) {
     const fs::path name = shard.get<std::string>();
     if (!stays_inside(name)) {
-      throw UserError(fmt::format("{} names the file '{}', which is outside its folder", path.string(), name.string()),
-                      "put the shards beside the index, and give their plain names there");
+      throw UserError(
+          fmt::format("{} names the file '{}', which is outside its folder", path.string(), name.string()),
+          "put the shards beside the index, and give their plain names there");
     }
     shards[name.lexically_normal()].push_back(tensor);
   }
   return shards;
 }
 
-void add_file(WeightFiles& files, const fs::path& folder, const std::string& shard, const std::vector<std::string>& listed) {
+void add_file(WeightFiles& files, const fs::path& folder, const std::string& shard,
+              const std::vector<std::string>& listed) {
+  files.stamps.emplace_back(folder / shard);
   Safetensors contents = map_safetensors(folder / shard);
   for (const std::string& name : listed) {
     if (!contents.tensors.contains(name))
-      throw UserError(fmt::format("the shard {} lacks '{}', which the index puts there", (folder / shard).string(), name), kFetchAgain);
+      throw UserError(
+          fmt::format("the shard {} lacks '{}', which the index puts there", (folder / shard).string(), name),
+          kFetchAgain);
     files.entries.erase(name);
   }
   for (const auto& [name, tensor] : contents.tensors) files.entries.try_emplace(name, tensor, shard);
@@ -70,8 +81,9 @@ void add_file(WeightFiles& files, const fs::path& folder, const std::string& sha
 WeightFiles::WeightFiles(const fs::path& given) : path(given) {
   std::error_code ignored;
   if (!fs::exists(given, ignored)) {
-    throw UserError(fmt::format("cannot open {}: there is no such file or folder", given.string()),
-                    "pass a safetensors file, an index or a folder; a model on the Hub must be downloaded first");
+    throw UserError(
+        fmt::format("cannot open {}: there is no such file or folder", given.string()),
+        "pass a safetensors file, an index or a folder; a model on the Hub must be downloaded first");
   }
   const bool is_folder = fs::is_directory(given, ignored);
   const fs::path file = is_folder ? weights_in(given) : given;
@@ -87,7 +99,9 @@ WeightFiles::WeightFiles(const fs::path& given) : path(given) {
     if (!fs::exists(file.parent_path() / shard, ignored)) missing.push_back(shard);
   }
   if (!missing.empty()) {
-    throw UserError(fmt::format("{} of the {} shards of {} are missing: {}", missing.size(), shards.size(), file.string(), first_few(missing)), kFetchAgain);
+    throw UserError(fmt::format("{} of the {} shards of {} are missing: {}", missing.size(), shards.size(),
+                                file.string(), first_few(missing)),
+                    kFetchAgain);
   }
   for (const auto& [shard, listed] : shards) add_file(*this, file.parent_path(), shard, listed);
 }

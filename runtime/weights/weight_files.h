@@ -5,12 +5,15 @@
 #include <string>
 
 #include "runtime/data/safetensors.h"
+#include "runtime/file/changes.h"
 
 namespace baton {
 
 inline constexpr const char* kIndexFile = "model.safetensors.index.json";
 /// A key of the metadata: the file leaves out the weights that training did not change.
 inline constexpr const char* kOnlyTrained = "baton.only_trained";
+/// Another: those came from `--init-from`, so the model file's own cannot stand in for them.
+inline constexpr const char* kNeedsBase = "baton.needs_base";
 
 /// One safetensors file, the shards of an index, or a folder with either.
 struct WeightFiles {
@@ -29,6 +32,7 @@ struct WeightFiles {
   bool has_index = false;
   std::map<std::string, Entry> entries;
   Metadata metadata;
+  std::vector<FileStamp> stamps;
 };
 
 }  // namespace baton

@@ -32,9 +32,10 @@ void stream_weight(const WeightSource& source, int weight, std::int64_t elements
 std::uint64_t fingerprint_of(const WeightSource& source, int weight, const TensorType& type) {
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
   XXH3_64bits_reset(hash.get());
-  stream_weight(source, weight, type.elements(0), to_torch(type.dtype), [&](std::int64_t /*first*/, const at::Tensor& piece) {
-    XXH3_64bits_update(hash.get(), piece.const_data_ptr(), piece.nbytes());
-  });
+  stream_weight(source, weight, type.elements(0), to_torch(type.dtype),
+                [&](std::int64_t /*first*/, const at::Tensor& piece) {
+                  XXH3_64bits_update(hash.get(), piece.const_data_ptr(), piece.nbytes());
+                });
   return XXH3_64bits_digest(hash.get());
 }
 

@@ -16,7 +16,8 @@ using WeightSource = std::function<void(int weight, std::int64_t first, const at
 WeightSource source_of_tensors(std::function<at::Tensor(int weight)> contents);
 
 /// The caller's own.
-at::Tensor load_weight(const WeightSource& source, int weight, const TensorType& type, c10::Device device = c10::kCPU);
+at::Tensor load_weight(const WeightSource& source, int weight, const TensorType& type,
+                       c10::Device device = c10::kCPU);
 
 /// Hands `visit` the weight piece by piece, in order.
 void stream_weight(const WeightSource& source, int weight, std::int64_t elements, c10::ScalarType dtype,

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from safetensors.torch import load_file
 from torch import nn
 
-from tests.parity.command import baton
+from tests.parity.command import baton, read_metrics
 from tests.parity.trial import TWO, Trial
 
 SIDE = 8
@@ -57,6 +57,26 @@ def test_grey_cmyk_palette_and_transparent_images_load_as_they_look(tmp_path):
     images = {f"{mode}.jpg": (noise().convert(mode), {}) for mode in ("RGB", "L", "CMYK")}
     images |= {
         f"{mode}.PNG": (noise(mode="RGBA").convert(mode), {}) for mode in ("RGB", "L", "P", "LA", "RGBA")
+    }
+    seen, files = loaded(tmp_path, images)
+    white = Image.new("RGBA", (SIDE, SIDE), "white")
+    assert_within_levels(
+        seen, [as_tensor(Image.alpha_composite(white, file.convert("RGBA"))) for file in files], 1
+    )
+
+
+def test_each_format_loads_as_pillow_loads_it(tmp_path):
+    gamma = PngImagePlugin.PngInfo()
+    gamma.add(b"gAMA", (100000).to_bytes(4, "big"))
+    kinds = {"webp": "RGB RGBA", "bmp": "RGB L P 1", "tiff": "RGB RGBA L P CMYK", "gif": "P L", "jfif": "RGB"}
+    images = {
+        f"{mode}.{kind}": (noise(mode="RGBA").convert(mode), {})
+        for kind, modes in kinds.items()
+        for mode in modes.split()
+    }
+    images |= {
+        "gamma.png": (noise(), {"pnginfo": gamma}),
+        "packed.tif": (noise(), {"compression": "tiff_lzw"}),
     }
     seen, files = loaded(tmp_path, images)
     white = Image.new("RGBA", (SIDE, SIDE), "white")
@@ -156,7 +176,7 @@ def test_a_fault_in_a_csv_file_is_named_with_its_line(trial, old, new, words):
     trial.assert_refused("line 11", "labels.csv", words, data=trial.folder / "labels.csv")
 
 
-@pytest.mark.parametrize("form", ["PNG", "JPEG"])
+@pytest.mark.parametrize("form", ["PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF"])
 def test_a_damaged_image_is_named_with_its_row(trial, form):
     path = trial.folder / "images" / file_of(9)
     noise().save(path, form)
@@ -169,8 +189,9 @@ def test_images_of_different_sizes_need_resize(trial):
     trial.train(data=trial.folder / "images").refused("row 3", "9 x 9", "--resize")
 
 
-def test_random_crops_and_flips_depend_on_the_seed_and_not_on_the_layout(trial):
-    flags = {"data": trial.folder / "images", "random_crop": 2, "random_flip": True}
+@pytest.mark.parametrize("change", [{"random_crop": 2, "random_flip": True}, {"random_resized_crop": 0.2}])
+def test_random_crops_and_flips_depend_on_the_seed_and_not_on_the_layout(trial, change):
+    flags = {"data": trial.folder / "images", **change}
     alone = trial.outcome(**flags)
     assert trial.outcome(**flags, stages=2, replicas=2).losses == pytest.approx(alone.losses, rel=1e-5)
     assert trial.outcome(**flags, seed=1).losses != pytest.approx(alone.losses, rel=1e-3)
@@ -183,3 +204,66 @@ def test_other_data_keeps_the_class_numbers_of_the_compilation(trial):
     assert f"loss {expected:.4f}" in baton("eval", artifact, data=trial.folder / "images").succeeded().output
     (trial.folder / "ant").rename(trial.folder / "images/wasp")
     baton("eval", artifact, data=trial.folder / "images").refused("wasp")
+
+
+def test_numbered_folders_count_upwards_and_agree_with_a_table(trial):
+    images = trial.folder / "images"
+    for word, number in zip(WORDS, (2, 9, 10), strict=True):
+        (images / word).rename(images / str(number))
+    (trial.folder / "labels.csv").write_text(
+        "file,label\n" + "".join(f"{file},{file.parent.name}\n" for file in images.glob("*/*"))
+    )
+    reply = trial.assert_exact(data=images, val_data=trial.folder / "labels.csv")
+    assert "24 rows, and 24 to validate on; 3 classes: '2', '9', '10'" in reply.output
+    assert (trial.out / "classes.txt").read_text() == "2\n9\n10\n"
+    by_table = read_metrics(trial.out)[3]["val_loss"]
+    trial.train(data=images, val_data=images).succeeded()
+    assert read_metrics(trial.out)[3]["val_loss"] == pytest.approx(by_table)
+
+
+def test_links_repeat_no_rows_and_nothing_is_left_out_silently(trial):
+    images = trial.folder / "images"
+    for link, target in (("ant/up", ".."), ("ant/other", "../bee"), ("all", ".")):
+        (images / link).symlink_to(target)
+    (images / "bee/photo.heic").touch()
+    errors = trial.assert_exact(data=images, quiet=True).errors
+    assert all(name in errors for name in ("warning:", "'ant/up'", "'ant/other'", "'all'", "photo.heic"))
+
+
+def test_splits_and_empty_folders_are_no_classes(trial):
+    images = trial.folder / "images"
+    (images / "backup").mkdir()
+    trial.assert_refused("backup", "empty", data=images)
+    (images / "ant").rename(images / "train")
+    (images / "bee").rename(images / "val")
+    trial.assert_refused(f"--data {images}/train --val-data {images}/val", data=images)
+
+
+def test_eval_prepares_and_numbers_the_data_as_training_did(trial):
+    images = trial.folder / "images"
+    trial.train(data=images, normalize="0.5,0.1", save_every=3).succeeded()
+    trial.model.load_state_dict(load_file(trial.out / "weights.safetensors"))
+    expected = nn.functional.cross_entropy(
+        trial.model((trial.arrays["x"][8:] - 0.5) / 0.1), trial.arrays["target"][8:]
+    )
+    (images / "ant").rename(trial.folder / "ant")
+    exported = trial.folder / "exported.safetensors"
+    baton("export", trial.out, output=exported).succeeded()
+    for weights in (trial.out / "weights.safetensors", exported):
+        assert f"loss {expected:.4f}" in trial.call("eval", data=images, weights=weights).succeeded().output
+    assert "warning:" in trial.call("eval", data=images, weights=exported, normalize="0,1").succeeded().errors
+
+
+def test_resuming_refuses_another_experiment(trial):
+    images = trial.folder / "images"
+    flags = {"data": images, "normalize": "0.5,0.1", "save_every": 3, "resume": True}
+    trial.train(**flags).succeeded()
+    flags |= {"steps": 6, "out": trial.out}
+    for name, value in (("normalize", None), ("loss", "nll"), ("label_smoothing", 0.1)):
+        trial.train(**flags | {name: value}).refused("--" + name.replace("_", "-"))
+    (images / "ant").rename(images / "wasp")
+    trial.train(**flags).refused("the classes", "wasp")
+    (images / "wasp").rename(images / "ant")
+    assert "warning: --random-flip" in trial.train(**flags, random_flip=True).succeeded().errors
+    noise().save(images / file_of(5))
+    trial.train(**flags).refused("--data")

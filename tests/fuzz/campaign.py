@@ -56,10 +56,25 @@ def seeds(folder):
             written(lambda file, save=save: save(file, x=array)) for save in (np.savez, np.savez_compressed)
         ],
         "idx": [idx, gzip.compress(idx)],
-        "csv": [b'file,label\na.png,1\n"a",2\n', "x;id;class\r\n;a;ant\r\n".encode("utf-16")],
+        "csv": [
+            b'file,label\na.png,1\n"a",2\n',
+            "x;id;class\r\n;a;ant\r\n".encode("utf-16"),
+            b"label;x\n1;1.234,5\n",
+            b"id,u,v\na,0,1\n",
+            b"id,tags\na,u v\n",
+        ],
         "image": [
             written(lambda file, mode=mode, form=form: picture.convert(mode).save(file, form))
-            for mode, form in (("RGB", "JPEG"), ("CMYK", "JPEG"), ("RGBA", "PNG"), ("P", "PNG"))
+            for mode, form in (
+                ("RGB", "JPEG"),
+                ("CMYK", "JPEG"),
+                ("RGBA", "PNG"),
+                ("P", "PNG"),
+                ("RGBA", "WEBP"),
+                ("P", "BMP"),
+                ("RGB", "TIFF"),
+                ("P", "GIF"),
+            )
         ],
     }
 

@@ -11,7 +11,7 @@
 #include "runtime/artifact/version1/reader.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/data/dataset.h"
-#include "runtime/data/image_list.h"
+#include "runtime/data/table.h"
 #include "runtime/error/user_error.h"
 
 namespace baton {
@@ -55,7 +55,7 @@ void read_checkpoint(std::string_view bytes, const fs::path& scratch) {
 
 void read_csv_labels(std::string_view bytes, const fs::path& scratch) {
   put(scratch / "a.png", "");
-  list_from_csv(put(scratch / "labels.csv", bytes), {});
+  open_table(put(scratch / "labels.csv", bytes), {});
 }
 
 }  // namespace

@@ -34,7 +34,12 @@ def make_optimizer(model, flags):
     patterns = flags.get("groups", {}) | {flags.get("no_decay", ""): {"weight_decay": 0}}
     groups = []
     for name, weight in model.named_parameters():
-        own = {key: value for pattern, changes in patterns.items() if fnmatch(name, pattern) for key, value in changes.items()}
+        own = {
+            key: value
+            for pattern, changes in patterns.items()
+            if fnmatch(name, pattern)
+            for key, value in changes.items()
+        }
         groups.append({"params": [weight], "peak_lr": own.get("lr", flags["lr"]), **own})
     return OPTIMIZERS[flags["optimizer"]](groups, **settings)
 

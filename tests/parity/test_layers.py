@@ -26,6 +26,15 @@ class Around(nn.Module):
         return self.head(self.call(self.middle, self.front(x).unflatten(1, self.shape)).flatten(1))
 
 
+def padded_bag(mode, sparse=False):
+    """Some bags hold nothing but padding."""
+    return (
+        LINE,
+        nn.EmbeddingBag(2, 16, mode=mode, padding_idx=-1, sparse=sparse),
+        lambda m, x: m(x[:, :2, :2].argmax(2)) * x[:, 0],
+    )
+
+
 def first(middle, x):
     return middle(x)[0]
 
@@ -56,6 +65,10 @@ LAYERS = {
     "bilinear": lambda: (LINE, nn.Bilinear(16, 16, 3), twice),
     "embedding_bag": lambda: (LINE, nn.EmbeddingBag(16, 5, mode="sum"), bag),
     "mean_bag": lambda: (LINE, nn.EmbeddingBag(16, 16), lambda m, x: m(x.argmax(2)) * x[:, 0]),
+    "spectral_norm": lambda: (LINE, parametrizations.spectral_norm(nn.Linear(16, 5))),
+    "padded_sum_bag": lambda: padded_bag("sum", sparse=True),
+    "padded_mean_bag": lambda: padded_bag("mean"),
+    "padded_max_bag": lambda: padded_bag("max"),
     "max_bag": lambda: (LINE, nn.EmbeddingBag(16, 16, mode="max"), lambda m, x: m(x.argmax(2)) * x[:, 0]),
     "codebook": lambda: ((64,), nn.Embedding(30, 64), lambda m, x: torch.cdist(x, m.weight) / 4),
     "padded_embedding": lambda: (LINE, nn.Embedding(16, 16, 0), lambda m, x: m(x.argmax(2)) * x),
@@ -193,6 +206,14 @@ class Judged(nn.Module):
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer(tmp_path, name):
     Trial(tmp_path, Around(*LAYERS[name]()), rows=21).assert_exact(**TWO)
+
+
+@pytest.mark.parametrize("layout", [{"replicas": 2, "shard": "full"}, {"recompute": "full"}])
+def test_spectral_norm_iterates_once_a_step(tmp_path, layout):
+    trial = Trial(tmp_path, Around(*LAYERS["spectral_norm"]()), form="pt2", rows=17)
+    trial.assert_exact(**TWO, **layout, drop_last=True)
+    if "replicas" in layout:
+        trial.assert_refused("--drop-last", "buffer", **TWO, **layout)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -13,21 +13,33 @@ from tests.parity.eager import Outcome
 from tests.parity.exporting import save_arrays
 from tests.parity.models import padded_tokens
 
-SIZES = {"vocab_size": 100, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}
+SIZES = {
+    "vocab_size": 100,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+}
 GRID = {"stages": 2, "replicas": 2, "microbatches": 2}
 
 
 def llama(**changes):
-    return hf.LlamaConfig(**SIZES | {"num_key_value_heads": 2, "initializer_range": 0.1, "use_cache": False} | changes)
+    return hf.LlamaConfig(
+        **SIZES | {"num_key_value_heads": 2, "initializer_range": 0.1, "use_cache": False} | changes
+    )
 
 
 class Hub:
-    def __init__(self, folder, config=None, kind=hf.AutoModelForCausalLM, dtype=torch.float32, shard_size="20KB"):
+    def __init__(
+        self, folder, config=None, kind=hf.AutoModelForCausalLM, dtype=torch.float32, shard_size="20KB"
+    ):
         self.folder, self.config, self.kind, self.dtype = folder, config or llama(), kind, dtype
         self.base, self.out = folder / "base", folder / "run"
         self.model = kind.from_config(self.config, dtype=dtype)
         self.model.save_pretrained(self.base, max_shard_size=shard_size)
-        self.arrays = dict(zip(("input_ids", "attention_mask", "labels"), padded_tokens(24).values(), strict=True))
+        self.arrays = dict(
+            zip(("input_ids", "attention_mask", "labels"), padded_tokens(24).values(), strict=True)
+        )
         self.data = save_arrays(self.arrays, folder / "data.safetensors")
 
     def on_meta(self):
@@ -40,7 +52,15 @@ class Hub:
         return self.folder / "hollow.pt2"
 
     def train(self, **flags):
-        usual = {"init_from": self.base, "data": self.data, "out": self.out, "batch_size": 8, "steps": 3, "lr": 0.05, "no_shuffle": True}
+        usual = {
+            "init_from": self.base,
+            "data": self.data,
+            "out": self.out,
+            "batch_size": 8,
+            "steps": 3,
+            "lr": 0.05,
+            "no_shuffle": True,
+        }
         return baton("train", self.hollow, **usual | flags)
 
     def eager(self, steps=3, optimizer=lambda weights: torch.optim.SGD(weights, lr=0.05), trained=""):

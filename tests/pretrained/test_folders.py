@@ -17,11 +17,22 @@ from tests.pretrained.hub import GRID, SIZES, Hub, llama
 
 INDEX = "model.safetensors.index.json"
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-T5 = {"vocab_size": 100, "d_model": 32, "d_ff": 48, "d_kv": 8, "num_layers": 1, "num_heads": 4, "dropout_rate": 0.0}
+T5 = {
+    "vocab_size": 100,
+    "d_model": 32,
+    "d_ff": 48,
+    "d_kv": 8,
+    "num_layers": 1,
+    "num_heads": 4,
+    "dropout_rate": 0.0,
+}
 FAMILIES = {
     "tied llama": lambda: (llama(tie_word_embeddings=True), hf.AutoModelForCausalLM),
     "bert, with a tied bias": lambda: (hf.BertConfig(**SIZES, **NO_DROPOUT), hf.AutoModelForMaskedLM),
-    "t5, with a name that no module reads": lambda: (hf.T5Config(**T5, use_cache=False, decoder_start_token_id=0), hf.AutoModelForSeq2SeqLM),
+    "t5, with a name that no module reads": lambda: (
+        hf.T5Config(**T5, use_cache=False, decoder_start_token_id=0),
+        hf.AutoModelForSeq2SeqLM,
+    ),
 }
 
 
@@ -92,7 +103,9 @@ def test_check_profile_and_eval_take_a_hollow_model_with_keyword_arguments(hub):
     assert "agree" in baton("check", hub.hollow, **flags, init_from=hub.base).succeeded().output
     baton("profile", hub.hollow, **flags, output=hub.folder / "costs.json").succeeded()
     baton("eval", hub.hollow, **flags, weights=hub.base, predictions=hub.folder / "scores").succeeded()
-    torch.testing.assert_close(load_file(hub.folder / "scores")["logits"], hub.model(**hub.arrays).logits, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(
+        load_file(hub.folder / "scores")["logits"], hub.model(**hub.arrays).logits, rtol=1e-4, atol=1e-5
+    )
 
 
 class TestFrozenBase:
@@ -105,13 +118,20 @@ class TestFrozenBase:
         expected = hub.eager(trained="self_attn")
         weights = hub.out / "weights.safetensors"
         assert load_file(weights).keys() == {name for name in expected.weights if "self_attn" in name}
-        assert not any(name.startswith("value") and "mlp" in name for name in tensors_in(hub.out / "checkpoints/step-00000003"))
+        assert not any(
+            name.startswith("value") and "mlp" in name
+            for name in tensors_in(hub.out / "checkpoints/step-00000003")
+        )
         baton("export", hub.out, init_from=hub.base, output=hub.folder / "merged").succeeded()
         hub.assert_folder(expected, hub.folder / "merged")
 
-        baton("eval", hub.hollow, data=hub.data, weights=weights).refused("only the trained weights", "--init-from")
+        baton("eval", hub.hollow, data=hub.data, weights=weights).refused(
+            "only the trained weights", "--init-from"
+        )
         layered = baton("eval", hub.hollow, data=hub.data, init_from=hub.base, weights=weights).succeeded()
-        assert layered.output == baton("eval", hub.hollow, data=hub.data, weights=hub.folder / "merged").output
+        assert (
+            layered.output == baton("eval", hub.hollow, data=hub.data, weights=hub.folder / "merged").output
+        )
 
     def test_a_base_that_changed_is_refused_before_any_step(self, hub):
         flags = {"freeze": self.FREEZE, "only_trained": True, "save_every": 1, "resume": True, "stages": 2}
@@ -126,7 +146,9 @@ class TestFrozenBase:
         flags = {"freeze": "layers.?.*", "stages": 1, "replicas": 2, "shard": "full", "save_every": 3}
         trial.assert_exact(**flags)
         baton("export", trial.out, output=tmp_path / "exported").succeeded()
-        torch.testing.assert_close(load_file(tmp_path / "exported"), read_run(trial.out).weights, rtol=0, atol=0)
+        torch.testing.assert_close(
+            load_file(tmp_path / "exported"), read_run(trial.out).weights, rtol=0, atol=0
+        )
 
 
 class TestRefusals:
@@ -181,8 +203,14 @@ class TestGroups:
 
     @pytest.mark.parametrize(
         ("group", "word"),
-        [("layer:lr=1", "matches no parameter"), ("layers.0:lr=0,1", "no setting"), ("layers.0:rate=1", "no setting"),
-         ("layers.0", "lacks"), ("layers.0:lr=-1", "at least 0"), ("layers.2:lr=1", "no trained")],
+        [
+            ("layer:lr=1", "matches no parameter"),
+            ("layers.0:lr=0,1", "no setting"),
+            ("layers.0:rate=1", "no setting"),
+            ("layers.0", "lacks"),
+            ("layers.0:lr=-1", "at least 0"),
+            ("layers.2:lr=1", "no trained"),
+        ],
     )
     def test_mistakes(self, tmp_path, group, word):
         Trial(tmp_path, Mlp()).assert_refused("--group", word, **TWO, group=group, freeze="layers.2")

@@ -31,8 +31,12 @@ def half_hub(folder, dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "flags"),
-    [(torch.bfloat16, {"stages": 2}), (torch.bfloat16, GRID | {"shard": "optimizer", "precision": "bf16"}),
-     (torch.bfloat16, GRID | {"shard": "full"}), (torch.float16, {"stages": 2, "precision": "fp16"})],
+    [
+        (torch.bfloat16, {"stages": 2}),
+        (torch.bfloat16, GRID | {"shard": "optimizer", "precision": "bf16"}),
+        (torch.bfloat16, GRID | {"shard": "full"}),
+        (torch.float16, {"stages": 2, "precision": "fp16"}),
+    ],
 )
 def test_masters_add_up_small_steps(tmp_path, dtype, flags):
     assert max(shares_off(half_hub(tmp_path, dtype), **flags)) < 0.2
@@ -47,7 +51,9 @@ def test_a_checkpoint_keeps_the_masters(tmp_path):
     hub.train(**flags, out=tmp_path / "whole").succeeded()
     hub.train(**flags | {"steps": 4}, save_every=4).succeeded()
     hub.train(**flags, resume=True).succeeded()
-    assert (hub.out / "model/model.safetensors").read_bytes() == (tmp_path / "whole/model/model.safetensors").read_bytes()
+    assert (hub.out / "model/model.safetensors").read_bytes() == (
+        tmp_path / "whole/model/model.safetensors"
+    ).read_bytes()
 
 
 def test_a_frozen_weight_that_is_held_narrow_is_saved_as_it_came(tmp_path):
@@ -75,5 +81,13 @@ class Scores(nn.Module):
 
 
 def test_a_product_of_widened_operands_stays_wide(tmp_path):
-    trace = Trial(tmp_path, Scores(), form="pt2").call("compile", precision="bf16", compile_to="trace").succeeded().output.splitlines()
-    assert {("bmm" in line, "-> f32" in line) for line in trace if "mm(" in line} == {(True, True), (False, False)}
+    trace = (
+        Trial(tmp_path, Scores(), form="pt2")
+        .call("compile", precision="bf16", compile_to="trace")
+        .succeeded()
+        .output.splitlines()
+    )
+    assert {("bmm" in line, "-> f32" in line) for line in trace if "mm(" in line} == {
+        (True, True),
+        (False, False),
+    }

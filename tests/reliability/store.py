@@ -57,9 +57,13 @@ def store(folder, settings, layout):
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         model = export(Gated(**settings), inputs_of(arrays, slice(8)), "pt2", scratch)
-        baton("compile", model, data=data, loss="cross_entropy", batch_size=8, output=artifact, **layout).succeeded()
+        baton(
+            "compile", model, data=data, loss="cross_entropy", batch_size=8, output=artifact, **layout
+        ).succeeded()
         baton("run", artifact, data=data, out=scratch / "whole", **flags).succeeded()
-        baton("run", artifact, data=data, out=scratch / "part", **flags | {"steps": 3}, save_every=3).succeeded()
+        baton(
+            "run", artifact, data=data, out=scratch / "part", **flags | {"steps": 3}, save_every=3
+        ).succeeded()
         shutil.copytree(scratch / "part/checkpoints", folder / "run/checkpoints")
         shutil.copy(scratch / "part/metrics.jsonl", folder / "run")
         expected = {"flags": flags, "losses": read_run(scratch / "whole").losses}

@@ -26,14 +26,13 @@ dependencies:
   - libcrc32c=1.1.2
   - flatbuffers=25.12.19
   - libarrow=25.0.0
-  - uchardet=0.0.8
   - libgd=2.3.3
   - libtiff=4.7
   - libwebp-base=1.6
   - patchelf=0.19.2
   - transformers=5.17.0
   - timm=1.0.27
-  - accelerate
+  - accelerate=1.13.0
   - safetensors=0.8.0
   - pillow
   - psutil

@@ -31,7 +31,8 @@ class Archive {
 
   nlohmann::json program();
   /// Parameters, buffers and constants by name, each contiguous and on a storage of its own.
-  /// Names that are tied get the same tensor, unless it is hollow. It requires a gradient if it did at export.
+  /// Names that are tied get the same tensor, unless it is hollow. It requires a gradient if it did at
+  /// export.
   std::map<std::string, ArchivedTensor> tensors();
 
  private:

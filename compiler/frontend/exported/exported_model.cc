@@ -92,8 +92,10 @@ class ExportedModel final : public Model {
     const at::Tensor& value = tensor.value;
     const auto [entry, added] = weight_of_.try_emplace(value.unsafeGetTensorImpl(), weights_.size());
     if (added) {
-      weights_.push_back(
-          {.name = name, .value = value.requires_grad_(role == WeightRole::trained), .role = role, .hollow = tensor.hollow});
+      weights_.push_back({.name = name,
+                          .value = value.requires_grad_(role == WeightRole::trained),
+                          .role = role,
+                          .hollow = tensor.hollow});
     } else if (role != WeightRole::constant) {
       weights_[entry->second].aliases.push_back(name);
     }

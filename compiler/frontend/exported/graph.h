@@ -53,6 +53,8 @@ struct Node {
   std::vector<Graph> bodies;
   /// One for each result, with lists flattened.
   std::vector<Slot> results;
+  /// It ran within `checkpoint(use_reentrant=True)`.
+  bool is_reentrant = false;
   Place place;
 };
 

@@ -59,6 +59,14 @@ Place place_of(const json& metadata) {
                         metadata.value("stack_trace", ""));
 }
 
+/// Only the reentrant kind has an autograd.Function, and so a `forward`.
+bool is_in_reentrant_checkpoint(std::string_view trace) {
+  const std::size_t frame = trace.rfind("checkpoint.py\", line ");
+  return frame != std::string_view::npos &&
+         trace.substr(0, trace.find('\n', frame)).ends_with("in forward") &&
+         trace.find("run_function(", frame) != std::string_view::npos;
+}
+
 /// `aten.add.Tensor` is the overload `Tensor` of `aten::add`.
 std::optional<c10::OperatorHandle> find_operator(const std::string& name) {
   const auto first = name.find('.');
@@ -214,6 +222,7 @@ class GraphReader {
     if (is_annotation(name)) return;
 
     Node node{.arithmetic = find_arithmetic(name), .place = place_of(source.at("metadata"))};
+    node.is_reentrant = is_in_reentrant_checkpoint(source.at("metadata").value("stack_trace", ""));
     if (const auto found = special.find(name); found != special.end() || node.arithmetic != nullptr) {
       node.kind = node.arithmetic != nullptr ? Node::Kind::arithmetic : found->second;
       read_in_order(source.at("inputs"), node);

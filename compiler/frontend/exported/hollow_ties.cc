@@ -4,7 +4,8 @@
 
 namespace baton::exported {
 
-void restore_hollow_ties(const Graph& graph, const std::map<Slot, std::string>& parameters, std::map<std::string, ArchivedTensor>& tensors) {
+void restore_hollow_ties(const Graph& graph, const std::map<Slot, std::string>& parameters,
+                         std::map<std::string, ArchivedTensor>& tensors) {
   std::set<std::string> unread;
   for (const auto& [slot, name] : parameters) {
     if (tensors.at(name).hollow) unread.insert(name);
@@ -16,7 +17,8 @@ void restore_hollow_ties(const Graph& graph, const std::map<Slot, std::string>& 
     for (const Operand& operand : node.operands) {
       if (!parameters.contains(operand.slot)) continue;
       const std::string& name = parameters.at(operand.slot);
-      const std::string own = (node.place.module.empty() ? "" : node.place.module + ".") + name.substr(name.rfind('.') + 1);
+      const std::string own =
+          (node.place.module.empty() ? "" : node.place.module + ".") + name.substr(name.rfind('.') + 1);
       const ArchivedTensor& read = tensors.at(name);
       if (!read.hollow || !unread.contains(own)) continue;
       const at::Tensor& listed = tensors.at(own).value;

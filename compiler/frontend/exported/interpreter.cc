@@ -135,7 +135,19 @@ Values run_with_autocast(const Node& node, const Values& operands, RunObserver& 
   return run_graph(node.bodies.at(0), flattened(operands, 4), observer);
 }
 
+void refuse_lost_gradient(const Node& node, const Values& operands) {
+  const auto wants_gradient = [](const IValue& value) {
+    return value.isTensor() && value.toTensor().defined() && value.toTensor().requires_grad();
+  };
+  if (c10::GradMode::is_enabled() || std::ranges::none_of(operands, wants_gradient)) return;
+  throw UserError(
+      fmt::format("{} was exported within reentrant checkpointing, which leaves it no gradient",
+                  place_in_words(node.place)),
+      "export it without checkpointing, or with use_reentrant=False; --recompute saves that memory");
+}
+
 Values run_node(const Node& node, Values operands, RunObserver& observer) {
+  if (node.is_reentrant) refuse_lost_gradient(node, operands);
   switch (node.kind) {
     case Node::Kind::call:
       return call(node.op.value(), std::move(operands));  // NOLINT(bugprone-unchecked-optional-access)

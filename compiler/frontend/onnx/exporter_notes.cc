@@ -29,6 +29,8 @@ void restore(Node& node) {
     node.attributes["detach"] = std::int64_t{1};
   if (node.op == "Gather" && call.target == "aten.embedding.default") {
     node.attributes["padding_idx"] = static_cast<std::int64_t>(number_at(call, 2).value_or(-1));
+    node.attributes["scale_grad_by_freq"] =
+        std::int64_t{call.arguments.size() > 3 && call.arguments[3] == "True" ? 1 : 0};
   }
   if (node.op == "SoftmaxCrossEntropyLoss" && call.target == "aten.cross_entropy_loss.default") {
     node.attributes["label_smoothing"] = number_at(call, 5).value_or(0);
@@ -90,6 +92,14 @@ SourceCall noted_call(std::string_view fx_node) {
 
 void restore_training_behaviour(Graph& graph) {
   for_each_node(graph.body, restore);
+  if (graph.producer == Producer::other) return;
+  // Without a note, the table's name shows an nn.Embedding, whose indices never count from the end.
+  const std::vector<Stored*> stored = stored_by_slot(graph);
+  for_each_node(graph.body, [&](Node& node) {
+    const Stored* table = node.op == "Gather" && node.input(0) != no_slot ? stored[node.input(0)] : nullptr;
+    if (table != nullptr && node.source.target.empty() && table->name.ends_with(".weight"))
+      node.attributes.try_emplace("padding_idx", std::int64_t{-1});
+  });
   Texts standing;
   for (const DeclaredState& state : graph.declared) {
     const bool of_batch_norm = state.name.ends_with("running_mean") || state.name.ends_with("running_var") ||

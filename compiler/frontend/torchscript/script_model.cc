@@ -119,7 +119,8 @@ class ScriptModel : public Model {
     for (const std::size_t index : others) {
       ModelWeight& other = weights_[index];
       const at::Tensor& loaded = loaded_[index];
-      const bool same_view = tensor.storage_offset() == loaded.storage_offset() && tensor.sizes() == loaded.sizes() && tensor.strides() == loaded.strides();
+      const bool same_view = tensor.storage_offset() == loaded.storage_offset() &&
+                             tensor.sizes() == loaded.sizes() && tensor.strides() == loaded.strides();
       if (loaded.is_same(tensor) || (tensor.numel() > 0 && same_view)) {
         other.aliases.push_back(name);
         return other.value;
@@ -134,7 +135,10 @@ class ScriptModel : public Model {
     }
     others.push_back(weights_.size());
     loaded_.push_back(tensor);
-    const at::Tensor value = tensor.is_meta() ? hollow_tensor(tensor.sizes(), tensor.scalar_type()).requires_grad_(tensor.requires_grad()) : tensor;
+    const at::Tensor value =
+        tensor.is_meta()
+            ? hollow_tensor(tensor.sizes(), tensor.scalar_type()).requires_grad_(tensor.requires_grad())
+            : tensor;
     weights_.push_back({.name = name, .value = value, .role = role, .hollow = tensor.is_meta()});
     return value;
   }

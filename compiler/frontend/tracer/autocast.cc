@@ -48,7 +48,8 @@ at::Tensor Autocast::lowered(const at::Tensor& tensor) {
 }
 
 bool Autocast::would_narrow(const Call& call) {
-  return narrows && autocast::is_autocast_enabled(at::kCPU) && narrowed_operators().contains(ir::callee_of(call.schema())) &&
+  return narrows && autocast::is_autocast_enabled(at::kCPU) &&
+         narrowed_operators().contains(ir::callee_of(call.schema())) &&
          std::ranges::none_of(call.tensors(), c10::isReducedFloatingType, &at::Tensor::scalar_type);
 }
 

@@ -34,9 +34,21 @@ TORCH_LIBRARY_IMPL(aten, PreDispatch, library) {
   all.merge(Replacements(portable_replacements()));
   all.merge(Replacements(widening_replacements()));
   for (const std::string& name : narrowed_operators()) all.try_emplace(name);
+  for (const std::string& name : kinked_operators()) all.try_emplace(name);
   for (const std::string& name : std::views::keys(all)) {
     library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<intercept>());
   }
+}
+
+const std::set<std::string>& kinked_operators() {
+  static const std::set<std::string> names = {"relu",       "relu_",
+                                              "relu6",      "relu6_",
+                                              "leaky_relu", "leaky_relu_",
+                                              "hardtanh",   "hardtanh_",
+                                              "hardswish",  "hardswish_",
+                                              "clamp",      "clamp_min",
+                                              "max_pool2d", "max_pool2d_with_indices"};
+  return names;
 }
 
 std::optional<Stack> replace(const Replacements& replacements, Call& call) {

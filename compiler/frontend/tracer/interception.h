@@ -3,6 +3,7 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <optional>
+#include <set>
 
 #include "compiler/frontend/tracer/call.h"
 
@@ -59,6 +60,9 @@ const Replacements& portable_replacements();
 /// The part of those that shows the rows to be kept apart.
 const Replacements& row_replacements();
 std::optional<Stack> replace(const Replacements& replacements, Call& call);
+
+/// Those whose derivative jumps where the first argument crosses a bound, or two of its elements tie.
+const std::set<std::string>& kinked_operators();
 
 /// Attention from plain operators, which can drop out its weights and differentiate its mask.
 at::Tensor spelled_out_attention(const Call& call);

@@ -81,7 +81,8 @@ Recording& Recording::current() { return *current_recording; }
 void Recording::add_weight(const ModelWeight& weight) {
   table_.add_weight(weight);
   if (weight.role == WeightRole::trained) trained_.insert(weight.name);
-  if (weight.role == WeightRole::trained || weight.role == WeightRole::frozen) widths_.add_parameter(weight.name);
+  if (weight.role == WeightRole::trained || weight.role == WeightRole::frozen)
+    widths_.add_parameter(weight.name);
 }
 
 Tensor Recording::stand_in(mlir::Value value) {
@@ -189,8 +190,7 @@ Stack Recording::record(Call call) {
 }
 
 Stack Recording::compute(const Call& call) {
-  bool known =
-      std::ranges::all_of(call.tensors(), [&](const Tensor& each) { return table_.is_known(each); });
+  bool known = std::ranges::all_of(call.tensors(), [&](const Tensor& each) { return table_.is_known(each); });
   if (!known) refuse_if_decided_by_data(call);
   const c10::TypePtr returned = call.schema().returns()[0].type();
   if (returned->kind() != c10::TypeKind::TensorType && *returned != *c10::ListType::ofTensors())

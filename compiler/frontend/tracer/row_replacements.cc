@@ -37,19 +37,36 @@ Results embedding_bag(Call& call) {
   const Tensor offsets = call.tensor("offsets");
   const std::int64_t bags = offsets.numel() - (call["include_last_offset"].toBool() ? 1 : 0);
   const std::int64_t size = bags > 0 ? indices.numel() / bags : 0;
-  const bool pads = call.has("padding_idx") && !call["padding_idx"].isNone();
-  if (size == 0 || size * bags != indices.numel() || pads || call["scale_grad_by_freq"].toBool() ||
+  call["sparse"] = false;
+  if (size == 0 || size * bags != indices.numel() || call["scale_grad_by_freq"].toBool() ||
       !Recording::current().is_known(offsets) ||
       !offsets.equal(at::arange(offsets.numel(), offsets.options()) * size)) {
     return std::nullopt;
   }
-  Tensor members = at::embedding(call.tensor("weight"), indices.reshape({bags, size}));
+  const Tensor table = call.tensor("weight");
+  Tensor members = at::embedding(table, indices.reshape({bags, size}));
   if (const Tensor shares = call.tensor("per_sample_weights"); shares.defined())
     members = members * shares.reshape({bags, size, 1});
   const std::int64_t mode = call["mode"].toInt();
   const Tensor unused = at::zeros({0}, at::kLong);
-  if (mode == kSum) return Stack{members.sum(1), unused, unused, unused};
-  return Stack{mode == kMean ? members.mean(1) : std::get<0>(members.max(1)), unused, unused, unused};
+  const auto deliver = [&](const Tensor& result) { return Stack{result, unused, unused, unused}; };
+  if (!call.has("padding_idx") || call["padding_idx"].isNone()) {
+    if (mode == kSum) return deliver(members.sum(1));
+    return deliver(mode == kMean ? members.mean(1) : std::get<0>(members.max(1)));
+  }
+  const Tensor pads =
+      indices.reshape({bags, size, 1}).eq(at::maybe_wrap_dim(call["padding_idx"].toInt(), table.size(0)));
+  const Tensor counts = pads.logical_not().sum(1);
+  if (mode == kSum) return deliver(members.masked_fill(pads, 0).sum(1));
+  if (mode == kMean) return deliver(members.masked_fill(pads, 0).sum(1) / counts.clamp_min(1));
+  return deliver(std::get<0>(members.masked_fill(pads, -INFINITY).max(1)).masked_fill(counts.eq(0), 0));
+}
+
+Results refuse_max_norm(Call& /*call*/) {
+  throw Untraceable(
+      "max_norm rescales the embeddings that a batch looks up, which changes a parameter in the forward pass",
+      "leave out max_norm, and bound the result instead: x * (max_norm / x.norm(dim=-1, "
+      "keepdim=True)).clamp(max=1)");
 }
 
 /// ATen's choice of formula must not change with the number of rows, which are `x1`'s as a rule.
@@ -67,9 +84,13 @@ Results cdist(Call& call) {
 
 const Replacements& row_replacements() {
   static const Replacements replacements = {
-      {"bilinear", bilinear},           {"cdist", cdist},
-      {"embedding_bag", embedding_bag}, {"embedding_bag.padding_idx", embedding_bag},
+      {"bilinear", bilinear},
+      {"cdist", cdist},
+      {"embedding_bag", embedding_bag},
+      {"embedding_bag.padding_idx", embedding_bag},
       {"instance_norm", instance_norm},
+      {"embedding_renorm", refuse_max_norm},
+      {"embedding_renorm_", refuse_max_norm},
   };
   return replacements;
 }

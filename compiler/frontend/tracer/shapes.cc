@@ -110,6 +110,24 @@ Stack embedding_backward(const Call& call) {
   return {meta({call["num_weights"].toInt(), gradient.size(-1)}, gradient)};
 }
 
+Stack like_self(const Call& call) { return {at::empty_like(meta_like(call.tensor("self")))}; }
+
+Stack dense_like_self(const Call& call) {
+  const Tensor self = call.tensor("self");
+  const auto dtype = call.has("dtype") ? call["dtype"].toOptional<c10::ScalarType>() : std::nullopt;
+  return {meta(self.sizes(), self).to(dtype.value_or(self.scalar_type()))};
+}
+
+Stack index_select(const Call& call) {
+  const Tensor self = call.tensor("self");
+  const Tensor index = call.tensor("index");
+  TORCH_CHECK(index.dim() <= 1 && (index.scalar_type() == at::kLong || index.scalar_type() == at::kInt),
+              "index_select expects a vector of int64 or int32 indices");
+  Shape sizes = self.sizes().vec();
+  if (!sizes.empty()) sizes[at::maybe_wrap_dim(call["dim"].toInt(), self.dim())] = index.numel();
+  return {meta(sizes, self)};
+}
+
 /// One element of each operand shows the result's type.
 Stack pointwise(const Call& call) {
   Shape sizes;
@@ -139,7 +157,6 @@ Stack run_on_zeros(const Call& call) {
     key << ';';
   }
   if (const auto found = cache.find(key.str()); found != cache.end()) return found->second;
-  if (const char* f = getenv("ZEROS")) std::ofstream(f, std::ios::app) << call.op.operator_name() << "\n";
   const Call zeroed =
       call.with_tensors([](const Tensor& operand) { return at::zeros_like(meta_like(operand), at::kCPU); });
   return cache[key.str()] = with_tensors(zeroed.run(), meta_like);
@@ -150,6 +167,10 @@ std::optional<Stack> infer_by_rule(const Call& call) {
   static const std::map<std::string_view, Stack (*)(const Call&)> rules = {
       {"convolution", convolution},
       {"convolution_backward", convolution_backward},
+      {"_safe_softmax", dense_like_self},
+      {"flip", like_self},
+      {"index_select", index_select},
+      {"roll", dense_like_self},
       {"embedding", embedding},
       {"embedding_dense_backward", embedding_backward},
       {"floor_divide", pointwise},
@@ -165,7 +186,8 @@ std::optional<Stack> infer_by_rule(const Call& call) {
     if (on_meta.has("device")) on_meta["device"] = c10::Device(at::kMeta);
     return on_meta.run();
   } catch (const c10::Error&) {
-    // There is no meta kernel, or it needs contents, or the CPU's fails too, with the message that users know.
+    // There is no meta kernel, or it needs contents, or the CPU's fails too, with the message that users
+    // know.
     return call.op.hasTag(at::Tag::pointwise) ? std::optional(pointwise(call)) : std::nullopt;
   }
 }

@@ -74,8 +74,10 @@ TensorTable::Alias& TensorTable::find(const at::Tensor& tensor) {
   }
   ir::type_like(cursor_.builder.getContext(), tensor);
   if (tensor.is_meta()) {
-    throw Untraceable("it uses a tensor from the meta device that is neither a parameter nor a buffer, and so has no values",
-                      "register that tensor as a buffer, or export the model with torch.export");
+    throw Untraceable(
+        "it uses a tensor from the meta device that is neither a parameter nor a buffer, and so has no "
+        "values",
+        "register that tensor as a buffer, or export the model with torch.export");
   }
   const auto [entry, is_new] = memories_.try_emplace(tensor.storage().unsafeGetStorageImpl());
   Memory& memory = entry->second;
@@ -138,7 +140,7 @@ void TensorTable::write(const at::Tensor& target, const at::Tensor& source, mlir
   Memory& memory = *alias->memory;
   if (memory.weight != nullptr && memory.weight->role != WeightRole::buffer) {
     throw Untraceable(fmt::format("it changes the parameter {} during the forward pass", memory.weight->name),
-                      "compute a new tensor from the parameter instead, and drop max_norm from embeddings");
+                      "compute a new tensor from the parameter instead");
   }
   if (memory.lasting) {
     throw Untraceable("it changes a tensor that lasts from step to step but is not in the state_dict",

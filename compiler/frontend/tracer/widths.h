@@ -7,13 +7,14 @@
 
 namespace baton::tracing {
 
-/// Tells which values a model means to keep out of autocast. A file that was exported outside autocast has lost
-/// the blocks that turn it off, so this goes by what such blocks hold.
+/// Tells which values a model means to keep out of autocast. A file that was exported outside autocast has
+/// lost the blocks that turn it off, so this goes by what such blocks hold.
 class Widths {
  public:
   void add_parameter(llvm::StringRef name) { parameters_.insert(name); }
 
-  /// Whether the model has just widened it, or it comes from no parameter and no floating input, as rotary angles do.
+  /// Whether the model has just widened it, or it comes from no parameter and no floating input, as rotary
+  /// angles do.
   bool is_meant_wide(mlir::Value value);
 
  private:

@@ -9,23 +9,17 @@ namespace baton::version1 {
 
 template <>
 struct Fields<Size> {
-  static void visit(auto& coder, auto& object) {
-    coder(object.per_row, object.fixed);
-  }
+  static void visit(auto& coder, auto& object) { coder(object.per_row, object.fixed); }
 };
 
 template <>
 struct Fields<TensorType> {
-  static void visit(auto& coder, auto& object) {
-    coder(object.dtype, object.shape);
-  }
+  static void visit(auto& coder, auto& object) { coder(object.dtype, object.shape); }
 };
 
 template <>
 struct Fields<RowAxis> {
-  static void visit(auto& coder, auto& object) {
-    coder(object.axis, object.outer, object.inner);
-  }
+  static void visit(auto& coder, auto& object) { coder(object.axis, object.outer, object.inner); }
 };
 
 template <>
@@ -63,36 +57,32 @@ struct Fields<Instruction> {
 
 template <>
 struct Fields<Binding> {
-  static void visit(auto& coder, auto& object) {
-    coder(object.value, object.slot);
-  }
+  static void visit(auto& coder, auto& object) { coder(object.value, object.slot); }
 };
 
 template <>
 struct Fields<FusionOperand> {
-  static void visit(auto& coder, auto& object) {
-    coder(object.value, object.has_columns);
-  }
+  static void visit(auto& coder, auto& object) { coder(object.value, object.has_columns); }
 };
 
 template <>
 struct Fields<Fusion> {
   static void visit(auto& coder, auto& object) {
-    coder(object.first, object.count, object.domain, object.reduces, object.inputs, object.outputs, object.entry);
+    coder(object.first, object.count, object.domain, object.reduces, object.inputs, object.outputs,
+          object.entry);
   }
 };
 
 template <>
 struct Fields<MachineCode> {
-  static void visit(auto& coder, auto& object) {
-    coder(object.needs, object.bytes);
-  }
+  static void visit(auto& coder, auto& object) { coder(object.needs, object.bytes); }
 };
 
 template <>
 struct Fields<Function> {
   static void visit(auto& coder, auto& object) {
-    coder(object.name, object.stage, object.phase, object.values, object.arguments, object.instructions, object.results, object.fusions);
+    coder(object.name, object.stage, object.phase, object.values, object.arguments, object.instructions,
+          object.results, object.fusions);
   }
 };
 
@@ -105,9 +95,7 @@ struct Fields<IndexLimit> {
 
 template <>
 struct Fields<Input> {
-  static void visit(auto& coder, auto& object) {
-    coder(object.name, object.type, object.limits);
-  }
+  static void visit(auto& coder, auto& object) { coder(object.name, object.type, object.limits); }
 };
 
 template <>
@@ -119,9 +107,7 @@ struct Fields<Weight> {
 
 template <>
 struct Fields<Slot> {
-  static void visit(auto& coder, auto& object) {
-    coder(object.type, object.whole_batch);
-  }
+  static void visit(auto& coder, auto& object) { coder(object.type, object.whole_batch); }
 };
 
 template <>
@@ -141,8 +127,9 @@ struct Fields<RankProgram> {
 template <>
 struct Fields<Program> {
   static void visit(auto& coder, auto& object) {
-    coder(object.device, object.batch_size, object.microbatches, object.least_microbatch_rows, object.whole_batches_only, object.shard, object.inputs, object.weights,
-          object.slots, object.functions, object.ranks, object.code);
+    coder(object.device, object.batch_size, object.microbatches, object.least_microbatch_rows,
+          object.whole_batches_only, object.shard, object.inputs, object.weights, object.slots,
+          object.functions, object.ranks, object.code);
   }
 };
 

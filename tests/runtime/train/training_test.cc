@@ -40,7 +40,8 @@ Outcome train(const Chain& chain, const std::filesystem::path& out, std::int64_t
   const CheckpointShelf shelf(out);
   const std::optional<Checkpoint> checkpoint = shelf.newest_whole();
   const WeightSource source = [&](int weight, std::int64_t first, const at::Tensor& into) {
-    if (checkpoint && weight < chain.weights()) return checkpoint->read_value(program.weights[weight], first, into);
+    if (checkpoint && weight < chain.weights())
+      return checkpoint->read_value(program.weights[weight], first, into);
     into.copy_(chain.initial(weight).view(-1).narrow(0, first, into.numel()));
   };
   CheckpointManifest manifest{.step = last,
@@ -161,8 +162,9 @@ TEST(Training, ANumberThatIsNotFiniteNamesTheStepAndTheStageThatMadeIt) {
   std::mutex mutex;
   std::map<std::int64_t, std::string> messages;
   run_ranks_as_threads(3, [&](Transport& transport) {
-    RankLoop loop(program, transport, c10::kCPU,
-                  source_of_tensors([&](int weight) { return chain.initial(weight) * (weight == 1 ? NAN : 1); }));
+    RankLoop loop(program, transport, c10::kCPU, source_of_tensors([&](int weight) {
+                    return chain.initial(weight) * (weight == 1 ? NAN : 1);
+                  }));
     try {
       Trainer(loop, {.learning_rate = 1}, {})
           .train({.number = 5, .rows = 12, .inputs = {chain.batch(1, 12)}}, nullptr);

@@ -16,7 +16,8 @@ Weight pair_named(const std::string& name, bool hollow = false) {
   return {.name = name, .type = TensorType::fixed(DType::f32, {2}), .hollow = hollow};
 }
 
-GivenWeights given(const std::map<std::string, at::Tensor>& tensors, const std::vector<Weight>& weights, std::vector<Need> needs = {}) {
+GivenWeights given(const std::map<std::string, at::Tensor>& tensors, const std::vector<Weight>& weights,
+                   std::vector<Need> needs = {}) {
   const auto path = scratch_folder() / "weights";
   write_safetensors(path, tensors);
   needs.resize(weights.size(), Need::required);
@@ -32,21 +33,29 @@ TEST(GivenWeights, AreFoundUnderAnyNameAndConverted) {
 }
 
 TEST(GivenWeights, MissingMisshapenAndExtraTensorsAreListedTogetherWithThePrefix) {
-  const std::map<std::string, at::Tensor> file = {{"a", at::ones({3})}, {"b", at::ones({2}, at::kChar)}, {"stray", at::ones({2})}};
-  EXPECT_THAT(refusal_of([&] { given(file, {pair_named("m.a"), pair_named("m.b"), pair_named("m.c")}); }),
-              AllOf(HasSubstr("'a' has the shape [3]"), HasSubstr("'b' holds integers"), HasSubstr("'m.c' is missing"),
-                    HasSubstr("'stray' is extra"), HasSubstr("prefix 'm.' added")));
+  const std::map<std::string, at::Tensor> file = {
+      {"a", at::ones({3})}, {"b", at::ones({2}, at::kChar)}, {"stray", at::ones({2})}};
+  EXPECT_THAT(
+      refusal_of([&] { given(file, {pair_named("m.a"), pair_named("m.b"), pair_named("m.c")}); }),
+      AllOf(HasSubstr("'a' has the shape [3]"), HasSubstr("'b' holds integers"),
+            HasSubstr("'m.c' is missing"), HasSubstr("'stray' is extra"), HasSubstr("prefix 'm.' added")));
 }
 
 TEST(GivenWeights, APrefixIsNeitherExchangedNorGuessed) {
-  EXPECT_THAT(refusal_of([&] { given({{"module.a", at::ones({2})}}, {pair_named("model.a")}); }), HasSubstr("'model.' in place of 'module.'"));
-  EXPECT_THAT(refusal_of([&] { given({{"ema.a", at::ones({2})}, {"net.a", at::zeros({2})}}, {pair_named("a")}); }), HasSubstr("several ways"));
+  EXPECT_THAT(refusal_of([&] { given({{"module.a", at::ones({2})}}, {pair_named("model.a")}); }),
+              HasSubstr("'model.' in place of 'module.'"));
+  EXPECT_THAT(
+      refusal_of([&] { given({{"ema.a", at::ones({2})}, {"net.a", at::zeros({2})}}, {pair_named("a")}); }),
+      HasSubstr("several ways"));
 }
 
 TEST(GivenWeights, AnUnreadNameIsTiedOnlyWhereTheFilesLeaveNoDoubt) {
   const at::Tensor one = at::ones({2}), other = at::zeros({2});
-  const std::vector weights = {pair_named("shared.w", true), pair_named("table.w", true), pair_named("head.w", true)};
-  const auto aliases = [&](const std::map<std::string, at::Tensor>& file) { return given(file, weights, {Need::unread}).weights()[1].aliases; };
+  const std::vector weights = {pair_named("shared.w", true), pair_named("table.w", true),
+                               pair_named("head.w", true)};
+  const auto aliases = [&](const std::map<std::string, at::Tensor>& file) {
+    return given(file, weights, {Need::unread}).weights()[1].aliases;
+  };
   EXPECT_THAT(aliases({{"shared.w", one}, {"head.w", other}}), ElementsAre("shared.w"));
   EXPECT_THAT(aliases({{"shared.w", one}, {"table.w", one}, {"head.w", other}}), ElementsAre("shared.w"));
   EXPECT_THAT(aliases({{"shared.w", one}, {"table.w", other}, {"head.w", other}}), ElementsAre());
@@ -56,7 +65,9 @@ TEST(GivenWeights, AnUnreadNameIsTiedOnlyWhereTheFilesLeaveNoDoubt) {
 TEST(ModelWriter, TakesALargeWeightInPiecesOfAnyOrderAndRoundsItToItsStoredType) {
   const at::Tensor master = at::randn({3'000'001});
   const auto path = scratch_folder() / "weights";
-  ModelWriter writer(path, {{.name = "w", .aliases = {"v"}, .type = TensorType::fixed(DType::bf16, {master.numel()})}, pair_named("rest")});
+  ModelWriter writer(
+      path, {{.name = "w", .aliases = {"v"}, .type = TensorType::fixed(DType::bf16, {master.numel()})},
+             pair_named("rest")});
   writer.put(0, 7, master.slice(0, 7));
   writer.put(0, 0, master.slice(0, 0, 7));
   writer.finish(source_of_tensors([](int /*weight*/) { return at::ones({2}); }));

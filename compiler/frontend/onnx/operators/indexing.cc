@@ -32,6 +32,11 @@ Tensor slice(const Call& c) {
 }
 
 /// `padding_idx` is not ONNX's: the reader adds it where the exporter's notes give it.
+Tensor from_front(const Tensor& positions, std::int64_t length) {
+  const Tensor wide = positions.to(at::kLong);
+  return at::where(wide < 0, wide + length, wide);
+}
+
 Tensor gather(const Call& c) {
   const std::int64_t axis = c.axis(0);
   const std::int64_t padding = c.integer("padding_idx", -1);
@@ -43,18 +48,15 @@ Tensor gather(const Call& c) {
     const bool run = std::ranges::adjacent_find(at, [](auto a, auto b) { return b != a + 1; }) == at.end();
     if (c[1].dim() == 1 && run && !counts_from_end) return c[0].narrow(axis, at[0], std::ssize(at));
   }
-  if ((c.is_weight(0) || padding >= 0) && c[0].dim() == 2 && axis == 0 && !counts_from_end) {
-    return at::embedding(c[0], c[1], padding);
+  const bool by_frequency = c.integer("scale_grad_by_freq", 0) != 0;
+  if ((c.is_weight(0) || padding >= 0 || by_frequency) && c[0].dim() == 2 && axis == 0 && !counts_from_end) {
+    const bool is_from_front = c.has_attribute("padding_idx") || c.is_constant(1);
+    return at::embedding(c[0], is_from_front ? c[1] : from_front(c[1], c[0].size(0)), padding, by_frequency);
   }
   Indices indices;
   indices.resize(axis);
   indices.push_back(c[1].to(at::kLong));
   return at::index(c[0], indices);
-}
-
-Tensor from_front(const Tensor& positions, std::int64_t length) {
-  const Tensor wide = positions.to(at::kLong);
-  return at::where(wide < 0, wide + length, wide);
 }
 
 Tensor gather_elements(const Call& c) {

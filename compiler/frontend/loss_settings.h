@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace baton {
+
+/// For a loss that `--loss` adds, as in PyTorch.
+struct LossSettings {
+  std::optional<std::int64_t> ignore_index;
+  std::optional<double> label_smoothing;
+};
+
+}  // namespace baton

@@ -1,0 +1,37 @@
+#include "runtime/data/folders.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "runtime/error/user_error.h"
+
+namespace baton {
+
+namespace fs = std::filesystem;
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+std::vector<fs::path> visible_entries(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code failure;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, failure)) {
+    const std::string name = entry.path().filename().string();
+    if (!name.starts_with('.') && name != "__MACOSX") names.push_back(name);
+  }
+  if (failure)
+    throw UserError(fmt::format("cannot read the folder {}: {}", folder.string(), failure.message()),
+                    "check its path and permissions");
+  std::ranges::sort(names);
+  std::vector<fs::path> entries;
+  entries.reserve(names.size());
+  for (const std::string& name : names) entries.push_back(folder / name);
+  return entries;
+}
+
+std::string lower_case_extension(const fs::path& path) { return lower_case(path.extension().string()); }
+
+}  // namespace baton

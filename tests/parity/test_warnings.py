@@ -1,0 +1,129 @@
+"""What an export has lost is restored, refused by its cause, or said in a warning that --quiet does not hide."""
+
+import onnx
+import pytest
+import torch
+from onnx import helper, numpy_helper
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from tests.parity.models import Mlp, Wired
+from tests.parity.trial import TWO, Trial
+
+
+def warnings_of(trial, **flags):
+    return [
+        line
+        for line in trial.train(quiet=True, **flags).succeeded().errors.splitlines()
+        if line.startswith("warning:")
+    ]
+
+
+def words(rows, least=0):
+    return {"x": torch.randint(least, 20, (rows, 3)), "target": torch.randint(10, (rows,))}
+
+
+class LookedUp(nn.Module):
+    def __init__(self, **settings):
+        super().__init__()
+        self.table, self.rest = nn.Embedding(20, 4, **settings), Mlp()
+
+    def forward(self, x):
+        return self.rest(self.table(x))
+
+
+def test_an_ordinary_run_has_none(tmp_path):
+    assert warnings_of(Trial(tmp_path, Mlp()), val_split=0.25, no_decay="*.bias", freeze="layers.0") == []
+
+
+def test_an_input_that_is_never_read(tmp_path):
+    class Deaf(Mlp):
+        def forward(self, x, mask):
+            return super().forward(x)
+
+    trial = Trial(
+        tmp_path,
+        Deaf(),
+        lambda rows: {
+            "x": torch.randn(rows, 12),
+            "mask": torch.ones(rows),
+            "target": torch.arange(rows) % 10,
+        },
+        "pt2",
+    )
+    (line,) = warnings_of(trial)
+    assert "never reads its input 'mask'" in line
+
+
+def test_a_parameter_that_became_a_constant(tmp_path):
+    trial = Trial(tmp_path, Wired(lambda m, x: m.a(x) @ m.b.weight.data.t()))
+    (line,) = warnings_of(trial)
+    assert "'b.weight' will not be trained" in line
+
+
+def test_noise_that_stays_on_in_validation(tmp_path):
+    trial = Trial(tmp_path, Wired(lambda m, x: m.a(x) + torch.randn_like(x)))
+    assert warnings_of(trial) == []
+    (line,) = warnings_of(trial, val_split=0.25)
+    assert "random numbers" in line
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"), [("no_decay", "*norm*"), ("freeze", "*norm*"), ("group", "*norm*:lr=0.1")]
+)
+def test_a_pattern_that_misses_by_letter_case(tmp_path, flag, value):
+    model = Wired(lambda m, x: m.norm(m.a(m.LayerNorm(x))))
+    model.norm, model.LayerNorm = nn.LayerNorm(12), nn.LayerNorm(12)
+    (line,) = warnings_of(Trial(tmp_path, model), **{flag: value})
+    assert "'LayerNorm.weight'" in line
+
+
+def test_freezing_what_is_never_read(tmp_path):
+    (line,) = warnings_of(Trial(tmp_path, Wired(lambda m, x: m.a(x))), freeze="b")
+    assert "--freeze 'b'" in line
+
+
+def test_onnx_keeps_scale_grad_by_freq(tmp_path):
+    trial = Trial(tmp_path, LookedUp(scale_grad_by_freq=True), words, "onnx")
+    trial.assert_exact(microbatches=1)
+    trial.assert_refused("scale_grad_by_freq", **TWO)
+
+
+def test_gather_counts_negative_indices_from_the_end(tmp_path):
+    class Table(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.randn(20, 10))
+
+        def forward(self, x):
+            return self.weight[x]
+
+    trial = Trial(
+        tmp_path,
+        Table(),
+        lambda rows: {"x": torch.randint(-20, 20, (rows,)), "target": torch.arange(rows) % 10},
+    )
+    graph = helper.make_graph(
+        [helper.make_node("Gather", ["weight", "x"], ["y"])],
+        "table",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.INT64, ["n"])],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, ["n", 10])],
+        [numpy_helper.from_array(trial.model.weight.detach().numpy(), "weight")],
+    )
+    trial.model_file = tmp_path / "table.onnx"
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), trial.model_file)
+    trial.assert_exact(microbatches=4)
+
+
+@pytest.mark.parametrize("form", ["pt2", "trace"])
+def test_max_norm_is_named(tmp_path, form):
+    Trial(tmp_path, LookedUp(max_norm=1.0), words, form).assert_refused("max_norm", "table")
+
+
+@pytest.mark.parametrize("skip", [0, 1])
+def test_reentrant_checkpointing_is_named(tmp_path, skip):
+    def wiring(m, x):
+        inner = checkpoint(m.b, m.a(x), use_reentrant=True)
+        return inner + x if skip else inner
+
+    Trial(tmp_path, Wired(wiring), form="pt2").assert_exact_or_refused("use_reentrant=False")
