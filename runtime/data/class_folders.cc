@@ -121,7 +121,8 @@ Source open_class_folders(const fs::path& folder, const DataOptions& options) {
     counts.push_back(count);
   }
   if (walk.images.name_ends.empty()) return {};
-  Numbering numbering = number_classes(names, options.classes, folder);
+  Numbering numbering =
+      number_classes(names, options.classes_as_text && !options.classes ? names : options.classes, folder);
   const at::Tensor labels =
       at::tensor(numbering.numbers, at::kLong).repeat_interleave(at::tensor(counts, at::kLong));
   const auto highest = labels.max().item<std::int64_t>();

@@ -13,6 +13,7 @@ struct DataOptions {
   std::vector<std::string> bind;
   bool allow_rounding = false;
   std::vector<std::string> label_columns;
+  bool classes_as_text = false;
 
   std::optional<std::int64_t> seq_len;
   std::string token_type = "u16";

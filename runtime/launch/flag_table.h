@@ -29,6 +29,9 @@ void visit_flags(auto& options, const auto& visit) {
        {"--allow-rounding", "", "Converts floats to the model's type even if that rounds them"});
   flag(options.reading.label_columns,
        {"--label-column", "TITLE", "The column of a CSV file that holds the labels; may be repeated"});
+  flag(options.reading.classes_as_text,
+       {"--classes-as-text", "", "Numbers the class folder 10 before 2, as torchvision's ImageFolder does",
+        true});
   flag(options.reading.seq_len,
        {"--seq-len", "N", "Cuts flat tokens into windows x, with the next tokens as target"});
   flag(options.reading.token_type, {"--token-type", "TYPE", "Of a raw token file: u8, u16, u32, i32 or i64"});

@@ -5,7 +5,7 @@
 namespace baton {
 
 /// Makes an evaluation prepare and number its data as the training of its weights did, unless flags say
-/// otherwise.
+/// otherwise. A resumed run keeps the order of its classes.
 void recall_training(RunOptions& options);
 
 }  // namespace baton

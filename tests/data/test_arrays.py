@@ -81,8 +81,8 @@ def test_a_label_with_a_fraction_is_named_with_its_row(trial):
 
 
 def test_a_pickled_array_is_refused(trial):
-    data = save_npz(trial.folder / "arrays", as_numpy(trial) | {"notes": np.array([{}] * 24)})
-    trial.assert_refused("'notes.npy'", "pickled", data=data)
+    data = save_npz(trial.folder / "arrays", as_numpy(trial) | {"x": np.array([{}] * 24)})
+    trial.assert_refused("'x.npy'", "pickled", data=data)
 
 
 @pytest.mark.parametrize("kind", ["npz", "compressed"])

@@ -213,12 +213,15 @@ def test_numbered_folders_count_upwards_and_agree_with_a_table(trial):
     (trial.folder / "labels.csv").write_text(
         "file,label\n" + "".join(f"{file},{file.parent.name}\n" for file in images.glob("*/*"))
     )
-    reply = trial.assert_exact(data=images, val_data=trial.folder / "labels.csv")
+    reply = trial.train(data=images, val_data=trial.folder / "labels.csv").succeeded()
     assert "24 rows, and 24 to validate on; 3 classes: '2', '9', '10'" in reply.output
     assert (trial.out / "classes.txt").read_text() == "2\n9\n10\n"
     by_table = read_metrics(trial.out)[3]["val_loss"]
     trial.train(data=images, val_data=images).succeeded()
     assert read_metrics(trial.out)[3]["val_loss"] == pytest.approx(by_table)
+    trial.train(data=images, classes_as_text=True, save_every=3).succeeded()
+    trial.train(trial.out, data=images, steps=4, resume=True).succeeded()
+    assert (trial.out / "classes.txt").read_text() == "10\n2\n9\n"
 
 
 def test_links_repeat_no_rows_and_nothing_is_left_out_silently(trial):

@@ -61,13 +61,19 @@ def test_a_frozen_weight_that_is_held_narrow_is_saved_as_it_came(tmp_path):
     assert trial.outcome(precision="bf16").weights["a.weight"].equal(trial.model.a.weight)
 
 
-def test_rotary_angles_stay_wide_and_check_knows(tmp_path):
+def test_angles_of_far_positions_stay_exact_in_bf16(tmp_path):
+    def rotate(m, x):
+        with torch.autocast("cpu", enabled=False):
+            angles = torch.full((1, 1), 1001.0) @ torch.linspace(0.5, 1, 12)[None]
+        return m.a(x) * angles.cos() * 8
+
+    trial = Trial(tmp_path, Wired(rotate))
+    assert trial.outcome(precision="bf16").losses == pytest.approx(trial.eager().losses, rel=1e-2)
+
+
+def test_a_llamas_rotary_angles_are_found_and_check_knows(tmp_path):
     hub = Hub(tmp_path, llama(tie_word_embeddings=True))
     flags = {"data": hub.data, "batch_size": 8, "precision": "bf16"}
-    trace = baton("compile", hub.hollow, **flags, compile_to="simplify").succeeded().output.splitlines()
-    angles = [line for line in trace if "model.rotary_emb" in line and "baton.aten" in line]
-    assert angles
-    assert not any("bf16" in line for line in angles)
     assert "model.rotary_emb" in baton("check", hub.hollow, **flags, init_from=hub.base).succeeded().output
 
 

@@ -220,6 +220,9 @@ class Interpreter {
     TORCH_CHECK(node.maybeOperator() != nullptr, "Baton does not run ", node.kind().toQualString());
     const jit::Operator& op = node.getOperator();
     if (op.hasOperation() && op.schema().is_vararg()) stack.emplace_back(std::ssize(stack));
+    // Tracing drops no_grad, but only there could an operator with out= have taken a parameter.
+    const bool has_out = std::ranges::any_of(op.schema().arguments(), &c10::Argument::is_out);
+    const c10::AutoGradMode mode(c10::GradMode::is_enabled() && !has_out);
     node.getOperation()(stack);
     return stack;
   }
