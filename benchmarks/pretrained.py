@@ -97,7 +97,9 @@ def write_base(folder: Path) -> None:
 def adapters(folder: Path) -> None:
     length, batch_size = 64, 4
     write_base(folder / "base")
-    model = get_peft_model(llama("1.2B"), LoraConfig(r=8, target_modules=["q_proj", "v_proj"]))
+    model = get_peft_model(
+        llama("1.2B"), LoraConfig(task_type="CAUSAL_LM", r=8, target_modules=["q_proj", "v_proj"])
+    )
     export_hollow(model, folder / "hollow.pt2", length, ("input_ids", "labels"))
     start = {
         name: 0.01 * torch.randn(weight.shape) * ("lora_A" in name)

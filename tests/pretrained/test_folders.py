@@ -6,8 +6,10 @@ import shutil
 import pytest
 import torch
 import transformers as hf
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
+from examples.hollow import export_hollow
 from tests.parity.command import baton, read_run
 from tests.parity.comparison import assert_same_training
 from tests.parity.exporting import save_arrays
@@ -214,3 +216,16 @@ class TestGroups:
     )
     def test_mistakes(self, tmp_path, group, word):
         Trial(tmp_path, Mlp()).assert_refused("--group", word, **TWO, group=group, freeze="layers.2")
+
+
+def test_adapters_of_peft_train_on_the_plain_base(tmp_path):
+    hub = Hub(tmp_path)
+    settings = LoraConfig(task_type="CAUSAL_LM", r=2, target_modules=["q_proj"], init_lora_weights=False)
+    export_hollow(get_peft_model(hub.on_meta(), settings), tmp_path / "adapted.pt2", 16)
+    hub.hollow, hub.model = tmp_path / "adapted.pt2", get_peft_model(hub.model, settings)
+    start = {name: weight for name, weight in hub.model.state_dict().items() if "lora_" in name}
+    paths = [hub.base, save_arrays(start, tmp_path / "start.safetensors")]
+    hub.train(init_from=paths, only_trained=True, stages=2).succeeded()
+    expected = hub.eager(trained="lora_")
+    expected = expected._replace(weights={name: expected.weights[name] for name in start})
+    assert_same_training(start, expected, read_run(hub.out))
