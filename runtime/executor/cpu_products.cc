@@ -4,6 +4,7 @@
 
 #include "runtime/executor/cpu_kernels.h"
 #include "runtime/kernels/filter_gradient.h"
+#include "runtime/kernels/half_product.h"
 #include "runtime/kernels/matmul.h"
 #include "runtime/kernels/normalization.h"
 #include "runtime/kernels/tensors.h"
@@ -15,7 +16,9 @@ using torch::jit::Stack;
 
 bool product(Stack& stack, Context& context, const at::Tensor& a, const at::Tensor& b,
              const at::Tensor& bias) {
-  if (!is_plain_float(a) || !is_plain_float(b) || a.size(1) != b.size(0)) return false;
+  if (a.size(1) != b.size(0)) return false;
+  if (lacks_half_instructions(a, b)) return give(stack, multiply_widened(a, b, bias));
+  if (!is_plain_float(a) || !is_plain_float(b)) return false;
   at::Tensor c = new_floats({a.size(0), b.size(1)});
   const Panels* packed = a.size(0) > kFewRows ? context.packed.of_matrix(matrix_of(b)) : nullptr;
   multiply(matrix_of(a), matrix_of(b), {mutable_floats_of(c), b.size(1), floats_of(bias)}, packed);
@@ -94,8 +97,8 @@ bool mm(Stack& stack, Context& context) {
 bool addmm(Stack& stack, Context& context) {
   const at::Tensor& bias = tensor_in(stack[0]);
   const at::Tensor& b = tensor_in(stack[2]);
-  const bool is_row =
-      is_plain_float(bias) && bias.dim() > 0 && bias.size(-1) == b.size(1) && bias.numel() == b.size(1);
+  const bool is_row = (is_plain_float(bias) || lacks_half_instructions(bias, b)) && bias.dim() > 0 &&
+                      bias.size(-1) == b.size(1) && bias.numel() == b.size(1);
   return is_row && stack[3].toScalar().equal(1) && stack[4].toScalar().equal(1) &&
          product(stack, context, tensor_in(stack[1]), b, bias.contiguous());
 }

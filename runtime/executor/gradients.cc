@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runtime/kernels/filter_gradient.h"
+#include "runtime/kernels/half_product.h"
 #include "runtime/kernels/matmul.h"
 #include "runtime/kernels/pointwise.h"
 #include "runtime/kernels/tensors.h"
@@ -61,6 +62,8 @@ void Gradients::add(int weight, const at::Tensor& part) {
 void Gradients::add_product(int weight, const at::Tensor& a, const at::Tensor& b) {
   if (levers_.on(Lever::matmul) && is_plain_float(a) && is_plain_float(b)) {
     enqueue(weight, std::nullopt, a.t(), b);
+  } else if (levers_.on(Lever::matmul) && lacks_half_instructions(a, b)) {
+    add(weight, multiply_widened(a, b).view_as(weights_.gradients.at(weight)));
   } else if (const at::Tensor& sum = weights_.gradients.at(weight); sum.dtype() != a.dtype()) {
     add(weight, a.mm(b).view_as(sum));
   } else {

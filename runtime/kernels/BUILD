@@ -94,6 +94,7 @@ baton_library(
     srcs = [
         "attention.cc",
         "column_sums.h",
+        "half_product.cc",
         "joining.cc",
         "normalization.cc",
         "pointwise.cc",
@@ -102,6 +103,7 @@ baton_library(
     ],
     hdrs = [
         "attention.h",
+        "half_product.h",
         "joining.h",
         "normalization.h",
         "pointwise.h",

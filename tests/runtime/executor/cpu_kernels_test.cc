@@ -10,6 +10,7 @@
 
 #include "runtime/error/user_error.h"
 #include "runtime/executor/dispatch.h"
+#include "runtime/kernels/half_product.h"
 
 namespace baton {
 namespace {
@@ -281,6 +282,17 @@ TEST(Levers, CanBeTurnedOffByNameAndAreOffOnOtherDevices) {
   EXPECT_NE(cpu_kernel_for("aten::relu", some), nullptr);
   EXPECT_EQ(cpu_kernel_for("aten::relu", Levers(at::kCUDA, "")), nullptr);
   EXPECT_THROW(Levers(at::kCPU, "matmull"), UserError);
+}
+
+TEST_F(CpuKernels, WidenedProductsRoundOnlyOnce) {
+  for (const c10::ScalarType type : {at::kBFloat16, at::kHalf}) {
+    // Small integers, so that the sums are exact in any order.
+    const at::Tensor a = at::randint(-4, 5, {515, 1030}, type);
+    const at::Tensor b = at::randint(-4, 5, {520, 1030}, type).t();
+    const at::Tensor bias = at::randint(-4, 5, {520}, type);
+    const at::Tensor exact = at::addmm(bias.to(at::kDouble), a.to(at::kDouble), b.to(at::kDouble));
+    EXPECT_TRUE(multiply_widened(a, b, bias).equal(exact.to(type)));
+  }
 }
 
 }  // namespace
