@@ -12,7 +12,7 @@ baton_library(
     includes = ["."],
     precompiled = "torch",
     deps = [
-        "//compiler/cli",
+        "//driver/cli",
         "//runtime/artifact",
         "//runtime/train",
         "//runtime/transport:blocking",

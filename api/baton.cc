@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "compiler/cli/command_line.h"
+#include "driver/cli/command_line.h"
 #include "runtime/artifact/artifact.h"
 #include "runtime/error/user_error.h"
 #include "runtime/program/torch_types.h"

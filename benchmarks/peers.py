@@ -19,6 +19,7 @@ from torch.multiprocessing.spawn import start_processes
 
 from benchmarks.measuring import LEAST_TIMED_STEPS, WARM_UP_STEPS, Training, memory_status
 from benchmarks.models import Layers
+from benchmarks.sharded_peers import shard_fully, split_tensors
 from benchmarks.workloads import LEARNING_RATE, STORED_BATCHES, WORKLOADS, Workload
 
 CORES = 2
@@ -30,7 +31,7 @@ Step = Callable[[], None]
 
 @dataclass(frozen=True)
 class Peer:
-    """`kind` is eager, torch.compile, ddp or pipelining. The other fields are for pipelining."""
+    """`kind` is eager, torch.compile, ddp, fsdp2, dtensor or pipelining. The other fields are for pipelining."""
 
     kind: str
     schedule: str = ""
@@ -39,7 +40,7 @@ class Peer:
 
     @property
     def processes(self) -> int:
-        return CORES if self.kind in ("ddp", "pipelining") else 1
+        return 1 if self.kind in ("eager", "torch.compile") else CORES
 
     def __str__(self) -> str:
         return (
@@ -64,7 +65,10 @@ def endless_batches(workload: Workload, rows: int) -> Iterator[tuple[Tensor, Ten
 
 
 def with_update(workload: Workload, model: nn.Module, compute_gradients: Callable[[], object]) -> Step:
-    optimizer = OPTIMIZERS[workload.optimizer](model.parameters(), lr=LEARNING_RATE, fused=True)
+    # A fused update takes either DTensors or plain ones.
+    kinds = dict.fromkeys(type(weight) for weight in model.parameters())
+    groups = [{"params": [weight for weight in model.parameters() if type(weight) is kind]} for kind in kinds]
+    optimizer = OPTIMIZERS[workload.optimizer](groups, lr=LEARNING_RATE, fused=True)
 
     def step() -> None:
         optimizer.zero_grad()
@@ -75,10 +79,16 @@ def with_update(workload: Workload, model: nn.Module, compute_gradients: Callabl
 
 
 def whole_model_step(workload: Workload, peer: Peer) -> Step:
-    model: nn.Module = Layers(workload.layers())
+    layers = workload.layers()
+    model: nn.Module = Layers(layers)
     if peer.kind == "ddp":
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    batches = endless_batches(workload, workload.batch_size // peer.processes)
+    elif peer.kind == "fsdp2":
+        shard_fully(model, layers)
+    elif peer.kind == "dtensor":
+        split_tensors(model)
+    replicas = 1 if peer.kind == "dtensor" else peer.processes
+    batches = endless_batches(workload, workload.batch_size // replicas)
 
     def loss(x: Tensor, target: Tensor) -> Tensor:
         return F.cross_entropy(model(x), target)

@@ -14,10 +14,15 @@ from benchmarks.peers import CORES, Peer, best_pipeline, time_peers
 from benchmarks.report import chosen, mebibytes, milliseconds, print_machine, print_table
 from benchmarks.workloads import WORKLOADS, Files, write_files
 
-LAYOUTS = {"baton": ["--stages", CORES], "baton-replicas": ["--stages", 1, "--replicas", CORES]}
-CONTENDERS = [*LAYOUTS, "pipelining", "ddp", "eager", "torch.compile"]
-# torch.compile takes minutes to compile the larger models.
-USUAL_CONTENDERS = CONTENDERS[:-1]
+LAYOUTS = {
+    "baton": ["--stages", CORES],
+    "baton-replicas": ["--stages", 1, "--replicas", CORES],
+    "baton-tensor": ["--stages", 1, "--tensor-parallel", CORES],
+    "baton-sharded": ["--stages", 1, "--replicas", CORES, "--shard", "full"],
+}
+CONTENDERS = [*LAYOUTS, "pipelining", "ddp", "eager", "torch.compile", "dtensor", "fsdp2"]
+# torch.compile takes minutes to compile the larger models, and dtensor has plans only for gpt and llama.
+USUAL_CONTENDERS = ["baton", "baton-replicas", "pipelining", "ddp", "eager"]
 
 Contender = tuple[str, Callable[[], Training]]
 
@@ -78,9 +83,9 @@ def main() -> None:
     )
     parser.add_argument(
         "--contenders",
-        type=lambda text: CONTENDERS if text == "all" else text.split(","),
+        type=lambda text: [*USUAL_CONTENDERS, "torch.compile"] if text == "all" else text.split(","),
         default=USUAL_CONTENDERS,
-        help=f"all, or some of {','.join(CONTENDERS)}; by default all but the last",
+        help=f"some of {','.join(CONTENDERS)}; by default {','.join(USUAL_CONTENDERS)}, and `all` adds torch.compile",
     )
     parser.add_argument("--rounds", type=int, default=1, help="the best round counts (default: 1)")
     parser.add_argument("--seconds", type=float, default=3.0, help="how long to time each (default: 3)")

@@ -14,7 +14,7 @@ baton_binary(
 baton_binary(
     name = "baton",
     srcs = ["baton.cc"],
-    deps = ["//compiler/cli"],
+    deps = ["//driver/cli"],
 )
 
 baton_binary(

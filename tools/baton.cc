@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "compiler/cli/command_line.h"
+#include "driver/cli/command_line.h"
 
 int main(int count, char** arguments) {
   // LibTorch then puts large tensors on huge pages, so reading a model takes far fewer page faults.

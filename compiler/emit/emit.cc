@@ -10,6 +10,7 @@
 #include "compiler/emit/index_limits.h"
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/location.h"
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 
 namespace baton {
@@ -45,6 +46,7 @@ class Emitter {
       RankProgram& emitted = program_.ranks.emplace_back();
       emitted.pipeline_rank = static_cast<int>(rank.getPipelineRank());
       emitted.replica = static_cast<int>(rank.getReplica());
+      emitted.part = static_cast<int>(rank.getPart());
       for (mlir::Operation& op : rank.getOps()) {
         emitted.actions.push_back(action_of(&op));
         program_.microbatches = std::max(program_.microbatches, emitted.actions.back().microbatch + 1);
@@ -71,7 +73,28 @@ class Emitter {
     };
     return llvm::TypeSwitch<mlir::Operation*, Instruction>(op)
         .Case([](ir::AtenOp call) {
-          return Instruction{.name = ir::qualified_name(call.getCallee()), .arguments = call.arguments()};
+          return Instruction{.name = ir::qualified_name(call.getCallee()),
+                             .arguments = call.arguments(),
+                             .over = call->hasAttr(ir::kSplitClasses) ? MeshAxis::tensor : MeshAxis::none};
+        })
+        .Case([&](ir::CollectiveOp collective) {
+          Instruction instruction = with_operand(Opcode::collective, collective.getKind());
+          instruction.split = ir::split_of(collective);
+          instruction.over = collective.getOver() == "tensor" ? MeshAxis::tensor : MeshAxis::replica;
+          if (ir::is_only_predicted(collective))
+            instruction.arguments.push_back(ir::integer(std::int64_t{1}));
+          return instruction;
+        })
+        .Case([&](ir::OwnIndicesOp own) {
+          Instruction instruction = with_operand(Opcode::own_indices, "");
+          instruction.split = {.segments = {own.getCountAttr().getInt()}, .parts = ir::parts_of(own)};
+          if (own.getIgnored()) instruction.arguments.push_back(ir::integer(own.getIgnoredAttr().getInt()));
+          return instruction;
+        })
+        .Case([](ir::ShardOp shard) {
+          return Instruction{.opcode = Opcode::shard,
+                             .name = shard.getMove().str(),
+                             .arguments = {ir::integer(std::int64_t{shard.getUnit()})}};
         })
         .Case([&](ir::InputOp input) {
           arrays_.insert(input.getArray());

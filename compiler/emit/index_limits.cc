@@ -4,6 +4,7 @@
 
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
@@ -12,7 +13,7 @@ using Limits = std::map<std::string, std::vector<IndexLimit>>;
 
 /// Whether every element of the operands is among those of the result.
 bool keeps_all_elements(ir::AtenOp op) {
-  if (llvm::is_contained({"cat", "stack", "clone", "expand", "repeat", "flip", "roll"}, op.family()))
+  if (operators::of(op).has(operators::kKeepsElements) || operators::of(op).has(operators::kRearranges))
     return true;
   const TensorType& to = ir::type_of(op.getResult(0));
   if (op.family() == "_to_copy") return to.dtype == DType::i64;
@@ -20,8 +21,7 @@ bool keeps_all_elements(ir::AtenOp op) {
     return std::ranges::all_of(op.argument("pad")->list,
                                [](const Argument& side) { return side.integer.at(1) >= 0; });
   }
-  if (!llvm::is_contained({"reshape", "t", "transpose", "permute", "slice", "select"}, op.family()))
-    return false;
+  if (!llvm::is_contained({"slice", "select"}, op.family())) return false;
   const TensorType& from = ir::type_of(op.getOperand(0));
   return from.elements(1) == to.elements(1) && from.elements(2) == to.elements(2);
 }
@@ -68,6 +68,13 @@ Limits find_index_limits(mlir::ModuleOp module) {
   Limits limits;
   for (mlir::func::FuncOp function : module.getOps<mlir::func::FuncOp>()) {
     for (const ir::AtenOp op : function.getOps<ir::AtenOp>()) add_limits_of(op, limits);
+    for (ir::OwnIndicesOp own : function.getOps<ir::OwnIndicesOp>()) {
+      IndexLimit limit{.count = own.getCountAttr().getInt(),
+                       .what = own.getIgnored() ? "classes" : "embeddings",
+                       .place = ir::describe(ir::place_of(own.getLoc()))};
+      if (own.getIgnored()) limit.ignored = own.getIgnoredAttr().getInt();
+      add_limit(own.getIndices(), limit, limits);
+    }
   }
   return limits;
 }

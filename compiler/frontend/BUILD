@@ -2,7 +2,7 @@
 
 load("//tools:rules.bzl", "baton_library")
 
-package(default_visibility = ["//third_party:compiler_side"])
+package(default_visibility = ["//tools/floors:from_compiler"])
 
 baton_library(
     name = "model",
@@ -29,8 +29,8 @@ baton_library(
         "//compiler/frontend/exported",
         "//compiler/frontend/onnx",
         "//compiler/frontend/torchscript",
-        "//compiler/frontend/tracer",
         "//compiler/ir",
+        "//compiler/tracer",
         "//runtime/error",
         "//runtime/names",
     ],

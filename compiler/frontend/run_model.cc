@@ -2,7 +2,7 @@
 
 #include "compiler/frontend/buffer_gradients.h"
 #include "compiler/frontend/frontend.h"
-#include "compiler/frontend/tracer/autocast.h"
+#include "compiler/tracer/autocast.h"
 #include "runtime/error/user_error.h"
 #include "runtime/program/torch_types.h"
 

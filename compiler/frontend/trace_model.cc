@@ -1,9 +1,9 @@
 #include "compiler/frontend/frontend.h"
-#include "compiler/frontend/tracer/recording.h"
-#include "compiler/frontend/tracer/unify.h"
 #include "compiler/ir/constants.h"
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
+#include "compiler/tracer/recording.h"
+#include "compiler/tracer/unify.h"
 #include "runtime/error/user_error.h"
 #include "runtime/names/names.h"
 
@@ -102,7 +102,7 @@ void declare_weights(mlir::OpBuilder& builder, const Model& model) {
     builder.create<ir::WeightOp>(builder.getUnknownLoc(), weight.name, ir::name_of(weight.role),
                                  ir::type_like(builder.getContext(), weight.value),
                                  aliases.empty() ? nullptr : builder.getStrArrayAttr(aliases), nullptr,
-                                 nullptr, weight.hollow);
+                                 nullptr, weight.hollow, nullptr, nullptr);
   }
 }
 

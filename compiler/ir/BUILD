@@ -35,7 +35,7 @@ baton_library(
         ":dialect_sources",
         ":op_sources",
     ],
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_compiler"],
     deps = [
         "//compiler/frontend:model",
         "//runtime/error",

@@ -13,10 +13,10 @@ llvm::DenseSet<mlir::Value> differentiable_values(mlir::ModuleOp module) {
         values.insert(read);
     }
     auto call = mlir::dyn_cast<AtenOp>(op);
-    if (!call || call.family() == "detach") continue;
-    if (llvm::none_of(call.getOperands(), [&](mlir::Value operand) { return values.contains(operand); }))
+    if (call ? call.family() == "detach" : !mlir::isa<CollectiveOp>(op)) continue;
+    if (llvm::none_of(op.getOperands(), [&](mlir::Value operand) { return values.contains(operand); }))
       continue;
-    for (const mlir::Value result : call.getResults()) {
+    for (const mlir::Value result : op.getResults()) {
       if (is_tensor(result) && is_floating(type_of(result).dtype)) values.insert(result);
     }
   }

@@ -4,6 +4,7 @@
 
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/dialect.h"
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 
 namespace baton::ir {
@@ -122,7 +123,9 @@ Weight WeightOp::declaration() {
                 .type = tensor_type(),
                 .role = weight_role(),
                 .computed = dtype_named(getComputed().value_or("")),
-                .hollow = getHollow()};
+                .hollow = getHollow(),
+                .split = to_split(getSplitAttr(), parts_of(*this)),
+                .unit = getUnit()};
   if (weight.role == WeightRole::trained) weight.master = dtype_named(getMaster().value_or(""));
   if (const auto aliases = getAliases()) {
     for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>())
@@ -137,7 +140,7 @@ mlir::LogicalResult WeightOp::verify() {
   }
   if (!role_named(getRole())) return emitOpError() << "has the unknown role " << getRole();
   if (has_rows(tensor_type())) return emitOpError("cannot have a size that depends on the rows");
-  return mlir::success();
+  return getSplit() ? verify_split(*this, declaration().split, tensor_type(), true) : mlir::success();
 }
 
 mlir::LogicalResult ConstantOp::verify() {

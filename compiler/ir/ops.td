@@ -23,15 +23,19 @@ def Baton_WeightOp : Baton_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]>
     The role is `trained`, `frozen`, `buffer` or `constant`. `aliases` are a tied weight's other names.
     The type is the stored one. `computed` and `master` name the element types that a rank computes with and that
     it updates, where those differ. A `hollow` weight gets its contents when a run starts.
+    With a `split`, as `baton.collective` has it, the type is that of one rank's part. The replicas shard the
+    weights of a `unit` as one.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$role, TypeAttrOf<Baton_Value>:$type,
                        OptionalAttr<StrArrayAttr>:$aliases, OptionalAttr<StrAttr>:$computed,
-                       OptionalAttr<StrAttr>:$master, UnitAttr:$hollow);
+                       OptionalAttr<StrAttr>:$master, UnitAttr:$hollow,
+                       OptionalAttr<DenseI64ArrayAttr>:$split, OptionalAttr<I32Attr>:$unit);
   let assemblyFormat = "$sym_name custom<Word>($role) attr-dict `:` custom<TensorAttr>($type)";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     ::baton::WeightRole weight_role();
     const ::baton::TensorType& tensor_type();
+    /// With the type of a rank's part.
     ::baton::Weight declaration();
   }];
 }
@@ -161,6 +165,59 @@ def Baton_CutOp : Baton_Op<"cut"> {
   let assemblyFormat = "attr-dict";
 }
 
+//===--- The mesh ---===//
+
+def Baton_CollectiveOp : Baton_Op<"collective", [Pure]> {
+  let summary = "Changes a value's placement among the ranks along one axis of the mesh";
+  let description = [{
+    The axis is `tensor`, whose size is the module's `baton.parts`, or `replica`. All ranks along it run the same
+    function, so they agree on which collectives run, and in which order.
+
+    | Kind | From | To | Derivative |
+    | --- | --- | --- | --- |
+    | `all_reduce` | a term of a sum | whole | none needed |
+    | `reduce_scatter` | a term of a sum | split | `all_gather` |
+    | `all_gather` | split | whole | `part` |
+    | `part` | whole | split, with no message | `all_gather` |
+    | `enter` | whole | whole, for an operation on parts | `all_reduce` |
+
+    `split` is the tensor's axis and then the segments that repeat along it. Each rank has one chunk of each segment.
+
+    ```mlir
+    %y = baton.collective all_gather over tensor [1, 4, 4, 4] %x : f32[n,6] -> f32[n,12]
+    ```
+  }];
+  let arguments = (ins StrAttr:$kind, StrAttr:$over, OptionalAttr<DenseI64ArrayAttr>:$split, Baton_Value:$input);
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = [{
+    custom<Word>($kind) `over` custom<Word>($over) ($split^)? $input attr-dict
+    `:` custom<Tensor>(type($input)) `->` custom<Tensor>(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Baton_OwnIndicesOp : Baton_Op<"own_indices", [Pure]> {
+  let summary = "Where indices into a split axis fall in the rank's own part";
+  let description = [{
+    The axis has `count` positions. The result is -1 for an index that is in another part, or is `ignored`.
+  }];
+  let arguments = (ins Baton_Value:$indices, I64Attr:$count, OptionalAttr<I64Attr>:$ignored);
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = "$indices `among` $count attr-dict `:` custom<Tensor>(type($indices)) `->` custom<Tensor>(type($result))";
+  let hasVerifier = 1;
+}
+
+def Baton_ShardOp : Baton_Op<"shard"> {
+  let summary = "Moves a sharded unit of weights among the replicas";
+  let description = [{
+    `gather` starts an all-gather of its values, which the next read of them waits for, and `release` frees them.
+    `scatter` is a reduce-scatter of its gradients so far.
+  }];
+  let arguments = (ins StrAttr:$move, I32Attr:$unit);
+  let assemblyFormat = "custom<Word>($move) $unit attr-dict";
+  let hasVerifier = 1;
+}
+
 //===--- The schedule ---===//
 
 def Baton_ScheduleOp : Baton_Op<"schedule", [NoTerminator, SingleBlock, HasParent<"::mlir::ModuleOp">]> {
@@ -185,7 +242,7 @@ def Baton_TaskOp : Baton_Op<"task", [HasParent<"ScheduleOp">]> {
 
 def Baton_RankOp : Baton_Op<"rank", [NoTerminator, SingleBlock, HasParent<"::mlir::ModuleOp">]> {
   let summary = "What one process does in a step, in order";
-  let arguments = (ins I32Attr:$pipeline_rank, I32Attr:$replica);
+  let arguments = (ins I32Attr:$pipeline_rank, I32Attr:$replica, DefaultValuedOptionalAttr<I32Attr, "0">:$part);
   let regions = (region SizedRegion<1>:$actions);
   let assemblyFormat = "$pipeline_rank `replica` $replica attr-dict-with-keyword $actions";
 }

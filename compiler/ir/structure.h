@@ -19,8 +19,8 @@ inline constexpr llvm::StringLiteral kBatchSize = "baton.batch_size";
 inline constexpr llvm::StringLiteral kFixedBatch = "baton.fixed_batch";
 /// On the module: why the batch cannot be cut into micro-batches.
 inline constexpr llvm::StringLiteral kCoupled = "baton.coupled";
-/// The end of such a reason where `baton.total` may help.
-inline constexpr llvm::StringLiteral kNotLinear = "is not linear in a sum over the rows";
+/// On a coupled module: `baton.total` would let it be cut.
+inline constexpr llvm::StringLiteral kNeedsTotals = "baton.needs_totals";
 /// On the module: which output is the loss, and why.
 inline constexpr llvm::StringLiteral kLossChoice = "baton.loss";
 /// On the module: the name of the output that is the loss.
@@ -52,6 +52,7 @@ mlir::func::FuncOp add_function(mlir::ModuleOp module, llvm::StringRef name);
 /// Makes the function's type agree with its block's arguments and what it returns.
 void update_signature(mlir::func::FuncOp function);
 
+/// With their whole types.
 std::vector<Weight> declared_weights(mlir::ModuleOp module);
 
 std::optional<int> integer_attribute(mlir::Operation* op, llvm::StringRef name);

@@ -32,19 +32,24 @@ def train_with_baton(folder: str, rows: Tensor, steps: int) -> list[float]:
     return curve("run", "loss")
 
 
+def load(path: str) -> Any:
+    """In float32, since PyTorch takes minutes for a step in bf16 on a CPU without instructions for it."""
+    return AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
+
+
 def train_with_masters(model: Any, rows: Tensor, steps: int) -> list[float]:
-    """The model computes in bf16, and the optimizer updates a float32 copy."""
-    pairs = [(weight, weight.detach().float()) for weight in model.train().parameters()]
+    """The model computes with its weights rounded to bf16, and the optimizer updates a float32 copy."""
+    pairs = [(weight, weight.detach().clone()) for weight in model.train().parameters()]
     optimizer = torch.optim.AdamW([master for _, master in pairs], lr=LEARNING_RATE)
     losses = []
     for batch in rows.split(BATCH_SIZE)[:steps]:
         loss = model(input_ids=batch, labels=batch).loss
         loss.backward()
         for weight, master in pairs:
-            master.grad, weight.grad = weight.grad.float(), None
+            master.grad, weight.grad = weight.grad, None
         optimizer.step()
         for weight, master in pairs:
-            weight.detach().copy_(master)
+            weight.detach().copy_(master.bfloat16())
         losses.append(loss.item())
     return losses
 
@@ -59,13 +64,13 @@ def main() -> None:
     pairs = list(
         zip(
             losses,
-            train_with_masters(AutoModelForCausalLM.from_pretrained(folder), rows, len(losses)),
+            train_with_masters(load(folder), rows, len(losses)),
             strict=True,
         )
     )
     print_losses(pairs)
 
-    base, tuned = (AutoModelForCausalLM.from_pretrained(path) for path in (folder, "run/model"))
+    base, tuned = load(folder), load("run/model")
     with torch.no_grad():
         before, after = (model(input_ids=held_out, labels=held_out).loss for model in (base, tuned))
     print(f"loss on held-out text: {before:.3f} before, {after:.3f} after")

@@ -7,10 +7,11 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "mlir",
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_passes"],
     deps = [
-        "//compiler/frontend/tracer",
         "//compiler/ir",
+        "//compiler/operators",
+        "//compiler/tracer",
         "//runtime/error",
     ],
 )

@@ -2,10 +2,10 @@
 
 #include <torch/csrc/autograd/autograd.h>
 
-#include "compiler/frontend/tracer/recording.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/structure.h"
+#include "compiler/tracer/recording.h"
 #include "passes/autodiff/own_derivatives.h"
 
 namespace baton {

@@ -3,8 +3,8 @@
 #include <map>
 #include <vector>
 
-#include "compiler/frontend/tracer/fragment.h"
 #include "compiler/ir/dialect.h"
+#include "compiler/tracer/fragment.h"
 
 namespace baton {
 

@@ -6,7 +6,9 @@
 #include "compiler/ir/build.h"
 #include "compiler/ir/dependence.h"
 #include "compiler/ir/location.h"
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
 #include "passes/autodiff/derivatives.h"
 #include "runtime/error/user_error.h"
 
@@ -17,7 +19,8 @@ namespace {
 bool is_weight_view(mlir::Value value) {
   auto call = value.getDefiningOp<ir::AtenOp>();
   if (!call) return value.getDefiningOp<ir::ReadOp>() != nullptr;
-  return llvm::is_contained({"t", "transpose", "permute", "reshape", "expand", "_to_copy"}, call.family()) &&
+  return (operators::of(call).has(operators::kRearranges) ||
+          llvm::is_contained({"expand", "_to_copy"}, call.family())) &&
          is_weight_view(call.getOperand(0));
 }
 
@@ -36,6 +39,9 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
       std::vector<mlir::Value> gradients;
       for (const mlir::Value result : call.getResults()) gradients.push_back(gradients_.lookup(result));
       if (llvm::any_of(gradients, [](mlir::Value each) { return bool(each); })) pass_back(call, gradients);
+    } else if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op)) {
+      if (const mlir::Value gradient = gradients_.lookup(collective))
+        add(collective.getInput(), transposed(collective, gradient));
     }
   }
 
@@ -71,6 +77,14 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
     const mlir::Value scale = builder_.create<ir::LossScaleOp>(
         report.getLoc(), ir::ValueType::get(report.getContext(), TensorType()));
     return ir::build_binary(builder_, report.getLoc(), "mul.Tensor", one, scale);
+  }
+
+  mlir::Value transposed(ir::CollectiveOp collective, mlir::Value gradient) {
+    const llvm::StringRef kind = collective.getKind();
+    if (kind == "all_reduce") return gradient;
+    if (kind == "enter") return ir::build_collective(builder_, collective.getLoc(), "all_reduce", gradient);
+    return ir::build_collective(builder_, collective.getLoc(), kind == "all_gather" ? "part" : "all_gather",
+                                gradient, ir::split_of(collective));
   }
 
   void pass_back(ir::AtenOp call, const std::vector<mlir::Value>& gradients) {
@@ -153,6 +167,9 @@ void differentiate(mlir::ModuleOp module) {
   module.walk([](ir::AtenOp call) {
     if (call.family() == "detach") call.getResult(0).replaceAllUsesWith(call.getOperand(0));
   });
+  for (ir::CollectiveOp collective : step.getOps<ir::CollectiveOp>()) {
+    if (collective.getKind() == "enter") collective.replaceAllUsesWith(collective.getInput());
+  }
   ir::erase_dead_code(step);
   mark_weight_phase(step);
   freeze_unreached_weights(module, step);

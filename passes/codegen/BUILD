@@ -7,8 +7,9 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "mlir",
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_passes"],
     deps = [
+        "//compiler/operators",
         "//runtime/error",
         "//runtime/executor:arguments",
         "//runtime/program",

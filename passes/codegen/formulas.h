@@ -2,10 +2,14 @@
 
 #include <functional>
 
-#include "passes/codegen/expression.h"
+#include "compiler/operators/expression.h"
 #include "runtime/program/function.h"
 
 namespace baton::codegen {
+
+using operators::Expression;
+using operators::Node;
+using operators::Term;
 
 /// Whether `formula_of` takes this instruction, with these arguments and types.
 bool has_formula(const Instruction& instruction, const Function& function);

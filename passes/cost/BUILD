@@ -2,7 +2,7 @@
 
 load("//tools:rules.bzl", "baton_library")
 
-package(default_visibility = ["//third_party:compiler_side"])
+package(default_visibility = ["//tools/floors:from_passes"])
 
 baton_library(
     name = "device",
@@ -31,5 +31,6 @@ baton_library(
     deps = [
         ":device",
         "//compiler/ir",
+        "//compiler/operators",
     ],
 )

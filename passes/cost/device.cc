@@ -102,9 +102,9 @@ double DeviceDescription::peak_for(DType dtype) const {
   return dtype == DType::f16 ? fp16_flops_per_second : flops_per_second;
 }
 
-Links DeviceDescription::links_for(int stages, int replicas) const {
-  if (!devices_per_node || std::int64_t{stages} * replicas <= *devices_per_node) return {link, link};
-  return {network, *devices_per_node % replicas == 0 ? link : network};
+Links DeviceDescription::links_for(int stages, int replicas, int parts) const {
+  if (!devices_per_node || std::int64_t{stages} * replicas * parts <= *devices_per_node) return {link, link};
+  return {network, *devices_per_node % (replicas * parts) == 0 ? link : network};
 }
 
 DeviceDescription default_description(const std::string& device) {

@@ -45,8 +45,9 @@ struct DeviceDescription {
   std::optional<int> devices_per_node;
 
   double peak_for(DType dtype) const;
-  /// Replicas exchange the most, so they are taken to be neighbours.
-  Links links_for(int stages, int replicas) const;
+  /// The parts of a replica are neighbours. Replicas exchange the most after them, so they are taken to be
+  /// next.
+  Links links_for(int stages, int replicas, int parts) const;
 };
 
 /// For "cpu", one core with shared memory between ranks. For "cuda", an A100.

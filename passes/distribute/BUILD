@@ -6,7 +6,7 @@ baton_library(
     name = "proof",
     srcs = ["proof.cc"],
     hdrs = ["proof.h"],
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_passes"],
     deps = ["//runtime/program"],
 )
 
@@ -23,7 +23,7 @@ baton_library(
         "schedule_op.h",
     ],
     precompiled = "mlir",
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_passes"],
     deps = [
         "//compiler/ir",
         "//passes/plan",

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "passes/distribute/schedule_op.h"
 #include "runtime/error/user_error.h"
@@ -53,6 +54,11 @@ class Distributor {
   }
 
   void run() {
+    for (part_ = 0; part_ < parts_; ++part_) add_actions();
+  }
+
+ private:
+  void add_actions() {
     for (const int pipeline_rank : preparers_) {
       for (const int rank : ranks_[pipeline_rank])
         at(rank).create<ir::CallOp>(location_, ir::kPrepareFunction, nullptr);
@@ -65,10 +71,9 @@ class Distributor {
       if (callee->last_task != task) continue;
       for (const auto& [holders, weights] : callee->finished) reduce(weights, holders);
     }
-    for (int rank = 0; rank < std::ssize(blocks_); ++rank) at(rank).create<ir::UpdateOp>(location_);
+    for (int rank = 0; rank < std::ssize(blocks_); rank += parts_) at(rank).create<ir::UpdateOp>(location_);
   }
 
- private:
   void add_ranks(const Grid& grid) {
     const int count = std::ranges::max(schedule_.getRanks()) + 1;
     std::vector<int> replicas = grid.replicas;
@@ -88,8 +93,11 @@ class Distributor {
     builder_.setInsertionPointToEnd(module_.getBody());
     for (const auto& [pipeline_rank, replica] : places) {
       ranks_[pipeline_rank].push_back(static_cast<int>(blocks_.size()));
-      blocks_.push_back(
-          &builder_.create<ir::RankOp>(location_, pipeline_rank, replica).getActions().emplaceBlock());
+      for (int part = 0; part < parts_; ++part) {
+        auto rank = builder_.create<ir::RankOp>(location_, pipeline_rank, replica);
+        if (part > 0) rank.setPart(part);
+        blocks_.push_back(&rank.getActions().emplaceBlock());
+      }
     }
   }
 
@@ -167,7 +175,7 @@ class Distributor {
   }
 
   mlir::OpBuilder& at(int rank) {
-    builder_.setInsertionPointToEnd(blocks_[rank]);
+    builder_.setInsertionPointToEnd(blocks_[rank + part_]);
     return builder_;
   }
 
@@ -181,12 +189,14 @@ class Distributor {
                                 builder_.getI32IntegerAttr(microbatch));
     for (const auto& [slot, pipeline_rank, type] : callee.messages) {
       const int peer = rank_of(pipeline_rank, microbatch);
-      at(rank).create<ir::SendOp>(location_, slot, microbatch, peer, mlir::cast<ir::ValueType>(type));
-      at(peer).create<ir::RecvOp>(location_, slot, microbatch, rank, mlir::cast<ir::ValueType>(type));
+      at(rank).create<ir::SendOp>(location_, slot, microbatch, peer + part_, mlir::cast<ir::ValueType>(type));
+      at(peer).create<ir::RecvOp>(location_, slot, microbatch, rank + part_, mlir::cast<ir::ValueType>(type));
     }
   }
 
   void reduce(const std::vector<ir::WeightOp>& weights, const std::vector<int>& holders) {
+    std::vector<int> members = holders;
+    for (int& member : members) member += part_;
     std::vector<mlir::Attribute> bucket;
     std::int64_t bytes = 0;
     for (ir::WeightOp weight : weights) {
@@ -194,7 +204,7 @@ class Distributor {
       bytes += weight.declaration().gradient_bytes();
       if (bytes < kBucketBytes && weight != weights.back()) continue;
       for (const int rank : holders)
-        at(rank).create<ir::AllReduceOp>(location_, builder_.getArrayAttr(bucket), holders);
+        at(rank).create<ir::AllReduceOp>(location_, builder_.getArrayAttr(bucket), members);
       bucket.clear();
       bytes = 0;
     }
@@ -206,6 +216,9 @@ class Distributor {
   mlir::Location location_;
   /// The most replicas of any pipeline rank.
   int width_ = 1;
+  int parts_ = ir::parts_of(module_);
+  /// The part whose actions are being added. Lists of ranks name the first part's.
+  int part_ = 0;
   /// By pipeline rank and replica.
   std::vector<std::vector<int>> ranks_;
   std::vector<mlir::Block*> blocks_;

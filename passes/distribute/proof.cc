@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <set>
+#include <tuple>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -125,22 +127,57 @@ class RankCheck {
   std::unordered_set<std::int64_t> filled_;
 };
 
+/// What a function exchanges with other ranks, in order.
+struct Exchanges {
+  explicit Exchanges(const Function& function) {
+    for (const Instruction& instruction : function.instructions) {
+      const MeshAxis axis = instruction.meets();
+      if (axis == MeshAxis::none) continue;
+      axes.insert(axis);
+      const Argument& operand = instruction.arguments.at(0);
+      const std::string what = operand.kind == Argument::Kind::value
+                                   ? to_string(function.values.at(operand.value))
+                                   : fmt::format("unit {}", operand.integer.fixed);
+      texts.push_back(fmt::format("{} of {} among the {}", instruction.name, what,
+                                  axis == MeshAxis::tensor ? "parts" : "replicas"));
+    }
+  }
+
+  std::vector<std::string> texts;
+  std::set<MeshAxis> axes;
+};
+
 /// Runs the ranks with every exchange as a rendezvous. A rank waits for one exchange at a time, so the
 /// order in which ranks are run cannot change the outcome, and one run decides.
+///
+/// A call with collectives is one rendezvous for each axis of the mesh that it uses. Ranks that meet there
+/// with the same list of collectives go through it in step.
 class Rendezvous {
  public:
   explicit Rendezvous(const Program& program)
-      : program_(program), next_(program.ranks.size()), waiting_(program.ranks.size()) {}
+      : program_(program),
+        exchanges_(program.functions.begin(), program.functions.end()),
+        next_(program.ranks.size()),
+        axes_met_(program.ranks.size()),
+        waiting_(program.ranks.size()) {
+    for (const RankProgram& rank : program.ranks) {
+      for (const MeshAxis axis : {MeshAxis::tensor, MeshAxis::replica})
+        ++lines_[line_through(rank, axis)].size;
+    }
+  }
 
   Fault run() {
     for (int rank = static_cast<int>(next_.size()) - 1; rank >= 0; --rank) runnable_.push_back(rank);
     while (!runnable_.empty()) {
       const int rank = runnable_.back();
       runnable_.pop_back();
-      while (action_of(rank).kind == Kind::call) ++next_[rank];
+      while (action_of(rank).kind == Kind::call && axes_met_[rank] == exchanges_of(rank).axes.size()) {
+        axes_met_[rank] = 0;
+        ++next_[rank];
+      }
       if (action_of(rank).kind == Kind::update) continue;
       waiting_[rank] = true;
-      if (Fault fault = action_of(rank).kind == Kind::all_reduce ? join(rank) : meet(rank)) return fault;
+      if (Fault fault = arrive(rank)) return fault;
     }
     if (std::ranges::find(waiting_, true) == waiting_.end()) return std::nullopt;
     std::string fault = "the ranks would wait for ever";
@@ -149,6 +186,19 @@ class Rendezvous {
   }
 
  private:
+  /// The ranks along one axis of the mesh.
+  struct Line {
+    std::size_t size = 0;
+    std::vector<int> arrived;
+  };
+  using LineKey = std::tuple<MeshAxis, int, int>;
+
+  static LineKey line_through(const RankProgram& rank, MeshAxis axis) {
+    return {axis, rank.pipeline_rank, axis == MeshAxis::tensor ? rank.replica : rank.part};
+  }
+
+  const Exchanges& exchanges_of(int rank) const { return exchanges_[action_of(rank).index]; }
+
   const Action& action_of(int rank) const { return program_.ranks[rank].actions[next_[rank]]; }
 
   std::string line_of(int rank) const {
@@ -159,8 +209,38 @@ class Rendezvous {
 
   void release(int rank) {
     waiting_[rank] = false;
-    ++next_[rank];
+    ++(action_of(rank).kind == Kind::call ? axes_met_ : next_)[rank];
     runnable_.push_back(rank);
+  }
+
+  Fault arrive(int rank) {
+    if (action_of(rank).kind == Kind::call) return call_together(rank);
+    return action_of(rank).kind == Kind::all_reduce ? join(rank) : meet(rank);
+  }
+
+  Fault call_together(int rank) {
+    const MeshAxis axis =
+        *std::next(exchanges_of(rank).axes.begin(), static_cast<std::ptrdiff_t>(axes_met_[rank]));
+    auto& [size, arrived] = lines_[line_through(program_.ranks[rank], axis)];
+    if (!arrived.empty()) {
+      const int first = arrived.front();
+      const std::string lines = line_of(first) + line_of(rank);
+      if (axis == MeshAxis::tensor && action_of(first).microbatch != action_of(rank).microbatch)
+        return "the parts of a replica are at different micro-batches" + lines;
+      const std::vector<std::string>& theirs = exchanges_of(first).texts;
+      const std::vector<std::string>& own = exchanges_of(rank).texts;
+      if (&theirs != &own && theirs != own) {
+        const auto [one, other] = std::ranges::mismatch(theirs, own);
+        return fmt::format("the members of a collective disagree: {} meets {}{}",
+                           one == theirs.end() ? "nothing" : *one, other == own.end() ? "nothing" : *other,
+                           lines);
+      }
+    }
+    arrived.push_back(rank);
+    if (arrived.size() == size) {
+      for (const int member : std::exchange(arrived, {})) release(member);
+    }
+    return std::nullopt;
   }
 
   Fault meet(int rank) {
@@ -191,7 +271,12 @@ class Rendezvous {
   }
 
   const Program& program_;
+  /// By function.
+  std::vector<Exchanges> exchanges_;
   std::vector<std::size_t> next_;
+  /// Of those of the call at hand.
+  std::vector<std::size_t> axes_met_;
+  std::map<LineKey, Line> lines_;
   std::vector<bool> waiting_;
   std::vector<int> runnable_;
   /// For each group of ranks, those that wait in its all-reduce.

@@ -7,7 +7,7 @@ baton_library(
     srcs = ["freeze.cc"],
     hdrs = ["freeze.h"],
     precompiled = "mlir",
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_passes"],
     deps = [
         "//compiler/ir",
         "//runtime/error",

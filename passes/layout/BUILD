@@ -2,13 +2,17 @@
 
 load("//tools:rules.bzl", "baton_library")
 
-package(default_visibility = ["//third_party:compiler_side"])
+package(default_visibility = ["//tools/floors:from_passes"])
 
 baton_library(
     name = "request",
-    srcs = ["amounts.cc"],
+    srcs = [
+        "amounts.cc",
+        "grids.cc",
+    ],
     hdrs = [
         "amounts.h",
+        "grids.h",
         "request.h",
     ],
     deps = [
@@ -39,6 +43,8 @@ baton_library(
         "//passes/memory",
         "//passes/partition",
         "//passes/plan",
+        "//passes/replicas",
+        "//passes/tensor",
         "//runtime/error",
     ],
 )

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
+#include "passes/replicas/share_statistics.h"
 
 namespace baton {
 
@@ -10,10 +11,9 @@ BatchLimits batch_limits(mlir::ModuleOp module) {
   if (const auto reason = module->getAttrOfType<mlir::StringAttr>(ir::kCoupled))
     limits.coupling = reason.str();
   module.walk([&](ir::AtenOp op) {
-    if (op.getCallee() != "baton::batch_norm") return;
+    if (op.getCallee() != "baton::batch_norm" && op.getCallee() != "baton::batch_norm_by") return;
     const TensorType& input = ir::type_of(op.getOperand(0));
-    // Instance norm has the rows among its channels, and so keeps them apart.
-    if (!ir::has_rows(input) || input.shape.at(1).per_row != 0) return;
+    if (!has_statistics_over_rows(op.getOperand(0))) return;
     const bool one_value_a_row = input.elements(1) == input.shape.at(1).fixed;
     if (limits.batch_norm.empty() || (one_value_a_row && limits.least_rows == 1)) {
       limits.batch_norm = ir::describe(ir::place_of(op.getLoc()));

@@ -12,6 +12,9 @@ namespace baton {
 
 enum class Recompute : std::uint8_t { none, full, automatic };
 
+/// The rows from which batch norm takes its statistics.
+enum class Statistics : std::uint8_t { whole, microbatch };
+
 /// The flags that say how to spread a model. Baton chooses what is not given.
 struct LayoutRequest {
   std::optional<int> stages;
@@ -20,7 +23,10 @@ struct LayoutRequest {
   std::string schedule = "auto";
   /// One count for all pipeline ranks, or one for each.
   std::vector<int> replicas;
+  /// The ranks that split each replica's weights.
+  std::optional<int> parts;
   std::optional<int> devices;
+  std::optional<Statistics> statistics;
   std::optional<Sharding> shard;
   Recompute recompute = Recompute::automatic;
   std::optional<std::int64_t> memory;

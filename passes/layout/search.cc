@@ -7,61 +7,26 @@
 #include <exception>
 #include <numeric>
 
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "passes/distribute/distribute.h"
 #include "passes/layout/amounts.h"
+#include "passes/layout/grids.h"
 #include "passes/partition/outline.h"
+#include "passes/replicas/shard_weights.h"
+#include "passes/replicas/share_statistics.h"
+#include "passes/tensor/split_tensors.h"
 #include "runtime/error/user_error.h"
+#include "runtime/program/sharding.h"
 
 namespace baton {
 namespace {
 
 using Replicas = std::vector<int>;
 
-constexpr std::int64_t kMostRanks = 1 << 16;
+/// Tensor parallelism waits at every layer, which the simulation prices too kindly.
+constexpr double kLeastGainOfSplitting = 1.15;
 constexpr double kLeastGain = 1.01;
-
-Replicas grid_of(const LayoutRequest& request, int default_stages) {
-  Replicas replicas = request.replicas.empty() ? Replicas{1} : request.replicas;
-  if (replicas.size() == 1) {
-    if (request.devices) default_stages = std::max(1, *request.devices / replicas.front());
-    replicas.resize(request.stages.value_or(default_stages), replicas.front());
-  } else if (request.stages && std::cmp_not_equal(*request.stages, replicas.size())) {
-    throw UserError(
-        fmt::format("--replicas has {} counts, but --stages is {}", replicas.size(), *request.stages),
-        "give one count for all stages, or one for each");
-  }
-  const std::int64_t ranks = std::reduce(replicas.begin(), replicas.end(), std::int64_t{0});
-  if (request.devices && ranks != *request.devices) {
-    throw UserError(fmt::format("--devices is {}, but the stages and their replicas make {}",
-                                *request.devices, counted(ranks, "rank")),
-                    "leave out --devices, or --stages and --replicas");
-  }
-  if (ranks > kMostRanks) {
-    throw UserError(fmt::format("{} ranks are more than the {} that Baton runs", ranks, kMostRanks),
-                    "pass fewer --replicas or --stages");
-  }
-  return replicas;
-}
-
-/// The replica counts that the flags allow, the shortest pipeline first.
-std::vector<Replicas> grids_of(std::size_t named_cuts, const LayoutRequest& request) {
-  if (!request.devices || !request.replicas.empty()) {
-    return {grid_of(request, static_cast<int>(named_cuts) + 1)};
-  }
-  std::vector<Replicas> grids;
-  for (int stages = 1; stages <= *request.devices; ++stages) {
-    if (*request.devices % stages == 0 && stages == request.stages.value_or(stages)) {
-      grids.emplace_back(stages, *request.devices / stages);
-    }
-  }
-  if (grids.empty()) {
-    throw UserError(
-        fmt::format("--devices {} is no multiple of --stages {}", *request.devices, *request.stages),
-        "leave out --stages, or give each stage its count with --replicas");
-  }
-  return grids;
-}
 
 std::vector<double> shares_to_try(const LayoutRequest& request) {
   if (request.recompute == Recompute::full) return {1};
@@ -70,7 +35,7 @@ std::vector<double> shares_to_try(const LayoutRequest& request) {
 }
 
 std::vector<Sharding> shardings_to_try(const LayoutRequest& request, const Replicas& replicas) {
-  if (request.shard) return {*request.shard};
+  if (request.shard) return {effective_sharding(*request.shard, replicas)};
   if (!request.devices || !request.memory || std::ranges::max(replicas) == 1) return {Sharding::none};
   return {Sharding::none, Sharding::optimizer, Sharding::gradients, Sharding::full};
 }
@@ -82,24 +47,35 @@ std::int64_t estimated_peak(const Plan& plan) {
   return peak;
 }
 
+std::int64_t excess_of(const Layout& layout, const LayoutRequest& request) {
+  return request.memory ? std::max<std::int64_t>(0, layout.fullest_rank().total() - *request.memory) : 0;
+}
+
 class Search {
  public:
   Search(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request)
       : variants_(module, costs),
         request_(request),
-        grids_(grids_of(variants_.named_cuts().size(), request)) {}
+        grids_(grids_of(request, variants_.named_cuts().size(), ir::parts_of(module))) {}
 
   /// If nothing fits, the layout that needs the least memory.
   Layout best() {
-    constexpr std::size_t kMostUnitsPlanned = 20'000;
-    const std::vector<Arrangement> all = arrangements();
-    if (all.size() > 1 && all.size() * variants_.units().count() > kMostUnitsPlanned) {
-      try_promising(all);
-    } else {
-      for (const Replicas& replicas : grids_) unless_refused([&] { try_all_on(replicas); });
+    try_all();
+    if (!request_.statistics && (!best_ || !fits(*best_)) && takes_whole_statistics(grids_.front())) {
+      whole_statistics_failed_ = true;
+      try_all();
     }
     if (!best_) std::rethrow_exception(refusal_);
     return std::move(*best_);
+  }
+
+  /// Whether some arrangement may fit, with a step shorter than `seconds`.
+  bool may_beat(double seconds) {
+    bool may = false;
+    for (const Arrangement& arrangement : arrangements())
+      unless_refused(
+          [&] { may = may || planner_for(arrangement).outlook(request_.memory).step_seconds < seconds; });
+    return may;
   }
 
   /// The simplest first.
@@ -107,7 +83,8 @@ class Search {
     std::vector<Arrangement> all;
     for (const Replicas& replicas : grids_) {
       for (const Sharding shard : shardings_to_try(request_, replicas)) {
-        for (const double share : shares_to_try(request_)) all.push_back({replicas, shard, share});
+        for (const double share : shares_to_try(request_))
+          all.push_back({replicas, shard, share, takes_whole_statistics(replicas)});
       }
     }
     return all;
@@ -120,6 +97,8 @@ class Search {
     layout.module = planner.apply(layout.plan);
     const mlir::OwningOpRef<mlir::ModuleOp> lowered = layout.module->clone();
     outline_stages(*lowered);
+    if (arrangement.whole_statistics && arrangement.replicas.front() > 1) share_statistics(*lowered);
+    shard_weights(*lowered, arrangement.shard);
     distribute(*lowered, {.replicas = arrangement.replicas});
     layout.memory = plan_memory(*lowered, request_.optimizer_states, arrangement.shard);
     return layout;
@@ -128,8 +107,20 @@ class Search {
   bool fits(const Layout& layout) const { return excess(layout) == 0; }
 
  private:
-  std::int64_t excess(const Layout& layout) const {
-    return request_.memory ? std::max<std::int64_t>(0, layout.fullest_rank().total() - *request_.memory) : 0;
+  std::int64_t excess(const Layout& layout) const { return excess_of(layout, request_); }
+
+  bool takes_whole_statistics(const Replicas& replicas) const {
+    if (variants_.limits().batch_norm.empty()) return false;
+    if (request_.statistics) return request_.statistics == Statistics::whole;
+    return replicas.size() == 1 && request_.microbatches <= 1 && !whole_statistics_failed_;
+  }
+
+  void try_all() {
+    constexpr std::size_t kMostUnitsPlanned = 20'000;
+    const std::vector<Arrangement> all = arrangements();
+    if (all.size() > 1 && all.size() * variants_.units().count() > kMostUnitsPlanned)
+      return try_promising(all);
+    for (const Replicas& replicas : grids_) unless_refused([&] { try_all_on(replicas); });
   }
 
   /// Returns whether `found` is the better. A later candidate is less simple, so it must gain something.
@@ -150,7 +141,8 @@ class Search {
 
   void try_all_on(const Replicas& replicas) {
     for (const Sharding shard : shardings_to_try(request_, replicas)) {
-      Layout found = best_recomputation({.replicas = replicas, .shard = shard});
+      Layout found = best_recomputation(
+          {.replicas = replicas, .shard = shard, .whole_statistics = takes_whole_statistics(replicas)});
       const bool enough = fits(found) && found.arrangement.recomputed_share == 0;
       keep_better(best_, std::move(found));
       if (enough) return;
@@ -224,7 +216,43 @@ class Search {
   std::vector<Replicas> grids_;
   std::optional<Layout> best_;
   std::exception_ptr refusal_;
+  bool whole_statistics_failed_ = false;
 };
+
+/// Tries tensor parallelism where it is left open. If nothing fits, gives the layout that needs the least
+/// memory.
+Layout best_layout(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request,
+                   const Splitting& splitting) {
+  constexpr double kLeastShareSplit = 0.5;
+  std::optional<Layout> best;
+  std::exception_ptr refusal;
+  const auto attempt = [&](mlir::ModuleOp candidate) {
+    try {
+      Search search(candidate, costs, request);
+      const bool has_fit = best && excess_of(*best, request) == 0;
+      if (has_fit && !search.may_beat(best->plan.step_seconds / kLeastGainOfSplitting)) return false;
+      Layout found = search.best();
+      if (!best || std::pair(excess_of(found, request), found.plan.step_seconds * kLeastGainOfSplitting) <
+                       std::pair(excess_of(*best, request), best->plan.step_seconds)) {
+        best = std::move(found);
+        return true;
+      }
+      return !has_fit;
+    } catch (const UserError&) {
+      if (!refusal) refusal = std::current_exception();
+      return true;
+    }
+  };
+  attempt(module);
+  // Each degree costs more than the one before, so one that gains nothing ends the search.
+  for (const int parts :
+       splitting ? open_parts(request, costs.device.devices_per_node) : std::vector<int>()) {
+    const mlir::OwningOpRef<mlir::ModuleOp> split = splitting(parts);
+    if (split_share(*split) < kLeastShareSplit || !attempt(*split)) break;
+  }
+  if (!best) std::rethrow_exception(refusal);
+  return std::move(*best);
+}
 
 [[noreturn]] void refuse_budget(const Layout& least, const LayoutRequest& request) {
   const RankMemory& rank = least.fullest_rank();
@@ -250,6 +278,7 @@ class Search {
     remedies.emplace_back(std::ranges::max(least.arrangement.replicas) > 1 ? "--shard full"
                                                                            : "--replicas with --shard full");
   }
+  if (!request.devices && !request.parts) remedies.emplace_back("--tensor-parallel 2");
   if (rank.optimizer > 0) remedies.emplace_back("--optimizer sgd");
   throw UserError(problem, fmt::format("pass {}", fmt::join(remedies, ", or ")));
 }
@@ -260,20 +289,24 @@ const RankMemory& Layout::fullest_rank() const {
   return *std::ranges::max_element(memory, {}, &RankMemory::total);
 }
 
-Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request) {
-  Search search(module, costs, request);
-  Layout layout = search.best();
-  if (!search.fits(layout)) refuse_budget(layout, request);
+Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request,
+                     const Splitting& splitting) {
+  Layout layout = best_layout(module, costs, request, splitting);
+  if (excess_of(layout, request) > 0) refuse_budget(layout, request);
   return layout;
 }
 
 std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& costs,
-                                    const LayoutRequest& request) {
+                                    const LayoutRequest& request, const Splitting& splitting) {
   LayoutRequest any_schedule = request;
   any_schedule.schedule = "auto";
-  Search search(module, costs, any_schedule);
   std::optional<Layout> chosen;
-  if (any_schedule.memory || any_schedule.devices) chosen = search.best();
+  if (any_schedule.memory || any_schedule.devices)
+    chosen = best_layout(module, costs, any_schedule, splitting);
+  mlir::OwningOpRef<mlir::ModuleOp> split;
+  if (chosen && ir::parts_of(*chosen->module) != ir::parts_of(module))
+    split = splitting(ir::parts_of(*chosen->module));
+  Search search(split ? *split : module, costs, any_schedule);
   const Arrangement arrangement = chosen ? chosen->arrangement : search.arrangements().front();
   StagePlanner planner = search.planner_for(arrangement);
   std::vector<Layout> layouts;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "passes/layout/stage_planner.h"
@@ -18,12 +19,16 @@ struct Layout {
   const RankMemory& fullest_rank() const;
 };
 
+/// Gives the differentiated module again, with its weights split among that many ranks.
+using Splitting = std::function<mlir::OwningOpRef<mlir::ModuleOp>(int parts)>;
+
 /// The layout with the shortest simulated step whose memory plan meets the budget. If there is none, throws
-/// a UserError that names the least budget that would do.
-Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request);
+/// a UserError that names the least budget that would do. With `splitting`, it may choose tensor parallelism.
+Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request,
+                     const Splitting& splitting);
 
 /// The best layout of each named schedule and then that of `auto`, whether they meet the budget or not.
 std::vector<Layout> compare_layouts(mlir::ModuleOp module, const CostModel& costs,
-                                    const LayoutRequest& request);
+                                    const LayoutRequest& request, const Splitting& splitting);
 
 }  // namespace baton

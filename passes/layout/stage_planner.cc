@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "passes/distribute/schedule_op.h"
 #include "passes/layout/amounts.h"
@@ -43,6 +44,23 @@ void check_division(const BatchLimits& limits, std::int64_t batch_size, int repl
   }
 }
 
+void check_whole_statistics(const BatchLimits& limits, const LayoutRequest& request,
+                            const std::vector<int>& replicas) {
+  if (request.microbatches > 1) {
+    throw UserError(fmt::format("--batch-norm whole cannot go with {}: batch norm in {} would have to wait "
+                                "for all of them, and so "
+                                "stop the pipeline at every layer",
+                                counted(*request.microbatches, "micro-batch"), limits.batch_norm),
+                    "pass --microbatches 1 and more --replicas, or --batch-norm microbatch");
+  }
+  if (std::ranges::min(replicas) != std::ranges::max(replicas)) {
+    throw UserError(
+        "--batch-norm whole cannot go with unequal --replicas: a stage with fewer would have several "
+        "micro-batches",
+        "give every stage as many replicas, or pass --batch-norm microbatch");
+  }
+}
+
 /// Whether the first stage's rank runs each of its Ws straight after the B. No other rank waits for that B.
 bool first_stage_never_waits(const Schedule& schedule) {
   const Task* previous = nullptr;
@@ -65,10 +83,12 @@ StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, con
   const BatchLimits& limits = variants.limits();
   check_division(limits, ir::batch_size_of(module), width, request.microbatches.value_or(1));
 
+  if (arrangement.whole_statistics) check_whole_statistics(limits, request, arrangement.replicas);
+
   request_.rows = llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{width});
   request_.ranks = static_cast<int>(arrangement.replicas.size());
   request_.chunks = request.chunks;
-  request_.microbatches = request.microbatches;
+  request_.microbatches = arrangement.whole_statistics ? 1 : request.microbatches;
   request_.schedule = request.schedule;
   request_.cuts = variants.named_cuts();
   request_.ranks_meet = request.ranks_meet;
@@ -84,9 +104,10 @@ StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, con
       std::max<std::int64_t>(1, request_.rows / request.microbatches.value_or(request_.ranks));
   Variants::Variant& variant = variants.recomputing(arrangement.recomputed_share, typical_rows);
   module_ = *variant.module;
-  const ChainOptions options{.state = {request.optimizer_states, arrangement.shard, width},
-                             .links = variants.costs().device.links_for(request_.ranks, width),
-                             .joined = joined_};
+  const ChainOptions options{
+      .state = {request.optimizer_states, arrangement.shard, width},
+      .links = variants.costs().device.links_for(request_.ranks, width, ir::parts_of(module)),
+      .joined = joined_};
   request_.chain_at = [&variant, options](std::int64_t rows) { return variant.chains.at(rows, options); };
 }
 

@@ -18,6 +18,8 @@ struct Arrangement {
   Sharding shard = Sharding::none;
   /// See `mark_recomputation`.
   double recomputed_share = 0;
+  /// Whether batch norm takes the whole batch's statistics. Each replica then has one micro-batch.
+  bool whole_statistics = false;
 };
 
 /// Plans the cuts and the schedule for one arrangement.

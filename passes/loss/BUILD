@@ -7,7 +7,7 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "mlir",
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_passes"],
     deps = [
         "//compiler/ir",
         "//runtime/error",

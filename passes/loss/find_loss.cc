@@ -36,7 +36,7 @@ std::vector<Output> outputs_of(mlir::ModuleOp module) {
     const TensorType& type = ir::type_of(value);
     if (ir::has_rows(type) || type.elements(0) != 1) {
       output.objection = kNotScalar;
-    } else if (!differentiable.contains(value) || type.dtype == DType::c64 || type.dtype == DType::c128) {
+    } else if (!differentiable.contains(value) || is_complex(type.dtype)) {
       output.objection = kNoGradient;
     }
   }
@@ -137,7 +137,7 @@ void offer_other_outputs(mlir::OpBuilder& builder, const std::vector<Output>& ou
   llvm::DenseSet<mlir::Value> seen = {loss.value};
   for (const Output& output : outputs) {
     const TensorType& type = ir::type_of(output.value);
-    if (!seen.insert(output.value).second || type.dtype == DType::c64 || type.dtype == DType::c128) continue;
+    if (!seen.insert(output.value).second || is_complex(type.dtype)) continue;
     if (output.objection != kNotScalar) {
       builder.create<ir::ReportOp>(output.value.getLoc(), logged_name(output.name),
                                    is_floating(type.dtype) ? output.value

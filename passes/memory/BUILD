@@ -7,7 +7,7 @@ baton_library(
     srcs = ["memory_plan.cc"],
     hdrs = ["memory_plan.h"],
     precompiled = "mlir",
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_passes"],
     deps = [
         "//compiler/ir",
         "//passes/partition",

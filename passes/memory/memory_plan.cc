@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "passes/partition/state_bytes.h"
 #include "passes/partition/units.h"
@@ -34,6 +35,9 @@ struct Footprint {
   /// With the types in which each is read.
   llvm::StringMap<std::set<DType>> weights;
   llvm::StringMap<std::int64_t> input_bytes;
+  /// The most of sharded units that is whole at once.
+  std::int64_t gathered_bytes = 0;
+  std::int64_t open_gradient_bytes = 0;
 };
 
 /// A matrix multiply adds straight into a gradient, unless that is wider.
@@ -67,8 +71,8 @@ Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_si
       print.input_bytes[input.getArray()] = ir::type_of(input).bytes(batch_size);
     const int base = is_alias(&op) ? numbers.at(op.getOperand(0)) : -1;
     for (const mlir::Value result : op.getResults()) {
-      const bool allocates =
-          mlir::isa<ir::AtenOp, ir::RandomOp>(op) && ir::is_tensor(result) && !goes_into_gradient(&op);
+      const bool allocates = (computes(&op) || mlir::isa<ir::RandomOp>(op)) && ir::is_tensor(result) &&
+                             !ir::is_only_predicted(&op) && !goes_into_gradient(&op);
       print.events.push_back({define(result), allocates ? ir::type_of(result).bytes(rows) : 0, base});
     }
     for (const mlir::Value result : op.getResults()) {
@@ -84,6 +88,47 @@ Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_si
   }
   return print;
 }
+
+/// The units of sharded weights.
+class ShardUnits {
+ public:
+  explicit ShardUnits(mlir::ModuleOp module) {
+    for (ir::WeightOp op : module.getOps<ir::WeightOp>()) {
+      const Weight weight = op.declaration();
+      if (!weight.unit) continue;
+      units_[weight.name] = *weight.unit;
+      value_bytes_[*weight.unit] += weight.computed_bytes();
+      gradient_bytes_[*weight.unit] += weight.gradient_bytes();
+    }
+  }
+
+  void follow_moves(FuncOp function, int replicas, Footprint& print) const {
+    std::int64_t gathered = 0;
+    std::set<int> open;
+    for (mlir::Operation& op : function.front()) {
+      if (auto sum = mlir::dyn_cast<ir::AccumulateOp>(op); sum && units_.contains(sum.getWeight()))
+        open.insert(units_.at(sum.getWeight()));
+      auto move = mlir::dyn_cast<ir::ShardOp>(op);
+      if (!move) continue;
+      const auto unit = static_cast<int>(move.getUnit());
+      if (move.getMove() != "scatter") {
+        gathered += (move.getMove() == "gather" ? 1 : -1) * value_bytes_.lookup(unit);
+        print.gathered_bytes = std::max(print.gathered_bytes, gathered);
+        continue;
+      }
+      // The other replicas' versions of the rank's shard arrive beside the open gradients.
+      std::int64_t bytes = gradient_bytes_.lookup(unit) / replicas * (replicas - 1);
+      for (const int each : open) bytes += gradient_bytes_.lookup(each);
+      print.open_gradient_bytes = std::max(print.open_gradient_bytes, bytes);
+      open.erase(unit);
+    }
+  }
+
+ private:
+  llvm::StringMap<int> units_;
+  llvm::DenseMap<int, std::int64_t> value_bytes_;
+  llvm::DenseMap<int, std::int64_t> gradient_bytes_;
+};
 
 /// Counts its bytes for as long as it lives.
 class Buffer {
@@ -176,13 +221,14 @@ void add_state(RankMemory& memory, ir::RankOp rank, const llvm::StringMap<Footpr
   llvm::StringMap<std::set<DType>> weights;
   llvm::StringMap<std::int64_t> inputs;
   for (const Footprint* print : called) {
+    memory.weights = std::max(memory.weights, print->gathered_bytes);
+    memory.gradients = std::max(memory.gradients, print->open_gradient_bytes);
     for (const auto& weight : print->weights)
       weights[weight.getKey()].insert(weight.getValue().begin(), weight.getValue().end());
     for (const auto& input : print->input_bytes) inputs[input.getKey()] = input.getValue();
   }
   for (const auto& input : inputs) memory.batch += input.getValue();
-  std::int64_t largest_value = 0;
-  std::int64_t largest_gradient = 0;
+  std::int64_t largest_casts = 0;
   for (const auto& entry : weights) {
     const Weight weight = symbols.lookup<ir::WeightOp>(entry.getKey()).declaration();
     const StateBytes bytes(weight, options);
@@ -195,20 +241,16 @@ void add_state(RankMemory& memory, ir::RankOp rank, const llvm::StringMap<Footpr
     for (const DType read_as : entry.getValue())
       casts += read_as == weight.computed_type() ? 0 : weight.type.as(read_as).bytes(0);
     if (options.shard != Sharding::full) memory.weights += casts;
-    largest_value = std::max(largest_value, weight.computed_bytes() + casts);
-    largest_gradient = std::max(largest_gradient, weight.gradient_bytes());
+    largest_casts = std::max(largest_casts, casts);
   }
-  // What is sharded is whole while a call uses it: the weight at hand and the next, and a gradient with its
-  // peers' parts.
-  if (options.shard == Sharding::full) memory.weights += 2 * largest_value;
-  if (options.shard >= Sharding::gradients)
-    memory.gradients += (2 * largest_gradient) - (largest_gradient / options.replicas);
+  if (options.shard == Sharding::full) memory.weights += largest_casts;
 }
 
 /// The replicas of each pipeline rank.
 std::map<std::int64_t, int> count_replicas(mlir::ModuleOp module) {
   std::map<std::int64_t, int> counts;
-  for (ir::RankOp rank : module.getOps<ir::RankOp>()) ++counts[rank.getPipelineRank()];
+  for (ir::RankOp rank : module.getOps<ir::RankOp>())
+    counts[rank.getPipelineRank()] += rank.getPart() == 0 ? 1 : 0;
   return counts;
 }
 
@@ -222,18 +264,18 @@ std::vector<RankMemory> plan_memory(mlir::ModuleOp module, int optimizer_states,
   const std::int64_t batch_size = ir::batch_size_of(module);
   const std::int64_t rows = llvm::divideCeilSigned(batch_size, microbatches);
   llvm::StringMap<Footprint> footprints;
-  for (FuncOp function : module.getOps<FuncOp>())
-    footprints[function.getSymName()] = footprint_of(function, rows, batch_size);
+  const std::map<std::int64_t, int> replicas = count_replicas(module);
+  const ShardUnits units(module);
+  for (FuncOp function : module.getOps<FuncOp>()) {
+    Footprint& print = footprints[function.getSymName()] = footprint_of(function, rows, batch_size);
+    units.follow_moves(function, replicas.begin()->second, print);
+  }
   const int whole_batch_slots = static_cast<int>(footprints.lookup(ir::kPrepareFunction).results.size());
 
   const mlir::SymbolTable symbols(module);
-  const std::map<std::int64_t, int> replicas = count_replicas(module);
-  const auto [fewest, most] = std::ranges::minmax(std::views::values(replicas));
-  // As in the runtime.
-  if (fewest != most || most == 1) shard = std::min(shard, Sharding::optimizer);
   std::vector<RankMemory> ranks;
   for (ir::RankOp rank : module.getOps<ir::RankOp>()) {
-    if (rank.getReplica() != 0) continue;
+    if (rank.getReplica() != 0 || rank.getPart() != 0) continue;
     ranks.push_back(RankWalk(footprints, rows, whole_batch_slots).run(rank));
     add_state(ranks.back(), rank, footprints, symbols,
               {optimizer_states, shard, replicas.at(rank.getPipelineRank())});

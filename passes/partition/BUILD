@@ -2,7 +2,7 @@
 
 load("//tools:rules.bzl", "baton_library")
 
-package(default_visibility = ["//third_party:compiler_side"])
+package(default_visibility = ["//tools/floors:from_passes"])
 
 baton_library(
     name = "partition",
@@ -11,6 +11,7 @@ baton_library(
     precompiled = "mlir",
     deps = [
         "//compiler/ir",
+        "//compiler/operators",
         "//passes/cost",
         "//passes/cost:device",
         "//passes/plan",

@@ -38,9 +38,9 @@ ChainBuilder::ChainBuilder(const Units& units, UnitTimes& times)
     base_[unit].cut_depth = cut_depth(units, unit);
   }
   const llvm::StringMap<std::pair<int, int>> users = weight_users(units);
-  for (const Weight& weight : ir::declared_weights(units.module())) {
-    if (const auto found = users.find(weight.name); found != users.end())
-      weights_.push_back({weight, found->second.first, found->second.second});
+  for (ir::WeightOp weight : units.module().getOps<ir::WeightOp>()) {
+    if (const auto found = users.find(weight.getSymName()); found != users.end())
+      weights_.push_back({weight.declaration(), found->second.first, found->second.second});
   }
 }
 

@@ -61,8 +61,7 @@ std::vector<Candidate> find_candidates(const Units& units, const CostModel& cost
   std::vector<double> saved(units.count());
   for (const auto& [value, need] : lifetimes.saved) {
     mlir::Operation* op = value.getDefiningOp();
-    if (mlir::isa<ir::AtenOp>(op))
-      saved[units.home(op)] += static_cast<double>(ir::type_of(value).bytes(rows));
+    if (computes(op)) saved[units.home(op)] += static_cast<double>(ir::type_of(value).bytes(rows));
   }
   const auto checkpoints =
       find_checkpoints(units, lifetimes, run_starts(saved, crossing_bytes(units, lifetimes, rows)));
@@ -80,7 +79,7 @@ std::vector<Candidate> find_candidates(const Units& units, const CostModel& cost
         const mlir::Value value = units.source(operand);
         if (!value || lifetimes.saved.contains(value) || checkpoints.contains(value.getDefiningOp()))
           continue;
-        if (value.getDefiningOp<ir::AtenOp>()) candidate.ops.insert(value.getDefiningOp());
+        if (computes(value.getDefiningOp())) candidate.ops.insert(value.getDefiningOp());
       }
     }
   }

@@ -6,7 +6,9 @@
 #include <optional>
 
 #include "compiler/ir/arguments.h"
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
@@ -17,11 +19,7 @@ constexpr int kDeepestFloatingChain = 24;
 constexpr int kParameter = kDeepestFloatingChain;
 
 bool is_light(ir::AtenOp op) {
-  static const llvm::StringSet<> families = {
-      "_to_copy", "all",   "any",         "cat",      "clone",    "constant_pad_nd", "cumsum",    "full_like",
-      "gather",   "index", "masked_fill", "new_full", "new_ones", "new_zeros",       "ones_like", "repeat",
-      "stack",    "sum",   "tril",        "triu",     "where",    "zeros_like"};
-  return op.getNumOperands() == 0 || families.contains(op.family()) ||
+  return op.getNumOperands() == 0 || operators::of(op).has(operators::kLight) ||
          ir::find_operator(op.getCallee())->hasTag(at::Tag::pointwise);
 }
 
@@ -53,6 +51,8 @@ bool may_copy(mlir::Operation* op) {
   return ir::is_view(operand.getDefiningOp()) && !ir::made_by(operand, "reshape") &&
          long_sides(op->getResult(0)).size() <= long_sides(operand).size();
 }
+
+bool computes(mlir::Operation* op) { return mlir::isa<ir::AtenOp, ir::CollectiveOp, ir::OwnIndicesOp>(op); }
 
 bool is_alias(mlir::Operation* op) { return ir::is_view(op) && !may_copy(op); }
 
@@ -86,7 +86,9 @@ void Units::classify() {
       const WeightRole role = symbols.lookup<ir::WeightOp>(read.getWeight()).weight_role();
       return role == WeightRole::trained || role == WeightRole::frozen ? kParameter : 0;
     }
-    if (!mlir::isa<ir::AtenOp, ir::RowsOfOp>(op)) return std::nullopt;
+    const bool selects = mlir::isa<ir::RowsOfOp, ir::OwnIndicesOp>(op) ||
+                         (op->getNumResults() == 1 && ir::collective_making(op->getResult(0), "part"));
+    if (!selects && !mlir::isa<ir::AtenOp>(op)) return std::nullopt;
     int deepest = 0;
     for (const mlir::Value operand : op->getOperands()) {
       if (mlir::isa<mlir::BlockArgument>(operand)) continue;
@@ -94,7 +96,7 @@ void Units::classify() {
       if (found == depths.end()) return std::nullopt;
       deepest = std::max(deepest, found->second);
     }
-    if (mlir::isa<ir::RowsOfOp>(op) || ir::is_view(op)) return deepest;
+    if (selects || ir::is_view(op)) return deepest;
     if (deepest < kDeepestFloatingChain && is_light(mlir::cast<ir::AtenOp>(op))) return deepest + 1;
     return std::nullopt;
   };
@@ -105,7 +107,7 @@ void Units::classify() {
       depths[&op] = *depth;
     } else if (follows_operand(&op, rows)) {
       followers_.insert(&op);
-    } else if (mlir::isa<ir::AtenOp>(op) && is_forward(&op)) {
+    } else if (computes(&op) && is_forward(&op)) {
       homes_[&op] = count();
       anchors_.push_back(&op);
       const int previous = numbers_.empty() ? 0 : numbers_.back();

@@ -54,6 +54,9 @@ class Units {
   std::vector<ir::WriteOp> obstacles_;
 };
 
+/// Whether `op` makes new tensors from its operands alone.
+bool computes(mlir::Operation* op);
+
 /// Whether the results of `op` surely lie in the memory of its operand.
 bool is_alias(mlir::Operation* op);
 

@@ -28,7 +28,7 @@ baton_library(
         "planner.h",
     ],
     visibility = [
-        "//third_party:compiler_side",
+        "//tools/floors:from_passes",
     ],
     deps = [
         "//passes/schedule",

@@ -7,6 +7,6 @@ baton_library(
     srcs = ["weight_types.cc"],
     hdrs = ["weight_types.h"],
     precompiled = "mlir",
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_passes"],
     deps = ["//compiler/ir"],
 )

@@ -1,20 +1,13 @@
 #include "passes/registry/passes.h"
 
+#include <fmt/ranges.h>
 #include <mlir/Pass/Pass.h>
 
+#include "compiler/emit/emit.h"
 #include "compiler/ir/structure.h"
-#include "passes/autodiff/differentiate.h"
-#include "passes/distribute/placement.h"
-#include "passes/freeze/freeze.h"
-#include "passes/layout/search.h"
-#include "passes/loss/find_loss.h"
-#include "passes/partition/cuts.h"
-#include "passes/partition/outline.h"
+#include "passes/codegen/fuse.h"
 #include "passes/partition/recompute.h"
-#include "passes/precision/weight_types.h"
-#include "passes/rows/generalize_rows.h"
-#include "passes/rows/separate_rows.h"
-#include "passes/simplify/simplify.h"
+#include "passes/pipeline/pipeline.h"
 #include "runtime/error/user_error.h"
 
 namespace baton::registry {
@@ -33,19 +26,29 @@ namespace baton::registry {
 #define GEN_PASS_DEF_PLANSTAGES
 #define GEN_PASS_DEF_OUTLINE
 #define GEN_PASS_DEF_DISTRIBUTE
+#define GEN_PASS_DEF_SPLITTENSORS
+#define GEN_PASS_DEF_SHARESTATISTICS
+#define GEN_PASS_DEF_SHARDWEIGHTS
+#define GEN_PASS_DEF_FUSE
 #include "passes/registry/passes.h.inc"
 
 namespace {
 
-/// Runs `Derived::run`, and turns what that throws into a diagnostic.
+/// Runs the pipeline's pass of the same name with the options that `Derived` sets, and turns what that throws
+/// into a diagnostic.
 template <typename Derived, template <typename> typename Base>
 struct Wrapper : Base<Derived> {  // NOLINT(bugprone-crtp-constructor-accessibility): MLIR constructs passes
   using Base<Derived>::Base;
 
+  void configure(Pipeline& /*work*/) {}
+  void run(Pipeline& work) { work.run_pass(this->getArgument().split('-').second); }
+
   void runOnOperation() override {
     mlir::ModuleOp module = this->getOperation();
     try {
-      static_cast<Derived*>(this)->run(module);
+      Pipeline work{.module = module};
+      static_cast<Derived*>(this)->configure(work);
+      static_cast<Derived*>(this)->run(work);
     } catch (const std::exception& error) {
       mlir::InFlightDiagnostic diagnostic = mlir::emitError(module.getLoc(), message_of(error));
       if (const auto* mistake = dynamic_cast<const UserError*>(&error))
@@ -60,80 +63,96 @@ std::optional<Value> unless_zero(Value value) {
   return value == Value() ? std::nullopt : std::optional(value);
 }
 
-const CostModel& cpu_costs() {
-  static const CostModel costs{.device = default_description("cpu")};
-  return costs;
-}
-
 struct Freeze : Wrapper<Freeze, impl::FreezeBase> {
   using Wrapper::Wrapper;
-  void run(mlir::ModuleOp module) { freeze(module, *patterns); }
+  void configure(Pipeline& work) { work.options.freeze = *patterns; }
 };
 
 struct FindLoss : Wrapper<FindLoss, impl::FindLossBase> {
   using Wrapper::Wrapper;
-  void run(mlir::ModuleOp module) { find_loss(module, unless_zero(output.getValue())); }
+  void configure(Pipeline& work) { work.options.loss_output = unless_zero(output.getValue()); }
 };
 
-struct Simplify : Wrapper<Simplify, impl::SimplifyBase> {
-  static void run(mlir::ModuleOp module) { simplify(module); }
-};
+struct Simplify : Wrapper<Simplify, impl::SimplifyBase> {};
 
-struct GeneralizeRows : Wrapper<GeneralizeRows, impl::GeneralizeRowsBase> {
-  static void run(mlir::ModuleOp module) { generalize_rows(module); }
-};
+struct GeneralizeRows : Wrapper<GeneralizeRows, impl::GeneralizeRowsBase> {};
 
 struct SeparateRows : Wrapper<SeparateRows, impl::SeparateRowsBase> {
   using Wrapper::Wrapper;
-  void run(mlir::ModuleOp module) { separate_rows(module, totals); }
+  void configure(Pipeline& work) { work.options.totals = totals; }
+};
+
+struct SplitTensors : Wrapper<SplitTensors, impl::SplitTensorsBase> {
+  using Wrapper::Wrapper;
+  void configure(Pipeline& work) { work.options.layout.parts = std::max<int>(1, parts); }
 };
 
 struct AssignWeightTypes : Wrapper<AssignWeightTypes, impl::AssignWeightTypesBase> {
   using Wrapper::Wrapper;
-  void run(mlir::ModuleOp module) { assign_weight_types(module, masters); }
+  void configure(Pipeline& work) { work.options.masters = masters; }
 };
 
-struct Differentiate : Wrapper<Differentiate, impl::DifferentiateBase> {
-  static void run(mlir::ModuleOp module) { differentiate(module); }
-};
+struct Differentiate : Wrapper<Differentiate, impl::DifferentiateBase> {};
 
 struct SplitAt : Wrapper<SplitAt, impl::SplitAtBase> {
   using Wrapper::Wrapper;
-  void run(mlir::ModuleOp module) { mark_named_cuts(module, *paths, {}); }
-};
-
-struct MarkRecomputation : Wrapper<MarkRecomputation, impl::MarkRecomputationBase> {
-  using Wrapper::Wrapper;
-  void run(mlir::ModuleOp module) {
-    mark_recomputation(Units(module), cpu_costs(), ir::batch_size_of(module), share);
-  }
+  void configure(Pipeline& work) { work.options.split_at = *paths; }
 };
 
 struct PlanStages : Wrapper<PlanStages, impl::PlanStagesBase> {
   using Wrapper::Wrapper;
-  void run(mlir::ModuleOp module) {
-    const Layout layout = choose_layout(module, cpu_costs(),
-                                        {.stages = unless_zero<int>(stages),
-                                         .microbatches = unless_zero<int>(microbatches),
-                                         .schedule = schedule,
-                                         .replicas = *replicas,
-                                         .memory = unless_zero<std::int64_t>(memory)});
-    module.getBodyRegion().takeBody(layout.module.get().getBodyRegion());
+  void configure(Pipeline& work) {
+    work.options.layout = {.stages = unless_zero<int>(stages),
+                           .microbatches = unless_zero<int>(microbatches),
+                           .schedule = schedule,
+                           .replicas = *replicas,
+                           .memory = unless_zero<std::int64_t>(memory)};
   }
 };
 
-struct Outline : Wrapper<Outline, impl::OutlineBase> {
-  static void run(mlir::ModuleOp module) { outline_stages(module); }
+struct Outline : Wrapper<Outline, impl::OutlineBase> {};
+
+struct ShareStatistics : Wrapper<ShareStatistics, impl::ShareStatisticsBase> {
+  static void configure(Pipeline& work) {
+    work.layout.arrangement = {.replicas = {2}, .whole_statistics = true};
+  }
+};
+
+struct ShardWeights : Wrapper<ShardWeights, impl::ShardWeightsBase> {
+  using Wrapper::Wrapper;
+  void configure(Pipeline& work) {
+    work.layout.arrangement.shard = values ? Sharding::full : Sharding::gradients;
+  }
 };
 
 struct Distribute : Wrapper<Distribute, impl::DistributeBase> {
   using Wrapper::Wrapper;
-  void run(mlir::ModuleOp module) {
-    std::vector<int> counts = *replicas;
-    if (counts.empty()) counts = {1};
-    distribute(module, devices_per_node == 0
-                           ? Grid{.replicas = counts}
-                           : place_ranks(module, counts, static_cast<int>(devices_per_node)));
+  void configure(Pipeline& work) {
+    if (!replicas.empty()) work.layout.arrangement.replicas = *replicas;
+    work.options.costs.device.devices_per_node = unless_zero(static_cast<int>(devices_per_node));
+  }
+};
+
+// These two are steps within `plan` and after `emit`, which only a test runs alone.
+
+struct MarkRecomputation : Wrapper<MarkRecomputation, impl::MarkRecomputationBase> {
+  using Wrapper::Wrapper;
+  void run(Pipeline& work) {
+    mark_recomputation(Units(work.module), work.options.costs, ir::batch_size_of(work.module), share);
+  }
+};
+
+struct Fuse : Wrapper<Fuse, impl::FuseBase> {
+  static void run(Pipeline& work) {
+    Program program = emit_program(work.module).program;
+    for (Function& function : program.functions) {
+      for (const Fusion& fusion : codegen::fuse(function, program.batch_size)) {
+        const auto members = std::span(function.instructions).subspan(fusion.first, fusion.count);
+        mlir::emitRemark(work.module.getLoc(),
+                         fmt::format("{} fuses {}", function.name,
+                                     fmt::join(std::views::transform(members, &Instruction::name), ", ")));
+      }
+    }
   }
 };
 
@@ -148,5 +167,6 @@ void register_all() {
 void baton::register_passes() {
   using namespace registry;
   register_all<Freeze, FindLoss, Simplify, GeneralizeRows, SeparateRows, AssignWeightTypes, Differentiate,
-               SplitAt, MarkRecomputation, PlanStages, Outline, Distribute>();
+               SplitTensors, SplitAt, MarkRecomputation, PlanStages, Outline, ShareStatistics, ShardWeights,
+               Distribute, Fuse>();
 }

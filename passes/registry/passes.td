@@ -24,6 +24,10 @@ def SeparateRows : Baton_Pass<"separate-rows", "Makes the loss a sum over micro-
   let options = [Option<"totals", "totals", "bool", "false", "Allow a second forward pass">];
 }
 
+def SplitTensors : Baton_Pass<"split-tensors", "Derives tensor parallelism, and inserts its collectives"> {
+  let options = [Option<"parts", "parts", "int", "2", "The ranks that split the weights">];
+}
+
 def AssignWeightTypes : Baton_Pass<"assign-weight-types", "Gives each weight its computed type and its master's"> {
   let options = [Option<"masters", "masters", "bool", "true", "Update half-precision weights in float32">];
 }
@@ -50,11 +54,19 @@ def PlanStages : Baton_Pass<"plan", "Chooses the cuts, the recomputation and the
 
 def Outline : Baton_Pass<"outline", "Makes each stage's forward, backward and weight function">;
 
+def ShareStatistics : Baton_Pass<"share-statistics", "Makes batch norm use the rows of all replicas">;
+
+def ShardWeights : Baton_Pass<"shard-weights", "Puts weights into units, and gathers and scatters those in the stages"> {
+  let options = [Option<"values", "values", "bool", "true", "Shard the values too, as --shard full does">];
+}
+
 def Distribute : Baton_Pass<"distribute", "Makes each rank's calls, messages and reductions"> {
   let options = [
     ListOption<"replicas", "replicas", "int", "Copies of every pipeline rank, or of each">,
     Option<"devices_per_node", "devices-per-node", "unsigned", "0", "Keeps the heaviest traffic within a node">,
   ];
 }
+
+def Fuse : Baton_Pass<"fuse", "Reports, as remarks, the chains in the stages' functions that become generated kernels">;
 
 #endif  // BATON_PASSES_TD

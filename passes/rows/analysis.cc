@@ -54,12 +54,16 @@ std::optional<Flow> spread(ir::AtenOp call) {
 
 class Analysis {
  public:
-  Analysis(mlir::ModuleOp module, bool with_totals) : with_totals_(with_totals) {
+  explicit Analysis(mlir::ModuleOp module) {
     for (auto weight : module.getOps<ir::WeightOp>()) {
       if (!weight.declaration().is_parameter()) fixed_buffers_.insert(weight.getSymName());
     }
     mlir::Block& step = ir::step_function(module).front();
     for (auto write : step.getOps<ir::WriteOp>()) fixed_buffers_.erase(write.getWeight());
+    for (ir::AtenOp call : step.getOps<ir::AtenOp>()) {
+      if (call.family() == "baton::batch_norm")
+        normalising_modules_.insert(ir::place_of(call.getLoc()).module);
+    }
     for (mlir::Operation& op : step.without_terminator()) {
       llvm::TypeSwitch<mlir::Operation*>(&op)
           .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::WriteOp, ir::ReportOp,
@@ -93,11 +97,19 @@ class Analysis {
     result.draws.emplace_back(random, *layout);
   }
 
+  /// Whether the value is an integer buffer plus a number, in a module that takes batch statistics.
+  bool counts_batches(mlir::Value value) const {
+    ir::AtenOp sum = ir::made_by(value, "add");
+    return sum && !is_floating(ir::type_of(value).dtype) && state(value).kind == Kind::shared &&
+           sum.getOperand(0).getDefiningOp<ir::ReadOp>() &&
+           normalising_modules_.contains(ir::place_of(sum.getLoc()).module);
+  }
+
   void visit(ir::WriteOp write) {
     mlir::Value value = write.getValue();
     if (ir::AtenOp detach = ir::made_by(value, "detach")) value = detach.getOperand(0);
     // Batch norm's statistics are a micro-batch's.
-    if (ir::made_by(value, "baton::batch_norm") || write.getWeight().ends_with("num_batches_tracked")) return;
+    if (ir::made_by(value, "baton::batch_norm") || counts_batches(value)) return;
     if (state(value).kind == Kind::shared && !state(value).from_total)
       return result.step_writes.push_back(write);
     couple(write, fmt::format("changes the buffer {} once a batch", write.getWeight().str()));
@@ -211,8 +223,7 @@ class Analysis {
     if (linear) return share_other_terms(call);
     for (mlir::OpOperand& use : call->getOpOperands()) {
       if (!is_partial(use.get())) continue;
-      const DType dtype = ir::type_of(use.get()).dtype;
-      if (!with_totals_ || dtype == DType::c64 || dtype == DType::c128) return couple(call, ir::kNotLinear);
+      if (is_complex(ir::type_of(use.get()).dtype)) return couple(call, kNotLinear);
       result.totals.push_back(&use);
     }
   }
@@ -243,13 +254,13 @@ class Analysis {
       result.shared_numbers.push_back(call);
   }
 
-  bool with_totals_;
+  llvm::StringSet<> normalising_modules_;
   llvm::StringSet<> fixed_buffers_;
   llvm::DenseMap<mlir::Value, State> states_;
 };
 
 }  // namespace
 
-Separation analyse(mlir::ModuleOp module, bool with_totals) { return Analysis(module, with_totals).result; }
+Separation analyse(mlir::ModuleOp module) { return Analysis(module).result; }
 
 }  // namespace baton::rows

@@ -8,6 +8,8 @@
 
 namespace baton::rows {
 
+inline constexpr const char* kNotLinear = "is not linear in a sum over the rows";
+
 /// An operand that must come from the prepare function, which sees the whole batch.
 struct Import {
   mlir::OpOperand* use;
@@ -22,7 +24,7 @@ struct Separation {
   std::vector<mlir::OpOperand*> shared_terms;
   /// Calls with such a term that is a number.
   std::vector<ir::AtenOp> shared_numbers;
-  /// Terms of a sum over micro-batches where the whole sum is needed.
+  /// Terms of a sum over micro-batches where the whole sum is needed, and so a second forward pass.
   std::vector<mlir::OpOperand*> totals;
   std::vector<std::pair<ir::RandomOp, RowAxis>> draws;
   /// Changes to buffers that do not depend on the rows, as spectral norm's. Each must happen once a step.
@@ -35,6 +37,6 @@ struct Separation {
   std::vector<ir::PredictOp> unpredictable;
 };
 
-Separation analyse(mlir::ModuleOp module, bool with_totals);
+Separation analyse(mlir::ModuleOp module);
 
 }  // namespace baton::rows

@@ -1,10 +1,10 @@
 #include "passes/rows/expose_sums.h"
 
-#include "compiler/frontend/tracer/fragment.h"
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/structure.h"
-#include "passes/rows/axis_labels.h"
+#include "compiler/operators/table.h"
+#include "compiler/tracer/fragment.h"
 
 namespace baton::rows {
 namespace {
@@ -40,16 +40,17 @@ mlir::Value build_denominator(mlir::OpBuilder& builder, ir::AtenOp call) {
   const std::vector<Size>& shape = ir::type_of(call.getOperand(0)).shape;
   if (call.family() == "mean") {
     std::vector<Size> reduced;
-    for (const std::int64_t axis : axes_in(call.argument("dim"), std::ssize(shape)))
+    for (const std::int64_t axis : operators::axes_in(call.argument("dim"), std::ssize(shape)))
       reduced.push_back(shape[axis]);
     return build_product(builder, call.getLoc(), reduced);
   }
-  if (call.argument("reduction") == nullptr || *call.argument("reduction") != ir::integer(kMean))
+  if (call.argument("reduction") == nullptr || *call.argument("reduction") != ir::integer(operators::kMean))
     return nullptr;
   if (call.family().starts_with("nll_loss")) return build_label_weight(builder, call);
   if (call.family() == "multi_margin_loss" && shape.size() == 2)
     return build_product(builder, call.getLoc(), {shape[0]});
-  const bool alike = is_elementwise_loss(call) && ir::type_of(call.getOperand(1)).shape == shape;
+  const bool alike = operators::of(call).axes == operators::axes::elementwise_loss &&
+                     ir::type_of(call.getOperand(1)).shape == shape;
   return alike ? build_product(builder, call.getLoc(), shape) : nullptr;
 }
 
@@ -84,7 +85,7 @@ void expose_sums(mlir::Block& step) {
     if (call.family() == "mean") {
       call.setCallee(call.getCallee() == "mean" ? "sum" : "sum.dim_IntList");
     } else {
-      call.set_argument("reduction", ir::integer(kSum));
+      call.set_argument("reduction", ir::integer(operators::kSum));
     }
     builder.setInsertionPointAfter(call);
     const mlir::Value mean =

@@ -1,11 +1,12 @@
 #include "passes/rows/flow.h"
 
 #include "compiler/ir/arguments.h"
-#include "passes/rows/axis_labels.h"
+#include "compiler/operators/table.h"
 
 namespace baton::rows {
 namespace {
 
+using operators::AxisLabels;
 using Layout = std::optional<RowAxis>;
 
 /// In a contiguous tensor, the rows are the middle of [before, rows, after]. A reshape keeps `before`.
@@ -36,14 +37,14 @@ bool strides_by_row(ir::AtenOp call, RowAxis layout, std::int64_t rows) {
 }
 
 std::optional<Flow> follow_labels(ir::AtenOp call, mlir::Value value, RowAxis layout, std::int64_t rows) {
-  const std::optional<AxisLabels> labels = axis_labels(call);
+  const std::optional<AxisLabels> labels = operators::axis_labels(call);
   if (!labels) return std::nullopt;
   const std::vector<int>& own =
       value.getDefiningOp() == call
           ? labels->results[mlir::cast<mlir::OpResult>(value).getResultNumber()]
           : labels->operands[llvm::find(call.getOperands(), value) - call.getOperands().begin()];
   const int label = own.at(layout.axis);
-  if (label == kMixed) return std::nullopt;
+  if (label == operators::kMixed) return std::nullopt;
 
   bool fits = true;
   const auto locate = [&](mlir::Value each, const std::vector<int>& axes) -> Layout {
@@ -54,7 +55,7 @@ std::optional<Flow> follow_labels(ir::AtenOp call, mlir::Value value, RowAxis la
     fits = fits && size == layout.outer * rows * layout.inner;
     return RowAxis{axis, layout.outer, layout.inner};
   };
-  Flow flow{.sums = labels->sums, .counter = labels->counter};
+  Flow flow{.sums = labels->sums && !labels->addend, .counter = labels->counter};
   for (const auto& [each, axes] : llvm::zip_equal(call.getOperands(), labels->operands))
     flow.operands.push_back(locate(each, axes));
   for (const auto& [each, axes] : llvm::zip_equal(call.getResults(), labels->results))
@@ -82,7 +83,7 @@ std::optional<Flow> follow_along_rows(ir::AtenOp call, RowAxis layout) {
   if (family == "repeat") {
     if (ir::rank_of(call.getResult(0)) != rank) return std::nullopt;
   } else if (!llvm::is_contained({"cat", "slice", "split", "split_with_sizes"}, family) ||
-             axes_in(call.argument("dim"), rank)[0] != layout.axis) {
+             operators::axes_in(call.argument("dim"), rank)[0] != layout.axis) {
     return std::nullopt;
   }
   if (family == "slice" &&

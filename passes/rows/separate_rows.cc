@@ -3,6 +3,7 @@
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/dependence.h"
+#include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
 #include "passes/rows/analysis.h"
 #include "passes/rows/expose_sums.h"
@@ -111,23 +112,32 @@ void apply(const rows::Separation& separation, mlir::ModuleOp module) {
   }
 }
 
-/// A figure that is only logged must not keep the batch from being cut. Returns the names of those that
-/// would.
-std::vector<std::string> drop_coupling_reports(mlir::Block& step, const rows::Separation& separation) {
-  auto reports = llvm::to_vector(step.getOps<ir::ReportOp>());
-  const auto couples = [&](ir::ReportOp report) {
-    return separation.coupling_ops.contains(report) ||
-           llvm::any_of(ir::sources_of(report.getValue()),
-                        [&](mlir::Operation* op) { return separation.coupling_ops.contains(op); });
+/// A figure that is only logged must neither keep the batch from being cut nor cost a second forward pass.
+/// Returns the names of those that would.
+std::vector<std::string> drop_costly_reports(mlir::Block& step, const rows::Separation& separation,
+                                             bool allow_totals) {
+  llvm::DenseSet<mlir::Operation*> obstacles = separation.coupling_ops;
+  const auto hindered = [&] {
+    auto reports = llvm::to_vector(step.getOps<ir::ReportOp>());
+    llvm::erase_if(reports, [&](ir::ReportOp report) {
+      return !obstacles.contains(report) &&
+             llvm::none_of(ir::sources_of(report.getValue()),
+                           [&](mlir::Operation* op) { return obstacles.contains(op); });
+    });
+    return reports;
   };
-  llvm::erase_if(reports, std::not_fn(couples));
-  if (llvm::any_of(reports, [](ir::ReportOp report) { return report.getMetric() == "loss"; })) return {};
+  const auto is_loss = [](ir::ReportOp report) { return report.getMetric() == "loss"; };
+  const auto coupling = hindered();
+  for (mlir::OpOperand* use : separation.totals) obstacles.insert(use->getOwner());
+  auto reports = hindered();
+  if (allow_totals && llvm::any_of(reports, is_loss)) reports = coupling;
+  if (llvm::any_of(reports, is_loss)) return {};
   std::vector<std::string> names;
   for (ir::ReportOp report : reports) {
     names.push_back(report.getMetric().str());
     report.erase();
   }
-  ir::erase_dead_code(step);
+  if (!names.empty()) ir::erase_dead_code(step);
   return names;
 }
 
@@ -136,15 +146,15 @@ std::vector<std::string> drop_coupling_reports(mlir::Block& step, const rows::Se
 std::vector<std::string> separate_rows(mlir::ModuleOp module, bool allow_totals) {
   mlir::Block& step = ir::step_function(module).front();
   rows::expose_sums(step);
-  std::vector<std::string> unlogged;
-  const auto analyse = [&](bool with_totals) {
-    const rows::Separation found = rows::analyse(module, with_totals);
-    const std::vector<std::string> dropped = drop_coupling_reports(step, found);
-    llvm::append_range(unlogged, dropped);
-    return dropped.empty() ? found : rows::analyse(module, with_totals);
-  };
-  rows::Separation separation = analyse(false);
-  if (!separation.coupling.empty() && allow_totals) separation = analyse(true);
+  ir::erase_dead_code(step);
+  rows::Separation separation = rows::analyse(module);
+  const std::vector<std::string> unlogged = drop_costly_reports(step, separation, allow_totals);
+  if (!unlogged.empty()) separation = rows::analyse(module);
+  if (separation.coupling.empty() && !separation.totals.empty() && !allow_totals) {
+    separation.coupling =
+        fmt::format("{} {}", ir::describe(separation.totals.front()->getOwner()), rows::kNotLinear);
+    module->setAttr(ir::kNeedsTotals, mlir::UnitAttr::get(module.getContext()));
+  }
   for (ir::PredictOp predict : separation.unpredictable) predict.erase();
   for (auto [random, layout] : separation.draws)
     random.setRowsAttr(ir::to_attribute(module.getContext(), layout));

@@ -21,6 +21,6 @@ baton_library(
         "search.h",
         "simulator.h",
     ],
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_passes"],
     deps = ["//runtime/program"],
 )

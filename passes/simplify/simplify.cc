@@ -3,6 +3,7 @@
 #include <mlir/IR/OperationSupport.h>
 
 #include "compiler/ir/arguments.h"
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "passes/simplify/fold.h"
 
@@ -29,6 +30,14 @@ mlir::Value passed_on(ir::AtenOp call) {
   return by_one || family == "reshape" || family == "expand" ? call.getOperand(0) : nullptr;
 }
 
+/// A sum of which each rank keeps only its part need not reach them all.
+void fuse_into_reduce_scatter(ir::CollectiveOp part) {
+  ir::CollectiveOp sum = ir::collective_making(part.getInput(), "all_reduce");
+  if (part.getKind() != "part" || !sum || !sum->hasOneUse()) return;
+  part.setKind("reduce_scatter");
+  part.setOperand(sum.getInput());
+}
+
 /// Operations that differ in nothing but their locations.
 struct SameOperation : llvm::DenseMapInfo<mlir::Operation*> {
   using Equivalence = mlir::OperationEquivalence;
@@ -53,6 +62,7 @@ void simplify_block(mlir::Block& block) {
   for (mlir::Operation& each : llvm::make_early_inc_range(block.without_terminator())) {
     mlir::Operation* op = &each;
     if (!mlir::isMemoryEffectFree(op)) continue;
+    if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op)) fuse_into_reduce_scatter(collective);
     if (auto call = mlir::dyn_cast<ir::AtenOp>(op)) {
       if (const mlir::Value value = passed_on(call)) {
         call.getResult(0).replaceAllUsesWith(value);

@@ -16,6 +16,7 @@ baton_library(
         "validate.cc",
         "version1/decoder.h",
         "version1/reader.cc",
+        "version1/sharding.cc",
         ":schema",
     ],
     hdrs = [
@@ -24,6 +25,7 @@ baton_library(
         "records.h",
         "validate.h",
         "version1/reader.h",
+        "version1/sharding.h",
     ],
     visibility = ["//tests:__subpackages__"],
     deps = ["//runtime/program"],

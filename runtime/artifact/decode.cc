@@ -75,6 +75,12 @@ class Decoder {
     get(object.inner, stored.inner());
   }
 
+  static void fill(Split& object, const schema::Split& stored) {
+    get(object.axis, stored.axis());
+    get(object.segments, stored.segments());
+    get(object.parts, stored.parts());
+  }
+
   static void fill(Size& object, const schema::Size& stored) {
     get(object.per_row, stored.per_row());
     get(object.fixed, stored.fixed());
@@ -91,6 +97,8 @@ class Decoder {
     get(object.arguments, stored.arguments());
     get(object.results, stored.results());
     get(object.rows, stored.rows());
+    get(object.split, stored.split());
+    get(object.over, stored.over());
     get(object.place, stored.place());
   }
 
@@ -146,6 +154,8 @@ class Decoder {
     get(object.computed, stored.computed());
     get(object.master, stored.master());
     get(object.hollow, stored.hollow());
+    get(object.split, stored.split());
+    get(object.unit, stored.unit());
   }
 
   static void fill(Slot& object, const schema::Slot& stored) {
@@ -166,6 +176,7 @@ class Decoder {
     get(object.pipeline_rank, stored.pipeline_rank());
     get(object.replica, stored.replica());
     get(object.actions, stored.actions());
+    get(object.part, stored.part());
   }
 
   static void fill(MachineCode& object, const schema::MachineCode& stored) {

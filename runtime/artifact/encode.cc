@@ -62,6 +62,11 @@ class Encoder {
     return table(schema::CreateRowAxis, axis, outer, inner);
   }
 
+  Offset<schema::Split> put(const Split& object) {
+    const auto& [axis, segments, parts] = object;
+    return object ? table(schema::CreateSplit, axis, segments, parts) : 0;
+  }
+
   auto put(const Size& object) {
     const auto& [per_row, fixed] = object;
     return table(schema::CreateSize, per_row, fixed);
@@ -79,8 +84,8 @@ class Encoder {
   }
 
   auto put(const Instruction& object) {
-    const auto& [opcode, name, arguments, results, rows, place] = object;
-    return table(schema::CreateInstruction, opcode, name, arguments, results, rows, place);
+    const auto& [opcode, name, arguments, results, rows, place, split, over] = object;
+    return table(schema::CreateInstruction, opcode, name, arguments, results, rows, place, split, over);
   }
 
   auto put(const Binding& object) {
@@ -115,8 +120,8 @@ class Encoder {
   }
 
   auto put(const Weight& object) {
-    const auto& [name, aliases, type, role, computed, master, hollow] = object;
-    return table(schema::CreateWeight, name, aliases, type, role, computed, master, hollow);
+    const auto& [name, aliases, type, role, computed, master, hollow, split, unit] = object;
+    return table(schema::CreateWeight, name, aliases, type, role, computed, master, hollow, split, unit);
   }
 
   auto put(const Slot& object) {
@@ -130,8 +135,8 @@ class Encoder {
   }
 
   auto put(const RankProgram& object) {
-    const auto& [pipeline_rank, replica, actions] = object;
-    return table(schema::CreateRankProgram, pipeline_rank, replica, actions);
+    const auto& [pipeline_rank, replica, actions, part] = object;
+    return table(schema::CreateRankProgram, pipeline_rank, replica, actions, part);
   }
 
   auto put(const MachineCode& object) {

@@ -38,6 +38,7 @@ class Validator {
                 program_.least_microbatch_rows >= 1,
             "a micro-batch count out of range");
     require(!program_.ranks.empty() && program_.ranks.size() <= kMostRanks, "a rank count out of range");
+    check_mesh();
     for (const Input& input : program_.inputs) check_input(input);
     for (const Weight& weight : program_.weights) check_weight(weight);
     place_ = "a slot";
@@ -63,6 +64,23 @@ class Validator {
     }
   }
 
+  void check_mesh() {
+    for (const RankProgram& rank : program_.ranks) {
+      require(indexes(rank.part, program_.ranks) && indexes(rank.replica, program_.ranks) &&
+                  indexes(rank.pipeline_rank, program_.ranks),
+              "a rank outside the mesh");
+    }
+    parts_ = program_.parts();
+    for (int rank = 0; indexes(rank, program_.ranks); ++rank)
+      require(program_.ranks[rank].part == rank % parts_, "parts out of order");
+  }
+
+  void check_split(const Split& split) const {
+    const auto is_sound = [](std::int64_t segment) { return segment > 0 && segment <= kMostRows; };
+    require(split.parts == parts_ && split.axis >= 0 && std::ranges::all_of(split.segments, is_sound),
+            "a split out of range");
+  }
+
   static bool is_fixed(Size size) { return size.per_row == 0; }
 
   void check_input(const Input& input) {
@@ -85,6 +103,19 @@ class Validator {
       require(!other || ((*other == DType::f32 || is_half(*other)) && weight.is_parameter()),
               "a type that it cannot take");
     }
+    if (const Split& split = weight.split) {
+      check_split(split);
+      require(weight.is_parameter() && split.axis < std::ssize(weight.type.shape) &&
+                  weight.type.elements(0) > 0 && weight.type.shape[split.axis].fixed % split.period() == 0,
+              "a split that does not fit its shape");
+    }
+    if (weight.unit) {
+      require(indexes(*weight.unit, program_.weights) && weight.is_parameter(), "a unit out of range");
+      const Weight& first = *units_.try_emplace(*weight.unit, &weight).first->second;
+      require(first.role == weight.role && first.computed_type() == weight.computed_type() &&
+                  (first.role != WeightRole::trained || first.master_type() == weight.master_type()),
+              "other types than the rest of its unit");
+    }
     require(roles_.emplace(weight.name, weight.role).second, "the name of another");
   }
 
@@ -100,7 +131,7 @@ class Validator {
   void check_operands(const Instruction& instruction) const {
     using enum Instruction::Opcode;
     const Instruction::Opcode opcode = instruction.opcode;
-    require(opcode <= total, "an unknown instruction");
+    require(opcode <= shard && instruction.over <= MeshAxis::replica, "an unknown instruction");
     if (opcode == input) require(inputs_.contains(instruction.name), "an unknown input");
     if (opcode == read || opcode == accumulate || opcode == write) {
       const auto role = roles_.find(instruction.name);
@@ -108,12 +139,21 @@ class Validator {
       require(opcode != accumulate || role->second == WeightRole::trained, "a gradient of a fixed weight");
     }
     if (opcode == rows_of || opcode == accumulate || opcode == write || opcode == report ||
-        opcode == predict || opcode == total) {
+        opcode == predict || opcode == total || opcode == collective || opcode == own_indices) {
       require(!instruction.arguments.empty() && instruction.arguments[0].kind == Argument::Kind::value,
               "an instruction without its operand");
     }
     if (opcode == random) require(!instruction.arguments.empty(), "a random draw without its number");
-    if (opcode == input || opcode == read || opcode == rows_of || opcode == random || opcode == total) {
+    if (instruction.split) check_split(instruction.split);
+    if (opcode == own_indices || (opcode == collective && instruction.name != "all_reduce"))
+      require(bool(instruction.split), "an instruction without its split");
+    if (opcode == shard) {
+      require(program_.shard >= Sharding::gradients && !instruction.arguments.empty() &&
+                  units_.contains(instruction.arguments[0].integer.fixed),
+              "a move of an unknown unit");
+    }
+    if (opcode == input || opcode == read || opcode == rows_of || opcode == random || opcode == total ||
+        opcode == collective || opcode == own_indices) {
       require(instruction.results.size() == 1, "an instruction without its one result");
     }
   }
@@ -196,6 +236,9 @@ class Validator {
 
   const Program& program_;
   std::string place_ = "the program";
+  int parts_ = 1;
+  /// The first weight of each.
+  std::map<std::int64_t, const Weight*> units_;
   std::set<std::string_view> inputs_;
   std::map<std::string_view, WeightRole> roles_;
 };

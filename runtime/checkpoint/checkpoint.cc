@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/checkpoint.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -18,8 +19,8 @@ namespace baton {
 namespace {
 
 // In the order of StateKind.
-constexpr std::array<std::string_view, 5> kKindNames = {"value", "first_moment", "second_moment", "counters",
-                                                        "fingerprint"};
+constexpr std::array<std::string_view, 6> kKindNames = {"value",    "first_moment", "second_moment",
+                                                        "counters", "fingerprint",  "split"};
 
 std::string_view name_of(StateKind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
 
@@ -27,6 +28,13 @@ std::string_view name_of(StateKind kind) { return kKindNames.at(static_cast<std:
 
 std::string piece_name(StateKind kind, std::int64_t first, const std::string& weight) {
   return fmt::format("{}:{}:{}", name_of(kind), first, weight);
+}
+
+at::Tensor describe_part(const Weight& weight, int part) {
+  std::vector<std::int64_t> numbers = {part, weight.split.parts,
+                                       SplitElements::of(weight.split, weight.type).stride};
+  numbers.insert(numbers.end(), weight.split.segments.begin(), weight.split.segments.end());
+  return at::tensor(numbers);
 }
 
 Checkpoint::Checkpoint(const std::filesystem::path& path) : path_(path), manifest_(read_manifest(path)) {
@@ -39,8 +47,22 @@ Checkpoint::Checkpoint(const std::filesystem::path& path) : path_(path), manifes
     std::ranges::stable_sort(pieces, {}, &Piece::first);
 }
 
+/// Returns the part.
+int Checkpoint::read_split(const std::string& weight, const MappedTensor& description) {
+  const at::Tensor stored = description.read(0, description.elements()).to(at::kLong);
+  const std::span numbers(stored.const_data_ptr<std::int64_t>(), stored.numel());
+  const auto is_sound = [](std::int64_t number) { return number > 0 && number <= INT32_MAX; };
+  if (numbers.size() < 4 || !std::ranges::all_of(numbers.subspan(1), is_sound))
+    throw UserError(fmt::format("the split of '{}' makes no sense", weight), "");
+  splits_[weight] = {
+      .split = {.segments = {numbers.begin() + 3, numbers.end()}, .parts = static_cast<int>(numbers[1])},
+      .stride = numbers[2]};
+  return static_cast<int>(numbers[0]);
+}
+
 void Checkpoint::add_share(int rank) {
-  for (const auto& [name, tensor] : map_safetensors(share_path(path_, rank)).tensors) {
+  const auto tensors = map_safetensors(share_path(path_, rank)).tensors;
+  for (const auto& [name, tensor] : tensors) {
     const std::size_t kind_end = name.find(':');
     const auto* kind = std::ranges::find(kKindNames, name.substr(0, kind_end));
     Piece piece{.rank = rank, .first = -1, .tensor = tensor};
@@ -49,8 +71,10 @@ void Checkpoint::add_share(int rank) {
     if (kind == kKindNames.end() || piece.first < 0 || *end != ':') {
       throw UserError(fmt::format("the share of rank {} holds the unknown array '{}'", rank, name), "");
     }
-    pieces_[{static_cast<StateKind>(kind - kKindNames.begin()), name.substr(end + 1 - name.data())}]
-        .push_back(std::move(piece));
+    const std::string weight = name.substr(end + 1 - name.data());
+    if (const auto split = tensors.find(piece_name(StateKind::split, 0, weight)); split != tensors.end())
+      piece.part = read_split(weight, split->second);
+    pieces_[{static_cast<StateKind>(kind - kKindNames.begin()), weight}].push_back(std::move(piece));
   }
 }
 
@@ -89,7 +113,8 @@ void Checkpoint::check_base(const std::vector<Weight>& weights, const std::vecto
 void Checkpoint::read_value(const Weight& weight, std::int64_t first, const at::Tensor& into,
                             int own_rank) const {
   const std::vector<Piece>& pieces = pieces_of(StateKind::value, weight.name);
-  if (pieces.size() == 1 || pieces.back().first > 0) return read(StateKind::value, weight.name, first, into);
+  if (pieces.size() == 1 || pieces.back().first > 0 || splits_.contains(weight.name))
+    return read(StateKind::value, weight.name, first, into);
   std::vector<at::Tensor> copies;
   for (const Piece& piece : pieces) {
     if (piece.tensor.elements() != weight.type.elements(0))
@@ -102,8 +127,21 @@ void Checkpoint::read_value(const Weight& weight, std::int64_t first, const at::
 
 void Checkpoint::read(StateKind kind, const std::string& weight, std::int64_t first,
                       const at::Tensor& into) const {
+  const auto split = splits_.find(weight);
+  if (split == splits_.end()) return read_part(kind, weight, 0, first, into);
+  for (std::int64_t done = 0; done < into.numel();) {
+    const SplitElements::Run run = split->second.from_whole(first + done);
+    const std::int64_t count = std::min(run.count, into.numel() - done);
+    read_part(kind, weight, run.part, run.in_part, into.narrow(0, done, count));
+    done += count;
+  }
+}
+
+void Checkpoint::read_part(StateKind kind, const std::string& weight, int part, std::int64_t first,
+                           const at::Tensor& into) const {
   std::int64_t filled = 0;
   for (const Piece& piece : pieces_of(kind, weight)) {
+    if (piece.part != part) continue;
     const std::int64_t skipped = first + filled - piece.first;
     const bool converts = c10::isFloatingType(piece.tensor.dtype) && into.is_floating_point();
     if (skipped < 0 || (piece.tensor.dtype != into.scalar_type() && !converts)) break;

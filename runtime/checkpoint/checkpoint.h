@@ -16,10 +16,14 @@
 namespace baton {
 
 /// The arrays that a checkpoint may hold for one weight. The loss scale belongs to none, and has no name.
-enum class StateKind : std::uint8_t { value, first_moment, second_moment, counters, fingerprint };
+enum class StateKind : std::uint8_t { value, first_moment, second_moment, counters, fingerprint, split };
 
 /// The name in a share's file of the elements of a flattened weight that start at `first`.
 std::string piece_name(StateKind kind, std::int64_t first, const std::string& weight);
+
+/// The `split` array. A share that has one for a weight counts that weight's elements within the part that it
+/// names.
+at::Tensor describe_part(const Weight& weight, int part);
 
 /// Reads a checkpoint by weight name, however the ranks that wrote it had split the weights.
 class Checkpoint {
@@ -49,15 +53,21 @@ class Checkpoint {
     int rank = 0;
     std::int64_t first = 0;
     MappedTensor tensor;
+    int part = 0;
   };
 
   void add_share(int rank);
+  int read_split(const std::string& weight, const MappedTensor& description);
+  void read_part(StateKind kind, const std::string& weight, int part, std::int64_t first,
+                 const at::Tensor& into) const;
   const std::vector<Piece>& pieces_of(StateKind kind, const std::string& weight) const;
 
   std::filesystem::path path_;
   CheckpointManifest manifest_;
   /// Each list ascends by `first`.
   std::map<std::pair<StateKind, std::string>, std::vector<Piece>> pieces_;
+  /// Of the weights that were saved in parts.
+  std::map<std::string, SplitElements> splits_;
 };
 
 }  // namespace baton

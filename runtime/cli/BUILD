@@ -19,7 +19,7 @@ baton_library(
     deps = [
         "//runtime/error",
         "//runtime/file",
-        "//runtime/launch:options",
+        "//runtime/job:options",
         "//runtime/names",
     ],
 )

@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "runtime/cli/values.h"
-#include "runtime/launch/flag_table.h"
+#include "runtime/job/flag_table.h"
 
 namespace baton {
 namespace {

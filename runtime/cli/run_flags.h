@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "runtime/launch/run_options.h"
+#include "runtime/job/run_options.h"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;

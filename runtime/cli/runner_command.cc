@@ -6,8 +6,8 @@
 #include "runtime/cli/parsing.h"
 #include "runtime/cli/run_flags.h"
 #include "runtime/error/user_error.h"
+#include "runtime/job/recall.h"
 #include "runtime/launch/rank_process.h"
-#include "runtime/launch/recall.h"
 #include "runtime/launch/run.h"
 
 namespace baton {

@@ -7,7 +7,7 @@ baton_library(
     srcs = ["arguments.cc"],
     hdrs = ["arguments.h"],
     precompiled = "torch",
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_compiler"],
     deps = [
         "//runtime/program",
         "//runtime/program:torch_types",
@@ -35,5 +35,6 @@ baton_library(
         "//runtime/kernels:random",
         "//runtime/program",
         "//runtime/program:torch_types",
+        "//runtime/transport",
     ],
 )

@@ -27,8 +27,8 @@ Accumulations::Kernel kernel_for(const Instruction& call, int value, bool transp
   const auto afterwards = [&](std::size_t result) {
     return [=, &context, dispatched = DispatchedOperator(call.name)](Stack& stack) {
       dispatched.call(stack);
-      context.gradients.add(
-          weight, std::move(stack[result]).toTensor().reshape_as(context.weights.gradients[weight]));
+      context.gradients.add(weight,
+                            std::move(stack[result]).toTensor().reshape_as(context.gradients.sum_of(weight)));
     };
   };
   if (call.name == "aten::convolution_backward" && call.results.at(1) == value) {
@@ -39,7 +39,7 @@ Accumulations::Kernel kernel_for(const Instruction& call, int value, bool transp
   if (call.name == "aten::embedding_dense_backward") {
     return [=, &context, otherwise = afterwards(0)](Stack& stack) {
       const bool scaled_by_frequency = stack[4].toBool();
-      if (scaled_by_frequency || !is_plain_float(context.weights.gradients[weight])) return otherwise(stack);
+      if (scaled_by_frequency || !is_plain_float(context.gradients.sum_of(weight))) return otherwise(stack);
       context.gradients.add_rows(weight, stack[1].toTensor(), stack[0].toTensor().to(at::kFloat),
                                  stack[3].toInt());
       stack.clear();

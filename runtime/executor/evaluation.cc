@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "runtime/executor/cpu_kernels.h"
+#include "runtime/executor/exchanges.h"
 
 namespace baton {
 namespace {
@@ -23,13 +24,18 @@ bool use_running_statistics(Stack& stack) {
   return give(stack, out, mean, variance, mean, variance);
 }
 
-void count_labels(const Stack& stack, Context& context) {
+/// Where the classes are split, a rank sees only the labels among its own.
+void count_labels(const Stack& stack, bool is_split, Context& context) {
+  const Peers& peers = context.step.peers;
+  if (!is_split && !peers.reports()) return;
   const at::Tensor& scores = stack[0].toTensor();
   const at::Tensor& labels = stack[1].toTensor();
   const at::Tensor& class_weights = tensor_in(stack[2]);
   const at::Tensor counted = labels.ne(stack[4].toInt());
-  context.report(kCorrectLabels,
-                 scores.argmax(scores.dim() > 1 ? 1 : 0).eq(labels).logical_and_(counted).sum());
+  const auto [best, guesses] = scores.max(scores.dim() > 1 ? 1 : 0);
+  const at::Tensor correct = guesses.eq(labels).logical_and_(counted);
+  if (is_split) correct.logical_and_(stack_over_parts(best, peers).argmax(0).eq(peers.part));
+  context.report(kCorrectLabels, correct.sum());
   context.report(kCountedLabels, counted.sum());
   context.report(
       kLabelWeight,
@@ -49,10 +55,10 @@ bool counts_labels(const Program& program) {
 }
 
 EvaluationHook evaluation_hook(const Instruction& call, Context& context) {
-  if (call.name == "baton::batch_norm") return use_running_statistics;
+  if (call.name == "baton::batch_norm" || call.name == "baton::batch_norm_by") return use_running_statistics;
   if (!is_class_loss(call) || !counts_labels(context.program)) return nullptr;
-  return [&context](Stack& stack) {
-    count_labels(stack, context);
+  return [&context, is_split = call.over == MeshAxis::tensor](Stack& stack) {
+    count_labels(stack, is_split, context);
     return false;
   };
 }

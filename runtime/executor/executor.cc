@@ -56,6 +56,11 @@ std::vector<at::Tensor> Executor::call(int function, RowRange rows, std::vector<
   return state_->routine(function).call(rows, std::move(arguments));
 }
 
+void Executor::call_without_rows(int function) {
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  state_->routine(function).call_without_rows();
+}
+
 void Executor::finish_gradients(std::span<const int> weights) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const Profile::Timer timer(state_->finish_timing);

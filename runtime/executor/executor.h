@@ -15,6 +15,21 @@
 
 namespace baton {
 
+class Transport;
+
+/// Whom a rank's collectives are with.
+struct Peers {
+  Transport* transport = nullptr;
+  /// Which part of the split values the rank has.
+  int part = 0;
+  /// Each includes the rank itself. Replicas that have no rows in this step are left out.
+  std::vector<int> tensor;
+  std::vector<int> replicas;
+
+  /// What all parts compute alike counts once, so the first alone reports it.
+  bool reports() const { return part == 0; }
+};
+
 /// What all calls of one step share.
 struct Step {
   /// From 1.
@@ -33,6 +48,7 @@ struct Step {
   std::map<std::string, at::Tensor> totals;
   /// If set, sees the values before each instruction that runs outside a generated kernel.
   std::function<void(const Instruction&, RowRange, std::span<const at::Tensor>)> watch;
+  Peers peers;
 
   bool has_backward() const { return training && !summing; }
 };
@@ -44,7 +60,7 @@ struct Prediction {
   at::Tensor value;
 };
 
-/// Runs the functions of one rank. It knows nothing of other ranks.
+/// Runs the functions of one rank.
 class Executor {
  public:
   /// Resolves the functions that `rank` calls. `program` and `weights` must outlive the executor.
@@ -58,6 +74,9 @@ class Executor {
   /// The arguments are consumed, so that each is freed at its last use. One whose memory nothing else holds
   /// may be overwritten, and any may be kept until `finish_gradients`.
   std::vector<at::Tensor> call(int function, RowRange rows, std::vector<at::Tensor> arguments);
+
+  /// Takes part in the moves of sharded weights that the other replicas make in this call.
+  void call_without_rows(int function);
 
   /// Makes the store's gradients of `weights` complete, and zero where nothing was accumulated.
   /// Until then a kernel may keep its part in a form of its own. Calling it again does nothing.

@@ -42,6 +42,11 @@ void Gradients::begin_step() {
   waiting_.assign(weights_.gradients.size(), {});
 }
 
+const at::Tensor& Gradients::sum_of(int weight) {
+  if (weights_.mover != nullptr) weights_.mover->open_gradients(weight);
+  return weights_.gradients.at(weight);
+}
+
 bool Gradients::start(int weight) {
   const bool started = started_.at(weight);
   started_[weight] = true;
@@ -49,7 +54,7 @@ bool Gradients::start(int weight) {
 }
 
 void Gradients::add(int weight, const at::Tensor& part) {
-  const at::Tensor& sum = weights_.gradients.at(weight);
+  const at::Tensor& sum = sum_of(weight);
   if (levers_.on(Lever::pointwise) && is_plain_float(sum) && is_plain_float(part) && lie_alike(sum, part)) {
     pointwise::accumulate(sum, part, start(weight));
   } else if (start(weight)) {
@@ -63,8 +68,8 @@ void Gradients::add_product(int weight, const at::Tensor& a, const at::Tensor& b
   if (levers_.on(Lever::matmul) && is_plain_float(a) && is_plain_float(b)) {
     enqueue(weight, std::nullopt, a.t(), b);
   } else if (levers_.on(Lever::matmul) && lacks_half_instructions(a, b)) {
-    add(weight, multiply_widened(a, b).view_as(weights_.gradients.at(weight)));
-  } else if (const at::Tensor& sum = weights_.gradients.at(weight); sum.dtype() != a.dtype()) {
+    add(weight, multiply_widened(a, b).view_as(sum_of(weight)));
+  } else if (const at::Tensor& sum = sum_of(weight); sum.dtype() != a.dtype()) {
     add(weight, a.mm(b).view_as(sum));
   } else {
     sum.view({a.size(0), b.size(1)}).addmm_(a, b, start(weight) ? 1 : 0);
@@ -78,7 +83,7 @@ void Gradients::add_filters(int weight, const ConvolutionShape& shape, const at:
 
 void Gradients::add_rows(int weight, const at::Tensor& indices, const at::Tensor& rows,
                          std::int64_t skipped) {
-  const at::Tensor& sum = weights_.gradients.at(weight);
+  const at::Tensor& sum = sum_of(weight);
   if (!start(weight)) sum.zero_();
   const at::Tensor places = indices.to(at::kLong).contiguous();
   const at::Tensor parts = rows.contiguous();
@@ -108,8 +113,7 @@ void Gradients::enqueue(int weight, const std::optional<ConvolutionShape>& shape
   // Memory that LibTorch does not own, such as a message's, may be used again after this call.
   const bool can_wait =
       levers_.on(Lever::batching) && left.storage().resizable() && right.storage().resizable();
-  if (!can_wait || waiting.depth >= kEnoughDepth || waiting.elements >= weights_.gradients[weight].numel())
-    flush(weight);
+  if (!can_wait || waiting.depth >= kEnoughDepth || waiting.elements >= sum_of(weight).numel()) flush(weight);
 }
 
 void Gradients::flush(int weight) {
@@ -117,7 +121,7 @@ void Gradients::flush(int weight) {
   if (waiting.lefts.empty()) return;
   const at::Tensor left = joined(waiting.lefts);
   const at::Tensor right = joined(waiting.rights);
-  float* sum = mutable_floats_of(weights_.gradients[weight]);
+  float* sum = mutable_floats_of(sum_of(weight));
   if (waiting.shape) {
     filter_gradient(*waiting.shape, left.size(0), floats_of(as_image(left)), floats_of(as_image(right)), sum,
                     start(weight));

@@ -30,6 +30,10 @@ class Gradients {
   /// Adds each row of `rows` to the row that `indices` names, unless that is `skipped`.
   void add_rows(int weight, const at::Tensor& indices, const at::Tensor& rows, std::int64_t skipped);
   void finish(int weight);
+  /// The next part overwrites again.
+  void restart(int weight) { started_.at(weight) = false; }
+  /// Where the weight's parts are summed.
+  const at::Tensor& sum_of(int weight);
 
  private:
   /// Pairs of operands that are summed over their first axes.

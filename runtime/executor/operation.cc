@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "runtime/executor/exchanges.h"
 #include "runtime/kernels/random.h"
 #include "runtime/program/torch_types.h"
 
@@ -71,9 +72,10 @@ Operation random_operation(const Instruction& instruction, const TensorType& typ
 
 Operation read_operation(int weight, int result, DType dtype, Context& context) {
   WeightStore& store = context.weights;
-  if (dtype == context.program.weights[weight].computed_type())
-    return [=, &store](Frame& frame) { frame.set(result, store.values[weight]); };
+  const bool is_cast = dtype != context.program.weights[weight].computed_type();
   return [=, &store, narrow = to_torch(dtype)](Frame& frame) {
+    if (store.mover != nullptr) store.mover->await(weight);
+    if (!is_cast) return frame.set(result, store.values[weight]);
     at::Tensor& cast = store.casts[{weight, narrow}];
     if (!cast.defined()) cast = store.values[weight].to(narrow);
     frame.set(result, cast);
@@ -81,7 +83,7 @@ Operation read_operation(int weight, int result, DType dtype, Context& context) 
 }
 
 at::Tensor total_of(const std::string& name, const at::Tensor& term, Context& context) {
-  if (context.step.summing) {
+  if (context.step.summing && context.step.peers.reports()) {
     at::Tensor& sum = context.terms[name];
     sum = sum.defined() ? sum.add_(term) : term.to(at::kDouble, false, true);
   }
@@ -105,7 +107,8 @@ void Context::report(const std::string& metric, const at::Tensor& part) {
   }
 }
 
-Operation builtin_operation(const Instruction& instruction, const Function& function, Context& context) {
+Operation builtin_operation(const Instruction& instruction, const Function& function,
+                            const std::set<int>& dying, Context& context) {
   const int operand = instruction.arguments.empty() ? -1 : instruction.arguments[0].value;
   const int result = instruction.results.empty() ? -1 : instruction.results[0];
   switch (instruction.opcode) {
@@ -140,17 +143,23 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       };
     case Instruction::Opcode::report:
       return [=, &context, name = instruction.name](Frame& frame) {
-        context.report(name, frame.values[operand]);
+        if (context.step.peers.reports()) context.report(name, frame.values[operand]);
       };
     case Instruction::Opcode::predict:
       return [=, &context, name = instruction.name](Frame& frame) {
-        if (context.step.training || context.step.summing) return;
+        if (context.step.training || context.step.summing || !context.step.peers.reports()) return;
         context.predictions.push_back({name, frame.rows, frame.values[operand]});
       };
     case Instruction::Opcode::total:
       return [=, &context, name = instruction.name](Frame& frame) {
         frame.set(result, total_of(name, frame.values[operand], context));
       };
+    case Instruction::Opcode::collective:
+      return collective_operation(instruction, dying.contains(operand), context);
+    case Instruction::Opcode::own_indices:
+      return own_indices_operation(instruction, context);
+    case Instruction::Opcode::shard:
+      return shard_operation(instruction, context);
     case Instruction::Opcode::call:
       break;
   }

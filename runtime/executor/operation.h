@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,7 +54,8 @@ struct Frame {
 /// An instruction with everything looked up.
 using Operation = std::function<void(Frame&)>;
 
-/// For every opcode but `call`.
-Operation builtin_operation(const Instruction& instruction, const Function& function, Context& context);
+/// For every opcode but `call`. Nothing uses the values in `dying` afterwards.
+Operation builtin_operation(const Instruction& instruction, const Function& function,
+                            const std::set<int>& dying, Context& context);
 
 }  // namespace baton

@@ -13,6 +13,7 @@
 #include "runtime/executor/cpu_kernels.h"
 #include "runtime/executor/dispatch.h"
 #include "runtime/executor/evaluation.h"
+#include "runtime/transport/transport.h"
 
 namespace baton {
 namespace {
@@ -20,6 +21,8 @@ namespace {
 std::string label_of(const Instruction& instruction) {
   switch (instruction.opcode) {
     case Instruction::Opcode::call:
+    case Instruction::Opcode::collective:
+    case Instruction::Opcode::shard:
       return instruction.name;
     case Instruction::Opcode::input:
       return "input";
@@ -39,6 +42,8 @@ std::string label_of(const Instruction& instruction) {
       return "predict";
     case Instruction::Opcode::total:
       return "total";
+    case Instruction::Opcode::own_indices:
+      return "own_indices";
   }
   return "instruction";
 }
@@ -111,7 +116,7 @@ Routine::Routine(const Function& function, Context& context, Profile& profile)
           {.instruction = &instruction,
            .operation = instruction.opcode == Instruction::Opcode::call
                             ? call_operation(instruction, dying, accumulations.kernels[index], context)
-                            : builtin_operation(instruction, function, context),
+                            : builtin_operation(instruction, function, dying, context),
            .dying = {dying.begin(), dying.end()},
            .timing = profile.entry(label, operands_in_words(instruction, function))});
     } catch (const std::exception& error) {
@@ -150,6 +155,12 @@ bool Routine::run_fusion(const Item& first) {
   return true;
 }
 
+void Routine::call_without_rows() {
+  for (const Item& item : items_) {
+    if (item.instruction->opcode == Instruction::Opcode::shard) item.operation(frame_);
+  }
+}
+
 std::vector<at::Tensor> Routine::call(RowRange rows, std::vector<at::Tensor> arguments) {
   if (arguments.size() != function_.arguments.size()) {
     throw std::logic_error(fmt::format("{} takes {} arguments, not {}", function_.name,
@@ -169,6 +180,8 @@ std::vector<at::Tensor> Routine::call(RowRange rows, std::vector<at::Tensor> arg
     const Profile::Timer timer(item.timing);
     try {
       item.operation(frame_);
+    } catch (const PeerLost&) {
+      throw;
     } catch (const std::exception& error) {
       throw failure(*item.instruction, error);
     }

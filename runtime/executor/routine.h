@@ -13,6 +13,7 @@ class Routine {
   Routine(const Function& function, Context& context, Profile& profile);
 
   std::vector<at::Tensor> call(RowRange rows, std::vector<at::Tensor> arguments);
+  void call_without_rows();
 
  private:
   struct Item {

@@ -11,6 +11,7 @@ package(default_visibility = [
 baton_library(
     name = "operators",
     srcs = [
+        "batch_statistics.cc",
         "cuda_attention.cc",
         "operators.cc",
         "portable_attention.cc",
@@ -58,7 +59,7 @@ baton_library(
     hdrs = ["buffer.h"],
     precompiled = "torch",
     visibility = [
-        "//compiler/driver:__pkg__",
+        "//driver:__pkg__",
         "//runtime:__subpackages__",
         "//tests:__subpackages__",
     ],

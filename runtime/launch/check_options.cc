@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "runtime/error/user_error.h"
-#include "runtime/launch/network.h"
+#include "runtime/host/network.h"
 #include "runtime/optim/groups.h"
 #include "runtime/optim/learning_schedule.h"
 

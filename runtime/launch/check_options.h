@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/launch/run_options.h"
+#include "runtime/job/run_options.h"
 
 namespace baton {
 

@@ -9,7 +9,7 @@
 #include <filesystem>
 
 #include "runtime/error/user_error.h"
-#include "runtime/launch/network.h"
+#include "runtime/host/network.h"
 #include "runtime/transport/gloo.h"
 #include "runtime/transport/nccl.h"
 

@@ -6,9 +6,9 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 #include <vector>
 
-#include "runtime/launch/network.h"
+#include "runtime/host/network.h"
+#include "runtime/job/run_options.h"
 #include "runtime/launch/placement.h"
-#include "runtime/launch/run_options.h"
 
 namespace baton {
 

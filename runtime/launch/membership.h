@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "runtime/file/descriptor.h"
-#include "runtime/launch/job.h"
-#include "runtime/launch/out_folder.h"
+#include "runtime/job/job.h"
+#include "runtime/job/out_folder.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/launch/network.h"
+#include "runtime/host/network.h"
 
 namespace baton {
 

@@ -11,16 +11,16 @@
 
 #include "runtime/error/user_error.h"
 #include "runtime/file/changes.h"
+#include "runtime/host/cores.h"
 #include "runtime/kernels/buffer.h"
 #include "runtime/launch/check_options.h"
 #include "runtime/launch/children.h"
-#include "runtime/launch/cores.h"
 #include "runtime/launch/device.h"
 #include "runtime/launch/inheritance.h"
 #include "runtime/launch/rendezvous.h"
-#include "runtime/launch/training.h"
 #include "runtime/supervisor/signals.h"
 #include "runtime/train/not_finite.h"
+#include "runtime/training/training.h"
 #include "runtime/transport/mixed.h"
 #include "runtime/transport/shared_memory.h"
 

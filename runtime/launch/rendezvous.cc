@@ -13,9 +13,9 @@
 
 #include "runtime/data/data_check.h"
 #include "runtime/error/user_error.h"
-#include "runtime/launch/cores.h"
+#include "runtime/host/cores.h"
+#include "runtime/job/flag_table.h"
 #include "runtime/launch/device.h"
-#include "runtime/launch/flag_table.h"
 #include "runtime/launch/meeting.h"
 
 namespace baton {

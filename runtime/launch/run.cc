@@ -10,13 +10,13 @@
 #include <utility>
 
 #include "runtime/error/user_error.h"
+#include "runtime/job/flag_table.h"
+#include "runtime/job/job.h"
+#include "runtime/job/out_folder.h"
 #include "runtime/launch/check_options.h"
 #include "runtime/launch/children.h"
 #include "runtime/launch/device.h"
-#include "runtime/launch/flag_table.h"
 #include "runtime/launch/inheritance.h"
-#include "runtime/launch/job.h"
-#include "runtime/launch/out_folder.h"
 #include "runtime/launch/placement.h"
 #include "runtime/supervisor/signals.h"
 #include "runtime/supervisor/supervisor.h"

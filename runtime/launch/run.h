@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/launch/run_options.h"
+#include "runtime/job/run_options.h"
 
 namespace baton {
 

@@ -8,11 +8,15 @@ baton_library(
     name = "program",
     srcs = [
         "program.cc",
+        "sharding.cc",
+        "split.cc",
         "types.cc",
     ],
     hdrs = [
         "function.h",
         "program.h",
+        "sharding.h",
+        "split.h",
         "types.h",
     ],
     deps = ["//runtime/names"],

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/program/split.h"
 #include "runtime/program/types.h"
 
 namespace baton {
@@ -23,6 +24,9 @@ struct Argument {
 
   bool operator==(const Argument&) const = default;
 };
+
+/// The ranks of a pipeline rank form a grid: its replicas, each of them split into parts.
+enum class MeshAxis : std::uint8_t { none, tensor, replica };
 
 /// Instructions never change their operands, and no result depends on an operand's strides. So a
 /// kernel may return any strides, and may return an alias of an operand.
@@ -54,6 +58,17 @@ struct Instruction {
     predict,
     /// The sum of argument 0 over all micro-batches, which a first forward pass has added up as `name`.
     total,
+    /// Changes the placement of argument 0 among the ranks along `over`. `name` is `all_reduce`,
+    /// `all_gather`, `reduce_scatter`, or `part`, which takes the rank's own of a whole value and sends
+    /// nothing. With an argument 1, training leaves it out, since only a prediction needs it.
+    collective,
+    /// For each index in argument 0 along an axis that is split as `split`, its place in the rank's own
+    /// part, or -1 if it is in another or equals argument 1. Any other index outside the axis is an error.
+    own_indices,
+    /// Moves the sharded unit of weights that argument 0 numbers, among the replicas. `name` is `gather`,
+    /// which starts fetching it for the reads that follow, `release`, or `scatter`, which sums its gradient
+    /// so far into the shards. A rank without rows still runs these.
+    shard,
   };
 
   Opcode opcode = Opcode::call;
@@ -65,7 +80,15 @@ struct Instruction {
   RowAxis rows;
   /// The module and the source line, for messages.
   std::string place;
+  Split split;
+  /// On a `call` of a classification loss: its classes are split along this axis.
+  MeshAxis over = MeshAxis::none;
 
+  /// The axis along which other ranks must run the same instruction.
+  MeshAxis meets() const {
+    if (opcode == Opcode::shard) return name == "release" ? MeshAxis::none : MeshAxis::replica;
+    return opcode == Opcode::collective && name != "part" ? over : MeshAxis::none;
+  }
   bool writes_after_step() const { return opcode == Opcode::write && arguments.size() > 1; }
 };
 

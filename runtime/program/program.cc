@@ -28,6 +28,20 @@ std::map<std::string, TensorType> operand_types(const Program& program, Instruct
   return types;
 }
 
+std::vector<int> Program::ranks_along(MeshAxis axis, int rank) const {
+  const RankProgram& own = ranks.at(rank);
+  std::vector<int> members;
+  for (int other = 0; other < std::ssize(ranks); ++other) {
+    if (ranks[other].pipeline_rank == own.pipeline_rank &&
+        (axis == MeshAxis::tensor || ranks[other].part == own.part) &&
+        (axis == MeshAxis::replica || ranks[other].replica == own.replica))
+      members.push_back(other);
+  }
+  return members;
+}
+
+int Program::parts() const { return std::ranges::max_element(ranks, {}, &RankProgram::part)->part + 1; }
+
 RowRange Program::rows_of(int microbatch, std::int64_t rows) const {
   const std::int64_t parts = std::clamp<std::int64_t>(rows / least_microbatch_rows, 1, microbatches);
   if (microbatch >= parts) return {.first = rows, .count = 0};

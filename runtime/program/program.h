@@ -51,6 +51,10 @@ struct Weight {
   std::optional<DType> master;
   /// The model file had no contents for it, so a run must be given them.
   bool hollow = false;
+  /// How the tensor-parallel ranks hold it.
+  Split split;
+  /// The replicas shard the weights of a unit as one. Nothing for a weight that each holds whole.
+  std::optional<int> unit;
 
   DType computed_type() const { return computed.value_or(type.dtype); }
   DType master_type() const { return master.value_or(type.dtype); }
@@ -105,6 +109,8 @@ struct RankProgram {
   int pipeline_rank = 0;
   int replica = 0;
   std::vector<Action> actions;
+  /// Which part of the split weights it holds. The parts of a replica are consecutive ranks.
+  int part = 0;
 };
 
 struct RowRange {
@@ -135,7 +141,8 @@ struct Program {
   std::int64_t least_microbatch_rows = 1;
   /// Why only whole batches can be trained; empty if a short last batch can.
   std::string whole_batches_only;
-  /// The actions are the same for every mode: the runtime adds the exchanges that sharding needs.
+  /// From `gradients` on, the functions move the units. In any mode but `none` the update completes the
+  /// shards' gradients in place of the `all_reduce` actions, and gathers the values that are kept whole.
   Sharding shard = Sharding::none;
 
   std::vector<Input> inputs;
@@ -147,7 +154,18 @@ struct Program {
 
   /// The rows of one micro-batch in a batch of `rows`. Where `count` is 0, all its actions are skipped.
   RowRange rows_of(int microbatch, std::int64_t rows) const;
+  /// The ranks that differ from `rank` along that axis alone, with itself, ascending.
+  std::vector<int> ranks_along(MeshAxis axis, int rank) const;
+  /// The ranks of one replica of a pipeline rank.
+  int parts() const;
 };
+
+template <typename Named>
+std::map<std::string_view, int> indices_by_name(const std::vector<Named>& items) {
+  std::map<std::string_view, int> indices;
+  for (int index = 0; index < std::ssize(items); ++index) indices.emplace(items[index].name, index);
+  return indices;
+}
 
 /// What the program's `predict` or `total` instructions take, by their names.
 std::map<std::string, TensorType> operand_types(const Program& program, Instruction::Opcode opcode);

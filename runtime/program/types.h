@@ -15,6 +15,7 @@ std::optional<DType> dtype_named(std::string_view name);
 std::int64_t bytes_of(DType dtype);
 /// Real or complex: the types that can carry a gradient.
 bool is_floating(DType dtype);
+inline bool is_complex(DType dtype) { return dtype == DType::c64 || dtype == DType::c128; }
 inline bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
 /// An integer that is linear in the number of rows at hand, which is written `n`.

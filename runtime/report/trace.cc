@@ -57,7 +57,8 @@ class TraceWriter {
   void add_rank(int rank, const std::vector<Span>& spans) {
     const RankProgram& own = program_.ranks[rank];
     const std::string label =
-        fmt::format("rank {} (pipeline rank {}, replica {})", rank, own.pipeline_rank, own.replica);
+        fmt::format("rank {} (pipeline rank {}, replica {}{})", rank, own.pipeline_rank, own.replica,
+                    own.part > 0 ? fmt::format(", part {}", own.part) : "");
     add({{"ph", "M"}, {"name", "process_name"}, {"args", {{"name", label}}}}, rank);
     const std::vector<int> ordinals = message_ordinals(own);
     for (const Span& span : spans) {

@@ -62,7 +62,7 @@ void save_weights(RankLoop& loop, const WeightSource& source, const std::functio
   for (const Share& share : loop.keeper().shares()) {
     if (share.primary) contribute(share.weight, share.first, share.value);
   }
-  for (const int buffer : loop.written_buffers())
+  for (const int buffer : loop.saved_buffers())
     contribute(buffer, 0, loop.keeper().store().values[buffer].contiguous().view(-1));
   const std::vector<std::vector<Extent>> lists = collect_lists(loop, own_extents);
   if (transport.rank() != 0) {
@@ -83,7 +83,8 @@ void save_weights(RankLoop& loop, const WeightSource& source, const std::functio
       if (declared.role == WeightRole::buffer) {
         buffers[{weight, extent.first}].push_back(piece);
       } else {
-        writer.put(weight, extent.first, piece);
+        for_each_run(declared, loop.program().ranks[rank].part, extent.first, piece,
+                     std::bind_front(&ModelWriter::put, &writer, weight));
       }
     }
   }

@@ -11,18 +11,32 @@
 #include <utility>
 
 #include "runtime/program/torch_types.h"
-#include "runtime/train/shard_pieces.h"
 #include "runtime/train/sharded_weights.h"
 
 namespace baton {
 
+namespace {
+
+Program with_types_of_parts(Program program) {
+  for (Weight& weight : program.weights) weight.type = weight.split.part_of(weight.type);
+  return program;
+}
+
+bool sums_over_replicas(const Program& program, const std::vector<Action>& actions) {
+  return std::ranges::any_of(actions, [&](const Action& action) {
+    return action.kind == Action::Kind::call &&
+           std::ranges::count(program.functions[action.index].instructions, MeshAxis::replica,
+                              &Instruction::over) > 0;
+  });
+}
+
+}  // namespace
+
 RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device device,
                    const WeightSource& source)
-    : roles_(program),
-      layout_(program, roles_),
-      in_pieces_(layout_.mode >= Sharding::gradients ? std::optional(cut_into_pieces(program, layout_))
-                                                     : std::nullopt),
-      program_(in_pieces_ ? *in_pieces_ : program),
+    : roles_(program, transport.rank()),
+      with_parts_(program.parts() > 1 ? std::optional(with_types_of_parts(program)) : std::nullopt),
+      program_(with_parts_ ? *with_parts_ : program),
       transport_(transport),
       device_(device),
       actions_(program_.ranks.at(transport.rank()).actions),
@@ -30,20 +44,25 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       total_types_(operand_types(program_, Instruction::Opcode::total)),
       metrics_({program_, roles_, transport, device}),
       cells_(plan_.cells),
-      filled_forwards_(program_.slots.size()) {
+      filled_forwards_(program_.slots.size()),
+      parts_(program_.ranks_along(MeshAxis::tensor, transport.rank())),
+      replicas_(program_.ranks_along(
+          sums_over_replicas(program_, actions_) ? MeshAxis::replica : MeshAxis::none, transport.rank())) {
   for (const Function& function : program_.functions) {
     for (const Binding result : function.results)
       filled_forwards_[result.slot] = function.phase <= Phase::forward;
   }
   const RankContext context{program_, roles_, transport, device};
-  keeper_ = layout_.mode == Sharding::none ? keep_whole_weights(context, layout_, source)
-                                           : keep_sharded_weights(context, layout_, source);
+  const WeightSource own = source_of_part(source, program.weights, part());
+  keeper_ =
+      program.shard == Sharding::none ? keep_whole_weights(context, own) : keep_sharded_weights(context, own);
   executor_ = std::make_unique<Executor>(program_, transport.rank(), keeper_->store(), device);
 }
 
 void RankLoop::compute_gradients(Step step, std::vector<Span>* spans) {
   add_totals(step);
   run_actions(std::move(step), spans);
+  share_buffers_with_idle_replicas();
   transport_.poll();
   const SpanTimer timer(spans_, step_.number, static_cast<int>(actions_.size()) - 1);
   const auto start = std::chrono::steady_clock::now();
@@ -76,8 +95,6 @@ void RankLoop::add_totals(Step& step) {
 
 void RankLoop::run_forward_actions(Step step) {
   run_actions(std::move(step), nullptr);
-  // A keeper that streams has summed empty gradients, and must close that step.
-  if (keeper_->streams()) keeper_->finish_gradients(*executor_);
   transport_.wait_all();
 }
 
@@ -103,6 +120,11 @@ void RankLoop::run_actions(Step step, std::vector<Span>* spans) {
   step_ = std::move(step);
   spans_ = spans;
   sighting_.reset();
+  step_.peers = {.transport = &transport_, .part = part(), .tensor = parts_};
+  // Replicas that take statistics together have one micro-batch each.
+  std::ranges::copy_if(replicas_, std::back_inserter(step_.peers.replicas), [&](int rank) {
+    return program_.rows_of(program_.ranks[rank].replica, step_.rows).count > 0;
+  });
   executor_->begin_step(step_);
   for (int index = 0; index < std::ssize(actions_); ++index) {
     const Action& action = actions_[index];
@@ -121,6 +143,18 @@ void RankLoop::run_actions(Step step, std::vector<Span>* spans) {
     }
   }
   executor_->end_step();
+}
+
+void RankLoop::share_buffers_with_idle_replicas() {
+  for (const int idle : std::span(replicas_).subspan(std::max<std::size_t>(1, step_.peers.replicas.size()))) {
+    for (const int buffer : written_buffers()) {
+      at::Tensor& value = keeper_->store().values[buffer];
+      if (value.numel() == 0) continue;
+      if (transport_.rank() == replicas_.front()) transport_.send(idle, value);
+      if (transport_.rank() == idle)
+        transport_.receive(replicas_.front(), value = value.new_empty(value.sizes()));
+    }
+  }
 }
 
 std::vector<int> RankLoop::written_buffers() const {
@@ -142,12 +176,11 @@ at::Tensor RankLoop::take(CellAccess read) {
 }
 
 void RankLoop::call(int index, RowRange rows) {
-  keeper_->before_call(index);
-  rows.count == 0 ? skip(index) : run_function(index, rows);
-  keeper_->after_call(index, *executor_);
-  if (!keeper_->streams()) return;
-  metrics_.add(executor_->metrics());
-  executor_->begin_step(step_);
+  if (rows.count > 0) return run_function(index, rows);
+  skip(index);
+  const int function = actions_[index].index;
+  if (step_.has_backward() || program_.functions[function].phase <= Phase::forward)
+    executor_->call_without_rows(function);
 }
 
 void RankLoop::run_function(int index, RowRange rows) {

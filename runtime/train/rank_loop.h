@@ -17,7 +17,6 @@
 #include "runtime/train/not_finite.h"
 #include "runtime/train/rank_plan.h"
 #include "runtime/train/roles.h"
-#include "runtime/train/shard_layout.h"
 #include "runtime/train/weight_keeper.h"
 #include "runtime/transport/transport.h"
 
@@ -41,8 +40,9 @@ class RankLoop {
   /// In place. Every rank gets the same bits.
   void sum_over_all_ranks(const at::Tensor& tensor) const;
 
-  /// Under sharding it has more and shorter functions than the one given. Spans refer to this one.
+  /// As this rank sees it: a split weight has the type of its part.
   const Program& program() const { return program_; }
+  int part() const { return program_.ranks[transport_.rank()].part; }
   const Roles& roles() const { return roles_; }
   Transport& transport() const { return transport_; }
   c10::Device device() const { return device_; }
@@ -50,6 +50,8 @@ class RankLoop {
   MetricSums& metrics() { return metrics_; }
   /// The buffers that this rank changes.
   std::vector<int> written_buffers() const;
+  /// Those of them that it saves. All parts have the same.
+  std::vector<int> saved_buffers() const { return part() == 0 ? written_buffers() : std::vector<int>(); }
   /// The first message of the last step that was not finite. Masks may be so, so it is no fault in itself.
   const std::optional<Sighting>& sighting() const { return sighting_; }
 
@@ -67,6 +69,7 @@ class RankLoop {
   void run_forward_actions(Step step);
   void run_actions(Step step, std::vector<Span>* spans);
   RowRange rows_of(const Action& action) const;
+  void share_buffers_with_idle_replicas();
   void call(int index, RowRange rows);
   void send(int index, RowRange rows);
   void receive(int index, RowRange rows);
@@ -79,8 +82,7 @@ class RankLoop {
   }
 
   Roles roles_;
-  ShardLayout layout_;
-  std::optional<Program> in_pieces_;
+  std::optional<Program> with_parts_;
   const Program& program_;
   Transport& transport_;
   c10::Device device_;
@@ -93,6 +95,9 @@ class RankLoop {
   std::vector<Cell> cells_;
   /// By slot: whether the forward pass fills it.
   std::vector<bool> filled_forwards_;
+  std::vector<int> parts_;
+  /// The replicas that take their batch statistics together, or this rank alone.
+  std::vector<int> replicas_;
   std::chrono::steady_clock::duration busy_time_{};
 
   Step step_;

@@ -27,9 +27,7 @@ void find_last_uses(RankPlan& plan) {
 }
 
 void find_last_accumulations(RankPlan& plan, const Program& program, int rank) {
-  std::map<std::string_view, int> open;
-  for (int weight = 0; weight < std::ssize(program.weights); ++weight)
-    open[program.weights[weight].name] = weight;
+  std::map<std::string_view, int> open = indices_by_name(program.weights);
   const std::vector<Action>& actions = program.ranks[rank].actions;
   std::set<int> seen;
   for (std::size_t index = actions.size(); index-- > 0;) {

@@ -5,18 +5,9 @@
 #include <algorithm>
 #include <set>
 #include <stdexcept>
-#include <string_view>
-#include <unordered_map>
 
 namespace baton {
 namespace {
-
-template <typename Named>
-std::unordered_map<std::string_view, int> indices_by_name(const std::vector<Named>& items) {
-  std::unordered_map<std::string_view, int> indices;
-  for (int index = 0; index < std::ssize(items); ++index) indices.emplace(items[index].name, index);
-  return indices;
-}
 
 void enlist(std::vector<int>& ranks, int rank) {
   if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
@@ -32,32 +23,34 @@ std::set<int> functions_of(const RankProgram& rank) {
 
 }  // namespace
 
-Roles::Roles(const Program& program)
+Roles::Roles(const Program& program, int rank)
     : holders(program.weights.size()), writers(program.weights.size()), readers(program.inputs.size()) {
   using enum Instruction::Opcode;
   const auto weights = indices_by_name(program.weights);
   const auto inputs = indices_by_name(program.inputs);
   std::vector<std::vector<int>> summers(program.weights.size());
   bool has_loss = false;
-  for (int rank = 0; rank < std::ssize(program.ranks); ++rank) {
-    for (const int function : functions_of(program.ranks[rank])) {
+  const int part = program.ranks.at(rank).part;
+  const int parts = program.parts();
+  for (int other = part; other < std::ssize(program.ranks); other += parts) {
+    for (const int function : functions_of(program.ranks[other])) {
       for (const Instruction& instruction : program.functions[function].instructions) {
         const Instruction::Opcode opcode = instruction.opcode;
         const std::string& name = instruction.name;
-        if (opcode == input) enlist(readers[inputs.at(name)], rank);
+        if (opcode == input) enlist(readers[inputs.at(name)], other);
         if (opcode == read || opcode == accumulate || opcode == write)
-          enlist(holders[weights.at(name)], rank);
-        if (opcode == write) enlist(writers[weights.at(name)], rank);
+          enlist(holders[weights.at(name)], other);
+        if (opcode == write) enlist(writers[weights.at(name)], other);
         if (opcode != report) continue;
-        enlist(reporters, rank);
+        enlist(reporters, other - part);
         has_loss |= name == metrics.front();
         if (std::ranges::find(metrics, name) == metrics.end()) metrics.push_back(name);
       }
     }
-    for (const Action& action : program.ranks[rank].actions) {
+    for (const Action& action : program.ranks[other].actions) {
       for (const int weight : action.weights) {
-        enlist(holders[weight], rank);
-        enlist(summers[weight], rank);
+        enlist(holders[weight], other);
+        enlist(summers[weight], other);
       }
     }
   }
@@ -74,6 +67,7 @@ Roles::Roles(const Program& program)
 
 std::vector<int> Roles::fixed_weights_of(const Program& program, int rank) const {
   std::vector<int> weights;
+  if (program.ranks[rank].part != 0) return weights;
   for (int index = 0; index < std::ssize(program.weights); ++index) {
     if (changing[index] || program.weights[index].role == WeightRole::constant) continue;
     // The replicas take turns.

@@ -7,10 +7,11 @@
 
 namespace baton {
 
-/// Who holds, reads and reports what. Every rank works out the same from the program. Lists of ranks ascend.
+/// Who holds, reads and reports what. Holders, writers and readers are those with the same part of the split
+/// weights as `rank`. Lists of ranks ascend.
 struct Roles {
   /// Throws if several ranks hold a trained weight and do not sum its gradient, since they would drift apart.
-  explicit Roles(const Program& program);
+  explicit Roles(const Program& program, int rank = 0);
 
   /// The weights of the model's state that never change, as far as they fall to `rank` in a checkpoint.
   std::vector<int> fixed_weights_of(const Program& program, int rank) const;
@@ -26,7 +27,7 @@ struct Roles {
 
   /// The names of all metrics. The first is "loss".
   std::vector<std::string> metrics = {"loss"};
-  /// The ranks that report any of them.
+  /// The ranks that report any of them. Each is the first part of its replica.
   std::vector<int> reporters;
 };
 

@@ -53,7 +53,10 @@ void ShareWriter::copy_state() {
         at::kDouble);
   }
   const auto copy = [&](StateKind kind, int weight, std::int64_t first, const at::Tensor& elements) {
-    at::Tensor& kept = copies_[piece_name(kind, first, loop_.program().weights[weight].name)];
+    const Weight& declared = loop_.program().weights[weight];
+    at::Tensor& kept = copies_[piece_name(kind, first, declared.name)];
+    if (declared.split)
+      copies_[piece_name(StateKind::split, 0, declared.name)] = describe_part(declared, loop_.part());
     if (!kept.defined()) kept = at::empty(elements.sizes(), elements.scalar_type());
     kept.copy_(elements);
   };
@@ -66,12 +69,13 @@ void ShareWriter::copy_state() {
       copy(kind, share.weight, share.first, moment);
     });
   }
-  for (const int buffer : loop_.written_buffers())
+  for (const int buffer : loop_.saved_buffers())
     copy(StateKind::value, buffer, 0, loop_.keeper().store().values[buffer]);
 }
 
 void ShareWriter::write(const std::filesystem::path& path) {
-  const std::vector<Weight>& weights = loop_.program().weights;
+  std::vector<Weight> weights = loop_.program().weights;
+  for (Weight& weight : weights) weight.type = weight.split.whole_of(weight.type);
   std::vector<int> fixed = loop_.roles().fixed_weights_of(loop_.program(), loop_.transport().rank());
   if (only_trained_) {
     for (const int index : std::exchange(fixed, {})) {
@@ -111,7 +115,11 @@ void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& check
   for (std::size_t index = 0; index < shares.size(); ++index) {
     const Share& share = shares[index];
     for_each_moment(trainer.optimizer(), index, share, [&](StateKind kind, const at::Tensor& moment) {
-      checkpoint.read(kind, loop.program().weights[share.weight].name, share.first, moment);
+      const std::vector<Weight>& weights = loop.program().weights;
+      const WeightSource saved = [&](int weight, std::int64_t first, const at::Tensor& into) {
+        checkpoint.read(kind, weights[weight].name, first, into);
+      };
+      source_of_part(saved, weights, loop.part())(share.weight, share.first, moment);
     });
   }
 }

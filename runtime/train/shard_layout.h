@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "runtime/program/program.h"
@@ -25,19 +24,7 @@ struct ShardUnit {
   std::vector<std::vector<int>> groups;
 };
 
-/// The mode that takes effect. Without replicas it is `none`. The modes beyond `optimizer` exchange data
-/// around each call, so they need replicas that run the same actions, each in a pipeline of its own.
-Sharding effective_sharding(const Program& program);
-
-/// How the trained weights are split, and under `full` the frozen ones too. Every rank works out the same
-/// from the program.
-struct ShardLayout {
-  ShardLayout(const Program& program, const Roles& roles);
-
-  Sharding mode;
-  std::vector<ShardUnit> units;
-  /// By the name of each weight in a unit.
-  std::map<std::string, int> unit_of;
-};
+/// The units as `rank` and its replicas lay them out, by their numbers. Only those that it holds.
+std::map<int, ShardUnit> units_held(const Program& program, const Roles& roles, int rank);
 
 }  // namespace baton

@@ -6,11 +6,10 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
-#include <set>
 #include <utility>
 
 #include "runtime/program/torch_types.h"
-#include "runtime/transport/collectives.h"
+#include "runtime/train/shard_layout.h"
 
 namespace baton {
 namespace {
@@ -34,78 +33,78 @@ struct Unit {
   bool has_own_master() const { return master_shard.defined() && !master_shard.is_same(value_shard); }
 };
 
-struct CallNeeds {
-  std::set<int> reads;
-  std::set<int> accumulates;
-  /// What the next call that reads weights will read.
-  std::set<int> reads_next;
-};
-
-class ShardedWeights final : public WeightKeeper {
+class ShardedWeights final : public WeightKeeper, UnitMover {
  public:
-  ShardedWeights(const RankContext& context, const ShardLayout& layout, const WeightSource& source)
-      : WeightKeeper(context, layout, source), transport_(context.transport), mode_(layout.mode) {
-    for (int index = 0; index < std::ssize(layout.units); ++index) {
-      for (const std::vector<int>& group : layout.units[index].groups) {
+  ShardedWeights(const RankContext& context, const WeightSource& source)
+      : WeightKeeper(context, source), transport_(context.transport), mode_(context.program.shard) {
+    for (const auto& [number, layout] : units_held(context.program, context.roles, transport_.rank())) {
+      for (const std::vector<int>& group : layout.groups) {
         if (std::ranges::binary_search(group, transport_.rank()))
-          load(units_[index] = {layout.units[index], group}, source);
+          load(units_[number] = {layout, group}, source);
       }
     }
-    if (streams()) plan_calls(layout);
+    if (streams()) store().mover = this;
     peak_bytes_ = bytes_held();
-  }
-
-  bool streams() const override { return mode_ >= Sharding::gradients; }
-
-  void before_call(int action) override {
-    if (!streams()) return;
-    const CallNeeds& needs = needs_[action];
-    for (const int index : needs.reads) start_gathering(units_.at(index));
-    for (const int index : needs.reads_next) start_gathering(units_.at(index));
-    for (const int index : needs.reads) await_values(units_.at(index));
-    for (const int index : needs.accumulates) {
-      Unit& unit = units_.at(index);
-      expose(unit, unit.gradients = at::empty({unit.layout.elements}, unit.gradient_shard.options()),
-             store().gradients);
-    }
-    peak_bytes_ = std::max(peak_bytes_, bytes_held());
-  }
-
-  void after_call(int action, Executor& executor) override {
-    if (!streams()) return;
-    const CallNeeds& needs = needs_[action];
-    for (const int index : needs.accumulates) {
-      Unit& unit = units_.at(index);
-      executor.finish_gradients(unit.layout.weights);
-      reduce_scatter(transport_, unit.gradients, unit.group);
-      const at::Tensor sum = own_shard(unit, unit.gradients);
-      std::exchange(unit.has_gradient, true) ? unit.gradient_shard.add_(sum) : unit.gradient_shard.copy_(sum);
-      expose(unit, unit.gradients = at::Tensor(), store().gradients);
-    }
-    if (!needs.reads.empty()) store().casts.clear();
-    for (const int index : needs.reads) {
-      if (!needs.reads_next.contains(index))
-        expose(units_.at(index), units_.at(index).values = at::Tensor(), store().values);
-    }
   }
 
   void finish_gradients(Executor& executor) override {
     if (!streams()) executor.finish_gradients(trained());
     for (Unit& unit : std::views::values(units_)) {
       if (!unit.layout.master) continue;
-      if (!streams()) reduce_scatter(transport_, unit.gradients, unit.group);
+      if (!streams()) transport_.reduce_scatter(unit.gradients, unit.gradient_shard, unit.group);
       if (streams() && !std::exchange(unit.has_gradient, false)) unit.gradient_shard.zero_();
       transport_.all_reduce(unit.gradient_shard, unit.twins);
     }
   }
 
  private:
+  /// Whether whole gradients exist only while a function adds to them.
+  bool streams() const { return mode_ >= Sharding::gradients; }
+
+  void gather(int number) override {
+    Unit& unit = units_.at(number);
+    expose(unit, unit.values = at::empty({unit.layout.elements}, unit.value_shard.options()), store().values);
+    unit.arrivals = transport_.start_all_gather(unit.value_shard, unit.values, unit.group);
+    peak_bytes_ = std::max(peak_bytes_, bytes_held());
+  }
+
+  void await(int weight) override {
+    if (const std::optional<int> number = context().program.weights[weight].unit)
+      await_values(units_.at(*number));
+  }
+
+  void release(int number) override {
+    Unit& unit = units_.at(number);
+    await_values(unit);
+    expose(unit, unit.values = at::Tensor(), store().values);
+    std::erase_if(store().casts, [&](const auto& cast) {
+      return context().program.weights[cast.first.first].unit == number;
+    });
+  }
+
+  void open_gradients(int weight) override {
+    Unit& unit = units_.at(context().program.weights[weight].unit.value());
+    if (unit.gradients.defined()) return;
+    expose(unit, unit.gradients = at::empty({unit.layout.elements}, unit.gradient_shard.options()),
+           store().gradients);
+    peak_bytes_ = std::max(peak_bytes_, bytes_held());
+  }
+
+  void scatter(int number) override {
+    Unit& unit = units_.at(number);
+    const bool adds = std::exchange(unit.has_gradient, true);
+    const at::Tensor sum = adds ? own_shard(unit, unit.gradients) : unit.gradient_shard;
+    transport_.reduce_scatter(unit.gradients, sum, unit.group);
+    if (adds) unit.gradient_shard.add_(sum);
+    expose(unit, unit.gradients = at::Tensor(), store().gradients);
+  }
+
   std::int64_t own_peak_bytes() const override { return peak_bytes_; }
 
   void spread_update() override {
     for (const Unit& unit : std::views::values(units_)) {
       if (unit.has_own_master()) unit.value_shard.copy_(unit.master_shard);
-      if (mode_ != Sharding::full) start_all_gather(transport_, unit.value_shard, unit.values, unit.group);
+      if (mode_ != Sharding::full) transport_.start_all_gather(unit.value_shard, unit.values, unit.group);
     }
     if (mode_ != Sharding::full) transport_.wait_all();
   }
@@ -178,31 +177,6 @@ class ShardedWeights final : public WeightKeeper {
                   });
   }
 
-  void plan_calls(const ShardLayout& layout) {
-    const std::vector<Action>& actions = context().program.ranks[transport_.rank()].actions;
-    needs_.resize(actions.size());
-    std::set<int> reads_next;
-    for (std::size_t index = actions.size(); index-- > 0;) {
-      if (actions[index].kind != Action::Kind::call) continue;
-      CallNeeds& needs = needs_[index];
-      for (const Instruction& instruction : context().program.functions[actions[index].index].instructions) {
-        const auto unit = layout.unit_of.find(instruction.name);
-        if (unit == layout.unit_of.end()) continue;
-        if (instruction.opcode == Instruction::Opcode::read && mode_ == Sharding::full)
-          needs.reads.insert(unit->second);
-        if (instruction.opcode == Instruction::Opcode::accumulate) needs.accumulates.insert(unit->second);
-      }
-      if (!needs.reads.empty()) needs.reads_next = std::exchange(reads_next, needs.reads);
-    }
-  }
-
-  void start_gathering(Unit& unit) {
-    if (unit.values.defined()) return;
-    expose(unit, unit.values = at::empty({unit.layout.elements}, unit.value_shard.options()), store().values);
-    unit.arrivals = start_all_gather(transport_, unit.value_shard, unit.values, unit.group);
-    own_shard(unit, unit.values).copy_(unit.value_shard);
-  }
-
   void await_values(Unit& unit) {
     for (const Receipt receipt : std::exchange(unit.arrivals, {})) transport_.wait(receipt);
   }
@@ -221,18 +195,15 @@ class ShardedWeights final : public WeightKeeper {
 
   Transport& transport_;
   Sharding mode_;
-  /// By the index in ShardLayout::units, which is the order in which all ranks exchange them.
+  /// By their numbers, which is the order in which all ranks exchange them.
   std::map<int, Unit> units_;
-  /// By the index of the action.
-  std::vector<CallNeeds> needs_;
   std::int64_t peak_bytes_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<WeightKeeper> keep_sharded_weights(const RankContext& context, const ShardLayout& layout,
-                                                   const WeightSource& source) {
-  return std::make_unique<ShardedWeights>(context, layout, source);
+std::unique_ptr<WeightKeeper> keep_sharded_weights(const RankContext& context, const WeightSource& source) {
+  return std::make_unique<ShardedWeights>(context, source);
 }
 
 }  // namespace baton

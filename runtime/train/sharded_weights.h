@@ -2,13 +2,11 @@
 
 #include <memory>
 
-#include "runtime/train/shard_layout.h"
 #include "runtime/train/weight_keeper.h"
 
 namespace baton {
 
 /// Keeps one shard of each unit, and whole copies only of what the layout's mode does not shard.
-std::unique_ptr<WeightKeeper> keep_sharded_weights(const RankContext& context, const ShardLayout& layout,
-                                                   const WeightSource& source);
+std::unique_ptr<WeightKeeper> keep_sharded_weights(const RankContext& context, const WeightSource& source);
 
 }  // namespace baton

@@ -12,9 +12,8 @@ namespace {
 
 class WholeWeights final : public WeightKeeper {
  public:
-  WholeWeights(const RankContext& context, const ShardLayout& layout, const WeightSource& source)
-      : WeightKeeper(context, layout, source),
-        actions_(context.program.ranks[context.transport.rank()].actions) {
+  WholeWeights(const RankContext& context, const WeightSource& source)
+      : WeightKeeper(context, source), actions_(context.program.ranks[context.transport.rank()].actions) {
     const GradientBlocks blocks(context.program, trained(), context.device);
     store().gradients = blocks.gradients();
     for (const int weight : trained()) {
@@ -70,8 +69,7 @@ class WholeWeights final : public WeightKeeper {
 
 }  // namespace
 
-WeightKeeper::WeightKeeper(const RankContext& context, const ShardLayout& layout, const WeightSource& source)
-    : context_(context) {
+WeightKeeper::WeightKeeper(const RankContext& context, const WeightSource& source) : context_(context) {
   const std::vector<Weight>& weights = context.program.weights;
   store_.values.resize(weights.size());
   store_.gradients.resize(weights.size());
@@ -79,7 +77,7 @@ WeightKeeper::WeightKeeper(const RankContext& context, const ShardLayout& layout
     if (!std::ranges::binary_search(context.roles.holders[weight], context.transport.rank())) continue;
     if (weights[weight].role == WeightRole::trained) {
       trained_.push_back(weight);
-    } else if (const Weight& fixed = weights[weight]; !layout.unit_of.contains(fixed.name)) {
+    } else if (const Weight& fixed = weights[weight]; !fixed.unit) {
       const TensorType type = fixed.type.as(fixed.computed_type());
       store_.values[weight] = load_weight(source, weight, type, context.device);
       if (fixed.is_parameter()) frozen_bytes_ += type.bytes(0);
@@ -95,12 +93,14 @@ void WeightKeeper::after_update() {
 }
 
 void WeightKeeper::add_share(Share share) {
+  // Every part has the same copy of a weight that is not split.
+  share.primary = share.primary && (context_.program.weights[share.weight].split ||
+                                    context_.program.ranks[context_.transport.rank()].part == 0);
   if (share.value.numel() > 0) shares_.push_back(std::move(share));
 }
 
-std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const ShardLayout& layout,
-                                                 const WeightSource& source) {
-  return std::make_unique<WholeWeights>(context, layout, source);
+std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const WeightSource& source) {
+  return std::make_unique<WholeWeights>(context, source);
 }
 
 }  // namespace baton

@@ -10,7 +10,6 @@
 #include "runtime/executor/weight_store.h"
 #include "runtime/program/program.h"
 #include "runtime/train/roles.h"
-#include "runtime/train/shard_layout.h"
 #include "runtime/transport/transport.h"
 #include "runtime/weights/weight_source.h"
 
@@ -19,7 +18,7 @@ namespace baton {
 /// The elements of a trained weight that one rank updates.
 struct Share {
   int weight = 0;
-  /// Where the share starts in the flattened weight.
+  /// Where the share starts in the flattened weight, or in the rank's part of a split one.
   std::int64_t first = 0;
   /// Both have the master's type, are flat and not empty, and stay at their addresses.
   at::Tensor value;
@@ -36,12 +35,11 @@ struct RankContext {
   c10::Device device;
 };
 
-/// Holds a rank's weights and gradients, and keeps them in step with the other ranks'. The rank's loop
-/// tells it of each action by the index, also of those that it skips for want of rows.
+/// Holds a rank's weights and gradients, and keeps them in step with the other ranks'.
 class WeightKeeper {
  public:
-  /// Loads the weights that the rank holds, apart from the trained ones and all others in a unit of `layout`.
-  WeightKeeper(const RankContext& context, const ShardLayout& layout, const WeightSource& source);
+  /// Loads the weights that the rank holds, apart from the trained ones and all others in a unit.
+  WeightKeeper(const RankContext& context, const WeightSource& source);
   WeightKeeper(const WeightKeeper&) = delete;
   WeightKeeper& operator=(const WeightKeeper&) = delete;
   virtual ~WeightKeeper() = default;
@@ -51,10 +49,6 @@ class WeightKeeper {
   /// The most bytes of parameters, masters and gradients that the rank has held at once.
   std::int64_t peak_bytes() const { return frozen_bytes_ + own_peak_bytes(); }
 
-  /// Whether the store's tensors change between calls, so that the executor must start afresh for each.
-  virtual bool streams() const { return false; }
-  virtual void before_call(int /*action*/) {}
-  virtual void after_call(int /*action*/, Executor& /*executor*/) {}
   virtual void at_all_reduce(int /*action*/, Executor& /*executor*/) {}
   /// Makes the shares' gradients the whole batch's.
   virtual void finish_gradients(Executor& executor) = 0;
@@ -80,7 +74,6 @@ class WeightKeeper {
 };
 
 /// Keeps whole copies, and sums their gradients at the program's `all_reduce` actions.
-std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const ShardLayout& layout,
-                                                 const WeightSource& source);
+std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const WeightSource& source);
 
 }  // namespace baton

@@ -20,7 +20,6 @@ baton_library(
         "transport.cc",
     ],
     hdrs = [
-        "collectives.h",
         "mixed.h",
         "transport.h",
     ],

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <map>
 #include <numeric>
@@ -34,7 +35,8 @@ auto or_peer_lost(const auto& communicate) {
 /// Not every backend takes every element type, but all take bytes.
 std::vector<at::Tensor> as_bytes(const at::Tensor& tensor) { return {tensor.view(-1).view(at::kByte)}; }
 
-/// The open messages of one direction of one pair, or the open sums. Each must be waited for exactly once.
+/// The open messages of one direction of one pair, or the open collectives. Each must be waited for exactly
+/// once.
 struct Queue {
   int peer = 0;
   std::deque<c10::intrusive_ptr<c10d::Work>> works;
@@ -78,7 +80,7 @@ class BackendTransport final : public Transport {
   }
 
   void wait(Receipt receipt) override {
-    Queue& queue = receives_[receipt.peer];
+    Queue& queue = receipt.peer == Activity::kSeveral ? collectives_ : receives_[receipt.peer];
     while (queue.completed < receipt.number) queue.complete_oldest();
   }
 
@@ -90,20 +92,38 @@ class BackendTransport final : public Transport {
     for (std::vector<Queue>* queues : {&receives_, &sends_}) {
       for (Queue& queue : *queues) queue.complete_all();
     }
-    sums_.complete_all();
+    collectives_.complete_all();
   }
 
   void start_all_reduce(const at::Tensor& tensor, std::span<const int> members) override {
-    if (members.size() == 1) return;
-    const Waiting waiting(Activity::kSeveral);
-    c10d::Backend& group = group_of({members.begin(), members.end()});
     std::vector<at::Tensor> tensors = {tensor};
-    sums_.works.push_back(or_peer_lost([&] { return group.allreduce(tensors); }));
+    if (members.size() > 1) start(members, [&](c10d::Backend& group) { return group.allreduce(tensors); });
+  }
+
+  std::vector<Receipt> start_all_gather(const at::Tensor& own, const at::Tensor& whole,
+                                        std::span<const int> members) override {
+    return {start(members, [&](c10d::Backend& group) {
+      return group._allgather_base(as_bytes(whole)[0], as_bytes(own)[0]);
+    })};
+  }
+
+  void reduce_scatter(const at::Tensor& whole, const at::Tensor& sum, std::span<const int> members) override {
+    std::array tensors = {sum, whole};
+    wait(start(members,
+               [&](c10d::Backend& group) { return group._reduce_scatter_base(tensors[0], tensors[1]); }));
+  }
+
+  void all_to_all(const at::Tensor& outgoing, const at::Tensor& incoming,
+                  std::span<const int> members) override {
+    std::vector<std::int64_t> equal_shards;
+    wait(start(members, [&](c10d::Backend& group) {
+      return group.alltoall_base(as_bytes(incoming)[0], as_bytes(outgoing)[0], equal_shards, equal_shards);
+    }));
   }
 
   void all_reduce(const at::Tensor& tensor, std::span<const int> members) override {
     start_all_reduce(tensor, members);
-    sums_.complete_all();
+    collectives_.complete_all();
   }
 
   void close() override {
@@ -112,6 +132,14 @@ class BackendTransport final : public Transport {
   }
 
  private:
+  Receipt start(std::span<const int> members,
+                const std::function<c10::intrusive_ptr<c10d::Work>(c10d::Backend&)>& collective) {
+    const Waiting waiting(Activity::kSeveral);
+    c10d::Backend& group = group_of({members.begin(), members.end()});
+    collectives_.works.push_back(or_peer_lost([&] { return collective(group); }));
+    return {Activity::kSeveral, collectives_.completed + std::ssize(collectives_.works)};
+  }
+
   /// Making a group blocks until all its members do so, as its first collective is allowed to.
   c10d::Backend& group_of(const std::vector<int>& members) {
     c10::intrusive_ptr<c10d::Backend>& group = groups_[members];
@@ -130,7 +158,7 @@ class BackendTransport final : public Transport {
   c10d::Backend* world_ = nullptr;
   std::vector<Queue> sends_;
   std::vector<Queue> receives_;
-  Queue sums_{.peer = Activity::kSeveral};
+  Queue collectives_{.peer = Activity::kSeveral};
 };
 
 }  // namespace

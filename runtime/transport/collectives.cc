@@ -1,8 +1,9 @@
-#include "runtime/transport/collectives.h"
-
+#include <ATen/ops/add.h>
 #include <ATen/ops/empty_like.h>
 
 #include <algorithm>
+
+#include "runtime/transport/transport.h"
 
 namespace baton {
 namespace {
@@ -23,29 +24,45 @@ at::Tensor shard_of(const at::Tensor& whole, std::span<const int> members, int m
   return whole.narrow(0, (std::ranges::find(members, member) - members.begin()) * length, length);
 }
 
-std::vector<Receipt> start_all_gather(Transport& transport, const at::Tensor& own, const at::Tensor& whole,
-                                      std::span<const int> members) {
+std::vector<Receipt> Transport::start_all_gather(const at::Tensor& own, const at::Tensor& whole,
+                                                 std::span<const int> members) {
   std::vector<Receipt> receipts;
   for (const int peer : members) {
-    if (peer != transport.rank())
-      receipts.push_back(swap_with(transport, peer, own, shard_of(whole, members, peer)));
+    if (peer != rank()) receipts.push_back(swap_with(*this, peer, own, shard_of(whole, members, peer)));
   }
+  const at::Tensor place = shard_of(whole, members, rank());
+  if (place.const_data_ptr() != own.const_data_ptr()) place.copy_(own);
   return receipts;
 }
 
-void reduce_scatter(Transport& transport, const at::Tensor& whole, std::span<const int> members) {
-  const at::Tensor own = shard_of(whole, members, transport.rank());
+void Transport::reduce_scatter(const at::Tensor& whole, const at::Tensor& sum, std::span<const int> members) {
+  at::Tensor so_far = shard_of(whole, members, rank());
+  if (members.size() == 1) sum.copy_(so_far);
   std::vector<std::pair<Receipt, at::Tensor>> parts;
   for (const int peer : members) {
-    if (peer == transport.rank()) continue;
-    const at::Tensor part = at::empty_like(own);
-    parts.emplace_back(swap_with(transport, peer, shard_of(whole, members, peer), part), part);
+    if (peer == rank()) continue;
+    const at::Tensor part = at::empty_like(sum);
+    parts.emplace_back(swap_with(*this, peer, shard_of(whole, members, peer), part), part);
   }
   for (const auto& [receipt, part] : parts) {
-    transport.wait(receipt);
-    own.add_(part);
+    wait(receipt);
+    at::Tensor result = sum;
+    so_far = at::add_out(result, so_far, part);
   }
-  for (const auto& [receipt, part] : parts) transport.flush(receipt.peer);
+  for (const auto& [receipt, part] : parts) flush(receipt.peer);
+}
+
+void Transport::all_to_all(const at::Tensor& outgoing, const at::Tensor& incoming,
+                           std::span<const int> members) {
+  std::vector<Receipt> receipts;
+  for (const int peer : members) {
+    if (peer != rank())
+      receipts.push_back(
+          swap_with(*this, peer, shard_of(outgoing, members, peer), shard_of(incoming, members, peer)));
+  }
+  shard_of(incoming, members, rank()).copy_(shard_of(outgoing, members, rank()));
+  for (const Receipt receipt : receipts) wait(receipt);
+  for (const Receipt receipt : receipts) flush(receipt.peer);
 }
 
 }  // namespace baton

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 #include <stdexcept>
+#include <vector>
 
 namespace baton {
 
@@ -14,7 +15,7 @@ class PeerLost : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A receive that was started: the `number`-th from `peer`, counting from 1.
+/// A receive that was started: the `number`-th from `peer`, counting from 1, or the `number`-th collective.
 struct Receipt {
   int peer = 0;
   std::int64_t number = 0;
@@ -56,6 +57,19 @@ class Transport {
     all_reduce(tensor, members);
   }
 
+  // In the next three, `whole`, `outgoing` and `incoming` are flat, with an equal shard for each member. By
+  // default each pair of members exchanges its shards directly.
+
+  /// Starts filling `whole` with each member's `own`, which may lie in its place already. Wait for all
+  /// receipts.
+  virtual std::vector<Receipt> start_all_gather(const at::Tensor& own, const at::Tensor& whole,
+                                                std::span<const int> members);
+  /// Sets `sum`, which may be the rank's shard of `whole`, to the sum of all members' versions of that shard.
+  virtual void reduce_scatter(const at::Tensor& whole, const at::Tensor& sum, std::span<const int> members);
+  /// Sends each member its shard of `outgoing`, and fills that of `incoming` with what it sends.
+  virtual void all_to_all(const at::Tensor& outgoing, const at::Tensor& incoming,
+                          std::span<const int> members);
+
   /// Every rank's last call, once it knows that all others have had their messages.
   virtual void close() { wait_all(); }
 
@@ -63,5 +77,7 @@ class Transport {
   int rank_;
   int ranks_;
 };
+
+at::Tensor shard_of(const at::Tensor& whole, std::span<const int> members, int member);
 
 }  // namespace baton

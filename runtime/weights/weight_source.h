@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "runtime/program/program.h"
 
@@ -14,6 +15,14 @@ using WeightSource = std::function<void(int weight, std::int64_t first, const at
 
 /// For weights that are in memory.
 WeightSource source_of_tensors(std::function<at::Tensor(int weight)> contents);
+
+/// Gives one part of each split weight, and the others whole. Both arguments must outlive it.
+WeightSource source_of_part(const WeightSource& whole, const std::vector<Weight>& weights, int part);
+
+/// `piece` is flat and holds the elements of a part from `first` on. Calls `visit` with each run of them that
+/// is consecutive in the whole weight, and where it starts there. Padding is left out.
+void for_each_run(const Weight& weight, int part, std::int64_t first, const at::Tensor& piece,
+                  const std::function<void(std::int64_t first, const at::Tensor& run)>& visit);
 
 /// The caller's own.
 at::Tensor load_weight(const WeightSource& source, int weight, const TensorType& type,

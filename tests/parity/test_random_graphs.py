@@ -55,7 +55,7 @@ class RandomGraph(nn.Module):
         return self.head(values[-1])
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(32))
 def test_a_random_graph_on_a_random_layout(tmp_path, seed):
     draw = random.Random(seed)
     model, stages, batch = RandomGraph(draw), draw.randint(2, 3), draw.randint(5, 12)
@@ -71,4 +71,5 @@ def test_a_random_graph_on_a_random_layout(tmp_path, seed):
         momentum=draw.choice([None, 0.9]),
         weight_decay=draw.choice([None, 0.05]),
         clip_norm=draw.choice([None, 0.5]),
+        tensor_parallel=draw.choice([1, 2, 2, 3]),
     )

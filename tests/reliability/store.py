@@ -27,6 +27,7 @@ CASES = {
     "uneven-replicas": ({}, GRID | {"replicas": "2,1", "shard": "optimizer"}),
     "dropout": ({"dropout": 0.3}, GRID | {"replicas": 1}),
     "generated-kernels": ({}, {"stages": 2, "microbatches": 2, "cpu": "avx2"}),
+    "tensor-parallel": ({}, GRID | {"tensor_parallel": 2, "shard": "full"}),
     "bf16-weights": ({"dtype": torch.bfloat16}, GRID | {"shard": "full"}),
 }
 

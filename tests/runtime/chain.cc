@@ -8,6 +8,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/artifact/version1/sharding.h"
+
 namespace baton {
 namespace {
 
@@ -163,6 +165,7 @@ Program Chain::program() const {
     for (const int rank : sum.ranks) program.ranks[rank].actions.push_back(sum);
   }
   for (RankProgram& rank : program.ranks) rank.actions.push_back({.kind = Action::Kind::update});
+  version1::spell_out_sharding(program);
   return program;
 }
 

@@ -48,10 +48,10 @@ class Specimen:
         self.architecture = architecture
         self.folder = cache_folder() / architecture.name
 
-    def check(self, form, out):
+    def check(self, form, out, **more_flags):
         """Trains the exported model with `baton`, and asserts that the result is eager PyTorch's."""
         model = self.prepare(form)
-        reply = baton("train", model, **self._baton_flags(form), out=out).succeeded()
+        reply = baton("train", model, **self._baton_flags(form), **more_flags, out=out).succeeded()
         before = load_file(self.folder / "before.safetensors")
         expected = eager.Outcome(self.facts()["losses"], load_file(self.folder / "expected.safetensors"))
         actual = read_run(out)
@@ -63,6 +63,12 @@ class Specimen:
             assert_same_training(before, expected, actual, onnx=form.startswith("onnx"))
         except AssertionError as error:
             raise AssertionError(f"{error}\nfrom: {reply.command}") from None
+
+    def split_share(self, form, parts):
+        flags = self._baton_flags(form)
+        flags = {name: flags.get(name) for name in ("data", "loss", "batch_size", "stages", "microbatches")}
+        reply = baton("plan", self.prepare(form), **flags, tensor_parallel=parts, json=True).succeeded()
+        return json.loads(reply.output)["split_share"]
 
     def prepare(self, form):
         """Returns the model's file. command.sh beside it repeats the training by hand."""

@@ -19,6 +19,8 @@ from tests.zoo.catalogue import ZOO
 from tests.zoo.specimen import BATCH, STEPS, NotExportableError, Specimen
 
 EXACT, FAILS, NOT_EXPORTED = "exact", "**fails**", "-"
+SPLIT = "split"
+COLUMNS = (*FORMATS, SPLIT)
 PAGE = """\
 # Models
 
@@ -30,6 +32,8 @@ trains it on the CPU for {steps} steps of {batch} rows, cut into 2 or 3 stages w
 
 Dropout is off, since Baton's random draws are its own. `resnet` trains its batch norm on each micro-batch's
 statistics; the other models keep theirs fixed.
+
+The column `split` is the `.pt2` with `--tensor-parallel 2`, and the share of the weights that the two ranks split.
 
 {table}
 
@@ -55,27 +59,34 @@ def quieten_worker():
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
-def try_formats(name, forms):
-    """Returns the verdict on each format."""
-    specimen, verdicts = Specimen(ZOO[name]), dict.fromkeys(forms, NOT_EXPORTED)
-    for form in forms:
-        if form not in ZOO[name].formats:
+def try_column(specimen, column):
+    with tempfile.TemporaryDirectory() as out:
+        if column != SPLIT:
+            specimen.check(column, Path(out))
+            return EXACT
+        specimen.check("pt2", Path(out), tensor_parallel=2)
+        return f"{EXACT}, {specimen.split_share('pt2', 2):.0%}"
+
+
+def try_columns(name, columns):
+    """Returns the verdict on each."""
+    specimen, verdicts = Specimen(ZOO[name]), dict.fromkeys(columns, NOT_EXPORTED)
+    for column in columns:
+        if ("pt2" if column == SPLIT else column) not in ZOO[name].formats:
             continue
         try:
-            with tempfile.TemporaryDirectory() as out:
-                specimen.check(form, Path(out))
-            verdicts[form] = EXACT
+            verdicts[column] = try_column(specimen, column)
         except NotExportableError:
             continue
         except AssertionError as error:
-            verdicts[form] = FAILS
-            print(f"FAIL {name} ({form}) {error}", flush=True)
-    print(f"{name}: exact in {', '.join(f for f in forms if verdicts[f] == EXACT) or 'nothing'}", flush=True)
+            verdicts[column] = FAILS
+            print(f"FAIL {name} ({column}) {error}", flush=True)
+    print(f"{name}: {'; '.join(f'{column} {verdict}' for column, verdict in verdicts.items())}", flush=True)
     return verdicts
 
 
 def write_page(results):
-    rows = [["Model", "Family", "Library", *FORMATS], ["---"] * (3 + len(FORMATS))]
+    rows = [["Model", "Family", "Library", *COLUMNS], ["---"] * (3 + len(COLUMNS))]
     for name, verdicts in results.items():
         rows.append([f"`{name}`", ZOO[name].family, ZOO[name].library, *verdicts.values()])
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -89,17 +100,17 @@ def write_page(results):
 def main():
     parser = argparse.ArgumentParser(prog="tools/dev zoo", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(ZOO)}; all by default")
-    parser.add_argument("--format", action="append", choices=FORMATS, help="may be repeated; all by default")
+    parser.add_argument("--format", action="append", choices=COLUMNS, help="may be repeated; all by default")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in ZOO]:
         parser.error(f"no architecture is named {unknown[0]}; choose from {', '.join(ZOO)}")
-    names, forms = options.names or list(ZOO), options.format or FORMATS
+    names, columns = options.names or list(ZOO), options.format or COLUMNS
     workers = min(len(os.sched_getaffinity(0)), len(names), 8)
     with ProcessPoolExecutor(workers, initializer=quieten_worker) as pool:
-        results = dict(zip(names, pool.map(try_formats, names, repeat(forms)), strict=True))
+        results = dict(zip(names, pool.map(try_columns, names, repeat(columns)), strict=True))
     if not options.names and not options.format:
         write_page(results)
-    counts = Counter(verdict for verdicts in results.values() for verdict in verdicts.values())
+    counts = Counter(verdict.split(",")[0] for verdicts in results.values() for verdict in verdicts.values())
     print(f"{counts[EXACT]} passed, {counts[FAILS]} failed")
     sys.exit(1 if counts[FAILS] or not counts[EXACT] else 0)
 

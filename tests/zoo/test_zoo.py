@@ -24,3 +24,10 @@ QUICK = [
 @pytest.mark.parametrize(("name", "form"), QUICK)
 def test_a_real_architecture_trains_to_eager_weights(tmp_path, name, form):
     Specimen(ZOO[name]).check(form, tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", ["llama", "t5"])
+def test_two_ranks_split_a_real_transformer(tmp_path, name):
+    specimen = Specimen(ZOO[name])
+    specimen.check("pt2", tmp_path / "run", tensor_parallel=2)
+    assert specimen.split_share("pt2", 2) > 0.9

@@ -23,10 +23,7 @@ baton_library(
         "ONNX_NAMESPACE=onnx",
     ],
     precompiled = "torch",
-    visibility = [
-        "//compiler:__subpackages__",
-        "//tests:__subpackages__",
-    ],
+    visibility = ["//tools/floors:from_compiler"],
     deps = [
         "//compiler/frontend:model",
         "//compiler/frontend/onnx/operators",

@@ -7,7 +7,7 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "torch",
-    visibility = ["//third_party:compiler_side"],
+    visibility = ["//tools/floors:from_compiler"],
     deps = [
         "//compiler/frontend:model",
         "//compiler/frontend/provenance",

@@ -2,6 +2,7 @@
 
 #include "runtime/artifact/validate.h"
 #include "runtime/artifact/version1/decoder.h"
+#include "runtime/artifact/version1/sharding.h"
 
 // These lists are the released format, and never change. Fields that came later keep their defaults.
 
@@ -168,6 +169,7 @@ Contents decode_contents(std::string_view bytes) { return decode<Contents>(bytes
 Program decode_program(std::string_view bytes) {
   Program program = decode<Program>(bytes);
   validate(program);
+  spell_out_sharding(program);
   return program;
 }
 

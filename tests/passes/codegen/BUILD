@@ -8,8 +8,8 @@ baton_test(
     precompiled = "mlir",
     deps = [
         "//compiler/emit",
-        "//compiler/frontend/tracer",
         "//compiler/ir",
+        "//compiler/tracer",
         "//passes/codegen",
         "//runtime/executor",
     ],

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "compiler/emit/emit.h"
-#include "compiler/frontend/tracer/fragment.h"
 #include "compiler/ir/structure.h"
+#include "compiler/tracer/fragment.h"
 #include "passes/codegen/generate.h"
 #include "runtime/executor/executor.h"
 #include "runtime/executor/generated_kernels.h"

@@ -157,6 +157,50 @@ TEST(Proof, RejectsCollectivesThatDisagreeOrCross) {
   EXPECT_THAT(fault_of({{first, third}, {second, first}, {third, second}}), HasSubstr("wait for ever"));
 }
 
+/// Two parts of one replica. Each calls a function of its own, with these collectives.
+Program parts_with(const std::vector<std::string>& first, const std::vector<std::string>& second) {
+  Program program = program_of({{make(0)}, {make(1)}});
+  program.ranks[1].part = 1;
+  for (const int part : {0, 1}) {
+    Function& function = program.functions[part];
+    function.values = {{DType::f32, {{.fixed = 4}}}};
+    for (const std::string& name : part == 0 ? first : second) {
+      Instruction& collective = function.instructions.emplace_back();
+      collective.opcode = Instruction::Opcode::collective;
+      collective.name = name;
+      collective.over = MeshAxis::tensor;
+      collective.arguments.emplace_back().kind = Argument::Kind::value;
+    }
+  }
+  return program;
+}
+
+TEST(Proof, RejectsACollectiveThatOneRankLacksOrHasOutOfOrder) {
+  const std::vector<std::string> both = {"all_reduce", "all_gather"};
+  EXPECT_EQ(fault_of(parts_with(both, both)), "none");
+  EXPECT_THAT(fault_of(parts_with(both, {"all_reduce"})),
+              HasSubstr("all_gather of f32[4] among the parts meets nothing"));
+  EXPECT_THAT(fault_of(parts_with(both, {})), HasSubstr("rank 1 has reached its update"));
+  EXPECT_THAT(fault_of(parts_with(both, {"all_gather", "all_reduce"})),
+              HasSubstr("all_reduce of f32[4] among the parts meets all_gather"));
+}
+
+TEST(Proof, RejectsPartsThatMeetWithOtherSizesOrMicrobatches) {
+  Program sizes = parts_with({"all_reduce"}, {"all_reduce"});
+  Program microbatches = sizes;
+  sizes.functions[1].values[0].shape[0].fixed = 5;
+  EXPECT_THAT(fault_of(sizes), HasSubstr("meets all_reduce of f32[5]"));
+  microbatches.ranks[1].actions[0].microbatch = 1;
+  EXPECT_THAT(fault_of(microbatches), HasSubstr("at different micro-batches"));
+}
+
+TEST(Proof, RejectsASendThatCrossesACollective) {
+  Program program = parts_with({"all_reduce"}, {"all_reduce"});
+  program.ranks[0].actions.insert(program.ranks[0].actions.begin() + 1, send(0, 1));
+  program.ranks[1].actions.insert(program.ranks[1].actions.begin(), receive(0, 0));
+  EXPECT_THAT(fault_of(program), HasSubstr("wait for ever"));
+}
+
 TEST(Proof, RejectsASlotThatIsUsedBeforeItIsFilled) {
   EXPECT_THAT(fault_of({{make(0, 1), send(0, 1)}, {receive(0, 0)}}),
               HasSubstr("neither made nor received slot 0"));

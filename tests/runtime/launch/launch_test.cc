@@ -1,6 +1,6 @@
+#include "runtime/host/cores.h"
+#include "runtime/job/flag_table.h"
 #include "runtime/launch/check_options.h"
-#include "runtime/launch/cores.h"
-#include "runtime/launch/flag_table.h"
 #include "runtime/launch/placement.h"
 #include "tests/runtime/scratch.h"
 

@@ -6,7 +6,6 @@
 
 #include "runtime/file/descriptor.h"
 #include "runtime/transport/blocking.h"
-#include "runtime/transport/collectives.h"
 #include "runtime/transport/gloo.h"
 #include "runtime/transport/mixed.h"
 #include "runtime/transport/shared_memory.h"
@@ -76,11 +75,19 @@ TEST_P(Transports, ScatteringAndThenGatheringIsASum) {
   on_each_rank([](Transport& transport) {
     const std::vector members = {0, 1, 2, 3};
     const at::Tensor whole = at::arange(20'000, at::kFloat) * (transport.rank() + 1);
-    reduce_scatter(transport, whole, members);
-    for (const Receipt receipt :
-         start_all_gather(transport, shard_of(whole, members, transport.rank()), whole, members))
-      transport.wait(receipt);
+    const at::Tensor own = shard_of(whole, members, transport.rank());
+    transport.reduce_scatter(whole, own, members);
+    for (const Receipt receipt : transport.start_all_gather(own, whole, members)) transport.wait(receipt);
     EXPECT_TRUE(whole.equal(at::arange(20'000, at::kFloat) * 10));
+  });
+}
+
+TEST_P(Transports, AllToAllTransposesTheShards) {
+  on_each_rank([](Transport& transport) {
+    const at::Tensor all = at::arange(48'000, at::kFloat).view({kRanks, kRanks, -1});
+    const at::Tensor incoming = at::empty(12'000, at::kFloat);
+    transport.all_to_all(all[transport.rank()].flatten(), incoming, std::vector{0, 1, 2, 3});
+    EXPECT_TRUE(incoming.equal(all.select(1, transport.rank()).flatten()));
   });
 }
 

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "compiler/ir/dialect.h"
+
+namespace baton::ir {
+
+/// On the module: the ranks among which its split values are dealt. Without it there is one.
+inline constexpr llvm::StringLiteral kParts = "baton.parts";
+/// On a classification loss whose classes are split.
+inline constexpr llvm::StringLiteral kSplitClasses = "baton.split_classes";
+
+/// Of the module that `op` is or is in.
+int parts_of(mlir::Operation* op);
+
+/// Whole for a null attribute.
+Split to_split(mlir::DenseI64ArrayAttr attribute, int parts);
+/// Null for a whole tensor.
+mlir::DenseI64ArrayAttr to_attribute(mlir::MLIRContext* context, const Split& split);
+Split split_of(CollectiveOp collective);
+/// `type` is that of the whole tensor, or of a part.
+mlir::LogicalResult verify_split(mlir::Operation* op, const Split& split, const TensorType& type,
+                                 bool is_part);
+
+mlir::Value build_collective(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef kind,
+                             mlir::Value input, const Split& split = {}, MeshAxis over = MeshAxis::tensor);
+
+/// Null unless a collective of that kind makes `value`.
+CollectiveOp collective_making(mlir::Value value, llvm::StringRef kind);
+
+/// Whether only `baton eval` needs its result.
+bool is_only_predicted(mlir::Operation* op);
+
+}  // namespace baton::ir

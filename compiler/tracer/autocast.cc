@@ -1,0 +1,77 @@
+#include "compiler/tracer/autocast.h"
+
+#include <ATen/autocast_mode.h>
+
+#include "compiler/ir/arguments.h"
+
+namespace baton::tracing {
+namespace {
+
+namespace autocast = at::autocast;
+
+thread_local bool narrows = false;
+thread_local bool widens_as_on_cuda = false;
+
+std::optional<Stack> widen(Call& call) {
+  if (!widens_as_on_cuda || (call.has("dtype") && !call["dtype"].isNone())) return std::nullopt;
+  call = call.with_tensors([](const at::Tensor& operand) {
+    return c10::isReducedFloatingType(operand.scalar_type()) ? operand.to(at::kFloat) : operand;
+  });
+  return std::nullopt;
+}
+
+}  // namespace
+
+Autocast::Autocast(c10::ScalarType dtype, bool as_on_cuda)
+    : was_enabled_(autocast::is_autocast_enabled(at::kCPU)),
+      cached_(autocast::is_autocast_cache_enabled()),
+      earlier_dtype_(autocast::get_autocast_dtype(at::kCPU)) {
+  if (dtype == at::kFloat) return;
+  autocast::set_autocast_enabled(at::kCPU, true);
+  autocast::set_autocast_dtype(at::kCPU, dtype);
+  // A cached cast would outlive the trace that made it.
+  autocast::set_autocast_cache_enabled(false);
+  narrows = true;
+  widens_as_on_cuda = as_on_cuda;
+}
+
+Autocast::~Autocast() {
+  autocast::set_autocast_enabled(at::kCPU, was_enabled_);
+  autocast::set_autocast_dtype(at::kCPU, earlier_dtype_);
+  autocast::set_autocast_cache_enabled(cached_);
+  narrows = widens_as_on_cuda = false;
+}
+
+at::Tensor Autocast::lowered(const at::Tensor& tensor) {
+  if (!autocast::is_autocast_enabled(at::kCPU)) return tensor;
+  return autocast::cached_cast(autocast::get_autocast_dtype(at::kCPU), tensor, at::kCPU);
+}
+
+bool Autocast::would_narrow(const Call& call) {
+  return narrows && autocast::is_autocast_enabled(at::kCPU) &&
+         narrowed_operators().contains(ir::callee_of(call.schema())) &&
+         std::ranges::none_of(call.tensors(), c10::isReducedFloatingType, &at::Tensor::scalar_type);
+}
+
+#define BATON_NAME(name, ...) #name __VA_OPT__("." #__VA_ARGS__)
+
+const std::set<std::string>& narrowed_operators() {
+#define BATON_LIST(...) BATON_NAME(__VA_ARGS__),
+  static const std::set<std::string> names = {AT_FORALL_LOWER_PRECISION_FP(BATON_LIST)};
+#undef BATON_LIST
+  return names;
+}
+
+const Replacements& widening_replacements() {
+  static const Replacements replacements = [] {
+    Replacements all;
+#define BATON_WIDEN(...) all[BATON_NAME(__VA_ARGS__)] = widen;
+    AT_FORALL_FP32(BATON_WIDEN)
+    AT_FORALL_FP32_SET_OPT_DTYPE(BATON_WIDEN)
+#undef BATON_WIDEN
+    return all;
+  }();
+  return replacements;
+}
+
+}  // namespace baton::tracing

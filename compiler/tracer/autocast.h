@@ -1,0 +1,35 @@
+#pragma once
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include "compiler/tracer/interception.h"
+
+namespace baton::tracing {
+
+/// While it lives, this thread computes as under `torch.autocast` with `dtype`. It does nothing for float32.
+class Autocast {
+ public:
+  /// With `as_on_cuda`, what CUDA's autocast keeps in float32 stays so too, provided that an Interception
+  /// lives.
+  Autocast(c10::ScalarType dtype, bool as_on_cuda);
+  Autocast(const Autocast&) = delete;
+  ~Autocast();
+
+  /// `tensor` as an operand of a matrix product.
+  static at::Tensor lowered(const at::Tensor& tensor);
+  /// Whether one lives that would cast the call's operands, which are all wide, to its narrow type.
+  static bool would_narrow(const Call& call);
+
+ private:
+  bool was_enabled_;
+  bool cached_;
+  c10::ScalarType earlier_dtype_;
+};
+
+/// Matrix products and the like, with their overloads.
+const std::set<std::string>& narrowed_operators();
+
+/// They widen the operands of the operators that only CUDA's autocast keeps in float32.
+const Replacements& widening_replacements();
+
+}  // namespace baton::tracing

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include <optional>
+#include <set>
+
+#include "compiler/tracer/call.h"
+
+// Some calls must be caught before ATen decomposes them into what is best on a CPU.
+namespace baton::tracing {
+
+struct RandomRequest {
+  /// As in `baton.random`.
+  std::string distribution;
+  double probability = 0;
+  std::vector<std::int64_t> sizes;
+  c10::ScalarType dtype = c10::kFloat;
+  /// Where defined, a tensor of these sizes that keeps its rows in the same way.
+  at::Tensor like;
+};
+
+using RandomSource = std::function<at::Tensor(const RandomRequest&)>;
+
+/// While it lives, this thread's random operators take their draws from `source`.
+class Interception {
+ public:
+  /// Is offered the other calls that a table of replacements names.
+  using Handler = std::function<std::optional<Stack>(Call&)>;
+
+  /// Is asked about each call that `--precision` would narrow.
+  using StaysWide = std::function<bool(const Call&)>;
+
+  Interception(RandomSource source, Handler handler, StaysWide stays_wide);
+  Interception(const Interception&) = delete;
+  ~Interception();
+
+  /// Only while one lives.
+  static const Interception& current();
+  at::Tensor draw(const RandomRequest& request) const { return source_(request); }
+  std::optional<Stack> handle(Call& call) const { return handler_(call); }
+  bool stays_wide(const Call& call) const { return stays_wide_(call); }
+
+ private:
+  RandomSource source_;
+  Handler handler_;
+  StaysWide stays_wide_;
+  const Interception* outer_;
+  c10::impl::IncludeDispatchKeyGuard key_{c10::DispatchKey::PreDispatch};
+};
+
+/// Gives the call's results, or nothing to let ATen go on with the call, which it may have changed.
+using Replacement = std::optional<Stack> (*)(Call& call);
+/// By the operator's name with its overload.
+using Replacements = std::map<std::string, Replacement>;
+
+const Replacements& random_replacements();
+/// They give attention, normalisation and the like the one form that they have on every device.
+const Replacements& portable_replacements();
+/// The part of those that shows the rows to be kept apart.
+const Replacements& row_replacements();
+std::optional<Stack> replace(const Replacements& replacements, Call& call);
+
+/// Those whose derivative jumps where the first argument crosses a bound, or two of its elements tie.
+const std::set<std::string>& kinked_operators();
+
+/// Attention from plain operators, which can drop out its weights and differentiate its mask.
+at::Tensor spelled_out_attention(const Call& call);
+
+}  // namespace baton::tracing

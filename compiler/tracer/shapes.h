@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "compiler/frontend/hollow.h"
+#include "compiler/tracer/call.h"
+
+namespace baton::tracing {
+
+at::Tensor meta_like(const at::Tensor& tensor);
+
+/// The results of a call as hollow tensors. Throws what the operator would for operands that do not fit.
+Stack infer_results(const Call& call);
+
+/// The elements of all results together. Nothing where only running the call would tell.
+std::optional<std::int64_t> count_results(const Call& call);
+
+}  // namespace baton::tracing

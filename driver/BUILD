@@ -1,0 +1,50 @@
+# Takes a model file through the compiler's phases, and carries out the commands that compile.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "driver",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "commands.h",
+            "compilation.h",
+            "options.h",
+        ],
+    ),
+    hdrs = [
+        "commands.h",
+        "compilation.h",
+        "options.h",
+    ],
+    precompiled = "mlir",
+    visibility = ["//tools/floors:from_driver"],
+    deps = [
+        "//compiler/emit",
+        "//compiler/frontend",
+        "//compiler/frontend/onnx",
+        "//compiler/ir",
+        "//driver/check",
+        "//driver/inspect:summary",
+        "//passes/codegen",
+        "//passes/cost",
+        "//passes/cost:device",
+        "//passes/distribute:proof",
+        "//passes/layout",
+        "//passes/layout:request",
+        "//passes/partition",
+        "//passes/pipeline",
+        "//passes/tensor",
+        "//runtime/artifact",
+        "//runtime/data",
+        "//runtime/error",
+        "//runtime/executor",
+        "//runtime/kernels:buffer",
+        "//runtime/launch",
+        "//runtime/optim",
+        "//runtime/weights",
+    ],
+)

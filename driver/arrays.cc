@@ -1,0 +1,89 @@
+#include "driver/arrays.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/randint.h>
+#include <fmt/format.h>
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringRef.h>
+
+#include <algorithm>
+
+#include "runtime/error/user_error.h"
+#include "runtime/program/torch_types.h"
+
+namespace baton {
+namespace {
+
+std::pair<std::string, TensorType> parse_input(const std::string& text) {
+  constexpr std::int64_t kMostElements = std::int64_t{1} << 40;
+  const auto refusal = [&](std::string_view why) {
+    return UserError(
+        fmt::format("cannot read --input '{}': {}", text, why),
+        "write NAME=TYPE[DIMS] with the rows first, such as 'x=f32[n,3,32,32]' or 'target=i64[n]'");
+  };
+  const auto [name, type] = llvm::StringRef(text).rsplit('=');
+  auto [element, dims] = type.split('[');
+  if (name.empty() || !dims.consume_back("]")) throw refusal("it lacks a name, a type or the sizes");
+  const std::optional<DType> dtype = dtype_named(element);
+  if (!dtype) throw refusal("the types are f32, f64, f16, bf16, i64, i32, i16, i8, u8 and bool");
+  llvm::SmallVector<llvm::StringRef> sides;
+  dims.split(sides, ',');
+  TensorType result{.dtype = *dtype};
+  for (const llvm::StringRef side : sides) {
+    const bool is_rows = result.shape.empty();
+    std::int64_t size = 1;
+    if (!(is_rows && side.trim() == "n") && (side.trim().getAsInteger(10, size) || size < 1)) {
+      throw refusal(fmt::format("'{}' is no positive size", side.str()));
+    }
+    if (size > kMostElements / result.elements(1)) throw refusal("a row would be too large");
+    result.shape.push_back(is_rows ? Size{.per_row = 1} : Size{.fixed = size});
+  }
+  return {name.str(), result};
+}
+
+at::Tensor random_rows(const std::string& name, const TensorType& type, const Program& program,
+                       std::int64_t rows, const at::Generator& generator) {
+  const c10::ScalarType element = to_torch(type.dtype);
+  if (is_floating(type.dtype)) return at::rand(type.sizes(rows), generator).to(element);
+  const auto input = std::ranges::find(program.inputs, name, &Input::name);
+  // Ones are valid as masks, as lengths and as indices.
+  if (input == program.inputs.end() || input->limits.empty()) return at::ones(type.sizes(rows), element);
+  const std::int64_t count = std::ranges::min(input->limits, {}, &IndexLimit::count).count;
+  return at::randint(count, type.sizes(rows), generator, at::kLong).to(element);
+}
+
+}  // namespace
+
+std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data,
+                                              const std::vector<std::string>& inputs) {
+  if (data.has_value() != inputs.empty()) {
+    throw UserError(data ? "--data and --input both give the inputs' types"
+                         : "the shapes and types of the inputs are not known",
+                    "pass either --data, or --input NAME=TYPE[DIMS] for each input");
+  }
+  if (data) return data->types();
+  std::map<std::string, TensorType> types;
+  for (const std::string& input : inputs) {
+    const auto [entry, is_new] = types.insert(parse_input(input));
+    if (!is_new)
+      throw UserError(fmt::format("--input names '{}' twice", entry->first), "give each input once");
+  }
+  return types;
+}
+
+std::map<std::string, at::Tensor> sample_batch(const std::optional<Dataset>& data,
+                                               const std::map<std::string, TensorType>& types,
+                                               const Program& program, std::int64_t rows,
+                                               std::uint64_t seed) {
+  const at::Generator generator = at::detail::createCPUGenerator(seed);
+  std::map<std::string, at::Tensor> batch;
+  for (const auto& [name, type] : types) {
+    batch[name] = data ? data->range(name, 0, rows).to(to_torch(type.dtype))
+                       : random_rows(name, type, program, rows, generator);
+  }
+  return batch;
+}
+
+}  // namespace baton

@@ -1,0 +1,19 @@
+# Compares a compiled layout's gradients with those of the uncut model under LibTorch's autograd.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "check",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    precompiled = "mlir",
+    visibility = ["//tools/floors:from_driver"],
+    deps = [
+        "//compiler/frontend",
+        "//compiler/ir",
+        "//compiler/tracer",
+        "//runtime/executor",
+        "//runtime/program",
+        "//runtime/train",
+    ],
+)

@@ -1,0 +1,28 @@
+# The command line of `baton`.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "cli",
+    srcs = [
+        "command_line.cc",
+        "compile_flags.cc",
+        "compile_flags.h",
+        "completion.cc",
+        "completion.h",
+    ],
+    hdrs = ["command_line.h"],
+    visibility = ["//tools/floors:from_driver"],
+    deps = [
+        "//driver",
+        "//driver/inspect",
+        "//driver/inspect:page",
+        "//passes/layout:request",
+        "//passes/plan",
+        "//runtime/checkpoint",
+        "//runtime/cli",
+        "//runtime/error",
+        "//runtime/job",
+        "//runtime/launch",
+    ],
+)

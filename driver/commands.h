@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "driver/options.h"
+#include "runtime/job/run_options.h"
+
+// Each prints to standard output, and throws a UserError where the user is at fault.
+namespace baton {
+
+/// Writes the artifact and prints the plan.
+void compile(const CompileOptions& options, const std::filesystem::path& artifact);
+
+/// Prints the IR after one of `kCompilerPhases`.
+void print_phase(const CompileOptions& options, const std::string& phase);
+
+/// Returns the exit status.
+int train(const CompileOptions& options, const RunOptions& run_options,
+          const std::optional<std::filesystem::path>& kept_artifact);
+
+/// Returns the exit status.
+int check(const CompileOptions& options, const RunOptions& run_options);
+
+void print_plans(const CompileOptions& options, bool as_json);
+
+/// Without `threads`, a rank gets its share of this machine's cores.
+void profile(const CompileOptions& options, std::optional<int> threads, const std::filesystem::path& table);
+
+}  // namespace baton

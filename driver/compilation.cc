@@ -1,0 +1,167 @@
+#include "driver/compilation.h"
+
+#include <fmt/format.h>
+#include <llvm/TargetParser/Host.h>
+#include <mlir/IR/Verifier.h>
+
+#include <stdexcept>
+
+#include "compiler/ir/constants.h"
+#include "compiler/ir/location.h"
+#include "compiler/ir/structure.h"
+#include "driver/arrays.h"
+#include "driver/summarise.h"
+#include "driver/tracing.h"
+#include "driver/warnings.h"
+#include "passes/codegen/generate.h"
+#include "passes/distribute/proof.h"
+#include "passes/layout/batch_limits.h"
+#include "passes/partition/unit_costs.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+constexpr const char* kProfileAgain =
+    "run `baton profile` on this model, with the same data, loss and --device";
+
+void verify_after(mlir::ModuleOp module, std::string_view phase) {
+  std::string faults;
+  const mlir::ScopedDiagnosticHandler collector(module.getContext(), [&](const mlir::Diagnostic& fault) {
+    faults += fmt::format("\n  {}: {}", ir::describe(ir::place_of(fault.getLocation())), fault.str());
+  });
+  if (mlir::failed(mlir::verify(module)))
+    throw std::logic_error(fmt::format("the {} phase left invalid IR{}", phase, faults));
+}
+
+CostModel cost_model(const CompileOptions& options) {
+  CostModel costs{.device = default_description(options.device)};
+  if (!options.device_description.empty())
+    costs.device = find_description(options.device_description, costs.device);
+  if (options.devices_per_node) costs.device.devices_per_node = options.devices_per_node;
+  if (options.costs.empty()) return costs;
+  if (options.layout.parts > 1) {
+    throw UserError(
+        "--costs cannot go with --tensor-parallel, since `baton profile` times the operations unsplit",
+        "leave out one of them");
+  }
+  costs.table = read_cost_table(options.costs);
+  if (costs.table->device != options.device) {
+    throw UserError(fmt::format("{} was measured on {}, but --device is {}", options.costs.string(),
+                                costs.table->device, options.device),
+                    kProfileAgain);
+  }
+  return costs;
+}
+
+void check_loss_settings(const CompileOptions& options) {
+  if (options.loss == "cross_entropy") return;
+  const bool smooths = options.loss_settings.label_smoothing.has_value();
+  if (!smooths && (!options.loss_settings.ignore_index || options.loss == "nll")) return;
+  throw UserError(fmt::format("{} is a setting of --loss cross_entropy",
+                              smooths ? "--label-smoothing" : "--ignore-index"),
+                  "pass that loss, or set it in the model's own");
+}
+
+}  // namespace
+
+Compilation::Compilation(const CompileOptions& options) : options_(options), display_(options.quiet) {
+  check_loss_settings(options);
+  display_.show("opening the data");
+  if (!options.data.empty()) data_.emplace(options.data, options.reading);
+  trace_ = {.arrays = array_types(data_, options.inputs),
+            .batch_size = options.batch_size,
+            .loss = options.loss,
+            .loss_settings = options.loss_settings,
+            .loss_output = options.loss_output,
+            .precision = options.precision,
+            .device = options.device};
+  pipeline_.options = {.freeze = options.freeze,
+                       .loss_output = options.loss_output,
+                       .totals = options.layout.cuts_batch(),
+                       .masters = !options.no_masters,
+                       .split_at = options.split_at,
+                       .layout = options.layout,
+                       .costs = cost_model(options)};
+  display_.show("reading the model");
+  model_ = load_model(options.model);
+  if (data_) {
+    for (const ModelInput& input : model_->inputs()) data_->refuse_if_unusable(input.name);
+    if (options.loss) data_->refuse_if_unusable("target");
+  }
+  ir::load_dialects(context_);
+}
+
+void Compilation::run_through(std::string_view phase) {
+  const std::size_t last = std::ranges::find(kCompilerPhases, phase) - kCompilerPhases.begin();
+  for (; phases_done_ <= last; ++phases_done_) {
+    display_.show(kCompilerPhases.at(phases_done_));
+    run_phase(kCompilerPhases.at(phases_done_));
+    verify_after(*module_, kCompilerPhases.at(phases_done_));
+  }
+  display_.show(nullptr);
+}
+
+void Compilation::run_phase(std::string_view phase) {
+  if (phase == "trace") {
+    module_ = data_ ? trace_with_fitting_types(context_, *model_, trace_, summary_.notes)
+                    : trace_model(context_, *model_, trace_, summary_.notes);
+    pipeline_.module = *module_;
+    pipeline_.options.modules = model_->modules();
+  }
+  pipeline_.run_phase(phase);
+  if (phase == "trace") std::ranges::for_each(warnings_about(*module_, *model_, options_.freeze), warn);
+  if (phase == "tensor") std::ranges::for_each(warnings_about_split(*module_, costs().device), warn);
+  if (phase == "autodiff" && costs().table) check_cost_table();
+  if (phase != "plan") return;
+  for (const std::string& metric : pipeline_.unlogged)
+    summary_.notes.push_back(
+        fmt::format("'{}' is not logged, since it is no sum or mean over the rows", metric));
+  summarise_layout(pipeline_.layout, options_.layout, costs(), summary_);
+  pipeline_.layout.module = nullptr;
+}
+
+void Compilation::check_cost_table() const {
+  const Units units(*module_);
+  for (int unit = 0; unit < units.count(); ++unit) {
+    if (costs().table->operations.contains(signature_of(units, unit))) continue;
+    throw UserError(fmt::format("{} is the cost table of another model: it has no time for {}",
+                                options_.costs.string(), ir::describe(units.anchor(unit))),
+                    kProfileAgain);
+  }
+}
+
+Emitted Compilation::finish() {
+  run_through(kCompilerPhases.back());
+  display_.show("emit");
+  Emitted emitted = emit_program(*module_);
+  Program& program = emitted.program;
+  program.device = options_.device;
+  program.shard = pipeline_.layout.arrangement.shard;
+  program.least_microbatch_rows = batch_limits(*module_).least_rows;
+  if (module()->hasAttr(ir::kFixedBatch))
+    program.whole_batches_only = "the model file was exported at one fixed batch size";
+  summarise_program(program, *model_, summary_);
+  if (options_.codegen && options_.device == "cpu") {
+    display_.show("generating kernels");
+    const bool has_avx512 = llvm::sys::getHostCPUFeatures().lookup("avx512vl");
+    kernel_listing_ = generate_kernels(
+        program, options_.cpu.value_or(has_avx512 ? InstructionSet::avx512 : InstructionSet::avx2));
+  }
+  if (const std::optional<std::string> fault = find_fault(program))
+    throw std::logic_error("the ranks' programs failed their proof: " + *fault);
+  display_.show(nullptr);
+  return emitted;
+}
+
+std::function<at::Tensor(const Weight&)> Compilation::contents(const Emitted& emitted) const {
+  std::map<std::string, at::Tensor> values = {{std::string(kLossScale), at::ones({})}};
+  for (const ModelWeight& weight : model_->weights()) values[weight.name] = weight.value;
+  return [&emitted, values = std::move(values)](const Weight& weight) {
+    const auto constant = emitted.constants.find(weight.name);
+    return constant != emitted.constants.end() ? ir::contents_of(constant->second)
+                                               : values.at(weight.name).detach();
+  };
+}
+
+}  // namespace baton

@@ -1,0 +1,57 @@
+# What people read of a compiled model: the plan, a rank's program, the weights and the HTML page.
+
+load("//tools:rules.bzl", "baton_library")
+
+package(default_visibility = ["//tools/floors:from_driver"])
+
+baton_library(
+    name = "summary",
+    srcs = [
+        "columns.cc",
+        "summary.cc",
+        "texts.cc",
+    ],
+    hdrs = [
+        "columns.h",
+        "summary.h",
+        "texts.h",
+    ],
+    deps = [
+        "//passes/cost:device",
+        "//passes/layout:request",
+        "//passes/schedule",
+        "//runtime/error",
+        "//runtime/program",
+    ],
+)
+
+baton_library(
+    name = "page",
+    srcs = [
+        "drawings.cc",
+        "drawings.h",
+        "markup.cc",
+        "markup.h",
+        "page.cc",
+        "report.cc",
+        "timeline.cc",
+    ],
+    hdrs = [
+        "page.h",
+        "report.h",
+        "timeline.h",
+    ],
+    deps = [":summary"],
+)
+
+baton_library(
+    name = "inspect",
+    srcs = ["inspect.cc"],
+    hdrs = ["inspect.h"],
+    precompiled = "torch",
+    deps = [
+        ":page",
+        ":summary",
+        "//runtime/artifact",
+    ],
+)

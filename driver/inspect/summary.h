@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "runtime/program/function.h"
+
+namespace baton {
+
+struct StageSummary {
+  int rank = 0;
+  std::string modules;
+};
+
+/// A pipeline rank. The bytes are those of each of its replicas, when they are most.
+struct RankSummary {
+  int replicas = 1;
+  std::int64_t parameters = 0;
+  double busy_seconds = 0;
+  /// For one micro-batch, forwards and backwards.
+  std::int64_t sent_bytes = 0;
+  std::int64_t peak_bytes = 0;
+  std::int64_t weight_bytes = 0;
+  std::int64_t gradient_bytes = 0;
+  std::int64_t optimizer_bytes = 0;
+  std::int64_t batch_bytes = 0;
+  std::int64_t activation_bytes = 0;
+  std::int64_t message_bytes = 0;
+};
+
+struct TaskSummary {
+  int stage = 0;
+  Phase phase = Phase::forward;
+  int microbatch = 0;
+  double start = 0;
+  double end = 0;
+  /// The rank's activations and messages during the task, and after it.
+  std::int64_t peak_bytes = 0;
+  std::int64_t held_bytes = 0;
+};
+
+/// Of all ranks together. All are 0 in the plan of a version 1 artifact.
+struct Throughput {
+  double rows_per_second = 0;
+  /// 0 for a model that embeds no tokens.
+  double tokens_per_second = 0;
+  /// What the model's multiplies, each counted once, make of the devices' peak.
+  double peak_share = 0;
+};
+
+/// What the compiler decided and expects. An artifact holds it as JSON, beside its program.
+struct Summary {
+  std::string loss;
+  std::string schedule;
+  /// Of each replica of the most replicated stage.
+  int microbatches = 1;
+  double step_seconds = 0;
+  double idle_share = 0;
+  Throughput throughput;
+  bool measured_costs = false;
+  int optimizer_states = 0;
+  int recomputed_operations = 0;
+  /// Under tensor parallelism: the share of the parameters that is split, and why the others are not.
+  double split_share = 0;
+  bool splits_sequence = false;
+  std::vector<std::string> split_reasons;
+  std::vector<std::string> notes;
+  /// Those before which the model can be cut.
+  std::vector<std::string> modules;
+  /// Why a weight has its role, where Baton had to decide.
+  std::map<std::string, std::string> weight_reasons;
+  std::vector<StageSummary> stages;
+  std::vector<RankSummary> ranks;
+  std::vector<TaskSummary> tasks;
+};
+
+/// The names of an artifact's texts.
+inline constexpr const char* kSummaryText = "summary";
+inline constexpr const char* kKernelsText = "kernels";
+std::string stage_text_name(int stage);
+
+nlohmann::json summary_json(const Summary& summary);
+/// Throws unless `text` is a sound summary of this version.
+Summary parse_summary(const std::string& text);
+
+}  // namespace baton

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "driver/inspect/columns.h"
+#include "driver/inspect/summary.h"
+#include "runtime/program/program.h"
+
+namespace baton {
+
+/// One line for each kind of parameter, such as `8.0 G trained: bf16, with f32 masters`.
+std::vector<Row> weight_rows(const std::vector<Weight>& weights);
+/// Such as `12.5 K`: of tokens, or of rows for a model without them.
+std::string rate_text(const Throughput& throughput);
+std::string rate_unit(const Throughput& throughput);
+std::string sharding_text(Sharding shard);
+/// What follows the replicas in a layout. Empty for one part.
+std::string parts_text(int parts);
+
+/// The loss, the layout and the notes, each after its name.
+std::vector<Row> fact_rows(const Summary& summary, const Program& program);
+/// These two start with their headings.
+std::vector<Row> rank_rows(const Summary& summary);
+std::vector<Row> memory_rows(const Summary& summary);
+
+std::string plan_text(const Summary& summary, const Program& program);
+std::string chart_text(const Summary& summary, int width);
+std::string weights_text(const Summary& summary, const Program& program);
+/// One line for each action of a rank.
+std::string rank_text(const Program& program, int rank);
+
+}  // namespace baton

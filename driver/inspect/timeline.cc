@@ -1,0 +1,108 @@
+#include "driver/inspect/timeline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <ranges>
+#include <set>
+#include <stdexcept>
+
+#include "passes/cost/json_file.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+using nlohmann::json;
+using Steps = std::map<std::int64_t, std::vector<Bar>>;
+
+constexpr const char* kHelp = "write one with `baton run --trace FILE`, from this same artifact";
+// In the order of Phase.
+constexpr std::array kKinds = {"other", "forward", "backward", "weight"};
+
+Steps bars_by_step(const json& trace, const Program& program) {
+  constexpr double kMicroseconds = 1e6;
+  std::map<std::string, Phase> phases;
+  for (const Function& function : program.functions) phases[function.name] = function.phase;
+  std::set<std::size_t> ranks;
+  Steps steps;
+  for (const json& event : trace.at("traceEvents")) {
+    if (event.at("ph") != "X") continue;
+    const std::size_t rank = event.at("pid");
+    if (rank >= program.ranks.size()) throw std::invalid_argument(fmt::format("it has a rank {}", rank));
+    ranks.insert(rank);
+    if (program.ranks[rank].replica != 0 || program.ranks[rank].part != 0 || event.at("cat") == "receive")
+      continue;
+    const json& details = event.at("args");
+    Bar bar{.rank = program.ranks[rank].pipeline_rank, .kind = "other", .description = event.at("name")};
+    if (details.contains("stage")) {
+      const auto phase = phases.find(bar.description);
+      if (phase == phases.end()) throw std::invalid_argument(fmt::format("it calls {}", bar.description));
+      bar.kind = kKinds.at(static_cast<std::size_t>(phase->second));
+    }
+    if (const int microbatch = details.value("microbatch", -1); microbatch >= 0) {
+      if (microbatch >= program.microbatches)
+        throw std::invalid_argument(fmt::format("it has a micro-batch {}", microbatch));
+      if (bar.kind != "other") bar.label = std::to_string(microbatch);
+      bar.description += fmt::format(", micro-batch {}", microbatch);
+    }
+    bar.start = event.at("ts").get<double>() / kMicroseconds;
+    bar.end = bar.start + (event.at("dur").get<double>() / kMicroseconds);
+    steps[details.at("step")].push_back(std::move(bar));
+  }
+  if (ranks.size() != program.ranks.size() || steps.empty())
+    throw std::invalid_argument("it lacks some of the ranks");
+  return steps;
+}
+
+double start_of(const std::vector<Bar>& bars) {
+  return std::ranges::min(bars | std::views::transform(&Bar::start));
+}
+
+}  // namespace
+
+Timeline planned_timeline(const Summary& summary) {
+  Timeline timeline{.step_seconds = summary.step_seconds};
+  for (const TaskSummary& task : summary.tasks) {
+    const char* kind = kKinds.at(static_cast<std::size_t>(task.phase));
+    timeline.bars.push_back(
+        {.rank = summary.stages[task.stage].rank,
+         .kind = kind,
+         .label = std::to_string(task.microbatch),
+         .description = fmt::format("stage{}${}, micro-batch {}", task.stage, kind, task.microbatch),
+         .start = task.start,
+         .end = task.end});
+  }
+  return timeline;
+}
+
+Timeline measured_timeline(const std::filesystem::path& trace, const Program& program) {
+  const json file = read_json_object(trace, "trace", kHelp);
+  Steps steps;
+  try {
+    steps = bars_by_step(file, program);
+  } catch (const std::exception& error) {
+    throw UserError(fmt::format("{} is no trace of this artifact: {}", trace.string(), error.what()), kHelp);
+  }
+  // The first step also makes the kernels.
+  if (steps.size() > 1) steps.erase(steps.begin());
+  std::vector<Timeline> timelines;
+  for (const auto& [number, bars] : steps) {
+    const auto next = steps.upper_bound(number);
+    if (next == steps.end() && !timelines.empty()) break;
+    const double start = start_of(bars);
+    const double end = next != steps.end() ? start_of(next->second)
+                                           : std::ranges::max(bars | std::views::transform(&Bar::end));
+    timelines.push_back({.bars = bars, .step_seconds = end - start});
+    for (Bar& bar : timelines.back().bars) {
+      bar.start -= start;
+      bar.end -= start;
+    }
+  }
+  std::ranges::sort(timelines, {}, &Timeline::step_seconds);
+  return timelines[timelines.size() / 2];
+}
+
+}  // namespace baton

@@ -1,0 +1,254 @@
+#include "driver/measure.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <set>
+
+#include "driver/arrays.h"
+#include "passes/layout/batch_limits.h"
+#include "passes/partition/outline.h"
+#include "runtime/data/data_check.h"
+#include "runtime/error/user_error.h"
+#include "runtime/executor/executor.h"
+#include "runtime/optim/optimizer.h"
+#include "runtime/program/torch_types.h"
+
+namespace baton {
+namespace {
+
+constexpr int kMostMicrobatches = 8;
+constexpr std::size_t kLeastRounds = 3;
+constexpr std::size_t kMostRounds = 50;
+constexpr double kSecondsPerRowCount = 0.3;
+
+double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
+/// The functions of one stage for each signature, in an order in which they can run.
+std::vector<int> distinct_functions(const Program& program, const std::vector<std::string>& signatures) {
+  std::map<std::string_view, int> first_stages;
+  for (int stage = 0; stage < std::ssize(signatures); ++stage) first_stages.emplace(signatures[stage], stage);
+  std::vector<int> order;
+  for (int index = 0; index < std::ssize(program.functions); ++index) {
+    const Function& function = program.functions[index];
+    if (function.phase == Phase::prepare || first_stages.at(signatures[function.stage]) == function.stage)
+      order.push_back(index);
+  }
+  std::ranges::stable_sort(order, {}, [&](int index) {
+    const Function& function = program.functions[index];
+    return std::pair(function.phase, function.phase > Phase::forward ? -function.stage : function.stage);
+  });
+  return order;
+}
+
+/// Small enough for no sum to overflow.
+at::Tensor made_up(const TensorType& type) {
+  constexpr double kLargest = 0.01;
+  const at::Tensor zeros = at::zeros(type.sizes(0), to_torch(type.dtype));
+  return zeros.is_floating_point() ? zeros.uniform_(0, kLargest) : zeros;
+}
+
+class Bench {
+ public:
+  Bench(Program program, std::vector<int> order, const std::function<at::Tensor(const Weight&)>& contents,
+        c10::Device device)
+      : program_(std::move(program)), order_(std::move(order)), device_(device) {
+    const auto indices = indices_by_name(program_.weights);
+    weights_.values.resize(indices.size());
+    weights_.gradients.resize(indices.size());
+    program_.ranks.resize(1);
+    for (const int function : order_) {
+      program_.ranks.front().actions.push_back({.index = function, .microbatch = 0});
+      for (const Binding argument : program_.functions[function].arguments)
+        last_readers_[argument.slot] = function;
+      for (const Instruction& instruction : program_.functions[function].instructions) {
+        using enum Instruction::Opcode;
+        if (instruction.opcode != read && instruction.opcode != write && instruction.opcode != accumulate)
+          continue;
+        const int weight = indices.at(instruction.name);
+        at::Tensor& value = weights_.values[weight];
+        const Weight& declared = program_.weights[weight];
+        if (!value.defined()) {
+          value = (declared.hollow ? made_up(declared.type) : contents(declared))
+                      .to(device, to_torch(declared.computed_type()))
+                      .clone(at::MemoryFormat::Contiguous);
+        }
+        if (instruction.opcode != accumulate) continue;
+        weights_.gradients[weight] =
+            at::zeros_like(value, value.options().dtype(to_torch(declared.master_type())));
+        accumulators_[weight] = function;
+      }
+    }
+  }
+
+  /// The seconds of each function for one micro-batch.
+  std::map<int, double> time_functions(const Step& step, std::int64_t rows) {
+    program_.microbatches = static_cast<int>(std::min<std::int64_t>(step.rows / rows, kMostMicrobatches));
+    Executor executor(program_, 0, weights_, device_);
+    std::map<int, std::vector<double>> samples;
+    double spent = 0;
+    for (std::size_t round = 0; round <= kLeastRounds || (spent < kSecondsPerRowCount && round < kMostRounds);
+         ++round) {
+      executor.begin_step(step);
+      for (const auto [function, seconds] : time_step(executor, rows, step.rows)) {
+        // The first round makes the kernels and warms the allocator.
+        if (round == 0) continue;
+        samples[function].push_back(seconds / program_.microbatches);
+        spent += seconds;
+      }
+    }
+    stand_ins_.clear();
+    std::map<int, double> medians;
+    for (const auto& [function, seconds] : samples) medians[function] = median(seconds);
+    return medians;
+  }
+
+  double update_seconds_per_byte() {
+    // Adam reads the gradient, and reads and writes the weight and two moments.
+    constexpr std::size_t kPasses = 7;
+    std::vector<at::Tensor> values;
+    std::vector<at::Tensor> gradients;
+    std::size_t bytes = 1;
+    for (const auto [weight, function] : accumulators_) {
+      values.push_back(weights_.values[weight].to(weights_.gradients[weight].dtype()));
+      gradients.push_back(weights_.gradients[weight]);
+      bytes += kPasses * values.back().nbytes();
+    }
+    Optimizer optimizer({.kind = OptimizerKind::adam}, values, gradients, std::vector<Tuning>(values.size()));
+    std::vector<double> samples;
+    for (std::int64_t step = 1; std::cmp_less_equal(step, 2 * kLeastRounds); ++step) {
+      samples.push_back(seconds_of([&] { optimizer.step(step, 0, {}); }));
+    }
+    return median(samples) / static_cast<double>(bytes);
+  }
+
+ private:
+  double seconds_of(const std::function<void()>& work) const {
+    const auto now = [&] {
+      if (!device_.is_cpu()) c10::impl::VirtualGuardImpl(device_.type()).synchronizeDevice(device_.index());
+      return std::chrono::steady_clock::now();
+    };
+    const auto start = now();
+    work();
+    return std::chrono::duration<double>(now() - start).count();
+  }
+
+  /// A slot that a repeated layer would have filled gets another tensor of its type.
+  at::Tensor take(int slot, int function, std::int64_t rows) {
+    if (const auto found = slots_.find(slot); found != slots_.end()) {
+      const bool last = last_readers_[slot] == function && !program_.slots[slot].whole_batch;
+      return last ? std::move(slots_.extract(found).mapped()) : found->second;
+    }
+    const TensorType& type = program_.slots[slot].type;
+    at::Tensor& stand_in = stand_ins_[to_string(type)];
+    const at::TensorOptions options = at::TensorOptions(to_torch(type.dtype)).device(device_);
+    if (!stand_in.defined()) {
+      stand_in = is_floating(type.dtype) ? at::rand(type.sizes(rows), options)
+                                         : at::zeros(type.sizes(rows), options);
+    }
+    return stand_in;
+  }
+
+  std::map<int, double> time_step(Executor& executor, std::int64_t rows, std::int64_t batch_rows) {
+    std::map<int, double> seconds;
+    for (int microbatch = 0; microbatch < program_.microbatches; ++microbatch) {
+      for (const int index : order_) {
+        const Function& function = program_.functions[index];
+        const bool prepares = function.phase == Phase::prepare;
+        if (prepares && microbatch > 0) continue;
+        std::vector<at::Tensor> values;
+        values.reserve(function.arguments.size());
+        for (const Binding argument : function.arguments) values.push_back(take(argument.slot, index, rows));
+        const RowRange range{.first = microbatch * rows, .count = prepares ? batch_rows : rows};
+        seconds[index] += seconds_of([&] { values = executor.call(index, range, std::move(values)); });
+        for (const auto& [result, value] : llvm::zip(function.results, values)) {
+          // Stand-ins that operators made have the strides that the next operator will meet.
+          const TensorType& type = program_.slots[result.slot].type;
+          if (!prepares && is_floating(type.dtype)) stand_ins_.try_emplace(to_string(type), value);
+          if (last_readers_.contains(result.slot)) slots_[result.slot] = value;
+        }
+      }
+    }
+    // A kernel may put off its part of a gradient until here.
+    for (const auto& [weight, function] : accumulators_) {
+      seconds[function] += seconds_of([&] { executor.finish_gradients({&weight, 1}); });
+    }
+    return seconds;
+  }
+
+  Program program_;
+  std::vector<int> order_;
+  c10::Device device_;
+  WeightStore weights_;
+  std::map<int, int> last_readers_;
+  /// A function that adds to each weight's gradient.
+  std::map<int, int> accumulators_;
+  std::map<int, at::Tensor> slots_;
+  std::map<std::string, at::Tensor> stand_ins_;
+};
+
+Step sample_step(const Compilation& compilation, const Program& program, c10::Device device) {
+  if (compilation.data()) check_data(*compilation.data(), program);
+  const auto batch =
+      sample_batch(compilation.data(), compilation.trace_request().arrays, program, program.batch_size, 0);
+  Step step{.rows = program.batch_size};
+  for (const Input& input : program.inputs) {
+    const at::Tensor& rows = batch.at(input.name);
+    std::vector<std::int64_t> repeats(rows.dim(), 1);
+    repeats.front() = llvm::divideCeilSigned(step.rows, rows.size(0));
+    step.inputs.push_back(rows.repeat(repeats).slice(0, 0, step.rows).to(device));
+  }
+  return step;
+}
+
+}  // namespace
+
+CostTable measure_costs(const Compilation& compilation, const CompileOptions& options) {
+  const c10::Device device = options.device == "cuda" ? c10::Device(c10::kCUDA, 0) : c10::Device(c10::kCPU);
+  if (device.is_cuda() && !at::hasCUDA()) {
+    throw UserError("cannot time operations on cuda: this build or this machine has no GPU",
+                    "profile on a GPU with the CUDA build, or describe the GPU with --device-description");
+  }
+  const mlir::OwningOpRef<mlir::ModuleOp> module = compilation.module().clone();
+  const BatchLimits limits = batch_limits(*module);
+  const Units units(*module);
+  std::vector<std::string> signatures;
+  std::vector<int> cuts;
+  for (int unit = 0; unit < units.count(); ++unit) {
+    signatures.push_back(signature_of(units, unit));
+    if (unit > 0) cuts.push_back(unit);
+  }
+  outline_stages(units, cuts);
+  const Emitted emitted = emit_program(*module);
+  const Program& program = emitted.program;
+  Bench bench(program, distinct_functions(program, signatures), compilation.contents(emitted), device);
+  const Step step = sample_step(compilation, program, device);
+
+  const std::int64_t least = limits.coupling.empty() ? std::min(limits.least_rows, step.rows) : step.rows;
+  std::set<std::int64_t> row_counts = {least};
+  for (std::int64_t rows = llvm::divideCeilSigned(step.rows, options.layout.microbatches.value_or(1));
+       rows > least; rows = (rows + 1) / 2) {
+    row_counts.insert(rows);
+  }
+  CostTable table{.device = options.device};
+  for (const std::int64_t rows : row_counts) {
+    for (const std::string& signature : signatures) table.operations[signature][rows] = {};
+    for (const auto [index, seconds] : bench.time_functions(step, rows)) {
+      const Function& function = program.functions[index];
+      if (function.phase != Phase::prepare)
+        table.operations[signatures[function.stage]][rows].of(function.phase) = seconds;
+    }
+  }
+  table.update_seconds_per_byte = bench.update_seconds_per_byte();
+  return table;
+}
+
+}  // namespace baton

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/frontend/loss_settings.h"
+#include "passes/layout/request.h"
+#include "runtime/data/options.h"
+
+namespace baton {
+
+/// In the order in which they run.
+inline constexpr std::array kCompilerPhases = {"trace",    "loss", "simplify", "rows",      "tensor",
+                                               "autodiff", "plan", "outline",  "distribute"};
+
+inline constexpr std::int64_t kDefaultBatchSize = 64;
+
+/// The flags of `baton compile`.
+struct CompileOptions {
+  std::filesystem::path model;
+  std::filesystem::path data;
+  DataOptions reading;
+  /// Each is `NAME=TYPE[DIMS]`.
+  std::vector<std::string> inputs;
+  std::int64_t batch_size = kDefaultBatchSize;
+  std::optional<std::string> loss;
+  LossSettings loss_settings;
+  std::optional<std::string> loss_output;
+  std::vector<std::string> freeze;
+
+  std::vector<std::string> split_at;
+  LayoutRequest layout;
+  std::optional<int> devices_per_node;
+
+  std::string device = "cpu";
+  DType precision = DType::f32;
+  bool no_masters = false;
+  std::filesystem::path device_description;
+  std::filesystem::path costs;
+  bool codegen = true;
+  /// By default the best that this machine has.
+  std::optional<InstructionSet> cpu;
+
+  bool quiet = false;
+  /// The flags as TOML, for the runs to save.
+  std::string config;
+};
+
+}  // namespace baton

@@ -1,0 +1,50 @@
+#include "driver/tracing.h"
+
+#include "runtime/error/user_error.h"
+#include "runtime/program/torch_types.h"
+
+namespace baton {
+namespace {
+
+using Guess = DType (*)(const std::string& name, const TensorType&);
+
+DType own_type(const std::string& /*name*/, const TensorType& type) { return type.dtype; }
+
+DType by_kind(const std::string& /*name*/, const TensorType& type) {
+  if (type.dtype >= DType::boolean) return type.dtype;
+  return is_floating(type.dtype) ? DType::f32 : DType::i64;
+}
+
+/// Single numbers are labels, and all others features.
+DType by_shape(const std::string& name, const TensorType& type) {
+  if (type.dtype >= DType::boolean) return type.dtype;
+  return type.shape.size() == 1 || (name == "target" && type.elements(1) == 1) ? DType::i64 : DType::f32;
+}
+
+}  // namespace
+
+mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& context, Model& model,
+                                                           TraceRequest& request,
+                                                           std::vector<std::string>& notes) {
+  const std::map<std::string, TensorType> given = request.arrays;
+  std::vector<std::map<std::string, TensorType>> tried;
+  std::exception_ptr first_refusal;
+  for (const Guess guess : {own_type, by_kind, by_shape}) {
+    for (auto& [name, type] : request.arrays) type.dtype = guess(name, given.at(name));
+    for (const ModelInput& input : model.inputs()) {
+      const auto array = request.arrays.find(input.name);
+      if (input.dtype && array != request.arrays.end())
+        array->second.dtype = from_torch(*input.dtype).value_or(array->second.dtype);
+    }
+    if (llvm::is_contained(tried, request.arrays)) continue;
+    tried.push_back(request.arrays);
+    try {
+      return trace_model(context, model, request, notes);
+    } catch (const UserError&) {
+      if (!first_refusal) first_refusal = std::current_exception();
+    }
+  }
+  std::rethrow_exception(first_refusal);
+}
+
+}  // namespace baton

@@ -1,0 +1,81 @@
+#include "passes/layout/grids.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+#include <utility>
+
+#include "passes/layout/amounts.h"
+#include "runtime/error/user_error.h"
+
+namespace baton {
+namespace {
+
+using Replicas = std::vector<int>;
+
+constexpr std::int64_t kMostRanks = 1 << 16;
+constexpr int kMostPartsChosen = 8;
+
+Replicas grid_of(const LayoutRequest& request, int default_stages, int parts) {
+  Replicas replicas = request.replicas.empty() ? Replicas{1} : request.replicas;
+  if (replicas.size() == 1) {
+    if (request.devices) default_stages = std::max(1, *request.devices / parts / replicas.front());
+    replicas.resize(request.stages.value_or(default_stages), replicas.front());
+  } else if (request.stages && std::cmp_not_equal(*request.stages, replicas.size())) {
+    throw UserError(
+        fmt::format("--replicas has {} counts, but --stages is {}", replicas.size(), *request.stages),
+        "give one count for all stages, or one for each");
+  }
+  const std::int64_t ranks = parts * std::reduce(replicas.begin(), replicas.end(), std::int64_t{0});
+  if (request.devices && ranks != *request.devices) {
+    throw UserError(fmt::format("--devices is {}, but the stages and their replicas make {}",
+                                *request.devices, counted(ranks, "rank")),
+                    "leave out --devices, or --stages and --replicas");
+  }
+  if (ranks > kMostRanks) {
+    throw UserError(fmt::format("{} ranks are more than the {} that Baton runs", ranks, kMostRanks),
+                    "pass fewer --replicas or --stages");
+  }
+  return replicas;
+}
+
+}  // namespace
+
+std::vector<Replicas> grids_of(const LayoutRequest& request, std::size_t named_cuts, int parts) {
+  if (request.devices && *request.devices % parts != 0) {
+    throw UserError(
+        fmt::format("--devices {} is no multiple of --tensor-parallel {}", *request.devices, parts),
+        "ranks in all are stages x replicas x --tensor-parallel");
+  }
+  if (!request.devices || !request.replicas.empty())
+    return {grid_of(request, static_cast<int>(named_cuts) + 1, parts)};
+  const int places = *request.devices / parts;
+  std::vector<Replicas> grids;
+  for (int stages = 1; stages <= places; ++stages) {
+    if (places % stages == 0 && stages == request.stages.value_or(stages))
+      grids.emplace_back(stages, places / stages);
+  }
+  if (grids.empty()) {
+    throw UserError(
+        fmt::format("--devices {} is no multiple of --stages {}{}", *request.devices, *request.stages,
+                    parts > 1 ? fmt::format(" x --tensor-parallel {}", parts) : ""),
+        "leave out --stages, or give each stage its count with --replicas");
+  }
+  return grids;
+}
+
+std::vector<int> open_parts(const LayoutRequest& request, std::optional<int> devices_per_node) {
+  std::vector<int> degrees;
+  if (request.parts || !request.devices || request.replicas.size() > 1 ||
+      (request.stages && !request.replicas.empty()))
+    return degrees;
+  const std::int64_t taken =
+      std::int64_t{request.stages.value_or(1)} * (request.replicas.empty() ? 1 : request.replicas.front());
+  for (int parts = 2; parts <= kMostPartsChosen; parts *= 2) {
+    if (*request.devices % (taken * parts) == 0 && devices_per_node.value_or(parts) % parts == 0)
+      degrees.push_back(parts);
+  }
+  return degrees;
+}
+
+}  // namespace baton

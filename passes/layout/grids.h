@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "passes/layout/request.h"
+
+namespace baton {
+
+/// The replica counts of the pipeline ranks that the flags allow, the shortest pipeline first, where each
+/// replica is `parts` ranks. Throws a UserError if the flags contradict each other.
+std::vector<std::vector<int>> grids_of(const LayoutRequest& request, std::size_t named_cuts, int parts);
+
+/// The degrees of tensor parallelism above 1 that `--devices` leaves to choose from, ascending.
+std::vector<int> open_parts(const LayoutRequest& request, std::optional<int> devices_per_node);
+
+}  // namespace baton

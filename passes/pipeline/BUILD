@@ -1,0 +1,25 @@
+# The one list of passes that both `baton` and `baton-opt` run.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "pipeline",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    precompiled = "mlir",
+    visibility = ["//tools/floors:from_passes"],
+    deps = [
+        "//compiler/ir",
+        "//passes/autodiff",
+        "//passes/distribute",
+        "//passes/freeze",
+        "//passes/layout",
+        "//passes/loss",
+        "//passes/partition",
+        "//passes/precision",
+        "//passes/replicas",
+        "//passes/rows",
+        "//passes/simplify",
+        "//passes/tensor",
+    ],
+)

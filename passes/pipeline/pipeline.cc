@@ -1,0 +1,101 @@
+#include "passes/pipeline/pipeline.h"
+
+#include <algorithm>
+#include <array>
+
+#include "passes/autodiff/differentiate.h"
+#include "passes/distribute/placement.h"
+#include "passes/freeze/freeze.h"
+#include "passes/layout/grids.h"
+#include "passes/loss/find_loss.h"
+#include "passes/partition/cuts.h"
+#include "passes/partition/outline.h"
+#include "passes/precision/weight_types.h"
+#include "passes/replicas/shard_weights.h"
+#include "passes/replicas/share_statistics.h"
+#include "passes/rows/generalize_rows.h"
+#include "passes/rows/separate_rows.h"
+#include "passes/simplify/simplify.h"
+#include "passes/tensor/split_tensors.h"
+
+namespace baton {
+namespace {
+
+struct Pass {
+  std::string_view phase;
+  std::string_view name;
+  void (*run)(Pipeline&);
+};
+
+void split(Pipeline& work) {
+  // Measured costs are those of the unsplit operations.
+  const CostModel& costs = work.options.costs;
+  if (!costs.table && !open_parts(work.options.layout, costs.device.devices_per_node).empty())
+    work.unsplit = work.module.clone();
+  split_tensors(work.module, work.options.layout.parts.value_or(1));
+}
+
+void plan(Pipeline& work) {
+  work.layout = choose_layout(work.module, work.options.costs, work.options.layout, work.splitting());
+  const mlir::OwningOpRef<mlir::ModuleOp> planned = work.layout.module->clone();
+  work.module.getBodyRegion().takeBody(planned.get().getBodyRegion());
+  work.module->setAttrs(planned.get()->getAttrDictionary());
+}
+
+void share(Pipeline& work) {
+  const Arrangement& arrangement = work.layout.arrangement;
+  if (arrangement.whole_statistics && arrangement.replicas.front() > 1) share_statistics(work.module);
+}
+
+void add_ranks(Pipeline& work) {
+  const std::vector<int>& replicas = work.layout.arrangement.replicas;
+  const std::optional<int> per_node = work.options.costs.device.devices_per_node;
+  distribute(work.module,
+             per_node ? place_ranks(work.module, replicas, *per_node) : Grid{.replicas = replicas});
+}
+
+constexpr auto kPasses = std::to_array<Pass>({
+    {"trace", "freeze", [](Pipeline& work) { work.frozen = freeze(work.module, work.options.freeze); }},
+    {"loss", "find-loss", [](Pipeline& work) { find_loss(work.module, work.options.loss_output); }},
+    {"simplify", "simplify", [](Pipeline& work) { simplify(work.module); }},
+    {"simplify", "generalize-rows", [](Pipeline& work) { generalize_rows(work.module); }},
+    {"rows", "separate-rows",
+     [](Pipeline& work) { work.unlogged = separate_rows(work.module, work.options.totals); }},
+    {"tensor", "split-tensors", split},
+    {"autodiff", "assign-weight-types",
+     [](Pipeline& work) { assign_weight_types(work.module, work.options.masters); }},
+    {"autodiff", "differentiate", [](Pipeline& work) { differentiate(work.module); }},
+    {"autodiff", "simplify", [](Pipeline& work) { simplify(work.module); }},
+    {"autodiff", "split-at",
+     [](Pipeline& work) { mark_named_cuts(work.module, work.options.split_at, work.options.modules); }},
+    {"plan", "plan", plan},
+    {"outline", "outline", [](Pipeline& work) { outline_stages(work.module); }},
+    {"distribute", "share-statistics", share},
+    {"distribute", "shard-weights",
+     [](Pipeline& work) { shard_weights(work.module, work.layout.arrangement.shard); }},
+    {"distribute", "distribute", add_ranks},
+});
+
+}  // namespace
+
+void Pipeline::run_phase(std::string_view phase) {
+  for (const Pass& pass : kPasses) {
+    if (pass.phase == phase) pass.run(*this);
+  }
+}
+
+void Pipeline::run_pass(std::string_view name) { std::ranges::find(kPasses, name, &Pass::name)->run(*this); }
+
+Splitting Pipeline::splitting() const {
+  if (!unsplit) return nullptr;
+  return [this](int parts) {
+    mlir::OwningOpRef<mlir::ModuleOp> copy = unsplit.get().clone();
+    Pipeline again{.module = *copy, .options = options};
+    again.options.layout.parts = parts;
+    again.run_phase("tensor");
+    again.run_phase("autodiff");
+    return copy;
+  };
+}
+
+}  // namespace baton

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "passes/layout/search.h"
+
+namespace baton {
+
+/// All that a pass can be told.
+struct PassOptions {
+  std::vector<std::string> freeze;
+  std::optional<std::string> loss_output;
+  /// Allows a second forward pass.
+  bool totals = false;
+  bool masters = true;
+  std::vector<std::string> split_at;
+  /// All of the model's, also those without operations.
+  std::vector<std::string> modules;
+  LayoutRequest layout;
+  CostModel costs{.device = default_description("cpu")};
+};
+
+/// Takes a traced module through the passes, and keeps what they find.
+struct Pipeline {
+  /// Runs the passes of one of the compiler's phases.
+  void run_phase(std::string_view phase);
+  /// `name` is as `baton-opt` has it, without `baton-`.
+  void run_pass(std::string_view name);
+  /// For the search. Null where the degree of tensor parallelism is not open.
+  Splitting splitting() const;
+
+  /// Is changed in place.
+  mlir::ModuleOp module;
+  PassOptions options;
+
+  /// The weights that `freeze` matched.
+  std::set<std::string> frozen;
+  /// The metrics that mix the rows.
+  std::vector<std::string> unlogged;
+  /// The module as it was before its tensors were split, if the search may want to split them.
+  mlir::OwningOpRef<mlir::ModuleOp> unsplit;
+  /// The plan's. The later passes follow its arrangement.
+  Layout layout;
+};
+
+}  // namespace baton

@@ -1,0 +1,16 @@
+# Adds what a stage's replicas exchange within its functions: batch statistics, and sharded weights.
+
+load("//tools:rules.bzl", "baton_library")
+
+baton_library(
+    name = "replicas",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    precompiled = "mlir",
+    visibility = ["//tools/floors:from_passes"],
+    deps = [
+        "//compiler/ir",
+        "//passes/distribute",
+        "//runtime/program",
+    ],
+)

@@ -1,0 +1,83 @@
+#include "passes/replicas/shard_weights.h"
+
+#include "compiler/ir/structure.h"
+#include "passes/distribute/schedule_op.h"
+#include "runtime/program/sharding.h"
+
+namespace baton {
+namespace {
+
+using mlir::func::FuncOp;
+
+/// Empty unless `op` reads a weight or adds to its gradient.
+llvm::StringRef weight_of(mlir::Operation& op) {
+  if (auto read = mlir::dyn_cast<ir::ReadOp>(op)) return read.getWeight();
+  auto sum = mlir::dyn_cast<ir::AccumulateOp>(op);
+  return sum ? sum.getWeight() : "";
+}
+
+/// Gives each user of a sharded weight a read of its own, so that no unit is held from one far use to the
+/// next.
+void read_at_each_use(mlir::Block& body, const llvm::StringMap<int>& units) {
+  llvm::DenseSet<mlir::Operation*> views;
+  const std::function<mlir::Value(mlir::OpBuilder&, mlir::Value)> again = [&](mlir::OpBuilder& builder,
+                                                                              mlir::Value value) {
+    mlir::Operation* op = value.getDefiningOp();
+    mlir::IRMapping operands;
+    for (const mlir::Value operand : op->getOperands()) operands.map(operand, again(builder, operand));
+    return builder.clone(*op, operands)->getResult(mlir::cast<mlir::OpResult>(value).getResultNumber());
+  };
+  for (mlir::Operation& op : body.without_terminator()) {
+    if (mlir::isa<ir::ReadOp>(op) ? units.contains(weight_of(op))
+                                  : ir::is_view(&op) && op.getNumOperands() == 1 &&
+                                        views.contains(op.getOperand(0).getDefiningOp())) {
+      views.insert(&op);
+      continue;
+    }
+    mlir::OpBuilder builder(&op);
+    for (mlir::OpOperand& use : op.getOpOperands()) {
+      if (views.contains(use.get().getDefiningOp())) use.set(again(builder, use.get()));
+    }
+  }
+  ir::erase_dead_code(body);
+}
+
+void add_moves(mlir::Block& body, const llvm::StringMap<int>& units, Sharding mode) {
+  const auto ops = llvm::to_vector(llvm::make_pointer_range(body));
+  std::vector<UnitUse> uses;
+  for (const auto [position, op] : llvm::enumerate(ops)) {
+    if (const auto unit = units.find(weight_of(*op)); unit != units.end())
+      uses.push_back({position, unit->second, mlir::isa<ir::AccumulateOp>(op)});
+  }
+  for (const auto& [position, name, unit] : plan_moves(uses, mode))
+    mlir::OpBuilder(ops[position]).create<ir::ShardOp>(ops[position]->getLoc(), name, unit);
+}
+
+}  // namespace
+
+void shard_weights(mlir::ModuleOp module, Sharding mode) {
+  if (mode == Sharding::none) return;
+  auto declarations = llvm::to_vector(module.getOps<ir::WeightOp>());
+  std::vector<Weight> weights;
+  for (ir::WeightOp weight : declarations) weights.push_back(weight.declaration());
+  const auto indices = indices_by_name(weights);
+  const llvm::ArrayRef<int> ranks = schedule_of(module).getRanks();
+  std::vector<std::set<int>> holders(weights.size());
+  for (FuncOp function : module.getOps<FuncOp>()) {
+    const std::optional<int> stage = ir::integer_attribute(function, ir::kStage);
+    for (mlir::Operation& op : function.front()) {
+      if (stage && !weight_of(op).empty()) holders[indices.at(weight_of(op))].insert(ranks[*stage]);
+    }
+  }
+  assign_units(weights, holders, mode);
+  llvm::StringMap<int> units;
+  for (const auto [declaration, weight] : llvm::zip(declarations, weights)) {
+    if (weight.unit) declaration.setUnit(units[weight.name] = *weight.unit);
+  }
+  for (FuncOp function : module.getOps<FuncOp>()) {
+    if (mode == Sharding::full) read_at_each_use(function.front(), units);
+    add_moves(function.front(), units, mode);
+  }
+}
+
+}  // namespace baton

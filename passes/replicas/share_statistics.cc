@@ -1,0 +1,80 @@
+#include "passes/replicas/share_statistics.h"
+
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/mesh.h"
+#include "compiler/ir/structure.h"
+
+namespace baton {
+namespace {
+
+/// A count and two sums for each channel.
+mlir::Type sums_type(mlir::Value input) {
+  return ir::ValueType::get(input.getContext(),
+                            TensorType{DType::f64, {{.fixed = 3}, ir::type_of(input).shape[1]}});
+}
+
+/// Null operands are absent.
+ir::AtenOp call_with(mlir::OpBuilder& builder, ir::AtenOp at, llvm::StringRef callee,
+                     std::initializer_list<mlir::Value> tensors, mlir::TypeRange results) {
+  std::vector<Argument> arguments;
+  llvm::SmallVector<mlir::Value> operands;
+  for (const mlir::Value tensor : tensors) {
+    arguments.push_back(tensor ? ir::operand(static_cast<int>(operands.size())) : Argument());
+    if (tensor) operands.push_back(tensor);
+  }
+  return ir::build_call(builder, at.getLoc(), callee, arguments, operands, results);
+}
+
+mlir::Value over_replicas(mlir::OpBuilder& builder, mlir::Value sums) {
+  return ir::build_collective(builder, sums.getLoc(), "all_reduce", sums, {}, MeshAxis::replica);
+}
+
+void share_forward(ir::AtenOp norm) {
+  mlir::OpBuilder builder(norm);
+  const mlir::Value input = norm.operand("input");
+  const mlir::Value moments = over_replicas(
+      builder, call_with(builder, norm, "baton::batch_moments", {input}, sums_type(input)).getResult(0));
+  std::vector<Argument> arguments = norm.arguments();
+  arguments.push_back(ir::operand(static_cast<int>(norm.getNumOperands())));
+  norm.setCallee("baton::batch_norm_by");
+  norm.setPatternAttr(ir::ArgumentsAttr::get(norm.getContext(), std::move(arguments)));
+  norm.getTensorsMutable().append(moments);
+}
+
+void share_backward(ir::AtenOp backward) {
+  mlir::OpBuilder builder(backward);
+  const mlir::Value grad = backward.operand("grad_out");
+  const mlir::Value input = backward.operand("input");
+  const mlir::Value mean = backward.operand("save_mean");
+  const mlir::Value invstd = backward.operand("save_invstd");
+  ir::AtenOp own = call_with(builder, backward, "baton::batch_norm_sums", {grad, input, mean, invstd},
+                             {mean.getType(), mean.getType(), sums_type(input)});
+  const mlir::Value sums = over_replicas(builder, own.getResult(2));
+  ir::AtenOp gradient =
+      call_with(builder, backward, "baton::batch_norm_gradient",
+                {grad, input, backward.operand("weight"), mean, invstd, sums}, input.getType());
+  backward->replaceAllUsesWith(mlir::ValueRange{gradient.getResult(0), own.getResult(0), own.getResult(1)});
+  backward.erase();
+}
+
+}  // namespace
+
+bool has_statistics_over_rows(mlir::Value input) {
+  return ir::has_rows(ir::type_of(input)) && ir::type_of(input).shape.at(1).per_row == 0;
+}
+
+void share_statistics(mlir::ModuleOp module) {
+  module.walk([](ir::AtenOp call) {
+    const bool is_forward = call.family() == "baton::batch_norm";
+    // The gradients of the weight and the bias are sums over the rows already.
+    const bool is_backward = call.family() == "native_batch_norm_backward" &&
+                             call.argument("train")->boolean && !call.getResult(0).use_empty();
+    // The prepare function sees the whole batch.
+    if ((!is_forward && !is_backward) || !has_statistics_over_rows(call.operand("input")) ||
+        ir::phase_of(call->getParentOp()) == Phase::prepare)
+      return;
+    is_forward ? share_forward(call) : share_backward(call);
+  });
+}
+
+}  // namespace baton

@@ -1,0 +1,146 @@
+#include "passes/tensor/rewrite.h"
+
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/build.h"
+#include "compiler/ir/mesh.h"
+#include "compiler/ir/structure.h"
+#include "passes/tensor/vocabulary.h"
+
+namespace baton::tensor {
+namespace {
+
+class Rewriter {
+ public:
+  Rewriter(mlir::ModuleOp module, const Placements& placements, const Origins& origins)
+      : symbols_(module), builder_(module), placements_(placements), origins_(origins) {}
+
+  void run(mlir::Block& step) {
+    for (const auto& [op, flow] : placements_.flows) shrink_arguments(mlir::cast<ir::AtenOp>(op), flow);
+    for (mlir::Operation* op : llvm::to_vector(llvm::make_pointer_range(step))) visit(op);
+    ir::erase_dead_code(step);
+  }
+
+ private:
+  void visit(mlir::Operation* op) {
+    builder_.setInsertionPoint(op);
+    const auto found = placements_.flows.find(op);
+    const Flow* flow = found == placements_.flows.end() ? nullptr : &found->second;
+    for (mlir::OpOperand& use : op->getOpOperands()) {
+      const unsigned number = use.getOperandNumber();
+      if (flow == nullptr || flow->addend == number) {
+        use.set(whole(use.get(), op));
+      } else {
+        use.set(flow->operands[number] ? part(use.get(), flow->operands[number], op)
+                                       : entered(use.get(), op));
+      }
+    }
+    if (auto read = mlir::dyn_cast<ir::ReadOp>(op); read && placements_.splits.contains(read))
+      split_weight(read);
+    if (flow != nullptr) run_on_parts(mlir::cast<ir::AtenOp>(op), *flow);
+  }
+
+  void shrink(mlir::Value value, const Split& split) {
+    if (!split) return;
+    value.setType(ir::ValueType::get(value.getContext(), split.part_of(ir::type_of(value))));
+    held_[value] = split;
+  }
+
+  void split_weight(ir::ReadOp read) {
+    const Split& split = placements_.splits.at(read);
+    shrink(read, split);
+    auto weight = symbols_.lookup<ir::WeightOp>(read.getWeight());
+    weight.setTypeAttr(
+        mlir::TypeAttr::get(ir::ValueType::get(read.getContext(), split.part_of(weight.tensor_type()))));
+    weight.setSplitAttr(ir::to_attribute(read.getContext(), split));
+  }
+
+  void run_on_parts(ir::AtenOp call, const Flow& flow) {
+    for (const auto [result, split] : llvm::zip(call.getResults(), flow.results)) shrink(result, split);
+    const Split& split = flow.operands[0];
+    switch (flow.kind) {
+      case Flow::Kind::plain:
+        break;
+      case Flow::Kind::sum:
+        made_[call.getResult(0)] = summed(call, flow.addend);
+        break;
+      case Flow::Kind::lookup:
+        made_[call.getResult(0)] = split_lookup(builder_, call, split);
+        break;
+      case Flow::Kind::softmax:
+        made_[call.getResult(0)] = split_log_softmax(builder_, call, split);
+        break;
+      case Flow::Kind::class_loss:
+        made_[call.getResult(0)] = split_class_loss(builder_, call, split);
+        break;
+    }
+  }
+
+  mlir::Value summed(ir::AtenOp call, std::optional<unsigned> addend) {
+    const mlir::Location location = call.getLoc();
+    if (!addend)
+      return ir::build_collective(builder_, location, "all_reduce", builder_.clone(*call)->getResult(0));
+    mlir::Value bias = call.getOperand(*addend);
+    ir::AtenOp term;
+    if (call.family() == "convolution") {
+      std::vector<Argument> arguments = call.arguments();
+      arguments[*addend] = {};
+      term = ir::build_call(builder_, location, call.getCallee(), arguments, call.getOperands().drop_back(),
+                            call.getResultTypes());
+      std::vector<Size> shape(ir::rank_of(call.getResult(0)) - 1, {.fixed = 1});
+      shape[0] = ir::type_of(bias).shape[0];
+      bias = ir::build_reshape(builder_, location, bias, shape);
+    } else {
+      term = ir::build_call(builder_, location, call.family() == "addmm" ? "mm" : "bmm",
+                            {ir::operand(0), ir::operand(1)}, call.getOperands().drop_front(),
+                            call.getResultTypes());
+    }
+    return ir::build_binary(builder_, location, "add.Tensor",
+                            ir::build_collective(builder_, location, "all_reduce", term.getResult(0)), bias);
+  }
+
+  /// Each change of a value is made once, before its first user.
+  mlir::Value changed(mlir::Value value, llvm::StringRef kind, const Split& split, mlir::Operation* user) {
+    mlir::Value& known =
+        changes_[{value, builder_.getStringAttr(kind), ir::to_attribute(value.getContext(), split)}];
+    if (!known) known = ir::build_collective(builder_, user->getLoc(), kind, value, split);
+    return known;
+  }
+
+  mlir::Value as_made(mlir::Value value) const { return made_.lookup_or(value, value); }
+
+  mlir::Value whole(mlir::Value value, mlir::Operation* user) {
+    const Split split = held_.lookup(value);
+    if (!split) return as_made(value);
+    const mlir::OpBuilder::InsertionGuard guard(builder_);
+    // Predictions come last, and a gather there would have its operand sent to the last stage.
+    if (mlir::isa<ir::PredictOp>(user)) builder_.setInsertionPointAfterValue(as_made(value));
+    return changed(as_made(value), "all_gather", split, value.getDefiningOp());
+  }
+
+  mlir::Value part(mlir::Value value, const Split& split, mlir::Operation* user) {
+    return held_.lookup(value) == split ? as_made(value) : changed(whole(value, user), "part", split, user);
+  }
+
+  /// Each rank finds only a term of the gradient of a whole operand.
+  mlir::Value entered(mlir::Value value, mlir::Operation* user) {
+    const bool has_gradient = origins_.has_parameters(value) && is_floating(ir::type_of(value).dtype);
+    return has_gradient ? changed(whole(value, user), "enter", {}, user) : whole(value, user);
+  }
+
+  mlir::SymbolTable symbols_;
+  mlir::OpBuilder builder_;
+  const Placements& placements_;
+  const Origins& origins_;
+  // Both are by the values of the function as it was.
+  llvm::DenseMap<mlir::Value, Split> held_;
+  llvm::DenseMap<mlir::Value, mlir::Value> made_;
+  llvm::DenseMap<std::tuple<mlir::Value, mlir::Attribute, mlir::Attribute>, mlir::Value> changes_;
+};
+
+}  // namespace
+
+void rewrite(mlir::ModuleOp module, const Placements& placements, const Origins& origins) {
+  Rewriter(module, placements, origins).run(ir::step_function(module).front());
+}
+
+}  // namespace baton::tensor

@@ -1,0 +1,219 @@
+#include "passes/tensor/split_tensors.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+#include <set>
+
+#include "compiler/ir/dependence.h"
+#include "compiler/ir/location.h"
+#include "compiler/ir/mesh.h"
+#include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
+#include "passes/tensor/rewrite.h"
+
+namespace baton {
+namespace {
+
+using namespace tensor;
+
+/// The smallest weights, up to this share of all, are not worth collectives of their own.
+constexpr double kShareLeftWhole = 0.02;
+/// How often a fused weight may repeat its segments where no cut shows them, as in a reshape to [3, heads,
+/// width].
+constexpr std::array kRepeats = {2, 3, 4, 6, 12};
+
+/// A call's operand that is a weight.
+struct Seed {
+  ir::AtenOp call;
+  mlir::Value weight;
+  /// Why it is in no region.
+  std::string obstacle;
+
+  std::int64_t length(std::int64_t axis) const { return ir::type_of(weight).shape[axis].fixed; }
+  std::int64_t elements() const { return ir::type_of(weight).elements(0); }
+};
+
+void settle(const Region& region, Placements& settled) {
+  settled.splits.insert_range(region.placements.splits);
+  settled.flows.insert_range(region.placements.flows);
+}
+
+class WeightSplitter {
+ public:
+  WeightSplitter(mlir::ModuleOp module, int parts)
+      : module_(module), symbols_(module), parts_(parts), origins_(module) {}
+
+  void run() {
+    std::vector<Seed> seeds = find_seeds();
+    for (Seed& seed : seeds) {
+      if (is_open(seed) && seed.call.family() != "embedding") find_region(seed);
+    }
+    std::erase_if(seeds, [&](const Seed& seed) { return !is_open(seed); });
+    std::ranges::stable_sort(seeds, {}, &Seed::elements);
+    double allowance = 0;
+    for (const Weight& weight : ir::declared_weights(module_))
+      allowance += weight.is_parameter() ? kShareLeftWhole * static_cast<double>(weight.type.elements(0)) : 0;
+    for (const Seed& seed : seeds) {
+      allowance -= static_cast<double>(seed.elements());
+      if (allowance >= 0) {
+        explain(seed, "too small to be worth a collective");
+      } else if (is_open(seed)) {
+        split_alone(seed);
+      }
+    }
+    rewrite(module_, settled_, origins_);
+  }
+
+ private:
+  std::vector<Seed> find_seeds() const {
+    std::vector<Seed> seeds;
+    llvm::DenseSet<mlir::Value> seen;
+    for (ir::AtenOp call : ir::step_function(module_).getOps<ir::AtenOp>()) {
+      if (operators::of(call).multiplies == nullptr && call.family() != "embedding") continue;
+      for (const mlir::Value operand : call.getOperands()) {
+        const TensorType& type = ir::type_of(operand);
+        if (origins_.is_weight(operand) && type.shape.size() > 1 && type.elements(1) > 0 &&
+            seen.insert(operand).second)
+          seeds.push_back({call, operand});
+      }
+    }
+    return seeds;
+  }
+
+  bool is_open(const Seed& seed) const {
+    return !settled_.flows.contains(seed.call) && !settled_.splits.contains(seed.weight);
+  }
+
+  /// The axes of the weight along which the call is of that kind, the last first.
+  std::vector<std::int64_t> axes_for(const Seed& seed, Flow::Kind kind) const {
+    std::vector<std::int64_t> axes;
+    for (std::int64_t axis = ir::rank_of(seed.weight); axis-- > 0;) {
+      if (seed.length(axis) < parts_ || ir::type_of(seed.weight).shape[axis].per_row != 0) continue;
+      const std::optional<Flow> flow = follow(seed.call, seed.weight, {axis, {seed.length(axis)}, 1});
+      if (flow && flow->kind == kind) axes.push_back(axis);
+    }
+    return axes;
+  }
+
+  /// Settles the region if nothing stands in its way. Returns what does.
+  std::optional<mlir::OpOperand*> attempt(const Seed& seed, const Split& split, Reach reach, Region& region) {
+    region = grow(seed.weight, split, reach, settled_, origins_);
+    if (!region.obstacles.empty()) return region.obstacles.front();
+    // More sums than columns are a split of the residual stream, which would exchange at every product.
+    if (!region.placements.flows.contains(seed.call) ||
+        (reach == Reach::region && region.sums > region.columns))
+      return nullptr;
+    settle(region, settled_);
+    return std::nullopt;
+  }
+
+  void find_region(Seed& seed) {
+    for (const std::int64_t axis : axes_for(seed, Flow::Kind::plain)) {
+      const std::int64_t length = seed.length(axis);
+      Region region;
+      std::optional<mlir::OpOperand*> obstacle;
+      // Each slice that stands in the way shows more of a fused weight's segments.
+      std::set<std::int64_t> ends = {length};
+      for (std::size_t known = 0; known < ends.size();) {
+        known = ends.size();
+        std::vector<std::int64_t> segments;
+        std::adjacent_difference(ends.begin(), ends.end(), std::back_inserter(segments));
+        const Split split = make_split(axis, segments, parts_);
+        if (known > 1 && split.is_padded()) break;
+        if (obstacle = attempt(seed, split, Reach::region, region); !obstacle) return;
+        if (*obstacle == nullptr) break;
+        seed.obstacle = ir::describe((*obstacle)->getOwner());
+        const std::int64_t cut_axis = region.placements.splits.at((*obstacle)->get()).axis;
+        auto cutter = mlir::dyn_cast<ir::AtenOp>((*obstacle)->getOwner());
+        if (!cutter || ir::type_of((*obstacle)->get()).shape[cut_axis].fixed != length) break;
+        for (const std::int64_t cut : cuts_along(cutter, cut_axis)) ends.insert(std::min(cut, length));
+      }
+      for (const std::int64_t repeats : kRepeats) {
+        if (length % (repeats * parts_) == 0 &&
+            !attempt(seed, {axis, {length / repeats}, parts_}, Reach::region, region))
+          return;
+      }
+    }
+  }
+
+  void split_alone(const Seed& seed) {
+    Region region;
+    for (const bool padded : {false, true}) {
+      for (const Flow::Kind kind : {Flow::Kind::lookup, Flow::Kind::plain, Flow::Kind::sum}) {
+        for (const std::int64_t axis : axes_for(seed, kind)) {
+          const Split split{axis, {seed.length(axis)}, parts_};
+          if (split.is_padded() != padded || attempt(seed, split, Reach::weight, region)) continue;
+          if (!seed.obstacle.empty())
+            explain(seed, fmt::format("{} needs all of its outputs", seed.obstacle));
+          return;
+        }
+      }
+    }
+    explain(seed, fmt::format("of no size that {} ranks can split", parts_));
+  }
+
+  void explain(const Seed& seed, const std::string& reason) {
+    for (mlir::Operation* source : ir::sources_of(seed.weight)) {
+      if (auto read = mlir::dyn_cast<ir::ReadOp>(source))
+        symbols_.lookup(read.getWeight())
+            ->setAttr(kSplitReason, mlir::StringAttr::get(module_.getContext(), reason));
+    }
+  }
+
+  mlir::ModuleOp module_;
+  mlir::SymbolTable symbols_;
+  int parts_;
+  Origins origins_;
+  Placements settled_;
+};
+
+/// The positions of a row: flattened with the rows, or an axis of their own after them.
+Split along_sequence(const TensorType& type, int parts) {
+  if (type.shape.size() < 2 || type.shape[0].fixed != 0) return {};
+  const bool is_flat = type.shape[0].per_row > 1;
+  const std::int64_t length = is_flat ? type.shape[0].per_row : type.shape[1].fixed;
+  if ((!is_flat && type.shape.size() != 3) || length == 0 || length % parts != 0) return {};
+  return {is_flat ? 0 : 1, {length}, parts};
+}
+
+/// Between regions every rank would compute the same. Split by positions, each all-reduce becomes a
+/// reduce-scatter and an all-gather, which send as much.
+void split_sequences(mlir::ModuleOp module, int parts) {
+  const Origins origins(module);
+  Placements settled;
+  llvm::DenseSet<mlir::Value> tried;
+  for (ir::CollectiveOp sum : ir::step_function(module).getOps<ir::CollectiveOp>()) {
+    const Split split = along_sequence(ir::type_of(sum), parts);
+    if (sum.getKind() != "all_reduce" || !split || tried.contains(sum)) continue;
+    const Region region = grow(sum, split, Reach::sequence, settled, origins);
+    tried.insert_range(region.scattered);
+    const std::int64_t added = std::ssize(region.obstacles) + region.slices;
+    if (region.scattered.size() > 1 && 2 * added <= std::ssize(region.scattered)) settle(region, settled);
+  }
+  if (settled.flows.empty()) return;
+  rewrite(module, settled, origins);
+  module->setAttr(kSplitSequence, mlir::UnitAttr::get(module.getContext()));
+}
+
+}  // namespace
+
+void split_tensors(mlir::ModuleOp module, int parts) {
+  if (parts == 1) return;
+  ir::set_integer_attribute(module, ir::kParts, parts);
+  WeightSplitter(module, parts).run();
+  split_sequences(module, parts);
+}
+
+double split_share(mlir::ModuleOp module) {
+  double all = 0;
+  double split = 0;
+  for (const Weight& weight : ir::declared_weights(module)) {
+    const double elements = weight.is_parameter() ? static_cast<double>(weight.type.elements(0)) : 0;
+    all += elements;
+    split += weight.split ? elements : 0;
+  }
+  return all > 0 ? split / all : 0;
+}
+
+}  // namespace baton

@@ -1,0 +1,246 @@
+#include "runtime/job/job.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <numeric>
+#include <sstream>
+#include <utility>
+
+#include "runtime/data/data_check.h"
+#include "runtime/data/safetensors.h"
+#include "runtime/error/user_error.h"
+#include "runtime/file/atomic_file.h"
+#include "runtime/job/flag_table.h"
+#include "runtime/names/names.h"
+
+namespace baton {
+
+namespace {
+
+/// Weights that are evaluated know their classes best, and then the artifact does.
+DataOptions with_classes_of(const Artifact& artifact, DataOptions options) {
+  const std::optional<std::string> text = artifact.text(kClassesText);
+  if (options.classes || !text) return options;
+  options.classes.emplace();
+  std::istringstream lines(*text);
+  for (std::string name; std::getline(lines, name);) options.classes->push_back(name);
+  return options;
+}
+
+Dataset open_validation_data(const RunOptions& options, const Dataset& training) {
+  DataOptions reading = options.reading;
+  reading.classes = training.classes();
+  Dataset data(options.val_data, reading);
+  const auto& columns = training.columns();
+  if (data.columns() != columns && std::ranges::is_permutation(data.columns(), columns)) {
+    throw UserError(fmt::format("{} has the columns of {} in another order", data.path().string(),
+                                training.path().string()),
+                    fmt::format("order them alike: {}", first_few(columns)));
+  }
+  return data;
+}
+
+/// The value that `baton compile` was given for a flag.
+std::string compiled_with(const Artifact& artifact, const std::string& flag) {
+  const std::string start = flag.substr(2) + " = ";
+  std::istringstream lines(artifact.text(kConfigText).value_or(""));
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(start)) return line.substr(start.size());
+  }
+  return kNotGiven;
+}
+
+/// A replica without rows would miss a change that all others make.
+void check_rows_for_each_writer(const Program& program, std::int64_t rows) {
+  for (const auto& rank : program.ranks) {
+    std::map<std::string, bool> has_rows;
+    for (const Action& action : rank.actions) {
+      if (action.kind != Action::Kind::call || action.microbatch < 0) continue;
+      for (const Instruction& write : program.functions[action.index].instructions) {
+        if (write.writes_after_step())
+          has_rows[write.name] |= program.rows_of(action.microbatch, rows).count > 0;
+      }
+    }
+    for (const auto& [buffer, is_written] : has_rows) {
+      if (is_written) continue;
+      throw UserError(
+          fmt::format(
+              "the last batch has {} rows, which leaves none for a replica that must update the buffer {}",
+              rows, buffer),
+          "pass --drop-last to leave it out");
+    }
+  }
+}
+
+RowOrder::Settings order_of(const Dataset& data, const Program& program, const RunOptions& options) {
+  const double share = options.eval ? 0 : options.val_split.value_or(0);
+  const std::int64_t held_out = std::llround(share * static_cast<double>(data.rows()));
+  if (share > 0 && (held_out == 0 || held_out == data.rows())) {
+    throw UserError(fmt::format("--val-split {} of {} rows leaves none to {} on", share, data.rows(),
+                                held_out == 0 ? "validate" : "train"),
+                    "pass another share");
+  }
+  return {data.rows() - held_out, program.batch_size, options.drop_last && !options.eval,
+          !options.no_shuffle,    options.seed,       held_out};
+}
+
+void check_last_batch(const Program& program, std::int64_t rows, std::int64_t least, const std::string& of,
+                      const std::string& help) {
+  const std::int64_t last = rows % program.batch_size;
+  std::string obstacle = program.whole_batches_only;
+  if (obstacle.empty() && last < least)
+    obstacle = fmt::format("the model needs at least {} rows at a time", least);
+  if (last == 0 || obstacle.empty()) return;
+  throw UserError(fmt::format("the last batch of {} would have {} of {} rows\n  {}", of, last,
+                              program.batch_size, obstacle),
+                  help);
+}
+
+void check_pattern(const Program& program, std::string_view flag, const std::string& pattern,
+                   bool must_train) {
+  auto matched =
+      program.weights | std::views::filter([&](const Weight& weight) { return weight.matches(pattern); });
+  if (!matched.empty() &&
+      (!must_train || std::ranges::count(matched, WeightRole::trained, &Weight::role) > 0))
+    return;
+  const auto names = std::views::transform(program.weights, &Weight::name);
+  if (const auto miss = miss_by_letter_case(flag, pattern, {names.begin(), names.end()});
+      miss && matched.empty())
+    throw UserError(*miss, "spell it as the model does");
+  throw UserError(
+      fmt::format("{} '{}' matches no {}parameter", flag, pattern, matched.empty() ? "" : "trained "),
+      "`baton inspect --weights` lists their names; * stands for any text, as in '*.bias'");
+}
+
+void check_predictions(const Job& job) {
+  const std::filesystem::path& file = job.options.predictions;
+  if (operand_types(job.program(), Instruction::Opcode::predict).empty()) {
+    throw UserError("the model has no output to predict",
+                    "return the tensor that the loss is computed from too, with the rows first");
+  }
+  check_distinct(file, {job.options.data});
+  check_distinct(file, {job.options.init_from.begin(), job.options.init_from.end()});
+  (void)AtomicFile(file);
+}
+
+}  // namespace
+
+Job::Job(Artifact compiled, RunOptions flags)
+    : artifact(std::move(compiled)),
+      options(std::move(flags)),
+      data(options.data, with_classes_of(artifact, options.reading)),
+      order(order_of(data, artifact.program(), options)) {
+  open_given_weights();
+  if (!options.val_data.empty() && !options.eval) validation_data = open_validation_data(options, data);
+  check_last_batch(program(), std::ssize(validation_rows()), 1, "the rows to evaluate",
+                   "give whole batches, or export the model with a dynamic batch axis");
+  if (options.eval) return;
+  if (order.steps_per_epoch() == 0) {
+    throw UserError(fmt::format("{} has {} rows, which is less than one batch of {}", options.data.string(),
+                                order.rows, order.batch_size),
+                    "leave out --drop-last, or compile with a smaller --batch-size");
+  }
+  if (__builtin_mul_overflow(options.epochs.value_or(1), order.steps_per_epoch(), &steps)) {
+    throw UserError("--epochs gives more steps than can be counted", "pass a smaller number");
+  }
+  steps = options.steps.value_or(steps);
+  if (!order.drop_last && steps >= order.steps_per_epoch()) {
+    check_last_batch(program(), order.rows, program().least_microbatch_rows, options.data.string(),
+                     "pass --drop-last to leave it out");
+    check_rows_for_each_writer(program(), RowOrder(order).count_of(order.steps_per_epoch()));
+  }
+  for (const std::string& pattern : options.no_decay) check_pattern(program(), "--no-decay", pattern, false);
+  for (const std::string& group : options.groups)
+    check_pattern(program(), "--group", parse_group(group).pattern, true);
+}
+
+void Job::open_given_weights() {
+  const Program& compiled = artifact.program();
+  if (options.init_from.empty()) return refuse_hollow(compiled.weights);
+  given.emplace(options.init_from, compiled.weights, needs_of(compiled));
+  if (std::ranges::equal(given->weights(), compiled.weights, {}, &Weight::hollow, &Weight::hollow)) return;
+  tied_.emplace(compiled).weights = given->weights();
+}
+
+WeightSource Job::initial_weights() const {
+  return [this](int weight, std::int64_t first, const at::Tensor& into) {
+    const MappedTensor* tensor = given ? given->find(weight) : nullptr;
+    (tensor != nullptr ? *tensor : artifact.weight(weight)).read(first, into);
+  };
+}
+
+std::vector<std::int64_t> Job::validation_rows() const {
+  if (!options.eval && !validation_data)
+    return order.held_out == 0 ? std::vector<std::int64_t>() : RowOrder(order).held_out_rows();
+  std::vector<std::int64_t> rows(validation_data ? validation_data->rows() : data.rows());
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
+
+bool Job::validates_after(std::int64_t step) const {
+  return (validation_data || order.held_out > 0) &&
+         (step == steps || step % options.val_every.value_or(order.steps_per_epoch()) == 0);
+}
+
+void Job::check_files() const {
+  check_data(data, program());
+  if (validation_data) check_data(*validation_data, program());
+  if (!options.predictions.empty()) check_predictions(*this);
+  for (const Weight& weight : program().weights) {
+    if (weight.role != WeightRole::constant) check_savable(weight.name, weight.type.dtype);
+  }
+  if (given) given->check_tied_copies();
+  artifact.verify();
+}
+
+UpdateOptions Job::update_options() const {
+  constexpr double kAdamWDecay = 0.01;
+  OptimizerOptions result;
+  if (options.optimizer == "adam") result.kind = OptimizerKind::adam;
+  if (options.optimizer == "adamw") result.kind = OptimizerKind::adamw;
+  result.momentum = options.momentum.value_or(0);
+  result.weight_decay = options.weight_decay.value_or(result.kind == OptimizerKind::adamw ? kAdamWDecay : 0);
+  result.eps = options.eps.value_or(result.eps);
+  if (!options.betas.empty()) {
+    result.beta1 = options.betas.at(0);
+    result.beta2 = options.betas.at(1);
+  }
+  std::vector<ParameterGroup> groups;
+  std::ranges::transform(options.groups, std::back_inserter(groups), parse_group);
+  for (const std::string& pattern : options.no_decay)
+    groups.push_back({.pattern = pattern, .weight_decay = 0});
+  return {.optimizer = result,
+          .learning_rate = options.learning_rate,
+          .schedule = {decay_named(options.lr_schedule).value(), options.warmup, steps,
+                       options.decay_every.value_or(order.steps_per_epoch()), options.decay_factor},
+          .clip_norm = options.clip_norm,
+          .groups = std::move(groups),
+          .statistics_every = options.log_every};
+}
+
+void Job::check_unchanged() const {
+  data.check_unchanged();
+  if (validation_data) validation_data->check_unchanged();
+  if (given) given->check_unchanged();
+}
+
+Settings Job::settings_to_resume() const {
+  Settings settings = {
+      {"--optimizer", options.optimizer + (options.momentum.value_or(0) != 0 ? " with --momentum" : "")},
+      {"--batch-size", std::to_string(order.batch_size)},
+      {"--drop-last", options.drop_last ? "given" : "not given"},
+      {"--no-shuffle", options.no_shuffle ? "given" : "not given"},
+      {"--seed", std::to_string(order.seed)},
+      {"the number of rows", std::to_string(order.rows)},
+      {"the checksum of --data", fmt::format("{:016x}", fingerprint(data, program()))}};
+  settings.merge(preparation_of(data));
+  for (const char* flag : {"--loss", "--loss-output", "--ignore-index", "--label-smoothing"})
+    settings[flag] = compiled_with(artifact, flag);
+  const Settings flags = shared_flags(options);
+  for (const char* flag : {"--seq-len", "--random-crop", "--random-resized-crop", "--random-flip"})
+    settings[flag] = flags.at(flag);
+  return settings;
+}
+
+}  // namespace baton

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "runtime/artifact/artifact.h"
+#include "runtime/data/dataset.h"
+#include "runtime/data/preparation.h"
+#include "runtime/data/row_order.h"
+#include "runtime/job/run_options.h"
+#include "runtime/optim/options.h"
+#include "runtime/weights/given_weights.h"
+#include "runtime/weights/weight_source.h"
+
+namespace baton {
+
+/// What a run trains, on what, and for how long.
+class Job {
+ public:
+  /// Opens the data. Throws a UserError if the options cannot work with it.
+  Job(Artifact compiled, RunOptions flags);
+
+  /// The checks that read whole files. Throws a UserError.
+  void check_files() const;
+  /// With the ties that only the given weights show.
+  const Program& program() const { return tied_ ? *tied_ : artifact.program(); }
+  /// The weights before the first step: those of `--init-from`, and else the artifact's.
+  WeightSource initial_weights() const;
+  /// Whether the result is a folder like that of `--init-from`.
+  bool writes_model_folder() const {
+    return given && given->model_folder() != nullptr && !options.only_trained;
+  }
+  UpdateOptions update_options() const;
+  /// Of `validation_data`, or else of `data`.
+  std::vector<std::int64_t> validation_rows() const;
+  bool validates_after(std::int64_t step) const;
+  /// What decides the rows of each step, their preparation, the loss and the form of the optimizer's state.
+  Settings settings_to_resume() const;
+  /// Throws a UserError if a file that the run still reads has been written to.
+  void check_unchanged() const;
+
+  Artifact artifact;
+  RunOptions options;
+  Dataset data;
+  std::optional<Dataset> validation_data;
+  RowOrder::Settings order;
+  std::int64_t steps = 0;
+  std::optional<GivenWeights> given;
+
+ private:
+  void open_given_weights();
+
+  std::optional<Program> tied_;
+};
+
+}  // namespace baton

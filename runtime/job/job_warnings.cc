@@ -1,0 +1,80 @@
+#include "runtime/job/job_warnings.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "runtime/names/names.h"
+#include "runtime/names/numbers.h"
+
+namespace baton {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+void add_missed_names(const Program& program, std::string_view flag, const Lines& patterns, Lines& lines) {
+  Lines unmatched;
+  for (const Weight& weight : program.weights) {
+    if (weight.role == WeightRole::trained &&
+        std::ranges::none_of(patterns, std::bind_front(&Weight::matches, &weight)))
+      unmatched.push_back(weight.name);
+  }
+  for (const std::string& pattern : patterns) {
+    if (const auto miss = miss_by_letter_case(flag, pattern, unmatched)) lines.push_back(*miss);
+  }
+}
+
+/// Evaluation turns off only the draws that are known to be masks.
+void add_lasting_draws(const Program& program, Lines& lines) {
+  std::set<std::string> places;
+  for (const Function& function : program.functions) {
+    for (const Instruction& draw : function.instructions) {
+      if (draw.opcode == Instruction::Opcode::random && draw.name != "dropout" && draw.name != "bernoulli")
+        places.insert(draw.place.empty() ? "the model" : draw.place);
+    }
+  }
+  if (places.empty()) return;
+  lines.push_back(
+      fmt::format("random numbers are drawn in validation too, in {}; if eval() turns that off, evaluate a "
+                  "file that was exported in that mode",
+                  first_few({places.begin(), places.end()})));
+}
+
+void add_other_preparation(const Job& job, Lines& lines) {
+  const Settings own = preparation_of(job.data);
+  const auto& classes = job.data.classes();
+  const bool are_numbers = std::ranges::all_of(
+      classes, [](const std::string& name) { return parse_number<std::int64_t>(name).has_value(); });
+  if (job.options.eval && are_numbers && !std::ranges::is_sorted(classes) &&
+      !job.given->preparation().contains(kClassesSetting)) {
+    lines.push_back(fmt::format(
+        "{} does not list its classes; if it was trained with 10 before 2, pass --classes-as-text",
+        job.options.init_from.back()));
+  }
+  for (const auto& [name, value] : job.given->preparation()) {
+    if (!own.contains(name) || own.at(name) == value ||
+        (!name.starts_with("--") && (!job.options.eval || own.at(name) == kNotGiven)))
+      continue;
+    lines.push_back(fmt::format("when {} was trained, {}", job.options.init_from.back(),
+                                difference(name, value, own.at(name))));
+  }
+}
+
+}  // namespace
+
+Lines warnings_about(const Job& job) {
+  Lines lines = job.data.warnings();
+  if (job.validation_data) std::ranges::copy(job.validation_data->warnings(), std::back_inserter(lines));
+  if (job.given) {
+    std::ranges::copy(job.given->warnings(), std::back_inserter(lines));
+    add_other_preparation(job, lines);
+  }
+  if (job.options.eval || job.validates_after(job.steps)) add_lasting_draws(job.program(), lines);
+  Lines groups;
+  for (const std::string& group : job.options.groups) groups.push_back(parse_group(group).pattern);
+  add_missed_names(job.program(), "--group", groups, lines);
+  add_missed_names(job.program(), "--no-decay", job.options.no_decay, lines);
+  return lines;
+}
+
+}  // namespace baton

@@ -1,0 +1,119 @@
+#include "runtime/training/reporter.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <set>
+
+#include "runtime/job/out_folder.h"
+#include "runtime/names/names.h"
+
+namespace baton {
+namespace {
+
+std::string stages_of(const Program& program, std::size_t rank) {
+  std::set<int> stages;
+  for (const Action& action : program.ranks[rank].actions) {
+    if (action.kind == Action::Kind::call && action.microbatch >= 0)
+      stages.insert(program.functions[action.index].stage);
+  }
+  return fmt::format("stage{} {}", stages.size() == 1 ? "" : "s", fmt::join(stages, " and "));
+}
+
+std::string advice(const Job& job, double most_busy, double least_busy) {
+  constexpr double kUneven = 0.85;
+  constexpr double kMostlyBusy = 0.8;
+  if (least_busy < kUneven * most_busy)
+    return "the stages are uneven: time them with `baton profile`, and compile with --costs";
+  if (most_busy >= kMostlyBusy) return "the ranks are evenly busy, so only more of them would be faster";
+  const auto is_slow = [&](const Input& input) { return job.data.is_slow(input.name); };
+  if (std::ranges::any_of(job.program().inputs, is_slow))
+    return "the ranks may be waiting for data: store it at its final size, or as arrays";
+  return "all ranks wait often: try a larger --batch-size, or compare the schedules with `baton plan`";
+}
+
+}  // namespace
+
+Reporter::Reporter(const Job& job, std::vector<std::string> metrics, std::int64_t first_step)
+    : job_(job),
+      order_(job.order),
+      metrics_(std::move(metrics)),
+      log_(job.options.out / kMetricsFile),
+      events_(job.options.out / kEventsFolder, first_step),
+      progress_(stdout, job.steps, order_.epoch_of(job.steps)) {}
+
+void Reporter::describe_data() {
+  std::string line = fmt::format("{} rows", job_.order.rows);
+  if (const std::int64_t rows = job_.validation_data ? job_.validation_data->rows() : job_.order.held_out)
+    line += fmt::format(", and {} to validate on", rows);
+  if (const auto& classes = job_.data.classes(); !classes.empty()) {
+    const bool are_tags = job_.data.types().at("target").shape.size() > 1;
+    line += fmt::format("; {} {}: {}", classes.size(), are_tags ? "labels for each row" : "classes",
+                        first_few(classes));
+  }
+  say(line);
+}
+
+void Reporter::record(const StepReport& report) {
+  NamedNumbers scalars;
+  for (std::size_t index = 0; index < metrics_.size(); ++index)
+    scalars.emplace_back(metrics_[index], report.metrics[index]);
+  scalars.emplace_back("lr", report.learning_rate);
+  if (report.loss_scale) scalars.emplace_back("loss_scale", *report.loss_scale);
+  const std::int64_t epoch = order_.epoch_of(report.step);
+  log_.record(report.step, epoch, scalars);
+  rows_since_event_ += order_.count_of(report.step);
+  if (!report.ranks.empty()) record_events(report, std::move(scalars));
+  if (!job_.options.quiet)
+    progress_.record(report.step, epoch, order_.count_of(report.step), report.metrics.front());
+}
+
+void Reporter::record_events(const StepReport& report, NamedNumbers scalars) {
+  const auto now = std::chrono::steady_clock::now();
+  const double seconds = std::chrono::duration<double>(now - std::exchange(last_event_, now)).count();
+  scalars.emplace_back("rows_per_second", static_cast<double>(std::exchange(rows_since_event_, 0)) / seconds);
+  double squares = 0;
+  for (std::size_t rank = 0; rank < report.ranks.size(); ++rank) {
+    squares += report.ranks[rank].gradient_squares;
+    if (job_.program().device == "cpu")
+      scalars.emplace_back(fmt::format("idle_share/rank{}", rank), report.ranks[rank].idle_share);
+    scalars.emplace_back(fmt::format("peak_tensor_bytes/rank{}", rank), report.ranks[rank].peak_tensor_bytes);
+  }
+  scalars.emplace_back("gradient_norm", std::sqrt(squares) / report.loss_scale.value_or(1));
+  events_.record(report.step, scalars);
+}
+
+void Reporter::record_validation(std::int64_t step, const NamedNumbers& means, bool is_best) {
+  NamedNumbers scalars;
+  for (const auto& [name, mean] : means) scalars.emplace_back("val_" + name, mean);
+  log_.record(step, order_.epoch_of(step), scalars);
+  events_.record(step, scalars);
+  say(fmt::format("step {}  {}{}", step, figures_text(scalars), is_best ? "  (best)" : ""));
+}
+
+void Reporter::summarise(const std::vector<RankTotals>& ranks) {
+  for (const auto& [name, member] : {std::pair("peak_state_bytes", &RankTotals::peak_state_bytes),
+                                     {"peak_tensor_bytes", &RankTotals::peak_tensor_bytes}}) {
+    const auto numbers = std::views::transform(ranks, member);
+    log_.record_list(name, std::vector(numbers.begin(), numbers.end()));
+  }
+  // The host's clock says nothing of a GPU's work.
+  if (ranks.size() == 1 || job_.program().device != "cpu") return;
+  const auto [idlest, busiest] = std::ranges::minmax_element(ranks, {}, &RankTotals::busy_share);
+  say(fmt::format("slowest: {} on rank {}, busy {:.0f} % of the time; rank {} was busy {:.0f} %\n  {}",
+                  stages_of(job_.program(), busiest - ranks.begin()), busiest - ranks.begin(),
+                  100 * busiest->busy_share, idlest - ranks.begin(), 100 * idlest->busy_share,
+                  advice(job_, busiest->busy_share, idlest->busy_share)));
+}
+
+void Reporter::say(const std::string& line) {
+  if (!job_.options.quiet) progress_.say(line);
+}
+
+std::string figures_text(const NamedNumbers& figures) {
+  const auto text = [](const auto& figure) { return fmt::format("{} {:.4f}", figure.first, figure.second); };
+  return fmt::to_string(fmt::join(std::views::transform(figures, text), "  "));
+}
+
+}  // namespace baton

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <cstdint>
+#include <string>
+
+#include "runtime/job/job.h"
+#include "runtime/supervisor/pulse.h"
+#include "runtime/transport/transport.h"
+
+namespace baton {
+
+/// One rank's part of a run, from the step after `resumed_step` to the result files.
+/// Returns nothing if it got there, and a message if the ranks stopped earlier on request.
+std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device,
+                       Pulse& pulse);
+
+}  // namespace baton

@@ -1,0 +1,24 @@
+// RUN: baton-opt %s --baton-differentiate --baton-plan="stages=1 microbatches=1" --baton-outline --baton-distribute \
+// RUN:   --baton-fuse -o /dev/null 2>&1 | FileCheck %s
+
+// A chain ends at a multiply, and at a collective.
+// CHECK: stage0$forward fuses aten::sigmoid, aten::mul.Tensor{{$}}
+// CHECK: stage0$forward fuses aten::exp, aten::tanh{{$}}
+// CHECK: fuses {{.*}}tanh_backward
+module attributes {baton.batch_size = 64 : i64, baton.parts = 2 : i32} {
+  baton.data "x" : f32[n,256]
+  baton.weight @weight trained : f32[256,256]
+  func.func @model$step() {
+    %x = baton.input "x" : f32[n,256]
+    %w = baton.read @weight : f32[256,256]
+    %a = baton.aten mm(%x, %w) : (f32[n,256], f32[256,256]) -> f32[n,256]
+    %b = baton.aten sigmoid(%a) : (f32[n,256]) -> f32[n,256]
+    %c = baton.aten mul.Tensor(%a, %b) : (f32[n,256], f32[n,256]) -> f32[n,256]
+    %d = baton.collective all_reduce over tensor %c : f32[n,256] -> f32[n,256]
+    %e = baton.aten exp(%d) : (f32[n,256]) -> f32[n,256]
+    %f = baton.aten tanh(%e) : (f32[n,256]) -> f32[n,256]
+    %loss = baton.aten sum(%f) : (f32[n,256]) -> f32[]
+    baton.report "loss", %loss : f32[]
+    return
+  }
+}
