@@ -68,7 +68,7 @@ def plans(folder: Path) -> None:
                 f"{name} on {devices} H100s",
                 f"{call.seconds:.0f} s",
                 mebibytes([call.peak_bytes]),
-                f"{plan['stages']} x {plan['replicas'][0]}, --shard {plan['shard']}",
+                f"{plan['stages']} x {plan['replicas'][0]} x {plan['tensor_parallel']}, --shard {plan['shard']}",
                 f"{plan['tokens_per_second'] / devices:,.0f}",
                 f"{plan['peak_share']:.0%}",
             ]
@@ -78,7 +78,7 @@ def plans(folder: Path) -> None:
             f"Rows of {length} tokens",
             "Planning",
             "Its memory",
-            "Stages x replicas",
+            "Stages x replicas x parts",
             "Expected tokens a second on each",
             "Of the peak",
         ],

@@ -12,7 +12,7 @@ TensorType result_type(llvm::StringRef kind, const TensorType& input, const Spli
 }  // namespace
 
 int parts_of(mlir::Operation* op) {
-  while (op->getParentOp() != nullptr) op = op->getParentOp();
+  while (!mlir::isa<mlir::ModuleOp>(op) && op->getParentOp() != nullptr) op = op->getParentOp();
   return integer_attribute(op, kParts).value_or(1);
 }
 

@@ -184,13 +184,13 @@ def Baton_CollectiveOp : Baton_Op<"collective", [Pure]> {
     `split` is the tensor's axis and then the segments that repeat along it. Each rank has one chunk of each segment.
 
     ```mlir
-    %y = baton.collective all_gather over tensor [1, 4, 4, 4] %x : f32[n,6] -> f32[n,12]
+    %y = baton.collective all_gather over tensor split [1, 4, 4, 4] %x : f32[n,6] -> f32[n,12]
     ```
   }];
   let arguments = (ins StrAttr:$kind, StrAttr:$over, OptionalAttr<DenseI64ArrayAttr>:$split, Baton_Value:$input);
   let results = (outs Baton_Value:$result);
   let assemblyFormat = [{
-    custom<Word>($kind) `over` custom<Word>($over) ($split^)? $input attr-dict
+    custom<Word>($kind) `over` custom<Word>($over) (`split` $split^)? $input attr-dict
     `:` custom<Tensor>(type($input)) `->` custom<Tensor>(type($result))
   }];
   let hasVerifier = 1;

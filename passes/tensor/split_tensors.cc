@@ -150,7 +150,21 @@ class WeightSplitter {
         }
       }
     }
-    explain(seed, fmt::format("of no size that {} ranks can split", parts_));
+    const bool is_stored_split = !seed.weight.getDefiningOp<ir::ReadOp>() && split_source(seed);
+    explain(seed, is_stored_split ? fmt::format("{} needs all of it", ir::describe(seed.call))
+                                  : fmt::format("of no size that {} ranks can split", parts_));
+  }
+
+  /// A weight that is computed, as by weight norm, is made anew for each micro-batch anyway. So its parameter
+  /// is gathered for that, and each rank keeps only a part of it and of its optimizer state.
+  bool split_source(const Seed& seed) {
+    for (mlir::Operation* source : ir::sources_of(seed.weight)) {
+      auto read = mlir::dyn_cast<ir::ReadOp>(source);
+      if (!read || !origins_.is_weight(read) || ir::type_of(read).elements(0) != seed.elements()) continue;
+      const std::int64_t length = ir::type_of(read).shape[0].fixed;
+      if (length % parts_ == 0) return settled_.splits.try_emplace(read, Split{0, {length}, parts_}).second;
+    }
+    return false;
   }
 
   void explain(const Seed& seed, const std::string& reason) {

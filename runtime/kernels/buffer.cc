@@ -14,7 +14,10 @@ namespace {
 
 void* take(std::size_t bytes) {
   constexpr std::size_t cache_line = 64;
-  void* data = mi_malloc_aligned(bytes, cache_line);
+  constexpr std::size_t large = 256 << 10;
+  // A large block starts on a page anyway. Asked to align it, mimalloc takes the next size class, which is an
+  // eighth more for a power of two.
+  void* data = bytes >= large ? mi_malloc(bytes) : mi_malloc_aligned(bytes, cache_line);
   if (data == nullptr)
     throw std::runtime_error("out of memory: cannot allocate " + std::to_string(bytes) + " bytes");
   return data;

@@ -19,6 +19,39 @@ constexpr std::size_t kLongestCopy = 64 << 10;
 constexpr std::int64_t kSmallestRing = 512 << 10;
 constexpr std::int64_t kLargestRing = 256 << 20;
 constexpr std::int64_t kMicrobatchesAhead = 8;
+constexpr std::int64_t kCollectivesAhead = 4;
+
+/// The most bytes that one instruction exchanges along the axis, with all peers together.
+std::int64_t largest_exchange(const Program& program, MeshAxis axis) {
+  const std::int64_t rows = program.rows_of(0, program.batch_size).count;
+  std::int64_t largest = 0;
+  for (const Function& function : program.functions) {
+    for (const Instruction& instruction : function.instructions) {
+      if (instruction.opcode != Instruction::Opcode::collective || instruction.meets() != axis) continue;
+      for (const int value : {instruction.arguments.at(0).value, instruction.results.at(0)})
+        largest = value < 0 ? largest : std::max(largest, function.values[value].bytes(rows));
+    }
+  }
+  std::map<int, std::int64_t> units;
+  for (const Weight& weight : program.weights) {
+    if (axis != MeshAxis::replica || program.shard < Sharding::gradients || !weight.unit) continue;
+    units[*weight.unit] += std::max(weight.computed_bytes(), weight.gradient_bytes()) / weight.split.parts;
+    largest = std::max(largest, units[*weight.unit]);
+  }
+  return largest;
+}
+
+/// A send that fits the ring is complete at once. Any other goes on only while its rank waits.
+void make_room_for_collectives(const Program& program, RingSizes& sizes) {
+  for (const MeshAxis axis : {MeshAxis::tensor, MeshAxis::replica}) {
+    const std::int64_t wanted = kCollectivesAhead * largest_exchange(program, axis);
+    for (int rank = 0; wanted > 0 && rank < std::ssize(sizes); ++rank) {
+      const std::vector<int> peers = program.ranks_along(axis, rank);
+      const std::size_t size = std::min(wanted / std::ssize(peers), kLargestRing);
+      for (const int peer : peers) sizes[rank][peer] = std::max(sizes[rank][peer], size);
+    }
+  }
+}
 
 }  // namespace
 
@@ -33,7 +66,8 @@ void Doorbell::ring() {
 std::size_t Ring::write(std::span<const char> from) const {
   const std::uint64_t written = positions_->written.load(std::memory_order_relaxed);
   const std::size_t room = bytes_.size() - (written - positions_->read.load());
-  const std::size_t offset = written % bytes_.size();
+  if (room == bytes_.size()) positions_->origin.store(written, std::memory_order_relaxed);
+  const std::size_t offset = (written - positions_->origin.load(std::memory_order_relaxed)) % bytes_.size();
   const std::size_t count = std::min({from.size(), room, bytes_.size() - offset, kLongestCopy});
   if (count == 0) return 0;
   std::memcpy(&bytes_[offset], from.data(), count);
@@ -44,7 +78,7 @@ std::size_t Ring::write(std::span<const char> from) const {
 std::size_t Ring::read(std::span<char> into) const {
   const std::uint64_t read = positions_->read.load(std::memory_order_relaxed);
   const std::size_t available = positions_->written.load() - read;
-  const std::size_t offset = read % bytes_.size();
+  const std::size_t offset = (read - positions_->origin.load(std::memory_order_relaxed)) % bytes_.size();
   const std::size_t count = std::min({into.size(), available, bytes_.size() - offset, kLongestCopy});
   if (count == 0) return 0;
   std::memcpy(into.data(), &bytes_[offset], count);
@@ -72,6 +106,7 @@ RingSizes ring_sizes(const Program& program) {
       outgoing.push_back(std::clamp(wanted, kSmallestRing, kLargestRing));
     }
   }
+  make_room_for_collectives(program, sizes);
   return sizes;
 }
 

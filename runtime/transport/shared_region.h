@@ -36,6 +36,8 @@ class Ring {
  public:
   struct Positions {
     alignas(kSeparateLines) std::atomic<std::uint64_t> written;
+    /// The position of the first byte. An empty ring starts there again, so it touches only what it needs.
+    std::atomic<std::uint64_t> origin;
     alignas(kSeparateLines) std::atomic<std::uint64_t> read;
   };
 
@@ -52,7 +54,7 @@ class Ring {
 /// The capacity of the ring from each rank to each other, in bytes.
 using RingSizes = std::vector<std::vector<std::size_t>>;
 
-/// Large enough that a rank can run several micro-batches ahead of its peer.
+/// Large enough that a rank can run several micro-batches, or collectives, ahead of its peer.
 RingSizes ring_sizes(const Program& program);
 
 /// All rings and doorbells of one host, in one mapped file. Zeros are their initial state, so ranks may

@@ -35,7 +35,9 @@ def test_a_replica_may_have_a_single_row_of_vectors(tmp_path):
 
 
 def test_mixed_precision(tmp_path):
-    assert_like_autocast(Trial(tmp_path, normalised(), batch=16, rows=48), stages=1, replicas=2, precision="bf16")
+    assert_like_autocast(
+        Trial(tmp_path, normalised(), batch=16, rows=48), stages=1, replicas=2, precision="bf16"
+    )
 
 
 def test_a_pipeline_names_the_exact_alternative(tmp_path):

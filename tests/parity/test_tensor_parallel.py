@@ -11,7 +11,7 @@ from torch import nn
 
 from tests.parity.command import baton
 from tests.parity.exporting import save_arrays
-from tests.parity.models import IMAGES, EncoderDecoder, Gpt2, Mlp, dropping, padded_tokens
+from tests.parity.models import IMAGES, EncoderDecoder, Gpt2, Mlp, padded_tokens
 from tests.parity.test_precision import assert_like_autocast
 from tests.parity.test_randomness import assert_same_on_any_layout
 from tests.parity.test_validation import evaluating, validations
@@ -76,7 +76,7 @@ class Language(nn.Module):
 
 
 def split_share(trial, **flags):
-    return json.loads(trial.call("plan", **flags, json=True).succeeded().output)["split_share"]
+    return json.loads(trial.call("plan", **flags, json=True).succeeded().output)["plans"][-1]["split_share"]
 
 
 @pytest.mark.parametrize("packing", PACKINGS)
@@ -101,7 +101,6 @@ def test_a_tied_language_model_in_each_format(tmp_path, form):
         {"stages": 2, "schedule": "zb-v", "recompute": "full"},
         {"stages": 2, "schedule": "interleaved"},
         {"stages": 2, "replicas": "2,1"},
-        {"label_smoothing": 0.1},
         *({"replicas": 2, "shard": mode} for mode in ("none", "optimizer", "gradients", "full")),
     ],
     ids=str,
@@ -118,12 +117,20 @@ def test_convolutions_are_split(tmp_path):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision(tmp_path, precision):
-    assert_like_autocast(Trial(tmp_path, Gpt2(), padded_tokens, pick=itemgetter(1)), **SPLIT, precision=precision)
+    assert_like_autocast(
+        Trial(tmp_path, Gpt2(), padded_tokens, pick=itemgetter(1)), **SPLIT, precision=precision
+    )
 
 
 def test_dropout_is_that_of_one_rank(tmp_path):
-    assert_same_on_any_layout(Trial(tmp_path, Language(dropout=0.2), words), SPLIT)
-    assert_same_on_any_layout(Trial(tmp_path, dropping()), SPLIT | {"stages": 2})
+    trial = Trial(tmp_path, Language(dropout=0.2), words)
+    assert_same_on_any_layout(trial, SPLIT, SPLIT | {"stages": 2, "recompute": "full"})
+
+
+def test_smoothed_labels_do_not_count_the_padding_of_the_vocabulary(tmp_path):
+    trial = Trial(tmp_path, Language(), words)
+    whole = trial.outcome(stages=1, label_smoothing=0.1)
+    trial.assert_result(trial.train(**SPLIT, label_smoothing=0.1), whole)
 
 
 def test_validation_and_predictions_see_the_whole_vocabulary(tmp_path):
@@ -144,7 +151,12 @@ def test_validation_and_predictions_see_the_whole_vocabulary(tmp_path):
 def test_a_checkpoint_resumes_with_any_other_number_of_parts(tmp_path):
     trial = Trial(tmp_path, Language(), words)
     out = trial.new_out()
-    layouts = [{"replicas": 2, "shard": "full"}, {"tensor_parallel": 3}, {"tensor_parallel": 1}, {"stages": 2}]
+    layouts = [
+        {"replicas": 2, "shard": "full"},
+        {"tensor_parallel": 3},
+        {"tensor_parallel": 1},
+        {"stages": 2},
+    ]
     for done, layout in enumerate(layouts):
         reply = trial.train(out, **SPLIT | layout, **ADAMW, steps=done + 1, save_every=1, resume=True)
         reply.succeeded()

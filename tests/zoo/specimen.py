@@ -68,7 +68,7 @@ class Specimen:
         flags = self._baton_flags(form)
         flags = {name: flags.get(name) for name in ("data", "loss", "batch_size", "stages", "microbatches")}
         reply = baton("plan", self.prepare(form), **flags, tensor_parallel=parts, json=True).succeeded()
-        return json.loads(reply.output)["split_share"]
+        return json.loads(reply.output)["plans"][-1]["split_share"]
 
     def prepare(self, form):
         """Returns the model's file. command.sh beside it repeats the training by hand."""

@@ -1,6 +1,6 @@
 // RUN: baton-opt %s --split-input-file --verify-diagnostics
 
-module attributes {baton.parts = 2 : i32} {
+module attributes {baton.parts = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{has the unknown kind shuffle}}
@@ -11,7 +11,7 @@ module attributes {baton.parts = 2 : i32} {
 
 // -----
 
-module attributes {baton.parts = 2 : i32} {
+module attributes {baton.parts = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{cannot enter over replica}}
@@ -22,51 +22,51 @@ module attributes {baton.parts = 2 : i32} {
 
 // -----
 
-module attributes {baton.parts = 2 : i32} {
+module attributes {baton.parts = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{takes no split}}
-    %y = baton.collective all_reduce over tensor [1, 4] %x : f32[n,4] -> f32[n,4]
+    %y = baton.collective all_reduce over tensor split [1, 4] %x : f32[n,4] -> f32[n,4]
     return
   }
 }
 
 // -----
 
-module attributes {baton.parts = 2 : i32} {
+module attributes {baton.parts = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{needs a split of one of its axes}}
-    %y = baton.collective part over tensor [2, 4] %x : f32[n,4] -> f32[n,2]
+    %y = baton.collective part over tensor split [2, 4] %x : f32[n,4] -> f32[n,2]
     return
   }
 }
 
 // -----
 
-module attributes {baton.parts = 2 : i32} {
+module attributes {baton.parts = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{has segments that do not fill axis 1}}
-    %y = baton.collective part over tensor [1, 2, 4] %x : f32[n,4] -> f32[n,2]
+    %y = baton.collective part over tensor split [1, 2, 4] %x : f32[n,4] -> f32[n,2]
     return
   }
 }
 
 // -----
 
-module attributes {baton.parts = 2 : i32} {
+module attributes {baton.parts = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{gives f32[n,8], not f32[n,4]}}
-    %y = baton.collective all_gather over tensor [1, 8] %x : f32[n,4] -> f32[n,4]
+    %y = baton.collective all_gather over tensor split [1, 8] %x : f32[n,4] -> f32[n,4]
     return
   }
 }
 
 // -----
 
-module attributes {baton.parts = 2 : i32} {
+module attributes {baton.parts = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{needs integers}}
@@ -86,7 +86,7 @@ func.func @f() {
 
 // -----
 
-module attributes {baton.parts = 2 : i32} {
+module attributes {baton.parts = 2 : i64} {
   // expected-error @+1 {{has segments that do not fill axis 0}}
   baton.weight @w trained {split = array<i64: 0, 6>} : f32[4,4]
 }

@@ -18,3 +18,12 @@ func.func @model$step() {
   %d = baton.aten gelu(%c, "tanh") : (f32[4n-1]) -> f32[4n-1]
   return
 }
+
+module attributes {baton.parts = 2 : i64} {
+  func.func @gather() {
+    %x = baton.input "x" : f32[n,6]
+    // CHECK: baton.collective all_gather over tensor split [1, 4, 8] %0 : f32[n,6] -> f32[n,12]
+    %y = baton.collective all_gather over tensor split [1, 4, 8] %x : f32[n,6] -> f32[n,12]
+    return
+  }
+}

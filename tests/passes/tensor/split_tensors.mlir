@@ -32,7 +32,7 @@ module attributes {baton.batch_size = 8 : i64} {
     %x = baton.input "x" : f32[n,4]
     %w = baton.read @fused : f32[4,16]
     %a = baton.aten mm(%x, %w) : (f32[n,4], f32[4,16]) -> f32[n,16]
-    %gate, %value = baton.aten split.Tensor(%a, 8, 1) : (f32[n,16]) -> (f32[n,8], f32[n,8])
+    %gate, %value = baton.aten split.Tensor(%a, 8, 1) : (f32[n,16]) -> f32[n,8], f32[n,8]
     %b = baton.aten mul.Tensor(%gate, %value) : (f32[n,8], f32[n,8]) -> f32[n,8]
     %v = baton.read @down : f32[8,4]
     %bias = baton.read @bias : f32[4]
@@ -47,7 +47,7 @@ module attributes {baton.batch_size = 8 : i64} {
 
 // An operator that mixes the split axis gets all of it, and the weight says why.
 // CHECK: @only trained {baton.why = "{{.*}}cumsum{{.*}} needs all of its outputs"
-// CHECK: %[[WHOLE:.*]] = baton.collective all_gather over tensor [1, 8]
+// CHECK: %[[WHOLE:.*]] = baton.collective all_gather over tensor split [1, 8]
 // CHECK: cumsum(%[[WHOLE]]
 module attributes {baton.batch_size = 8 : i64} {
   baton.data "x" : f32[n,4]
