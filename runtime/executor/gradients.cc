@@ -132,7 +132,8 @@ void Gradients::flush(int weight) {
 
 void Gradients::finish(int weight) {
   flush(weight);
-  if (!start(weight) && weights_.gradients[weight].defined()) weights_.gradients[weight].zero_();
+  // A sharded gradient that is not open now may be opened again for the rest of its unit, with any contents.
+  if (weights_.gradients[weight].defined() && !start(weight)) weights_.gradients[weight].zero_();
 }
 
 }  // namespace baton

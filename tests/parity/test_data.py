@@ -48,8 +48,9 @@ def test_no_rows(trial):
 
 
 def test_labels_in_a_column(trial):
+    expected = trial.eager(**TWO)
     trial.replace_data(target=trial.arrays["target"].unsqueeze(1))
-    trial.assert_refused("target", **TWO)
+    trial.assert_result(trial.train(**TWO), expected)
 
 
 def test_an_added_loss_without_a_target(trial):

@@ -60,18 +60,15 @@ class StageWriter {
                              {value(gradient), value(add(read, std::string(kLossScale), {}, {}))}, rows());
       gradient = converted(converted(scaled, DType::f16), DType::f32);
     }
-    std::vector<Instruction> accumulations;
     for (int layer = end_ - 1; layer >= first_; --layer) {
       const int inner = add(call, "aten::tanh_backward", {value(gradient), value(output)}, rows());
       output = argument(layer);
       const int transposed =
           add(call, "aten::t", {value(inner)}, {.shape = {{.fixed = chain_.width}, {.per_row = 1}}});
-      accumulations.push_back({accumulate,
-                               name_of(layer),
-                               {value(add(call, "aten::mm", {value(transposed), value(output)}, square()))}});
+      const int part = add(call, "aten::mm", {value(transposed), value(output)}, square());
+      function_.instructions.push_back({accumulate, name_of(layer), {value(part)}});
       if (layer > 0) gradient = add(call, "aten::mm", {value(inner), value(weight(layer))}, rows());
     }
-    function_.instructions.insert(function_.instructions.end(), accumulations.begin(), accumulations.end());
     if (first_ > 0) function_.results.push_back({gradient, chain_.layers + 1 + first_});
     return function_;
   }

@@ -222,7 +222,9 @@ class Interpreter {
     if (op.hasOperation() && op.schema().is_vararg()) stack.emplace_back(std::ssize(stack));
     // Tracing drops no_grad, but only there could an operator with out= have taken a parameter.
     const bool has_out = std::ranges::any_of(op.schema().arguments(), &c10::Argument::is_out);
-    const c10::AutoGradMode mode(c10::GradMode::is_enabled() && !has_out);
+    // A guard around any other operator would undo the one that turns gradients off.
+    std::optional<at::NoGradGuard> no_grad;
+    if (has_out) no_grad.emplace();
     node.getOperation()(stack);
     return stack;
   }

@@ -40,7 +40,7 @@ TEST(Data, WrongNamesTypesAndLengthsAreRefused) {
   EXPECT_THAT(refusal_of_data({{"target", at::zeros({4, 2})}}),
               AllOf(HasSubstr("f32[n,2]"), HasSubstr("i64[n]")));
   EXPECT_THAT(refusal_of_data({{"target", labels}, {"x", at::zeros({5})}}),
-              HasSubstr("4 rows but 'x' has 5"));
+              HasSubstr("'x' has 5 rows but 'target' has 4"));
 }
 
 TEST(Data, AHeaderThatLiesIsRefusedBeforeAnythingIsAllocated) {
