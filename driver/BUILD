@@ -27,6 +27,7 @@ baton_library(
         "//compiler/frontend",
         "//compiler/frontend/onnx",
         "//compiler/ir",
+        "//compiler/operators",
         "//driver/check",
         "//driver/inspect:summary",
         "//passes/codegen",
@@ -37,6 +38,7 @@ baton_library(
         "//passes/layout:request",
         "//passes/partition",
         "//passes/pipeline",
+        "//passes/positions",
         "//passes/tensor",
         "//runtime/artifact",
         "//runtime/data",
@@ -45,6 +47,7 @@ baton_library(
         "//runtime/kernels:buffer",
         "//runtime/launch",
         "//runtime/optim",
+        "//runtime/train",
         "//runtime/weights",
     ],
 )

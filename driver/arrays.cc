@@ -6,17 +6,20 @@
 #include <ATen/ops/randint.h>
 #include <fmt/format.h>
 #include <llvm/ADT/SmallVector.h>
-#include <llvm/ADT/StringRef.h>
+#include <llvm/ADT/StringExtras.h>
 
 #include <algorithm>
 
+#include "runtime/data/batches.h"
 #include "runtime/error/user_error.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
 namespace {
 
-std::pair<std::string, TensorType> parse_input(const std::string& text) {
+std::pair<std::string, TensorType> parse_input(const std::string& text,
+                                               std::optional<std::int64_t> max_length,
+                                               std::map<std::string, int>& lengths) {
   constexpr std::int64_t kMostElements = std::int64_t{1} << 40;
   const auto refusal = [&](std::string_view why) {
     return UserError(
@@ -34,6 +37,15 @@ std::pair<std::string, TensorType> parse_input(const std::string& text) {
   for (const llvm::StringRef side : sides) {
     const bool is_rows = result.shape.empty();
     std::int64_t size = 1;
+    if (!is_rows && side.trim() != "n" && !side.trim().empty() && llvm::all_of(side.trim(), llvm::isAlpha)) {
+      if (max_length.value_or(0) < 1 || *max_length > kMostElements / result.elements(1))
+        throw refusal(
+            fmt::format("'{}' is no positive size, and as a length it needs a --max-length", side.str()));
+      const int number = lengths.try_emplace(side.trim().str(), lengths.size()).first->second;
+      result.shape.push_back(
+          Size::of({.kind = Factor::Kind::length, .number = number, .base = {.fixed = *max_length}}));
+      continue;
+    }
     if (!(is_rows && side.trim() == "n") && (side.trim().getAsInteger(10, size) || size < 1)) {
       throw refusal(fmt::format("'{}' is no positive size", side.str()));
     }
@@ -57,7 +69,8 @@ at::Tensor random_rows(const std::string& name, const TensorType& type, const Pr
 }  // namespace
 
 std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data,
-                                              const std::vector<std::string>& inputs) {
+                                              const std::vector<std::string>& inputs,
+                                              std::optional<std::int64_t> max_length) {
   if (data.has_value() != inputs.empty()) {
     throw UserError(data ? "--data and --input both give the inputs' types"
                          : "the shapes and types of the inputs are not known",
@@ -65,8 +78,9 @@ std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data
   }
   if (data) return data->types();
   std::map<std::string, TensorType> types;
+  std::map<std::string, int> lengths;
   for (const std::string& input : inputs) {
-    const auto [entry, is_new] = types.insert(parse_input(input));
+    const auto [entry, is_new] = types.insert(parse_input(input, max_length, lengths));
     if (!is_new)
       throw UserError(fmt::format("--input names '{}' twice", entry->first), "give each input once");
   }
@@ -79,8 +93,12 @@ std::map<std::string, at::Tensor> sample_batch(const std::optional<Dataset>& dat
                                                std::uint64_t seed) {
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   std::map<std::string, at::Tensor> batch;
+  std::vector<std::int64_t> first(data ? std::min(rows, data->rows()) : 0);
+  std::iota(first.begin(), first.end(), 0);
   for (const auto& [name, type] : types) {
-    batch[name] = data ? data->range(name, 0, rows).to(to_torch(type.dtype))
+    const auto input = std::ranges::find(program.inputs, name, &Input::name);
+    batch[name] = data ? gather_input(*data, input == program.inputs.end() ? Input{name, type} : *input,
+                                      first, batch_lengths(*data, program.inputs, first))
                        : random_rows(name, type, program, rows, generator);
   }
   return batch;

@@ -12,9 +12,11 @@
 
 namespace baton {
 
-/// The types of the data's arrays, and of those that `inputs` declares as `NAME=TYPE[DIMS]`.
+/// The types of the data's arrays, and of those that `inputs` declares as `NAME=TYPE[DIMS]`. There, a word is
+/// a length.
 std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data,
-                                              const std::vector<std::string>& inputs);
+                                              const std::vector<std::string>& inputs,
+                                              std::optional<std::int64_t> max_length);
 
 /// The first `rows` rows of the data, or all if it has fewer. Without data, seeded random rows.
 std::map<std::string, at::Tensor> sample_batch(const std::optional<Dataset>& data,

@@ -10,6 +10,7 @@
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
 #include "driver/arrays.h"
+#include "driver/padding.h"
 #include "driver/summarise.h"
 #include "driver/tracing.h"
 #include "driver/warnings.h"
@@ -17,6 +18,8 @@
 #include "passes/distribute/proof.h"
 #include "passes/layout/batch_limits.h"
 #include "passes/partition/unit_costs.h"
+#include "runtime/data/batches.h"
+#include "runtime/data/length_check.h"
 #include "runtime/error/user_error.h"
 
 namespace baton {
@@ -67,9 +70,12 @@ void check_loss_settings(const CompileOptions& options) {
 
 Compilation::Compilation(const CompileOptions& options) : options_(options), display_(options.quiet) {
   check_loss_settings(options);
+  if (options.reading.max_length < 1 && options.reading.max_length)
+    throw UserError(fmt::format("--max-length cannot be {}", *options.reading.max_length),
+                    "pass a number from 1");
   display_.show("opening the data");
   if (!options.data.empty()) data_.emplace(options.data, options.reading);
-  trace_ = {.arrays = array_types(data_, options.inputs),
+  trace_ = {.arrays = array_types(data_, options.inputs, options.reading.max_length),
             .batch_size = options.batch_size,
             .loss = options.loss,
             .loss_settings = options.loss_settings,
@@ -80,6 +86,8 @@ Compilation::Compilation(const CompileOptions& options) : options_(options), dis
                        .loss_output = options.loss_output,
                        .totals = options.layout.cuts_batch(),
                        .masters = !options.no_masters,
+                       .drops_positions = !options.keep_positions,
+                       .is_for_cpu = options.device == "cpu",
                        .split_at = options.split_at,
                        .layout = options.layout,
                        .costs = cost_model(options)};
@@ -102,16 +110,45 @@ void Compilation::run_through(std::string_view phase) {
   display_.show(nullptr);
 }
 
-void Compilation::run_phase(std::string_view phase) {
-  if (phase == "trace") {
-    module_ = data_ ? trace_with_fitting_types(context_, *model_, trace_, summary_.notes)
-                    : trace_model(context_, *model_, trace_, summary_.notes);
-    pipeline_.module = *module_;
-    pipeline_.options.modules = model_->modules();
+void Compilation::trace() {
+  LengthRequest lengths{.fixed = options_.fixed_length};
+  std::optional<Dataset> validation;
+  if (data_) {
+    lengths.data = {&*data_};
+    // Its classes would be numbered as the training data's, and images have one size.
+    if (!options_.validation_data.empty() && data_->classes().empty())
+      lengths.data.push_back(&validation.emplace(options_.validation_data, options_.reading));
   }
+  module_ = data_ ? trace_with_fitting_types(context_, *model_, lengths, trace_, summary_.notes)
+                  : trace_model(context_, *model_, trace_, summary_.notes);
+  declare_padding(*module_, lengths, summary_.notes);
+  if (data_) check_lengths(*data_, ir::declared_inputs(*module_));
+  pipeline_.module = *module_;
+  pipeline_.options.modules = model_->modules();
+  if (data_) pipeline_.options.samples = [this] { return sample_batches(); };
+}
+
+std::vector<positions::Batch> Compilation::sample_batches() const {
+  std::vector<Input> inputs = ir::declared_inputs(*module_);
+  std::vector<positions::Batch> batches;
+  for (const std::vector<std::int64_t>& rows : sample_rows(data_->rows(), options_.batch_size)) {
+    std::vector<std::int64_t> lengths = padded_lengths(*data_, inputs, rows);
+    for (const Factor& length : lengths_of(inputs))
+      lengths[length.number] = std::max(lengths[length.number], length.least);
+    batches.push_back({std::ssize(rows), lengths, [this, inputs, rows, lengths](const std::string& array) {
+                         return gather_input(*data_, *std::ranges::find(inputs, array, &Input::name), rows,
+                                             lengths);
+                       }});
+  }
+  return batches;
+}
+
+void Compilation::run_phase(std::string_view phase) {
+  if (phase == "trace") trace();
   pipeline_.run_phase(phase);
   if (phase == "trace") std::ranges::for_each(warnings_about(*module_, *model_, options_.freeze), warn);
   if (phase == "tensor") std::ranges::for_each(warnings_about_split(*module_, costs().device), warn);
+  if (phase == "positions") llvm::append_range(summary_.notes, pipeline_.position_notes);
   if (phase == "autodiff" && costs().table) check_cost_table();
   if (phase != "plan") return;
   for (const std::string& metric : pipeline_.unlogged)

@@ -50,6 +50,9 @@ class Compilation {
 
  private:
   void run_phase(std::string_view phase);
+  void trace();
+  /// Some batches of the data, for the passes to see what it is usually like.
+  std::vector<positions::Batch> sample_batches() const;
   void check_cost_table() const;
 
   const CompileOptions& options_;

@@ -18,6 +18,7 @@
 #include "runtime/executor/executor.h"
 #include "runtime/optim/optimizer.h"
 #include "runtime/program/torch_types.h"
+#include "runtime/train/dealing.h"
 
 namespace baton {
 namespace {
@@ -39,6 +40,7 @@ std::vector<int> distinct_functions(const Program& program, const std::vector<st
   std::vector<int> order;
   for (int index = 0; index < std::ssize(program.functions); ++index) {
     const Function& function = program.functions[index];
+    if (program.survey == index) continue;
     if (function.phase == Phase::prepare || first_stages.at(signatures[function.stage]) == function.stage)
       order.push_back(index);
   }
@@ -56,6 +58,10 @@ at::Tensor made_up(const TensorType& type) {
   return zeros.is_floating_point() ? zeros.uniform_(0, kLargest) : zeros;
 }
 
+std::string name_at(const TensorType& type, const Extent& extent) {
+  return to_string(TensorType::fixed(type.dtype, type.sizes(extent)));
+}
+
 class Bench {
  public:
   Bench(Program program, std::vector<int> order, const std::function<at::Tensor(const Weight&)>& contents,
@@ -65,7 +71,9 @@ class Bench {
     weights_.values.resize(indices.size());
     weights_.gradients.resize(indices.size());
     program_.ranks.resize(1);
-    for (const int function : order_) {
+    std::vector<int> called = order_;
+    if (program_.survey) called.push_back(*program_.survey);
+    for (const int function : called) {
       program_.ranks.front().actions.push_back({.index = function, .microbatch = 0});
       for (const Binding argument : program_.functions[function].arguments)
         last_readers_[argument.slot] = function;
@@ -98,7 +106,7 @@ class Bench {
     for (std::size_t round = 0; round <= kLeastRounds || (spent < kSecondsPerRowCount && round < kMostRounds);
          ++round) {
       executor.begin_step(step);
-      for (const auto [function, seconds] : time_step(executor, rows, step.rows)) {
+      for (const auto [function, seconds] : time_step(executor, rows, step)) {
         // The first round makes the kernels and warms the allocator.
         if (round == 0) continue;
         samples[function].push_back(seconds / program_.microbatches);
@@ -142,37 +150,42 @@ class Bench {
   }
 
   /// A slot that a repeated layer would have filled gets another tensor of its type.
-  at::Tensor take(int slot, int function, std::int64_t rows) {
+  at::Tensor take(int slot, int function, const Extent& extent) {
     if (const auto found = slots_.find(slot); found != slots_.end()) {
       const bool last = last_readers_[slot] == function && !program_.slots[slot].whole_batch;
       return last ? std::move(slots_.extract(found).mapped()) : found->second;
     }
     const TensorType& type = program_.slots[slot].type;
-    at::Tensor& stand_in = stand_ins_[to_string(type)];
+    at::Tensor& stand_in = stand_ins_[name_at(type, extent)];
     const at::TensorOptions options = at::TensorOptions(to_torch(type.dtype)).device(device_);
     if (!stand_in.defined()) {
-      stand_in = is_floating(type.dtype) ? at::rand(type.sizes(rows), options)
-                                         : at::zeros(type.sizes(rows), options);
+      stand_in = is_floating(type.dtype) ? at::rand(type.sizes(extent), options)
+                                         : at::zeros(type.sizes(extent), options);
     }
     return stand_in;
   }
 
-  std::map<int, double> time_step(Executor& executor, std::int64_t rows, std::int64_t batch_rows) {
+  std::map<int, double> time_step(Executor& executor, std::int64_t rows, const Step& step) {
     std::map<int, double> seconds;
     for (int microbatch = 0; microbatch < program_.microbatches; ++microbatch) {
+      const Portion whole{.count = step.rows, .variables = step.lengths};
+      Portion own{.first = microbatch * rows, .count = rows, .variables = step.lengths};
+      if (program_.survey) find_live_sets(executor, own);
       for (const int index : order_) {
         const Function& function = program_.functions[index];
         const bool prepares = function.phase == Phase::prepare;
         if (prepares && microbatch > 0) continue;
         std::vector<at::Tensor> values;
         values.reserve(function.arguments.size());
-        for (const Binding argument : function.arguments) values.push_back(take(argument.slot, index, rows));
-        const RowRange range{.first = microbatch * rows, .count = prepares ? batch_rows : rows};
-        seconds[index] += seconds_of([&] { values = executor.call(index, range, std::move(values)); });
+        for (const Binding argument : function.arguments)
+          values.push_back(take(argument.slot, index, own.extent()));
+        seconds[index] +=
+            seconds_of([&] { values = executor.call(index, prepares ? whole : own, std::move(values)); });
         for (const auto& [result, value] : llvm::zip(function.results, values)) {
           // Stand-ins that operators made have the strides that the next operator will meet.
           const TensorType& type = program_.slots[result.slot].type;
-          if (!prepares && is_floating(type.dtype)) stand_ins_.try_emplace(to_string(type), value);
+          if (!prepares && is_floating(type.dtype))
+            stand_ins_.try_emplace(name_at(type, own.extent()), value);
           if (last_readers_.contains(result.slot)) slots_[result.slot] = value;
         }
       }
@@ -206,6 +219,7 @@ Step sample_step(const Compilation& compilation, const Program& program, c10::De
     repeats.front() = llvm::divideCeilSigned(step.rows, rows.size(0));
     step.inputs.push_back(rows.repeat(repeats).slice(0, 0, step.rows).to(device));
   }
+  step.lengths = lengths_in(program.inputs, step.inputs);
   return step;
 }
 

@@ -14,8 +14,8 @@
 namespace baton {
 
 /// In the order in which they run.
-inline constexpr std::array kCompilerPhases = {"trace",    "loss", "simplify", "rows",      "tensor",
-                                               "autodiff", "plan", "outline",  "distribute"};
+inline constexpr std::array kCompilerPhases = {"trace",     "loss",     "simplify", "rows",    "tensor",
+                                               "positions", "autodiff", "plan",     "outline", "distribute"};
 
 inline constexpr std::int64_t kDefaultBatchSize = 64;
 
@@ -23,7 +23,11 @@ inline constexpr std::int64_t kDefaultBatchSize = 64;
 struct CompileOptions {
   std::filesystem::path model;
   std::filesystem::path data;
+  /// Only its lengths count.
+  std::filesystem::path validation_data;
   DataOptions reading;
+  bool fixed_length = false;
+  bool keep_positions = false;
   /// Each is `NAME=TYPE[DIMS]`.
   std::vector<std::string> inputs;
   std::int64_t batch_size = kDefaultBatchSize;

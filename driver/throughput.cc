@@ -17,7 +17,8 @@ std::int64_t tokens_per_row(mlir::Block& step) {
     for (mlir::Operation* source : ir::sources_of(call.operand("indices"))) {
       if (!mlir::isa<ir::InputOp>(source)) continue;
       const TensorType& type = ir::type_of(source->getResult(0));
-      if (!is_floating(type.dtype) && type.shape.size() > 1) most = std::max(most, type.elements(1));
+      if (!is_floating(type.dtype) && type.shape.size() > 1)
+        most = std::max(most, type.elements(Extent::usual(1)));
     }
   }
   return most;

@@ -21,11 +21,8 @@ DType by_shape(const std::string& name, const TensorType& type) {
   return type.shape.size() == 1 || (name == "target" && type.elements(1) == 1) ? DType::i64 : DType::f32;
 }
 
-}  // namespace
-
-mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& context, Model& model,
-                                                           TraceRequest& request,
-                                                           std::vector<std::string>& notes) {
+mlir::OwningOpRef<mlir::ModuleOp> try_types(mlir::MLIRContext& context, Model& model, TraceRequest& request,
+                                            std::vector<std::string>& notes) {
   const std::map<std::string, TensorType> given = request.arrays;
   std::vector<std::map<std::string, TensorType>> tried;
   std::exception_ptr first_refusal;
@@ -39,12 +36,32 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& co
     if (llvm::is_contained(tried, request.arrays)) continue;
     tried.push_back(request.arrays);
     try {
-      return trace_model(context, model, request, notes);
+      std::vector<std::string> own = notes;
+      mlir::OwningOpRef<mlir::ModuleOp> module = trace_model(context, model, request, own);
+      notes = std::move(own);
+      return module;
     } catch (const UserError&) {
       if (!first_refusal) first_refusal = std::current_exception();
     }
   }
   std::rethrow_exception(first_refusal);
+}
+
+}  // namespace
+
+mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& context, Model& model,
+                                                           LengthRequest lengths, TraceRequest& request,
+                                                           std::vector<std::string>& notes) {
+  choose_lengths(model, lengths, request);
+  const std::map<std::string, TensorType> proven = request.arrays;
+  try {
+    return try_types(context, model, request, notes);
+  } catch (const UserError&) {
+    lengths.ties = Ties::likely;
+    choose_lengths(model, lengths, request);
+    if (request.arrays == proven) throw;
+  }
+  return try_types(context, model, request, notes);
 }
 
 }  // namespace baton

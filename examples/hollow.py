@@ -24,13 +24,15 @@ def with_rebuilt_buffers(model: Any) -> Any:
 def export_hollow(
     model: nn.Module,
     path: Path | str,
-    length: int,
+    length: int | None = None,
     arguments: Sequence[str] = ("input_ids", "attention_mask", "labels"),
 ) -> None:
-    """`model` is on the meta device. Each argument is an array of integers with rows of `length`."""
-    arrays = {name: torch.ones(2, length, dtype=torch.long, device="meta") for name in arguments}
-    any_rows = {name: {0: torch.export.Dim.DYNAMIC} for name in arguments}
-    program = torch.export.export(model.train(), (), arrays, dynamic_shapes=any_rows)
+    """`model` is on the meta device. Each argument is an array of integers with rows of `length`, or of any."""
+    arrays = {name: torch.ones(2, length or 8, dtype=torch.long, device="meta") for name in arguments}
+    open_axes = dict.fromkeys([0] if length else [0, 1], torch.export.Dim.DYNAMIC)
+    program = torch.export.export(
+        model.train(), (), arrays, dynamic_shapes=dict.fromkeys(arguments, open_axes)
+    )
     for name, buffer in with_rebuilt_buffers(model).named_buffers():
         if name in program.constants:
             program.constants[name] = buffer

@@ -37,11 +37,13 @@ class Emitter {
       weights_.try_emplace(weight.name, static_cast<int>(weights_.size()));
     for (const FuncOp function : module_.getOps<FuncOp>()) add_function(function);
     std::map<std::string, std::vector<IndexLimit>> limits = find_index_limits(module_);
-    for (ir::DataOp data : module_.getOps<ir::DataOp>()) {
-      const std::string name = data.getArray().str();
-      if (!arrays_.contains(name)) continue;
-      program_.inputs.push_back({name, mlir::cast<ir::ValueType>(data.getType()).getTensor(), limits[name]});
+    for (Input& input : ir::declared_inputs(module_)) {
+      input.limits = limits[input.name];
+      // The model may use an input only for its length.
+      if (arrays_.contains(input.name) || input.type.has_variables())
+        program_.inputs.push_back(std::move(input));
     }
+    if (functions_.contains(ir::kSurveyFunction)) program_.survey = functions_.at(ir::kSurveyFunction);
     for (ir::RankOp rank : module_.getOps<ir::RankOp>()) {
       RankProgram& emitted = program_.ranks.emplace_back();
       emitted.pipeline_rank = static_cast<int>(rank.getPipelineRank());
@@ -114,16 +116,28 @@ class Emitter {
           return Instruction{.opcode = Opcode::read, .name = name};
         })
         .Case([](ir::RandomOp random) {
-          return Instruction{.opcode = Opcode::random,
-                             .name = random.getDistribution().str(),
-                             .arguments = {ir::integer(static_cast<std::int64_t>(random.getStream())),
-                                           ir::real(random.getP().convertToDouble())},
-                             .rows = random.getRows() ? ir::to_row_axis(*random.getRows()) : RowAxis()};
+          return Instruction{
+              .opcode = Opcode::random,
+              .name = random.getDistribution().str(),
+              .arguments = {ir::integer(static_cast<std::int64_t>(random.getStream())),
+                            ir::real(random.getP().convertToDouble())},
+              .rows = random.getRowsAttr() ? ir::to_row_axis(random.getRowsAttr()) : RowAxis()};
         })
         .Case([](ir::RowsOfOp part) {
           return Instruction{.opcode = Opcode::rows_of,
                              .arguments = {ir::operand(0)},
-                             .rows = ir::to_row_axis(part.getRows())};
+                             .rows = ir::to_row_axis(part.getRowsAttr())};
+        })
+        .Case([&](ir::LiveOp live) {
+          Instruction instruction = with_operand(Opcode::live, "");
+          instruction.arguments.push_back(ir::integer(std::int64_t{live.getVariable()}));
+          instruction.arguments.push_back(ir::real(live.getWork().convertToDouble()));
+          if (live.getTokens()) instruction.arguments.push_back(ir::flag(true));
+          return instruction;
+        })
+        .Case([](ir::PlacesOp places) {
+          return Instruction{.opcode = Opcode::places,
+                             .arguments = {ir::integer(std::int64_t{places.variable()})}};
         })
         .Case([&](ir::TotalOp total) { return with_operand(Opcode::total, total.getLabel()); })
         .Case([&](ir::AccumulateOp sum) { return with_operand(Opcode::accumulate, sum.getWeight()); })

@@ -33,6 +33,10 @@ void add_limit(mlir::Value indices, const IndexLimit& limit, Limits& limits) {
       return other.count == limit.count && other.ignored == limit.ignored;
     };
     if (std::ranges::none_of(known, same)) known.push_back(limit);
+  } else if (ir::AtenOp pick = ir::made_by(indices, "index_select");
+             pick && pick.operand("index").getDefiningOp<ir::PlacesOp>()) {
+    // PyTorch would refuse the dropped positions too.
+    add_limit(pick.getOperand(0), limit, limits);
   } else if (auto op = indices.getDefiningOp<ir::AtenOp>();
              op && op.getNumResults() == 1 && keeps_all_elements(op)) {
     for (const mlir::Value operand : op.getOperands()) add_limit(operand, limit, limits);
@@ -42,11 +46,14 @@ void add_limit(mlir::Value indices, const IndexLimit& limit, Limits& limits) {
 void add_limits_of(ir::AtenOp op, Limits& limits) {
   const auto add = [&](mlir::Value indices, Size count, std::optional<std::int64_t> ignored,
                        const char* what) {
-    if (count.per_row != 0) return;
+    if (!count.is_fixed()) return;
     add_limit(indices, {count.fixed, ignored, what, ir::describe(ir::place_of(op.getLoc()))}, limits);
   };
   if (op.family() == "embedding") {
     add(op.operand("indices"), ir::type_of(op.operand("weight")).shape.front(), std::nullopt, "embeddings");
+  } else if (op.family() == "baton::head_loss") {
+    add(op.operand("target"), ir::type_of(op.operand("weight")).shape[0],
+        op.argument("ignore_index")->integer.fixed, "classes");
   } else if (op.family().ends_with("backward")) {
     return;
   } else if (const Argument* ignored = op.argument("ignore_index");

@@ -21,7 +21,10 @@ baton_library(
     srcs = glob(
         ["*.cc"],
         exclude = ["hollow.cc"],
-    ) + ["buffer_gradients.h"],
+    ) + [
+        "any_length.h",
+        "buffer_gradients.h",
+    ],
     hdrs = ["frontend.h"],
     precompiled = "mlir",
     deps = [

@@ -19,7 +19,8 @@ namespace baton {
 std::unique_ptr<Model> load_model(const std::filesystem::path& file);
 
 struct TraceRequest {
-  /// The arrays of the data. The first axis of each is `n`.
+  /// The arrays of the data. The first axis of each is `n`, and others may be lengths plus a number.
+  /// Tracing raises the least of a length to where the model has the graph that it has at the most.
   std::map<std::string, TensorType> arrays;
   std::int64_t batch_size = 1;
   /// A loss to add, which compares an output with the array `target`.
@@ -34,8 +35,11 @@ struct TraceRequest {
 
 /// Gives a module whose step function returns the model's outputs. Appends what the user should know to
 /// `notes`.
-mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model& model,
-                                              const TraceRequest& request, std::vector<std::string>& notes);
+mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model& model, TraceRequest& request,
+                                              std::vector<std::string>& notes);
+
+/// The array for each of the model's inputs; empty where the input takes its default.
+std::vector<std::string> bind_inputs(const Model& model, const TraceRequest& request);
 
 /// Runs the model, and the requested loss, on the tensors that `array` gives for the data's arrays.
 /// Every output has a name: a lone tensor's is `0`.

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,6 +22,14 @@ struct Place {
   int line = 0;
 };
 
+/// What a file says about an axis of any size.
+struct OpenAxis {
+  /// Axes with the same one have the same size. Empty where that is not known.
+  std::string symbol;
+  std::int64_t least = 1;
+  std::optional<std::int64_t> most;
+};
+
 struct ModelInput {
   std::string name;
   /// What the file declares, where it does. -1 is an axis of any size.
@@ -28,6 +37,7 @@ struct ModelInput {
   std::optional<std::vector<std::int64_t>> sizes;
   /// The model has a default for it, which an undefined tensor selects.
   bool optional = false;
+  std::map<std::size_t, OpenAxis> open_axes;
 };
 
 /// One tensor of the model's state.

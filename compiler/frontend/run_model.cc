@@ -13,32 +13,6 @@ using at::Tensor;
 
 constexpr const char* kTarget = "target";
 
-/// The array for each input; empty where the input takes its default.
-std::vector<std::string> bind_inputs(const Model& model, const TraceRequest& request) {
-  std::set<std::string> unused;
-  for (const std::string& name : std::views::keys(request.arrays)) unused.insert(name);
-  if (request.loss && unused.erase(kTarget) == 0) {
-    throw UserError(fmt::format("--loss compares with the array '{}', but the data has only {}", kTarget,
-                                fmt::join(unused, ", ")),
-                    "pass --bind target=ARRAY, or store the labels under that name");
-  }
-  std::vector<std::string> arrays;
-  std::vector<std::string> missing;
-  for (const ModelInput& input : model.inputs()) {
-    const bool found = request.arrays.contains(input.name);
-    arrays.push_back(found ? input.name : "");
-    unused.erase(input.name);
-    if (!found && !input.optional) missing.push_back(input.name);
-  }
-  if (missing.empty()) return arrays;
-  // Exporters rename inputs, and with one of each nothing can be mixed up.
-  if (arrays.size() == 1 && unused.size() == 1 && *unused.begin() != kTarget) return {*unused.begin()};
-  throw UserError(
-      fmt::format("the model takes '{}', but the data has the arrays {}", fmt::join(missing, "' and '"),
-                  fmt::join(std::views::keys(request.arrays), ", ")),
-      fmt::format("pass --bind {}=ARRAY, or name each array after the input that it feeds", missing.front()));
-}
-
 void check_declaration(const ModelInput& input, const Tensor& array) {
   if (input.dtype && *input.dtype != array.scalar_type()) {
     throw UserError(fmt::format("the model's input '{}' has the type {}, but the data has {}", input.name,
@@ -133,6 +107,31 @@ Tensor added_loss(const TraceRequest& request, const Tensor& prediction, Tensor 
 }
 
 }  // namespace
+
+std::vector<std::string> bind_inputs(const Model& model, const TraceRequest& request) {
+  std::set<std::string> unused;
+  for (const std::string& name : std::views::keys(request.arrays)) unused.insert(name);
+  if (request.loss && unused.erase(kTarget) == 0) {
+    throw UserError(fmt::format("--loss compares with the array '{}', but the data has only {}", kTarget,
+                                fmt::join(unused, ", ")),
+                    "pass --bind target=ARRAY, or store the labels under that name");
+  }
+  std::vector<std::string> arrays;
+  std::vector<std::string> missing;
+  for (const ModelInput& input : model.inputs()) {
+    const bool found = request.arrays.contains(input.name);
+    arrays.push_back(found ? input.name : "");
+    unused.erase(input.name);
+    if (!found && !input.optional) missing.push_back(input.name);
+  }
+  if (missing.empty()) return arrays;
+  // Exporters rename inputs, and with one of each nothing can be mixed up.
+  if (arrays.size() == 1 && unused.size() == 1 && *unused.begin() != kTarget) return {*unused.begin()};
+  throw UserError(
+      fmt::format("the model takes '{}', but the data has the arrays {}", fmt::join(missing, "' and '"),
+                  fmt::join(std::views::keys(request.arrays), ", ")),
+      fmt::format("pass --bind {}=ARRAY, or name each array after the input that it feeds", missing.front()));
+}
 
 std::vector<ModelOutput> run_model(Model& model, const TraceRequest& request,
                                    const std::function<Tensor(const std::string&)>& array,

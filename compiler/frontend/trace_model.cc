@@ -1,9 +1,9 @@
+#include "compiler/frontend/any_length.h"
 #include "compiler/frontend/frontend.h"
 #include "compiler/ir/constants.h"
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
 #include "compiler/tracer/recording.h"
-#include "compiler/tracer/unify.h"
 #include "runtime/error/user_error.h"
 #include "runtime/names/names.h"
 
@@ -15,12 +15,12 @@ class ModelTracer {
   ModelTracer(mlir::MLIRContext& context, Model& model, const TraceRequest& request)
       : context_(&context), model_(model), request_(request) {}
 
-  std::unique_ptr<mlir::Block> trace(std::int64_t rows) {
+  std::unique_ptr<mlir::Block> trace(const Extent& extent) {
     auto block = std::make_unique<mlir::Block>();
-    tracing::Recording recording(context_, *block);
+    tracing::Recording recording(context_, *block, lengths_vary());
     std::vector<mlir::Value> results;
     try {
-      results = run(recording, rows);
+      results = run(recording, extent);
     } catch (const UserError&) {
       throw;
     } catch (const tracing::Untraceable& error) {
@@ -28,8 +28,8 @@ class ModelTracer {
                       error.help());
     } catch (const std::exception& error) {
       throw UserError(
-          fmt::format("{} fails on a batch of {}: {}", ir::describe(recording.place()), batch_in_words(rows),
-                      message_of(error)),
+          fmt::format("{} fails on a batch of {}: {}", ir::describe(recording.place()),
+                      batch_in_words(extent), message_of(error)),
           "give the arrays the shapes and types that the model was made for; if the file was exported "
           "for one batch size, pass that as --batch-size");
     }
@@ -42,20 +42,24 @@ class ModelTracer {
     return block;
   }
 
+  bool lengths_vary() const {
+    return std::ranges::any_of(std::views::values(request_.arrays), &TensorType::has_variables);
+  }
+
   std::vector<std::string> output_names;
   std::set<std::string> arrays;
   tracing::EvalLayers eval_layers;
   std::set<std::string> wide_places;
 
  private:
-  std::vector<mlir::Value> run(tracing::Recording& recording, std::int64_t rows) {
+  std::vector<mlir::Value> run(tracing::Recording& recording, const Extent& extent) {
     for (const ModelWeight& weight : model_.weights()) {
       if (weight.is_declared()) recording.add_weight(weight);
     }
     const auto input = [&](const std::string& array) {
       const TensorType& type = request_.arrays.at(array);
       arrays.insert(array);
-      return recording.input(array, TensorType::fixed(type.dtype, type.sizes(rows)));
+      return recording.input(array, TensorType::fixed(type.dtype, type.sizes(extent)));
     };
     std::vector<mlir::Value> results;
     output_names.clear();
@@ -66,12 +70,12 @@ class ModelTracer {
     return results;
   }
 
-  std::string batch_in_words(std::int64_t rows) const {
+  std::string batch_in_words(const Extent& extent) const {
     std::vector<std::string> words;
     for (const std::string& array : arrays) {
       const TensorType& type = request_.arrays.at(array);
       words.push_back(
-          fmt::format("{} {}", array, to_string(TensorType::fixed(type.dtype, type.sizes(rows)))));
+          fmt::format("{} {}", array, to_string(TensorType::fixed(type.dtype, type.sizes(extent)))));
     }
     return fmt::format("{}", fmt::join(words, ", "));
   }
@@ -84,7 +88,7 @@ class ModelTracer {
 /// Null if the graph is only right for the batch size.
 std::unique_ptr<mlir::Block> for_any_rows(ModelTracer& tracer, mlir::Block& whole_batch,
                                           std::int64_t batch_size) {
-  const auto trace_at = [&](std::int64_t rows) { return tracer.trace(rows); };
+  const auto trace_at = [&](const Extent& extent) { return tracer.trace(extent); };
   if (batch_size > 3) return tracing::unify_rows(trace_at, whole_batch, batch_size);
   if (batch_size == 1) return nullptr;
   constexpr std::int64_t confirming_rows = 7;
@@ -118,19 +122,21 @@ void note_eval_mode(tracing::EvalLayers layers, std::vector<std::string>& notes)
 
 }  // namespace
 
-mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model& model,
-                                              const TraceRequest& request, std::vector<std::string>& notes) {
+mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model& model, TraceRequest& request,
+                                              std::vector<std::string>& notes) {
   mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   auto builder = mlir::OpBuilder::atBlockEnd(module->getBody());
   ModelTracer tracer(context, model, request);
   std::unique_ptr<mlir::Block> body = tracer.trace(request.batch_size);
   const std::vector<std::string> output_names = tracer.output_names;
   note_eval_mode(tracer.eval_layers, notes);
-  if (std::unique_ptr<mlir::Block> general = for_any_rows(tracer, *body, request.batch_size)) {
-    body = std::move(general);
-  } else {
-    module.get()->setAttr(ir::kFixedBatch, builder.getUnitAttr());
+  std::unique_ptr<mlir::Block> general = for_any_rows(tracer, *body, request.batch_size);
+  if (!general) module.get()->setAttr(ir::kFixedBatch, builder.getUnitAttr());
+  if (tracer.lengths_vary()) {
+    general = for_any_length([&](const Extent& extent) { return tracer.trace(extent); },
+                             general ? std::nullopt : std::optional(request.batch_size), request.arrays);
   }
+  if (general) body = std::move(general);
 
   ir::set_integer_attribute(*module, ir::kBatchSize, request.batch_size);
   if (request.precision == DType::f16) module.get()->setAttr(ir::kScaledLoss, builder.getUnitAttr());
@@ -146,7 +152,7 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model&
   }
   for (const std::string& array : tracer.arrays) {
     builder.create<ir::DataOp>(builder.getUnknownLoc(), array,
-                               ir::ValueType::get(&context, request.arrays.at(array)));
+                               ir::ValueType::get(&context, request.arrays.at(array)), nullptr);
   }
   declare_weights(builder, model);
   mlir::func::FuncOp step = ir::add_function(*module, ir::kStepFunction);

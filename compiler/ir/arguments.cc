@@ -68,7 +68,20 @@ Argument sizes(const std::vector<Size>& shape) {
 }
 
 bool depends_on_rows(const Argument& argument) {
-  return argument.integer.per_row != 0 || std::ranges::any_of(argument.list, depends_on_rows);
+  return argument.integer.has_rows() || std::ranges::any_of(argument.list, depends_on_rows);
+}
+
+bool is_fixed(const Argument& argument) {
+  return argument.integer.is_fixed() && std::ranges::all_of(argument.list, is_fixed);
+}
+
+std::vector<Size> sizes_in(const std::vector<Argument>& arguments) {
+  std::vector<Size> found;
+  for (const Argument& argument : arguments) {
+    if (!argument.integer.is_fixed()) found.push_back(argument.integer);
+    std::ranges::copy(sizes_in(argument.list), std::back_inserter(found));
+  }
+  return found;
 }
 
 std::string qualified_name(std::string_view callee) {

@@ -22,6 +22,10 @@ inline Argument element_type(DType dtype) { return {.kind = Argument::Kind::dtyp
 Argument sizes(const std::vector<Size>& shape);
 
 bool depends_on_rows(const Argument& argument);
+/// Whether none of its integers varies, with the rows or otherwise.
+bool is_fixed(const Argument& argument);
+/// Those that vary.
+std::vector<Size> sizes_in(const std::vector<Argument>& arguments);
 
 /// The IR leaves out the `aten::` of an operator's name, and writes other namespaces in full.
 std::string qualified_name(std::string_view callee);

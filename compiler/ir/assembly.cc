@@ -15,43 +15,62 @@ using Kind = Argument::Kind;
 using OperandParser = llvm::function_ref<mlir::OptionalParseResult(int& number)>;
 using OperandPrinter = llvm::function_ref<void(int number)>;
 
-/// What may follow the `n` of a size.
-mlir::ParseResult parse_offset(mlir::AsmParser& parser, Size& size) {
-  if (mlir::succeeded(parser.parseOptionalPlus())) return parser.parseInteger(size.fixed);
-  const mlir::OptionalParseResult negative = parser.parseOptionalInteger(size.fixed);
-  return negative.has_value() ? *negative : mlir::success();
-}
+mlir::ParseResult parse_size(mlir::AsmParser& parser, Size& size);
 
-/// The rest of a size that starts with `number`.
-mlir::ParseResult finish_size(mlir::AsmParser& parser, std::int64_t number, Size& size) {
-  if (mlir::failed(parser.parseOptionalKeyword("n"))) {
-    size.fixed = number;
+/// The rest of a factor that starts with `word`.
+mlir::ParseResult finish_factor(mlir::AsmParser& parser, llvm::StringRef word, Factor& factor) {
+  const llvm::SMLoc location = parser.getCurrentLocation();
+  if (word == "n") return mlir::success();
+  if (word == "div") {
+    factor.kind = Factor::Kind::quotient;
+    if (parser.parseLParen() || parse_size(parser, factor.base) || parser.parseComma() ||
+        parser.parseInteger(factor.divisor) || parser.parseRParen())
+      return mlir::failure();
+    if (factor.divisor < 1) return parser.emitError(location, "expected a positive divisor");
     return mlir::success();
   }
-  size.per_row = number;
-  return parse_offset(parser, size);
+  if (!llvm::is_contained({'l', 't'}, word.front()) || word.drop_front().getAsInteger(10, factor.number))
+    return parser.emitError(location) << "unknown argument '" << word << "'";
+  factor.kind = word.front() == 'l' ? Factor::Kind::length : Factor::Kind::count;
+  return mlir::failure(parser.parseLess() || parse_size(parser, factor.base) || parser.parseGreater());
 }
 
-mlir::ParseResult parse_size(mlir::AsmParser& parser, Size& size) {
-  if (mlir::succeeded(parser.parseOptionalKeyword("n"))) {
-    size.per_row = 1;
-    return parse_offset(parser, size);
+/// The rest of a size whose first term has that coefficient. `word` starts its first factor, if it has been
+/// read.
+mlir::ParseResult finish_size(mlir::AsmParser& parser, std::int64_t coefficient, llvm::StringRef word,
+                              Size& size) {
+  SizeTerm term{.coefficient = coefficient};
+  if (!word.empty() || mlir::succeeded(parser.parseOptionalKeyword(&word))) {
+    if (finish_factor(parser, word, term.factors.emplace_back())) return mlir::failure();
+    while (mlir::succeeded(parser.parseOptionalStar())) {
+      if (parser.parseKeyword(&word) || finish_factor(parser, word, term.factors.emplace_back()))
+        return mlir::failure();
+    }
   }
+  size = size + Size::sum_of({term});
+  if (mlir::succeeded(parser.parseOptionalPlus())) return parse_size(parser, size);
+  const mlir::OptionalParseResult negative = parser.parseOptionalInteger(coefficient);
+  if (!negative.has_value()) return mlir::success();
+  return mlir::failure(*negative || finish_size(parser, coefficient, {}, size));
+}
+
+/// Adds to `size`.
+mlir::ParseResult parse_size(mlir::AsmParser& parser, Size& size) {
+  if (llvm::StringRef word; mlir::succeeded(parser.parseOptionalKeyword(&word)))
+    return finish_size(parser, 1, word, size);
   std::int64_t number = 0;
-  return mlir::failure(parser.parseInteger(number) || finish_size(parser, number, size));
+  return mlir::failure(parser.parseInteger(number) || finish_size(parser, number, {}, size));
 }
 
 mlir::ParseResult parse_word_argument(mlir::AsmParser& parser, llvm::StringRef word, Argument& argument) {
   if (word == "none") return mlir::success();
   if (word == "true" || word == "false") {
     argument = flag(word == "true");
-  } else if (word == "n") {
-    argument = integer(Size{.per_row = 1});
-    return parse_offset(parser, argument.integer);
   } else if (const std::optional<DType> dtype = dtype_named(word)) {
     argument = element_type(*dtype);
   } else {
-    return parser.emitError(parser.getCurrentLocation()) << "unknown argument '" << word << "'";
+    argument.kind = Kind::integer;
+    return finish_size(parser, 1, word, argument.integer);
   }
   return mlir::success();
 }
@@ -74,7 +93,7 @@ mlir::ParseResult parse_argument(mlir::AsmParser& parser, OperandParser parse_op
   if (parser.parseAttribute(literal)) return mlir::failure();
   if (const auto number = mlir::dyn_cast<mlir::IntegerAttr>(literal)) {
     argument.kind = Kind::integer;
-    return finish_size(parser, number.getInt(), argument.integer);
+    return finish_size(parser, number.getInt(), {}, argument.integer);
   }
   if (const auto number = mlir::dyn_cast<mlir::FloatAttr>(literal)) {
     argument = real(number.getValueAsDouble());

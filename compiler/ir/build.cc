@@ -25,6 +25,20 @@ mlir::Value build_full(mlir::OpBuilder& builder, mlir::Location location, const 
       .getResult(0);
 }
 
+CallArguments::CallArguments(std::initializer_list<mlir::Value> tensors,
+                             std::initializer_list<Argument> rest) {
+  for (const mlir::Value tensor : tensors) {
+    list.push_back(tensor ? operand(int(operands.size())) : Argument());
+    if (tensor) operands.push_back(tensor);
+  }
+  list.insert(list.end(), rest);
+}
+
+AtenOp CallArguments::build(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
+                            mlir::TypeRange results) const {
+  return build_call(builder, location, callee, list, operands, results);
+}
+
 mlir::Value build_binary(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
                          mlir::Value left, mlir::Value right) {
   return build_call(builder, location, callee, {operand(0), operand(1)}, {left, right}, left.getType())

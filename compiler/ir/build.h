@@ -15,6 +15,17 @@ mlir::Value build_convert(mlir::OpBuilder& builder, mlir::Location location, mli
 mlir::Value build_full(mlir::OpBuilder& builder, mlir::Location location, const TensorType& type,
                        Argument fill);
 
+/// The arguments of a call that takes tensors first, with its operands. A null tensor is none.
+struct CallArguments {
+  CallArguments(std::initializer_list<mlir::Value> tensors, std::initializer_list<Argument> rest);
+
+  AtenOp build(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
+               mlir::TypeRange results) const;
+
+  std::vector<Argument> list;
+  std::vector<mlir::Value> operands;
+};
+
 /// An element-wise call such as `add.Tensor`, whose result has the type of `left`.
 mlir::Value build_binary(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
                          mlir::Value left, mlir::Value right);

@@ -11,7 +11,7 @@ namespace baton {
 
 llvm::hash_code hash_value(const TensorType& type) {
   llvm::hash_code hash = llvm::hash_value(type.dtype);
-  for (const Size size : type.shape) hash = llvm::hash_combine(hash, size.per_row, size.fixed);
+  for (const Size size : type.shape) hash = llvm::hash_combine(hash, size.per_row, size.fixed, size.terms);
   return hash;
 }
 

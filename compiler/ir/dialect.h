@@ -47,8 +47,8 @@ bool is_view(mlir::Operation* op);
 AtenOp build_call(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
                   std::vector<Argument> arguments, mlir::ValueRange operands, mlir::TypeRange results);
 
-RowAxis to_row_axis(llvm::ArrayRef<std::int64_t> rows);
-mlir::DenseI64ArrayAttr to_attribute(mlir::MLIRContext* context, RowAxis rows);
+RowAxis to_row_axis(ArgumentsAttr rows);
+ArgumentsAttr to_attribute(mlir::MLIRContext* context, RowAxis rows);
 
 /// Loads the dialects that Baton's IR uses.
 void load_dialects(mlir::MLIRContext& context);

@@ -5,12 +5,12 @@
 
 namespace baton::ir {
 
-std::vector<at::Tensor> evaluate(AtenOp call, std::span<const at::Tensor> operands, std::int64_t rows) {
+std::vector<at::Tensor> evaluate(AtenOp call, std::span<const at::Tensor> operands, const Extent& extent) {
   const c10::OperatorHandle op = find_operator(call.getCallee()).value();
   torch::jit::Stack stack;
   for (const auto& [argument, declared] : llvm::zip(call.arguments(), op.schema().arguments())) {
     stack.push_back(
-        to_ivalue(argument, declared, rows, at::kCPU, [&](int number) { return operands[number]; }));
+        to_ivalue(argument, declared, extent, at::kCPU, [&](int number) { return operands[number]; }));
   }
   op.callBoxed(stack);
   std::vector<at::Tensor> results;

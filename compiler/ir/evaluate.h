@@ -11,6 +11,6 @@ namespace baton::ir {
 
 /// Calls the operator through the dispatcher, on CPU tensors and with `n` as `rows`. Gives a tensor for each
 /// result.
-std::vector<at::Tensor> evaluate(AtenOp call, std::span<const at::Tensor> operands, std::int64_t rows);
+std::vector<at::Tensor> evaluate(AtenOp call, std::span<const at::Tensor> operands, const Extent& extent);
 
 }  // namespace baton::ir

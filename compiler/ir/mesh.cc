@@ -42,7 +42,8 @@ CollectiveOp collective_making(mlir::Value value, llvm::StringRef kind) {
 }
 
 bool is_only_predicted(mlir::Operation* op) {
-  return mlir::isa<CollectiveOp>(op) && llvm::all_of(op->getUsers(), llvm::IsaPred<PredictOp>);
+  return op->hasAttr(kPredicted) ||
+         (mlir::isa<CollectiveOp>(op) && llvm::all_of(op->getUsers(), llvm::IsaPred<PredictOp>));
 }
 
 mlir::LogicalResult verify_split(mlir::Operation* op, const Split& split, const TensorType& type,
@@ -51,8 +52,7 @@ mlir::LogicalResult verify_split(mlir::Operation* op, const Split& split, const 
       std::ranges::min(split.segments) < 1)
     return op->emitOpError("needs a split of one of its axes into segments that are not empty");
   const std::int64_t period = is_part ? split.part_period() : split.period();
-  const Size size = type.shape[split.axis];
-  if (size.per_row % period == 0 && size.fixed % period == 0) return mlir::success();
+  if (divided(type.shape[split.axis], {.fixed = period})) return mlir::success();
   return op->emitOpError() << "has segments that do not fill axis " << split.axis << " of "
                            << to_string(type);
 }

@@ -36,13 +36,14 @@ mlir::LogicalResult verify_weight_use(mlir::Operation* op, mlir::FlatSymbolRefAt
   return mlir::success();
 }
 
-mlir::LogicalResult verify_rows(mlir::Operation* op, llvm::ArrayRef<std::int64_t> rows, mlir::Value value) {
+mlir::LogicalResult verify_rows(mlir::Operation* op, ArgumentsAttr rows, mlir::Value value) {
   const std::vector<Size>& shape = type_of(value).shape;
-  if (rows.size() == 3 && rows[0] >= 0 && rows[0] < std::ssize(shape) &&
-      shape[rows[0]] == Size{.per_row = rows[1] * rows[2]}) {
-    return mlir::success();
+  if (rows.getList().size() == 3) {
+    const RowAxis layout = to_row_axis(rows);
+    if (layout.axis >= 0 && layout.axis < std::ssize(shape) && shape[layout.axis] == layout.size())
+      return mlir::success();
   }
-  return op->emitOpError("needs [axis, outer, inner], where that axis has outer * n * inner elements");
+  return op->emitOpError("needs <axis, outer, inner>, where that axis has outer * n * inner elements");
 }
 
 }  // namespace
@@ -64,10 +65,13 @@ AtenOp build_call(mlir::OpBuilder& builder, mlir::Location location, llvm::Strin
                                 ArgumentsAttr::get(builder.getContext(), std::move(arguments)), operands);
 }
 
-RowAxis to_row_axis(llvm::ArrayRef<std::int64_t> rows) { return {rows[0], rows[1], rows[2]}; }
+RowAxis to_row_axis(ArgumentsAttr rows) {
+  const std::vector<Argument>& list = rows.getList();
+  return {list[0].integer.fixed, list[1].integer, list[2].integer};
+}
 
-mlir::DenseI64ArrayAttr to_attribute(mlir::MLIRContext* context, RowAxis rows) {
-  return mlir::DenseI64ArrayAttr::get(context, {rows.axis, rows.outer, rows.inner});
+ArgumentsAttr to_attribute(mlir::MLIRContext* context, RowAxis rows) {
+  return ArgumentsAttr::get(context, sizes({{.fixed = rows.axis}, rows.outer, rows.inner}).list);
 }
 
 const Argument* AtenOp::argument(llvm::StringRef name) {
@@ -139,13 +143,13 @@ mlir::LogicalResult WeightOp::verify() {
     if (name && !dtype_named(*name)) return emitOpError() << "has the unknown element type " << *name;
   }
   if (!role_named(getRole())) return emitOpError() << "has the unknown role " << getRole();
-  if (has_rows(tensor_type())) return emitOpError("cannot have a size that depends on the rows");
+  if (!tensor_type().is_fixed()) return emitOpError("cannot have a size that depends on the rows");
   return getSplit() ? verify_split(*this, declaration().split, tensor_type(), true) : mlir::success();
 }
 
 mlir::LogicalResult ConstantOp::verify() {
   const TensorType& type = type_of(getResult());
-  if (has_rows(type) || !llvm::equal(type.sizes(0), getValue().getShapedType().getShape())) {
+  if (!type.is_fixed() || !llvm::equal(type.sizes(0), getValue().getShapedType().getShape())) {
     return emitOpError("has a value of another shape than its result");
   }
   return mlir::success();
@@ -155,15 +159,29 @@ mlir::LogicalResult RandomOp::verify() {
   if (!llvm::is_contained({"uniform", "normal", "bernoulli", "dropout"}, getDistribution())) {
     return emitOpError() << "has the unknown distribution " << getDistribution();
   }
-  const auto rows = getRows();
-  return rows ? verify_rows(*this, *rows, getResult()) : mlir::success();
+  return getRowsAttr() ? verify_rows(*this, getRowsAttr(), getResult()) : mlir::success();
 }
 
-mlir::LogicalResult RowsOfOp::verify() { return verify_rows(*this, getRows(), getResult()); }
+mlir::LogicalResult RowsOfOp::verify() { return verify_rows(*this, getRowsAttr(), getResult()); }
+
+mlir::LogicalResult LiveOp::verify() {
+  return type_of(getMarks()).dtype == DType::boolean ? mlir::success() : emitOpError("needs truth values");
+}
+
+int PlacesOp::variable() { return type_of(getResult()).shape[0].variables().front().number; }
+
+mlir::LogicalResult PlacesOp::verify() {
+  const TensorType& type = type_of(getResult());
+  const std::vector<Factor> variables = product_of(type.shape).variables();
+  if (!variables.empty() && variables[0].kind == Factor::Kind::count &&
+      type == TensorType{DType::i64, {Size::of(variables[0])}})
+    return mlir::success();
+  return emitOpError("gives i64 of the size of one count");
+}
 
 mlir::LogicalResult ReportOp::verify() {
   const TensorType& type = type_of(getValue());
-  return !has_rows(type) && type.elements(0) == 1 ? mlir::success() : emitOpError("needs a single element");
+  return type.is_fixed() && type.elements(0) == 1 ? mlir::success() : emitOpError("needs a single element");
 }
 
 mlir::LogicalResult TaskOp::verify() {

@@ -13,7 +13,8 @@ defvar UsesSymbol = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
 
 def Baton_DataOp : Baton_Op<"data", [HasParent<"::mlir::ModuleOp">]> {
   let summary = "Declares an array of the training data";
-  let arguments = (ins StrAttr:$array, TypeAttrOf<Baton_Value>:$type);
+  let description = [{ With a `padding`, its rows may be shorter than its type, and are filled up with that. }];
+  let arguments = (ins StrAttr:$array, TypeAttrOf<Baton_Value>:$type, OptionalAttr<F64Attr>:$padding);
   let assemblyFormat = "$array attr-dict `:` custom<TensorAttr>($type)";
 }
 
@@ -96,14 +97,14 @@ def Baton_RandomOp : Baton_Op<"random", [Pure]> {
   let description = [{
     The distribution is `uniform`, `normal`, `bernoulli`, which is 1 with probability `p`, or `dropout`,
     which is 0 with probability `p` and else 1 / (1 - p). In evaluation the last two give their means.
-    `stream` tells the draws of one step apart. `rows` is [axis, outer, inner]; until that is known,
+    `stream` tells the draws of one step apart. `rows` is <axis, outer, inner>; until that is known,
     `like` may give a tensor that keeps its rows in the same way.
   }];
   let arguments = (ins StrAttr:$distribution, I64Attr:$stream, DefaultValuedOptionalAttr<F64Attr, "0.0">:$p,
-                       OptionalAttr<DenseI64ArrayAttr>:$rows, Optional<Baton_Value>:$like);
+                       OptionalAttr<Baton_Arguments>:$rows, Optional<Baton_Value>:$like);
   let results = (outs Baton_Value:$result);
   let assemblyFormat = [{
-    custom<Word>($distribution) $stream (`like` $like^ `:` qualified(type($like)))? attr-dict
+    custom<Word>($distribution) $stream (`rows` `` $rows^)? (`like` $like^ `:` qualified(type($like)))? attr-dict
     `->` custom<Tensor>(type($result))
   }];
   let hasVerifier = 1;
@@ -117,11 +118,33 @@ def Baton_LossScaleOp : Baton_Op<"loss_scale", [Pure]> {
 
 def Baton_RowsOfOp : Baton_Op<"rows_of", [Pure, AllTypesMatch<["whole", "result"]>]> {
   let summary = "The rows at hand of a value that was computed for the whole batch";
-  let description = [{ `rows` is [axis, outer, inner]: that axis is a flattened [outer, n, inner]. }];
-  let arguments = (ins Baton_Value:$whole, DenseI64ArrayAttr:$rows);
+  let description = [{ `rows` is <axis, outer, inner>: that axis is a flattened [outer, n, inner]. }];
+  let arguments = (ins Baton_Value:$whole, Baton_Arguments:$rows);
   let results = (outs Baton_Value:$result);
   let assemblyFormat = "$whole $rows attr-dict `:` custom<Tensor>(type($whole))";
   let hasVerifier = 1;
+}
+
+def Baton_LiveOp : Baton_Op<"live"> {
+  let summary = "Marks the positions that can reach the loss through some values";
+  let description = [{
+    It stands in the survey function, which sees only the data. `variable` counts the marks, and `work` is the
+    multiplications that each costs. `tokens` says that the model embeds these positions.
+  }];
+  let arguments = (ins I32Attr:$variable, Baton_Value:$marks, F64Attr:$work, UnitAttr:$tokens);
+  let assemblyFormat = "$variable `,` $marks attr-dict `:` custom<Tensor>(type($marks))";
+  let hasVerifier = 1;
+}
+
+def Baton_PlacesOp : Baton_Op<"places", [Pure]> {
+  let summary = "The flat indices of the positions in a live set, ascending";
+  let description = [{ The size of the result is the variable that counts the set. }];
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = "attr-dict `:` custom<Tensor>(type($result))";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int variable();
+  }];
 }
 
 def Baton_TotalOp : Baton_Op<"total", [Pure, AllTypesMatch<["term", "result"]>]> {

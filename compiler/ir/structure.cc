@@ -87,8 +87,23 @@ llvm::StringRef name_of(WeightRole role) { return kRoles.at(static_cast<std::siz
 
 std::optional<WeightRole> role_named(llvm::StringRef name) { return find_name<WeightRole>(kRoles, name); }
 
-bool has_rows(const TensorType& type) {
-  return std::ranges::any_of(type.shape, [](Size size) { return size.per_row != 0; });
+std::vector<Input> declared_inputs(mlir::ModuleOp module) {
+  std::vector<Input> inputs;
+  for (DataOp data : module.getOps<DataOp>()) {
+    inputs.push_back({data.getArray().str(), mlir::cast<ValueType>(data.getType()).getTensor()});
+    if (data.getPadding()) inputs.back().padding = data.getPaddingAttr().getValueAsDouble();
+  }
+  return inputs;
+}
+
+void mark_predictions(mlir::Block& block) {
+  const auto predicts = [](mlir::Operation* user) {
+    return mlir::isa<PredictOp>(user) || user->hasAttr(kPredicted);
+  };
+  for (mlir::Operation& op : llvm::reverse(block)) {
+    if (mlir::isa<AtenOp, CollectiveOp>(op) && !op.use_empty() && llvm::all_of(op.getUsers(), predicts))
+      op.setAttr(kPredicted, mlir::UnitAttr::get(op.getContext()));
+  }
 }
 
 void erase_dead_code(mlir::Block& block) {

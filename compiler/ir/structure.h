@@ -12,6 +12,8 @@ namespace baton::ir {
 /// Neither name can be a weight's.
 inline constexpr llvm::StringLiteral kStepFunction = "model$step";
 inline constexpr llvm::StringLiteral kPrepareFunction = "model$prepare";
+/// Finds the live sets of some rows.
+inline constexpr llvm::StringLiteral kSurveyFunction = "model$survey";
 
 /// On the module: the rows of an optimizer step.
 inline constexpr llvm::StringLiteral kBatchSize = "baton.batch_size";
@@ -31,6 +33,8 @@ inline constexpr llvm::StringLiteral kScaledLoss = "baton.scaled_loss";
 inline constexpr llvm::StringLiteral kWidePlaces = "baton.wide_places";
 /// On a write that takes effect when the step ends, so that all micro-batches read the same.
 inline constexpr llvm::StringLiteral kAfterStep = "baton.after_step";
+/// On an operation that only runs when `baton eval` writes the model's outputs.
+inline constexpr llvm::StringLiteral kPredicted = "baton.predicted";
 /// On a result of the step function: the output's name.
 inline constexpr llvm::StringLiteral kOutputName = "baton.name";
 /// On an operation: the number of the forward operation with which it shares a stage.
@@ -68,7 +72,11 @@ llvm::StringRef name_of(WeightRole role);
 std::optional<WeightRole> role_named(llvm::StringRef name);
 using baton::name_of;
 
-bool has_rows(const TensorType& type);
+/// Without their limits.
+std::vector<Input> declared_inputs(mlir::ModuleOp module);
+
+/// Gives `kPredicted` to the operations that have no other purpose.
+void mark_predictions(mlir::Block& block);
 
 /// Erases the operations of `block` that have no effect and no use.
 void erase_dead_code(mlir::Block& block);

@@ -156,7 +156,29 @@ Result batch_first(ir::AtenOp call) { return leading(call, 1, 1, 1); }
 
 Result group_norm(ir::AtenOp call) { return leading(call, 1, 1, 3); }
 
-Result attention(ir::AtenOp call) { return leading(call, 2, 4, 2); }
+Result attention(ir::AtenOp call) {
+  const bool is_banded =
+      call.operand("visible") || call.operand("query_groups") || call.operand("query_places");
+  if (is_banded || ir::type_of(call.getOperand(0)).shape[1] != ir::type_of(call.getOperand(1)).shape[1])
+    return std::nullopt;
+  return leading(call, 2, 5, 2);
+}
+
+Result head_loss(ir::AtenOp call) {
+  AxisLabels labels = leading(call, 1, 1, 4);
+  labels.operands.back() = {0};
+  return labels;
+}
+
+/// The rows are the second axis of the inputs and outputs, and the first of the states.
+Result recurrence(ir::AtenOp call) {
+  AxisLabels labels = label_each(call, [](mlir::Value value) { return Labels(rank_of(value), kMixed); });
+  labels.operands[0][1] = labels.results[0][1] = labels.results[1][0] = 0;
+  for (const char* state : {"hidden", "cell"}) {
+    if (call.operand(state)) labels.operands[call.argument(state)->value][0] = 0;
+  }
+  return labels;
+}
 
 Result resampling(ir::AtenOp call) { return leading(call, 2, 1, 1); }
 
@@ -189,7 +211,7 @@ Result convolution(ir::AtenOp call) {
   AxisLabels labels = leading(call, 1, 1, 1);
   const Size groups = call.argument("groups")->integer;
   const bool is_plain = groups == Size{.fixed = 1};
-  const bool is_depthwise = groups.per_row == 0 && ir::type_of(call.getOperand(0)).shape[1] == groups &&
+  const bool is_depthwise = groups.is_fixed() && ir::type_of(call.getOperand(0)).shape[1] == groups &&
                             ir::type_of(call.getResult(0)).shape[1] == groups;
   if (!is_plain && !is_depthwise) return labels;
   labels.operands[0][1] = is_plain ? kChannels : kFilters;

@@ -6,14 +6,16 @@ namespace baton::operators::multiplies {
 namespace {
 
 double elements(mlir::Value value, std::int64_t rows) {
-  return std::max(1.0, static_cast<double>(ir::type_of(value).elements(rows)));
+  return std::max(1.0, static_cast<double>(ir::type_of(value).elements(Extent::usual(rows))));
 }
 
 /// A negative axis counts from the end.
 double side(mlir::Value value, std::int64_t axis, std::int64_t rows) {
   const std::vector<Size>& shape = ir::type_of(value).shape;
   if (axis < 0) axis += std::ssize(shape);
-  return axis >= 0 && axis < std::ssize(shape) ? std::max(1.0, static_cast<double>(shape[axis].at(rows))) : 1;
+  return axis >= 0 && axis < std::ssize(shape)
+             ? std::max(1.0, static_cast<double>(shape[axis].at(Extent::usual(rows))))
+             : 1;
 }
 
 Multiplies of_convolution(ir::AtenOp op, mlir::Value output, double passes, std::int64_t rows) {
@@ -33,11 +35,31 @@ Multiplies of_attention(ir::AtenOp op, double passes, std::int64_t rows) {
   const double width = side(query, -1, rows);
   return {.count = passes * elements(query, rows) / (length * width),
           .m = length,
-          .n = side(op.operand("key"), -2, rows),
+          .n = side(op.operand("key"), -2, rows) / (op.operand("key_places") ? static_cast<double>(rows) : 1),
           .k = width};
 }
 
+Multiplies of_recurrence(ir::AtenOp op, double passes, std::int64_t rows) {
+  const mlir::Value weight = op.operand("weight");
+  return {.count = passes * side(op.operand("inputs"), 0, rows),
+          .m = side(op.operand("inputs"), 1, rows),
+          .n = side(weight, 0, rows),
+          .k = side(weight, 1, rows)};
+}
+
 }  // namespace
+
+Multiplies recurrence(ir::AtenOp call, std::int64_t rows) { return of_recurrence(call, 1, rows); }
+
+Multiplies recurrence_backward(ir::AtenOp call, std::int64_t rows) { return of_recurrence(call, 3, rows); }
+
+Multiplies head_loss(ir::AtenOp call, std::int64_t rows) {
+  const mlir::Value weight = call.operand("weight");
+  return {.count = 2,
+          .m = side(call.operand("hidden"), 0, rows),
+          .n = side(weight, 0, rows),
+          .k = side(weight, 1, rows)};
+}
 
 Multiplies attention(ir::AtenOp call, std::int64_t rows) { return of_attention(call, 2, rows); }
 

@@ -3,6 +3,7 @@
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/constants.h"
+#include "compiler/tracer/recording.h"
 
 namespace baton::tracing {
 namespace {
@@ -67,9 +68,11 @@ Form form_of(const Call& call, const std::vector<at::Tensor>& results) {
   const bool same_type = result.dtype() == self.dtype();
   const bool reshapes = same_type && is_one_of(family, {"view", "_unsafe_view", "_reshape_alias",
                                                         "_reshape_copy", "squeeze", "unsqueeze"});
+  // At another length these may well do something.
+  const bool resizes = reshapes || is_one_of(family, {"slice", "expand"});
   const bool may_do_nothing =
-      reshapes || is_one_of(family, {"clone", "alias", "lift", "lift_fresh", "lift_fresh_copy", "_to_copy",
-                                     "slice", "expand"});
+      resizes ? !Recording::current().lengths_vary()
+              : is_one_of(family, {"clone", "alias", "lift", "lift_fresh", "lift_fresh_copy", "_to_copy"});
   if (may_do_nothing && same_type && result.sizes() == self.sizes()) return {.operands = {self}};
   if (reshapes) return {"reshape", {ir::operand(0), sizes_of(result)}, {self}};
   if (family == "expand") return {"expand", {ir::operand(0), sizes_of(result)}, {self}};

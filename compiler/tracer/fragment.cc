@@ -2,8 +2,8 @@
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/structure.h"
+#include "compiler/tracer/generalize.h"
 #include "compiler/tracer/recording.h"
-#include "compiler/tracer/unify.h"
 
 namespace baton::tracing {
 namespace {
@@ -11,20 +11,20 @@ namespace {
 constexpr std::int64_t kConfirmingRows = 5;
 
 std::unique_ptr<mlir::Block> record(mlir::MLIRContext* context, mlir::TypeRange types,
-                                    const Fragment::Code& code, std::int64_t rows,
+                                    const Fragment::Code& code, const Extent& extent,
                                     std::vector<bool>& defined) {
   auto block = std::make_unique<mlir::Block>();
   const mlir::Location nowhere = mlir::UnknownLoc::get(context);
-  Recording recording(context, *block);
+  Recording recording(context, *block, !extent.variables.empty());
   std::vector<at::Tensor> arguments;
   for (const mlir::Type type : types) {
     const TensorType& tensor = mlir::cast<ir::ValueType>(type).getTensor();
-    const auto fixed = ir::ValueType::get(context, TensorType::fixed(tensor.dtype, tensor.sizes(rows)));
+    const auto fixed = ir::ValueType::get(context, TensorType::fixed(tensor.dtype, tensor.sizes(extent)));
     arguments.push_back(recording.stand_in(block->addArgument(fixed, nowhere)));
   }
   std::vector<mlir::Value> results;
   defined.clear();
-  for (const at::Tensor& result : code(arguments, rows)) {
+  for (const at::Tensor& result : code(arguments, extent)) {
     defined.push_back(result.defined());
     if (result.defined()) results.push_back(recording.use(result));
   }
@@ -35,17 +35,45 @@ std::unique_ptr<mlir::Block> record(mlir::MLIRContext* context, mlir::TypeRange 
   return block;
 }
 
+/// The first traces start where no size is 1 any more, which would hide how it broadcasts.
+Range range_of(const Factor& variable, const std::vector<Size>& sizes) {
+  constexpr std::int64_t kFewPositions = 26;
+  if (variable.kind == Factor::Kind::count) return {variable, 2, kFewPositions};
+  Range range{variable, variable.least, variable.at(0)};
+  const auto is_small_at = [&](std::int64_t value) {
+    std::vector<std::int64_t> values(variable.number + 1, value);
+    return std::ranges::any_of(sizes, [&](Size size) {
+      const std::vector<Factor> own = size.variables();
+      return !own.empty() && std::ranges::count(own, variable) == std::ssize(own) && size.at({1, values}) < 2;
+    });
+  };
+  while (range.low < range.high / 2 && is_small_at(range.low)) range.low += 1 + (range.low / 4);
+  return range;
+}
+
 }  // namespace
 
-std::optional<Fragment> Fragment::trace(mlir::MLIRContext* context, mlir::TypeRange types, const Code& code) {
+std::optional<Fragment> Fragment::trace(mlir::MLIRContext* context, mlir::TypeRange types, const Code& code,
+                                        std::vector<Size> sizes) {
   Fragment fragment;
-  const auto at_rows = [&](std::int64_t rows) {
-    return record(context, types, code, rows, fragment.defined_);
+  const auto trace_at = [&](const Extent& extent) {
+    return record(context, types, code, extent, fragment.defined_);
   };
-  fragment.block_ = at_rows(kConfirmingRows);
-  if (llvm::any_of(
-          types, [](mlir::Type type) { return ir::has_rows(mlir::cast<ir::ValueType>(type).getTensor()); })) {
-    fragment.block_ = unify_rows(at_rows, *fragment.block_, kConfirmingRows);
+  for (const mlir::Type type : types)
+    llvm::append_range(sizes, mlir::cast<ir::ValueType>(type).getTensor().shape);
+  std::map<int, Factor> variables;
+  for (const Size size : sizes) {
+    for (const Factor& variable : size.variables()) variables.emplace(variable.number, variable);
+  }
+  if (variables.empty()) {
+    fragment.block_ = trace_at(kConfirmingRows);
+    if (std::ranges::any_of(sizes, &Size::has_rows))
+      fragment.block_ = unify_rows(trace_at, *fragment.block_, kConfirmingRows);
+  } else {
+    Unknowns unknowns{.sizes = sizes};
+    for (const Factor& variable : std::views::values(variables))
+      unknowns.ranges.push_back(range_of(variable, sizes));
+    fragment.block_ = generalize(trace_at, unknowns).block;
   }
   return fragment.block_ ? std::optional(fragment) : std::nullopt;
 }

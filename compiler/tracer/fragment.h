@@ -13,11 +13,13 @@ namespace baton::tracing {
 /// A few operations that were traced from C++ code, for a pass to insert wherever it needs them.
 class Fragment {
  public:
-  /// Takes a tensor for each type, and the number of rows. Its results may be undefined.
-  using Code = std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>&, std::int64_t rows)>;
+  /// Takes a tensor for each type, and what the unknowns stand for. Its results may be undefined.
+  using Code = std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>&, const Extent&)>;
 
-  /// For any number of rows. Nothing if the operations change with that number.
-  static std::optional<Fragment> trace(mlir::MLIRContext* context, mlir::TypeRange types, const Code& code);
+  /// For any rows and lengths. Nothing if the operations change with those. `sizes` are others that the code
+  /// uses.
+  static std::optional<Fragment> trace(mlir::MLIRContext* context, mlir::TypeRange types, const Code& code,
+                                       std::vector<Size> sizes = {});
   /// For `rows` alone: its results have fixed sizes.
   static Fragment trace_at(mlir::MLIRContext* context, mlir::TypeRange types, const Code& code,
                            std::int64_t rows);

@@ -59,6 +59,9 @@ const Replacements& random_replacements();
 const Replacements& portable_replacements();
 /// The part of those that shows the rows to be kept apart.
 const Replacements& row_replacements();
+/// The part of those that keeps a recurrent layer in one piece where the lengths vary.
+const Replacements& recurrent_replacements();
+
 std::optional<Stack> replace(const Replacements& replacements, Call& call);
 
 /// Those whose derivative jumps where the first argument crosses a bound, or two of its elements tie.
@@ -66,5 +69,7 @@ const std::set<std::string>& kinked_operators();
 
 /// Attention from plain operators, which can drop out its weights and differentiate its mask.
 at::Tensor spelled_out_attention(const Call& call);
+/// For a call with dropout.
+at::Tensor dropping_attention(const Call& call);
 
 }  // namespace baton::tracing

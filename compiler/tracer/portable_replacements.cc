@@ -37,13 +37,21 @@ AttentionOperands attention_operands(const Call& call) {
   return operands;
 }
 
-Results fused_attention(Call& call) {
-  auto [query, key, value, mask, scale] = attention_operands(call);
+/// Whether Baton's own operators take these operands. If so, the mask gets all four axes.
+bool suits_one_operator(AttentionOperands& operands) {
+  auto& [query, key, value, mask, scale] = operands;
   const bool alike = query.dim() == 4 && key.sizes() == value.sizes() && key.dim() == 4 &&
                      query.size(0) == key.size(0) && query.size(1) == key.size(1) &&
                      query.size(3) == key.size(3);
-  if (!alike || (mask.defined() && mask.requires_grad())) return Stack{spelled_out_attention(call)};
+  if (!alike || (mask.defined() && mask.requires_grad())) return false;
   while (mask.defined() && mask.dim() < 4) mask = mask.unsqueeze(0);
+  return true;
+}
+
+Results fused_attention(Call& call) {
+  AttentionOperands operands = attention_operands(call);
+  if (!suits_one_operator(operands)) return Stack{spelled_out_attention(call)};
+  const auto& [query, key, value, mask, scale] = operands;
   return Stack{
       std::get<0>(attention(query, key, value, if_defined(mask), call["is_causal"].toBool(), scale))};
 }
@@ -186,6 +194,7 @@ Results index_put(Call& call) {
 
 Replacements with_row_replacements(Replacements own) {
   own.merge(Replacements(row_replacements()));
+  own.merge(Replacements(recurrent_replacements()));
   return own;
 }
 
@@ -201,6 +210,26 @@ Tensor spelled_out_attention(const Call& call) {
   }
   const Tensor weights = mask.defined() ? at::_safe_softmax(scores, -1) : scores.softmax(-1);
   return at::matmul(at::dropout(weights, call["dropout_p"].toDouble(), true), value);
+}
+
+Tensor dropping_attention(const Call& call) {
+  const double probability = call["dropout_p"].toDouble();
+  AttentionOperands operands = attention_operands(call);
+  if (!Recording::is_active() || probability >= 1 || !suits_one_operator(operands))
+    return spelled_out_attention(call);
+  const auto& [query, key, value, mask, scale] = operands;
+  const Tensor keep =
+      Interception::current().draw({"dropout",
+                                    probability,
+                                    {query.size(0), query.size(1), query.size(2), key.size(2)},
+                                    query.scalar_type(),
+                                    query});
+  const c10::IValue none;
+  return Call::of("baton::banded_attention",
+                  {query, key, value, if_defined(mask), keep, none, none, none, none, none, query.size(2),
+                   key.size(2), kNoBound, call["is_causal"].toBool() ? 0 : kNoBound, scale})
+      .run()[0]
+      .toTensor();
 }
 
 const Replacements& portable_replacements() {

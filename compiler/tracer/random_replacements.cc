@@ -85,7 +85,7 @@ Results normal(Call& call) {
 
 Results attention_with_dropout(Call& call) {
   if (call["dropout_p"].toDouble() == 0) return std::nullopt;
-  return Stack{spelled_out_attention(call)};
+  return Stack{dropping_attention(call)};
 }
 
 }  // namespace

@@ -60,8 +60,9 @@ TORCH_LIBRARY_IMPL(_, Fake, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<record_call>());
 }
 
-Recording::Recording(mlir::MLIRContext* context, mlir::Block& block)
+Recording::Recording(mlir::MLIRContext* context, mlir::Block& block, bool lengths_vary)
     : cursor_{mlir::OpBuilder(context), ir::to_location(context, {})},
+      lengths_vary_(lengths_vary),
       outer_(std::exchange(current_recording, this)),
       interception_([this](const RandomRequest& request) { return draw(request); },
                     [](Call& call) { return replace(portable_replacements(), call); },
@@ -75,6 +76,8 @@ Recording::~Recording() {
   at::globalContext().setUserEnabledMkldnn(had_mkldnn_);
   current_recording = outer_;
 }
+
+bool Recording::is_active() { return current_recording != nullptr; }
 
 Recording& Recording::current() { return *current_recording; }
 

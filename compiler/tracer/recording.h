@@ -18,10 +18,11 @@ struct EvalLayers {
 /// tensors that depend on data, weights or random draws compute only shapes.
 class Recording : public RunObserver {
  public:
-  Recording(mlir::MLIRContext* context, mlir::Block& block);
+  Recording(mlir::MLIRContext* context, mlir::Block& block, bool lengths_vary = false);
   Recording(const Recording&) = delete;
   ~Recording() override;
 
+  static bool is_active();
   /// Only while one lives.
   static Recording& current();
 
@@ -39,6 +40,8 @@ class Recording : public RunObserver {
 
   void enter(const Place& place) override;
   void cut() override;
+  /// If so, nothing that is recorded may depend on what the lengths happen to be.
+  bool lengths_vary() const { return lengths_vary_; }
   const Place& place() const { return place_; }
 
   void note_idle_dropout() { eval_layers_.dropout = true; }
@@ -68,6 +71,7 @@ class Recording : public RunObserver {
   }
 
   Cursor cursor_;
+  bool lengths_vary_;
   Place place_;
   TensorTable table_{cursor_};
   llvm::StringSet<> trained_;

@@ -1,87 +1,107 @@
 #include "compiler/tracer/unify.h"
 
-#include <mlir/IR/OperationSupport.h>
+#include <cmath>
+#include <set>
 
 #include "compiler/ir/arguments.h"
 
 namespace baton::tracing {
 namespace {
 
-template <typename T>
-using Three = std::array<T, 3>;
-
 /// One row would hide which axes broadcast.
 constexpr std::int64_t kFirstRows = 2;
 
+template <typename Item, typename Part>
+auto each_of(const std::vector<Item>& items, const Part& part) {
+  std::vector<std::decay_t<std::invoke_result_t<Part, const Item&>>> parts;
+  parts.reserve(items.size());
+  for (const Item& item : items) parts.push_back(std::invoke(part, item));
+  return parts;
+}
+
+template <typename Item, typename Part>
+bool agree(const std::vector<Item>& items, const Part& part) {
+  return llvm::all_equal(each_of(items, part));
+}
+
+/// Walks blocks side by side. With `sizes`, it rewrites the first.
 class Unifier {
  public:
-  explicit Unifier(std::int64_t rows) : rows_(rows) {}
+  explicit Unifier(const std::map<Series, Size>* sizes) : sizes_(sizes) {}
 
-  /// Rewrites the first block.
-  bool unify(const Three<mlir::Block*>& blocks) {
-    const auto count = [&](int index) { return blocks.at(index)->getOperations().size(); };
-    if (count(0) != count(1) || count(0) != count(2)) return false;
-    for (const auto [a, b, c] :
-         llvm::zip(blocks[0]->getArguments(), blocks[1]->getArguments(), blocks[2]->getArguments())) {
-      if (!unify(Three<mlir::Value>{a, b, c})) return false;
+  bool unify(const std::vector<mlir::Block*>& blocks) {
+    for (unsigned index = 0; index < blocks[0]->getNumArguments(); ++index) {
+      if (!unify(
+              each_of(blocks, [&](mlir::Block* block) -> mlir::Value { return block->getArgument(index); })))
+        return false;
     }
-    for (auto [a, b, c] : llvm::zip(*blocks[0], *blocks[1], *blocks[2])) {
-      if (!unify(Three<mlir::Operation*>{&a, &b, &c})) return false;
+    // Each ends with a return, so none can end before the others without differing from them.
+    for (auto ops = each_of(blocks, [](mlir::Block* block) { return &block->front(); }); ops[0] != nullptr;
+         ops = each_of(ops, [](mlir::Operation* op) { return op->getNextNode(); })) {
+      current = ops[0];
+      if (!unify(ops)) return false;
     }
     return true;
   }
+
+  std::vector<Series> found;
+  mlir::Operation* current = nullptr;
 
  private:
-  std::optional<Size> fit(std::int64_t a, std::int64_t b, std::int64_t c) const {
-    if (a == b && a == c) return Size{.fixed = a};
-    constexpr std::int64_t largest = std::int64_t{1} << 40;
-    if (a < -largest || a > largest || b < -largest || b > largest) return std::nullopt;
-    const Size size{.per_row = b - a, .fixed = a - ((b - a) * kFirstRows)};
-    return size.at(rows_) == c ? std::optional(size) : std::nullopt;
+  std::optional<Size> fit(const Series& series) {
+    constexpr std::int64_t kLargest = std::int64_t{1} << 40;
+    if (llvm::all_equal(series)) return Size{.fixed = series[0]};
+    if (std::ranges::min(series) < -kLargest || std::ranges::max(series) > kLargest) return std::nullopt;
+    if (seen_.insert(series).second) found.push_back(series);
+    return sizes_ != nullptr ? sizes_->at(series) : Size();
   }
 
-  bool unify(std::vector<Argument>& a, const std::vector<Argument>& b, const std::vector<Argument>& c) const {
-    if (a.size() != b.size() || a.size() != c.size()) return false;
-    for (std::size_t index = 0; index < a.size(); ++index) {
-      if (!unify(a[index], b[index], c[index])) return false;
+  using Lists = std::vector<const std::vector<Argument>*>;
+
+  bool unify(std::vector<Argument>& result, const Lists& lists) {
+    if (!agree(lists, [](const auto* list) { return list->size(); })) return false;
+    for (std::size_t index = 0; index < result.size(); ++index) {
+      if (!unify(result[index], each_of(lists, [&](const auto* list) { return &(*list)[index]; })))
+        return false;
     }
     return true;
   }
 
-  bool unify(Argument& a, const Argument& b, const Argument& c) const {
-    if (a.kind != b.kind || a.kind != c.kind) return false;
-    if (a.kind == Argument::Kind::list) return unify(a.list, b.list, c.list);
-    const auto is_nan = [](const Argument& each) { return std::isnan(each.real); };
-    if ((a == b && a == c) || (is_nan(a) && is_nan(b) && is_nan(c))) return true;
-    std::optional<Size> size;
-    const auto is_whole = [](const Argument& each) {
-      return std::abs(each.real) < 1e12 && each.real == std::floor(each.real);
+  bool unify(Argument& result, const std::vector<const Argument*>& all) {
+    if (!agree(all, &Argument::kind)) return false;
+    if (result.kind == Argument::Kind::list)
+      return unify(result.list, each_of(all, [](const Argument* each) { return &each->list; }));
+    const auto is_same = [&](const Argument* each) {
+      return *each == result || (std::isnan(each->real) && std::isnan(result.real));
     };
-    if (a.kind == Argument::Kind::integer) size = fit(a.integer.fixed, b.integer.fixed, c.integer.fixed);
-    if (a.kind == Argument::Kind::real && reals_may_vary_ && is_whole(a) && is_whole(b) && is_whole(c)) {
-      size = fit(std::llround(a.real), std::llround(b.real), std::llround(c.real));
-    }
-    if (size) a = ir::integer(*size);
+    if (std::ranges::all_of(all, is_same)) return true;
+    const auto is_whole = [](const Argument* each) {
+      return std::abs(each->real) < 1e12 && each->real == std::floor(each->real);
+    };
+    std::optional<Size> size;
+    if (result.kind == Argument::Kind::integer)
+      size = fit(each_of(all, [](const Argument* each) { return each->integer.fixed; }));
+    if (result.kind == Argument::Kind::real && reals_may_vary_ && std::ranges::all_of(all, is_whole))
+      size = fit(each_of(all, [](const Argument* each) { return static_cast<std::int64_t>(each->real); }));
+    if (size) result = ir::integer(*size);
     return size.has_value();
   }
 
-  bool unify(Three<mlir::Value> values) {
-    first_of_[values[1]] = values[0];
-    first_of_[values[2]] = values[0];
+  bool unify(const std::vector<mlir::Value>& values) {
+    mlir::Value first = values[0];
+    for (const mlir::Value value : values) first_of_[value] = first;
     if (!std::ranges::all_of(values, ir::is_tensor)) return std::ranges::none_of(values, ir::is_tensor);
-    TensorType type = ir::type_of(values[0]);
-    const TensorType& b = ir::type_of(values[1]);
-    const TensorType& c = ir::type_of(values[2]);
-    if (type.dtype != b.dtype || type.dtype != c.dtype || type.shape.size() != b.shape.size() ||
-        type.shape.size() != c.shape.size()) {
+    if (!agree(values,
+               [](mlir::Value each) { return std::pair(ir::type_of(each).dtype, ir::rank_of(each)); }))
       return false;
-    }
+    TensorType type = ir::type_of(first);
     for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
-      const std::optional<Size> size = fit(type.shape[axis].fixed, b.shape[axis].fixed, c.shape[axis].fixed);
+      const std::optional<Size> size =
+          fit(each_of(values, [&](mlir::Value each) { return ir::type_of(each).shape[axis].fixed; }));
       if (!size) return false;
       type.shape[axis] = *size;
     }
-    values[0].setType(ir::ValueType::get(values[0].getContext(), type));
+    if (sizes_ != nullptr) first.setType(ir::ValueType::get(first.getContext(), type));
     return true;
   }
 
@@ -97,31 +117,44 @@ class Unifier {
     return first->getAttrDictionary() == other->getAttrDictionary();
   }
 
-  bool unify(const Three<mlir::Operation*>& ops) {
-    if (!matches(ops[0], ops[1]) || !matches(ops[0], ops[2])) return false;
+  bool unify(const std::vector<mlir::Operation*>& ops) {
+    if (!std::ranges::all_of(ops, [&](mlir::Operation* op) { return matches(ops[0], op); })) return false;
     if (auto call = mlir::dyn_cast<ir::AtenOp>(ops[0])) {
       // An integer in place of a real must not change the result's type.
       reals_may_vary_ = call.getNumOperands() == 0 || is_floating(ir::type_of(call.getOperand(0)).dtype);
       std::vector<Argument> arguments = call.arguments();
-      if (!unify(arguments, mlir::cast<ir::AtenOp>(ops[1]).arguments(),
-                 mlir::cast<ir::AtenOp>(ops[2]).arguments()))
+      if (!unify(arguments,
+                 each_of(ops, [](mlir::Operation* op) { return &mlir::cast<ir::AtenOp>(op).arguments(); })))
         return false;
-      call.setPatternAttr(ir::ArgumentsAttr::get(call.getContext(), std::move(arguments)));
+      if (sizes_ != nullptr)
+        call.setPatternAttr(ir::ArgumentsAttr::get(call.getContext(), std::move(arguments)));
     }
     for (unsigned index = 0; index < ops[0]->getNumResults(); ++index) {
-      if (!unify(Three<mlir::Value>{ops[0]->getResult(index), ops[1]->getResult(index),
-                                    ops[2]->getResult(index)}))
+      if (!unify(each_of(ops, [&](mlir::Operation* op) -> mlir::Value { return op->getResult(index); })))
         return false;
     }
     return true;
   }
 
-  std::int64_t rows_;
+  const std::map<Series, Size>* sizes_;
+  std::set<Series> seen_;
   bool reals_may_vary_ = false;
   llvm::DenseMap<mlir::Value, mlir::Value> first_of_;
 };
 
 }  // namespace
+
+std::optional<std::vector<Series>> differences(std::span<mlir::Block* const> blocks,
+                                               mlir::Operation** culprit) {
+  Unifier unifier(nullptr);
+  if (unifier.unify(std::vector(blocks.begin(), blocks.end()))) return std::move(unifier.found);
+  if (culprit != nullptr) *culprit = unifier.current;
+  return std::nullopt;
+}
+
+void unify(std::span<mlir::Block* const> blocks, const std::map<Series, Size>& sizes) {
+  Unifier(&sizes).unify(std::vector(blocks.begin(), blocks.end()));
+}
 
 std::unique_ptr<mlir::Block> unify_rows(const TraceAt& trace_at, mlir::Block& confirming, std::int64_t rows) {
   std::unique_ptr<mlir::Block> first;
@@ -132,8 +165,16 @@ std::unique_ptr<mlir::Block> unify_rows(const TraceAt& trace_at, mlir::Block& co
   } catch (const std::exception&) {
     return nullptr;
   }
-  if (!first || !second || !Unifier(rows).unify(Three<mlir::Block*>{first.get(), second.get(), &confirming}))
-    return nullptr;
+  const std::array blocks = {first.get(), second.get(), &confirming};
+  const std::optional<std::vector<Series>> found = differences(blocks);
+  if (!found) return nullptr;
+  std::map<Series, Size> sizes;
+  for (const Series& series : *found) {
+    const std::int64_t slope = series[1] - series[0];
+    sizes[series] = {.per_row = slope, .fixed = series[0] - (slope * kFirstRows)};
+    if (sizes[series].at(rows) != series[2]) return nullptr;
+  }
+  unify(blocks, sizes);
   return first;
 }
 

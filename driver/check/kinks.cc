@@ -4,7 +4,7 @@
 
 namespace baton {
 
-void Kinks::note(const Instruction& instruction, RowRange rows, std::span<const at::Tensor> values) {
+void Kinks::note(const Instruction& instruction, const Portion& rows, std::span<const at::Tensor> values) {
   if (instruction.opcode != Instruction::Opcode::call || instruction.arguments.empty() ||
       instruction.arguments[0].kind != Argument::Kind::value)
     return;
@@ -12,7 +12,7 @@ void Kinks::note(const Instruction& instruction, RowRange rows, std::span<const 
   const at::Tensor& input = values[instruction.arguments[0].value];
   const std::scoped_lock lock(mutex_);
   if (input.is_floating_point())
-    noted_.push_back({rows, input.clone(at::MemoryFormat::Contiguous).flatten()});
+    noted_.push_back({{rows.first, rows.count}, input.clone(at::MemoryFormat::Contiguous).flatten()});
 }
 
 void Kinks::align(tracing::Call& call) {

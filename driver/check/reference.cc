@@ -4,7 +4,7 @@
 
 #include "compiler/ir/location.h"
 #include "compiler/tracer/interception.h"
-#include "runtime/executor/executor.h"
+#include "runtime/train/dealing.h"
 
 namespace baton {
 namespace {
@@ -16,7 +16,12 @@ struct Whereabouts : RunObserver {
 };
 
 /// What the program's random instruction `stream` draws for the whole batch. Undefined if it has none.
-at::Tensor draws_of(const Program& program, std::int64_t stream, std::uint64_t seed) {
+at::Tensor draws_of(const Program& program, std::int64_t stream, const CheckRequest& request) {
+  std::vector<at::Tensor> batch;
+  batch.reserve(program.inputs.size());
+  for (const Input& input : program.inputs) batch.push_back(request.batch.at(input.name));
+  const Portion rows{.count = batch.empty() ? program.batch_size : batch[0].size(0),
+                     .variables = lengths_in(program.inputs, batch)};
   for (const Function& function : program.functions) {
     for (Instruction instruction : function.instructions) {
       if (instruction.opcode != Instruction::Opcode::random ||
@@ -31,8 +36,8 @@ at::Tensor draws_of(const Program& program, std::int64_t stream, std::uint64_t s
       const c10::impl::ExcludeDispatchKeyGuard plainly(c10::DispatchKey::PreDispatch);
       WeightStore weights;
       Executor executor(alone, 0, weights, at::kCPU);
-      executor.begin_step({.seed = seed, .rows = program.batch_size});
-      return executor.call(0, {.count = program.batch_size}, {}).at(0).clone();
+      executor.begin_step({.seed = request.seed, .rows = rows.count});
+      return executor.call(0, rows, {}).at(0).clone();
     }
   }
   return {};
@@ -69,7 +74,7 @@ StepGradients reference_gradients(Model& model, const Program& program, const Ch
     Whereabouts observer;
     const tracing::Interception interception(
         [&](const tracing::RandomRequest& wanted) {
-          const at::Tensor draws = draws_of(program, streams++, request.seed);
+          const at::Tensor draws = draws_of(program, streams++, request);
           // Otherwise the loss does not depend on them.
           return draws.defined() ? draws.reshape(wanted.sizes) : at::ones(wanted.sizes, wanted.dtype);
         },

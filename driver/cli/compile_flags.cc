@@ -67,6 +67,10 @@ void add_model_flags(CLI::App& command, CompileOptions& options) {
                   "Leaves the parameters or modules that match untrained; may be repeated")
       ->allow_extra_args(false)
       ->type_name("PATTERN");
+  command.add_flag("--fixed-length", options.fixed_length,
+                   "Pads every batch to the longest row of all, for a model that takes only one length");
+  command.add_flag("--keep-positions", options.keep_positions,
+                   "Also computes the positions that cannot reach the loss");
 }
 
 void add_layout_flags(CLI::App& command, CompileOptions& options) {
@@ -184,10 +188,14 @@ void add_compile_flags(CLI::App& command, CompileOptions& options) {
 
 void add_planning_flags(CLI::App& command, CompileOptions& options, RunOptions& run) {
   add_run_flags(command, run, {"Data"});
+  command.add_option("--val-data", run.val_data, "Makes room for the longest row of this data too")
+      ->type_name("PATH")
+      ->group("Data");
   command.add_flag("--no-codegen", run.no_codegen, "Generates no kernels")->group("Device");
   command
       .add_option("--input", options.inputs,
-                  "Declares an array without --data, such as 'x=f32[n,3,32,32]'; may be repeated")
+                  "Declares an array without --data, such as 'x=f32[n,3,32,32]', or 'x=i64[n,l]' for any "
+                  "length; may be repeated")
       ->allow_extra_args(false)
       ->type_name("NAME=TYPE[DIMS]")
       ->group("Model");
@@ -218,6 +226,7 @@ std::string compile_config_text(const CLI::App& command) {
 
 void plan_for_run(CompileOptions& options, const RunOptions& run) {
   options.data = run.data;
+  options.validation_data = run.val_data;
   options.reading = run.reading;
   options.codegen = !run.no_codegen;
   options.quiet = run.quiet;

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/autograd/autograd.h>
 
+#include "compiler/ir/arguments.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/structure.h"
@@ -15,13 +16,13 @@ using Tensors = std::vector<at::Tensor>;
 
 /// `tensors` are the call's operands, then the results that it has, then the gradients that are given.
 Tensors run_autograd(ir::AtenOp call, const std::vector<mlir::Value>& gradients,
-                     const std::vector<bool>& wanted, const Tensors& tensors, std::int64_t rows) {
+                     const std::vector<bool>& wanted, const Tensors& tensors, const Extent& extent) {
   const at::AutoGradMode with_gradients(true);
   const Tensors operands(tensors.begin(), tensors.begin() + call.getNumOperands());
   for (const auto& [operand, is_wanted] : llvm::zip(operands, wanted)) {
     if (is_wanted) operand.set_requires_grad(true);
   }
-  const Tensors results = ir::evaluate(call, operands, rows);
+  const Tensors results = ir::evaluate(call, operands, extent);
   auto next = tensors.begin() + call.getNumOperands();
   for (const auto& [value, result] : llvm::zip(call.getResults(), results)) {
     // The derivative must use what the forward graph has computed.
@@ -58,7 +59,7 @@ Tensors run_autograd(ir::AtenOp call, const std::vector<mlir::Value>& gradients,
 std::vector<mlir::Value> Derivatives::build(mlir::OpBuilder& builder, ir::AtenOp call,
                                             const std::vector<mlir::Value>& gradients,
                                             const std::vector<bool>& wanted) {
-  if (auto own = own_derivative(builder, call, gradients[0], wanted)) return *own;
+  if (auto own = own_derivative(builder, call, gradients, wanted)) return *own;
 
   llvm::SmallVector<mlir::Value> arguments = call.getOperands();
   llvm::append_range(arguments, llvm::make_filter_range(call.getResults(), ir::is_tensor));
@@ -72,12 +73,17 @@ std::vector<mlir::Value> Derivatives::build(mlir::OpBuilder& builder, ir::AtenOp
   for (const bool is_wanted : wanted) key.push_back(is_wanted ? this : nullptr);
 
   if (!fragments_.contains(key)) {
-    const auto code = [&](const Tensors& tensors, std::int64_t rows) {
-      return run_autograd(call, gradients, wanted, tensors, rows);
+    const auto code = [&](const Tensors& tensors, const Extent& extent) {
+      return run_autograd(call, gradients, wanted, tensors, extent);
     };
     const mlir::TypeRange types = mlir::ValueRange(arguments).getTypes();
-    std::optional<tracing::Fragment> fragment = tracing::Fragment::trace(call.getContext(), types, code);
+    std::optional<tracing::Fragment> fragment =
+        tracing::Fragment::trace(call.getContext(), types, code, ir::sizes_in(call.arguments()));
     if (!fragment) {
+      const auto varies = [](mlir::Value each) { return ir::type_of(each).has_variables(); };
+      TORCH_CHECK(
+          llvm::none_of(arguments, varies) && product_of(ir::sizes_in(call.arguments())).variables().empty(),
+          "its derivative changes with the length of the rows, so it needs --fixed-length");
       TORCH_CHECK(module_->hasAttr(ir::kCoupled), "its derivative changes with the number of rows");
       // The batch is not cut anyway, so one size will do.
       module_->setAttr(ir::kFixedBatch, builder.getUnitAttr());

@@ -8,27 +8,46 @@ namespace {
 
 using Values = std::vector<mlir::Value>;
 
-/// Collects the arguments of a call, numbering its operands.
-struct Arguments {
-  std::vector<Argument> list;
-  Values operands;
-
-  Arguments(std::initializer_list<mlir::Value> tensors, std::initializer_list<Argument> rest) {
-    for (const mlir::Value tensor : tensors) {
-      list.push_back(tensor ? ir::operand(int(operands.size())) : Argument());
-      if (tensor) operands.push_back(tensor);
-    }
-    list.insert(list.end(), rest);
-  }
-};
-
 Values attention(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient) {
-  const Arguments arguments({gradient, call.operand("query"), call.operand("key"), call.operand("value"),
-                             call.operand("mask"), call.getResult(0), call.getResult(1)},
-                            {*call.argument("causal"), *call.argument("scale")});
-  ir::AtenOp backward = ir::build_call(builder, call.getLoc(), "baton::attention_backward", arguments.list,
-                                       arguments.operands, call.getOperands().take_front(3).getTypes());
+  const ir::CallArguments arguments(
+      {gradient, call.operand("query"), call.operand("key"), call.operand("value"), call.operand("mask"),
+       call.getResult(0), call.getResult(1)},
+      {*call.argument("causal"), *call.argument("scale")});
+  ir::AtenOp backward = arguments.build(builder, call.getLoc(), "baton::attention_backward",
+                                        call.getOperands().take_front(3).getTypes());
   return {backward->result_begin(), backward->result_end()};
+}
+
+/// Calls the operator's `_backward`, which takes `first` and then the call's own arguments. It gives a result
+/// for each name.
+Values call_backward(mlir::OpBuilder& builder, ir::AtenOp call, std::initializer_list<mlir::Value> first,
+                     std::initializer_list<const char*> names) {
+  ir::CallArguments arguments(first, {});
+  for (Argument argument : call.arguments()) {
+    if (argument.kind == Argument::Kind::value) argument.value += int(arguments.operands.size());
+    arguments.list.push_back(std::move(argument));
+  }
+  llvm::append_range(arguments.operands, call.getOperands());
+  std::vector<mlir::Type> types;
+  for (const char* name : names)
+    types.push_back(call.operand(name) ? call.operand(name).getType() : builder.getNoneType());
+  ir::AtenOp backward = arguments.build(builder, call.getLoc(), call.getCallee().str() + "_backward", types);
+  Values answer(call.getNumOperands());
+  for (const auto [name, result] : llvm::zip(names, backward.getResults())) {
+    if (call.operand(name)) answer[call.argument(name)->value] = result;
+  }
+  return answer;
+}
+
+Values head_loss(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient) {
+  Values answer = call_backward(builder, call, {gradient, call.getResult(2)}, {"weight", "bias"});
+  const mlir::Value column =
+      ir::build_reshape(builder, call.getLoc(), gradient, {ir::type_of(gradient).shape[0], kOne});
+  answer[0] =
+      ir::build_convert(builder, call.getLoc(),
+                        ir::build_binary(builder, call.getLoc(), "mul.Tensor", call.getResult(1), column),
+                        ir::type_of(call.getOperand(0)).dtype);
+  return answer;
 }
 
 Values batch_norm(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient,
@@ -42,13 +61,12 @@ Values batch_norm(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradien
     types.push_back(is_wanted ? call.operand(name).getType() : builder.getNoneType());
   }
   const auto only_if = [](bool condition, mlir::Value value) { return condition ? value : nullptr; };
-  const Arguments arguments(
+  const ir::CallArguments arguments(
       {gradient, call.operand("input"), call.operand("weight"),
        only_if(!training, call.operand("running_mean")), only_if(!training, call.operand("running_var")),
        only_if(training, call.getResult(1)), only_if(training, call.getResult(2))},
       {ir::flag(training), *call.argument("eps"), mask});
-  ir::AtenOp backward = ir::build_call(builder, call.getLoc(), "native_batch_norm_backward", arguments.list,
-                                       arguments.operands, types);
+  ir::AtenOp backward = arguments.build(builder, call.getLoc(), "native_batch_norm_backward", types);
   Values answer(call.getNumOperands());
   for (const auto [name, result] : llvm::zip(std::array{"input", "weight", "bias"}, backward.getResults())) {
     if (ir::is_tensor(result)) answer[call.argument(name)->value] = result;
@@ -78,8 +96,9 @@ mlir::Value transposed_gradient(mlir::OpBuilder& builder, ir::AtenOp call, mlir:
 
 }  // namespace
 
-std::optional<Values> own_derivative(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient,
+std::optional<Values> own_derivative(mlir::OpBuilder& builder, ir::AtenOp call, const Values& gradients,
                                      const std::vector<bool>& wanted) {
+  const mlir::Value gradient = gradients[0];
   const llvm::StringRef family = call.family();
   Values answer;
   if (family == "reshape") {
@@ -88,6 +107,13 @@ std::optional<Values> own_derivative(mlir::OpBuilder& builder, ir::AtenOp call, 
     answer = {transposed_gradient(builder, call, gradient)};
   } else if (family == "baton::attention") {
     answer = attention(builder, call, gradient);
+  } else if (family == "baton::banded_attention") {
+    answer = call_backward(builder, call, {gradient}, {"query", "key", "value"});
+  } else if (family == "baton::head_loss") {
+    answer = head_loss(builder, call, gradient);
+  } else if (family == "baton::recurrence") {
+    answer = call_backward(builder, call, {gradient, gradients[1]},
+                           {"inputs", "weight", "bias", "hidden", "cell"});
   } else if (family == "baton::batch_norm" || family == "native_batch_norm") {
     TORCH_CHECK(gradient, "only its statistics are used");
     answer = batch_norm(builder, call, gradient, wanted);

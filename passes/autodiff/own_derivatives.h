@@ -8,8 +8,9 @@
 namespace baton {
 
 /// The operands' gradients, for the operators that LibTorch has no derivative of, or none that suits every
-/// device. `gradient` is that of the first result. Nothing for other operators.
+/// device. `gradients` are those of the results, or null. Nothing for other operators.
 std::optional<std::vector<mlir::Value>> own_derivative(mlir::OpBuilder& builder, ir::AtenOp call,
-                                                       mlir::Value gradient, const std::vector<bool>& wanted);
+                                                       const std::vector<mlir::Value>& gradients,
+                                                       const std::vector<bool>& wanted);
 
 }  // namespace baton

@@ -59,7 +59,7 @@ bool has_formula(const Instruction& instruction, const Function& function) {
       std::ssize(values))
     return false;
   if (std::ranges::any_of(instruction.arguments,
-                          [](const Argument& argument) { return argument.integer.per_row != 0; }))
+                          [](const Argument& argument) { return !argument.integer.is_fixed(); }))
     return false;
   if (family == "pow") {
     const Argument& exponent = instruction.arguments.at(1);

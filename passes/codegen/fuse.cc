@@ -15,7 +15,6 @@ namespace {
 constexpr std::int64_t kLeastElements = 1024;
 /// Keeps a kernel's operands within the registers.
 constexpr std::size_t kMostMembers = 24;
-constexpr Size kOne{.fixed = 1};
 
 /// It runs at the place of its last member. So it is open to new members only until something else uses it.
 struct Chain {

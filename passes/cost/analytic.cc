@@ -16,7 +16,7 @@ operators::Multiplies multiplies_of(ir::AtenOp op, std::int64_t rows) {
 double bytes_of(mlir::ValueRange values, std::int64_t rows) {
   double bytes = 0;
   for (const mlir::Value value : values) {
-    if (ir::is_tensor(value)) bytes += static_cast<double>(ir::type_of(value).bytes(rows));
+    if (ir::is_tensor(value)) bytes += static_cast<double>(ir::type_of(value).bytes(Extent::usual(rows)));
   }
   return bytes;
 }
@@ -28,14 +28,14 @@ double moved_bytes(ir::AtenOp op, std::int64_t rows) {
 }
 
 double peak_of(ir::AtenOp call, const DeviceDescription& device) {
+  if (call.family() == "baton::head_loss_backward") return device.peak_for(ir::type_of(call.operand("hidden")).dtype);
   return call.getNumOperands() == 0 ? device.flops_per_second
                                     : device.peak_for(ir::type_of(call.getOperand(0)).dtype);
 }
 
 double collective_seconds(ir::CollectiveOp collective, std::int64_t rows, const DeviceDescription& device) {
-  if (ir::is_only_predicted(collective)) return 0;
-  const std::int64_t bytes =
-      std::max(ir::type_of(collective.getInput()).bytes(rows), ir::type_of(collective).bytes(rows));
+  const std::int64_t bytes = std::max(ir::type_of(collective.getInput()).bytes(Extent::usual(rows)),
+                                      ir::type_of(collective).bytes(Extent::usual(rows)));
   const double copying = device.operation_seconds + (static_cast<double>(bytes) / device.bytes_per_second);
   if (collective.getKind() == "part") return copying;
   const int parts = ir::parts_of(collective);
@@ -47,14 +47,16 @@ double collective_seconds(ir::CollectiveOp collective, std::int64_t rows, const 
 
 double seconds_at_peak(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
   auto call = mlir::dyn_cast<ir::AtenOp>(op);
-  if (!call) return 0;
+  if (!call || ir::is_only_predicted(op)) return 0;
   auto [count, m, n, k] = multiplies_of(call, rows);
-  // Attention's backward pass makes its scores again, which is no progress.
+  // These backward passes make their scores again, which is no progress.
   if (call.family().ends_with("attention_backward")) count *= 4.0 / 5;
+  if (call.family() == "baton::head_loss_backward") count /= 2;
   return 2 * count * m * n * k / peak_of(call, device);
 }
 
 double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
+  if (ir::is_only_predicted(op)) return 0;
   if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op))
     return collective_seconds(collective, rows, device);
   auto call = mlir::dyn_cast<ir::AtenOp>(op);

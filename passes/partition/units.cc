@@ -80,7 +80,7 @@ void Units::classify() {
   // For each operation that can be made anew anywhere, the longest chain of light operations in it.
   llvm::DenseMap<mlir::Operation*, int> depths;
   const auto depth_of = [&](mlir::Operation* op) -> std::optional<int> {
-    if (mlir::isa<ir::InputOp, ir::ConstantOp, ir::RandomOp, ir::LossScaleOp>(op)) return 0;
+    if (mlir::isa<ir::InputOp, ir::ConstantOp, ir::RandomOp, ir::LossScaleOp, ir::PlacesOp>(op)) return 0;
     if (auto read = mlir::dyn_cast<ir::ReadOp>(op)) {
       if (written.contains(read.getWeight())) return std::nullopt;
       const WeightRole role = symbols.lookup<ir::WeightOp>(read.getWeight()).weight_role();
@@ -107,7 +107,7 @@ void Units::classify() {
       depths[&op] = *depth;
     } else if (follows_operand(&op, rows)) {
       followers_.insert(&op);
-    } else if (computes(&op) && is_forward(&op)) {
+    } else if (computes(&op) && is_forward(&op) && !op.hasAttr(ir::kPredicted)) {
       homes_[&op] = count();
       anchors_.push_back(&op);
       const int previous = numbers_.empty() ? 0 : numbers_.back();
@@ -139,6 +139,14 @@ void Units::settle(mlir::Operation* op) {
         first = std::min(first, homes_.lookup_or(user, -1) >= 0 ? home(user) : unit_numbered(user));
     }
     homes_[op] = first < count() ? first : numbered;
+    return;
+  }
+  if (op->hasAttr(ir::kPredicted)) {
+    int last = 0;
+    for (const mlir::Value operand : op->getOperands()) {
+      if (const mlir::Value value = source(operand)) last = std::max(last, home(value.getDefiningOp()));
+    }
+    homes_[op] = last;
     return;
   }
   std::optional<int> feeder;

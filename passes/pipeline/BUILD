@@ -16,6 +16,7 @@ baton_library(
         "//passes/layout",
         "//passes/loss",
         "//passes/partition",
+        "//passes/positions",
         "//passes/precision",
         "//passes/replicas",
         "//passes/rows",

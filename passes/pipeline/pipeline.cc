@@ -10,6 +10,9 @@
 #include "passes/loss/find_loss.h"
 #include "passes/partition/cuts.h"
 #include "passes/partition/outline.h"
+#include "passes/positions/attention.h"
+#include "passes/positions/drop_positions.h"
+#include "passes/positions/fuse_head.h"
 #include "passes/precision/weight_types.h"
 #include "passes/replicas/shard_weights.h"
 #include "passes/replicas/share_statistics.h"
@@ -33,6 +36,13 @@ void split(Pipeline& work) {
   if (!costs.table && !open_parts(work.options.layout, costs.device.devices_per_node).empty())
     work.unsplit = work.module.clone();
   split_tensors(work.module, work.options.layout.parts.value_or(1));
+}
+
+void drop(Pipeline& work) {
+  const PassOptions& options = work.options;
+  if (!options.drops_positions) return;
+  work.position_notes = drop_positions(
+      work.module, options.samples ? options.samples() : std::vector<positions::Batch>(), options.is_for_cpu);
 }
 
 void plan(Pipeline& work) {
@@ -62,6 +72,11 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"rows", "separate-rows",
      [](Pipeline& work) { work.unlogged = separate_rows(work.module, work.options.totals); }},
     {"tensor", "split-tensors", split},
+    {"positions", "name-masks",
+     [](Pipeline& work) { positions::name_masks(work.module, work.options.is_for_cpu); }},
+    {"positions", "drop-positions", drop},
+    {"positions", "fuse-head",
+     [](Pipeline& work) { fuse_head(work.module, work.options.least_fused_scores); }},
     {"autodiff", "assign-weight-types",
      [](Pipeline& work) { assign_weight_types(work.module, work.options.masters); }},
     {"autodiff", "differentiate", [](Pipeline& work) { differentiate(work.module); }},
@@ -93,6 +108,7 @@ Splitting Pipeline::splitting() const {
     Pipeline again{.module = *copy, .options = options};
     again.options.layout.parts = parts;
     again.run_phase("tensor");
+    again.run_phase("positions");
     again.run_phase("autodiff");
     return copy;
   };

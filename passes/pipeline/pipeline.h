@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "passes/layout/search.h"
+#include "passes/positions/samples.h"
 
 namespace baton {
 
@@ -17,6 +18,12 @@ struct PassOptions {
   /// Allows a second forward pass.
   bool totals = false;
   bool masters = true;
+  bool drops_positions = true;
+  bool is_for_cpu = true;
+  /// Null without data.
+  std::function<std::vector<positions::Batch>()> samples;
+  /// From 64 MiB of float32 scores for one row on, keeping them costs more than making them again.
+  std::int64_t least_fused_scores = 1 << 24;
   std::vector<std::string> split_at;
   /// All of the model's, also those without operations.
   std::vector<std::string> modules;
@@ -41,6 +48,8 @@ struct Pipeline {
   std::set<std::string> frozen;
   /// The metrics that mix the rows.
   std::vector<std::string> unlogged;
+  /// Which positions are computed, and why.
+  std::vector<std::string> position_notes;
   /// The module as it was before its tensors were split, if the search may want to split them.
   mlir::OwningOpRef<mlir::ModuleOp> unsplit;
   /// The plan's. The later passes follow its arrangement.

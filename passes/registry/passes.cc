@@ -30,6 +30,9 @@ namespace baton::registry {
 #define GEN_PASS_DEF_SHARESTATISTICS
 #define GEN_PASS_DEF_SHARDWEIGHTS
 #define GEN_PASS_DEF_FUSE
+#define GEN_PASS_DEF_NAMEMASKS
+#define GEN_PASS_DEF_DROPPOSITIONS
+#define GEN_PASS_DEF_FUSEHEAD
 #include "passes/registry/passes.h.inc"
 
 namespace {
@@ -85,6 +88,21 @@ struct SeparateRows : Wrapper<SeparateRows, impl::SeparateRowsBase> {
 struct SplitTensors : Wrapper<SplitTensors, impl::SplitTensorsBase> {
   using Wrapper::Wrapper;
   void configure(Pipeline& work) { work.options.layout.parts = std::max<int>(1, parts); }
+};
+
+struct NameMasks : Wrapper<NameMasks, impl::NameMasksBase> {
+  using Wrapper::Wrapper;
+  void configure(Pipeline& work) { work.options.is_for_cpu = cpu; }
+};
+
+struct DropPositions : Wrapper<DropPositions, impl::DropPositionsBase> {
+  using Wrapper::Wrapper;
+  void configure(Pipeline& work) { work.options.is_for_cpu = cpu; }
+};
+
+struct FuseHead : Wrapper<FuseHead, impl::FuseHeadBase> {
+  using Wrapper::Wrapper;
+  void configure(Pipeline& work) { work.options.least_fused_scores = least; }
 };
 
 struct AssignWeightTypes : Wrapper<AssignWeightTypes, impl::AssignWeightTypesBase> {
@@ -168,5 +186,5 @@ void baton::register_passes() {
   using namespace registry;
   register_all<Freeze, FindLoss, Simplify, GeneralizeRows, SeparateRows, AssignWeightTypes, Differentiate,
                SplitTensors, SplitAt, MarkRecomputation, PlanStages, Outline, ShareStatistics, ShardWeights,
-               Distribute, Fuse>();
+               Distribute, Fuse, NameMasks, DropPositions, FuseHead>();
 }

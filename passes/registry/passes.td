@@ -28,6 +28,18 @@ def SplitTensors : Baton_Pass<"split-tensors", "Derives tensor parallelism, and 
   let options = [Option<"parts", "parts", "int", "2", "The ranks that split the weights">];
 }
 
+def NameMasks : Baton_Pass<"name-masks", "Hands attention its masks as bands and choices of keys, and unrepeated heads"> {
+  let options = [Option<"cpu", "cpu", "bool", "true", "The program is for CPUs">];
+}
+
+def DropPositions : Baton_Pass<"drop-positions", "Leaves out the positions of padded arrays that cannot reach the loss"> {
+  let options = [Option<"cpu", "cpu", "bool", "true", "The program is for CPUs">];
+}
+
+def FuseHead : Baton_Pass<"fuse-head", "Computes a head and its cross entropy in blocks of classes"> {
+  let options = [Option<"least", "least", "int64_t", "0", "The scores of one row from which on it does">];
+}
+
 def AssignWeightTypes : Baton_Pass<"assign-weight-types", "Gives each weight its computed type and its master's"> {
   let options = [Option<"masters", "masters", "bool", "true", "Update half-precision weights in float32">];
 }

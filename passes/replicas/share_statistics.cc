@@ -60,7 +60,7 @@ void share_backward(ir::AtenOp backward) {
 }  // namespace
 
 bool has_statistics_over_rows(mlir::Value input) {
-  return ir::has_rows(ir::type_of(input)) && ir::type_of(input).shape.at(1).per_row == 0;
+  return ir::type_of(input).has_rows() && ir::type_of(input).shape.at(1).is_fixed();
 }
 
 void share_statistics(mlir::ModuleOp module) {

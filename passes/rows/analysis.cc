@@ -35,7 +35,7 @@ struct State {
   bool from_total = false;
 };
 
-bool has_rows(mlir::Value value) { return ir::is_tensor(value) && ir::has_rows(ir::type_of(value)); }
+bool has_rows(mlir::Value value) { return ir::is_tensor(value) && ir::type_of(value).has_rows(); }
 
 bool is_one_of(ir::AtenOp call, std::initializer_list<llvm::StringRef> families) {
   return llvm::is_contained(families, call.family());

@@ -15,16 +15,14 @@ mlir::Value build_count(mlir::OpBuilder& builder, mlir::Location location, const
 
 /// Null unless exactly one of the sizes depends on the rows.
 mlir::Value build_product(mlir::OpBuilder& builder, mlir::Location location, const std::vector<Size>& sizes) {
-  if (std::ranges::count_if(sizes, [](Size size) { return size.per_row != 0; }) != 1) return nullptr;
-  const TensorType type{.shape = sizes};
-  return build_count(builder, location,
-                     ir::integer(Size{type.elements(1) - type.elements(0), type.elements(0)}));
+  if (std::ranges::count_if(sizes, &Size::has_rows) != 1) return nullptr;
+  return build_count(builder, location, ir::integer(product_of(sizes)));
 }
 
 mlir::Value build_label_weight(mlir::OpBuilder& builder, ir::AtenOp loss) {
   const std::int64_t ignored = loss.argument("ignore_index")->integer.fixed;
   const mlir::ValueRange operands = loss.getOperands().drop_front();
-  const auto total = [&](const std::vector<at::Tensor>& tensors, std::int64_t) -> std::vector<at::Tensor> {
+  const auto total = [&](const std::vector<at::Tensor>& tensors, const Extent&) -> std::vector<at::Tensor> {
     const at::Tensor labels = tensors[0].flatten().to(at::kLong);
     const at::Tensor counted = labels != ignored;
     if (tensors.size() == 1) return {counted.sum()};
@@ -36,7 +34,7 @@ mlir::Value build_label_weight(mlir::OpBuilder& builder, ir::AtenOp loss) {
 
 /// What a mean divides by. Null for any other call, and for a mean that does not reach over the rows.
 mlir::Value build_denominator(mlir::OpBuilder& builder, ir::AtenOp call) {
-  if (call.getNumOperands() == 0 || !ir::has_rows(ir::type_of(call.getOperand(0)))) return nullptr;
+  if (call.getNumOperands() == 0 || !ir::type_of(call.getOperand(0)).has_rows()) return nullptr;
   const std::vector<Size>& shape = ir::type_of(call.getOperand(0)).shape;
   if (call.family() == "mean") {
     std::vector<Size> reduced;

@@ -11,14 +11,14 @@ using Layout = std::optional<RowAxis>;
 
 /// In a contiguous tensor, the rows are the middle of [before, rows, after]. A reshape keeps `before`.
 Layout reshaped(mlir::Value from, RowAxis layout, mlir::Value to, std::int64_t rows) {
-  std::int64_t before = layout.outer;
-  for (const Size size : ir::type_of(from).shape | std::views::take(layout.axis)) before *= size.at(rows);
-  if (before == 0) return std::nullopt;
-  for (const auto [axis, size] : llvm::enumerate(ir::type_of(to).sizes(rows))) {
-    if (size == 0) break;
-    if (size % (before * rows) == 0) return RowAxis{std::int64_t(axis), before, size / (before * rows)};
-    if (before % size != 0) break;
-    before /= size;
+  std::optional<Size> before =
+      layout.outer * product_of(std::span(ir::type_of(from).shape).first(layout.axis)).with_rows(rows);
+  for (const auto [axis, each] : llvm::enumerate(ir::type_of(to).shape)) {
+    const Size size = each.with_rows(rows);
+    if (!before || size == Size()) break;
+    if (const std::optional<Size> inner = divided(size, rows * *before))
+      return RowAxis{std::int64_t(axis), *before, *inner};
+    before = divided(*before, size);
   }
   return std::nullopt;
 }
@@ -27,13 +27,13 @@ Layout reshaped(mlir::Value from, RowAxis layout, mlir::Value to, std::int64_t r
 bool strides_by_row(ir::AtenOp call, RowAxis layout, std::int64_t rows) {
   const std::vector<Argument>& sizes = call.argument("size")->list;
   const std::vector<Argument>& strides = call.argument("stride")->list;
-  const std::int64_t row = ir::type_of(call.getOperand(0)).elements(rows) / rows;
+  const Size whole = product_of(ir::type_of(call.getOperand(0)).shape).with_rows(rows);
   std::int64_t last = call.argument("storage_offset")->integer.at(rows);
   for (std::size_t axis = 1; axis < sizes.size(); ++axis) {
     last += (sizes[axis].integer.at(rows) - 1) * strides[axis].integer.at(rows);
   }
   return layout == RowAxis() && !sizes.empty() && sizes[0].integer.at(rows) == rows &&
-         strides[0].integer.at(rows) == row && last < row;
+         rows * strides[0].integer.with_rows(rows) == whole && last < whole.at(0) / rows;
 }
 
 std::optional<Flow> follow_labels(ir::AtenOp call, mlir::Value value, RowAxis layout, std::int64_t rows) {
@@ -50,9 +50,9 @@ std::optional<Flow> follow_labels(ir::AtenOp call, mlir::Value value, RowAxis la
   const auto locate = [&](mlir::Value each, const std::vector<int>& axes) -> Layout {
     const std::int64_t axis = std::ranges::find(axes, label) - axes.begin();
     if (axis == std::ssize(axes)) return std::nullopt;
-    const std::int64_t size = ir::type_of(each).shape.at(axis).at(rows);
-    if (size == 1) return std::nullopt;
-    fits = fits && size == layout.outer * rows * layout.inner;
+    const Size size = ir::type_of(each).shape.at(axis).with_rows(rows);
+    if (size == kOne) return std::nullopt;
+    fits = fits && size == layout.size().with_rows(rows);
     return RowAxis{axis, layout.outer, layout.inner};
   };
   Flow flow{.sums = labels->sums && !labels->addend, .counter = labels->counter};
@@ -79,7 +79,7 @@ std::optional<Flow> follow(ir::AtenOp call, mlir::Value value, RowAxis layout, s
 std::optional<Flow> follow_along_rows(ir::AtenOp call, RowAxis layout) {
   const std::int64_t rank = call.getNumOperands() == 0 ? 0 : ir::rank_of(call.getOperand(0));
   const llvm::StringRef family = call.family();
-  const auto is_whole_blocks = [&](Size size) { return size.fixed == 0 && size.per_row % layout.inner == 0; };
+  const auto blocks_in = [&](Size size) { return divided(size, kRowCount * layout.inner); };
   if (family == "repeat") {
     if (ir::rank_of(call.getResult(0)) != rank) return std::nullopt;
   } else if (!llvm::is_contained({"cat", "slice", "split", "split_with_sizes"}, family) ||
@@ -87,15 +87,15 @@ std::optional<Flow> follow_along_rows(ir::AtenOp call, RowAxis layout) {
     return std::nullopt;
   }
   if (family == "slice" &&
-      (!is_whole_blocks(call.argument("start")->integer) || *call.argument("step") != ir::integer(1))) {
+      (!blocks_in(call.argument("start")->integer) || *call.argument("step") != ir::integer(1))) {
     return std::nullopt;
   }
   Flow flow;
   const auto add = [&](mlir::Value value, std::vector<Layout>& layouts) {
     if (ir::rank_of(value) != rank) return false;
-    const Size size = ir::type_of(value).shape[layout.axis];
-    layouts.emplace_back(RowAxis{layout.axis, size.per_row / layout.inner, layout.inner});
-    return is_whole_blocks(size) && size.per_row > 0;
+    const Size blocks = blocks_in(ir::type_of(value).shape[layout.axis]).value_or(Size());
+    layouts.emplace_back(RowAxis{layout.axis, blocks, layout.inner});
+    return !blocks.has_rows() && blocks.at(0) > 0;
   };
   const bool fits =
       llvm::all_of(call.getOperands(), [&](mlir::Value each) { return add(each, flow.operands); }) &&
@@ -105,15 +105,15 @@ std::optional<Flow> follow_along_rows(ir::AtenOp call, RowAxis layout) {
 
 std::optional<RowAxis> plain_layout(const TensorType& type) {
   for (const auto [axis, size] : llvm::enumerate(type.shape)) {
-    const RowAxis layout{std::int64_t(axis), 1, size.per_row};
-    if (size.per_row > 0 && has_layout(type, layout)) return layout;
+    const RowAxis layout{std::int64_t(axis), kOne, divided(size, kRowCount).value_or(Size())};
+    if (!layout.inner.has_rows() && layout.inner.at(0) > 0 && has_layout(type, layout)) return layout;
   }
   return std::nullopt;
 }
 
 bool has_layout(const TensorType& type, RowAxis layout) {
-  return std::ranges::count_if(type.shape, [](Size size) { return size.per_row != 0; }) == 1 &&
-         type.shape.at(layout.axis) == Size{.per_row = layout.outer * layout.inner};
+  return std::ranges::count_if(type.shape, &Size::has_rows) == 1 &&
+         type.shape.at(layout.axis) == layout.size();
 }
 
 }  // namespace baton::rows

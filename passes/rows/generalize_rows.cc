@@ -9,7 +9,7 @@ namespace baton {
 namespace {
 
 TensorType with_rows(TensorType type, RowAxis layout) {
-  type.shape[layout.axis] = {.per_row = layout.outer * layout.inner};
+  type.shape[layout.axis] = layout.size();
   return type;
 }
 
@@ -20,7 +20,7 @@ void rewrite_sizes(ir::AtenOp call, RowAxis layout) {
   if (llvm::is_contained({"expand", "full", "as_strided"}, call.family()))
     call.set_argument("size", ir::sizes(shape));
   if (call.family() == "native_group_norm") call.set_argument("N", ir::integer(shape[0]));
-  if (call.family() == "repeat" && !ir::has_rows(ir::type_of(call.getOperand(0)))) {
+  if (call.family() == "repeat" && !ir::type_of(call.getOperand(0)).has_rows()) {
     Argument repeats = *call.argument("repeats");
     repeats.list[layout.axis] = ir::integer(shape[layout.axis]);
     call.set_argument("repeats", repeats);
@@ -52,10 +52,15 @@ class Generalizer {
     layouts_[value] = layout;
   }
 
+  TensorType of_whole_batch(mlir::Value value) const {
+    TensorType type = ir::type_of(value);
+    for (Size& size : type.shape) size = size.with_rows(batch_size_);
+    return type;
+  }
+
   void fix(mlir::OpOperand& use) const {
     mlir::OpBuilder builder(use.getOwner());
-    const TensorType fixed = TensorType::fixed({}, ir::type_of(use.get()).sizes(batch_size_));
-    use.set(ir::build_reshape(builder, use.getOwner()->getLoc(), use.get(), fixed.shape));
+    use.set(ir::build_reshape(builder, use.getOwner()->getLoc(), use.get(), of_whole_batch(use.get()).shape));
   }
 
   void adopt(ir::AtenOp call, const rows::Flow& flow) {
@@ -87,7 +92,7 @@ class Generalizer {
   mlir::Value general(mlir::Value value, RowAxis layout) {
     if (const auto known = layouts_.find(value); known != layouts_.end() && known->second == layout)
       return value;
-    const auto key = std::tuple(value, layout.axis, layout.outer);
+    const auto key = std::tuple(value, layout.axis, layout.outer.at(0));
     if (const mlir::Value copy = copies_.lookup(key)) return copy;
     mlir::OpBuilder builder(value.getContext());
     builder.setInsertionPointAfterValue(value);
@@ -100,8 +105,8 @@ class Generalizer {
       adopt(clone, *flow);
       copy = clone.getResult(mlir::cast<mlir::OpResult>(value).getResultNumber());
     } else {
-      const TensorType fixed = TensorType::fixed({}, ir::type_of(value).sizes(batch_size_));
-      copy = ir::build_reshape(builder, value.getLoc(), value, with_rows(fixed, layout).shape);
+      copy =
+          ir::build_reshape(builder, value.getLoc(), value, with_rows(of_whole_batch(value), layout).shape);
     }
     return copies_[key] = copy;
   }

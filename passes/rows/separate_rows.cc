@@ -49,7 +49,7 @@ class Preparation {
 mlir::Value build_share(mlir::OpBuilder& builder, mlir::Location location, DType dtype,
                         Preparation& preparation) {
   const TensorType wide{dtype == DType::f64 ? dtype : DType::f32, {}};
-  const mlir::Value rows = ir::build_full(builder, location, wide, ir::integer(Size{.per_row = 1}));
+  const mlir::Value rows = ir::build_full(builder, location, wide, ir::integer(kRowCount));
   const mlir::Value share = ir::build_binary(builder, location, "div.Tensor", rows, preparation.whole(rows));
   return ir::build_convert(builder, location, share, dtype);
 }

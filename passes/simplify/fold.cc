@@ -12,9 +12,9 @@ namespace {
 constexpr std::int64_t kMostElements = 1 << 20;
 
 bool is_small_and_fixed(ir::AtenOp call) {
-  if (call.getNumResults() != 1 || std::ranges::any_of(call.arguments(), ir::depends_on_rows)) return false;
+  if (call.getNumResults() != 1 || !std::ranges::all_of(call.arguments(), ir::is_fixed)) return false;
   const TensorType& type = ir::type_of(call.getResult(0));
-  return !ir::has_rows(type) && type.elements(0) <= kMostElements;
+  return type.is_fixed() && type.elements(0) <= kMostElements;
 }
 
 /// These take no memory as they are, and show that all their rows are alike.

@@ -27,7 +27,7 @@ mlir::Value passed_on(ir::AtenOp call) {
   const bool by_one =
       (family == "mul" || call.getCallee() == "div.Tensor" || call.getCallee() == "div.Scalar") &&
       is_number(call.argument("other"), 1);
-  return by_one || family == "reshape" || family == "expand" ? call.getOperand(0) : nullptr;
+  return by_one || llvm::is_contained({"reshape", "expand", "slice"}, family) ? call.getOperand(0) : nullptr;
 }
 
 /// A sum of which each rank keeps only its part need not reach them all.

@@ -10,8 +10,6 @@ namespace {
 
 using Segments = std::vector<std::int64_t>;
 
-/// A prime, so that no fixed size is a multiple of it by chance.
-constexpr std::int64_t kSomeRows = 1'000'003;
 /// More segments than this are no fused weight.
 constexpr std::int64_t kMostSegments = 64;
 
@@ -33,19 +31,18 @@ Split reshaped(const TensorType& from, const Split& split, const TensorType& to)
       from.elements(1) == 0)
     return {};
   const auto stride_of = [](const TensorType& type, std::int64_t axis) {
-    return TensorType{.shape = {type.shape.begin() + axis + 1, type.shape.end()}}.elements(kSomeRows);
+    return product_of(std::span(type.shape).subspan(axis + 1));
   };
-  const std::int64_t stride = stride_of(from, split.axis);
+  const Size stride = stride_of(from, split.axis);
   for (std::int64_t axis = 0; axis < std::ssize(to.shape); ++axis) {
-    const std::int64_t new_stride = stride_of(to, axis);
-    if (to.shape[axis].at(kSomeRows) * new_stride % (split.period() * stride) != 0) continue;
+    const Size new_stride = stride_of(to, axis);
+    if (!divided(to.shape[axis] * new_stride, split.period() * stride)) continue;
     if (new_stride == stride && to.shape[axis] == from.shape[split.axis])
       return {axis, split.segments, split.parts};
     Segments segments;
     for (const std::int64_t segment : split.segments) {
-      if (segment * stride % (new_stride * split.parts) == 0 &&
-          segment * stride / new_stride % kSomeRows != 0)
-        segments.push_back(segment * stride / new_stride);
+      const std::optional<Size> chunk = divided(segment * stride, split.parts * new_stride);
+      if (chunk && chunk->is_fixed()) segments.push_back(chunk->fixed * split.parts);
     }
     if (segments.size() == split.segments.size() && !split.is_padded()) return {axis, segments, split.parts};
   }
@@ -84,8 +81,7 @@ std::vector<Piece> pieces_of(ir::AtenOp call, std::int64_t axis) {
     return {};
   const bool joins = call.family() == "cat";
   const mlir::Value whole = joins ? call.getResult(0) : call.getOperand(0);
-  if (size_of(whole, axis).per_row != 0 || std::ranges::any_of(call.arguments(), ir::depends_on_rows))
-    return {};
+  if (!size_of(whole, axis).is_fixed() || !std::ranges::all_of(call.arguments(), ir::is_fixed)) return {};
   std::int64_t first = 0;
   if (call.family() == "slice") {
     if (*call.argument("step") != ir::integer(1)) return {};

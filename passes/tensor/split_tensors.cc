@@ -89,7 +89,7 @@ class WeightSplitter {
   std::vector<std::int64_t> axes_for(const Seed& seed, Flow::Kind kind) const {
     std::vector<std::int64_t> axes;
     for (std::int64_t axis = ir::rank_of(seed.weight); axis-- > 0;) {
-      if (seed.length(axis) < parts_ || ir::type_of(seed.weight).shape[axis].per_row != 0) continue;
+      if (seed.length(axis) < parts_ || !ir::type_of(seed.weight).shape[axis].is_fixed()) continue;
       const std::optional<Flow> flow = follow(seed.call, seed.weight, {axis, {seed.length(axis)}, 1});
       if (flow && flow->kind == kind) axes.push_back(axis);
     }
@@ -184,7 +184,7 @@ class WeightSplitter {
 
 /// The positions of a row: flattened with the rows, or an axis of their own after them.
 Split along_sequence(const TensorType& type, int parts) {
-  if (type.shape.size() < 2 || type.shape[0].fixed != 0) return {};
+  if (type.shape.size() < 2 || type.shape[0].fixed != 0 || type.has_variables()) return {};
   const bool is_flat = type.shape[0].per_row > 1;
   const std::int64_t length = is_flat ? type.shape[0].per_row : type.shape[1].fixed;
   if ((!is_flat && type.shape.size() != 3) || length == 0 || length % parts != 0) return {};

@@ -18,7 +18,7 @@ struct Writer {
   mlir::Location location;
 
   mlir::Value trace(mlir::ValueRange operands, const std::function<at::Tensor(const Tensors&)>& code) const {
-    const auto one_result = [&](const Tensors& tensors, std::int64_t /*rows*/) {
+    const auto one_result = [&](const Tensors& tensors, const Extent& /*extent*/) {
       return Tensors{code(tensors)};
     };
     return tracing::Fragment::trace(builder.getContext(), operands.getTypes(), one_result)

@@ -84,6 +84,24 @@ class Decoder {
   static void fill(Size& object, const schema::Size& stored) {
     get(object.per_row, stored.per_row());
     get(object.fixed, stored.fixed());
+    std::vector<SizeTerm> terms;
+    get(terms, stored.terms());
+    validate(terms);
+    if (!terms.empty()) object = object + Size::sum_of(terms);
+  }
+
+  static void fill(SizeTerm& object, const schema::SizeTerm& stored) {
+    get(object.factors, stored.factors());
+    get(object.coefficient, stored.coefficient());
+  }
+
+  static void fill(Factor& object, const schema::Factor& stored) {
+    get(object.kind, stored.kind());
+    get(object.number, stored.number());
+    get(object.base, stored.base());
+    get(object.divisor, stored.divisor());
+    get(object.least, stored.least());
+    get(object.usual, stored.usual());
   }
 
   static void fill(TensorType& object, const schema::TensorType& stored) {
@@ -144,6 +162,7 @@ class Decoder {
     get(object.name, stored.name());
     get(object.type, stored.type());
     get(object.limits, stored.limits());
+    get(object.padding, stored.padding());
   }
 
   static void fill(Weight& object, const schema::Weight& stored) {
@@ -197,6 +216,7 @@ class Decoder {
     get(object.functions, stored.functions());
     get(object.ranks, stored.ranks());
     get(object.code, stored.code());
+    get(object.survey, stored.survey());
   }
 
   static void fill(Argument& object, const schema::Argument& stored) {

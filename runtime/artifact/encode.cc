@@ -57,19 +57,29 @@ class Encoder {
     return stored.empty() ? 0 : builder_.CreateVector(stored);
   }
 
-  auto put(const RowAxis& object) {
+  Offset<schema::Size> put(const Size& object) {
+    const auto& [per_row, fixed, terms] = object;
+    return table(schema::CreateSize, per_row, fixed, terms != nullptr ? *terms : std::vector<SizeTerm>());
+  }
+
+  Offset<schema::SizeTerm> put(const SizeTerm& object) {
+    const auto& [factors, coefficient] = object;
+    return table(schema::CreateSizeTerm, factors, coefficient);
+  }
+
+  Offset<schema::Factor> put(const Factor& object) {
+    const auto& [kind, number, base, divisor, least, usual] = object;
+    return table(schema::CreateFactor, kind, number, base, divisor, least, usual);
+  }
+
+  Offset<schema::RowAxis> put(const RowAxis& object) {
     const auto& [axis, outer, inner] = object;
-    return table(schema::CreateRowAxis, axis, outer, inner);
+    return object == RowAxis() ? 0 : table(schema::CreateRowAxis, axis, outer, inner);
   }
 
   Offset<schema::Split> put(const Split& object) {
     const auto& [axis, segments, parts] = object;
     return object ? table(schema::CreateSplit, axis, segments, parts) : 0;
-  }
-
-  auto put(const Size& object) {
-    const auto& [per_row, fixed] = object;
-    return table(schema::CreateSize, per_row, fixed);
   }
 
   auto put(const TensorType& object) {
@@ -115,8 +125,8 @@ class Encoder {
   }
 
   auto put(const Input& object) {
-    const auto& [name, type, limits] = object;
-    return table(schema::CreateInput, name, type, limits);
+    const auto& [name, type, limits, padding] = object;
+    return table(schema::CreateInput, name, type, limits, padding);
   }
 
   auto put(const Weight& object) {
@@ -146,9 +156,9 @@ class Encoder {
 
   auto put(const Program& object) {
     const auto& [device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs,
-                 weights, slots, functions, ranks, code] = object;
+                 weights, slots, functions, ranks, code, survey] = object;
     return table(schema::CreateProgram, device, batch_size, microbatches, least_microbatch_rows,
-                 whole_batches_only, shard, inputs, weights, slots, functions, ranks, code);
+                 whole_batches_only, shard, inputs, weights, slots, functions, ranks, code, survey);
   }
 
   static schema::Section stored(const Section& section) {

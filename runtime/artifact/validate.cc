@@ -19,6 +19,23 @@ constexpr int kMostMicrobatches = 1 << 20;
 constexpr std::size_t kMostRanks = 1 << 16;
 constexpr std::size_t kMostAxes = 64;
 constexpr double kMostElements = 1e17;
+constexpr int kMostVariables = 1 << 10;
+
+/// No step in computing the size exceeds this.
+double magnitude(Size size, std::int64_t rows) {
+  const auto absolute = [](std::int64_t number) { return std::abs(static_cast<double>(number)); };
+  double sum = (absolute(size.per_row) * absolute(rows)) + absolute(size.fixed);
+  if (size.terms == nullptr) return sum;
+  for (const SizeTerm& term : *size.terms) {
+    double product = absolute(term.coefficient);
+    for (const Factor& factor : term.factors) {
+      const double base = factor.kind == Factor::Kind::rows ? absolute(rows) : magnitude(factor.base, rows);
+      product *= base > kMostElements ? base : std::max(1.0, base / absolute(factor.divisor));
+    }
+    sum += product;
+  }
+  return sum;
+}
 
 template <typename Item>
 bool indexes(int index, const std::vector<Item>& items) {
@@ -38,6 +55,7 @@ class Validator {
                 program_.least_microbatch_rows >= 1,
             "a micro-batch count out of range");
     require(!program_.ranks.empty() && program_.ranks.size() <= kMostRanks, "a rank count out of range");
+    require(!program_.survey || indexes(*program_.survey, program_.functions), "a function out of range");
     check_mesh();
     for (const Input& input : program_.inputs) check_input(input);
     for (const Weight& weight : program_.weights) check_weight(weight);
@@ -57,10 +75,8 @@ class Validator {
     require(type.shape.size() <= kMostAxes, "too many axes");
     double elements = 1;
     for (const Size size : type.shape) {
-      const double varying = static_cast<double>(size.per_row) * static_cast<double>(program_.batch_size);
-      const auto fixed = static_cast<double>(size.fixed);
-      elements *= std::max(1.0, std::abs(varying) + std::abs(fixed));
-      require(varying + fixed >= 0 && elements <= kMostElements, "a size out of range");
+      elements *= std::max(1.0, magnitude(size, program_.batch_size));
+      require(elements <= kMostElements && size.at(program_.batch_size) >= 0, "a size out of range");
     }
   }
 
@@ -81,14 +97,12 @@ class Validator {
             "a split out of range");
   }
 
-  static bool is_fixed(Size size) { return size.per_row == 0; }
-
   void check_input(const Input& input) {
     place_ = fmt::format("input '{}'", input.name);
     check_type(input.type);
     const std::vector<Size>& shape = input.type.shape;
-    require(!shape.empty() && shape[0] == Size{.per_row = 1} &&
-                std::all_of(shape.begin() + 1, shape.end(), is_fixed),
+    require(!shape.empty() && shape[0] == kRowCount &&
+                std::ranges::none_of(std::span(shape).subspan(1), &Size::has_rows),
             "rows elsewhere than along its first axis");
     require(inputs_.insert(input.name).second, "the name of another");
   }
@@ -96,7 +110,7 @@ class Validator {
   void check_weight(const Weight& weight) {
     place_ = fmt::format("weight '{}'", weight.name);
     check_type(weight.type);
-    require(std::ranges::all_of(weight.type.shape, is_fixed), "a size that depends on the rows");
+    require(weight.type.is_fixed(), "a size that varies");
     require(weight.role <= WeightRole::constant, "an unknown role");
     require(weight.role != WeightRole::trained || is_floating(weight.type.dtype), "no type for a gradient");
     for (const std::optional<DType> other : {weight.computed, weight.master}) {
@@ -131,7 +145,7 @@ class Validator {
   void check_operands(const Instruction& instruction) const {
     using enum Instruction::Opcode;
     const Instruction::Opcode opcode = instruction.opcode;
-    require(opcode <= shard && instruction.over <= MeshAxis::replica, "an unknown instruction");
+    require(opcode <= places && instruction.over <= MeshAxis::replica, "an unknown instruction");
     if (opcode == input) require(inputs_.contains(instruction.name), "an unknown input");
     if (opcode == read || opcode == accumulate || opcode == write) {
       const auto role = roles_.find(instruction.name);
@@ -139,9 +153,17 @@ class Validator {
       require(opcode != accumulate || role->second == WeightRole::trained, "a gradient of a fixed weight");
     }
     if (opcode == rows_of || opcode == accumulate || opcode == write || opcode == report ||
-        opcode == predict || opcode == total || opcode == collective || opcode == own_indices) {
+        opcode == predict || opcode == total || opcode == collective || opcode == own_indices ||
+        opcode == live) {
       require(!instruction.arguments.empty() && instruction.arguments[0].kind == Argument::Kind::value,
               "an instruction without its operand");
+    }
+    if (opcode == live || opcode == places) {
+      const std::size_t position = opcode == live ? 1 : 0;
+      require(instruction.arguments.size() > 2 * position &&
+                  instruction.arguments[position].integer.fixed >= 0 &&
+                  instruction.arguments[position].integer.fixed < kMostVariables && program_.survey,
+              "an unknown live set");
     }
     if (opcode == random) require(!instruction.arguments.empty(), "a random draw without its number");
     if (instruction.split) check_split(instruction.split);
@@ -153,7 +175,7 @@ class Validator {
               "a move of an unknown unit");
     }
     if (opcode == input || opcode == read || opcode == rows_of || opcode == random || opcode == total ||
-        opcode == collective || opcode == own_indices) {
+        opcode == collective || opcode == own_indices || opcode == places) {
       require(instruction.results.size() == 1, "an instruction without its one result");
     }
   }
@@ -244,6 +266,19 @@ class Validator {
 };
 
 }  // namespace
+
+void validate(const std::vector<SizeTerm>& terms) {
+  const auto is_sound = [](const Factor& factor) {
+    return factor.kind <= Factor::Kind::quotient && factor.number >= 0 && factor.number < kMostVariables &&
+           factor.divisor >= 1 && factor.usual >= 0 && factor.usual <= 1;
+  };
+  const auto has_sound_parts = [&](const SizeTerm& term) {
+    return term.coefficient >= -kMostRows && term.coefficient <= kMostRows &&
+           term.factors.size() <= kMostAxes && std::ranges::all_of(term.factors, is_sound);
+  };
+  if (terms.size() > kMostAxes || !std::ranges::all_of(terms, has_sound_parts))
+    throw Malformed("a size has a term out of range");
+}
 
 void validate(const Program& program) { Validator(program).check_program(); }
 

@@ -97,6 +97,16 @@ class StoredArray final : public Array {
 
 }  // namespace
 
+std::vector<std::int64_t> Array::sizes_of(std::int64_t /*row*/) const {
+  const std::vector<std::int64_t> sizes = type().sizes(1);
+  return {sizes.begin() + 1, sizes.end()};
+}
+
+at::Tensor corner_of(at::Tensor tensor, at::IntArrayRef sizes) {
+  for (std::int64_t axis = 0; axis < std::ssize(sizes); ++axis) tensor = tensor.slice(axis, 0, sizes[axis]);
+  return tensor;
+}
+
 at::Tensor Array::gather_changed(Rows rows, const Change& change) const {
   std::vector<at::Tensor> changed = gather(rows).unbind();
   for (std::size_t place = 0; place < rows.size(); ++place)

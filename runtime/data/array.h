@@ -23,9 +23,13 @@ class Array {
   virtual ~Array() = default;
 
   virtual std::int64_t rows() const = 0;
-  /// The first axis is `n`.
+  /// The first axis is `n`. Where rows differ, each other size is that of the longest.
   virtual TensorType type() const = 0;
-  /// A new contiguous tensor.
+  virtual bool is_ragged() const { return false; }
+  virtual std::vector<std::int64_t> sizes_of(std::int64_t row) const;
+  /// Such as `line 3 of rows.jsonl`. Empty where the row's number is all there is to say.
+  virtual std::string place_of(std::int64_t /*row*/) const { return ""; }
+  /// A new contiguous tensor. Zeros fill up the rows that are shorter than the longest of them.
   virtual at::Tensor gather(Rows rows) const = 0;
   /// Changes each row before any resizing of its own.
   using Change = std::function<at::Tensor(const at::Tensor& image, std::int64_t row)>;
@@ -37,6 +41,9 @@ class Array {
   /// Its bytes are pixels, with 255 for full brightness.
   virtual bool holds_pixels() const { return false; }
 };
+
+/// The part of `tensor` at which a smaller one of these sizes would lie.
+at::Tensor corner_of(at::Tensor tensor, at::IntArrayRef sizes);
 
 using Arrays = std::map<std::string, std::shared_ptr<const Array>>;
 

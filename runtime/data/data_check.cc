@@ -7,6 +7,7 @@
 #include <bit>
 #include <ranges>
 
+#include "runtime/data/length_check.h"
 #include "runtime/error/user_error.h"
 #include "runtime/program/torch_types.h"
 
@@ -22,14 +23,14 @@ struct Offender {
 std::optional<Offender> find_offender(const Dataset& data, const Input& input,
                                       const std::function<at::Tensor(const at::Tensor&)>& offends) {
   constexpr std::int64_t kElementsAtOnce = 1 << 14;
-  const std::int64_t per_row = input.type.elements(1);
-  const std::int64_t count = 1 + (kElementsAtOnce / per_row);
+  const std::int64_t count = 1 + (kElementsAtOnce / data.types().at(input.name).elements(1));
   for (std::int64_t first = 0; first < data.rows(); first += count) {
-    const at::Tensor values = data.range(input.name, first, count).flatten();
+    const at::Tensor rows = data.range(input.name, first, count);
+    const at::Tensor values = rows.flatten();
     const at::Tensor marks = offends(values);
     if (!marks.any().item<bool>()) continue;
     const auto place = marks.nonzero()[0].item<std::int64_t>();
-    return Offender{first + (place / per_row), at::real(values)[place].item<double>()};
+    return Offender{first + (place / rows[0].numel()), at::real(values)[place].item<double>()};
   }
   return std::nullopt;
 }
@@ -65,6 +66,7 @@ void check_limit(const Dataset& data, const Input& input, const IndexLimit& limi
   });
   if (!offender) return;
   const std::string place = limit.place.empty() ? "" : "\n  used at " + limit.place;
+  const std::string record = data.place_of(input.name, offender->row);
   const std::string ignored = limit.ignored ? fmt::format(", or {} for one to ignore", *limit.ignored) : "";
   const bool is_usual_marker = limit.ignored && (offender->value == UINT8_MAX || offender->value == -1);
   const std::string marker =
@@ -72,7 +74,8 @@ void check_limit(const Dataset& data, const Input& input, const IndexLimit& limi
                       : "";
   throw UserError(
       fmt::format("row {} of '{}' holds {}, but the model has {} {}\n  in {}{}", offender->row, input.name,
-                  offender->value, limit.count, limit.what, data.path().string(), place),
+                  offender->value, limit.count, limit.what, record.empty() ? data.path().string() : record,
+                  place),
       fmt::format("use numbers from 0 to {}{}{}; rows count from 0", limit.count - 1, ignored, marker));
 }
 
@@ -90,6 +93,13 @@ void check_data(const Dataset& data, const Program& program) {
           fmt::format("pass --bind {0}=ARRAY, or save a {1} under the name '{0}'", input.name,
                       to_string(input.type)));
     }
+    if (takes_other_lengths(data, input)) continue;
+    if (data.is_ragged(input.name) && !input.padding) {
+      throw UserError(
+          fmt::format("the rows of '{}' in {} differ in length, but the model was compiled for {}",
+                      input.name, data.path().string(), to_string(input.type)),
+          "compile the model again with this data");
+    }
     if (found->second.shape != input.type.shape) {
       throw UserError(
           fmt::format("'{}' in {} is {}, but the model was compiled for {}", input.name, data.path().string(),
@@ -97,6 +107,7 @@ void check_data(const Dataset& data, const Program& program) {
           "pass the same --resize or --seq-len as then, or compile the model again with this data");
     }
   }
+  check_lengths(data, program.inputs);
   for (const Input& input : program.inputs) {
     check_conversion(data, input);
     for (const IndexLimit& limit : input.limits) check_limit(data, input, limit);

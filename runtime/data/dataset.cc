@@ -37,6 +37,8 @@ void Dataset::count_rows() {
 
 void Dataset::refuse_if_unusable(const std::string& name) const {
   if (!types_.contains(name) && source_.unusable.contains(name)) throw UserError(source_.unusable.at(name));
+  if (!types_.contains(name) && name.ends_with("input_ids") && source_.untokenized)
+    throw UserError(*source_.untokenized);
 }
 
 void Dataset::check_unchanged() const {
@@ -56,6 +58,11 @@ void Dataset::find_images() {
         fmt::format("both '{}' and '{}' in {} may be images, and Baton would change only one", name,
                     other.first, path_.string()),
         "prepare them beforehand, and leave out --resize, --normalize and the random crops and flips");
+  }
+  if (is_ragged(name)) {
+    throw UserError(fmt::format("the rows of '{}' in {} differ in size, so they cannot be changed as images",
+                                name, path_.string()),
+                    "leave out --resize, --normalize and the random crops and flips");
   }
   type = transformed_type(name, type, options_);
   images_ = source_.arrays.at(name).get();
@@ -88,6 +95,12 @@ at::Tensor Dataset::range(const std::string& name, std::int64_t first, std::int6
   std::vector<std::int64_t> rows(std::min(count, rows_ - first));
   std::iota(rows.begin(), rows.end(), first);
   return gather(name, rows);
+}
+
+std::vector<std::int64_t> Dataset::sizes_of(const std::string& name, std::int64_t row) const {
+  if (is_ragged(name)) return source_.arrays.at(name)->sizes_of(row);
+  const std::vector<std::int64_t> sizes = types_.at(name).sizes(1);
+  return {sizes.begin() + 1, sizes.end()};
 }
 
 bool Dataset::is_slow(const std::string& name) const {

@@ -31,6 +31,12 @@ class Dataset {
                     std::optional<std::uint64_t> seed = std::nullopt) const;
   /// The `count` rows from `first` on, or as many as there are.
   at::Tensor range(const std::string& name, std::int64_t first, std::int64_t count) const;
+  bool is_ragged(const std::string& name) const { return source_.arrays.at(name)->is_ragged(); }
+  std::vector<std::int64_t> sizes_of(const std::string& name, std::int64_t row) const;
+  /// Such as `line 3 of rows.jsonl`, where the rows are records, and else empty.
+  std::string place_of(const std::string& name, std::int64_t row) const {
+    return source_.arrays.at(name)->place_of(row);
+  }
   bool is_slow(const std::string& name) const;
   std::uint64_t checksum(const std::string& name) const { return source_.arrays.at(name)->checksum(); }
 

@@ -18,6 +18,10 @@ struct DataOptions {
   std::optional<std::int64_t> seq_len;
   std::string token_type = "u16";
 
+  /// Each is `ARRAY=VALUE`.
+  std::vector<std::string> pad;
+  std::optional<std::int64_t> max_length;
+  bool truncate = false;
   /// One side, or the height and the width.
   std::vector<std::int64_t> resize;
   bool grey = false;

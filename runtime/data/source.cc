@@ -12,6 +12,7 @@
 #include "runtime/data/folders.h"
 #include "runtime/data/idx.h"
 #include "runtime/data/numpy.h"
+#include "runtime/data/records.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/data/table.h"
 #include "runtime/error/user_error.h"
@@ -25,7 +26,8 @@ using Paths = std::vector<fs::path>;
 
 constexpr const char* kOneRowEach = "give every array one row for each example, along its first axis";
 constexpr const char* kKindsOfData =
-    "pass a .safetensors, .npz, .npy, IDX, token or CSV file, or a folder of such files or of images; see "
+    "pass a .safetensors, .npz, .npy, IDX, JSON Lines, Parquet, Arrow, token or CSV file, or a folder of "
+    "such files or of images; see "
     "docs/data.md";
 
 /// llm.c starts its files with 256 int32: a magic number, a version and the number of tokens.
@@ -182,13 +184,21 @@ Source join(const Paths& files, const fs::path& whole, const DataOptions& option
 Paths files_in(const fs::path& folder, const DataOptions& options) {
   Paths shards;
   Paths wholes;
+  Paths records;
   for (const fs::path& entry : visible_entries(folder)) {
     const std::string extension = lower_case_extension(entry);
     const bool tokens = options.seq_len && (extension == ".bin" || extension == ".txt");
     if (tokens || extension == ".safetensors" || extension == ".npz" || extension == ".npy")
       shards.push_back(entry);
     if (extension == ".csv" || extension == ".tsv" || names_idx_images(entry)) wholes.push_back(entry);
+    // `datasets` keeps what it has computed beside the data, and describes it in .json files.
+    if (names_records(entry) && extension != ".json" && !entry.filename().string().starts_with("cache-"))
+      records.push_back(entry);
   }
+  // Records beside folders of images only describe those.
+  const auto is_folder = [](const fs::path& entry) { return fs::is_directory(entry); };
+  if (shards.empty() && wholes.empty() && std::ranges::none_of(visible_entries(folder), is_folder))
+    shards = records;
   // So that part-2 comes before part-10.
   std::ranges::sort(
       shards, [](const fs::path& a, const fs::path& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
@@ -220,6 +230,7 @@ Source open_source(const fs::path& path, const DataOptions& options) {
       throw UserError(fmt::format("there is no data in {}", path.string()), kKindsOfData);
     return source;
   }
+  if (names_records(files[0])) return open_records(files);
   const std::string extension = lower_case_extension(files[0]);
   return extension == ".csv" || extension == ".tsv" ? open_table(files[0], options)
                                                     : join(files, path, options);

@@ -17,6 +17,8 @@ struct Source {
   std::vector<std::string> warnings;
   /// Arrays that cannot be trained on, and why not. A file may hold them beside the data.
   std::map<std::string, UserError> unusable;
+  /// Set if the records hold text, which a model may have been meant to get as token ids.
+  std::optional<UserError> untokenized;
   /// Those that are read for as long as the arrays are.
   std::vector<FileStamp> files;
 };

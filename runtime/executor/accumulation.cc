@@ -3,8 +3,10 @@
 #include <vector>
 
 #include "runtime/executor/arguments.h"
+#include "runtime/executor/cpu_kernels.h"
 #include "runtime/executor/cpu_products.h"
 #include "runtime/executor/dispatch.h"
+#include "runtime/kernels/head_loss.h"
 #include "runtime/kernels/tensors.h"
 
 namespace baton {
@@ -34,6 +36,17 @@ Accumulations::Kernel kernel_for(const Instruction& call, int value, bool transp
   if (call.name == "aten::convolution_backward" && call.results.at(1) == value) {
     return [=, &context, otherwise = afterwards(1)](Stack& stack) {
       if (!cpu::accumulating_convolution_backward(stack, context, weight)) otherwise(stack);
+    };
+  }
+  if (call.name == "baton::head_loss_backward" && call.results.at(0) == value) {
+    return [=, &context](Stack& stack) {
+      const Head head{stack[2].toTensor(), stack[3].toTensor(), tensor_in(stack[4]), stack[5].toTensor(),
+                      stack[6].toInt()};
+      const at::Tensor sum = context.gradients.open(weight).view(head.weight.sizes());
+      const auto add = [&](std::int64_t first, const at::Tensor& rows) {
+        sum.narrow(0, first, rows.size(0)).add_(rows);
+      };
+      give(stack, at::Tensor(), head_gradients(head, stack[0].toTensor(), stack[1].toTensor(), add));
     };
   }
   if (call.name == "aten::embedding_dense_backward") {

@@ -8,6 +8,13 @@
 #include "runtime/executor/arguments.h"
 
 namespace baton {
+namespace {
+
+bool has_variables(const Argument& argument) {
+  return argument.integer.terms != nullptr || std::ranges::any_of(argument.list, has_variables);
+}
+
+}  // namespace
 
 ArgumentStack::ArgumentStack(const std::vector<Argument>& arguments, const c10::FunctionSchema& schema,
                              const std::set<int>& dying, c10::Device device)
@@ -19,7 +26,7 @@ ArgumentStack::ArgumentStack(const std::vector<Argument>& arguments, const c10::
   const std::vector<int> used = values_in(arguments);
   for (std::size_t position = 0; position < arguments.size(); ++position) {
     const Argument& argument = arguments[position];
-    if (values_in({argument}).empty()) continue;
+    if (values_in({argument}).empty() && !has_variables(argument)) continue;
     const bool movable = argument.kind == Argument::Kind::value && dying.contains(argument.value) &&
                          std::ranges::count(used, argument.value) == 1;
     operands_.push_back({.position = position, .movable = movable});
@@ -37,7 +44,7 @@ const torch::jit::Stack& ArgumentStack::constants(std::int64_t rows) {
 }
 
 void ArgumentStack::fill(torch::jit::Stack& stack, Frame& frame) {
-  stack = constants(frame.rows.count);
+  stack = constants(frame.rows->count);
   for (const auto [position, movable] : operands_) {
     const Argument& argument = arguments_[position];
     if (movable) {
@@ -45,7 +52,7 @@ void ArgumentStack::fill(torch::jit::Stack& stack, Frame& frame) {
     } else if (argument.kind == Argument::Kind::value) {
       stack[position] = frame.values[argument.value];
     } else {
-      stack[position] = to_ivalue(argument, schema_.arguments()[position], frame.rows.count, device_,
+      stack[position] = to_ivalue(argument, schema_.arguments()[position], frame.rows->extent(), device_,
                                   [&](int value) { return frame.values[value]; });
     }
   }

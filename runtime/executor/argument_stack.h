@@ -23,7 +23,7 @@ class ArgumentStack {
   void fill(torch::jit::Stack& stack, Frame& frame);
 
  private:
-  /// An argument that holds values of the function.
+  /// An argument that holds values of the function, or sizes that vary with more than the rows.
   struct Operand {
     std::size_t position;
     bool movable;

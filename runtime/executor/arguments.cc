@@ -35,7 +35,7 @@ c10::IValue convert_number(const c10::Scalar& number, c10::TypeKind wanted) {
   }
 }
 
-c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, std::int64_t rows,
+c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, const Extent& extent,
                     c10::Device device, const std::function<at::Tensor(int)>& value) {
   const c10::TypePtr type = without_optional(declared);
   switch (argument.kind) {
@@ -47,7 +47,7 @@ c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, std:
     case Kind::boolean:
       return convert_number(argument.boolean, type->kind());
     case Kind::integer:
-      return convert_number(argument.integer.at(rows), type->kind());
+      return convert_number(argument.integer.at(extent), type->kind());
     case Kind::real:
       return convert_number(argument.real, type->kind());
     case Kind::text:
@@ -62,7 +62,7 @@ c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, std:
   c10::impl::GenericList list(list_type->getElementType());
   list.reserve(argument.list.size());
   for (const Argument& item : argument.list) {
-    list.push_back(convert(item, list_type->getElementType(), rows, device, value));
+    list.push_back(convert(item, list_type->getElementType(), extent, device, value));
   }
   return list;
 }
@@ -78,9 +78,9 @@ std::vector<int> values_in(const std::vector<Argument>& arguments) {
   return values;
 }
 
-c10::IValue to_ivalue(const Argument& argument, const c10::Argument& declared, std::int64_t rows,
+c10::IValue to_ivalue(const Argument& argument, const c10::Argument& declared, const Extent& extent,
                       c10::Device device, const std::function<at::Tensor(int)>& value) {
-  return convert(argument, declared.type(), rows, device, value);
+  return convert(argument, declared.type(), extent, device, value);
 }
 
 }  // namespace baton

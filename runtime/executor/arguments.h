@@ -14,7 +14,7 @@ namespace baton {
 
 /// An argument in the form that an operator's parameter `declared` takes. `value` gives the function's
 /// values by their numbers.
-c10::IValue to_ivalue(const Argument& argument, const c10::Argument& declared, std::int64_t rows,
+c10::IValue to_ivalue(const Argument& argument, const c10::Argument& declared, const Extent& extent,
                       c10::Device device, const std::function<at::Tensor(int)>& value);
 
 /// The values that the arguments use, with repeats.

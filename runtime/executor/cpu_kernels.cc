@@ -156,15 +156,25 @@ bool max_pool2d_backward(Stack& stack, Context&) {
               max_pool_backward(as_image(grad), as_image(stack[7].toTensor()), stack[1].toTensor().sizes()));
 }
 
+/// `first` is the place of the query, which the key, the value and the mask follow.
+Attention attention_in(const Stack& stack, int first) {
+  return {.query = stack[first].toTensor(),
+          .key = stack[first + 1].toTensor(),
+          .value = stack[first + 2].toTensor(),
+          .mask = tensor_in(stack[first + 3]),
+          .queries = stack[first].toTensor().size(-2),
+          .keys = stack[first + 1].toTensor().size(-2),
+          .ahead = stack.end()[-2].toBool() ? 0 : kNoBound,
+          .scale = stack.back().toDouble()};
+}
+
 bool attention(Stack& stack, Context&) {
-  const Attention operands{stack[0].toTensor(), stack[1].toTensor(), stack[2].toTensor(),
-                           tensor_in(stack[3]), stack[4].toBool(),   stack[5].toDouble()};
+  const Attention operands = attention_in(stack, 0);
   return operands.is_plain() && give_all(stack, tiled_attention(operands));
 }
 
 bool attention_backward(Stack& stack, Context&) {
-  const Attention operands{stack[1].toTensor(), stack[2].toTensor(), stack[3].toTensor(),
-                           tensor_in(stack[4]), stack[7].toBool(),   stack[8].toDouble()};
+  const Attention operands = attention_in(stack, 1);
   return operands.is_plain() && is_plain_float(stack[0].toTensor()) &&
          give_all(stack, tiled_attention_backward(operands, stack[0].toTensor()));
 }

@@ -66,7 +66,11 @@ bool takes_any_strides(const c10::OperatorHandle& handle) {
                                                    "aten::zeros_like",
                                                    "baton::attention",
                                                    "baton::attention_backward",
-                                                   "baton::batch_norm"};
+                                                   "baton::banded_attention",
+                                                   "baton::banded_attention_backward",
+                                                   "baton::batch_norm",
+                                                   "baton::head_loss",
+                                                   "baton::head_loss_backward"};
   const c10::FunctionSchema& schema = handle.schema();
   const bool is_view = !schema.returns().empty() && schema.returns()[0].alias_info() != nullptr;
   if (is_view) return !fussy_views.contains(schema.name());

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "runtime/executor/cpu_kernels.h"
+#include "runtime/executor/dispatch.h"
 #include "runtime/executor/exchanges.h"
 
 namespace baton {
@@ -11,7 +12,8 @@ namespace {
 using torch::jit::Stack;
 
 bool is_class_loss(const Instruction& call) {
-  return call.name == "aten::nll_loss_forward" || call.name == "aten::nll_loss2d_forward";
+  return call.name == "aten::nll_loss_forward" || call.name == "aten::nll_loss2d_forward" ||
+         call.name == "baton::head_loss";
 }
 
 bool use_running_statistics(Stack& stack) {
@@ -43,6 +45,16 @@ void count_labels(const Stack& stack, bool is_split, Context& context) {
           .sum());
 }
 
+bool count_guesses(Stack& stack, const DispatchedOperator& head_loss, Context& context) {
+  const at::Tensor labels = stack[3].toTensor();
+  const at::Tensor counted = labels.ne(stack[4].toInt());
+  head_loss.call(stack);
+  if (!context.step.peers.reports()) return true;
+  context.report(kCorrectLabels, stack[3].toTensor().eq(labels).logical_and_(counted).sum());
+  for (const char* metric : {kCountedLabels, kLabelWeight}) context.report(metric, counted.sum());
+  return true;
+}
+
 }  // namespace
 
 bool counts_labels(const Program& program) {
@@ -57,6 +69,11 @@ bool counts_labels(const Program& program) {
 EvaluationHook evaluation_hook(const Instruction& call, Context& context) {
   if (call.name == "baton::batch_norm" || call.name == "baton::batch_norm_by") return use_running_statistics;
   if (!is_class_loss(call) || !counts_labels(context.program)) return nullptr;
+  if (call.name == "baton::head_loss") {
+    return [&context, head_loss = DispatchedOperator(call.name)](Stack& stack) {
+      return count_guesses(stack, head_loss, context);
+    };
+  }
   return [&context, is_split = call.over == MeshAxis::tensor](Stack& stack) {
     count_labels(stack, is_split, context);
     return false;

@@ -138,10 +138,8 @@ Operation collective_operation(const Instruction& instruction, bool consumes, Co
       {"part", take_part}, {"all_gather", all_gather}, {"reduce_scatter", reduce_scatter}};
   if (!kChanges.contains(instruction.name))
     throw std::runtime_error(fmt::format("there is no collective `{}`", instruction.name));
-  return [=, &step, &split = instruction.split, change = kChanges.at(instruction.name),
-          only_predicted = instruction.arguments.size() > 1](Frame& frame) {
-    if (!only_predicted || !step.training)
-      frame.set(result, change(frame.values[operand], split, step.peers));
+  return [=, &step, &split = instruction.split, change = kChanges.at(instruction.name)](Frame& frame) {
+    frame.set(result, change(frame.values[operand], split, step.peers));
   };
 }
 

@@ -47,13 +47,22 @@ void Executor::begin_step(Step step) {
   state_->profile.begin_step(step.number);
   context.step = std::move(step);
   context.metrics.clear();
+  // Each length of the rows has convolutions of its own.
+  constexpr std::size_t kMostConvolutions = 1024;
+  if (!context.step.lengths.empty() && context.convolutions.size() > kMostConvolutions)
+    context.convolutions.clear();
   context.gradients.begin_step();
   if (context.levers.on(Lever::packing)) context.packed.begin_step(context.program, context.weights);
 }
 
-std::vector<at::Tensor> Executor::call(int function, RowRange rows, std::vector<at::Tensor> arguments) {
+std::vector<at::Tensor> Executor::call(int function, const Portion& rows, std::vector<at::Tensor> arguments) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   return state_->routine(function).call(rows, std::move(arguments));
+}
+
+std::vector<LiveSet> Executor::survey(const Portion& rows) {
+  call(state_->context.program.survey.value(), rows, {});
+  return std::exchange(state_->context.live_sets, {});
 }
 
 void Executor::call_without_rows(int function) {

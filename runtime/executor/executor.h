@@ -6,10 +6,12 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "runtime/executor/portion.h"
 #include "runtime/executor/weight_store.h"
 #include "runtime/program/program.h"
 
@@ -39,6 +41,12 @@ struct Step {
   /// The whole batch on the rank's device, by the index in Program::inputs. Only those that the
   /// rank reads are defined.
   std::vector<at::Tensor> inputs;
+  /// What the batch is padded to, by the numbers of the lengths. Without them, each is at its most.
+  std::vector<std::int64_t> lengths;
+  /// How many the rows have without their padding, where the data says so.
+  std::optional<std::int64_t> tokens;
+  /// The model's outputs are wanted, at all positions.
+  bool predicting = false;
   /// Otherwise dropout is off, batch norm uses its running statistics, and no buffer changes.
   bool training = true;
   bool use_generated_kernels = true;
@@ -47,7 +55,7 @@ struct Step {
   /// What that pass found. Without it a total is its term, as is right for a single micro-batch.
   std::map<std::string, at::Tensor> totals;
   /// If set, sees the values before each instruction that runs outside a generated kernel.
-  std::function<void(const Instruction&, RowRange, std::span<const at::Tensor>)> watch;
+  std::function<void(const Instruction&, const Portion&, std::span<const at::Tensor>)> watch;
   Peers peers;
 
   bool has_backward() const { return training && !summing; }
@@ -56,7 +64,7 @@ struct Step {
 /// A model's output for some rows of an evaluated batch.
 struct Prediction {
   std::string name;
-  RowRange rows;
+  at::Tensor row_numbers;
   at::Tensor value;
 };
 
@@ -73,7 +81,9 @@ class Executor {
   /// Takes one tensor for each of the function's arguments and returns one for each of its results.
   /// The arguments are consumed, so that each is freed at its last use. One whose memory nothing else holds
   /// may be overwritten, and any may be kept until `finish_gradients`.
-  std::vector<at::Tensor> call(int function, RowRange rows, std::vector<at::Tensor> arguments);
+  std::vector<at::Tensor> call(int function, const Portion& rows, std::vector<at::Tensor> arguments);
+  /// Runs the program's survey.
+  std::vector<LiveSet> survey(const Portion& rows);
 
   /// Takes part in the moves of sharded weights that the other replicas make in this call.
   void call_without_rows(int function);

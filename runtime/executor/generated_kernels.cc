@@ -100,9 +100,9 @@ GeneratedKernels::GeneratedKernels(const MachineCode& code) {
   if (mprotect(memory, size, PROT_READ | PROT_EXEC) != 0) code_.reset();
 }
 
-bool GeneratedKernels::run(const Function& function, const Fusion& fusion, std::int64_t rows,
+bool GeneratedKernels::run(const Function& function, const Fusion& fusion, const Extent& extent,
                            const std::set<int>& dying, std::vector<at::Tensor>& values) const {
-  const std::vector<std::int64_t> sizes = function.values[fusion.domain].sizes(rows);
+  const std::vector<std::int64_t> sizes = function.values[fusion.domain].sizes(extent);
   const at::Tensor* flat = flat_model(function, fusion, values);
   if (c10::multiply_integers(sizes) == 0 ||
       (flat == nullptr && (sizes.empty() || sizes.back() < kLeastColumns)))
@@ -113,7 +113,7 @@ bool GeneratedKernels::run(const Function& function, const Fusion& fusion, std::
     const at::Tensor& tensor = values[input.value];
     const TensorType& type = function.values[input.value];
     if (tensor.is_neg() || tensor.scalar_type() != to_torch(type.dtype) ||
-        tensor.numel() != type.elements(rows))
+        tensor.numel() != type.elements(extent))
       return false;
     if (flat == nullptr && input.has_columns && tensor.stride(-1) != 1) return false;
     operands.push_back(&tensor);
@@ -133,7 +133,7 @@ bool GeneratedKernels::run(const Function& function, const Fusion& fusion, std::
       values[output.value] =
           at::detail::empty_strided_cpu(flat->sizes(), flat->strides(), to_torch(type.dtype));
     } else {
-      values[output.value] = at::detail::empty_cpu(type.sizes(rows), to_torch(type.dtype));
+      values[output.value] = at::detail::empty_cpu(type.sizes(extent), to_torch(type.dtype));
     }
     operands.push_back(&values[output.value]);
   }

@@ -20,7 +20,7 @@ class GeneratedKernels {
 
   /// Computes the fusion's outputs among `values`, perhaps in the memory of those in `dying`. Returns false,
   /// having changed nothing, if its inputs do not lie in rows as a kernel reads them.
-  bool run(const Function& function, const Fusion& fusion, std::int64_t rows, const std::set<int>& dying,
+  bool run(const Function& function, const Fusion& fusion, const Extent& extent, const std::set<int>& dying,
            std::vector<at::Tensor>& values) const;
 
  private:

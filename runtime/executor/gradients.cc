@@ -81,10 +81,14 @@ void Gradients::add_filters(int weight, const ConvolutionShape& shape, const at:
   enqueue(weight, shape, input, grad);
 }
 
+const at::Tensor& Gradients::open(int weight) {
+  const at::Tensor& sum = sum_of(weight);
+  return start(weight) ? sum : sum.zero_();
+}
+
 void Gradients::add_rows(int weight, const at::Tensor& indices, const at::Tensor& rows,
                          std::int64_t skipped) {
-  const at::Tensor& sum = sum_of(weight);
-  if (!start(weight)) sum.zero_();
+  const at::Tensor& sum = open(weight);
   const at::Tensor places = indices.to(at::kLong).contiguous();
   const at::Tensor parts = rows.contiguous();
   const std::int64_t width = rows.size(-1);

@@ -29,6 +29,9 @@ class Gradients {
                    const at::Tensor& grad);
   /// Adds each row of `rows` to the row that `indices` names, unless that is `skipped`.
   void add_rows(int weight, const at::Tensor& indices, const at::Tensor& rows, std::int64_t skipped);
+  /// The sum so far, for the caller to add to.
+  const at::Tensor& open(int weight);
+
   void finish(int weight);
   /// The next part overwrites again.
   void restart(int weight) { started_.at(weight) = false; }

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "runtime/executor/draws.h"
 #include "runtime/executor/exchanges.h"
-#include "runtime/kernels/random.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -20,54 +20,10 @@ int index_named(const std::vector<Item>& items, const std::string& name, std::st
   return static_cast<int>(found - items.begin());
 }
 
-at::Tensor rows_of(const at::Tensor& whole, const RowAxis& axis, RowRange rows) {
-  if (axis.outer == 1) return whole.narrow(axis.axis, rows.first * axis.inner, rows.count * axis.inner);
-  return whole.unflatten(axis.axis, {axis.outer, -1})
-      .narrow(axis.axis + 1, rows.first * axis.inner, rows.count * axis.inner)
-      .flatten(axis.axis, axis.axis + 1);
-}
-
-Distribution distribution_named(const std::string& name) {
-  if (name == "uniform") return Distribution::uniform;
-  if (name == "normal") return Distribution::normal;
-  if (name == "bernoulli") return Distribution::bernoulli;
-  if (name == "dropout") return Distribution::dropout;
-  throw std::runtime_error(fmt::format("there is no distribution `{}`", name));
-}
-
-Operation random_operation(const Instruction& instruction, const TensorType& type, const Context& context) {
-  Draws fixed{.distribution = distribution_named(instruction.name),
-              .operation = instruction.arguments.at(0).integer.fixed};
-  const bool is_mask =
-      fixed.distribution == Distribution::dropout || fixed.distribution == Distribution::bernoulli;
-  if (is_mask) {
-    const Argument& probability = instruction.arguments.at(1);
-    fixed.probability = probability.kind == Argument::Kind::real
-                            ? probability.real
-                            : static_cast<double>(probability.integer.fixed);
-  }
-  const bool has_rows = std::ranges::any_of(type.shape, [](Size size) { return size.per_row != 0; });
-  const auto options = at::TensorOptions(context.device).dtype(to_torch(type.dtype));
-  return [=, &context, axis = instruction.rows, result = instruction.results.at(0)](Frame& frame) {
-    const std::vector<std::int64_t> sizes = type.sizes(frame.rows.count);
-    // Stochastic depth divides its mask by the mean, so this turns that off too.
-    if (is_mask && !context.step.training) {
-      return frame.set(
-          result,
-          at::full(sizes, fixed.distribution == Distribution::dropout ? 1 : fixed.probability, options));
-    }
-    Draws draws = fixed;
-    draws.seed = context.step.seed;
-    draws.step = context.step.number;
-    draws.inner = c10::multiply_integers(sizes);
-    if (has_rows) {
-      draws.first_row = frame.rows.first;
-      draws.outer = c10::multiply_integers(sizes.begin(), sizes.begin() + axis.axis) * axis.outer;
-      draws.rows = frame.rows.count;
-      draws.inner = axis.inner * c10::multiply_integers(sizes.begin() + axis.axis + 1, sizes.end());
-    }
-    frame.set(result, draw(draws, options).view(sizes));
-  };
+at::Tensor rows_of(const at::Tensor& whole, const RowAxis& axis, const Portion& rows) {
+  const at::Tensor apart =
+      whole.unflatten(axis.axis, {axis.outer.at(rows.extent()), -1, axis.inner.at(rows.extent())});
+  return rows.of(apart, axis.axis + 1).flatten(axis.axis, axis.axis + 2);
 }
 
 Operation read_operation(int weight, int result, DType dtype, Context& context) {
@@ -113,17 +69,15 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
   const int result = instruction.results.empty() ? -1 : instruction.results[0];
   switch (instruction.opcode) {
     case Instruction::Opcode::input:
-      return [=, &context,
-              input = index_named(context.program.inputs, instruction.name, "input")](Frame& frame) {
-        frame.set(result, context.step.inputs.at(input).narrow(0, frame.rows.first, frame.rows.count));
-      };
+      return [=, &context, input = index_named(context.program.inputs, instruction.name, "input")](
+                 Frame& frame) { frame.set(result, frame.rows->of(context.step.inputs.at(input))); };
     case Instruction::Opcode::read:
       if (result < 0) return [](Frame&) {};
       return read_operation(context.weight_named(instruction.name), result, function.values.at(result).dtype,
                             context);
     case Instruction::Opcode::rows_of:
       return [=, axis = instruction.rows](Frame& frame) {
-        frame.set(result, rows_of(frame.values[operand], axis, frame.rows));
+        frame.set(result, rows_of(frame.values[operand], axis, *frame.rows));
       };
     case Instruction::Opcode::random:
       if (result < 0) return [](Frame&) {};
@@ -147,8 +101,8 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       };
     case Instruction::Opcode::predict:
       return [=, &context, name = instruction.name](Frame& frame) {
-        if (context.step.training || context.step.summing || !context.step.peers.reports()) return;
-        context.predictions.push_back({name, frame.rows, frame.values[operand]});
+        if (!context.step.predicting || context.step.summing || !context.step.peers.reports()) return;
+        context.predictions.push_back({name, frame.rows->row_numbers(), frame.values[operand]});
       };
     case Instruction::Opcode::total:
       return [=, &context, name = instruction.name](Frame& frame) {
@@ -160,6 +114,15 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       return own_indices_operation(instruction, context);
     case Instruction::Opcode::shard:
       return shard_operation(instruction, context);
+    case Instruction::Opcode::live:
+      return [=, &context, &given = instruction.arguments](Frame& frame) {
+        context.live_sets.push_back({static_cast<int>(given[1].integer.fixed), frame.values[operand],
+                                     given[2].real, given.size() > 3});
+      };
+    case Instruction::Opcode::places:
+      return [=, variable = instruction.arguments[0].integer.fixed](Frame& frame) {
+        frame.set(result, frame.rows->places.at(variable));
+      };
     case Instruction::Opcode::call:
       break;
   }

@@ -30,6 +30,7 @@ struct Context {
   Step step;
   std::map<std::string, at::Tensor> metrics;
   std::vector<Prediction> predictions;
+  std::vector<LiveSet> live_sets;
   std::map<std::string, at::Tensor> terms;
   /// What buffers hold once the step ends, by their index.
   std::map<int, at::Tensor> next_buffers;
@@ -43,7 +44,7 @@ struct Context {
 
 /// The state of one call of a function.
 struct Frame {
-  RowRange rows;
+  const Portion* rows = nullptr;
   std::vector<at::Tensor> values;
 
   void set(int value, at::Tensor tensor) {

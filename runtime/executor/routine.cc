@@ -44,6 +44,10 @@ std::string label_of(const Instruction& instruction) {
       return "total";
     case Instruction::Opcode::own_indices:
       return "own_indices";
+    case Instruction::Opcode::live:
+      return "live";
+    case Instruction::Opcode::places:
+      return "places";
   }
   return "instruction";
 }
@@ -75,6 +79,12 @@ void store_results(torch::jit::Stack& stack, const std::vector<int>& results, Fr
   stack.clear();
 }
 
+bool only_predicts(const Instruction& instruction, const std::set<int>& needed) {
+  using enum Instruction::Opcode;
+  if (instruction.opcode != call && instruction.opcode != collective) return instruction.opcode == predict;
+  return std::ranges::none_of(instruction.results, [&](int value) { return needed.contains(value); });
+}
+
 Operation call_operation(const Instruction& instruction, const std::set<int>& dying,
                          const Accumulations::Kernel& accumulating, Context& context) {
   const DispatchedOperator dispatched(instruction.name);
@@ -98,18 +108,21 @@ Routine::Routine(const Function& function, Context& context, Profile& profile)
     : function_(function), context_(context) {
   std::set<int> live;
   for (const Binding& result : function.results) live.insert(result.value);
+  std::set<int> trained_on = live;
   Accumulations accumulations(function, context);
   for (std::size_t index = function.instructions.size(); index-- > 0;) {
     if (accumulations.absorbed.contains(index)) continue;
     const Instruction& instruction = function.instructions[index];
     const std::string label =
         label_of(instruction) + (accumulations.kernels.contains(index) ? " into a gradient" : "");
+    const bool predicts = !accumulations.kernels.contains(index) && only_predicts(instruction, trained_on);
     std::set<int> dying;
     for (const int value : instruction.results) {
       if (value >= 0 && !live.contains(value)) dying.insert(value);
     }
     for (const int value : values_in(instruction.arguments)) {
       if (live.insert(value).second) dying.insert(value);
+      if (!predicts) trained_on.insert(value);
     }
     try {
       items_.push_back(
@@ -118,7 +131,8 @@ Routine::Routine(const Function& function, Context& context, Profile& profile)
                             ? call_operation(instruction, dying, accumulations.kernels[index], context)
                             : builtin_operation(instruction, function, dying, context),
            .dying = {dying.begin(), dying.end()},
-           .timing = profile.entry(label, operands_in_words(instruction, function))});
+           .timing = profile.entry(label, operands_in_words(instruction, function)),
+           .predicts = predicts});
     } catch (const std::exception& error) {
       throw failure(instruction, error);
     }
@@ -137,6 +151,7 @@ void Routine::attach_fusions(Profile& profile) {
     first = std::ranges::find(first, items_.end(), &function_.instructions[fusion.first], &Item::instruction);
     if (items_.end() - first < fusion.count)
       throw std::runtime_error(function_.name + " has a fusion of other instructions");
+    if (std::ranges::any_of(std::span(first, fusion.count), &Item::predicts)) continue;
     first->fusion = &fusion;
     for (const Item& member : std::span(first, fusion.count))
       first->dying_in_fusion.insert(member.dying.begin(), member.dying.end());
@@ -148,7 +163,7 @@ void Routine::attach_fusions(Profile& profile) {
 
 bool Routine::run_fusion(const Item& first) {
   const Profile::Timer timer(first.fusion_timing);
-  if (!context_.kernels.run(function_, *first.fusion, frame_.rows.count, first.dying_in_fusion,
+  if (!context_.kernels.run(function_, *first.fusion, frame_.rows->extent(), first.dying_in_fusion,
                             frame_.values))
     return false;
   for (const int value : first.dying_in_fusion) frame_.values[value].reset();
@@ -161,12 +176,12 @@ void Routine::call_without_rows() {
   }
 }
 
-std::vector<at::Tensor> Routine::call(RowRange rows, std::vector<at::Tensor> arguments) {
+std::vector<at::Tensor> Routine::call(const Portion& rows, std::vector<at::Tensor> arguments) {
   if (arguments.size() != function_.arguments.size()) {
     throw std::logic_error(fmt::format("{} takes {} arguments, not {}", function_.name,
                                        function_.arguments.size(), arguments.size()));
   }
-  frame_.rows = rows;
+  frame_.rows = &rows;
   for (std::size_t i = 0; i < arguments.size(); ++i)
     frame_.set(function_.arguments[i].value, std::move(arguments[i]));
   for (const int value : unused_arguments_) frame_.values[value].reset();
@@ -176,10 +191,11 @@ std::vector<at::Tensor> Routine::call(RowRange rows, std::vector<at::Tensor> arg
       index += item.fusion->count - 1;
       continue;
     }
-    if (context_.step.watch) context_.step.watch(*item.instruction, rows, frame_.values);
+    const bool runs = !item.predicts || context_.step.predicting;
+    if (runs && context_.step.watch) context_.step.watch(*item.instruction, rows, frame_.values);
     const Profile::Timer timer(item.timing);
     try {
-      item.operation(frame_);
+      if (runs) item.operation(frame_);
     } catch (const PeerLost&) {
       throw;
     } catch (const std::exception& error) {

@@ -12,7 +12,7 @@ class Routine {
  public:
   Routine(const Function& function, Context& context, Profile& profile);
 
-  std::vector<at::Tensor> call(RowRange rows, std::vector<at::Tensor> arguments);
+  std::vector<at::Tensor> call(const Portion& rows, std::vector<at::Tensor> arguments);
   void call_without_rows();
 
  private:
@@ -22,6 +22,8 @@ class Routine {
     /// The values that nothing uses afterwards.
     std::vector<int> dying;
     Profile::Entry* timing;
+    /// It serves only to predict.
+    bool predicts = false;
     /// Set on the first item of a fusion, with what all its items leave unused.
     const Fusion* fusion = nullptr;
     std::set<int> dying_in_fusion;

@@ -22,7 +22,8 @@ void visit_flags(auto& options, const auto& visit) {
   const char* group = "Data";
   const auto flag = [&](auto& field, const Flag& described) { visit(group, described, field); };
   flag(options.data,
-       {"--data", "PATH", "A file or folder of arrays, tokens, tables or images; see docs/data.md", true});
+       {"--data", "PATH", "A file or folder of arrays, records, tokens, tables or images; see docs/data.md",
+        true});
   flag(options.reading.bind,
        {"--bind", "INPUT=ARRAY", "Feeds an input from an array of another name; may be repeated"});
   flag(options.reading.allow_rounding,
@@ -35,6 +36,12 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.reading.seq_len,
        {"--seq-len", "N", "Cuts flat tokens into windows x, with the next tokens as target"});
   flag(options.reading.token_type, {"--token-type", "TYPE", "Of a raw token file: u8, u16, u32, i32 or i64"});
+  flag(options.reading.pad,
+       {"--pad", "ARRAY=VALUE",
+        "What short rows are filled with; by default labels are ignored, and all else is 0"});
+  flag(options.reading.max_length,
+       {"--max-length", "N", "The longest row to make room for; by default the longest of the data"});
+  flag(options.reading.truncate, {"--truncate", "", "Cuts longer rows, instead of refusing them"});
   flag(options.reading.resize, {"--resize", "H,W", "Resizes the images; one number makes them square"});
   flag(options.reading.grey, {"--grey", "", "Gives image files one channel instead of three"});
   flag(options.reading.normalize,

@@ -7,6 +7,7 @@
 #include <sstream>
 #include <utility>
 
+#include "runtime/data/batches.h"
 #include "runtime/data/data_check.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
@@ -124,6 +125,22 @@ void check_predictions(const Job& job) {
   (void)AtomicFile(file);
 }
 
+/// Only a model that needs some length can meet a batch that is too short.
+void check_batch_lengths(const Job& job) {
+  constexpr std::int64_t kMostRowsAhead = 1 << 24;
+  const std::vector<Input>& inputs = job.program().inputs;
+  if (std::ranges::all_of(lengths_of(inputs), [](const Factor& length) { return length.least <= 1; })) return;
+  const std::int64_t size = job.order.batch_size;
+  RowOrder order(job.order);
+  for (std::int64_t step = 1; step <= std::min(job.steps, kMostRowsAhead / size); ++step)
+    batch_lengths(job.data, inputs, order.rows_of(step));
+  const std::vector<std::int64_t> held = job.validation_rows();
+  for (std::int64_t first = 0; first < std::ssize(held); first += size) {
+    batch_lengths(job.validation_data ? *job.validation_data : job.data, inputs,
+                  Rows(held).subspan(first, std::min(size, std::ssize(held) - first)));
+  }
+}
+
 }  // namespace
 
 Job::Job(Artifact compiled, RunOptions flags)
@@ -186,6 +203,7 @@ bool Job::validates_after(std::int64_t step) const {
 void Job::check_files() const {
   check_data(data, program());
   if (validation_data) check_data(*validation_data, program());
+  check_batch_lengths(*this);
   if (!options.predictions.empty()) check_predictions(*this);
   for (const Weight& weight : program().weights) {
     if (weight.role != WeightRole::constant) check_savable(weight.name, weight.type.dtype);
@@ -238,8 +256,13 @@ Settings Job::settings_to_resume() const {
   for (const char* flag : {"--loss", "--loss-output", "--ignore-index", "--label-smoothing"})
     settings[flag] = compiled_with(artifact, flag);
   const Settings flags = shared_flags(options);
-  for (const char* flag : {"--seq-len", "--random-crop", "--random-resized-crop", "--random-flip"})
+  for (const char* flag : {"--seq-len", "--pad", "--random-crop", "--random-resized-crop", "--random-flip"})
     settings[flag] = flags.at(flag);
+  for (const Input& input : program().inputs) {
+    if (options.reading.truncate)
+      settings[fmt::format("the length that '{}' is cut to", input.name)] =
+          fmt::to_string(fmt::join(room_for_a_row(data, input), "x"));
+  }
   return settings;
 }
 

@@ -4,6 +4,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools:rules.bzl", "baton_library")
 
 package(default_visibility = [
+    "//benchmarks:__pkg__",
     "//runtime:__subpackages__",
     "//tests:__subpackages__",
 ])
@@ -11,17 +12,25 @@ package(default_visibility = [
 baton_library(
     name = "operators",
     srcs = [
+        "banded_attention.cc",
         "batch_statistics.cc",
         "cuda_attention.cc",
+        "head_loss.cc",
         "operators.cc",
         "portable_attention.cc",
+        "recurrence.cc",
     ],
     hdrs = [
+        "head_loss.h",
         "operators.h",
         "portable_attention.h",
     ],
     precompiled = "torch",
     visibility = ["//visibility:public"],
+    deps = [
+        ":layers",
+        ":products",
+    ],
     alwayslink = True,
 )
 
@@ -59,6 +68,7 @@ baton_library(
     hdrs = ["buffer.h"],
     precompiled = "torch",
     visibility = [
+        "//benchmarks:__pkg__",
         "//driver:__pkg__",
         "//runtime:__subpackages__",
         "//tests:__subpackages__",
@@ -94,6 +104,8 @@ baton_library(
     name = "layers",
     srcs = [
         "attention.cc",
+        "attention_rows.cc",
+        "attention_rows.h",
         "column_sums.h",
         "half_product.cc",
         "joining.cc",
@@ -104,6 +116,7 @@ baton_library(
     ],
     hdrs = [
         "attention.h",
+        "band.h",
         "half_product.h",
         "joining.h",
         "normalization.h",

@@ -165,9 +165,20 @@ struct Slice {
   }
 };
 
-/// Copies `a` into `room` unless its rows are dense. Tiles read other matrices a fifth slower.
+/// Tiles read a matrix a fifth slower if its rows are not dense, and far slower if they all fall into one set of the cache.
+bool needs_copy(const Matrix& a) {
+  constexpr int64_t kAliasingStride = 2048;
+  return a.column_stride != 1 || a.row_stride % kAliasingStride == 0;
+}
+
 Matrix with_dense_rows(const Matrix& a, float* room, int64_t row_stride) {
-  if (a.column_stride == 1) return a;
+  if (!needs_copy(a)) return a;
+  if (a.column_stride == 1) {
+    parallel_for(a.rows, a.columns, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) std::copy_n(a.data + (row * a.row_stride), a.columns, room + (row * row_stride));
+    });
+    return {room, a.rows, a.columns, row_stride};
+  }
   parallel_for(divide_up(a.columns, simd::lanes), simd::lanes * a.rows, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin * simd::lanes; first < end * simd::lanes; first += simd::lanes) {
       const Matrix strip = a.column_block(first, simd::lanes);
@@ -190,7 +201,7 @@ void multiply_in_blocks(const Matrix& a, const Matrix& b, const Output& c, const
   const int64_t depth = even_share(a.columns, kBlockDepth);
   // An odd number of cache lines spreads the rows over the cache.
   const int64_t left_stride = (divide_up(depth, simd::lanes) | 1) * simd::lanes;
-  const Buffer left = a.column_stride != 1 ? Buffer(a.rows * left_stride) : Buffer();
+  const Buffer left = needs_copy(a) ? Buffer(a.rows * left_stride) : Buffer();
   const Panels right = packed == nullptr ? Panels(depth, b.columns) : Panels();
   const int64_t tiles = divide_up(a.rows, kTileRows);
   for (int64_t first = 0; first < a.columns; first += depth) {
@@ -226,7 +237,10 @@ void multiply(const Matrix& a, const Matrix& b, const Output& c, const Panels* p
       return by_dots ? multiply_by_dots(a, b, c) : multiply_transposes(a, b, c);
     }
   }
-  multiply_in_blocks(a, b, c, packed);
+  // The panels of a wider operand would leave the cache before they are used.
+  constexpr int64_t kBlockColumns = 1024;
+  const int64_t width = packed == nullptr && a.rows <= kBlockRows && b.columns > 2 * kBlockColumns ? kBlockColumns : b.columns;
+  for (int64_t first = 0; first < b.columns; first += width) multiply_in_blocks(a, b.column_block(first, width), c.at(0, first), packed);
 }
 
 }  // namespace baton

@@ -5,6 +5,8 @@
 #include <optional>
 #include <tuple>
 
+#include "runtime/kernels/band.h"
+
 // The operators of the `baton::` namespace, for what ATen has only in forms that depend on the device or
 // that change their operands. These functions call through the dispatcher, so the tracer sees them.
 

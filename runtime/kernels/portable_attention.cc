@@ -29,6 +29,11 @@ at::Tensor probabilities_of(const at::Tensor& scores) {
 
 }  // namespace
 
+at::Tensor attention_probabilities(const at::Tensor& query, const at::Tensor& key, const at::Tensor& mask,
+                                   bool causal, double scale) {
+  return probabilities_of(masked_scores(query, key, mask, causal, scale));
+}
+
 std::tuple<at::Tensor, at::Tensor> portable_attention(const at::Tensor& query, const at::Tensor& key,
                                                       const at::Tensor& value,
                                                       const std::optional<at::Tensor>& mask, bool causal,

@@ -9,6 +9,9 @@
 
 namespace baton {
 
+at::Tensor attention_probabilities(const at::Tensor& query, const at::Tensor& key, const at::Tensor& mask,
+                                   bool causal, double scale);
+
 std::tuple<at::Tensor, at::Tensor> portable_attention(const at::Tensor& query, const at::Tensor& key,
                                                       const at::Tensor& value,
                                                       const std::optional<at::Tensor>& mask, bool causal,

@@ -33,7 +33,8 @@ at::Tensor row_keys(const Draws& draws, int stream) {
   const std::uint64_t state =
       absorb(absorb(absorb(absorb(draws.seed, 0), draws.step), draws.operation), stream);
   for (std::int64_t row = 0; row < draws.rows; ++row) {
-    const std::uint64_t key = absorb(state, draws.first_row + row);
+    const std::uint64_t key =
+        absorb(state, draws.row_numbers.empty() ? draws.first_row + row : draws.row_numbers[row]);
     words[row] = static_cast<std::uint32_t>(key);
     words[draws.rows + row] = static_cast<std::uint32_t>(key >> 32U);
   }
@@ -55,8 +56,10 @@ at::Tensor scramble(at::Tensor x) {
 /// Float32 in [0, 1), with `digits` binary digits.
 at::Tensor portable_uniform(const Draws& draws, int stream, int digits, c10::Device device) {
   const at::Tensor keys = row_keys(draws, stream).to(device, at::kLong, /*non_blocking=*/true);
+  const at::Tensor starts = draws.starts.empty() ? keys.new_zeros({1}) : at::tensor(draws.starts).to(device);
   const at::Tensor places =
-      at::arange(draws.outer * draws.inner, keys.options()).view({draws.outer, 1, draws.inner});
+      (starts.unsqueeze(1) + at::arange(draws.outer * draws.inner / starts.numel(), keys.options()))
+          .view({draws.outer, 1, draws.inner});
   const at::Tensor words =
       scramble(scramble((places + keys[0]).bitwise_and_(word_mask)).bitwise_xor_(keys[1]));
   return words.bitwise_right_shift(32 - digits).to(at::kFloat).mul_(std::ldexp(1.0, -digits));
@@ -70,11 +73,15 @@ at::Tensor vectorised_uniform(const Draws& draws, int stream, int digits, Finish
   const auto* words = keys.const_data_ptr<std::int64_t>();
   auto* out = result.mutable_data_ptr<float>();
   const std::int64_t rows = draws.rows;
-  const std::int64_t inner = draws.inner;
+  const std::int64_t* starts = draws.starts.empty() ? nullptr : draws.starts.data();
+  const std::int64_t runs = starts != nullptr ? std::ssize(draws.starts) / draws.outer : 1;
+  const std::int64_t inner = draws.inner / runs;
   const float unit = std::ldexp(1.0F, -digits);
-  simd::for_items(draws.outer * rows, inner, [=](std::int64_t line) BATON_INLINE {
-    const std::int64_t start = words[line % rows] + (line / rows * inner);
-    const auto key = static_cast<std::uint32_t>(words[rows + (line % rows)]);
+  simd::for_items(draws.outer * rows * runs, inner, [=](std::int64_t line) BATON_INLINE {
+    const std::int64_t row = line / runs % rows;
+    const std::int64_t run = (line / runs / rows * runs) + (line % runs);
+    const std::int64_t start = words[row] + (starts != nullptr ? starts[run] : run * inner);
+    const auto key = static_cast<std::uint32_t>(words[rows + row]);
     simd::for_vectors(0, inner, [=](std::int64_t index, std::int64_t count) BATON_INLINE {
       const simd::Words places = __builtin_convertvector(simd::lane_numbers(), simd::Words) +
                                  static_cast<std::uint32_t>(start + index);

@@ -3,6 +3,8 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <span>
+#include <vector>
 
 namespace baton {
 
@@ -21,6 +23,11 @@ struct Draws {
   std::int64_t outer = 1;
   std::int64_t rows = 1;
   std::int64_t inner = 1;
+  /// If not empty, the rows' numbers in place of those from `first_row` on.
+  std::span<const std::int64_t> row_numbers;
+  /// If not empty, a row's elements are as many runs of one length, and these are the places at which they
+  /// start.
+  std::vector<std::int64_t> starts;
 };
 
 at::Tensor draw(const Draws& draws, const at::TensorOptions& options);

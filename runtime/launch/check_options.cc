@@ -63,6 +63,7 @@ void check_schedule(const RunOptions& options) {
 void check_validation(const RunOptions& options) {
   const double split = options.val_split.value_or(0.5);
   require(split > 0 && split < 1, "--val-split", split, "a share between 0 and 1");
+  require_at_least("--max-length", options.reading.max_length, 1);
   require_at_least("--val-every", options.val_every, 1);
   require_at_least("--patience", options.patience, 1);
   if (options.val_split && !options.val_data.empty())

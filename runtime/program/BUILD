@@ -9,6 +9,7 @@ baton_library(
     srcs = [
         "program.cc",
         "sharding.cc",
+        "size.cc",
         "split.cc",
         "types.cc",
     ],
@@ -16,6 +17,7 @@ baton_library(
         "function.h",
         "program.h",
         "sharding.h",
+        "size.h",
         "split.h",
         "types.h",
     ],

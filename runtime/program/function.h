@@ -60,7 +60,7 @@ struct Instruction {
     total,
     /// Changes the placement of argument 0 among the ranks along `over`. `name` is `all_reduce`,
     /// `all_gather`, `reduce_scatter`, or `part`, which takes the rank's own of a whole value and sends
-    /// nothing. With an argument 1, training leaves it out, since only a prediction needs it.
+    /// nothing. An argument 1 says that only a prediction needs it.
     collective,
     /// For each index in argument 0 along an axis that is split as `split`, its place in the rank's own
     /// part, or -1 if it is in another or equals argument 1. Any other index outside the axis is an error.
@@ -69,6 +69,12 @@ struct Instruction {
     /// which starts fetching it for the reads that follow, `release`, or `scatter`, which sums its gradient
     /// so far into the shards. A rank without rows still runs these.
     shard,
+    /// Argument 0 marks the positions of the rows at hand that are in a live set, and argument 1 is the
+    /// variable that counts them. Argument 2 is the work that each takes. With an argument 3, they are the
+    /// tokens that the model embeds.
+    live,
+    /// The flat indices of the positions in the live set that the variable in argument 0 counts, ascending.
+    places,
   };
 
   Opcode opcode = Opcode::call;

@@ -17,6 +17,32 @@ bool Weight::matches(const std::string& pattern) const {
   return std::ranges::any_of(names(), std::bind_front(matches_weight, pattern));
 }
 
+void Input::make_room(std::span<const std::int64_t> row, std::vector<std::int64_t>& lengths) const {
+  for (std::size_t axis = 0; axis < row.size(); ++axis) {
+    // An input's size is a length plus a number.
+    const Size size = type.shape.at(axis + 1);
+    for (const Factor& length : size.variables()) {
+      std::int64_t& known = lengths.at(length.number);
+      known = std::clamp(row[axis] - size.fixed, std::min(known, length.at(0)), length.at(0));
+    }
+  }
+}
+
+bool Input::holds_tokens() const {
+  return type.shape.size() > 1 && std::ranges::count(limits, "embeddings", &IndexLimit::what) > 0;
+}
+
+std::vector<Factor> lengths_of(const std::vector<Input>& inputs) {
+  std::vector<Factor> lengths;
+  for (const Input& input : inputs) {
+    for (const Factor& length : product_of(input.type.shape).variables()) {
+      if (length.number >= std::ssize(lengths)) lengths.resize(length.number + 1);
+      lengths[length.number] = length;
+    }
+  }
+  return lengths;
+}
+
 std::map<std::string, TensorType> operand_types(const Program& program, Instruction::Opcode opcode) {
   std::map<std::string, TensorType> types;
   for (const Function& function : program.functions) {
@@ -41,6 +67,18 @@ std::vector<int> Program::ranks_along(MeshAxis axis, int rank) const {
 }
 
 int Program::parts() const { return std::ranges::max_element(ranks, {}, &RankProgram::part)->part + 1; }
+
+bool Program::deals_rows() const {
+  const auto takes_statistics = [](const Function& function) {
+    return std::ranges::any_of(function.instructions, [](const Instruction& each) {
+      return each.name.starts_with("baton::batch_");
+    });
+  };
+  return survey &&
+         std::ranges::count(functions[*survey].instructions, Instruction::Opcode::input,
+                            &Instruction::opcode) > 0 &&
+         std::ranges::none_of(functions, takes_statistics);
+}
 
 RowRange Program::rows_of(int microbatch, std::int64_t rows) const {
   const std::int64_t parts = std::clamp<std::int64_t>(rows / least_microbatch_rows, 1, microbatches);

@@ -26,7 +26,16 @@ struct Input {
   /// The first axis is `n`.
   TensorType type;
   std::vector<IndexLimit> limits;
+  /// What fills up a row that is shorter than `type`. Nothing where none may be.
+  std::optional<double> padding;
+
+  /// Raises `lengths` until a row of these sizes fits.
+  void make_room(std::span<const std::int64_t> row, std::vector<std::int64_t>& lengths) const;
+  bool holds_tokens() const;
 };
+
+/// The lengths that the inputs' sizes depend on, by their numbers.
+std::vector<Factor> lengths_of(const std::vector<Input>& inputs);
 
 enum class WeightRole : std::uint8_t {
   /// Gets a gradient in every step, and is updated.
@@ -151,9 +160,13 @@ struct Program {
   std::vector<Function> functions;
   std::vector<RankProgram> ranks;
   MachineCode code;
+  /// The function with the `live` instructions. No action calls it: each rank does, for its micro-batches.
+  std::optional<int> survey;
 
   /// The rows of one micro-batch in a batch of `rows`. Where `count` is 0, all its actions are skipped.
   RowRange rows_of(int microbatch, std::int64_t rows) const;
+  /// Whether rows go to the micro-batches by their work, rather than as `rows_of` says.
+  bool deals_rows() const;
   /// The ranks that differ from `rank` along that axis alone, with itself, ascending.
   std::vector<int> ranks_along(MeshAxis axis, int rank) const;
   /// The ranks of one replica of a pipeline rank.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 
 namespace baton {
@@ -45,29 +46,31 @@ std::optional<DType> dtype_named(std::string_view name) {
   return std::nullopt;
 }
 
-std::string to_string(Size size) {
-  if (size.per_row == 0) return std::to_string(size.fixed);
-  const std::string rows = size.per_row == 1 ? "n" : fmt::format("{}n", size.per_row);
-  return size.fixed == 0 ? rows : fmt::format("{}{:+}", rows, size.fixed);
-}
-
 TensorType TensorType::fixed(DType dtype, const std::vector<std::int64_t>& sizes) {
   TensorType type{.dtype = dtype};
   for (const std::int64_t size : sizes) type.shape.push_back({.fixed = size});
   return type;
 }
 
-std::vector<std::int64_t> TensorType::sizes(std::int64_t rows) const {
+std::vector<std::int64_t> TensorType::sizes(const Extent& extent) const {
   std::vector<std::int64_t> result;
   result.reserve(shape.size());
-  for (const Size size : shape) result.push_back(size.at(rows));
+  for (const Size size : shape) result.push_back(size.at(extent));
   return result;
 }
 
-std::int64_t TensorType::elements(std::int64_t rows) const {
+std::int64_t TensorType::elements(const Extent& extent) const {
   std::int64_t count = 1;
-  for (const Size size : shape) count *= size.at(rows);
+  for (const Size size : shape) count *= size.at(extent);
   return count;
+}
+
+bool TensorType::is_fixed() const { return std::ranges::all_of(shape, &Size::is_fixed); }
+
+bool TensorType::has_rows() const { return std::ranges::any_of(shape, &Size::has_rows); }
+
+bool TensorType::has_variables() const {
+  return std::ranges::any_of(shape, [](Size size) { return !size.variables().empty(); });
 }
 
 std::string to_string(const TensorType& type) {

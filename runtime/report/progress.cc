@@ -35,7 +35,9 @@ std::int64_t columns_of(std::FILE* terminal) {
 Progress::Progress(std::FILE* stream, std::int64_t steps, std::int64_t epochs)
     : stream_(stream), terminal_(isatty(fileno(stream)) != 0), steps_(steps), epochs_(epochs) {}
 
-void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, double loss) {
+void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, double loss,
+                      std::int64_t tokens) {
+  tokens_ += tokens;
   rows_ += rows;
   loss_sum_ += loss;
   const bool first = shown_step_ == 0;
@@ -49,6 +51,8 @@ void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, 
   if (steps > 1) status += fmt::format(" (mean of {})", step - shown_step_);
   // The first step also waits for the other ranks to start, so it says nothing about speed.
   if (!first) status += fmt::format("  {} rows/s", rate_text(static_cast<double>(rows_) / seconds));
+  if (!first && tokens_ > 0)
+    status += fmt::format("  {} tokens/s", rate_text(static_cast<double>(tokens_) / seconds));
   if (!first && step != steps_) {
     status += fmt::format("  {} left", clock_time(seconds / steps * static_cast<double>(steps_ - step)));
   }
@@ -61,7 +65,7 @@ void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, 
   std::fflush(stream_);
   shown_at_ = now;
   shown_step_ = step;
-  rows_ = 0;
+  rows_ = tokens_ = 0;
   loss_sum_ = 0;
 }
 

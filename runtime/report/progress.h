@@ -13,7 +13,7 @@ class Progress {
  public:
   Progress(std::FILE* stream, std::int64_t steps, std::int64_t epochs);
 
-  void record(std::int64_t step, std::int64_t epoch, std::int64_t rows, double loss);
+  void record(std::int64_t step, std::int64_t epoch, std::int64_t rows, double loss, std::int64_t tokens = 0);
   /// A line of its own, above the bar.
   void say(const std::string& line) const;
 
@@ -30,6 +30,7 @@ class Progress {
   Clock::time_point shown_at_ = Clock::now();
   std::int64_t shown_step_ = 0;
   std::int64_t rows_ = 0;
+  std::int64_t tokens_ = 0;
   double loss_sum_ = 0;
 };
 

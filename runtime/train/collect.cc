@@ -41,7 +41,7 @@ std::vector<std::vector<Record>> collect_lists(RankLoop& loop, const std::vector
 }
 
 /// Elements of a weight that one rank contributes to the saved value.
-struct Extent {
+struct Stretch {
   std::int64_t weight;
   std::int64_t first;
   std::int64_t count;
@@ -51,11 +51,11 @@ struct Extent {
 
 void save_weights(RankLoop& loop, const WeightSource& source, const std::function<ModelWriter()>& open) {
   Transport& transport = loop.transport();
-  std::vector<Extent> own_extents;
+  std::vector<Stretch> own_stretches;
   std::vector<at::Tensor> own;
   const auto contribute = [&](int weight, std::int64_t first, const at::Tensor& elements) {
     for_each_piece(elements.numel(), [&](std::int64_t done, std::int64_t count) {
-      own_extents.push_back({weight, first + done, count});
+      own_stretches.push_back({weight, first + done, count});
       own.push_back(elements.narrow(0, done, count));
     });
   };
@@ -64,7 +64,7 @@ void save_weights(RankLoop& loop, const WeightSource& source, const std::functio
   }
   for (const int buffer : loop.saved_buffers())
     contribute(buffer, 0, loop.keeper().store().values[buffer].contiguous().view(-1));
-  const std::vector<std::vector<Extent>> lists = collect_lists(loop, own_extents);
+  const std::vector<std::vector<Stretch>> lists = collect_lists(loop, own_stretches);
   if (transport.rank() != 0) {
     for (const at::Tensor& piece : own) transport.send(0, piece);
     transport.wait_all();
@@ -75,15 +75,16 @@ void save_weights(RankLoop& loop, const WeightSource& source, const std::functio
   std::map<std::pair<int, std::int64_t>, std::vector<at::Tensor>> buffers;
   for (int rank = 0; rank < transport.ranks(); ++rank) {
     for (std::size_t index = 0; index < lists[rank].size(); ++index) {
-      const Extent& extent = lists[rank][index];
-      const int weight = static_cast<int>(extent.weight);
+      const Stretch& stretch = lists[rank][index];
+      const int weight = static_cast<int>(stretch.weight);
       const Weight& declared = loop.program().weights[weight];
-      const at::Tensor piece =
-          rank == 0 ? own[index].cpu() : received(loop, rank, extent.count, to_torch(declared.master_type()));
+      const at::Tensor piece = rank == 0
+                                   ? own[index].cpu()
+                                   : received(loop, rank, stretch.count, to_torch(declared.master_type()));
       if (declared.role == WeightRole::buffer) {
-        buffers[{weight, extent.first}].push_back(piece);
+        buffers[{weight, stretch.first}].push_back(piece);
       } else {
-        for_each_run(declared, loop.program().ranks[rank].part, extent.first, piece,
+        for_each_run(declared, loop.program().ranks[rank].part, stretch.first, piece,
                      std::bind_front(&ModelWriter::put, &writer, weight));
       }
     }

@@ -21,7 +21,7 @@ Evaluator::Evaluator(RankLoop& loop, std::int64_t predicted_rows)
   if (predicted_rows > 0) output_types_ = operand_types(loop.program(), Instruction::Opcode::predict);
   for (const auto& [name, type] : output_types_) {
     if (loop.transport().rank() == 0)
-      predictions_[name] = at::empty(type.sizes(predicted_rows), to_torch(type.dtype));
+      predictions_[name] = at::zeros(type.sizes(predicted_rows), to_torch(type.dtype));
   }
 }
 
@@ -40,6 +40,7 @@ void Evaluator::average_replicas_buffers() {
 void Evaluator::evaluate(Step batch) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const std::int64_t rows = batch.rows;
+  batch.predicting = !output_types_.empty();
   loop_.run_forward(std::move(batch));
   const at::Tensor parts = loop_.metrics().take(names_);
   loop_.sum_over_all_ranks(parts);
@@ -60,13 +61,16 @@ void Evaluator::evaluate(Step batch) {
 void Evaluator::gather_predictions(std::int64_t rows) {
   const std::vector<Prediction> own = loop_.take_predictions();
   for (const auto& [name, type] : output_types_) {
-    const at::Tensor whole =
-        at::zeros(type.sizes(rows), at::TensorOptions(to_torch(type.dtype)).device(loop_.device()));
+    const at::Tensor whole = at::zeros(type.sizes(loop_.deal().whole.extent()),
+                                       at::TensorOptions(to_torch(type.dtype)).device(loop_.device()));
     for (const Prediction& part : own) {
-      if (part.name == name) whole.narrow(0, part.rows.first, part.rows.count).copy_(part.value);
+      if (part.name == name) whole.index_copy_(0, part.row_numbers.to(whole.device()), part.value);
     }
     if (whole.numel() > 0) loop_.sum_over_all_ranks(whole.view(-1));
-    if (predictions_.contains(name)) predictions_[name].narrow(0, rows_, rows).copy_(whole);
+    if (!predictions_.contains(name)) continue;
+    at::Tensor corner = predictions_[name].narrow(0, rows_, rows);
+    for (std::int64_t axis = 1; axis < whole.dim(); ++axis) corner = corner.narrow(axis, 0, whole.size(axis));
+    corner.copy_(whole);
   }
 }
 

@@ -27,6 +27,7 @@ StepGradients gradients_of_one_step(const Program& program,
   const WeightSource source = source_of_tensors([&](int weight) { return initial[weight]; });
   Step step{.seed = seed,
             .rows = batch.empty() ? program.batch_size : batch.front().size(0),
+            .lengths = lengths_in(program.inputs, batch),
             .use_generated_kernels = !watch,
             .watch = watch};
   for (const at::Tensor& array : batch) step.inputs.push_back(array.detach().contiguous());

@@ -41,6 +41,7 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       device_(device),
       actions_(program_.ranks.at(transport.rank()).actions),
       plan_(program_, transport.rank()),
+      dealer_(program_, transport.rank()),
       total_types_(operand_types(program_, Instruction::Opcode::total)),
       metrics_({program_, roles_, transport, device}),
       cells_(plan_.cells),
@@ -86,7 +87,8 @@ void RankLoop::add_totals(Step& step) {
   run_forward_actions(std::move(first));
   std::map<std::string, at::Tensor> terms = executor_->take_terms();
   for (const auto& [name, type] : total_types_) {
-    const at::Tensor sum = at::zeros(type.sizes(0), at::TensorOptions(at::kDouble).device(device_));
+    const at::Tensor sum =
+        at::zeros(type.sizes(deal_.whole.extent()), at::TensorOptions(at::kDouble).device(device_));
     if (terms.contains(name)) sum.copy_(terms[name]);
     if (sum.numel() > 0) sum_over_all_ranks(sum.view(-1));
     step.totals[name] = sum.to(to_torch(type.dtype));
@@ -105,15 +107,15 @@ void RankLoop::sum_over_all_ranks(const at::Tensor& tensor) const {
 }
 
 /// Where only the forward pass runs, whatever belongs to the backward pass has none.
-RowRange RankLoop::rows_of(const Action& action) const {
+const Portion& RankLoop::rows_of(const Action& action) const {
+  static const Portion none;
   if (!step_.has_backward()) {
     const bool is_message = action.kind == Action::Kind::send || action.kind == Action::Kind::receive;
-    if (is_message && !filled_forwards_[action.index]) return {};
+    if (is_message && !filled_forwards_[action.index]) return none;
     if (action.kind == Action::Kind::call && program_.functions[action.index].phase > Phase::forward)
-      return {};
+      return none;
   }
-  return action.microbatch < 0 ? RowRange{.count = step_.rows}
-                               : program_.rows_of(action.microbatch, step_.rows);
+  return action.microbatch < 0 ? deal_.whole : deal_.microbatches[action.microbatch];
 }
 
 void RankLoop::run_actions(Step step, std::vector<Span>* spans) {
@@ -126,9 +128,10 @@ void RankLoop::run_actions(Step step, std::vector<Span>* spans) {
     return program_.rows_of(program_.ranks[rank].replica, step_.rows).count > 0;
   });
   executor_->begin_step(step_);
+  deal_ = dealer_.deal(step_, *executor_);
   for (int index = 0; index < std::ssize(actions_); ++index) {
     const Action& action = actions_[index];
-    const RowRange rows = rows_of(action);
+    const Portion& rows = rows_of(action);
     if (action.kind == Action::Kind::all_reduce) {
       const SpanTimer timer(spans_, step_.number, index);
       if (step_.has_backward()) keeper_->at_all_reduce(index, *executor_);
@@ -175,7 +178,7 @@ at::Tensor RankLoop::take(CellAccess read) {
   return read.needed_later ? cell.tensor : std::move(cell.tensor);
 }
 
-void RankLoop::call(int index, RowRange rows) {
+void RankLoop::call(int index, const Portion& rows) {
   if (rows.count > 0) return run_function(index, rows);
   skip(index);
   const int function = actions_[index].index;
@@ -183,7 +186,7 @@ void RankLoop::call(int index, RowRange rows) {
     executor_->call_without_rows(function);
 }
 
-void RankLoop::run_function(int index, RowRange rows) {
+void RankLoop::run_function(int index, const Portion& rows) {
   const PlannedAction& planned = plan_.actions[index];
   std::vector<at::Tensor> arguments;
   arguments.reserve(planned.reads.size());
@@ -202,17 +205,17 @@ void RankLoop::run_function(int index, RowRange rows) {
   }
 }
 
-void RankLoop::send(int index, RowRange rows) {
+void RankLoop::send(int index, const Portion& rows) {
   const Action& action = actions_[index];
   const Slot& slot = program_.slots[action.index];
   const at::Tensor tensor = take(plan_.actions[index].reads[0]);
   // Messages carry no sizes, so a wrong one would silently shift all that follow.
   if (tensor.scalar_type() != to_torch(slot.type.dtype) ||
-      tensor.numel() != slot.type.elements(rows_in(slot, rows))) {
+      tensor.numel() != slot.type.elements(extent_of(slot, rows))) {
     throw std::logic_error(fmt::format("slot {} holds a {}[{}], but the program says {} with n = {}",
                                        action.index, c10::toString(tensor.scalar_type()),
                                        fmt::join(tensor.sizes(), ","), to_string(slot.type),
-                                       rows_in(slot, rows)));
+                                       extent_of(slot, rows).rows));
   }
   if (tensor.numel() == 0) return;
   const SpanTimer timer(spans_, step_.number, index);
@@ -222,10 +225,10 @@ void RankLoop::send(int index, RowRange rows) {
   look_for_infinities(cells_[plan_.actions[index].reads[0].cell], message);
 }
 
-void RankLoop::receive(int index, RowRange rows) {
+void RankLoop::receive(int index, const Portion& rows) {
   const Action& action = actions_[index];
   const Slot& slot = program_.slots[action.index];
-  Cell cell{.tensor = at::empty(slot.type.sizes(rows_in(slot, rows)),
+  Cell cell{.tensor = at::empty(slot.type.sizes(extent_of(slot, rows)),
                                 at::TensorOptions(to_torch(slot.type.dtype)).device(device_)),
             .action = index};
   if (cell.tensor.numel() > 0) cell.arrival = transport_.receive(action.peer, cell.tensor);

@@ -13,6 +13,7 @@
 #include "runtime/executor/executor.h"
 #include "runtime/program/program.h"
 #include "runtime/report/trace.h"
+#include "runtime/train/dealing.h"
 #include "runtime/train/metric_sums.h"
 #include "runtime/train/not_finite.h"
 #include "runtime/train/rank_plan.h"
@@ -35,6 +36,8 @@ class RankLoop {
   /// Runs only the forward pass, as in evaluation. Afterwards no message is open.
   void run_forward(Step step);
   std::vector<Prediction> take_predictions() { return executor_->take_predictions(); }
+  /// Of the last step.
+  const Deal& deal() const { return deal_; }
   /// The time in calls of functions since it was last asked for.
   std::chrono::steady_clock::duration take_busy_time() { return std::exchange(busy_time_, {}); }
   /// In place. Every rank gets the same bits.
@@ -68,17 +71,17 @@ class RankLoop {
   void add_totals(Step& step);
   void run_forward_actions(Step step);
   void run_actions(Step step, std::vector<Span>* spans);
-  RowRange rows_of(const Action& action) const;
+  const Portion& rows_of(const Action& action) const;
   void share_buffers_with_idle_replicas();
-  void call(int index, RowRange rows);
-  void send(int index, RowRange rows);
-  void receive(int index, RowRange rows);
-  void run_function(int index, RowRange rows);
+  void call(int index, const Portion& rows);
+  void send(int index, const Portion& rows);
+  void receive(int index, const Portion& rows);
+  void run_function(int index, const Portion& rows);
   void look_for_infinities(const Cell& cell, const at::Tensor& message);
   void skip(int index);
   at::Tensor take(CellAccess read);
-  std::int64_t rows_in(const Slot& slot, RowRange rows) const {
-    return slot.whole_batch ? step_.rows : rows.count;
+  Extent extent_of(const Slot& slot, const Portion& rows) const {
+    return (slot.whole_batch ? deal_.whole : rows).extent();
   }
 
   Roles roles_;
@@ -88,6 +91,7 @@ class RankLoop {
   c10::Device device_;
   const std::vector<Action>& actions_;
   RankPlan plan_;
+  Dealer dealer_;
   std::map<std::string, TensorType> total_types_;
   MetricSums metrics_;
   std::unique_ptr<WeightKeeper> keeper_;
@@ -101,6 +105,7 @@ class RankLoop {
   std::chrono::steady_clock::duration busy_time_{};
 
   Step step_;
+  Deal deal_;
   std::vector<Span>* spans_ = nullptr;
   std::optional<Sighting> sighting_;
 };

@@ -13,8 +13,9 @@ void enlist(std::vector<int>& ranks, int rank) {
   if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
 }
 
-std::set<int> functions_of(const RankProgram& rank) {
+std::set<int> functions_of(const Program& program, const RankProgram& rank) {
   std::set<int> functions;
+  if (program.survey) functions.insert(*program.survey);
   for (const Action& action : rank.actions) {
     if (action.kind == Action::Kind::call) functions.insert(action.index);
   }
@@ -33,7 +34,7 @@ Roles::Roles(const Program& program, int rank)
   const int part = program.ranks.at(rank).part;
   const int parts = program.parts();
   for (int other = part; other < std::ssize(program.ranks); other += parts) {
-    for (const int function : functions_of(program.ranks[other])) {
+    for (const int function : functions_of(program, program.ranks[other])) {
       for (const Instruction& instruction : program.functions[function].instructions) {
         const Instruction::Opcode opcode = instruction.opcode;
         const std::string& name = instruction.name;

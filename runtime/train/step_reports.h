@@ -23,6 +23,7 @@ struct StepReport {
   std::int64_t step = 0;
   double learning_rate = 0;
   std::optional<double> loss_scale;
+  std::int64_t tokens = 0;
   /// In the order of Roles::metrics.
   std::vector<double> metrics;
   /// By rank. Empty in the steps that take no statistics.

@@ -76,6 +76,7 @@ void Trainer::train(Step step, std::vector<Span>* spans) {
     if (scale.defined()) scale.fill_(loss_scale_.factor);
   }
   loop_.compute_gradients(std::move(step), spans);
+  report.tokens = loop_.deal().tokens;
   reports_.receive();
 
   const std::size_t last_action = loop_.program().ranks[loop_.transport().rank()].actions.size() - 1;

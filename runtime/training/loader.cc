@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
+#include "runtime/data/batches.h"
 #include "runtime/host/cores.h"
 #include "runtime/program/torch_types.h"
 
@@ -19,6 +20,10 @@ Loader::Loader(const Job& job, const Dataset& data, const RankLoop& loop,
     read_.push_back(input);
     if (data.is_slow(program.inputs[input].name))
       workers_ = std::clamp(at::get_num_threads(), 2, kMostWorkers);
+  }
+  // The survey sees all rows, and any of them may then fall to this rank.
+  if (program.survey && std::ranges::count(program.functions[*program.survey].instructions, Instruction::Opcode::input, &Instruction::opcode) > 0) {
+    for (const Input& input : program.inputs) read_whole_.insert(input.name);
   }
   for (const Action& action : program.ranks[rank].actions) {
     if (action.kind != Action::Kind::call) continue;
@@ -59,24 +64,25 @@ Step Loader::load(const BatchRequest& request) const {
             .seed = job_.options.seed,
             .rows = std::ssize(request.rows),
             .inputs = std::vector<at::Tensor>(inputs.size()),
+            .lengths = batch_lengths(data_, inputs, request.rows),
+            .tokens = count_tokens(data_, inputs, request.rows),
             .use_generated_kernels = !job_.options.no_codegen};
-  for (const int input : read_) step.inputs[input] = load_input(inputs[input], request);
+  for (const int input : read_) step.inputs[input] = load_input(inputs[input], request, step.lengths);
   return step;
 }
 
-at::Tensor Loader::load_input(const Input& input, const BatchRequest& request) const {
+at::Tensor Loader::load_input(const Input& input, const BatchRequest& request, Rows lengths) const {
   const Program& program = job_.program();
-  const c10::ScalarType type = to_torch(input.type.dtype);
-  if (read_whole_.contains(input.name) || std::ssize(microbatches_) == program.microbatches) {
-    return data_.gather(input.name, request.rows, request.augmentation_seed).to(type);
-  }
-  const at::Tensor batch = at::empty(input.type.sizes(std::ssize(request.rows)), type);
+  const auto gather = [&](Rows rows) {
+    return gather_input(data_, input, rows, lengths, request.augmentation_seed);
+  };
+  if (read_whole_.contains(input.name) || std::ssize(microbatches_) == program.microbatches)
+    return gather(request.rows);
+  const at::Tensor batch =
+      at::empty(input.type.sizes({std::ssize(request.rows), lengths}), to_torch(input.type.dtype));
   for (const int microbatch : microbatches_) {
     const auto [first, count] = program.rows_of(microbatch, batch.size(0));
-    if (count > 0)
-      batch.narrow(0, first, count)
-          .copy_(
-              data_.gather(input.name, Rows(request.rows).subspan(first, count), request.augmentation_seed));
+    if (count > 0) batch.narrow(0, first, count).copy_(gather(Rows(request.rows).subspan(first, count)));
   }
   return batch;
 }

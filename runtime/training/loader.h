@@ -28,7 +28,7 @@ class Loader {
 
  private:
   Step load(const BatchRequest& request) const;
-  at::Tensor load_input(const Input& input, const BatchRequest& request) const;
+  at::Tensor load_input(const Input& input, const BatchRequest& request, Rows lengths) const;
 
   const Job& job_;
   const Dataset& data_;

@@ -64,15 +64,19 @@ void Reporter::record(const StepReport& report) {
   const std::int64_t epoch = order_.epoch_of(report.step);
   log_.record(report.step, epoch, scalars);
   rows_since_event_ += order_.count_of(report.step);
+  tokens_since_event_ += report.tokens;
   if (!report.ranks.empty()) record_events(report, std::move(scalars));
   if (!job_.options.quiet)
-    progress_.record(report.step, epoch, order_.count_of(report.step), report.metrics.front());
+    progress_.record(report.step, epoch, order_.count_of(report.step), report.metrics.front(), report.tokens);
 }
 
 void Reporter::record_events(const StepReport& report, NamedNumbers scalars) {
   const auto now = std::chrono::steady_clock::now();
   const double seconds = std::chrono::duration<double>(now - std::exchange(last_event_, now)).count();
   scalars.emplace_back("rows_per_second", static_cast<double>(std::exchange(rows_since_event_, 0)) / seconds);
+  if (tokens_since_event_ > 0)
+    scalars.emplace_back("tokens_per_second",
+                         static_cast<double>(std::exchange(tokens_since_event_, 0)) / seconds);
   double squares = 0;
   for (std::size_t rank = 0; rank < report.ranks.size(); ++rank) {
     squares += report.ranks[rank].gradient_squares;

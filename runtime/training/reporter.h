@@ -42,6 +42,7 @@ class Reporter {
   Progress progress_;
   std::chrono::steady_clock::time_point last_event_ = std::chrono::steady_clock::now();
   std::int64_t rows_since_event_ = 0;
+  std::int64_t tokens_since_event_ = 0;
 };
 
 /// Such as `loss 0.3121  accuracy 0.8873`.

@@ -22,11 +22,15 @@ def save_arrays(arrays, path):
     return path
 
 
-def export(model, inputs, form, folder, static_batch=False):
+def export(model, inputs, form, folder, static_batch=False, any_length=False):
     """Returns the path of the new file."""
     path = folder / f"model{SUFFIX[form]}"
     model, arguments, names = copy.deepcopy(model), tuple(inputs.values()), list(inputs)
     dynamic = None if static_batch else tuple({0: torch.export.Dim.DYNAMIC} for _ in arguments)
+    axes = {name: {0: "batch"} for name in names}
+    for name, array, shape in zip(names, arguments, dynamic or (), strict=not static_batch):
+        if any_length and array.dim() > 1:
+            shape[1], axes[name][1] = torch.export.Dim.AUTO, f"{name}_length"
     state = copy.deepcopy(model.state_dict())
     with redirect_stdout(StringIO()):
         if form == "script":
@@ -47,7 +51,7 @@ def export(model, inputs, form, folder, static_batch=False):
                 arguments,
                 path,
                 input_names=names,
-                dynamic_axes=None if static_batch else {name: {0: "batch"} for name in names},
+                dynamic_axes=None if static_batch else axes,
                 dynamo=False,
                 do_constant_folding=False,
                 training=torch.onnx.TrainingMode.PRESERVE,

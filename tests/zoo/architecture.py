@@ -20,6 +20,10 @@ class Architecture:
     formats: tuple[str, ...] = FORMATS
     # Buffers that look like parameters in a file of the legacy ONNX exporter, which marks neither.
     unmarked_buffers: tuple[str, ...] = ()
+    # Each group of arrays shares a length that may differ from row to row.
+    lengths: tuple[tuple[str, ...], ...] = ()
+    # The model itself takes no other, although its export does not say so.
+    has_one_length: bool = False
 
     @property
     def name(self):

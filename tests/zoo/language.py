@@ -14,9 +14,12 @@ from tests.zoo.tasks import (
     translations,
 )
 
-decoder = partial(architecture, "Decoder-only", "transformers", sentences, lr=0.05)
-encoder = partial(architecture, "Encoder-only", "transformers", lr=0.05)
-encoder_decoder = partial(architecture, "Encoder-decoder", "transformers", translations, lr=0.05)
+TEXT = ("input_ids", "attention_mask", "labels")
+decoder = partial(architecture, "Decoder-only", "transformers", sentences, lr=0.05, lengths=(TEXT,))
+encoder = partial(architecture, "Encoder-only", "transformers", lr=0.05, lengths=(TEXT,))
+encoder_decoder = partial(
+    architecture, "Encoder-decoder", "transformers", translations, lr=0.05, lengths=(TEXT[:2], TEXT[2:])
+)
 
 TOKENS = {"vocab_size": VOCABULARY, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
 SIZES = TOKENS | {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}

@@ -34,12 +34,12 @@ class GruClassifier(nn.Module):
         return self.head(torch.cat([last[0], last[1]], dim=1))
 
 
-@recurrent("torch.nn", next_words)
+@recurrent("torch.nn", next_words, lengths=(("x", "target"),))
 def lstm():
     return LstmLanguageModel()
 
 
-@recurrent("torch.nn", words, microbatches=4)
+@recurrent("torch.nn", words, microbatches=4, lengths=(("x",),))
 def gru():
     return GruClassifier()
 
@@ -52,7 +52,12 @@ def sequencer():
     return Sequencer2d(CLASSES, img_size=32, layers=(1,), **sizes)
 
 
-@recurrent("transformers", partial(sentences, length=5), stages=2)
+@recurrent(
+    "transformers",
+    partial(sentences, length=5),
+    stages=2,
+    lengths=(("input_ids", "attention_mask", "labels"),),
+)
 def mamba():
     sizes = {"hidden_size": 12, "state_size": 3, "num_hidden_layers": 1}
     return Text(hugging_face("MambaForCausalLM", vocab_size=VOCABULARY, **sizes))

@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
+from tests.lengths.ragged import Ragged
 from tests.parity import eager, exporting
 from tests.parity.command import baton, command_line, read_run
 from tests.parity.comparison import assert_same_training
@@ -63,6 +64,25 @@ class Specimen:
             assert_same_training(before, expected, actual, onnx=form.startswith("onnx"))
         except AssertionError as error:
             raise AssertionError(f"{error}\nfrom: {reply.command}") from None
+
+    def check_lengths(self, folder):
+        """The same with rows of random lengths. Returns whether the file takes more than one."""
+        model, arrays = self._model_and_arrays
+        rows = [{name: array[row].tolist() for name, array in arrays.items()} for row in range(ROWS)]
+        for names in self.architecture.lengths:
+            longest = arrays[names[0]].size(1)
+            for index, row in enumerate(rows):
+                length = longest if index == 0 else torch.randint(longest // 2 + 1, longest, ()).item()
+                row |= {name: row[name][:length] for name in names if arrays[name].dim() > 1}
+        # torch.export fixes the length of a recurrent layer.
+        form = "script" if self.architecture.library == "torch.nn" else "pt2"
+        trial = Ragged(folder, model, rows, form, self.architecture.lr)
+        flags = {"fixed_length": self.architecture.has_one_length or None}
+        varies = "l0<" in trial.call("compile", **flags, compile_to="trace").succeeded().output
+        fixed = {} if varies else {name: array.size(1) for name, array in arrays.items() if array.dim() > 1}
+        layout = {"stages": self.architecture.stages, "microbatches": self.architecture.microbatches}
+        trial.assert_exact(trial.eager(lengths=fixed), **layout, **flags)
+        return varies
 
     def split_share(self, form, parts):
         flags = self._baton_flags(form)

@@ -22,7 +22,7 @@ speech = partial(architecture, "Speech", "transformers", lr=0.05)
 BLOCKS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
 
 
-@speech(transcripts)
+@speech(transcripts, lengths=(("labels",),))
 def whisper():
     model = hugging_face(
         "WhisperForConditionalGeneration",
@@ -46,7 +46,7 @@ def whisper():
     return Transcription(model).eval()
 
 
-@speech(labelled_waves)
+@speech(labelled_waves, lengths=(("input_values",),))
 def wav2vec2():
     model = hugging_face(
         "Wav2Vec2ForSequenceClassification",
@@ -62,7 +62,7 @@ def wav2vec2():
     return Sound(model).eval()
 
 
-@speech(labelled_spectrograms, stages=2)
+@speech(labelled_spectrograms, stages=2, lengths=(("input_values",),), has_one_length=True)
 def audio_spectrogram_transformer():
     patches = {"patch_size": 8, "frequency_stride": 4, "time_stride": 8, "max_length": 24, "num_mel_bins": 16}
     return Sound(hugging_face("ASTForAudioClassification", **BLOCKS, **patches, num_labels=CLASSES))

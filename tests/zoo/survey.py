@@ -19,8 +19,8 @@ from tests.zoo.catalogue import ZOO
 from tests.zoo.specimen import BATCH, STEPS, NotExportableError, Specimen
 
 EXACT, FAILS, NOT_EXPORTED = "exact", "**fails**", "-"
-SPLIT = "split"
-COLUMNS = (*FORMATS, SPLIT)
+SPLIT, LENGTHS = "split", "lengths"
+COLUMNS = (*FORMATS, SPLIT, LENGTHS)
 PAGE = """\
 # Models
 
@@ -34,6 +34,8 @@ Dropout is off, since Baton's random draws are its own. `resnet` trains its batc
 statistics; the other models keep theirs fixed.
 
 The column `split` is the `.pt2` with `--tensor-parallel 2`, and the share of the weights that the two ranks split.
+The column `lengths` is for language and speech: rows of random lengths, from JSON Lines. It says `padded` where the
+model or its export takes only one length, to which the rows are then padded.
 
 {table}
 
@@ -61,6 +63,8 @@ def quieten_worker():
 
 def try_column(specimen, column):
     with tempfile.TemporaryDirectory() as out:
+        if column == LENGTHS:
+            return EXACT if specimen.check_lengths(Path(out)) else f"{EXACT}, padded"
         if column != SPLIT:
             specimen.check(column, Path(out))
             return EXACT
@@ -72,7 +76,10 @@ def try_columns(name, columns):
     """Returns the verdict on each."""
     specimen, verdicts = Specimen(ZOO[name]), dict.fromkeys(columns, NOT_EXPORTED)
     for column in columns:
-        if ("pt2" if column == SPLIT else column) not in ZOO[name].formats:
+        if column == LENGTHS and not ZOO[name].lengths:
+            verdicts[column] = ""
+            continue
+        if (column if column in FORMATS else "pt2") not in ZOO[name].formats:
             continue
         try:
             verdicts[column] = try_column(specimen, column)

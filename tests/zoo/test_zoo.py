@@ -31,3 +31,8 @@ def test_two_ranks_split_a_real_transformer(tmp_path, name):
     specimen = Specimen(ZOO[name])
     specimen.check("pt2", tmp_path / "run", tensor_parallel=2)
     assert specimen.split_share("pt2", 2) > 0.9
+
+
+@pytest.mark.parametrize("name", ["gemma2", "bert", "t5", "wav2vec2"])
+def test_rows_of_random_lengths(tmp_path, name):
+    assert Specimen(ZOO[name]).check_lengths(tmp_path)

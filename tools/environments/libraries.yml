@@ -26,6 +26,7 @@ dependencies:
   - libcrc32c=1.1.2
   - flatbuffers=25.12.19
   - libarrow=25.0.0
+  - libparquet=25.0.0
   - libgd=2.3.3
   - libtiff=4.7
   - libwebp-base=1.6
@@ -34,6 +35,7 @@ dependencies:
   - timm=1.0.27
   - accelerate=1.13.0
   - safetensors=0.8.0
+  - pyarrow-core=25.0.0
   - pillow
   - psutil
   - lit=22.1.1

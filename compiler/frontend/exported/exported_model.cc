@@ -38,6 +38,7 @@ class ExportedModel final : public Model {
         modules_.push_back(std::move(path));
       }
     }
+    ranges_ = program.value("range_constraints", json::object());
     bind_inputs(module, archive.tensors());
     bind_outputs(module);
   }
@@ -63,6 +64,23 @@ class ExportedModel final : public Model {
   }
 
  private:
+  /// A size is written as `Symbol('s53', ...)`, or as an expression in those.
+  OpenAxis open_axis(const json& size) const {
+    constexpr std::string_view start = "Symbol('";
+    const std::string text = size.value("/as_expr/expr_str"_json_pointer, "");
+    const std::string name = text.starts_with(start)
+                                 ? text.substr(start.size(), text.find('\'', start.size()) - start.size())
+                                 : "";
+    OpenAxis axis{.symbol = text};
+    if (!ranges_.contains(name)) return axis;
+    const json& least = ranges_.at(name).at("min_val");
+    // The exporter reasons as if no size were 0 or 1, and its graphs hold for those too.
+    if (least.is_number() && least > 2) axis.least = least;
+    if (const json& most = ranges_.at(name).at("max_val"); most.is_number())
+      axis.most = most.get<std::int64_t>();
+    return axis;
+  }
+
   void add_input(const json& module, const json& argument) {
     if (argument.contains("as_sym_int") || argument.contains("as_sym_float")) {
       throw UserError("an input of the model is a number that may vary, and Baton feeds only tensors",
@@ -74,6 +92,9 @@ class ExportedModel final : public Model {
     std::vector<std::int64_t> sizes;
     for (const json& size : meta.at("sizes")) sizes.push_back(size.value("as_int", std::int64_t{-1}));
     inputs_.push_back({.name = name, .dtype = exported::scalar_type_of(meta.at("dtype")), .sizes = sizes});
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      if (sizes[axis] < 0) inputs_.back().open_axes[axis] = open_axis(meta.at("sizes").at(axis));
+    }
     input_positions_.push_back(arguments_.size());
   }
 
@@ -176,6 +197,7 @@ class ExportedModel final : public Model {
   }
 
   exported::Graph graph_;
+  json ranges_;
   std::vector<ModelInput> inputs_;
   std::vector<ModelWeight> weights_;
   std::vector<std::string> modules_;

@@ -64,6 +64,7 @@ ModelInput declared_input(const onnx::ValueInfoProto& info) {
   if (!type.has_shape()) return input;
   input.sizes.emplace();
   for (const auto& axis : type.shape().dim()) {
+    if (axis.has_dim_param()) input.open_axes[input.sizes->size()] = {.symbol = axis.dim_param()};
     input.sizes->push_back(axis.has_dim_value() ? std::max<std::int64_t>(axis.dim_value(), -1) : -1);
   }
   return input;

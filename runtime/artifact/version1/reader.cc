@@ -20,7 +20,7 @@ struct Fields<TensorType> {
 
 template <>
 struct Fields<RowAxis> {
-  static void visit(auto& coder, auto& object) { coder(object.axis, object.outer, object.inner); }
+  static void visit(auto& coder, auto& object) { coder(object.axis, object.outer.fixed, object.inner.fixed); }
 };
 
 template <>

@@ -68,7 +68,7 @@ Program program_of(const Chain& chain, std::int64_t columns) {
   }
   const auto fragment = tracing::Fragment::trace(
       &context, function.front().getArgumentTypes(),
-      [&](const auto& x, std::int64_t) { return std::vector{chain(x[0], x[1], x[2], x[3])}; });
+      [&](const auto& x, const Extent&) { return std::vector{chain(x[0], x[1], x[2], x[3])}; });
   builder.setInsertionPointToStart(&function.front());
   function.front().getTerminator()->setOperands(
       fragment.value().insert(builder, builder.getUnknownLoc(), function.getArguments()));

@@ -1,4 +1,4 @@
-// Recurrent layers, unrolled over time.
+// Recurrent layers. Those that ATen lacks are unrolled over time.
 
 #include "compiler/frontend/onnx/operators/handlers.h"
 
@@ -81,6 +81,39 @@ Tensors unroll(const Direction& d, Cell cell, const Tensor& inputs, Tensors stat
   return states;
 }
 
+/// Whether ATen has the same layer.
+bool is_usual(const Direction& d, const Texts& default_activations) {
+  const Call& c = d.call;
+  return d.activations == default_activations && !c.has(4) && !c.has(7) && !c.has_attribute("clip") &&
+         !c.flag("input_forget") && (c.op != "GRU" || c.flag("linear_before_reset"));
+}
+
+/// As `unroll`, from the input before its projection.
+Tensors run_usual(const Direction& d, const Tensor& x, const Tensors& states, bool backwards) {
+  const Call& c = d.call;
+  const std::vector<int> order =
+      c.op == "LSTM" ? std::vector{0, 2, 3, 1} : (c.op == "GRU" ? std::vector{1, 0, 2} : std::vector{0});
+  Tensors weights = {c[1].select(0, d.index), d.recurrence};
+  if (c.has(3)) std::ranges::copy(c[3].select(0, d.index).chunk(2), std::back_inserter(weights));
+  for (Tensor& weight : weights) {
+    const Tensors gates = weight.chunk(std::ssize(order));
+    Tensors ordered;
+    for (const int gate : order) ordered.push_back(gates.at(gate));
+    weight = at::cat(ordered);
+  }
+  const auto in_order = [&](const Tensor& steps) { return backwards ? steps.flip(0) : steps; };
+  const Tensor hidden = states[0].unsqueeze(0);
+  if (c.op == "LSTM") {
+    const auto [all, last, cell] =
+        at::lstm(in_order(x), {hidden, states[1].unsqueeze(0)}, weights, c.has(3), 1, 0, false, false, false);
+    return {in_order(all), last.squeeze(0), cell.squeeze(0)};
+  }
+  const auto [all, last] =
+      c.op == "GRU" ? at::gru(in_order(x), hidden, weights, c.has(3), 1, 0, false, false, false)
+                    : at::rnn_tanh(in_order(x), hidden, weights, c.has(3), 1, 0, false, false, false);
+  return {in_order(all), last.squeeze(0)};
+}
+
 Values run_layer(const Call& c, Cell cell, std::size_t state_count, const Texts& default_activations) {
   const bool batch_first = c.flag("layout");
   const auto time_first = [&](const Tensor& x) { return batch_first ? x.transpose(0, 1) : x; };
@@ -106,8 +139,10 @@ Values run_layer(const Call& c, Cell cell, std::size_t state_count, const Texts&
       states.push_back(c.has(i) ? time_first(c[i]).select(0, index)
                                 : at::zeros({x.size(1), d.recurrence.size(1)}, x.scalar_type()));
     }
-    const Tensor inputs = at::linear(x, c[1].select(0, index), bias);
-    const Tensors ends = unroll(d, cell, inputs, states, order == "reverse" || index == 1);
+    const bool backwards = order == "reverse" || index == 1;
+    const Tensors ends = is_usual(d, default_activations)
+                             ? run_usual(d, x, states, backwards)
+                             : unroll(d, cell, at::linear(x, c[1].select(0, index), bias), states, backwards);
     for (std::size_t i = 0; i < ends.size(); ++i) results[i].push_back(ends[i]);
   }
 

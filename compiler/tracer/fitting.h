@@ -1,0 +1,34 @@
+#pragma once
+
+#include "compiler/tracer/unify.h"
+
+namespace baton::tracing {
+
+/// The rows and the variables of one trace.
+struct Sample {
+  std::int64_t rows = 0;
+  std::vector<std::int64_t> variables;
+
+  Extent extent() const { return {rows, variables}; }
+};
+
+/// Finds the sizes that give a series, from those that are known.
+class Fitter {
+ public:
+  explicit Fitter(std::span<const Sample> samples) : samples_(samples) {}
+
+  void learn(Size size);
+  /// Multiples, sums and products of known sizes, plus a number. Only those of the simplest kind that has
+  /// any.
+  std::vector<Size> polynomials(const Series& series) const;
+  /// Multiples of a quotient of a known size, and what dividing leaves.
+  std::vector<Size> quotients(const Series& series) const;
+
+ private:
+  Series series_of(Size size) const;
+
+  std::span<const Sample> samples_;
+  std::vector<std::pair<Size, Series>> known_;
+};
+
+}  // namespace baton::tracing

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "compiler/frontend/frontend.h"
+#include "runtime/data/dataset.h"
+
+namespace baton {
+
+/// Which axes of the data are taken to have one length.
+enum class Ties : std::uint8_t {
+  /// Those that the file says so of, and those that differ by the same number in all rows.
+  proven,
+  /// Also those that are equal in most rows. The others are then named as faults.
+  likely,
+};
+
+struct LengthRequest {
+  /// The training data comes first.
+  std::vector<const Dataset*> data;
+  /// Pads all rows to the longest.
+  bool fixed = false;
+  Ties ties = Ties::proven;
+};
+
+bool is_ragged(const LengthRequest& request, const std::string& array);
+
+/// Gives the arrays that the model takes a length wherever their rows differ, or where `--max-length` asks
+/// for one and the file allows it. Leaves the others out of `trace`.
+void choose_lengths(const Model& model, const LengthRequest& request, TraceRequest& trace);
+
+/// Seeded rows from all over the data, as a few batches.
+std::vector<std::vector<std::int64_t>> sample_rows(std::int64_t rows, std::int64_t batch_size);
+
+}  // namespace baton

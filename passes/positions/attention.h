@@ -1,0 +1,41 @@
+#pragma once
+
+#include "passes/positions/masks.h"
+
+namespace baton::positions {
+
+/// A call of either of Baton's attention operators.
+struct Attention {
+  mlir::Value query;
+  mlir::Value key;
+  mlir::Value value;
+  /// Null where there is none, or `sight` says it all.
+  mlir::Value mask;
+  mlir::Value keep;
+  Sight sight;
+  Size queries;
+  Size keys;
+  Argument scale;
+
+  /// As `baton::banded_attention`.
+  mlir::Value build(Writer& writer, mlir::Value query_places = nullptr,
+                    mlir::Value key_places = nullptr) const;
+};
+
+class AttentionReader {
+ public:
+  /// Nothing for other calls. Calls that share a mask get the same values for its meaning.
+  std::optional<Attention> read(ir::AtenOp call);
+
+ private:
+  std::map<std::pair<void*, Shape>, std::optional<Sight>> sights_;
+};
+
+/// Whether the kernel that takes bands, groups of heads and packed rows runs the call.
+bool runs_banded(ir::AtenOp call, bool is_for_cpu);
+
+/// Hands masks to attention as what they mean, and keys and values before they are repeated for groups of
+/// heads.
+void name_masks(mlir::ModuleOp module, bool is_for_cpu);
+
+}  // namespace baton::positions

@@ -1,0 +1,88 @@
+#include "passes/positions/drop_positions.h"
+
+#include <fmt/format.h>
+
+#include "compiler/ir/location.h"
+#include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
+#include "passes/positions/packing.h"
+
+namespace baton {
+namespace {
+
+using namespace positions;
+
+/// Less than this share of the multiplications does not pay for moving the positions.
+constexpr double kLeastSaving = 0.02;
+
+double multiplications_of_a_row(mlir::Operation* op) {
+  auto call = mlir::dyn_cast<ir::AtenOp>(op);
+  if (!call || operators::of(call).multiplies == nullptr) return 0;
+  const auto [count, m, n, k] = operators::of(call).multiplies(call, 1);
+  return count * m * n * k;
+}
+
+/// The last operation that makes a value without lengths from one with them.
+mlir::Operation* last_to_mix_lengths(mlir::Block& step) {
+  const auto varies = [](mlir::Value value) {
+    return ir::is_tensor(value) && is_floating(ir::type_of(value).dtype) &&
+           ir::type_of(value).has_variables();
+  };
+  for (mlir::Operation& op : llvm::reverse(step)) {
+    if (op.getNumResults() > 0 && llvm::any_of(op.getOperands(), varies) &&
+        llvm::none_of(op.getResults(), varies))
+      return &op;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::vector<std::string> drop_positions(mlir::ModuleOp module, std::vector<Batch> samples, bool is_for_cpu) {
+  const std::vector<Input> inputs = ir::declared_inputs(module);
+  const bool is_padded =
+      std::ranges::any_of(inputs, [](const Input& input) { return input.padding.has_value(); });
+  if (samples.empty() && !is_padded) return {};
+  mlir::Block& step = ir::step_function(module).front();
+  ir::mark_predictions(step);
+  Survey survey(module, std::move(samples));
+  const Liveness liveness = find_liveness(module, survey, is_for_cpu);
+  double all = 0;
+  double saved = 0;
+  for (mlir::Operation& op : step) all += multiplications_of_a_row(&op);
+  for (const auto& [op, plan] : liveness.packed)
+    saved += multiplications_of_a_row(op) * (1 - survey.share_of(plan.set));
+  const bool pays = saved > kLeastSaving * all;
+  std::vector<std::string> notes;
+  if (pays) {
+    notes.push_back(fmt::format(
+        "positions that cannot reach the loss are dropped, which saves {:.0f} % of the multiplications{}",
+        100 * saved / all, is_for_cpu ? "" : "; attention still sees the padding"));
+  }
+  const auto embeds = [](mlir::Operation* op) {
+    return static_cast<bool>(ir::made_by(op->getResult(0), "embedding"));
+  };
+  const bool reaches_start = pays && llvm::any_of(llvm::make_first_range(liveness.packed), embeds);
+  if (liveness.obstacle != nullptr && !reaches_start && (pays || is_padded)) {
+    notes.push_back(fmt::format(
+        "all positions are computed up to {}, which mixes them or is not known to keep them apart",
+        ir::describe(liveness.obstacle)));
+  } else if (mlir::Operation* mixer = is_padded && !pays ? last_to_mix_lengths(step) : nullptr) {
+    notes.push_back(
+        fmt::format("the padding is computed, since all or nearly all positions reach the loss through {}",
+                    ir::describe(mixer)));
+  }
+  if (pays) {
+    for (const auto& [op, plan] : liveness.packed) {
+      const auto positions = static_cast<double>(survey.length_of(plan.set).at(Extent::usual(1)));
+      survey.add_work(plan.set, multiplications_of_a_row(op) / std::max(1.0, positions), embeds(op));
+    }
+    pack(step, liveness, survey);
+  }
+  survey.finish();
+  ir::erase_dead_code(step);
+  ir::mark_predictions(step);
+  return notes;
+}
+
+}  // namespace baton

@@ -1,0 +1,108 @@
+#include "passes/positions/fuse_head.h"
+
+#include <mlir/IR/IRMapping.h>
+
+#include "compiler/ir/mesh.h"
+#include "compiler/ir/structure.h"
+#include "compiler/operators/axis_labels.h"
+#include "passes/positions/writer.h"
+
+namespace baton {
+namespace {
+
+using namespace positions;
+
+bool serves_one_user(ir::AtenOp call) {
+  return llvm::count_if(call->getUsers(), [](mlir::Operation* user) {
+           return !mlir::isa<ir::PredictOp>(user) && !user->hasAttr(ir::kPredicted);
+         }) == 1;
+}
+
+/// Whether it only chooses or converts whole rows of scores.
+bool keeps_classes(ir::AtenOp call) {
+  if (call.family() == "_to_copy") return is_floating(ir::type_of(call.getResult(0)).dtype);
+  if (!llvm::is_contained({"reshape", "slice", "index_select"}, call.family())) return false;
+  const Shape& from = shape_of(call.getOperand(0));
+  const Shape& to = shape_of(call.getResult(0));
+  if (from.size() < 2 || to.size() < 2 || from.back() != to.back()) return false;
+  return call.family() == "reshape" ||
+         operators::axes_in(call.argument("dim"), std::ssize(from))[0] + 1 < std::ssize(from);
+}
+
+bool is_linear_layer(ir::AtenOp call) {
+  if (call.family() != "addmm") return call.family() == "mm";
+  return shape_of(call.getOperand(0)) == Shape{shape_of(call.getResult(0))[1]} &&
+         *call.argument("alpha") == ir::integer(1) && *call.argument("beta") == ir::integer(1);
+}
+
+/// From the scores of `loss` back to the layer that makes them. Empty if something else is between, or needs
+/// them.
+std::vector<ir::AtenOp> way_to_head(ir::AtenOp loss) {
+  ir::AtenOp softmax = ir::made_by(loss.getOperand(0), "_log_softmax");
+  if (!softmax || !softmax->hasOneUse() || ir::rank_of(softmax.getResult(0)) != 2 ||
+      operators::axes_in(softmax.argument("dim"), 2)[0] != 1 || loss.operand("weight") ||
+      loss->hasAttr(ir::kSplitClasses) || !loss.getResult(1).use_empty() ||
+      *loss.argument("reduction") == ir::integer(operators::kMean))
+    return {};
+  std::vector<ir::AtenOp> way;
+  for (auto call = softmax.getOperand(0).getDefiningOp<ir::AtenOp>(); call && serves_one_user(call);
+       call = call.getOperand(0).getDefiningOp<ir::AtenOp>()) {
+    way.push_back(call);
+    if (is_linear_layer(call)) return way;
+    if (!keeps_classes(call)) break;
+  }
+  return {};
+}
+
+/// Does to the head's input what `call` does to its scores.
+mlir::Value redo(ir::AtenOp call, mlir::Value hidden, Writer& writer) {
+  if (call.family() == "_to_copy") return hidden;
+  TensorType type{ir::type_of(hidden).dtype, shape_of(call.getResult(0))};
+  type.shape.back() = shape_of(hidden).back();
+  if (call.family() == "reshape") return writer.reshape(hidden, type.shape);
+  mlir::IRMapping operands;
+  operands.map(call.getOperand(0), hidden);
+  mlir::Value result = writer.builder.clone(*call, operands)->getResult(0);
+  result.setType(ir::ValueType::get(call.getContext(), type));
+  return result;
+}
+
+void fuse(ir::AtenOp loss, std::vector<ir::AtenOp> way) {
+  ir::AtenOp head = way.back();
+  way.pop_back();
+  Writer writer{mlir::OpBuilder(loss), head.getLoc()};
+  mlir::Value hidden = head.getOperands().end()[-2];
+  for (const ir::AtenOp call : llvm::reverse(way)) hidden = redo(call, hidden, writer);
+  const mlir::Value right = head.getOperands().back();
+  ir::AtenOp transposed = ir::made_by(right, "t");
+  const mlir::Value weight = transposed ? transposed.getOperand(0) : writer.permute(right, {1, 0});
+  const DType wide = ir::type_of(hidden).dtype == DType::f64 ? DType::f64 : DType::f32;
+  const Shape tokens = {shape_of(hidden)[0]};
+  llvm::SmallVector<mlir::Type> types;
+  for (const TensorType& type :
+       {TensorType{wide, tokens}, ir::type_of(hidden).as(wide), {wide, tokens}, {DType::i64, tokens}})
+    types.push_back(ir::ValueType::get(loss.getContext(), type));
+  const ir::CallArguments arguments(
+      {hidden, weight, head.family() == "addmm" ? head.getOperand(0) : mlir::Value(), loss.operand("target")},
+      {*loss.argument("ignore_index")});
+  mlir::Value losses =
+      arguments.build(writer.builder, writer.location, "baton::head_loss", types).getResult(0);
+  if (ir::rank_of(loss.getResult(0)) == 0) losses = writer.call("sum", {losses}, {}, {wide, {}});
+  loss.getResult(0).replaceAllUsesWith(writer.convert(losses, ir::type_of(loss.getResult(0)).dtype));
+}
+
+}  // namespace
+
+void fuse_head(mlir::ModuleOp module, std::int64_t least_scores) {
+  mlir::Block& step = ir::step_function(module).front();
+  ir::mark_predictions(step);
+  for (ir::AtenOp loss : llvm::to_vector(step.getOps<ir::AtenOp>())) {
+    if (loss.family() != "nll_loss_forward" || ir::type_of(loss.getOperand(0)).elements(1) < least_scores)
+      continue;
+    if (const std::vector<ir::AtenOp> way = way_to_head(loss); !way.empty()) fuse(loss, way);
+  }
+  ir::erase_dead_code(step);
+  ir::mark_predictions(step);
+}
+
+}  // namespace baton

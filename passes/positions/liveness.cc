@@ -1,0 +1,163 @@
+#include "passes/positions/liveness.h"
+
+#include "compiler/ir/structure.h"
+#include "compiler/operators/axis_labels.h"
+#include "passes/positions/seeds.h"
+
+namespace baton::positions {
+namespace {
+
+/// Above this share of live positions, packing them costs more than it saves.
+constexpr double kDenseShare = 0.95;
+
+/// What the users of a value need of it.
+struct Demand {
+  Grid grid;
+  LiveSet set;
+  bool is_whole = false;
+};
+
+bool predicts(mlir::Operation* op) { return mlir::isa<ir::PredictOp>(op) || op->hasAttr(ir::kPredicted); }
+
+class Analysis {
+ public:
+  Analysis(mlir::ModuleOp module, Survey& survey, bool is_for_cpu)
+      : survey_(survey), is_for_cpu_(is_for_cpu) {
+    const mlir::SymbolTable symbols(module);
+    mlir::Block& step = ir::step_function(module).front();
+    for (mlir::Operation& op : step) {
+      auto read = mlir::dyn_cast<ir::ReadOp>(op);
+      const auto is_learned = [&](mlir::Value operand) { return learned_.contains(operand.getDefiningOp()); };
+      if (read ? symbols.lookup<ir::WeightOp>(read.getWeight()).declaration().is_parameter()
+               : llvm::any_of(op.getOperands(), is_learned))
+        learned_.insert(&op);
+    }
+    for (mlir::Operation& op : llvm::reverse(step)) {
+      if (learned_.contains(&op) && !predicts(&op)) visit(&op);
+    }
+  }
+
+  Liveness result;
+
+ private:
+  void need_all(mlir::ValueRange values) {
+    for (const mlir::Value value : values) {
+      if (value) demands_[value].is_whole = true;
+    }
+  }
+
+  void need(mlir::Value value, const Grid& grid, const std::optional<LiveSet>& set) {
+    Demand& demand = demands_[value];
+    if (!set || (!demand.set.empty() && demand.grid != grid)) return need_all(value);
+    demand.grid = grid;
+    demand.set.insert(set->begin(), set->end());
+  }
+
+  bool is_sparse(const std::optional<LiveSet>& set) { return set && survey_.share_of(*set) <= kDenseShare; }
+
+  /// The first result that is needed, if only some positions of all are. Sets `set` to those.
+  mlir::OpResult partly_needed(mlir::Operation* op, LiveSet& set) {
+    mlir::OpResult first;
+    for (const mlir::OpResult each : op->getResults()) {
+      const auto demand = demands_.find(each);
+      if (demand == demands_.end()) continue;
+      if (!first) first = each;
+      if (demand->second.is_whole || demand->second.grid.length != demands_.at(first).grid.length)
+        return nullptr;
+      set.insert(demand->second.set.begin(), demand->second.set.end());
+    }
+    if (!first || !is_sparse(set)) return nullptr;
+    if (llvm::any_of(op->getUsers(), predicts)) set = survey_.independent(set);
+    return first;
+  }
+
+  void visit(mlir::Operation* op) {
+    LiveSet set;
+    const mlir::OpResult needed = partly_needed(op, set);
+    const Grid grid = needed ? demands_.at(needed).grid : Grid();
+    auto call = mlir::dyn_cast<ir::AtenOp>(op);
+    if (const std::optional<Attention> attention = call ? reader_.read(call) : std::nullopt)
+      return visit_attention(
+          call, *attention,
+          needed && grid == Grid{0, 2, attention->queries} ? std::optional(set) : std::nullopt);
+    if (needed && (pass_on(needed, grid, set) || (call && shift(call, grid, set)))) return;
+    if (needed && result.obstacle == nullptr && op->getNumOperands() > 0) result.obstacle = op;
+    const std::optional<Seed> seed = call ? seed_of(call, survey_) : std::nullopt;
+    for (mlir::OpOperand& use : op->getOpOperands()) {
+      seed && seed->operand == use.getOperandNumber() ? need(use.get(), seed->grid, seed->set)
+                                                      : need_all(use.get());
+    }
+    if (seed && call.family() == "nll_loss_forward" && is_sparse(seed->set)) pack_loss(call, *seed);
+  }
+
+  bool pass_on(mlir::OpResult needed, const Grid& grid, const LiveSet& set) {
+    mlir::Operation* op = needed.getOwner();
+    const std::optional<Passage> passage = passage_through(needed, grid);
+    if (!passage) return false;
+    for (const auto& [each, own] : llvm::zip(op->getResults(), passage->results)) {
+      if (demands_.contains(each) && demands_.at(each).grid != own) return false;
+    }
+    for (const auto& [operand, share] : llvm::zip(op->getOperands(), passage->operands))
+      share.kind == Share::Kind::own ? need(operand, share.grid, set) : need_all(operand);
+    result.packed[op] = {set, *passage};
+    return true;
+  }
+
+  /// As `logits[:, :-1]` does.
+  bool shift(ir::AtenOp call, const Grid& grid, const LiveSet& set) {
+    if (call.family() != "slice" || grid.is_flat()) return false;
+    const mlir::Value operand = call.getOperand(0);
+    const Size start = call.argument("start")->integer;
+    if (operators::axes_in(call.argument("dim"), ir::rank_of(operand))[0] != grid.position_axis ||
+        !start.is_fixed() || start.fixed < 0 || *call.argument("step") != ir::integer(1))
+      return false;
+    const Grid longer{grid.row_axis, grid.position_axis, shape_of(operand)[grid.position_axis]};
+    const LiveSet moved = survey_.shifted(set, start.fixed, longer.length);
+    need(operand, longer, moved);
+    result.packed[call] = {set, {{{Share::Kind::own, longer}}, {grid}}, moved};
+    return true;
+  }
+
+  void pack_loss(ir::AtenOp loss, const Seed& seed) {
+    Passage passage{{{Share::Kind::own, seed.grid}, {Share::Kind::own, seed.grid}},
+                    {std::nullopt, std::nullopt}};
+    passage.operands.resize(loss.getNumOperands());
+    if (ir::rank_of(loss.getResult(0)) > 0) passage.results[0] = seed.grid;
+    result.packed[loss] = {seed.set, passage};
+  }
+
+  void visit_attention(ir::AtenOp call, const Attention& attention, const std::optional<LiveSet>& queries) {
+    const bool has_rows =
+        shape_of(attention.query)[0] == kRowCount && attention.queries != kOne && attention.keys != kOne;
+    if (!has_rows) return need_all(call.getOperands());
+    const std::optional<LiveSet> keys =
+        survey_.seen_by(queries, attention.sight, attention.queries, attention.keys);
+    const Grid of_queries{0, 2, attention.queries};
+    const Grid of_keys{0, 2, attention.keys};
+    need(attention.query, of_queries, queries);
+    need(attention.key, of_keys, keys);
+    need(attention.value, of_keys, keys);
+    need_all(call.getOperands().drop_front(3));
+    if (queries && !is_sparse(keys) && result.obstacle == nullptr && attention.mask) result.obstacle = call;
+    if (queries && is_sparse(keys) && runs_banded(call, is_for_cpu_))
+      result.packed[call] = {*queries,
+                             {{{Share::Kind::own, of_queries}, {Share::Kind::own, of_keys}}, {of_queries}},
+                             keys,
+                             attention};
+  }
+
+  Survey& survey_;
+  bool is_for_cpu_;
+  AttentionReader reader_;
+  /// The operations that depend on a parameter. The others are cheap, and run on all positions.
+  llvm::DenseSet<mlir::Operation*> learned_;
+  llvm::DenseMap<mlir::Value, Demand> demands_;
+};
+
+}  // namespace
+
+Liveness find_liveness(mlir::ModuleOp module, Survey& survey, bool is_for_cpu) {
+  return Analysis(module, survey, is_for_cpu).result;
+}
+
+}  // namespace baton::positions

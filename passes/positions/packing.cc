@@ -1,0 +1,176 @@
+#include "passes/positions/packing.h"
+
+#include <numeric>
+
+namespace baton::positions {
+namespace {
+
+using Order = std::vector<std::int64_t>;
+
+/// The rows and the positions, and then the other axes.
+Order grid_first(const Grid& grid, std::int64_t rank) {
+  Order order = {grid.row_axis};
+  if (!grid.is_flat()) order.push_back(grid.position_axis);
+  for (std::int64_t axis = 0; axis < rank; ++axis) {
+    if (!llvm::is_contained(order, axis)) order.push_back(axis);
+  }
+  return order;
+}
+
+/// Applies `change` to `value` with one first axis for its rows and positions, and gives the result the shape
+/// `wanted`.
+mlir::Value by_token(Writer& writer, mlir::Value value, const Grid& grid, const Shape& wanted,
+                     const auto& change) {
+  const Order order = grid_first(grid, ir::rank_of(value));
+  const mlir::Value ordered = writer.permute(value, order);
+  Shape flat = shape_of(ordered);
+  if (!grid.is_flat()) {
+    flat[1] = flat[0] * flat[1];
+    flat.erase(flat.begin());
+  }
+  Shape shape;
+  Order back(order.size());
+  for (const auto [place, axis] : llvm::enumerate(order)) {
+    shape.push_back(wanted[axis]);
+    back[axis] = static_cast<std::int64_t>(place);
+  }
+  return writer.permute(writer.reshape(change(writer.reshape(ordered, flat)), shape), back);
+}
+
+class Packer {
+ public:
+  explicit Packer(Survey& survey) : survey_(survey) {}
+
+  void keep_whole(mlir::Operation* op) {
+    Writer writer = Writer::before(op);
+    for (mlir::OpOperand& use : op->getOpOperands()) use.set(whole(writer, use.get()));
+  }
+
+  void pack(mlir::Operation* op, const Packed& plan) {
+    Writer writer = Writer::before(op);
+    if (plan.other) return replace(op, plan, writer);
+    for (const auto& [use, share] : llvm::zip(op->getOpOperands(), plan.passage.operands))
+      use.set(provide(writer, use.get(), share, plan.set, ir::rank_of(op->getResult(0))));
+    for (auto [result, grid] : llvm::zip(op->getResults(), plan.passage.results)) {
+      if (!grid) continue;
+      forms_[result] = {*grid, plan.set, ir::type_of(result)};
+      result.setType(ir::ValueType::get(op->getContext(),
+                                        grid->packed(ir::type_of(result), survey_.count_of(plan.set))));
+    }
+    auto call = mlir::dyn_cast<ir::AtenOp>(op);
+    if (call && (call.family() == "reshape" || call.family() == "expand"))
+      call.set_argument(call.family() == "reshape" ? "shape" : "size",
+                        ir::sizes(shape_of(call.getResult(0))));
+  }
+
+ private:
+  struct Form {
+    Grid grid;
+    LiveSet set;
+    TensorType whole;
+  };
+
+  /// For attention, and for a slice that is left with nothing to do.
+  void replace(mlir::Operation* op, const Packed& plan, Writer& writer) {
+    const std::vector<Share>& shares = plan.passage.operands;
+    const LiveSet& other = plan.other.value();
+    mlir::Value result;
+    if (std::optional<Attention> attention = plan.attention) {
+      attention->query = at_set(writer, op->getOperand(0), shares[0].grid, plan.set);
+      attention->key = at_set(writer, op->getOperand(1), shares[1].grid, other);
+      attention->value = at_set(writer, op->getOperand(2), shares[1].grid, other);
+      if (attention->mask) attention->mask = whole(writer, op->getOperand(3));
+      result = attention->build(writer, places(writer, plan.set), places(writer, other));
+    } else {
+      // A value of its own, since it stands for other positions than its operand.
+      const mlir::Value operand = at_set(writer, op->getOperand(0), shares[0].grid, other);
+      result = writer.call("reshape", {operand}, {ir::sizes(shape_of(operand))}, ir::type_of(operand));
+    }
+    forms_[result] = {plan.passage.results[0].value(), plan.set, ir::type_of(op->getResult(0))};
+    op->getResult(0).replaceAllUsesWith(result);
+  }
+
+  mlir::Value places(Writer& writer, const LiveSet& set) {
+    mlir::Value& known = places_[set];
+    if (!known) known = survey_.build_places(set, writer);
+    return known;
+  }
+
+  mlir::Value whole(Writer& writer, mlir::Value value) {
+    if (!forms_.contains(value)) return value;
+    mlir::Value& known = wholes_[value];
+    if (known) return known;
+    const Form form = forms_.at(value);
+    return known = by_token(writer, value, form.grid, form.whole.shape, [&](mlir::Value tokens) {
+             TensorType type = ir::type_of(tokens);
+             type.shape[0] = kRowCount * form.grid.length;
+             const mlir::Value zeros = ir::build_full(writer.builder, writer.location, type, ir::integer(0));
+             return ir::build_call(writer.builder, writer.location, "index_copy",
+                                   {ir::operand(0), ir::integer(0), ir::operand(1), ir::operand(2)},
+                                   {zeros, places(writer, form.set), tokens}, zeros.getType())
+                 .getResult(0);
+           });
+  }
+
+  mlir::Value at_set(Writer& writer, mlir::Value value, const Grid& grid, const LiveSet& set) {
+    const auto form = forms_.find(value);
+    // A loss leaves out its ignored positions whatever its users need.
+    const bool has_all =
+        form != forms_.end() && form->second.grid == grid && std::ranges::includes(form->second.set, set);
+    if (has_all && form->second.set == set) return value;
+    mlir::Value& known = parts_[{value.getAsOpaquePointer(), grid, set}];
+    if (known) return known;
+    mlir::Value indices = places(writer, set);
+    if (has_all) {
+      indices = writer.call("searchsorted.Tensor", {places(writer, form->second.set), indices}, {},
+                            ir::type_of(indices));
+    } else {
+      value = whole(writer, value);
+    }
+    return known = by_token(writer, value, grid, grid.packed(ir::type_of(value), survey_.count_of(set)).shape,
+                            [&](mlir::Value tokens) { return writer.pick(tokens, 0, indices); });
+  }
+
+  mlir::Value provide(Writer& writer, mlir::Value value, const Share& share, const LiveSet& set,
+                      std::int64_t rank) {
+    if (share.kind == Share::Kind::own) return at_set(writer, value, share.grid, set);
+    value = whole(writer, value);
+    if (share.kind == Share::Kind::whole) return value;
+    mlir::Value& known = broadcasts_[{value.getAsOpaquePointer(), share.grid, set, rank}];
+    if (known) return known;
+    const auto& [row_axis, position_axis, length] = share.grid;
+    Shape shape = shape_of(value);
+    shape.insert(shape.begin(), rank - ir::rank_of(value), kOne);
+    value = writer.reshape(value, shape);
+    if (share.kind == Share::Kind::by_position) {
+      return known = writer.pick(
+                 value, position_axis,
+                 writer.each("remainder.Scalar", {places(writer, set)}, {ir::integer(length)}, DType::i64));
+    }
+    Order swapped(rank);
+    std::iota(swapped.begin(), swapped.end(), 0);
+    std::swap(swapped[row_axis], swapped[position_axis]);
+    return known = writer.permute(writer.pick(value, row_axis, writer.divide(places(writer, set), length)),
+                                  swapped);
+  }
+
+  Survey& survey_;
+  /// Of the values that hold only a live set.
+  llvm::DenseMap<mlir::Value, Form> forms_;
+  std::map<LiveSet, mlir::Value> places_;
+  llvm::DenseMap<mlir::Value, mlir::Value> wholes_;
+  std::map<std::tuple<void*, Grid, LiveSet>, mlir::Value> parts_;
+  std::map<std::tuple<void*, Grid, LiveSet, std::int64_t>, mlir::Value> broadcasts_;
+};
+
+}  // namespace
+
+void pack(mlir::Block& step, const Liveness& liveness, Survey& survey) {
+  Packer packer(survey);
+  for (mlir::Operation* op : llvm::to_vector(llvm::make_pointer_range(step))) {
+    const auto* plan = liveness.packed.find(op);
+    plan != liveness.packed.end() ? packer.pack(op, plan->second) : packer.keep_whole(op);
+  }
+}
+
+}  // namespace baton::positions

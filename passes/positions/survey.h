@@ -1,0 +1,88 @@
+#pragma once
+
+#include <mlir/IR/IRMapping.h>
+
+#include <set>
+
+#include "passes/positions/masks.h"
+#include "passes/positions/samples.h"
+
+namespace baton::positions {
+
+/// A set of positions of the rows at hand, as the union of the survey's parts with these numbers. None is
+/// ever empty.
+using LiveSet = std::set<int>;
+
+/// Builds the function that finds the live sets from the data.
+class Survey {
+ public:
+  Survey(mlir::ModuleOp module, std::vector<Batch> samples);
+
+  /// Whether the value of the step function depends on the rows' own data alone.
+  bool can_see(mlir::Value value);
+  /// The survey's copy of such a value.
+  mlir::Value copy(mlir::Value value);
+  Writer& writer() { return writer_; }
+
+  /// `marks` is one of the survey's values, with a truth value for each of [n, length].
+  LiveSet marked(mlir::Value marks, Size length);
+  /// The keys that these queries can see. Nothing stands for all, for both.
+  std::optional<LiveSet> seen_by(const std::optional<LiveSet>& queries, const Sight& sight, Size query_length,
+                                 Size key_length);
+  /// The same positions in rows of `length`, of which the set's are those from `start` on.
+  LiveSet shifted(const LiveSet& set, std::int64_t start, Size length);
+  /// With a count of its own, which a prediction can raise to all positions.
+  LiveSet independent(LiveSet set);
+
+  /// Of all positions, in the samples.
+  double share_of(const LiveSet& set);
+  Size length_of(const LiveSet& set) const { return parts_[*set.begin()].length; }
+  Size count_of(const LiveSet& set);
+  /// In the step function.
+  mlir::Value build_places(const LiveSet& set, Writer& writer);
+  /// Multiplications at each of the set's positions.
+  void add_work(const LiveSet& set, double work, bool embeds);
+
+  /// Removes the function if no set is used.
+  void finish();
+
+ private:
+  struct Part {
+    mlir::Value marks;
+    Size length;
+    /// For the keys up to the last of some queries: the marks of those.
+    mlir::Value origin;
+    /// For a shifted set.
+    LiveSet parent;
+    std::int64_t start = 0;
+  };
+
+  struct Variable {
+    Factor count;
+    double work = 1;
+    bool embeds = false;
+  };
+
+  int add(Part part);
+  int keys_part(mlir::Value origin, mlir::Value visible, Size length);
+  /// Null unless the set is just a shifted one, and so has its parent's count.
+  const Part* as_shifted(const LiveSet& set) const;
+  Variable& variable_of(const LiveSet& set);
+  mlir::Value marks_of(const LiveSet& set);
+  static at::Tensor evaluate(mlir::Value value, const Batch& sample,
+                             llvm::DenseMap<mlir::Value, at::Tensor>& known);
+
+  mlir::func::FuncOp function_;
+  Writer writer_;
+  std::vector<Batch> samples_;
+  int lengths_;
+  llvm::DenseMap<mlir::Value, bool> seen_;
+  mlir::IRMapping copies_;
+  std::vector<Part> parts_;
+  llvm::DenseMap<std::pair<mlir::Value, mlir::Value>, int> key_parts_;
+  std::map<LiveSet, mlir::Value> marks_;
+  std::map<LiveSet, double> shares_;
+  std::map<LiveSet, Variable> variables_;
+};
+
+}  // namespace baton::positions

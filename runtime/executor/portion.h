@@ -1,0 +1,41 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <vector>
+
+#include "runtime/program/types.h"
+
+namespace baton {
+
+/// The rows of a batch that one call runs on.
+struct Portion {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+  /// Where the rows were dealt by their work: their numbers, in place of those from `first` on.
+  at::Tensor numbers;
+  /// The lengths, and then the counts of the live sets. Without them, each is at its most.
+  std::vector<std::int64_t> variables;
+  /// By variable: the places of the live sets, on the rank's device.
+  std::vector<at::Tensor> places;
+
+  Extent extent() const { return {count, variables}; }
+  /// Its part of a tensor whose `axis` has one entry for each row of the batch.
+  at::Tensor of(const at::Tensor& whole, std::int64_t axis = 0) const {
+    return numbers.defined() ? whole.index_select(axis, numbers.to(whole.device()))
+                             : whole.narrow(axis, first, count);
+  }
+  at::Tensor row_numbers() const {
+    return numbers.defined() ? numbers : at::arange(first, first + count, at::kLong);
+  }
+};
+
+/// What a `live` instruction has found.
+struct LiveSet {
+  int variable = 0;
+  at::Tensor marks;
+  double work = 0;
+  bool is_of_tokens = false;
+};
+
+}  // namespace baton

@@ -1,0 +1,102 @@
+// `baton::banded_attention`: attention that is told what its mask means. `Attention` describes the operands.
+
+#include <ATen/OpMathType.h>
+#include <ATen/core/stack.h>
+#include <torch/library.h>
+
+#include "runtime/kernels/attention.h"
+#include "runtime/kernels/portable_attention.h"
+
+namespace baton {
+namespace {
+
+using at::Tensor;
+using torch::jit::Stack;
+
+constexpr std::size_t kArguments = 15;
+
+Attention pop_attention(Stack& stack) {
+  const Stack given = torch::jit::pop(stack, kArguments);
+  const auto tensor = [&](int index) { return given[index].isTensor() ? given[index].toTensor() : Tensor(); };
+  return {tensor(0),         tensor(1),         tensor(2),         tensor(3),         tensor(4),
+          tensor(5),         tensor(6),         tensor(7),         tensor(8),         tensor(9),
+          given[10].toInt(), given[11].toInt(), given[12].toInt(), given[13].toInt(), given[14].toDouble()};
+}
+
+/// In the type that sums are taken in.
+Attention widened(Attention attention) {
+  for (Tensor* each :
+       {&attention.query, &attention.key, &attention.value, &attention.mask, &attention.keep}) {
+    if (each->defined()) *each = each->to(at::toOpMathType(each->scalar_type()));
+  }
+  return attention;
+}
+
+/// The compiler gives other devices and float64 only masks, dropout and causality.
+Tensor probabilities_of(const Attention& attention) {
+  TORCH_CHECK(!attention.visible.defined() && !attention.query_groups.defined() &&
+                  !attention.query_places.defined() && attention.behind == kNoBound &&
+                  attention.ahead % kNoBound == 0,
+              "only a CPU runs attention over bands and packed rows");
+  return attention_probabilities(attention.query, attention.key, attention.mask, attention.ahead == 0,
+                                 attention.scale);
+}
+
+Tensor kept(const Tensor& pairs, const Attention& attention) {
+  return attention.keep.defined() ? pairs * attention.keep : pairs;
+}
+
+void forward(const c10::OperatorHandle& /*op*/, Stack* stack) {
+  const Attention given = pop_attention(*stack);
+  const Attention wide = widened(given);
+  const Tensor out = wide.is_plain() ? std::get<0>(tiled_attention(wide))
+                                     : kept(probabilities_of(wide), wide).matmul(wide.value);
+  stack->emplace_back(out.to(given.query.scalar_type()));
+}
+
+std::array<Tensor, 3> portable_backward(const Attention& attention, const Tensor& grad) {
+  const Tensor probabilities = probabilities_of(attention);
+  const Tensor weighted = kept(grad.matmul(attention.value.mT()), attention).mul_(probabilities);
+  const Tensor scores = (weighted - (probabilities * weighted.sum(-1, true))).mul_(attention.scale);
+  return {scores.matmul(attention.key), scores.mT().matmul(attention.query),
+          kept(probabilities, attention).mT().matmul(grad)};
+}
+
+void backward(const c10::OperatorHandle& /*op*/, Stack* stack) {
+  const Attention wide = widened(pop_attention(*stack));
+  const Tensor given = torch::jit::pop(*stack).toTensor();
+  const Tensor grad = given.to(wide.query.scalar_type());
+  for (const Tensor& result :
+       wide.is_plain() ? tiled_attention_backward(wide, grad) : portable_backward(wide, grad))
+    stack->emplace_back(result.to(given.scalar_type()));
+}
+
+void meta_forward(const c10::OperatorHandle& /*op*/, Stack* stack) {
+  const Tensor query = pop_attention(*stack).query;
+  stack->emplace_back(at::empty(query.sizes(), query.options()));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(baton, library) {
+  const std::string operands =
+      "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? keep, Tensor? visible, Tensor? "
+      "query_groups, "
+      "Tensor? key_groups, Tensor? query_places, Tensor? key_places, int queries, int keys, int behind, int "
+      "ahead, "
+      "float scale";
+  library.def(("banded_attention(" + operands + ") -> Tensor").c_str());
+  library.def(
+      ("banded_attention_backward(Tensor grad, " + operands + ") -> (Tensor, Tensor, Tensor)").c_str());
+}
+
+TORCH_LIBRARY_IMPL(baton, CompositeExplicitAutograd, library) {
+  library.impl("banded_attention", torch::CppFunction::makeFromBoxedFunction<forward>());
+  library.impl("banded_attention_backward", torch::CppFunction::makeFromBoxedFunction<backward>());
+}
+
+TORCH_LIBRARY_IMPL(baton, Meta, library) {
+  library.impl("banded_attention", torch::CppFunction::makeFromBoxedFunction<meta_forward>());
+}
+
+}  // namespace baton
