@@ -1,9 +1,11 @@
 """Trains from a folder of JPEG files beside PyTorch's DataLoader, and measures the memory that rows cost."""
 
 import argparse
+import json
 import os
 import tempfile
 import time
+from functools import partial
 from itertools import chain, islice, repeat
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from torchvision import datasets, transforms
 from benchmarks import models
 from benchmarks.measuring import compile_files, time_training
 from benchmarks.report import mebibytes, milliseconds, print_machine, print_table
-from benchmarks.workloads import WORKLOADS, Files, write_files
+from benchmarks.workloads import WORKLOADS, Files, Workload, tokens, write_files
 
 IMAGES, STORED_SIDE, SIDE, BATCH_SIZE, SECONDS = 2560, 160, 64, 64, 4.0
 
@@ -93,11 +95,25 @@ def many_rows(folder: Path) -> None:
     print_table(["Rows", "File", "Their index", "Private memory"], rows)
 
 
+def many_records(folder: Path) -> None:
+    files = write_files(
+        Workload(partial(models.gpt, 2, width=16, vocabulary=16), tokens(16, 32), 4, "sgd"), folder
+    )
+    artifact, _ = compile_files(files, [])
+    line, rows = json.dumps({"x": [1] * 32, "target": [2] * 32}) + "\n", []
+    for count in (100_000, 1_000_000):
+        (folder / "rows.jsonl").write_text(line * count)
+        training = time_training(artifact, ["--data", folder / "rows.jsonl"], SECONDS)
+        private, start = training.private_bytes[0] / 2**20, training.first_step_seconds
+        rows.append([f"{count:,}", f"{8 * count / 2**20:.1f} MiB", f"{private:.1f} MiB", f"{start:.1f} s"])
+    print_table(["Records", "Their index", "Private memory", "To the first step"], rows)
+
+
 def main() -> None:
     argparse.ArgumentParser(prog="tools/dev benchmark data", description=__doc__).parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     print_machine()
-    for part in (image_folder, many_rows):
+    for part in (image_folder, many_rows, many_records):
         with tempfile.TemporaryDirectory() as folder:
             part(Path(folder))
 
