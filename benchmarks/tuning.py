@@ -1,7 +1,7 @@
 """Times fine-tuning on rows of different lengths in Baton, beside PyTorch's ways to use the same two cores.
 
 Peers that are `padded` fill up each batch to its longest row. Those that are `packed` join its rows into one, which
-only the Llama allows. All train the same float32 model on the same batches, with AdamW.
+only the Llama allows. All train the same float32 model on the same batches, with AdamW. Baton also trains it in bf16.
 """
 
 import json
@@ -132,27 +132,30 @@ def time_peers(tuning: Tuning, processes: int, folder: Path) -> dict[str, float]
     return json.loads((folder / "times.json").read_text())
 
 
-def race(name: str, tuning: Tuning, folder: Path) -> None:
+def baton_timer(tuning: Tuning, folder: Path, stored: torch.dtype = torch.float32) -> Callable[[], float]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-    rows, data, model, artifact = (
-        tuning.rows(),
-        folder / "rows.jsonl",
-        folder / "model.pt2",
-        folder / "model.baton",
-    )
+    rows, data, model = tuning.rows(), folder / "rows.jsonl", folder / "model.pt2"
+    artifact = folder / f"{stored}.baton"
     data.write_text("".join(json.dumps(row) + "\n" for row in rows))
     example = tuple(padded(rows[:2]).values())
     shapes = [dict.fromkeys(range(array.dim()), torch.export.Dim.DYNAMIC) for array in example]
-    torch.export.save(
-        torch.export.export(Loss(tuning.model()).train(), example, dynamic_shapes=shapes), model
-    )
+    module = Loss(tuning.model()).to(stored).train()
+    torch.export.save(torch.export.export(module, example, dynamic_shapes=shapes), model)
     call_baton(
         "compile", model, "--data", data, "--batch-size", tuning.batch_size, "--stages", CORES, "-o", artifact
     )
     flags = ["--data", data, "--optimizer", "adamw", "--lr", LEARNING_RATE, "--no-shuffle", "--only-trained"]
+    return lambda: time_training(artifact, flags, seconds=0).step_seconds
+
+
+def race(name: str, tuning: Tuning, folder: Path) -> None:
+    timers = {
+        "baton": baton_timer(tuning, folder),
+        "baton, stored in bf16": baton_timer(tuning, folder, torch.bfloat16),
+    }
     best: dict[str, float] = {}
     for _ in range(ROUNDS):
-        times = {"baton": time_training(artifact, flags, seconds=0).step_seconds}
+        times = {label: timer() for label, timer in timers.items()}
         times |= time_peers(tuning, 1, folder) | time_peers(tuning, CORES, folder)
         best = {label: min(seconds, best.get(label, seconds)) for label, seconds in times.items()}
     lines = [

@@ -25,6 +25,8 @@ struct Node {
     log,
     tanh,
     erf,
+    /// Rounds to the nearest bf16.
+    narrow,
     sum,
     maximum,
     columns,

@@ -28,6 +28,19 @@ bool reduces_last_axis_alone(const Instruction& instruction, const Function& fun
          (axis.integer.fixed == -1 || axis.integer.fixed == std::ssize(shape) - 1);
 }
 
+bool has_fitting_types(const Instruction& instruction, const Function& function) {
+  std::set<DType> types;
+  for (const int value : values_in(instruction.arguments)) types.insert(function.values[value].dtype);
+  // Arithmetic on truth values alone would follow other rules.
+  if (!types.contains(DType::f32) && !types.contains(DType::bf16)) return false;
+  const DType result = function.values[instruction.results[0]].dtype;
+  // LibTorch rounds a number to bf16 before it compares with it.
+  if (result == DType::boolean && types.contains(DType::bf16)) return false;
+  types.insert(result);
+  if (family_of(instruction) == "_to_copy") return types == std::set{DType::f32, DType::bf16};
+  return std::ranges::includes(std::set{DType::f32, DType::bf16, DType::boolean}, types);
+}
+
 }  // namespace
 
 bool reduces_rows(const Instruction& instruction) {
@@ -48,16 +61,7 @@ bool has_formula(const Instruction& instruction, const Function& function) {
       instruction.results.size() != 1 || instruction.results[0] < 0) {
     return false;
   }
-  // Arithmetic on truth values alone would follow other rules, so each instruction needs a float.
-  const auto is = [&](DType dtype) {
-    return [&function, dtype](int value) { return function.values[value].dtype == dtype; };
-  };
-  std::vector<int> values = values_in(instruction.arguments);
-  if (std::ranges::none_of(values, is(DType::f32))) return false;
-  values.push_back(instruction.results[0]);
-  if (std::ranges::count_if(values, is(DType::f32)) + std::ranges::count_if(values, is(DType::boolean)) !=
-      std::ssize(values))
-    return false;
+  if (!has_fitting_types(instruction, function)) return false;
   if (std::ranges::any_of(instruction.arguments,
                           [](const Argument& argument) { return !argument.integer.is_fixed(); }))
     return false;

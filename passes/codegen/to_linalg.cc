@@ -28,8 +28,32 @@ Value number(Builder& b, double value) {
   return b.create<arith::ConstantOp>(b.getF32FloatAttr(static_cast<float>(value)));
 }
 
+Value word(Builder& b, std::uint32_t value) {
+  return b.create<arith::ConstantOp>(b.getI32IntegerAttr(static_cast<std::int32_t>(value)));
+}
+
+/// In memory a bf16 is an i16, since LLVM calls a library for it on most CPUs.
+mlir::Type element_type(Builder& b, DType dtype) {
+  if (dtype == DType::f32) return b.getF32Type();
+  return dtype == DType::bf16 ? b.getI16Type() : b.getI8Type();
+}
+
 Value as_float(Builder& b, Value value) {
-  return value.getType().isF32() ? value : b.create<arith::UIToFPOp>(b.getF32Type(), value);
+  if (value.getType().isF32()) return value;
+  if (!value.getType().isInteger(16)) return b.create<arith::UIToFPOp>(b.getF32Type(), value);
+  const Value bits = b.create<arith::ExtUIOp>(b.getI32Type(), value);
+  return b.create<arith::BitcastOp>(b.getF32Type(), b.create<arith::ShLIOp>(bits, word(b, 16)));
+}
+
+/// To the nearest, and ties to the even one.
+Value rounded_to_bf16(Builder& b, Value value) {
+  const Value bits = b.create<arith::BitcastOp>(b.getI32Type(), value);
+  const Value odd = b.create<arith::AndIOp>(b.create<arith::ShRUIOp>(bits, word(b, 16)), word(b, 1));
+  const Value raised = b.create<arith::AddIOp>(b.create<arith::AddIOp>(bits, word(b, 0x7FFF)), odd);
+  const Value rounded =
+      b.create<arith::BitcastOp>(b.getF32Type(), b.create<arith::AndIOp>(raised, word(b, 0xFFFF0000)));
+  const Value is_nan = b.create<arith::CmpFOp>(arith::CmpFPredicate::UNO, value, value);
+  return b.create<arith::SelectOp>(is_nan, number(b, std::numeric_limits<double>::quiet_NaN()), rounded);
 }
 
 Value as_truth(Builder& b, Value value) {
@@ -38,7 +62,10 @@ Value as_truth(Builder& b, Value value) {
 
 Value as_element_of(Builder& b, Value value, Value memory) {
   const mlir::Type type = mlir::getElementTypeOrSelf(memory);
-  return type.isF32() ? value : b.create<arith::ExtUIOp>(type, as_truth(b, value));
+  if (type.isF32()) return value;
+  if (!type.isInteger(16)) return b.create<arith::ExtUIOp>(type, as_truth(b, value));
+  const Value bits = b.create<arith::BitcastOp>(b.getI32Type(), value);
+  return b.create<arith::TruncIOp>(type, b.create<arith::ShRUIOp>(bits, word(b, 16)));
 }
 
 Value compute(Builder& b, Kind kind, llvm::ArrayRef<Value> x) {
@@ -72,6 +99,8 @@ Value compute(Builder& b, Kind kind, llvm::ArrayRef<Value> x) {
       return b.create<math::LogOp>(x[0]);
     case Kind::tanh:
       return b.create<math::TanhOp>(x[0]);
+    case Kind::narrow:
+      return rounded_to_bf16(b, x[0]);
     case Kind::erf: {
       // MLIR's approximation turns NaN into a number.
       const Value is_nan = b.create<arith::CmpFOp>(arith::CmpFPredicate::UNO, x[0], x[0]);
@@ -209,8 +238,11 @@ mlir::OwningOpRef<mlir::ModuleOp> to_linalg(mlir::MLIRContext& context, const Fu
   }
   for (const Instruction& instruction :
        llvm::ArrayRef(function.instructions).slice(fusion.first, fusion.count)) {
-    terms.emplace(instruction.results[0],
-                  formula_of(instruction, expression, [&](int value) { return terms.at(value); }));
+    const int result = instruction.results[0];
+    const Term term = formula_of(instruction, expression, [&](int value) { return terms.at(value); });
+    // Each result is rounded as it would be in memory, so that fusing changes nothing.
+    terms.emplace(
+        result, function.values[result].dtype == DType::bf16 ? expression.apply(Kind::narrow, {term}) : term);
   }
   std::vector<int> results;
   results.reserve(fusion.outputs.size());
@@ -220,8 +252,7 @@ mlir::OwningOpRef<mlir::ModuleOp> to_linalg(mlir::MLIRContext& context, const Fu
   Builder b(mlir::UnknownLoc::get(&context), &context);
   llvm::SmallVector<mlir::Type> types;
   for (const FusionOperand& operand : llvm::concat<const FusionOperand>(fusion.inputs, fusion.outputs)) {
-    const mlir::Type element =
-        function.values[operand.value].dtype == DType::f32 ? mlir::Type(b.getF32Type()) : b.getI8Type();
+    const mlir::Type element = element_type(b, function.values[operand.value].dtype);
     types.push_back(mlir::MemRefType::get(
         llvm::SmallVector<std::int64_t>(operand.has_columns ? 1 : 0, mlir::ShapedType::kDynamic), element));
   }

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <tuple>
 
 #include "runtime/executor/cpu_products.h"
 #include "runtime/kernels/attention.h"
+#include "runtime/kernels/half_product.h"
 #include "runtime/kernels/joining.h"
 #include "runtime/kernels/normalization.h"
 #include "runtime/kernels/pointwise.h"
@@ -179,6 +181,11 @@ bool attention_backward(Stack& stack, Context&) {
          give_all(stack, tiled_attention_backward(operands, stack[0].toTensor()));
 }
 
+template <CpuKernel Kernel, std::size_t Narrowed>
+bool widening(Stack& stack, Context& context) {
+  return run_widened(stack, Narrowed, [&](Stack& wide) { return Kernel(wide, context); });
+}
+
 template <auto View>
 bool join(Stack& stack, Context&) {
   const at::Tensor view = View(stack[0].toTensorVector(), stack[1].toInt());
@@ -192,13 +199,30 @@ const at::Tensor& tensor_in(const c10::IValue& argument) {
   return argument.isTensor() ? argument.toTensor() : none;
 }
 
+bool run_widened(Stack& stack, std::size_t narrowed, c10::function_ref<bool(Stack&)> kernel) {
+  const at::Tensor& first = stack[0].toTensor();
+  if (!lacks_half_instructions(first, first)) return kernel(stack);
+  const c10::ScalarType type = first.scalar_type();
+  Stack wide = stack;
+  for (c10::IValue& argument : wide) {
+    const at::Tensor& tensor = tensor_in(argument);
+    if (tensor.defined() && tensor.scalar_type() == type) argument = tensor.to(at::kFloat);
+  }
+  if (!kernel(wide)) return false;
+  for (c10::IValue& result : std::span(wide).first(narrowed)) {
+    if (tensor_in(result).defined()) result = result.toTensor().to(type);
+  }
+  stack = std::move(wide);
+  return true;
+}
+
 CpuKernel cpu_kernel_for(std::string_view name, const Levers& levers) {
   static const std::map<std::string_view, std::pair<Lever, CpuKernel>> kernels = {
       {"aten::add.Tensor", {Lever::pointwise, add}},
       {"aten::addmm", {Lever::matmul, cpu::addmm}},
       {"aten::cat", {Lever::joining, join<concatenated_view>}},
-      {"aten::convolution", {Lever::convolution, cpu::convolution}},
-      {"aten::convolution_backward", {Lever::convolution, cpu::convolution_backward}},
+      {"aten::convolution", {Lever::convolution, widening<cpu::convolution, 1>}},
+      {"aten::convolution_backward", {Lever::convolution, widening<cpu::convolution_backward, 3>}},
       {"aten::gelu", {Lever::pointwise, gelu}},
       {"aten::gelu_backward", {Lever::pointwise, gelu_backward}},
       {"aten::max_pool2d_with_indices", {Lever::pooling, max_pool2d}},
@@ -212,8 +236,8 @@ CpuKernel cpu_kernel_for(std::string_view name, const Levers& levers) {
       {"aten::stack", {Lever::joining, join<stacked_view>}},
       {"aten::sum.dim_IntList", {Lever::pointwise, sum}},
       {"aten::threshold_backward", {Lever::pointwise, threshold_backward}},
-      {"baton::attention", {Lever::attention, attention}},
-      {"baton::attention_backward", {Lever::attention, attention_backward}},
+      {"baton::attention", {Lever::attention, widening<attention, 1>}},
+      {"baton::attention_backward", {Lever::attention, widening<attention_backward, 3>}},
       {"baton::batch_norm", {Lever::normalization, batch_norm}},
   };
   const auto found = kernels.find(name);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/stack.h>
+#include <c10/util/FunctionRef.h>
 
 #include <string_view>
 
@@ -17,6 +18,11 @@ CpuKernel cpu_kernel_for(std::string_view name, const Levers& levers);
 
 /// Undefined for none. It is a reference, so that a kernel can tell whether the stack alone holds the tensor.
 const at::Tensor& tensor_in(const c10::IValue& argument);
+
+/// Runs a kernel of float32 also on half-precision operands that this CPU has no instructions for. Its first
+/// `narrowed` results then get their type.
+bool run_widened(torch::jit::Stack& stack, std::size_t narrowed,
+                 c10::function_ref<bool(torch::jit::Stack&)> kernel);
 
 /// Ends a CpuKernel.
 template <class... Results>

@@ -116,7 +116,8 @@ bool convolution(Stack& stack, Context& context) {
 bool convolution_backward(Stack& stack, Context& context) { return backward(stack, context, std::nullopt); }
 
 bool accumulating_convolution_backward(Stack& stack, Context& context, int weight) {
-  return context.levers.on(Lever::convolution) && backward(stack, context, weight);
+  return context.levers.on(Lever::convolution) && is_plain_float(context.gradients.sum_of(weight)) &&
+         run_widened(stack, 3, [&](Stack& wide) { return backward(wide, context, weight); });
 }
 
 }  // namespace baton::cpu

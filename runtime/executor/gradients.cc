@@ -18,8 +18,10 @@ namespace {
 /// From this depth on, the arithmetic hides the pass over the gradient.
 constexpr std::int64_t kEnoughDepth = 192;
 
+/// In float32.
 at::Tensor joined(const std::vector<at::Tensor>& parts) {
-  return parts.size() == 1 ? parts[0] : at::cat(parts);
+  const at::Tensor whole = parts.size() == 1 ? parts[0] : at::cat(parts);
+  return whole.scalar_type() == at::kFloat ? whole : whole.to(at::kFloat);
 }
 
 /// On a CPU, LibTorch would first make a wide copy of all of a narrow part.
@@ -65,11 +67,14 @@ void Gradients::add(int weight, const at::Tensor& part) {
 }
 
 void Gradients::add_product(int weight, const at::Tensor& a, const at::Tensor& b) {
-  if (levers_.on(Lever::matmul) && is_plain_float(a) && is_plain_float(b)) {
+  const at::Tensor& sum = sum_of(weight);
+  const bool widens = levers_.on(Lever::matmul) && lacks_half_instructions(a, b);
+  if (levers_.on(Lever::matmul) && is_plain_float(sum) &&
+      (widens || (is_plain_float(a) && is_plain_float(b)))) {
     enqueue(weight, std::nullopt, a.t(), b);
-  } else if (levers_.on(Lever::matmul) && lacks_half_instructions(a, b)) {
-    add(weight, multiply_widened(a, b).view_as(sum_of(weight)));
-  } else if (const at::Tensor& sum = sum_of(weight); sum.dtype() != a.dtype()) {
+  } else if (widens) {
+    add(weight, multiply_widened(a, b).view_as(sum));
+  } else if (sum.dtype() != a.dtype()) {
     add(weight, a.mm(b).view_as(sum));
   } else {
     sum.view({a.size(0), b.size(1)}).addmm_(a, b, start(weight) ? 1 : 0);

@@ -165,7 +165,8 @@ struct Slice {
   }
 };
 
-/// Tiles read a matrix a fifth slower if its rows are not dense, and far slower if they all fall into one set of the cache.
+/// Tiles read a matrix a fifth slower if its rows are not dense, and far slower if they all fall into one set
+/// of the cache.
 bool needs_copy(const Matrix& a) {
   constexpr int64_t kAliasingStride = 2048;
   return a.column_stride != 1 || a.row_stride % kAliasingStride == 0;
@@ -175,7 +176,8 @@ Matrix with_dense_rows(const Matrix& a, float* room, int64_t row_stride) {
   if (!needs_copy(a)) return a;
   if (a.column_stride == 1) {
     parallel_for(a.rows, a.columns, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) std::copy_n(a.data + (row * a.row_stride), a.columns, room + (row * row_stride));
+      for (int64_t row = begin; row < end; ++row)
+        std::copy_n(a.data + (row * a.row_stride), a.columns, room + (row * row_stride));
     });
     return {room, a.rows, a.columns, row_stride};
   }
@@ -197,7 +199,8 @@ Matrix with_dense_rows(const Matrix& a, float* room, int64_t row_stride) {
   return {room, a.rows, a.columns, row_stride};
 }
 
-void multiply_in_blocks(const Matrix& a, const Matrix& b, const Output& c, const Panels* packed) {
+template <class Element>
+void multiply_in_blocks(const Matrix& a, const MatrixOf<Element>& b, const Output& c, const Panels* packed) {
   const int64_t depth = even_share(a.columns, kBlockDepth);
   // An odd number of cache lines spreads the rows over the cache.
   const int64_t left_stride = (divide_up(depth, simd::lanes) | 1) * simd::lanes;
@@ -239,8 +242,14 @@ void multiply(const Matrix& a, const Matrix& b, const Output& c, const Panels* p
   }
   // The panels of a wider operand would leave the cache before they are used.
   constexpr int64_t kBlockColumns = 1024;
-  const int64_t width = packed == nullptr && a.rows <= kBlockRows && b.columns > 2 * kBlockColumns ? kBlockColumns : b.columns;
-  for (int64_t first = 0; first < b.columns; first += width) multiply_in_blocks(a, b.column_block(first, width), c.at(0, first), packed);
+  const int64_t width =
+      packed == nullptr && a.rows <= kBlockRows && b.columns > 2 * kBlockColumns ? kBlockColumns : b.columns;
+  for (int64_t first = 0; first < b.columns; first += width)
+    multiply_in_blocks(a, b.column_block(first, width), c.at(0, first), packed);
+}
+
+void multiply(const Matrix& a, const NarrowMatrix& b, const Output& c) {
+  multiply_in_blocks(a, b, c, nullptr);
 }
 
 }  // namespace baton

@@ -1,10 +1,17 @@
 #include "runtime/kernels/matrix.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "runtime/kernels/vector_math.h"
 
 namespace baton {
+namespace {
+
+float widened(float number) { return number; }
+float widened(simd::Narrow number) { return std::bit_cast<float>(std::uint32_t{number} << 16); }
+
+}  // namespace
 
 using simd::Floats;
 using std::int64_t;
@@ -20,7 +27,8 @@ Matrix Panels::panel(int64_t index) const {
   return {row(index, 0), rows_, std::min(width_, columns_ - (index * width_)), width_, 1};
 }
 
-void Panels::fill(const Matrix& source, int64_t first_row, int64_t row_step) const {
+template <class Element>
+void Panels::fill(const MatrixOf<Element>& source, int64_t first_row, int64_t row_step) const {
   float* start = row(0, first_row);
   const int64_t width = width_;
   const int64_t pitch = row_step * width_;
@@ -28,7 +36,7 @@ void Panels::fill(const Matrix& source, int64_t first_row, int64_t row_step) con
   if (source.column_stride == 1 || source.columns == 1) {
     simd::vectorised([=]() BATON_INLINE {
       for (int64_t row = 0; row < source.rows; ++row) {
-        const float* from = source.data + (row * source.row_stride);
+        const Element* from = source.data + (row * source.row_stride);
         float* to = start + (row * pitch);
         int64_t place = 0;
         simd::for_vectors(0, source.columns, [&](int64_t column, int64_t count) BATON_INLINE {
@@ -41,7 +49,7 @@ void Panels::fill(const Matrix& source, int64_t first_row, int64_t row_step) con
     return;
   }
   for (int64_t panel = 0; panel < count(); ++panel) {
-    const Matrix part = source.column_block(panel * width, width);
+    const MatrixOf<Element> part = source.column_block(panel * width, width);
     float* to = start + (panel * panel_size);
     if (part.row_stride == 1) {
       simd::vectorised([=]() BATON_INLINE {
@@ -54,18 +62,25 @@ void Panels::fill(const Matrix& source, int64_t first_row, int64_t row_step) con
     for (int64_t row = 0; row < part.rows; ++row) {
       for (int64_t column = 0; column < width; ++column) {
         to[(row * pitch) + column] =
-            column < part.columns ? part.data[(row * part.row_stride) + (column * part.column_stride)] : 0;
+            column < part.columns
+                ? widened(part.data[(row * part.row_stride) + (column * part.column_stride)])
+                : 0;
       }
     }
   }
 }
 
-void Panels::fill_in_parallel(const Matrix& source) const {
+template <class Element>
+void Panels::fill_in_parallel(const MatrixOf<Element>& source) const {
   parallel_for(
       divide_up(source.rows, simd::lanes), simd::lanes * source.columns, [&](int64_t begin, int64_t end) {
         fill(source.row_block(begin * simd::lanes, (end - begin) * simd::lanes), begin * simd::lanes);
       });
 }
+
+template void Panels::fill(const Matrix&, int64_t, int64_t) const;
+template void Panels::fill_in_parallel(const Matrix&) const;
+template void Panels::fill_in_parallel(const NarrowMatrix&) const;
 
 void multiply_panel(const Matrix& a, const Matrix& b, const Output& c, Lookahead& lookahead) {
   const Run run{.length = a.columns};

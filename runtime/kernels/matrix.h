@@ -9,26 +9,31 @@
 
 namespace baton {
 
-/// A view of floats with any strides.
-struct Matrix {
-  const float* data = nullptr;
+/// A view with any strides.
+template <class Element>
+struct MatrixOf {
+  const Element* data = nullptr;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t row_stride = 0;
   std::int64_t column_stride = 1;
 
-  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  MatrixOf transposed() const { return {data, columns, rows, column_stride, row_stride}; }
   /// At most `count` rows from `first` on.
-  Matrix row_block(std::int64_t first, std::int64_t count) const {
+  MatrixOf row_block(std::int64_t first, std::int64_t count) const {
     return {data + (first * row_stride), count < rows - first ? count : rows - first, columns, row_stride,
             column_stride};
   }
-  Matrix column_block(std::int64_t first, std::int64_t count) const {
+  MatrixOf column_block(std::int64_t first, std::int64_t count) const {
     return transposed().row_block(first, count).transposed();
   }
 
-  auto operator<=>(const Matrix&) const = default;
+  auto operator<=>(const MatrixOf&) const = default;
 };
+
+using Matrix = MatrixOf<float>;
+/// Of bf16 numbers.
+using NarrowMatrix = MatrixOf<std::uint16_t>;
 
 /// Where a product goes. Its rows are dense.
 struct Output {
@@ -62,9 +67,11 @@ class Panels {
   Matrix panel(std::int64_t index) const;
 
   /// Copies `source` into the rows `first_row`, `first_row + row_step` and so on.
-  void fill(const Matrix& source, std::int64_t first_row = 0, std::int64_t row_step = 1) const;
+  template <class Element = float>
+  void fill(const MatrixOf<Element>& source, std::int64_t first_row = 0, std::int64_t row_step = 1) const;
   /// As `fill`, on the rank's threads.
-  void fill_in_parallel(const Matrix& source) const;
+  template <class Element>
+  void fill_in_parallel(const MatrixOf<Element>& source) const;
 
  private:
   Buffer buffer_;

@@ -42,6 +42,20 @@ BATON_INLINE inline Floats load(const float* from, std::int64_t count = lanes) {
   return __builtin_masked_load(mask, from, Floats{});
 }
 
+/// A bf16 number, which is the upper half of a float.
+using Narrow = std::uint16_t;
+
+BATON_INLINE inline Floats load(const Narrow* from, std::int64_t count = lanes) {
+  Vector<Narrow, lanes> halves{};
+  if (count >= lanes) {
+    __builtin_memcpy(&halves, from, sizeof halves);
+  } else {
+    const Mask mask = __builtin_convertvector(lane_numbers() < static_cast<int>(count), Mask);
+    halves = __builtin_masked_load(mask, from, halves);
+  }
+  return __builtin_bit_cast(Floats, __builtin_convertvector(halves, Words) << 16);
+}
+
 BATON_INLINE inline void store(float* to, Floats value, std::int64_t count = lanes) {
   if (count >= lanes) {
     __builtin_memcpy(to, &value, sizeof value);

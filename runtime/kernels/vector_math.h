@@ -55,8 +55,8 @@ BATON_INLINE inline void transpose(Floats (&rows)[lanes]) {
 
 /// Reads a matrix with dense rows, and calls `put(column, row, vector, count)` with `count` elements of
 /// that column from that row on. The vector's other lanes are zero.
-template <class Put>
-BATON_INLINE inline void for_columns(const float* from, std::int64_t stride, std::int64_t rows,
+template <class Element, class Put>
+BATON_INLINE inline void for_columns(const Element* from, std::int64_t stride, std::int64_t rows,
                                      std::int64_t columns, const Put& put) {
   for_vectors(0, rows, [&](std::int64_t row, std::int64_t height) BATON_INLINE {
     for_vectors(0, columns, [&](std::int64_t column, std::int64_t width) BATON_INLINE {

@@ -54,7 +54,7 @@ const std::map<std::string, Chain>& chains() {
   return all;
 }
 
-Program program_of(const Chain& chain, std::int64_t columns) {
+Program program_of(const Chain& chain, std::int64_t columns, DType dtype = DType::f32) {
   mlir::MLIRContext context;
   ir::load_dialects(context);
   mlir::OpBuilder builder(&context);
@@ -63,7 +63,7 @@ Program program_of(const Chain& chain, std::int64_t columns) {
   mlir::func::FuncOp function = ir::add_function(*module, "chain");
   const std::vector<Size> full = {{.per_row = 1}, {.fixed = 3}, {.fixed = columns}};
   for (const std::vector<Size>& shape : {full, full, {full[2]}, {full[0], full[1], {.fixed = 1}}}) {
-    function.front().addArgument(ir::ValueType::get(&context, TensorType{.shape = shape}),
+    function.front().addArgument(ir::ValueType::get(&context, TensorType{.dtype = dtype, .shape = shape}),
                                  builder.getUnknownLoc());
   }
   const auto fragment = tracing::Fragment::trace(
@@ -124,6 +124,29 @@ TEST_P(GeneratedKernel, AgreesWithLibTorchOnOddSizesStridesInfinitiesAndNans) {
             << expected.index({~at::isclose(actual, expected, 1e-4, 1e-5, true)})[0].item<float>();
       }
     }
+  }
+}
+
+TEST_P(GeneratedKernel, RoundsEachResultToBf16AsLibTorchDoes) {
+  const std::map<std::string, Chain> narrow_chains = {
+      BATON_CHAIN(((a + row).relu() * b) - column),
+      BATON_CHAIN((a.to(at::kFloat) / b).to(at::kBFloat16) * row),
+      BATON_CHAIN((a * b).to(at::kFloat) + column),
+  };
+  at::manual_seed(0);
+  for (const auto& [text, chain] : narrow_chains) {
+    Program program = program_of(chain, 77, DType::bf16);
+    generate_kernels(program, GetParam());
+    const GeneratedKernels kernels(program.code);
+    if (!kernels.usable()) GTEST_SKIP() << "this CPU lacks the instructions";
+    const Function& function = program.functions[0];
+    ASSERT_EQ(function.fusions.at(0).count, std::ssize(function.instructions)) << text;
+    std::vector<Tensor> values(function.values.size());
+    for (int index = 0; index < 4; ++index)
+      values[index] = operand(function.values[index], 50, false, true).to(at::kBFloat16);
+    const Tensor expected = chain(values[0], values[1], values[2], values[3]);
+    ASSERT_TRUE(kernels.run(function, function.fusions[0], 50, {}, values)) << text;
+    EXPECT_TRUE(at::allclose(values[function.results[0].value], expected, 0, 0, /*equal_nan=*/true)) << text;
   }
 }
 

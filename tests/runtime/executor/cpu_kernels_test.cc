@@ -286,12 +286,37 @@ TEST(Levers, CanBeTurnedOffByNameAndAreOffOnOtherDevices) {
 
 TEST_F(CpuKernels, WidenedProductsRoundOnlyOnce) {
   for (const c10::ScalarType type : {at::kBFloat16, at::kHalf}) {
-    // Small integers, so that the sums are exact in any order.
-    const at::Tensor a = at::randint(-4, 5, {515, 1030}, type);
-    const at::Tensor b = at::randint(-4, 5, {520, 1030}, type).t();
-    const at::Tensor bias = at::randint(-4, 5, {520}, type);
-    const at::Tensor exact = at::addmm(bias.to(at::kDouble), a.to(at::kDouble), b.to(at::kDouble));
-    EXPECT_TRUE(multiply_widened(a, b, bias).equal(exact.to(type)));
+    for (int round = 0; round < 12; ++round) {
+      const int64_t rows = one_of({1, 7, 600}), depth = one_of({1, 30, 1030}),
+                    columns = one_of({1, 21, 1100});
+      // Small integers, so that the sums are exact in any order.
+      const auto integers = [&](const Sizes& sizes) {
+        return at::empty_strided(sizes, scattered(sizes).strides(), type).copy_(at::randint(-4, 5, sizes));
+      };
+      const at::Tensor a = integers({rows, depth}), b = integers({depth, columns});
+      const at::Tensor bias = at::randint(-4, 5, {columns}, type);
+      const at::Tensor exact = at::addmm(bias.to(at::kDouble), a.to(at::kDouble), b.to(at::kDouble));
+      EXPECT_TRUE(multiply_widened(a, b, bias).equal(exact.to(type)))
+          << rows << "x" << depth << "x" << columns;
+    }
+  }
+}
+
+TEST_F(CpuKernels, AHalfPrecisionConvolutionIsWidenedAndRoundsOnlyOnce) {
+  const at::Tensor input = at::randint(-4, 5, {2, 40, 6, 6}, at::kHalf),
+                   weight = at::randint(-4, 5, {5, 40, 3, 3}, at::kHalf);
+  if (!lacks_half_instructions(input, weight)) GTEST_SKIP() << "this CPU computes in fp16";
+  const Sizes one = {1, 1}, none = {0, 0};
+  const Stack forward = {input, weight, c10::IValue(), one, one, one, false, none, 1};
+  const at::Tensor out = fast("aten::convolution", forward)[0].toTensor();
+  EXPECT_TRUE(out.equal(reference("aten::convolution", forward)[0].toTensor().to(at::kHalf)));
+  const Stack backward = {
+      out.sign(), input, weight, Sizes{5}, one, one, one, false, none, 1, flags(true, true, true)};
+  const Stack actual = fast("aten::convolution_backward", backward),
+              exact = reference("aten::convolution_backward", backward);
+  for (int result = 0; result < 3; ++result) {
+    EXPECT_EQ(actual[result].toTensor().scalar_type(), at::kHalf);
+    EXPECT_TRUE(actual[result].toTensor().equal(exact[result].toTensor().to(at::kHalf))) << result;
   }
 }
 
