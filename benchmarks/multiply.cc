@@ -30,7 +30,8 @@ double best_seconds(const std::function<void()>& work) {
 
 void own_product(const Tensor& left, const Tensor& right) {
   const Tensor result = baton::new_floats({left.size(0), right.size(1)});
-  baton::multiply(baton::matrix_of(left), baton::matrix_of(right), {baton::mutable_floats_of(result), right.size(1)});
+  baton::multiply(baton::matrix_of(left), baton::matrix_of(right),
+                  {baton::mutable_floats_of(result), right.size(1)});
 }
 
 void compare(std::int64_t rows, std::int64_t inputs, std::int64_t outputs) {
@@ -47,13 +48,14 @@ void compare(std::int64_t rows, std::int64_t inputs, std::int64_t outputs) {
       product(grad.t(), x);
     });
   };
-  const auto one_dnn = [&, dnn_x = x.to_mkldnn(), dnn_weight = weight.to_mkldnn(), dnn_grad = grad.to_mkldnn()] {
+  const auto one_dnn = [&, dnn_x = x.to_mkldnn(), dnn_weight = weight.to_mkldnn(),
+                        dnn_grad = grad.to_mkldnn()] {
     at::mkldnn_linear(dnn_x, dnn_weight);
     at::mkldnn_linear_backward_input(x.sizes(), dnn_grad, weight);
     at::mkldnn_linear_backward_weights(dnn_grad, dnn_x, weight, /*bias_defined=*/false);
   };
-  fmt::print("| {} x {} x {} | {:.0f} | {:.0f} | {:.0f} |\n", rows, inputs, outputs, all_three(own_product), rate(one_dnn),
-             all_three([](const Tensor& left, const Tensor& right) { left.mm(right); }));
+  fmt::print("| {} x {} x {} | {:.0f} | {:.0f} | {:.0f} |\n", rows, inputs, outputs, all_three(own_product),
+             rate(one_dnn), all_three([](const Tensor& left, const Tensor& right) { left.mm(right); }));
 }
 
 }  // namespace

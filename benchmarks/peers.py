@@ -31,7 +31,7 @@ Step = Callable[[], None]
 
 @dataclass(frozen=True)
 class Peer:
-    """`kind` is eager, torch.compile, ddp, fsdp2, dtensor or pipelining. The other fields are for pipelining."""
+    """`kind` is eager, torch.compile, ddp, fsdp2, dtensor or pipelining, which alone has the other fields."""
 
     kind: str
     schedule: str = ""

@@ -63,12 +63,13 @@ def plans(folder: Path) -> None:
             "--json",
         )
         plan = json.loads(call.output)["plans"][-1]
+        mesh = f"{plan['stages']} x {plan['replicas'][0]} x {plan['tensor_parallel']}"
         rows.append(
             [
                 f"{name} on {devices} H100s",
                 f"{call.seconds:.0f} s",
                 mebibytes([call.peak_bytes]),
-                f"{plan['stages']} x {plan['replicas'][0]} x {plan['tensor_parallel']}, --shard {plan['shard']}",
+                f"{mesh}, --shard {plan['shard']}",
                 f"{plan['tokens_per_second'] / devices:,.0f}",
                 f"{plan['peak_share']:.0%}",
             ]
@@ -135,9 +136,8 @@ def adapters(folder: Path) -> None:
     print_table(
         ["Rank", "Planned", "Private memory", "Difference", "Peak, with libraries and mapped files"], rows
     )
-    print(
-        f"\nA rank with no tensors to speak of has {mebibytes(idle_run(folder / 'idle').private_bytes[:1])} of private memory."
-    )
+    idle = idle_run(folder / "idle").private_bytes[:1]
+    print(f"\nA rank with no tensors to speak of has {mebibytes(idle)} of private memory.")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def split_tensors(model: nn.Module) -> None:
     for module in list(model.modules()):
         columns, rows = columns_and_rows(module)
         if columns:
-            plan = {name: ColwiseParallel() for name in columns} | {name: RowwiseParallel() for name in rows}
-            parallelize_module(module, mesh, plan)
+            parallelize_module(module, mesh, {name: ColwiseParallel() for name in columns})
+            parallelize_module(module, mesh, {name: RowwiseParallel() for name in rows})
         if isinstance(module, Attention):
             module.heads //= mesh.size()

@@ -85,7 +85,8 @@ def main() -> None:
         "--contenders",
         type=lambda text: [*USUAL_CONTENDERS, "torch.compile"] if text == "all" else text.split(","),
         default=USUAL_CONTENDERS,
-        help=f"some of {','.join(CONTENDERS)}; by default {','.join(USUAL_CONTENDERS)}, and `all` adds torch.compile",
+        help=f"some of {','.join(CONTENDERS)}; by default {','.join(USUAL_CONTENDERS)}, "
+        "and `all` adds torch.compile",
     )
     parser.add_argument("--rounds", type=int, default=1, help="the best round counts (default: 1)")
     parser.add_argument("--seconds", type=float, default=3.0, help="how long to time each (default: 3)")

@@ -1,7 +1,8 @@
 """Times fine-tuning on rows of different lengths in Baton, beside PyTorch's ways to use the same two cores.
 
-Peers that are `padded` fill up each batch to its longest row. Those that are `packed` join its rows into one, which
-only the Llama allows. All train the same float32 model on the same batches, with AdamW. Baton also trains it in bf16.
+Peers that are `padded` fill up each batch to its longest row. Those that are `packed` join its rows into
+one, which only the Llama allows. All train the same float32 model on the same batches, with AdamW. Baton also
+trains it in bf16.
 """
 
 import json
@@ -39,16 +40,15 @@ SMOLLM2 = {
 Row = dict[str, Any]
 
 
-def whole_llama() -> nn.Module:
+def whole_llama() -> Any:
     return hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model("llama", **SMOLLM2))
 
 
-def adapted_llama() -> nn.Module:
-    base: Any = whole_llama()
-    return get_peft_model(base, LoraConfig(r=8, target_modules=["q_proj", "v_proj"]))
+def adapted_llama() -> Any:
+    return get_peft_model(whole_llama(), LoraConfig(r=8, target_modules=["q_proj", "v_proj"]))
 
 
-def bert_base() -> nn.Module:
+def bert_base() -> Any:
     return hf.AutoModelForSequenceClassification.from_config(hf.AutoConfig.for_model("bert", num_labels=4))
 
 
@@ -96,7 +96,8 @@ class Loss(nn.Module):
         self.model = model
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Tensor:
-        return self.model(input_ids=input_ids, attention_mask=attention_mask, labels=labels).loss
+        loss: Tensor = self.model(input_ids=input_ids, attention_mask=attention_mask, labels=labels).loss
+        return loss
 
 
 def run_peer(rank: int, processes: int, tuning: Tuning, folder: Path) -> None:
@@ -129,7 +130,7 @@ def run_peer(rank: int, processes: int, tuning: Tuning, folder: Path) -> None:
 def time_peers(tuning: Tuning, processes: int, folder: Path) -> dict[str, float]:
     (folder / "store").unlink(missing_ok=True)
     spawn(run_peer, (processes, tuning, folder), processes)
-    return json.loads((folder / "times.json").read_text())
+    return dict(json.loads((folder / "times.json").read_text()))
 
 
 def baton_timer(tuning: Tuning, folder: Path, stored: torch.dtype = torch.float32) -> Callable[[], float]:

@@ -10,7 +10,8 @@
 namespace baton {
 namespace {
 
-/// Whether the choice is of the elements below 0, or of a marker among those: how labels are made into tokens.
+/// Whether the choice is of the elements below 0, or of a marker among those: how labels are made into
+/// tokens.
 bool finds_markers(mlir::Value condition) {
   auto test = condition.getDefiningOp<ir::AtenOp>();
   const Argument* other = test ? test.argument("other") : nullptr;
@@ -22,17 +23,21 @@ bool finds_markers(mlir::Value condition) {
 llvm::SmallVector<mlir::Value> passed_on(ir::AtenOp call) {
   const llvm::StringRef family = call.family();
   const operators::Operator& known = operators::of(call);
-  if (known.has(operators::kKeepsElements) || known.has(operators::kRearranges) || family.ends_with("_scatter") || family == "copy")
+  if (known.has(operators::kKeepsElements) || known.has(operators::kRearranges) ||
+      family.ends_with("_scatter") || family == "copy")
     return call.getOperands();
   if (family == "where") return call.getOperands().drop_front();
   if (family == "index_put") return {call.getOperand(0), call.getOperands().back()};
-  const bool picks = llvm::is_contained({"slice", "select", "split", "split_with_sizes", "unbind", "index", "index_select", "gather",
-                                         "constant_pad_nd", "masked_fill", "_to_copy", "detach"}, family);
+  const bool picks =
+      llvm::is_contained({"slice", "select", "split", "split_with_sizes", "unbind", "index", "index_select",
+                          "gather", "constant_pad_nd", "masked_fill", "_to_copy", "detach"},
+                         family);
   return picks ? llvm::SmallVector<mlir::Value>{call.getOperand(0)} : llvm::SmallVector<mlir::Value>();
 }
 
 /// The arrays whose elements reach `value`. `follows` says which choices to look through.
-std::set<std::string> arrays_in(mlir::Value value, const std::function<bool(mlir::Value condition)>& follows) {
+std::set<std::string> arrays_in(mlir::Value value,
+                                const std::function<bool(mlir::Value condition)>& follows) {
   std::set<std::string> arrays;
   llvm::DenseSet<mlir::Value> seen;
   for (llvm::SmallVector<mlir::Value> open = {value}; !open.empty();) {
@@ -49,7 +54,8 @@ std::set<std::string> arrays_in(mlir::Value value, const std::function<bool(mlir
 struct Uses {
   explicit Uses(mlir::Block& step) {
     for (ir::AtenOp call : step.getOps<ir::AtenOp>()) {
-      if (call.family() == "embedding") tokens.merge(arrays_in(call.getOperand(1), std::not_fn(finds_markers)));
+      if (call.family() == "embedding")
+        tokens.merge(arrays_in(call.getOperand(1), std::not_fn(finds_markers)));
       if (!call.family().starts_with("nll_loss")) continue;
       for (const std::string& array : arrays_in(call.getOperand(1), [](mlir::Value) { return true; }))
         ignored[array] = call.argument("ignore_index")->integer.fixed;
@@ -59,7 +65,9 @@ struct Uses {
 
   double padding_of(const std::string& array) const {
     const auto found = ignored.find(array);
-    return found == ignored.end() || (tokens.contains(array) && found->second < 0) ? 0 : static_cast<double>(found->second);
+    return found == ignored.end() || (tokens.contains(array) && found->second < 0)
+               ? 0
+               : static_cast<double>(found->second);
   }
 
   std::set<std::string> tokens;
@@ -76,18 +84,23 @@ void declare_padding(mlir::ModuleOp module, const LengthRequest& request, std::v
   for (ir::DataOp declared : module.getOps<ir::DataOp>()) {
     const std::string array = declared.getArray().str();
     const TensorType& type = mlir::cast<ir::ValueType>(declared.getType()).getTensor();
-    if (!type.has_variables() && (data == nullptr || (!is_ragged(request, array) && data->types().at(array).shape == type.shape)))
+    if (!type.has_variables() &&
+        (data == nullptr || (!is_ragged(request, array) && data->types().at(array).shape == type.shape)))
       continue;
     const Input usual{.name = array, .padding = uses.padding_of(array)};
     const double padding = (data != nullptr ? padding_of(data->options(), usual) : usual.padding).value_or(0);
     declared.setPadding(llvm::APFloat(padding));
     values.push_back(fmt::format("{}={}", array, padding));
     if (uses.unmasked_labels.contains(array) && padding != static_cast<double>(uses.ignored.at(array))) {
-      warn(fmt::format("'{}' is padded with {}, which counts as a label unless the model masks its loss; the loss ignores only {}",
-                       array, padding, uses.ignored.at(array)));
+      warn(
+          fmt::format("'{}' is padded with {}, which counts as a label unless the model masks its loss; the "
+                      "loss ignores only {}",
+                      array, padding, uses.ignored.at(array)));
     }
   }
-  if (!values.empty()) notes.push_back(fmt::format("short rows are padded with {}; --pad changes that", fmt::join(values, ", ")));
+  if (!values.empty())
+    notes.push_back(
+        fmt::format("short rows are padded with {}; --pad changes that", fmt::join(values, ", ")));
 }
 
 }  // namespace baton

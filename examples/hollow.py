@@ -10,7 +10,7 @@ from torch import nn
 
 
 def with_rebuilt_buffers(model: Any) -> Any:
-    """Returns a copy in which only the buffers that no checkpoint holds, such as rotary frequencies, have values."""
+    """Returns a copy with values for the buffers that no checkpoint holds, such as rotary frequencies."""
     model = copy.deepcopy(model)
     stored = model.state_dict().keys()
     for name, buffer in list(model.named_buffers()):
@@ -27,7 +27,7 @@ def export_hollow(
     length: int | None = None,
     arguments: Sequence[str] = ("input_ids", "attention_mask", "labels"),
 ) -> None:
-    """`model` is on the meta device. Each argument is an array of integers with rows of `length`, or of any."""
+    """`model` is on the meta device. Each argument holds integers, in rows of `length` or of any."""
     arrays = {name: torch.ones(2, length or 8, dtype=torch.long, device="meta") for name in arguments}
     open_axes = dict.fromkeys([0] if length else [0, 1], torch.export.Dim.DYNAMIC)
     program = torch.export.export(

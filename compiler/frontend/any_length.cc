@@ -31,7 +31,8 @@ void narrow(tracing::Range& range, const std::function<std::unique_ptr<mlir::Blo
       return false;
     }
   };
-  for (const std::int64_t end = std::min(range.high - 1, std::max(range.low, kOrdinaryLength)); range.low <= end; ++range.low) {
+  for (const std::int64_t end = std::min(range.high - 1, std::max(range.low, kOrdinaryLength));
+       range.low <= end; ++range.low) {
     range.variable.least = range.low;
     if (is_alike(range.low)) return;
   }
@@ -57,6 +58,7 @@ std::unique_ptr<mlir::Block> for_any_length(const tracing::TraceAt& trace_at,
                                             std::optional<std::int64_t> rows,
                                             std::map<std::string, TensorType>& arrays) {
   std::vector<Input> inputs;
+  inputs.reserve(arrays.size());
   for (const auto& [name, type] : arrays) inputs.push_back({name, type});
   tracing::Unknowns unknowns{.rows = rows};
   std::vector<std::int64_t> most;

@@ -57,6 +57,7 @@ bool Autocast::would_narrow(const Call& call) {
 
 const std::set<std::string>& narrowed_operators() {
 #define BATON_LIST(...) BATON_NAME(__VA_ARGS__),
+  // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): the macro joins an operator and its overload.
   static const std::set<std::string> names = {AT_FORALL_LOWER_PRECISION_FP(BATON_LIST)};
 #undef BATON_LIST
   return names;

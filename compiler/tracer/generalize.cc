@@ -23,6 +23,7 @@ class Generalizer {
     add_corners();
     while (samples_.size() < kMostTraces) {
       std::vector<mlir::Block*> blocks;
+      blocks.reserve(traces_.size());
       for (const std::unique_ptr<mlir::Block>& block : traces_) blocks.push_back(block.get());
       mlir::Operation* culprit = nullptr;
       const std::optional<std::vector<Series>> found = differences(blocks, &culprit);
@@ -77,8 +78,8 @@ class Generalizer {
     }
   }
 
-  /// A length on either side of the last steps of a quotient, unless all have been traced. A rounded share of the length
-  /// agrees with some quotient at a few lengths, but steps elsewhere.
+  /// A length on either side of the last steps of a quotient, unless all have been traced. A rounded share of
+  /// the length agrees with some quotient at a few lengths, but steps elsewhere.
   std::optional<Sample> sample_at_steps(Size quotient) const {
     constexpr int kSteps = 2;
     for (const Range& range : unknowns_.ranges) {
@@ -86,7 +87,8 @@ class Generalizer {
       Sample sample = samples_[0];
       std::int64_t& value = sample.variables[range.variable.number];
       const auto is_traced = [&] {
-        return std::ranges::any_of(samples_, [&](const Sample& each) { return each.variables[range.variable.number] == value; });
+        return std::ranges::any_of(
+            samples_, [&](const Sample& each) { return each.variables[range.variable.number] == value; });
       };
       for (int steps = 0; steps < kSteps && value > range.low;) {
         const std::int64_t above = quotient.at(sample.extent());
@@ -147,7 +149,8 @@ class Generalizer {
         const std::vector<Size> rivals = divides ? fitter.quotients(series) : fitter.polynomials(series);
         if (rivals.empty()) continue;
         if (std::optional<Sample> wanted = sample_between(rivals)) return wanted;
-        if (std::optional<Sample> wanted = divides ? sample_at_steps(rivals.front()) : std::nullopt) return wanted;
+        if (std::optional<Sample> wanted = divides ? sample_at_steps(rivals.front()) : std::nullopt)
+          return wanted;
         fitter.learn(sizes[series] = rivals.front());
         if (divides) break;
       }

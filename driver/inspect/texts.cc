@@ -119,6 +119,7 @@ std::vector<Row> weight_rows(const std::vector<Weight>& weights) {
           weight.type.elements(0);
   }
   std::vector<Row> rows;
+  rows.reserve(counts.size());
   for (const auto& [kind, count] : counts) {
     rows.push_back({rows.empty() ? "weights" : "",
                     fmt::format("{} {}: {}", count_text(count),

@@ -1,4 +1,4 @@
-"""Fine-tunes SmolLM2 from its downloaded folder in two stages, compares the first losses with PyTorch's, and generates."""
+"""Fine-tunes SmolLM2 from its folder in two stages, compares the first losses with PyTorch's, and generates."""
 
 import math
 import shlex
@@ -26,8 +26,9 @@ def train_with_baton(folder: str, rows: Tensor, steps: int) -> list[float]:
     export_hollow(model, "hollow.pt2", LENGTH, ("input_ids", "labels"))
     save_file({"input_ids": rows}, "train.safetensors")
     run(
-        f"baton train hollow.pt2 --init-from {shlex.quote(folder)} --data train.safetensors --bind labels=input_ids "
-        f"--batch-size {BATCH_SIZE} --stages 2 --no-shuffle --optimizer adamw --lr {LEARNING_RATE} --steps {steps} --overwrite"
+        f"baton train hollow.pt2 --init-from {shlex.quote(folder)} --data train.safetensors "
+        f"--bind labels=input_ids --batch-size {BATCH_SIZE} --stages 2 --no-shuffle "
+        f"--optimizer adamw --lr {LEARNING_RATE} --steps {steps} --overwrite"
     )
     return curve("run", "loss")
 

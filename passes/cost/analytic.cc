@@ -28,7 +28,8 @@ double moved_bytes(ir::AtenOp op, std::int64_t rows) {
 }
 
 double peak_of(ir::AtenOp call, const DeviceDescription& device) {
-  if (call.family() == "baton::head_loss_backward") return device.peak_for(ir::type_of(call.operand("hidden")).dtype);
+  if (call.family() == "baton::head_loss_backward")
+    return device.peak_for(ir::type_of(call.operand("hidden")).dtype);
   return call.getNumOperands() == 0 ? device.flops_per_second
                                     : device.peak_for(ir::type_of(call.getOperand(0)).dtype);
 }

@@ -6,7 +6,8 @@
 namespace baton {
 namespace {
 
-const Units& marked(const Units& units, const CostModel& costs, std::int64_t rows, double share) {
+Units marked_units(mlir::ModuleOp module, const CostModel& costs, std::int64_t rows, double share) {
+  Units units(module);
   mark_recomputation(units, costs, rows, share);
   return units;
 }
@@ -14,7 +15,9 @@ const Units& marked(const Units& units, const CostModel& costs, std::int64_t row
 }  // namespace
 
 Variants::Variant::Variant(mlir::ModuleOp original, UnitTimes& times, double share, std::int64_t rows)
-    : module(original.clone()), units(*module), chains(marked(units, times.costs(), rows, share), times) {}
+    : module(original.clone()),
+      units(marked_units(*module, times.costs(), rows, share)),
+      chains(units, times) {}
 
 Variants::Variants(mlir::ModuleOp module, const CostModel& costs)
     : units_(module),

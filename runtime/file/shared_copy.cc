@@ -37,7 +37,8 @@ struct stat status_of(const Descriptor& file) {
 
 bool is_sealed(const Descriptor& file) {
   std::string end(kSeal.size(), '\0');
-  return pread(file.get(), end.data(), end.size(), status_of(file).st_size - std::ssize(kSeal)) > 0 && end == kSeal;
+  return pread(file.get(), end.data(), end.size(), status_of(file).st_size - std::ssize(kSeal)) > 0 &&
+         end == kSeal;
 }
 
 fs::path name_for(const std::vector<fs::path>& sources) {

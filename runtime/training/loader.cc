@@ -22,7 +22,8 @@ Loader::Loader(const Job& job, const Dataset& data, const RankLoop& loop,
       workers_ = std::clamp(at::get_num_threads(), 2, kMostWorkers);
   }
   // The survey sees all rows, and any of them may then fall to this rank.
-  if (program.survey && std::ranges::count(program.functions[*program.survey].instructions, Instruction::Opcode::input, &Instruction::opcode) > 0) {
+  if (program.survey && std::ranges::count(program.functions[*program.survey].instructions,
+                                           Instruction::Opcode::input, &Instruction::opcode) > 0) {
     for (const Input& input : program.inputs) read_whole_.insert(input.name);
   }
   for (const Action& action : program.ranks[rank].actions) {

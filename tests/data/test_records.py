@@ -1,7 +1,6 @@
 """JSON Lines, Parquet and Arrow, as people really save them."""
 
 import json
-import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -69,7 +68,7 @@ def test_each_kind_gives_the_same_training_and_leaves_no_copy(trial, tmp_path, m
         (tmp_path / name).mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
     trial.assert_exact(data=write(trial.rows, tmp_path / "data"), stages=2)
-    assert not os.listdir(tmp_path / "temporary")
+    assert not list((tmp_path / "temporary").iterdir())
 
 
 FAULTS = {

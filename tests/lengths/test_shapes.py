@@ -203,7 +203,10 @@ def test_a_size_that_only_looks_like_a_quotient_is_refused(tmp_path):
 
 
 def test_the_smaller_of_two_lengths_is_refused(tmp_path):
-    rows = [{"x": row["x"], "y": other["x"], "target": row["target"]} for row, other in zip(signals(), signals(4, 12), strict=True)]
+    rows = [
+        {"x": row["x"], "y": other["x"], "target": row["target"]}
+        for row, other in zip(signals(), signals(4, 12), strict=True)
+    ]
     Ragged(tmp_path, Shorter(), rows, "script").train().refused("no one graph")
 
 
@@ -219,7 +222,9 @@ def test_a_branch_for_the_very_shortest_rows_is_found(tmp_path):
 
 class Prefixed(Shifting):
     def loss(self, scores, labels):
-        labels = torch.cat([torch.full_like(labels[:, :1], -100), labels[:, 1:].masked_fill(labels[:, 1:] == 7, -100)], 1)
+        labels = torch.cat(
+            [torch.full_like(labels[:, :1], -100), labels[:, 1:].masked_fill(labels[:, 1:] == 7, -100)], 1
+        )
         return F.cross_entropy(scores.flatten(0, 1), labels.flatten())
 
 
@@ -236,7 +241,10 @@ class OwnLabels(Shifting):
 
 
 def test_tokens_that_are_their_own_labels(tmp_path):
-    model, rows = OwnLabels(), [{name: row[name] for name in ("input_ids", "attention_mask")} for row in sentences()]
+    model, rows = (
+        OwnLabels(),
+        [{name: row[name] for name in ("input_ids", "attention_mask")} for row in sentences()],
+    )
     assert "counts as a label" in Ragged(tmp_path, model, rows).assert_exact().errors
     model.ignored = 1
     trial = Ragged(tmp_path, model, rows)
@@ -246,4 +254,6 @@ def test_tokens_that_are_their_own_labels(tmp_path):
 def test_too_few_features_are_not_padded(tmp_path):
     trial = Ragged(tmp_path, Strided(), signals())
     narrow = [row | {"x": [frame[:1] for frame in row["x"]]} for row in trial.rows]
-    trial.train(fixed_length=True, val_data=write_lines(narrow, tmp_path / "narrow.jsonl")).refused("narrow.jsonl")
+    trial.train(fixed_length=True, val_data=write_lines(narrow, tmp_path / "narrow.jsonl")).refused(
+        "narrow.jsonl"
+    )

@@ -1,4 +1,4 @@
-"""What an export has lost is restored, refused by its cause, or said in a warning that --quiet does not hide."""
+"""What an export has lost is restored, refused by its cause, or warned of even with --quiet."""
 
 import onnx
 import pytest

@@ -33,9 +33,9 @@ trains it on the CPU for {steps} steps of {batch} rows, cut into 2 or 3 stages w
 Dropout is off, since Baton's random draws are its own. `resnet` trains its batch norm on each micro-batch's
 statistics; the other models keep theirs fixed.
 
-The column `split` is the `.pt2` with `--tensor-parallel 2`, and the share of the weights that the two ranks split.
-The column `lengths` is for language and speech: rows of random lengths, from JSON Lines. It says `padded` where the
-model or its export takes only one length, to which the rows are then padded.
+The column `split` is the `.pt2` with `--tensor-parallel 2`, and the share of the weights that the two
+ranks split. The column `lengths` is for language and speech: rows of random lengths, from JSON Lines. It says
+`padded` where the model or its export takes only one length, to which the rows are then padded.
 
 {table}
 
