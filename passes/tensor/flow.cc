@@ -258,6 +258,7 @@ void shrink_arguments(ir::AtenOp call, const Flow& flow) {
     call.set_argument("split_size", ir::integer(shape[split.axis]));
   } else if (family == "split_with_sizes" && !pieces.empty()) {
     std::vector<Size> lengths;
+    lengths.reserve(pieces.size());
     for (const Piece& piece : pieces) lengths.push_back({.fixed = piece.length / split.parts});
     call.set_argument("split_sizes", ir::sizes(lengths));
   }
