@@ -1,4 +1,4 @@
-"""Fine-tunes SmolLM2 from its folder in two stages, compares the first losses with PyTorch's, and generates."""
+"""Fine-tunes SmolLM2 in two stages, compares the first losses with PyTorch's, and generates."""
 
 import math
 import shlex
