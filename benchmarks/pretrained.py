@@ -116,9 +116,7 @@ def adapters(folder: Path) -> None:
         "compile", folder / "hollow.pt2", *data, "--batch-size", batch_size, "--stages", 4, "-o", artifact
     )
     print(f"\nThe 1.2B model compiles in {compiling.seconds:.1f} s and {mebibytes([compiling.peak_bytes])}.")
-    planned = [
-        rank["peak_bytes"] for rank in json.loads(call_baton("inspect", artifact, "--json").output)["ranks"]
-    ]
+    plan = json.loads(call_baton("inspect", artifact, "--json").output)
     weights = [
         "--init-from",
         folder / "base",
@@ -128,14 +126,22 @@ def adapters(folder: Path) -> None:
     ]
     training = time_training(artifact, [*data, *weights, "--optimizer", "adamw"], seconds=0)
     rows = [
-        [str(rank), mebibytes([plan]), mebibytes([private]), f"{private / plan - 1:+.0%}", mebibytes([peak])]
-        for rank, (plan, private, peak) in enumerate(
-            zip(planned, training.private_bytes, training.peak_bytes, strict=True)
+        [
+            str(index),
+            *(mebibytes([figure]) for figure in (rank["peak_bytes"], process, private)),
+            f"{private / rank['peak_bytes'] - 1:+.0%}",
+            f"{private / process - 1:+.0%}",
+            mebibytes([peak]),
+        ]
+        for index, (rank, process, private, peak) in enumerate(
+            zip(
+                plan["ranks"], plan["process_bytes"], training.private_bytes, training.peak_bytes, strict=True
+            )
         )
     ]
-    print_table(
-        ["Rank", "Planned", "Private memory", "Difference", "Peak, with libraries and mapped files"], rows
-    )
+    planned = ["Planned tensors", "Planned process"]
+    measured = ["Private memory", "Over the tensors", "Over the process", "Peak, with mapped files"]
+    print_table(["Rank", *planned, *measured], rows)
     idle = idle_run(folder / "idle").private_bytes[:1]
     print(f"\nA rank with no tensors to speak of has {mebibytes(idle)} of private memory.")
 

@@ -8,11 +8,13 @@ baton_library(
     name = "summary",
     srcs = [
         "columns.cc",
+        "process_memory.cc",
         "summary.cc",
         "texts.cc",
     ],
     hdrs = [
         "columns.h",
+        "process_memory.h",
         "summary.h",
         "texts.h",
     ],

@@ -6,6 +6,7 @@
 
 #include "driver/inspect/columns.h"
 #include "driver/inspect/page.h"
+#include "driver/inspect/process_memory.h"
 #include "driver/inspect/texts.h"
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
@@ -61,7 +62,11 @@ std::string view(const Artifact& artifact, const Summary& summary, const Inspect
     const std::string listing = artifact.text(kKernelsText).value_or("");
     return listing.empty() ? "this artifact holds no generated kernels\n" : listing;
   }
-  if (options.json) return json_text(summary_json(summary)) + "\n";
+  if (options.json) {
+    nlohmann::json plan = summary_json(summary);
+    plan["process_bytes"] = process_bytes(summary, program);
+    return json_text(plan) + "\n";
+  }
   return plan_text(summary, program);
 }
 

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "driver/inspect/columns.h"
+#include "driver/inspect/process_memory.h"
 #include "passes/layout/amounts.h"
 #include "passes/schedule/chart.h"
 
@@ -145,6 +146,10 @@ std::vector<Row> fact_rows(const Summary& summary, const Program& program) {
   if (const Throughput& speed = summary.throughput; speed.rows_per_second > 0)
     facts.push_back({"", fmt::format("{} {}, {} of the peak", rate_text(speed), rate_unit(speed),
                                      percent(speed.peak_share))});
+  if (const std::vector<std::int64_t> bytes = process_bytes(summary, program); !bytes.empty()) {
+    facts.push_back({"", fmt::format("{} for the largest process, with the runtime and its shared memory",
+                                     bytes_text(std::ranges::max(bytes)))});
+  }
   if (summary.recomputed_operations > 0) {
     facts.push_back({"saving", fmt::format("the backward pass recomputes {}",
                                            counted(summary.recomputed_operations, "operation"))});

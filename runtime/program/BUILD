@@ -8,6 +8,7 @@ baton_library(
     name = "program",
     srcs = [
         "program.cc",
+        "rings.cc",
         "sharding.cc",
         "size.cc",
         "split.cc",
@@ -16,6 +17,7 @@ baton_library(
     hdrs = [
         "function.h",
         "program.h",
+        "rings.h",
         "sharding.h",
         "size.h",
         "split.h",

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/program/program.h"
+#include "runtime/program/rings.h"
 
 namespace baton {
 
@@ -50,12 +50,6 @@ class Ring {
   Positions* positions_;
   std::span<char> bytes_;
 };
-
-/// The capacity of the ring from each rank to each other, in bytes.
-using RingSizes = std::vector<std::vector<std::size_t>>;
-
-/// Large enough that a rank can run several micro-batches, or collectives, ahead of its peer.
-RingSizes ring_sizes(const Program& program);
 
 /// All rings and doorbells of one host, in one mapped file. Zeros are their initial state, so ranks may
 /// join in any order, and a ring takes no memory until it is used.

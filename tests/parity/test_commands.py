@@ -88,6 +88,20 @@ def test_a_trace_has_both_ranks_and_an_arrow_for_each_message(trial, artifact, t
     assert len(starts) >= 2 * 4
 
 
+def test_the_plan_of_a_process_counts_its_rings_and_the_runtime(tmp_path):
+    trial = Trial(tmp_path, Mlp())
+
+    def beyond_the_tensors(stages):
+        plan = json.loads(baton("inspect", trial.compile(stages=stages), json=True).succeeded().output)
+        pairs = zip(plan["process_bytes"], plan["ranks"], strict=True)
+        return [process - rank["peak_bytes"] for process, rank in pairs]
+
+    [runtime] = beyond_the_tensors(1)
+    smallest_ring = 512 << 10
+    assert runtime > 0
+    assert beyond_the_tensors(2) == [runtime + 2 * smallest_ring] * 2
+
+
 def test_plan_compares_the_schedules_and_auto_is_never_worse(tmp_path):
     reply = Trial(tmp_path, Mlp()).call("plan", **TWO, json=True).succeeded()
     *named, auto = json.loads(reply.output)["plans"]
