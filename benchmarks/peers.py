@@ -119,6 +119,12 @@ def pipeline_step(workload: Workload, peer: Peer) -> Step:
     return with_update(workload, nn.ModuleList(parts.values()), compute_gradients)
 
 
+def leave_group() -> None:
+    # Gloo's thread needs the GIL to free its last work, and would never get it from the destructor.
+    time.sleep(0.5)
+    dist.destroy_process_group()
+
+
 def seconds_a_step(step: Step, count: int) -> float:
     """All ranks get the slowest one's time, so they agree on how many steps come next."""
     start = time.perf_counter()
@@ -151,9 +157,7 @@ def run_rank(rank: int, name: str, peers: list[Peer], seconds: float, folder: Pa
         results.append([step_seconds, first_step_end, memory_status("self", "VmHWM")])
     (folder / f"{rank}.json").write_text(json.dumps(results))
     if processes > 1:
-        # Gloo's thread needs the GIL to free its last work, and would never get it from the destructor.
-        time.sleep(0.5)
-        dist.destroy_process_group()
+        leave_group()
 
 
 def time_peers(name: str, peers: list[Peer], seconds: float) -> list[Training]:

@@ -22,7 +22,7 @@ from torch.multiprocessing.spawn import spawn
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.measuring import LEAST_TIMED_STEPS, call_baton, time_training
-from benchmarks.peers import CORES, seconds_a_step
+from benchmarks.peers import CORES, leave_group, seconds_a_step
 from benchmarks.report import milliseconds, print_table, run_parts
 
 # Baton is timed for the least number of steps, which so take each batch once.
@@ -124,7 +124,7 @@ def run_peer(rank: int, processes: int, tuning: Tuning, folder: Path) -> None:
     if rank == 0:
         (folder / "times.json").write_text(json.dumps(times))
     if processes > 1:
-        dist.destroy_process_group()
+        leave_group()
 
 
 def time_peers(tuning: Tuning, processes: int, folder: Path) -> dict[str, float]:
