@@ -119,6 +119,13 @@ def pipeline_step(workload: Workload, peer: Peer) -> Step:
     return with_update(workload, nn.ModuleList(parts.values()), compute_gradients)
 
 
+def join_group(rank: int, processes: int, folder: Path) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(CORES // processes)
+    if processes > 1:
+        dist.init_process_group("gloo", (folder / "store").as_uri(), world_size=processes, rank=rank)
+
+
 def leave_group() -> None:
     # Gloo's thread needs the GIL to free its last work, and would never get it from the destructor.
     time.sleep(0.5)
@@ -140,11 +147,9 @@ def run_rank(rank: int, name: str, peers: list[Peer], seconds: float, folder: Pa
     warnings.filterwarnings("ignore")
     logging.disable(logging.WARNING)
     # An empty cache, so that torch.compile's first step includes compiling, as Baton's does.
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", TORCHINDUCTOR_CACHE_DIR=str(folder / "inductor"))
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
     processes = peers[0].processes
-    torch.set_num_threads(CORES // processes)
-    if processes > 1:
-        dist.init_process_group("gloo", (folder / "store").as_uri(), world_size=processes, rank=rank)
+    join_group(rank, processes, folder)
     results = []
     for peer in peers:
         step = (pipeline_step if peer.schedule else whole_model_step)(WORKLOADS[name], peer)

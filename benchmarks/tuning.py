@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 import transformers as hf
 from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
@@ -22,7 +21,7 @@ from torch.multiprocessing.spawn import spawn
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.measuring import LEAST_TIMED_STEPS, call_baton, time_training
-from benchmarks.peers import CORES, leave_group, seconds_a_step
+from benchmarks.peers import CORES, join_group, leave_group, seconds_a_step
 from benchmarks.report import milliseconds, print_table, run_parts
 
 # Baton is timed for the least number of steps, which so take each batch once.
@@ -101,11 +100,9 @@ class Loss(nn.Module):
 
 
 def run_peer(rank: int, processes: int, tuning: Tuning, folder: Path) -> None:
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(CORES // processes)
+    join_group(rank, processes, folder)
     model = tuning.model().train()
     if processes > 1:
-        dist.init_process_group("gloo", (folder / "store").as_uri(), world_size=processes, rank=rank)
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer, rows, times = torch.optim.AdamW(trained, lr=LEARNING_RATE, fused=True), tuning.rows(), {}
