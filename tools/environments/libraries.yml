@@ -20,6 +20,7 @@ dependencies:
   - zlib=1.3
   - minizip=4.0.10
   - libiconv=1
+  - libutf8proc=2.11
   - libjpeg-turbo=3.2.0
   - libpng=1.6
   - libexif=0.6.26
