@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from baton.error import Error
 
 # These decide the names and types of the arrays in a file.
-READING = ("bind", "label_column", "seq_len", "token_type", "resize", "normalize", "config")
+READING = ("bind", "encoding", "label_column", "seq_len", "token_type", "resize", "normalize", "config")
 READING_SWITCHES = ("classes_as_text", "grey")
 SWITCHES = (
     "drop_last",

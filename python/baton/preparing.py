@@ -13,9 +13,10 @@ from baton.binding import Arrays, Binding, Loss
 from baton.data import Data, write_arrays
 from baton.draws import kept_draws, seed_draws, seed_like_other_ranks
 from baton.error import Error
-from baton.exporting import example_for, export, is_hollow, longest_row
+from baton.exporting import example_for, export, longest_row
 from baton.flags import Flags, words_of
 from baton.form import Axis
+from baton.meta_device import is_hollow
 from baton.verifying import Verifier, lost_backwards
 from baton.watching import hooks_of, noting_own_backwards, refuse_hooks_after_accumulation
 from baton.wrapping import exported_names, position_limit, ready_for_export, wrap

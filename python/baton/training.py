@@ -14,10 +14,10 @@ from torch import nn
 from baton.batches import length_of
 from baton.binding import Loss
 from baton.error import Error
-from baton.exporting import is_hollow
 from baton.feeding import Outgrown
 from baton.flags import Flags, words_of
 from baton.form import shapes_text
+from baton.meta_device import is_hollow
 from baton.preparing import Job, job_for
 from baton.process import call
 from baton.progress import Callback, Progress

@@ -14,7 +14,8 @@ from torch.utils._pytree import tree_leaves
 
 from baton.binding import Arrays
 from baton.error import Error, summary_of
-from baton.exporting import example_for, input_sizes, tensors_of
+from baton.exporting import example_for, input_sizes
+from baton.meta_device import tensors_of
 from baton.watching import (
     WAY_ROUND,
     functions_behind,

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from baton.draws import state_of_draws
 from baton.error import Error
-from baton.exporting import tensors_of
+from baton.meta_device import tensors_of
 
 WAY_ROUND = "check_export=False trains what the export holds"
 

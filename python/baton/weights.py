@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from baton.error import Error
-from baton.exporting import tensors_of
+from baton.meta_device import tensors_of
 
 
 def result_in(out: Path) -> Path | None:

@@ -14,6 +14,7 @@ struct DataOptions {
   bool allow_rounding = false;
   std::vector<std::string> label_columns;
   bool classes_as_text = false;
+  std::string encoding;
 
   std::optional<std::int64_t> seq_len;
   std::string token_type = "u16";
@@ -34,6 +35,8 @@ struct DataOptions {
 
   /// How the training data numbered its labels, which no flag sets. Empty if they were numbers already.
   std::optional<std::vector<std::string>> classes;
+  /// The titles of the features that the model was trained on, in its order. No flag sets them either.
+  std::vector<std::string> columns;
 
   bool is_random() const { return random_crop || random_resized_crop || random_flip; }
   bool moves_pixels() const { return !resize.empty() || is_random(); }

@@ -33,6 +33,8 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.reading.classes_as_text,
        {"--classes-as-text", "", "Numbers the class folder 10 before 2, as torchvision's ImageFolder does",
         true});
+  flag(options.reading.encoding,
+       {"--encoding", "NAME", "Of a text file that is not UTF-8 and has no byte-order mark, such as cp1252"});
   flag(options.reading.seq_len,
        {"--seq-len", "N", "Cuts flat tokens into windows x, with the next tokens as target"});
   flag(options.reading.token_type, {"--token-type", "TYPE", "Of a raw token file: u8, u16, u32, i32 or i64"});
@@ -98,7 +100,9 @@ void visit_flags(auto& options, const auto& visit) {
 
   group = "Checkpoints";
   flag(options.save_every,
-       {"--save-every", "N", "Save a checkpoint every N steps and at the end; by default only on a signal"});
+       {"--save-every", "N", "Save a checkpoint every N steps and at the end"});
+  flag(options.save_minutes,
+       {"--save-minutes", "X", "Without --save-every, the minutes between two checkpoints; 0 saves none"});
   flag(options.keep, {"--keep", "N", "How many checkpoints to keep"});
   flag(options.resume,
        {"--resume", "", "Go on from the newest whole checkpoint in --out, or start if there is none"});

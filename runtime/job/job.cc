@@ -13,6 +13,7 @@
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
 #include "runtime/job/flag_table.h"
+#include "runtime/job/job_data.h"
 #include "runtime/job/short_batch.h"
 #include "runtime/names/names.h"
 #include "runtime/report/progress.h"
@@ -20,29 +21,6 @@
 namespace baton {
 
 namespace {
-
-/// Weights that are evaluated know their classes best, and then the artifact does.
-DataOptions with_classes_of(const Artifact& artifact, DataOptions options) {
-  const std::optional<std::string> text = artifact.text(kClassesText);
-  if (options.classes || !text) return options;
-  options.classes.emplace();
-  std::istringstream lines(*text);
-  for (std::string name; std::getline(lines, name);) options.classes->push_back(name);
-  return options;
-}
-
-Dataset open_validation_data(const RunOptions& options, const Dataset& training) {
-  DataOptions reading = options.reading;
-  reading.classes = training.classes();
-  Dataset data(options.val_data, reading);
-  const auto& columns = training.columns();
-  if (data.columns() != columns && std::ranges::is_permutation(data.columns(), columns)) {
-    throw UserError(fmt::format("{} has the columns of {} in another order", data.path().string(),
-                                training.path().string()),
-                    fmt::format("order them alike: {}", first_few(columns)));
-  }
-  return data;
-}
 
 /// The value that `baton compile` was given for a flag.
 std::string compiled_with(const Artifact& artifact, const std::string& flag) {
@@ -128,7 +106,7 @@ void check_batch_lengths(const Job& job) {
 Job::Job(Artifact compiled, RunOptions flags)
     : artifact(std::move(compiled)),
       options(std::move(flags)),
-      data(options.data, with_classes_of(artifact, options.reading)),
+      data(open_training_data(artifact, options)),
       order(order_of(data, artifact.program(), options)) {
   open_given_weights();
   if (!options.val_data.empty() && !options.eval) validation_data = open_validation_data(options, data);

@@ -45,6 +45,7 @@ struct RunOptions {
   std::uint64_t seed = 0;
 
   std::optional<std::int64_t> save_every;
+  double save_minutes = 30;
   int keep = 2;
   bool resume = false;
   std::vector<std::string> init_from;
