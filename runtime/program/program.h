@@ -37,6 +37,14 @@ struct Input {
 /// The lengths that the inputs' sizes depend on, by their numbers.
 std::vector<Factor> lengths_of(const std::vector<Input>& inputs);
 
+/// What an export assumed of the sizes of a batch. Its graph is wrong for any other batch.
+struct Guard {
+  /// A Python expression in the batch size `n` and the lengths `l0`, `l1` and so on.
+  std::string condition;
+  /// The same in the model's terms, with its line where that is known.
+  std::string text;
+};
+
 enum class WeightRole : std::uint8_t {
   /// Gets a gradient in every step, and is updated.
   trained,
@@ -190,6 +198,7 @@ struct Program {
   /// The function with the `live` instructions. No action calls it: each rank does, for its micro-batches.
   std::optional<int> survey;
   GpuCode gpu_code;
+  std::vector<Guard> guards;
 
   bool is_for_gpu() const { return device == "cuda"; }
   /// The rows of one micro-batch in a batch of `rows`. Where `count` is 0, all its actions are skipped.
