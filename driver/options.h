@@ -22,6 +22,11 @@ inline constexpr std::int64_t kDefaultBatchSize = 64;
 /// The flags of `baton compile`.
 struct CompileOptions {
   std::filesystem::path model;
+  /// The model as it is in `eval()` mode, for validation.
+  std::filesystem::path eval_model;
+  /// Why the model cannot be validated, if it cannot.
+  std::string no_eval;
+  bool trust_export = false;
   std::filesystem::path data;
   /// Only its lengths count.
   std::filesystem::path validation_data;

@@ -91,6 +91,14 @@ class Model {
   virtual std::vector<std::string> notes() const { return {}; }
   /// In words, where an `autograd.Function` ran. The file holds its forward, and not its backward.
   virtual std::vector<std::string> lost_backwards() const { return {}; }
+  /// The buffers that `forward` changes, where the file says so and leaves the change out.
+  virtual std::vector<std::string> lost_updates() const { return {}; }
+  /// What the export assumed, as Python expressions in terms such as `x.size(1)`. A comment gives the line.
+  virtual std::vector<std::string> guards() const { return {}; }
+  /// Whether the last `run` passed code of the model's own that asks for `self.training`.
+  virtual bool has_eval_code() const { return false; }
+  /// As `Module.eval()`, in a file that holds both modes.
+  virtual void eval() {}
 
   /// Runs the forward pass, and returns the tensors among its outputs. Buffers are updated in place.
   /// It is called many times, at several row counts.

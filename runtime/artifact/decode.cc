@@ -234,6 +234,12 @@ class Decoder {
     get(object.code, stored.code());
     get(object.survey, stored.survey());
     get(object.gpu_code, stored.gpu_code());
+    get(object.guards, stored.guards());
+  }
+
+  static void fill(Guard& object, const schema::Guard& stored) {
+    get(object.condition, stored.condition());
+    get(object.text, stored.text());
   }
 
   static void fill(Argument& object, const schema::Argument& stored) {

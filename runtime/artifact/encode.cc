@@ -165,11 +165,17 @@ class Encoder {
     return table(schema::CreateGpuCode, ptx, kernels);
   }
 
+  auto put(const Guard& object) {
+    const auto& [condition, text] = object;
+    return table(schema::CreateGuard, condition, text);
+  }
+
   auto put(const Program& object) {
     const auto& [device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs,
-                 weights, slots, functions, ranks, code, survey, gpu_code] = object;
+                 weights, slots, functions, ranks, code, survey, gpu_code, guards] = object;
     return table(schema::CreateProgram, device, batch_size, microbatches, least_microbatch_rows,
-                 whole_batches_only, shard, inputs, weights, slots, functions, ranks, code, survey, gpu_code);
+                 whole_batches_only, shard, inputs, weights, slots, functions, ranks, code, survey, gpu_code,
+                 guards);
   }
 
   static schema::Section stored(const Section& section) {
