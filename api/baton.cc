@@ -13,6 +13,7 @@
 #include "runtime/error/user_error.h"
 #include "runtime/program/torch_types.h"
 #include "runtime/train/collect.h"
+#include "runtime/train/saving.h"
 #include "runtime/training/step_loop.h"
 #include "runtime/transport/blocking.h"
 
@@ -70,25 +71,44 @@ class TensorBatch final : public Batch {
 /// The first rank to reach a step asks the source, and the last lets go of its batch.
 class SharedBatches {
  public:
-  SharedBatches(const Program& program, const DataSource& source, std::mutex& callers_turn)
-      : program_(program), source_(source), callers_turn_(callers_turn) {}
+  SharedBatches(const Program& program, const DataSource& source) : program_(program), source_(source) {}
 
   std::optional<baton::Batch> take(std::int64_t step) {
     const std::scoped_lock lock(callers_turn_);
     if (step > asked_) {
-      TensorBatch room(program_);
-      const std::int64_t rows = source_(step, room);
-      open_[step].first = rows == 0 ? std::nullopt : std::optional(room.first_rows(step, rows));
+      std::optional<baton::Batch>& batch = open_[step].first;
+      note_failure_of([&] {
+        TensorBatch room(program_);
+        if (const std::int64_t rows = source_(step, room); rows != 0) batch = room.first_rows(step, rows);
+      });
       asked_ = step;
     }
     auto& [batch, takers] = open_.at(step);
     return ++takers < program_.ranks.size() ? batch : std::move(open_.extract(step).mapped().first);
   }
 
+  /// The first exception ends the batches, so that all ranks stop after the same step.
+  void call_back(const std::function<void()>& function) {
+    const std::scoped_lock lock(callers_turn_);
+    note_failure_of(function);
+  }
+  void rethrow_failure() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
  private:
+  void note_failure_of(const std::function<void()>& function) {
+    try {
+      if (!failure_) function();
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+  }
+
   const Program& program_;
   const DataSource& source_;
-  std::mutex& callers_turn_;
+  std::mutex callers_turn_;
+  std::exception_ptr failure_;
   std::int64_t asked_ = 0;
   std::map<std::int64_t, std::pair<std::optional<baton::Batch>, std::size_t>> open_;
 };
@@ -102,6 +122,27 @@ class RanksBatches final : public BatchSource {
  private:
   SharedBatches& shared_;
   std::int64_t step_ = 0;
+};
+
+class Reporting final : public StepHooks {
+ public:
+  Reporting(RankLoop& loop, Trainer& trainer, SharedBatches& batches,
+            const std::function<void(const StepResult&)>& on_step)
+      : loop_(loop), trainer_(trainer), batches_(batches), on_step_(on_step) {}
+
+  void after(const StepReport& report, const Position& /*position*/) override {
+    finished_ = FinishedStep::of(report.step, loop_, trainer_);
+    if (on_step_ && !report.metrics.empty())
+      batches_.call_back([&] { on_step_({report.step, report.metrics.front()}); });
+  }
+  const FinishedStep& finished() const { return finished_; }
+
+ private:
+  RankLoop& loop_;
+  Trainer& trainer_;
+  SharedBatches& batches_;
+  const std::function<void(const StepResult&)>& on_step_;
+  FinishedStep finished_;
 };
 
 void with_help(const std::function<void()>& work) {
@@ -146,21 +187,29 @@ void train(const std::filesystem::path& artifact, const TrainingOptions& options
     const WeightSource initial = [&](int weight, std::int64_t first, const at::Tensor& into) {
       compiled.weight(weight).read(first, into);
     };
-    std::mutex callers_turn;
-    SharedBatches batches(program, source, callers_turn);
+    SharedBatches batches(program, source);
+    std::mutex faults_turn;
+    std::optional<NotFinite> not_finite;
     run_ranks_as_threads(ranks, [&](Transport& transport) {
       at::set_num_threads(std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / ranks));
       RankLoop loop(program, transport, c10::kCPU, initial);
-      Trainer trainer(loop, update_options(options), [&](const StepReport& report) {
-        const std::scoped_lock lock(callers_turn);
-        if (on_step) on_step({report.step, report.metrics.front()});
-      });
+      Trainer trainer(loop, update_options(options));
       Loader loader(std::make_unique<RanksBatches>(batches), loop, {.seed = options.seed});
-      StepHooks none;
-      train_steps(loop, trainer, loader, 0, none);
+      Reporting hooks(loop, trainer, batches, on_step);
+      try {
+        train_steps(loop, trainer, loader, 0, hooks);
+      } catch (const NotFinite& error) {
+        const std::scoped_lock lock(faults_turn);
+        if (!not_finite || error.order() < not_finite->order()) not_finite = error;
+      }
+      if (hooks.finished().number == 0) return;
+      for (const auto& [buffer, value] : hooks.finished().buffers)
+        loop.keeper().store().values[buffer] = value;
       if (!options.weights.empty())
         save_weights(loop, initial, [&] { return ModelWriter(options.weights, program.weights); });
     });
+    batches.rethrow_failure();
+    if (not_finite) throw NotFinite(*not_finite);
   });
 }
 

@@ -52,7 +52,9 @@ struct TrainingOptions {
 };
 
 /// Trains a CPU artifact with each rank as a thread of this process. The two functions are called on those
-/// threads, but never at the same time, and each in the order of the steps. `on_step` may lag by a step.
+/// threads, but never at the same time, and each in the order of the steps.
+/// If either throws, or a step's gradients are not finite, the last good step's weights are saved before that
+/// is thrown.
 void train(const std::filesystem::path& artifact, const TrainingOptions& options, const DataSource& source,
            const std::function<void(const StepResult&)>& on_step);
 

@@ -48,6 +48,7 @@ baton_library(
         "//runtime/error",
         "//runtime/executor",
         "//runtime/gpu",
+        "//runtime/job",
         "//runtime/kernels:buffer",
         "//runtime/launch",
         "//runtime/optim",

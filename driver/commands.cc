@@ -20,6 +20,7 @@
 #include "driver/compilation.h"
 #include "driver/inspect/texts.h"
 #include "driver/measure.h"
+#include "driver/model_checksums.h"
 #include "driver/plan_table.h"
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
@@ -28,6 +29,7 @@
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
+#include "runtime/job/run_files.h"
 #include "runtime/kernels/buffer.h"
 #include "runtime/launch/run.h"
 #include "runtime/weights/given_weights.h"
@@ -43,12 +45,15 @@ void check_output(const fs::path& output, const CompileOptions& options) {
   const AtomicFile trial(output);
 }
 
-void write(Compilation& compilation, const Emitted& emitted, const fs::path& artifact) {
+Emitted compile_into(const fs::path& artifact, Compilation& compilation, bool checks_data) {
+  std::map<std::string, std::string> texts = model_checksums(compilation);
+  Emitted emitted = compilation.finish();
+  if (checks_data) check_data(compilation.data().value(), emitted.program);
   compilation.display().show("writing the artifact");
   const Summary& summary = compilation.summary();
-  std::map<std::string, std::string> texts = {{kSummaryText, json_text(summary_json(summary))},
-                                              {kKernelsText, compilation.kernel_listing()},
-                                              {kConfigText, compilation.options().config}};
+  texts.insert({{kSummaryText, json_text(summary_json(summary))},
+                {kKernelsText, compilation.kernel_listing()},
+                {kConfigText, compilation.options().config}});
   if (const std::optional<Dataset>& data = compilation.data())
     texts[kClassesText] = llvm::join(data->classes(), "\n");
   std::vector<std::string> listings =
@@ -57,6 +62,7 @@ void write(Compilation& compilation, const Emitted& emitted, const fs::path& art
     texts[stage_text_name(stage)] = std::move(listings[stage]);
   write_artifact(artifact, emitted.program, texts, compilation.contents(emitted));
   compilation.display().show(nullptr);
+  return emitted;
 }
 
 void print_plan(const Compilation& compilation, const Emitted& emitted) {
@@ -103,9 +109,7 @@ void give_weights(const Model& model, const Program& program, const std::vector<
 void compile(const CompileOptions& options, const fs::path& artifact) {
   check_output(artifact, options);
   Compilation compilation(options);
-  const Emitted emitted = compilation.finish();
-  write(compilation, emitted, artifact);
-  print_plan(compilation, emitted);
+  print_plan(compilation, compile_into(artifact, compilation, /*checks_data=*/false));
   fmt::print("wrote {} ({})\n", artifact.string(),
              bytes_text(static_cast<std::int64_t>(fs::file_size(artifact))));
 }
@@ -121,13 +125,17 @@ int train(const CompileOptions& options, const RunOptions& run_options,
           const std::optional<fs::path>& kept_artifact) {
   check_run_options(run_options);
   if (kept_artifact) check_output(*kept_artifact, options);
+  // With --only-trained, the file's frozen weights may not be those that the run was given.
+  const bool copies_onnx = !run_options.eval && options.model.extension() == ".onnx" &&
+                           (!run_options.only_trained || run_options.init_from.empty());
+  if (copies_onnx) refuse_to_replace(run_options.out, {kTrainedOnnxFile, kTrainedOnnxData});
+  RunOptions flags = run_options;
   fs::path artifact = kept_artifact.value_or(
       scratch_file_near(run_options.eval ? fs::temp_directory_path() : run_options.out));
   {
     Compilation compilation(options);
-    const Emitted emitted = compilation.finish();
-    check_data(compilation.data().value(), emitted.program);
-    write(compilation, emitted, artifact);
+    const Emitted emitted = compile_into(artifact, compilation, /*checks_data=*/true);
+    if (copies_onnx) flags.onnx_bytes = static_cast<std::int64_t>(fs::file_size(artifact));
     if (!run_options.quiet && !run_options.eval) print_plan(compilation, emitted);
   }
   // Without a name, the file goes away however this process ends.
@@ -135,13 +143,10 @@ int train(const CompileOptions& options, const RunOptions& run_options,
   if (unnamed.get() >= 0) fs::remove(std::exchange(artifact, fmt::format("/proc/self/fd/{}", unnamed.get())));
   // This process waits while the ranks train, so it hands the model's memory back.
   malloc_trim(0);
-  const int status = run(artifact, run_options);
-  // With --only-trained, the file's frozen weights may not be those that the run was given.
-  const fs::path weights = run_options.out / "weights.safetensors";
-  const bool is_whole = !run_options.only_trained || run_options.init_from.empty();
-  if (status == 0 && !run_options.eval && options.model.extension() == ".onnx" && is_whole &&
-      fs::exists(weights))
-    write_trained_onnx(options.model, read_safetensors(weights), run_options.out / "trained.onnx");
+  const int status = run(artifact, flags);
+  if (status != 0 || !copies_onnx) return status;
+  for (const fs::path& weights : written_by_a_run(flags.out, {kWeightsFile}))
+    write_trained_onnx(options.model, read_safetensors(weights), flags.out / kTrainedOnnxFile);
   return status;
 }
 

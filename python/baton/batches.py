@@ -1,23 +1,32 @@
 """Walks a loader through its epochs, and finds a place in them again."""
 
 import json
+import random
+import zlib
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
+from baton.binding import Arrays
 from baton.draws import restore_draws, state_of_draws
 from baton.error import Error
 
 POSITION_FILE = "loader.json"
-POSITION_VERSION = 1
-# More than are ever read ahead of a checkpoint.
-EPOCHS_REMEMBERED = 64
+POSITION_VERSION = 2
+CHECKSUM_RANGE = 1 << 62
+GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
+END = object()
+
+# An epoch's number, the step before it, and the states of the random generators then.
+Start = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,26 @@ class Item:
     step: int
     epoch: int
     batch: Any
+    ends_epoch: bool
+    start: Start
+
+
+def copy_of(batch: Any) -> Any:
+    """A loader may fill the same memory again for its next batch."""
+    if isinstance(batch, torch.Tensor):
+        return batch.detach().to("cpu", copy=True)
+    if isinstance(batch, np.ndarray):
+        return batch.copy()
+    if isinstance(batch, Mapping):
+        return {name: copy_of(value) for name, value in batch.items()}
+    return [copy_of(value) for value in batch] if isinstance(batch, tuple | list) else batch
+
+
+def checksum_of(arrays: Arrays, number: int) -> int:
+    checksum = zlib.crc32(f"{number} {[list(array.shape) for array in arrays.values()]}".encode())
+    for array in arrays.values():
+        checksum = zlib.crc32(array.resolve_conj().reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return checksum
 
 
 def one_pass(loader: Iterable[Any]) -> Generator[Any]:
@@ -49,21 +78,40 @@ def length_of(loader: Iterable[Any]) -> int | None:
         return None
 
 
+def parts_of(loader: Iterable[Any]) -> list[Any]:
+    if not isinstance(loader, DataLoader):
+        return [loader]
+    batch_sampler = loader.batch_sampler
+    return [loader, loader.dataset, loader.sampler, batch_sampler, getattr(batch_sampler, "sampler", None)]
+
+
+def generators_of(loader: Iterable[Any]) -> list[torch.Generator]:
+    owned = [getattr(part, "generator", None) for part in parts_of(loader)]
+    return [each for each in owned if isinstance(each, torch.Generator)]
+
+
+def has_hidden_state(loader: Iterable[Any]) -> bool:
+    """Whether an epoch depends on those before it in a way that the saved generators do not capture."""
+    if isinstance(loader, Iterator) or getattr(loader, "persistent_workers", False):
+        return True
+    saved = generators_of(loader)
+    owners = [*parts_of(loader), getattr(loader, "collate_fn", None)]
+    # A dataset often has a transform, or is a subset of another.
+    for _ in range(3):
+        owners = [value for owner in owners for value in getattr(owner, "__dict__", {}).values()]
+        if any(isinstance(each, GENERATORS) and all(each is not other for other in saved) for each in owners):
+            return True
+    return False
+
+
 class Batches:
-    """The steps of a run. Without `steps` they end after `epochs`."""
+    """The steps of a run. Without `steps` they end after `epochs`, whatever the loader's length says."""
 
     def __init__(self, loader: Iterable[Any], steps: int | None, epochs: int) -> None:
         self.loader = loader
         self.steps = steps
         self.epochs = epochs
-        self.parts: list[Any] = [loader]
-        if isinstance(loader, DataLoader):
-            self.parts += [
-                loader.dataset,
-                loader.sampler,
-                loader.batch_sampler,
-                getattr(loader.batch_sampler, "sampler", None),
-            ]
+        self.parts = parts_of(loader)
         if any(isinstance(part, DistributedSampler) and part.num_replicas > 1 for part in self.parts):
             raise Error(
                 "the loader has a DistributedSampler, which would give each rank other rows",
@@ -73,76 +121,104 @@ class Batches:
             raise Error(
                 "an iterator has only one epoch", "pass the loader itself, or something else that starts anew"
             )
-        owned = [getattr(part, "generator", None) for part in self.parts]
-        self.generators = [each for each in owned if isinstance(each, torch.Generator)]
-        self.first_start: dict[str, Any] = {"step": 0, "epoch": 1, "draws": state_of_draws(self.generators)}
-        self.starts: deque[dict[str, Any]] = deque(maxlen=EPOCHS_REMEMBERED)
+        self.generators = generators_of(loader)
+        self.first_start: Start = {"step": 0, "epoch": 1, "draws": state_of_draws(self.generators)}
+        self.replays_all = has_hidden_state(loader)
+        # A resumed run reads on from the older one, so that it compares at least one whole epoch.
+        self.starts: deque[Start] = deque(maxlen=2)
         self.ahead: deque[Item] = deque()
         self.walk = self.walk_from(0, 1)
         self.taken = 0
+        # The sum of the checksums of all batches that were taken.
+        self.checksum = 0
 
     def walk_from(self, step: int, first_epoch: int) -> Generator[Item]:
         for epoch in count(first_epoch):
             if self.steps is None and epoch > self.epochs:
                 return
-            self.starts.append({"step": step, "epoch": epoch, "draws": state_of_draws(self.generators)})
+            start = {"step": step, "epoch": epoch, "draws": state_of_draws(self.generators)}
             for part in self.parts:
                 if hasattr(part, "set_epoch"):
                     part.set_epoch(epoch - 1)
-            steps_before = step
-            batches = one_pass(self.loader)
-            try:
-                for batch in batches:
-                    step += 1
-                    yield Item(step, epoch, batch)
+            with closing(one_pass(self.loader)) as batches:
+                following = next(batches, END)
+                if following is END:
+                    return
+                while following is not END:
+                    step, batch = step + 1, copy_of(following)
+                    # Only the next batch shows whether the epoch ends here.
+                    try:
+                        following = None if step == self.steps else next(batches, END)
+                    except Exception:
+                        yield Item(step, epoch, batch, False, start)
+                        raise
+                    yield Item(step, epoch, batch, following is END, start)
                     if step == self.steps:
                         return
-            finally:
-                batches.close()
-            if step == steps_before:
-                return
 
     def peek(self, index: int) -> Item | None:
         while len(self.ahead) <= index and (item := next(self.walk, None)):
             self.ahead.append(item)
         return self.ahead[index] if index < len(self.ahead) else None
 
-    def take(self) -> None:
-        self.taken = self.ahead.popleft().step
+    def take(self, arrays: Arrays) -> None:
+        """`arrays` are what the model reads of the next batch."""
+        item = self.ahead.popleft()
+        if item.start["step"] == self.taken and not (self.replays_all and self.starts):
+            self.starts.append({"version": POSITION_VERSION, "checksum_before": self.checksum, **item.start})
+        self.taken = item.step
+        self.checksum = (self.checksum + checksum_of(arrays, item.step)) % CHECKSUM_RANGE
 
-    def save_position(self, step: int, checkpoint: Path) -> None:
-        start = next(start for start in reversed(self.starts) if start["step"] < step)
-        checkpoint.mkdir(parents=True, exist_ok=True)
-        (checkpoint / POSITION_FILE).write_text(json.dumps({"version": POSITION_VERSION, **start}))
-
-    def go_on_after(self, step: int, checkpoint: Path) -> None:
-        """Reads that step's epoch again from its start, which repeats the sampler's and workers' draws."""
+    def go_on_after(self, step: int, checkpoint: Path, read: Callable[[Item], Arrays]) -> None:
+        """Reads again from an epoch's start, which repeats the sampler's and workers' draws."""
         if step == self.taken:
             return
-        if not isinstance(self.loader, Iterator):
-            start = read_position(checkpoint) if step > 0 else self.first_start
-            self.close()
-            self.starts.clear()
-            restore_draws(start["draws"], self.generators)
-            self.taken = start["step"]
-            self.walk = self.walk_from(start["step"], start["epoch"])
-        while self.taken < step and self.peek(0):
-            self.take()
+        position = read_position(checkpoint) if step > 0 else self.first_start
+        # A dataset with state of its own must not give a batch twice.
+        is_there = self.taken == position["step"] == 0 and same_draws(position, self.first_start)
+        if not is_there and not isinstance(self.loader, Iterator):
+            self.go_back_to(position)
+        while self.taken < step and (item := self.peek(0)):
+            self.take(read(item))
         if self.taken != step:
             raise Error(
                 f"the run goes on after step {step}, but the loader is at its batch {self.taken}",
-                "pass the loader that the run began with, and no iterator that has been read from",
+                "pass the loader and at least the epochs that the run began with, and no iterator that has "
+                "been read from",
             )
+        # Version 1 has no checksum.
+        if position.get("checksum", self.checksum) != self.checksum:
+            raise Error(
+                f"this run cannot go on from {checkpoint}\n"
+                f"  the loader's batches {position['step'] + 1} to {step} are not those that it trained on",
+                "pass a new loader of the same data, and seed it and its dataset as at first; or take only "
+                "the weights: `baton export`, then init_from with another out",
+            )
+
+    def go_back_to(self, start: Start) -> None:
+        self.close()
+        # New workers take their seeds from the restored generators.
+        if isinstance(self.loader, DataLoader) and self.loader._iterator is not None:
+            self.loader._iterator._shutdown_workers()  # type: ignore[attr-defined]
+            self.loader._iterator = None
+        self.starts.clear()
+        restore_draws(start["draws"], self.generators)
+        self.taken, self.checksum = start["step"], start.get("checksum_before", 0)
+        self.walk = self.walk_from(start["step"], start["epoch"])
 
     def close(self) -> None:
         self.walk.close()
         self.ahead.clear()
 
 
-def read_position(checkpoint: Path) -> dict[str, Any]:
+def same_draws(one: Start, other: Start) -> bool:
+    return json.dumps(one["draws"], sort_keys=True) == json.dumps(other["draws"], sort_keys=True)
+
+
+def read_position(checkpoint: Path) -> Start:
     file = checkpoint / POSITION_FILE
     try:
-        position: dict[str, Any] = json.loads(file.read_text())
+        position: Start = json.loads(file.read_text())
         version = position["version"]
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise Error(

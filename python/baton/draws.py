@@ -36,13 +36,13 @@ def seed_draws(seed: int) -> None:
 
 
 @contextmanager
-def kept_draws() -> Iterator[None]:
+def kept_draws(generators: Sequence[torch.Generator] = ()) -> Iterator[None]:
     """What happens inside leaves no trace on a loader's order."""
-    state = state_of_draws()
+    state = state_of_draws(generators)
     try:
         yield
     finally:
-        restore_draws(state)
+        restore_draws(state, generators)
 
 
 def seed_like_other_ranks() -> None:

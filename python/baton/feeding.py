@@ -7,13 +7,14 @@ import socket
 from collections import deque
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 
-from baton.batches import one_pass
+from baton.batches import Item, checksum_of, generators_of, one_pass
 from baton.binding import Arrays, arrays_of
 from baton.data import Data, without_sharing
 from baton.draws import kept_draws, seed_draws
@@ -21,8 +22,17 @@ from baton.draws import kept_draws, seed_draws
 # The batches that wait for the slowest rank.
 AHEAD = 2
 
-# Each batch with its epoch.
-Supply = Generator[tuple[Arrays, int]]
+
+@dataclass(frozen=True)
+class Delivery:
+    """A message for the ranks, and the batch that goes with it."""
+
+    message: dict[str, Any]
+    arrays: Arrays | None = None
+    metadata: dict[str, str] | None = None
+
+
+Supply = Generator[Delivery]
 
 
 class Outgrown(Exception):
@@ -35,14 +45,25 @@ class Outgrown(Exception):
 
 
 def training_supply(data: Data, after: int, checkpoint: Path) -> Supply:
-    assert data.batches
-    data.batches.go_on_after(after, checkpoint)
-    while item := data.batches.peek(0):
-        arrays = arrays_of(item.batch, data.binding, f"the loader's batch {item.step}")
+    def read(item: Item) -> Arrays:
+        return arrays_of(item.batch, data.binding, f"the loader's batch {item.step}")
+
+    batches = data.batches
+    assert batches
+    batches.go_on_after(after, checkpoint, read)
+    yield Delivery({"found": True})
+    start = None
+    while item := batches.peek(0):
+        arrays = read(item)
         if not data.form.fits(arrays):
             raise Outgrown(item.step, arrays)
-        data.batches.take()
-        yield arrays, item.epoch
+        batches.take(arrays)
+        # With this the ranks can save even when this process is gone.
+        is_new, start = start is not batches.starts[0], batches.starts[0]
+        place = {"epoch": item.epoch, "ends epoch": item.ends_epoch, "checksum": batches.checksum}
+        yield Delivery(
+            place | {"has start": is_new}, arrays, {"start": json.dumps(start)} if is_new else None
+        )
 
 
 def validation_supply(data: Data, loader: Iterable[Any]) -> Supply:
@@ -53,7 +74,17 @@ def validation_supply(data: Data, loader: Iterable[Any]) -> Supply:
                 batch = next(batches, None)
             if batch is None:
                 return
-            yield arrays_of(batch, data.binding, f"batch {number} of the loader to evaluate on"), 1
+            yield Delivery({}, arrays_of(batch, data.binding, f"batch {number} of the loader to evaluate on"))
+
+
+def validation_checksum(data: Data, loader: Iterable[Any]) -> str:
+    """The same for any state of the random generators."""
+    generators = generators_of(loader)
+    with kept_draws(generators):
+        for generator in generators:
+            generator.manual_seed(0)
+        batches = (delivery.arrays or {} for delivery in validation_supply(data, loader))
+        return f"{sum(checksum_of(arrays, 0) for arrays in batches):016x}"
 
 
 def memory_file() -> int:
@@ -93,15 +124,18 @@ class Feed:
 
     def send_next(self) -> None:
         """After an exception, the ranks stop and save."""
-        message: dict[str, Any] = {"end": "early"}
+        message: dict[str, Any] = {"end": "early", "found": False}
         try:
-            arrays, epoch = next(self.supply)
+            delivery = next(self.supply)
+            if delivery.arrays is None:
+                message = delivery.message
+                return
             file = memory_file()
             self.sent += 1
             self.files.append((self.sent, file))
             with os.fdopen(file, "wb", closefd=False) as stream:
-                stream.write(safetensors.torch.save(without_sharing(arrays)))
-            message = {"file": f"/proc/{os.getpid()}/fd/{file}", "epoch": epoch}
+                stream.write(safetensors.torch.save(without_sharing(delivery.arrays), delivery.metadata))
+            message = delivery.message | {"file": f"/proc/{os.getpid()}/fd/{file}"}
         except StopIteration:
             message = {"end": "done"}
         finally:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -16,6 +17,16 @@ ENDLESS = 2**63 - 1
 SECONDS_BETWEEN_LINES = 30
 
 Callback = Callable[[Step], bool | None]
+
+
+def closed_output_ignored() -> AbstractContextManager[None]:
+    """A terminal or a pipe that is gone is no reason to lose a run."""
+    return suppress(OSError, ValueError)
+
+
+def tell(text: str) -> None:
+    with closed_output_ignored():
+        print(text, file=sys.stderr)
 
 
 class Progress:
@@ -33,13 +44,11 @@ class Progress:
     def begin(self, steps: int) -> None:
         self.total = None if steps == ENDLESS else steps
 
-    def hear(self, step: int, epoch: int, figures: dict[str, float]) -> bool:
+    def show(self, step: int, figures: dict[str, float]) -> None:
         if self.bar is None:
             hidden = None if self.shown is None else not self.shown
             self.bar = tqdm(total=self.total, initial=step - 1, unit="step", disable=hidden)
-        self.latest |= {
-            name: f"{figures[name]:.4f}" for name in ("loss", "val_loss") if figures.get(name) is not None
-        }
+        self.latest |= {name: f"{figures[name]:.4f}" for name in ("loss", "val_loss") if name in figures}
         self.bar.set_postfix(self.latest, refresh=False)
         self.bar.update(step - self.bar.n)
         if (
@@ -54,6 +63,10 @@ class Progress:
                 sep="  ",
                 file=sys.stderr,
             )
+
+    def hear(self, step: int, epoch: int, figures: dict[str, float]) -> bool:
+        with closed_output_ignored():
+            self.show(step, figures)
         if self.on_step is None or "loss" not in figures:
             return True
         # The steps that were under way when it asked to stop are not its business.
@@ -70,4 +83,5 @@ class Progress:
 
     def close(self) -> None:
         if self.bar is not None:
-            self.bar.close()
+            with closed_output_ignored():
+                self.bar.close()

@@ -1,8 +1,14 @@
 """What the package's functions give back."""
 
 import html
+import math
 from dataclasses import dataclass
 from pathlib import Path
+
+
+def with_nan(figures: dict[str, float | None]) -> dict[str, float]:
+    """JSON has null for a figure that is not finite, such as the loss of a batch without labels."""
+    return {name: math.nan if value is None else value for name, value in figures.items()}
 
 
 @dataclass(frozen=True)

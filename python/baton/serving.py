@@ -17,8 +17,20 @@ from baton.data import Data
 from baton.feeding import Feed, say, training_supply, validation_supply
 from baton.process import failure, show_warnings
 from baton.programs import program
+from baton.progress import closed_output_ignored
+from baton.results import with_nan
 
-LONGEST_MESSAGE = 1 << 16
+LONGEST_MESSAGE = 1 << 17
+# As runtime/supervisor/signals.cc has them.
+STOP_SIGNALS = (
+    signal.SIGINT,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGXCPU,
+)
 
 
 class Listener(Protocol):
@@ -35,9 +47,10 @@ class Listener(Protocol):
 class Session:
     """One start of the program. A loader and a callback run only on the calling thread."""
 
-    def __init__(self, data: Data, listener: Listener) -> None:
+    def __init__(self, data: Data, listener: Listener, *, takes_weights: bool = False) -> None:
         self.data = data
         self.listener = listener
+        self.takes_weights = takes_weights
         self.selector = selectors.DefaultSelector()
         self.feeds: list[Feed] = []
         self.complaints = b""
@@ -45,11 +58,15 @@ class Session:
         self.is_first = False
         self.has_finished = False
         self.stopped_after: int | None = None
+        # The names of the run's checkpoints, oldest first. The last may be unfinished.
+        self.checkpoints: list[str] = []
+        self.result = ""
         self.signal: int | None = None
         self.exception: BaseException | None = None
+        self.failure: Exception | None = None
 
     def run(self, words: Sequence[str]) -> None:
-        """Leaves no process. Raises unless the run finished, or stopped for a reason that is noted here."""
+        """Leaves no process. What ended the run early is noted, for `raise_what_stopped_it`."""
         address = self.data.scratch / "socket"
         with (
             self.selector,
@@ -79,7 +96,7 @@ class Session:
             )
             try:
                 with self.passing_on_signals(process):
-                    self.serve(process)
+                    self.serve_until_saved(process)
                     status = process.wait()
             except BaseException:
                 with suppress(ProcessLookupError):
@@ -89,12 +106,22 @@ class Session:
         has_stopped_well = self.stopped_after is not None and b"error: " not in self.complaints
         if status != 0 and not has_stopped_well:
             self.stopped_after = None
-            if not self.signal and not self.exception:
-                raise failure(status, self.complaints.decode(errors="replace"))
+            self.failure = failure(status, self.complaints.decode(errors="replace"))
+
+    def serve_until_saved(self, process: subprocess.Popen[bytes]) -> None:
+        """A signal handler of the script's own may raise anywhere. The ranks then stop and save."""
+        assert process.stderr
+        self.watch(process.stderr, partial(self.read_complaints, process.stderr))
+        with self.noting_exception():
+            return self.serve(process)
+        process.terminate()
+        for key in list(self.selector.get_map().values()):
+            if isinstance(key.fileobj, socket.socket):
+                key.fileobj.shutdown(socket.SHUT_WR)
+        return self.serve(process)
 
     def serve(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stderr
-        self.watch(process.stderr, partial(self.read_complaints, process.stderr))
         # All ranks have that pipe, so it closes with the last.
         while not process.stderr.closed:
             wanted = [feed for feed in self.feeds if feed.is_wanted()]
@@ -135,7 +162,7 @@ class Session:
             process.terminate()
 
         with ExitStack() as undoing:
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+            for number in STOP_SIGNALS:
                 if threading.current_thread() is threading.main_thread() and signal.getsignal(number) not in (
                     signal.SIG_IGN,
                     None,
@@ -154,7 +181,8 @@ class Session:
             if not line.endswith(b"\n") or line.startswith((b"error: ", b"\n", b"stopped ")):
                 break
             self.shown += len(line)
-            show_warnings(line.decode(errors="replace"))
+            with closed_output_ignored():
+                show_warnings(line.decode(errors="replace"))
 
     def admit(self, door: socket.socket) -> None:
         line, _ = door.accept()
@@ -171,7 +199,7 @@ class Session:
                 if rank == 0:
                     self.is_first = True
                     self.listener.begin(steps)
-                say(line, {"answers": self.listener.may_stop})
+                say(line, {"answers": self.listener.may_stop, "takes weights": self.takes_weights})
             case {"wants": _}:
                 self.feed_for(message).join(line)
             case {"took": step}:
@@ -179,13 +207,13 @@ class Session:
             case {"step": step, "epoch": epoch, "figures": figures}:
                 goes_on = False
                 with self.noting_exception():
-                    goes_on = self.listener.hear(step, epoch, dict(figures))
+                    goes_on = self.listener.hear(step, epoch, with_nan(dict(figures)))
                 if self.listener.may_stop:
                     say(line, {"go on": goes_on})
-            case {"saving": step, "checkpoint": checkpoint}:
-                assert self.data.batches
-                self.data.batches.save_position(step, Path(checkpoint))
-                say(line, {})
+            case {"checkpoint": name}:
+                self.checkpoints.append(name)
+            case {"result": name}:
+                self.result = name
             case {"stopped": step}:
                 self.stopped_after = step
         return None
@@ -217,5 +245,5 @@ class Session:
         if self.signal:
             # To whichever handler the caller had.
             signal.raise_signal(self.signal)
-        elif self.exception:
-            raise self.exception
+        elif error := self.exception or self.failure:
+            raise error

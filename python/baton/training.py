@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
@@ -14,16 +13,16 @@ from torch import nn
 from baton.batches import length_of
 from baton.binding import Loss
 from baton.error import Error
-from baton.feeding import Outgrown
+from baton.feeding import Outgrown, validation_checksum
 from baton.flags import Flags, words_of
 from baton.form import shapes_text
 from baton.meta_device import is_hollow
 from baton.preparing import Job, job_for
 from baton.process import call
-from baton.progress import Callback, Progress
-from baton.results import Run
+from baton.progress import Callback, Progress, tell
+from baton.results import Run, with_nan
 from baton.serving import Session
-from baton.weights import put_back, result_in
+from baton.weights import put_back, takes_weights
 
 
 def train(
@@ -57,29 +56,27 @@ def train(
             flags.out or Path(tempfile.mkdtemp(prefix="baton-run-") if is_temporary else "run").absolute()
         )
         flags.only_trained |= is_temporary
-        session = metrics = None
         try:
             with closing(Progress(on_step, False if flags.quiet else progress)) as listener:
-                session = run_to_the_end(job, listener)
-            weights = take_weights(model, session, out, job.data.scratch)
-            metrics = read_metrics(out)
-        finally:
-            # A run that was cut off may be resumed from there.
-            was_cut_off = session and (session.signal or session.exception) and session.stopped_after
-            if session and metrics is None:
-                print(f"the weights were not all put back, and are kept in {out}", file=sys.stderr)
-            elif is_temporary and not was_cut_off:
+                session = run_to_the_end(job, listener, takes_weights(model))
+            saved = take_weights(model, session, out, job.data.scratch)
+            metrics = [] if session.failure else read_metrics(out)
+        except BaseException:
+            if any(out.rglob("*.safetensors")):
+                tell(f"the weights were not all put back, and are kept in {out}")
+            elif is_temporary:
                 shutil.rmtree(out)
+            raise
+    # A run that was cut off may be resumed from there.
+    was_cut_off = saved and (session.signal or session.exception or session.failure)
     if was_cut_off:
-        print(
-            f"stopped after step {session.stopped_after}, and saved {out}; resume goes on from there",
-            file=sys.stderr,
-        )
+        tell(f"the model has the weights of {saved}; out='{out}' with resume=True goes on from there")
+    elif is_temporary:
+        shutil.rmtree(out)
     session.raise_what_stopped_it()
     stopped = not session.has_finished
-    return Run(
-        metrics, None if is_temporary else out, None if is_temporary else weights, stopped, session.is_first
-    )
+    weights = None if is_temporary or stopped else saved
+    return Run(metrics, None if is_temporary else out, weights, stopped, session.is_first)
 
 
 def needs_folder(model: nn.Module, flags: Flags) -> bool:
@@ -88,14 +85,18 @@ def needs_folder(model: nn.Module, flags: Flags) -> bool:
     return bool(keeps_files) or is_hollow(model) or flags.has_other_callers()
 
 
-def run_to_the_end(job: Job, listener: Progress) -> Session:
+def run_to_the_end(job: Job, listener: Progress, takes_weights: bool) -> Session:
     """A batch that outgrows the program stops the run, which goes on from its checkpoint with more room."""
     data, flags = job.data, job.flags
-    feeding: dict[str, Any] = {"fed_validation": data.validation is not None}
+    feeding: dict[str, Any] = {}
+    if data.validation is not None:
+        feeding |= {"fed_validation": True, "validation_checksum": validation_checksum(data, data.validation)}
     if data.batches:
         feeding["fed_batches"] = length_of(data.batches.loader) or 0
+    checkpoints: list[str] = []
     while True:
-        session = Session(data, listener)
+        session = Session(data, listener, takes_weights=takes_weights)
+        session.checkpoints = checkpoints
         session.run(["train", *job.words(quiet=True), *words_of(feeding)])
         outgrown = session.exception
         if not isinstance(outgrown, Outgrown):
@@ -106,10 +107,10 @@ def run_to_the_end(job: Job, listener: Progress) -> Session:
             return session
         try:
             make_room(job, outgrown)
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             session.exception = error
             return session
-        flags.resume, flags.overwrite = True, False
+        flags.resume, flags.overwrite, feeding["recompiled"] = True, False, True
 
 
 def make_room(job: Job, outgrown: Outgrown) -> None:
@@ -128,22 +129,20 @@ def make_room(job: Job, outgrown: Outgrown) -> None:
 
 
 def take_weights(model: nn.Module, session: Session, out: Path, scratch: Path) -> Path | None:
-    """Returns the result of a finished run."""
-    if session.stopped_after:
-        if any(not weight.is_meta and weight.requires_grad for weight in model.parameters()):
-            call(["export", out, f"--output={scratch / 'weights.safetensors'}"])
-            put_back(model, scratch / "weights.safetensors")
-        return None
-    if not session.has_finished:
-        return None
-    if (weights := result_in(out)) is None:
-        print(f"warning: this host cannot see {out}, so its model keeps the first weights", file=sys.stderr)
-        return None
-    put_back(model, weights)
-    return weights
+    """Returns what has the last step that was saved: a finished run's result, or else a checkpoint."""
+    if session.has_finished:
+        if session.takes_weights:
+            put_back(model, out / session.result)
+        return out / session.result
+    folders = [out / "checkpoints" / name for name in reversed(session.checkpoints)]
+    checkpoint = next((folder for folder in folders if (folder / "manifest.json").exists()), None)
+    if checkpoint and session.takes_weights:
+        call(["export", checkpoint, f"--output={scratch / 'weights.safetensors'}"])
+        put_back(model, scratch / "weights.safetensors")
+    return checkpoint
 
 
 def read_metrics(out: Path) -> list[dict[str, float]]:
     file = out / "metrics.jsonl"
     records = map(json.loads, file.read_text().splitlines() if file.exists() else [])
-    return [record for record in records if "step" in record]
+    return [with_nan(record) for record in records if "step" in record]

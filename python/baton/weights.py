@@ -10,10 +10,8 @@ from baton.error import Error
 from baton.meta_device import tensors_of
 
 
-def result_in(out: Path) -> Path | None:
-    """An earlier run's result is still there if this one started from it."""
-    results = filter(Path.exists, (out / "weights.safetensors", out / "model"))
-    return max(results, key=lambda path: path.stat().st_mtime_ns, default=None)
+def takes_weights(model: nn.Module) -> bool:
+    return any(not weight.is_meta and weight.requires_grad for weight in model.parameters())
 
 
 def put_back(model: nn.Module, result: Path) -> None:

@@ -36,8 +36,9 @@ class Checkpoint {
   /// Checks every share's checksum.
   void verify() const;
 
-  /// False for a weight of which `--only-trained` has left a fingerprint.
-  bool holds(const Weight& weight) const { return !pieces_.contains({StateKind::fingerprint, weight.name}); }
+  bool has(StateKind kind, const std::string& weight) const { return pieces_.contains({kind, weight}); }
+  /// False for a weight of which it has only a fingerprint, as with `--only-trained`.
+  bool holds(const Weight& weight) const { return !has(StateKind::fingerprint, weight.name); }
   /// Throws a UserError unless `base` gives what the run had for each of `indices` that is not held.
   void check_base(const std::vector<Weight>& weights, const std::vector<int>& indices,
                   const WeightSource& base) const;

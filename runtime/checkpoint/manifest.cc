@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string_view>
@@ -65,21 +64,16 @@ CheckpointManifest manifest_from(const json& contents) {
 }  // namespace
 
 ShareFile ShareFile::of(const std::filesystem::path& path) {
-  constexpr std::uint64_t kBytesAtOnce = 1 << 18;
   const InputFile file(path, kRestore);
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
-  XXH3_64bits_reset(hash.get());
-  std::string piece;
-  for (std::uint64_t done = 0; done < file.size(); done += piece.size()) {
-    piece.resize(std::min(kBytesAtOnce, file.size() - done));
-    file.read(done, piece);
-    XXH3_64bits_update(hash.get(), piece.data(), piece.size());
-  }
-  return {file.size(), XXH3_64bits_digest(hash.get())};
+  return {file.size(), file.checksum().value()};
 }
 
 std::filesystem::path manifest_path(const std::filesystem::path& checkpoint) {
   return checkpoint / "manifest.json";
+}
+
+std::filesystem::path position_path(const std::filesystem::path& checkpoint) {
+  return checkpoint / "loader.json";
 }
 
 std::filesystem::path share_path(const std::filesystem::path& checkpoint, std::size_t rank) {

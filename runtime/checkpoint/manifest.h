@@ -31,6 +31,8 @@ struct CheckpointManifest {
 };
 
 std::filesystem::path manifest_path(const std::filesystem::path& checkpoint);
+/// Only a run on a Python loader has this file.
+std::filesystem::path position_path(const std::filesystem::path& checkpoint);
 std::filesystem::path share_path(const std::filesystem::path& checkpoint, std::size_t rank);
 
 void write_manifest(const std::filesystem::path& checkpoint, const CheckpointManifest& manifest);

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <regex>
 #include <stdexcept>
 #include <string_view>
 
+#include "runtime/checkpoint/authorship.h"
 #include "runtime/checkpoint/damaged.h"
 #include "runtime/file/atomic_file.h"
 
@@ -14,13 +16,53 @@ namespace baton {
 
 namespace fs = std::filesystem;
 
+namespace {
+
 constexpr std::string_view kPrefix = "step-";
+
+/// The files that have the names of a checkpoint's. The manifest is first, so that a half-removed checkpoint
+/// is an unfinished one and not a damaged one.
+std::vector<fs::path> files_of(const fs::path& checkpoint) {
+  static const std::regex kNames(
+      R"(manifest\.json|loader\.json|rank-\d+\.safetensors|\.baton-\w{8}\.partial)");
+  std::vector<fs::path> files;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(checkpoint, absent)) {
+    if (std::regex_match(entry.path().filename().string(), kNames)) files.push_back(entry);
+  }
+  std::ranges::partition(files, [&](const fs::path& file) { return file == manifest_path(checkpoint); });
+  return files;
+}
+
+bool looks_like_batons(const fs::path& file) {
+  constexpr std::size_t kBytes = 64;
+  const std::string start = start_of_file(file, kBytes);
+  if (file.filename() == "manifest.json") return start.starts_with("{\n \"settings\": ");
+  if (file.filename() == "loader.json")
+    return start.starts_with(R"({"version": 1, "step": )") || start.starts_with(R"({"checksum":)");
+  return file.extension() == ".partial" || is_safetensors_of_baton(file);
+}
+
+/// One file is enough, since the others may be damaged.
+bool is_foreign(const fs::path& checkpoint) {
+  std::error_code absent;
+  return !fs::is_directory(checkpoint, absent) ||
+         (!fs::is_empty(checkpoint, absent) && std::ranges::none_of(files_of(checkpoint), looks_like_batons));
+}
+
+void remove_checkpoint(const fs::path& checkpoint) {
+  for (const fs::path& file : files_of(checkpoint)) fs::remove(file);
+  std::error_code not_empty;
+  fs::remove(checkpoint, not_empty);
+}
+
+}  // namespace
 
 fs::path CheckpointShelf::path_of(std::int64_t step) const {
   return folder_ / fmt::format("{}{:08}", kPrefix, step);
 }
 
-std::vector<std::int64_t> CheckpointShelf::all_steps() const {
+std::vector<std::int64_t> CheckpointShelf::named_steps() const {
   std::vector<std::int64_t> steps;
   if (!fs::is_directory(folder_)) return steps;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
@@ -32,6 +74,29 @@ std::vector<std::int64_t> CheckpointShelf::all_steps() const {
   }
   std::ranges::sort(steps, std::greater{});
   return steps;
+}
+
+std::vector<std::int64_t> CheckpointShelf::all_steps() const {
+  std::vector<std::int64_t> steps = named_steps();
+  std::erase_if(steps, [&](std::int64_t step) { return is_foreign(path_of(step)); });
+  return steps;
+}
+
+std::vector<fs::path> CheckpointShelf::files() const {
+  std::vector<fs::path> files;
+  for (const std::int64_t step : all_steps())
+    std::ranges::move(files_of(path_of(step)), std::back_inserter(files));
+  return files;
+}
+
+std::optional<fs::path> CheckpointShelf::foreign_file() const {
+  if (fs::exists(folder_) && !fs::is_directory(folder_)) return folder_;
+  for (const std::int64_t step : named_steps()) {
+    if (!fs::is_directory(path_of(step))) return path_of(step);
+    if (const auto files = files_of(path_of(step)); !files.empty() && is_foreign(path_of(step)))
+      return files.front();
+  }
+  return std::nullopt;
 }
 
 std::vector<std::int64_t> CheckpointShelf::committed_steps() const {
@@ -76,7 +141,7 @@ void CheckpointShelf::commit(const CheckpointManifest& manifest, int keep) const
   const std::vector<std::int64_t> steps = committed_steps();
   if (std::ssize(steps) <= keep) return;
   for (const std::int64_t step : all_steps()) {
-    if (step <= steps[keep]) remove(step);
+    if (step <= steps[keep]) remove_checkpoint(path_of(step));
   }
 }
 
@@ -84,23 +149,13 @@ void CheckpointShelf::set_aside_after(std::int64_t step) const {
   for (const std::int64_t later : all_steps()) {
     if (later <= step) break;
     if (fs::exists(manifest_path(path_of(later)))) {
-      const fs::path aside = path_of(later).concat(".damaged");
-      fs::remove_all(aside);
+      fs::path aside = path_of(later).concat(".damaged");
+      while (fs::exists(aside)) aside += ".damaged";
       fs::rename(path_of(later), aside);
     } else {
-      remove(later);
+      remove_checkpoint(path_of(later));
     }
   }
-}
-
-void CheckpointShelf::clear() const {
-  for (const std::int64_t step : all_steps()) remove(step);
-}
-
-// The manifest goes first, so that a half-removed checkpoint is an unfinished one and not a damaged one.
-void CheckpointShelf::remove(std::int64_t step) const {
-  fs::remove(manifest_path(path_of(step)));
-  fs::remove_all(path_of(step));
 }
 
 }  // namespace baton

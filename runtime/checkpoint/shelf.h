@@ -9,7 +9,8 @@
 
 namespace baton {
 
-/// The checkpoints of one run: a folder for each step, in `checkpoints/` under its `--out`.
+/// The checkpoints of one run: a folder for each step, in `checkpoints/` under its `--out`. Whatever else is
+/// there stays as it is.
 class CheckpointShelf {
  public:
   explicit CheckpointShelf(const std::filesystem::path& out) : folder_(out / "checkpoints") {}
@@ -26,11 +27,16 @@ class CheckpointShelf {
   /// Clears the way for a run that goes on after `step`. Later checkpoints that are unfinished are removed,
   /// and those that are committed, and so must be damaged, are renamed.
   void set_aside_after(std::int64_t step) const;
-  void clear() const;
+  /// Those with a checkpoint, finished or not, newest first.
+  std::vector<std::int64_t> all_steps() const;
+  /// Of all checkpoints, each manifest before its shares.
+  std::vector<std::filesystem::path> files() const;
+  /// A file of another program's that a checkpoint could replace.
+  std::optional<std::filesystem::path> foreign_file() const;
 
  private:
-  std::vector<std::int64_t> all_steps() const;
-  void remove(std::int64_t step) const;
+  /// Whoever wrote them.
+  std::vector<std::int64_t> named_steps() const;
 
   std::filesystem::path folder_;
 };

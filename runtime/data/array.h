@@ -39,6 +39,8 @@ class Array {
   virtual at::Tensor gather_changed(Rows rows, const Change& change) const;
   /// Tells arrays apart without reading all of a large one.
   virtual std::uint64_t checksum() const = 0;
+  /// Of all that is stored for these rows.
+  virtual std::uint64_t checksum_of(Rows rows, std::uint64_t seed) const;
   /// Whether gathering decodes, or is likely to wait for a disk.
   virtual bool is_slow() const = 0;
   /// Its bytes are pixels, with 255 for full brightness.

@@ -116,7 +116,7 @@ void check_data(const Dataset& data, const Program& program) {
 
 std::uint64_t fingerprint(const Dataset& data, const Program& program) {
   std::uint64_t hash = data.rows();
-  for (const Input& input : program.inputs) hash = std::rotl(hash, 1) ^ data.checksum(input.name);
+  for (const Input& input : program.inputs) hash = std::rotl(hash, 1) ^ data.array(input.name).checksum();
   return hash;
 }
 

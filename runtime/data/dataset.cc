@@ -52,10 +52,6 @@ void Dataset::refuse_if_unusable(const std::string& name) const {
     throw UserError(*source_.untokenized);
 }
 
-void Dataset::check_unchanged() const {
-  for (const FileStamp& file : source_.files) file.check();
-}
-
 void Dataset::find_images() {
   const bool moves_pixels = options_.moves_pixels();
   const auto axes = [](const auto& entry) { return entry.first == "target" ? 0 : entry.second.shape.size(); };

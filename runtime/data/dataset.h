@@ -25,8 +25,8 @@ class Dataset {
 
   /// Throws a UserError if the file has an array of that name that cannot be trained on.
   void refuse_if_unusable(const std::string& name) const;
-  /// Throws a UserError if a file has been written to since it was opened.
-  void check_unchanged() const;
+  /// Those that stay mapped.
+  const std::vector<FileStamp>& files() const { return source_.files; }
 
   /// A new tensor. With a `seed`, images are cropped and flipped as the options say. Any thread may call it.
   at::Tensor gather(const std::string& name, Rows rows,
@@ -40,7 +40,8 @@ class Dataset {
     return source_.arrays.at(name)->place_of(row);
   }
   bool is_slow(const std::string& name) const;
-  std::uint64_t checksum(const std::string& name) const { return source_.arrays.at(name)->checksum(); }
+  /// As it is stored.
+  const Array& array(const std::string& name) const { return *source_.arrays.at(name); }
 
  private:
   void count_rows();

@@ -55,6 +55,14 @@ class ImageArray final : public Array {
     return hash;
   }
 
+  std::uint64_t checksum_of(Rows rows, std::uint64_t seed) const override {
+    for (const std::int64_t row : rows) {
+      const std::string bytes = bytes_of(row);
+      seed = XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+    }
+    return seed;
+  }
+
   bool is_slow() const override { return true; }
   bool holds_pixels() const override { return true; }
 

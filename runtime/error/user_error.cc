@@ -6,7 +6,8 @@
 
 namespace baton {
 
-void warn(const std::string& text) { fmt::print(stderr, "warning: {}\n", text); }
+// fmt::print would throw on a closed pipe, and so end a run.
+void warn(const std::string& text) { std::fputs(("warning: " + text + "\n").c_str(), stderr); }
 
 std::string message_of(const std::exception& error) {
   const std::string text = error.what();

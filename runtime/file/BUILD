@@ -19,7 +19,10 @@ baton_library(
         "shared_copy.h",
     ],
     visibility = ["//visibility:public"],
-    deps = ["//runtime/error"],
+    deps = [
+        "//runtime/error",
+        "//third_party:xxhash",
+    ],
 )
 
 baton_library(

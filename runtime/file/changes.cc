@@ -1,15 +1,22 @@
 #include "runtime/file/changes.h"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <csignal>
+#include <ctime>
 #include <fstream>
 #include <sstream>
 
 #include "runtime/error/user_error.h"
+#include "runtime/file/input_file.h"
 
 namespace baton {
 namespace {
+
+std::atomic<const std::string*> cut_file = nullptr;
 
 UserError changed(const std::string& file) {
   return {fmt::format("{} was changed during the run", file),
@@ -17,7 +24,7 @@ UserError changed(const std::string& file) {
 }
 
 // The fault is the thread's own, in a copy from the mapping, so it holds none of the locks that this takes.
-void name_the_file(int /*number*/, siginfo_t* fault, void* /*context*/) {
+void map_zeros(int /*number*/, siginfo_t* fault, void* /*context*/) {
   const auto address = reinterpret_cast<std::uintptr_t>(fault->si_addr);
   std::ifstream mappings("/proc/self/maps");
   for (std::string line; fault->si_code == BUS_ADRERR && std::getline(mappings, line);) {
@@ -25,30 +32,83 @@ void name_the_file(int /*number*/, siginfo_t* fault, void* /*context*/) {
     std::uintptr_t end = 0;
     char dash = 0;
     std::istringstream(line) >> std::hex >> first >> dash >> end;
+    if (address < first || address >= end) continue;
     const std::size_t name = line.find('/');
-    if (address < first || address >= end || name == std::string::npos || line.ends_with("(deleted)"))
-      continue;
-    std::_Exit(exit_status_of([&]() -> int { throw changed(line.substr(name)); }));
+    // Another thread has met the same fault.
+    if (name == std::string::npos && cut_file != nullptr) return;
+    if (name == std::string::npos || line.ends_with("(deleted)")) break;
+    cut_file = new std::string(line.substr(name));
+    const std::uintptr_t into_page = address % sysconf(_SC_PAGESIZE);
+    if (mmap(static_cast<char*>(fault->si_addr) - into_page, end - address + into_page, PROT_READ,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
+      return;
   }
   std::signal(SIGBUS, SIG_DFL);
   std::raise(SIGBUS);
+}
+
+/// Nothing for a file that is cut off or removed meanwhile.
+std::optional<std::uint64_t> checksum_of(const std::filesystem::path& path,
+                                         const std::stop_token& stop = {}) {
+  try {
+    return InputFile(path, "").checksum(stop);
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
 
 FileStamp::FileStamp(std::filesystem::path path) : path_(std::move(path)) { stat(path_.c_str(), &status_); }
 
-void FileStamp::check() const {
+bool FileStamp::is_outdated() const {
   struct stat now{};
-  if (stat(path_.c_str(), &now) != 0 || now.st_ino != status_.st_ino || now.st_dev != status_.st_dev) return;
-  if (now.st_size != status_.st_size || now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
-      now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec)
-    throw changed(path_.string());
+  if (stat(path_.c_str(), &now) != 0 || now.st_ino != status_.st_ino || now.st_dev != status_.st_dev)
+    return false;
+  return now.st_size != status_.st_size || now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
+         now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec;
 }
 
-void explain_bus_errors() {
+bool FileStamp::is_recent() const { return std::abs(std::time(nullptr) - status_.st_ctim.tv_sec) < 2; }
+
+FileWatch::FileWatch(const std::vector<FileStamp>& stamps) {
+  constexpr std::int64_t kBytesAtOnce = 256 << 20;
+  std::int64_t bytes = 0;
+  for (const FileStamp& stamp : stamps) {
+    files_.push_back({stamp});
+    if (bytes + stamp.bytes() > kBytesAtOnce) continue;
+    bytes += stamp.bytes();
+    take_checksum(files_.back(), {});
+  }
+  reader_ = std::jthread([this](const std::stop_token& stop) {
+    for (File& file : files_) {
+      if (!file.checksum) take_checksum(file, stop);
+    }
+  });
+}
+
+void FileWatch::take_checksum(File& file, const std::stop_token& stop) {
+  const std::optional<std::uint64_t> checksum = checksum_of(file.stamp.path(), stop);
+  const std::scoped_lock lock(mutex_);
+  if (!file.stamp.is_outdated()) file.checksum = checksum;
+}
+
+void FileWatch::check() {
+  if (const std::string* name = cut_file) throw changed(*name);
+  const std::scoped_lock lock(mutex_);
+  for (File& file : files_) {
+    if (!file.stamp.is_outdated()) continue;
+    const FileStamp now(file.stamp.path());
+    const bool may_still_change = now.is_recent();
+    if (!file.checksum || now.bytes() != file.stamp.bytes() || checksum_of(now.path()) != file.checksum)
+      throw changed(now.path().string());
+    if (!may_still_change) file.stamp = now;
+  }
+}
+
+void survive_cut_files() {
   struct sigaction action{};
-  action.sa_sigaction = name_the_file;
+  action.sa_sigaction = map_zeros;
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGBUS, &action, nullptr);
 }

@@ -5,7 +5,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <stdexcept>
 
@@ -33,6 +35,20 @@ void InputFile::read(std::uint64_t offset, std::span<char> into) const {
     into = into.subspan(count);
     offset += count;
   }
+}
+
+std::optional<std::uint64_t> InputFile::checksum(const std::stop_token& stop) const {
+  constexpr std::uint64_t kBytesAtOnce = 1 << 18;
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
+  XXH3_64bits_reset(hash.get());
+  std::string piece;
+  for (std::uint64_t done = 0; done < size_; done += piece.size()) {
+    if (stop.stop_requested()) return std::nullopt;
+    piece.resize(std::min(kBytesAtOnce, size_ - done));
+    read(done, piece);
+    XXH3_64bits_update(hash.get(), piece.data(), piece.size());
+  }
+  return XXH3_64bits_digest(hash.get());
 }
 
 std::shared_ptr<const char> InputFile::map() const {

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 
 #include "runtime/file/descriptor.h"
@@ -21,6 +23,8 @@ class InputFile {
     return offset <= size_ && bytes <= size_ - offset;
   }
   void read(std::uint64_t offset, std::span<char> into) const;
+  /// The XXH3-64 of the whole file. Nothing once `stop` is requested.
+  std::optional<std::uint64_t> checksum(const std::stop_token& stop = {}) const;
   /// The whole file, which must not be empty. The mapping may outlive this object.
   std::shared_ptr<const char> map() const;
 

@@ -40,8 +40,9 @@ std::vector<std::string> command_words(const RunOptions& options) {
 }
 
 std::string config_text(const RunOptions& options) {
-  static const std::set<std::string_view> of_one_start = {"--out",       "--overwrite", "--resume",
-                                                          "--node-rank", "--trace",     "--caller"};
+  static const std::set<std::string_view> of_one_start = {
+      "--out",    "--overwrite",           "--resume",    "--node-rank", "--trace",
+      "--caller", "--validation-checksum", "--recompiled"};
   std::string text;
   visit_flags(options, [&](const char* /*group*/, const Flag& flag, const auto& field) {
     if (!of_one_start.contains(flag.name)) text += config_line(flag.name, spelled(field));

@@ -99,8 +99,7 @@ void visit_flags(auto& options, const auto& visit) {
        {"--predictions", "FILE", "In evaluation, write the model's outputs as safetensors"});
 
   group = "Checkpoints";
-  flag(options.save_every,
-       {"--save-every", "N", "Save a checkpoint every N steps and at the end"});
+  flag(options.save_every, {"--save-every", "N", "Save a checkpoint every N steps and at the end"});
   flag(options.save_minutes,
        {"--save-minutes", "X", "Without --save-every, the minutes between two checkpoints; 0 saves none"});
   flag(options.keep, {"--keep", "N", "How many checkpoints to keep"});
@@ -133,6 +132,9 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.fed_batches,
        {"--fed-batches", "N", "The caller feeds N batches an epoch, 0 if unknown, and --data is a sample"});
   flag(options.fed_validation, {"--fed-validation", "", "The caller feeds what --val-data is a sample of"});
+  flag(options.validation_checksum,
+       {"--validation-checksum", "TEXT", "Of the validation batches that the caller feeds", true});
+  flag(options.recompiled, {"--recompiled", "", "The model is the checkpoint's, compiled for other batches"});
 }
 
 /// The words that parse to `options`.

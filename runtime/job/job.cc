@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <numeric>
-#include <sstream>
 #include <utility>
 
 #include "runtime/data/batches.h"
@@ -12,7 +11,6 @@
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
-#include "runtime/job/flag_table.h"
 #include "runtime/job/job_data.h"
 #include "runtime/job/short_batch.h"
 #include "runtime/names/names.h"
@@ -21,16 +19,6 @@
 namespace baton {
 
 namespace {
-
-/// The value that `baton compile` was given for a flag.
-std::string compiled_with(const Artifact& artifact, const std::string& flag) {
-  const std::string start = flag.substr(2) + " = ";
-  std::istringstream lines(artifact.text(kConfigText).value_or(""));
-  for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with(start)) return line.substr(start.size());
-  }
-  return kNotGiven;
-}
 
 RowOrder::Settings order_of(const Dataset& data, const Program& program, const RunOptions& options) {
   if (const std::optional<std::int64_t> batches = options.fed_batches) {
@@ -157,9 +145,9 @@ std::vector<std::int64_t> Job::validation_rows() const {
   return rows;
 }
 
-bool Job::validates_after(std::int64_t step) const {
-  return (validation_data || order.held_out > 0) &&
-         (step == steps || step % options.val_every.value_or(order.steps_per_epoch()) == 0);
+bool Job::validates_after(std::int64_t step, std::int64_t epoch, bool ends_epoch) const {
+  const bool is_last = ends_with_loader() ? ends_epoch && epoch == options.epochs.value_or(1) : step == steps;
+  return validates() && (is_last || (options.val_every ? step % *options.val_every == 0 : ends_epoch));
 }
 
 void Job::check_files() const {
@@ -199,40 +187,11 @@ UpdateOptions Job::update_options() const {
           .statistics_every = options.log_every};
 }
 
-void Job::check_unchanged() const {
-  data.check_unchanged();
-  if (validation_data) validation_data->check_unchanged();
-  if (given) given->check_unchanged();
-}
-
-Settings Job::settings_to_resume() const {
-  Settings settings = {
-      {"--optimizer", options.optimizer + (options.momentum.value_or(0) != 0 ? " with --momentum" : "")},
-      {"--batch-size", std::to_string(order.batch_size)},
-      {"--drop-last", options.drop_last ? "given" : "not given"},
-      {"--no-shuffle", options.no_shuffle ? "given" : "not given"},
-      {"--seed", std::to_string(order.seed)},
-      {"the number of rows", std::to_string(order.rows)},
-      {"the checksum of --data", fmt::format("{:016x}", fingerprint(data, program()))}};
-  if (options.fed_batches) {
-    // The data is only a sample, and the caller may have had to make room for larger batches.
-    settings["the checksum of --data"] = "that of a loader";
-    settings["the number of batches"] = std::to_string(*options.fed_batches);
-    settings.erase("the number of rows");
-    settings.erase("--batch-size");
-  }
-  settings.merge(preparation_of(data));
-  for (const char* flag : {"--loss", "--loss-output", "--ignore-index", "--label-smoothing"})
-    settings[flag] = compiled_with(artifact, flag);
-  const Settings flags = shared_flags(options);
-  for (const char* flag : {"--seq-len", "--pad", "--random-crop", "--random-resized-crop", "--random-flip"})
-    settings[flag] = flags.at(flag);
-  for (const Input& input : program().inputs) {
-    if (options.reading.truncate)
-      settings[fmt::format("the length that '{}' is cut to", input.name)] =
-          fmt::to_string(fmt::join(room_for_a_row(data, input), "x"));
-  }
-  return settings;
+std::vector<FileStamp> Job::mapped_files() const {
+  std::vector<FileStamp> files = data.files();
+  if (validation_data) std::ranges::copy(validation_data->files(), std::back_inserter(files));
+  if (given) std::ranges::move(given->stamps(), std::back_inserter(files));
+  return files;
 }
 
 }  // namespace baton

@@ -37,11 +37,12 @@ class Job {
   }
   /// Of `validation_data`, or else of `data`. None if the caller feeds them.
   std::vector<std::int64_t> validation_rows() const;
-  bool validates_after(std::int64_t step) const;
-  /// What decides the rows of each step, their preparation, the loss and the form of the optimizer's state.
-  Settings settings_to_resume() const;
-  /// Throws a UserError if a file that the run still reads has been written to.
-  void check_unchanged() const;
+  bool validates() const { return validation_data || order.held_out > 0; }
+  bool validates_after(std::int64_t step, std::int64_t epoch, bool ends_epoch) const;
+  /// Whether the caller's loader decides the last step. `steps` is then only what its length promises.
+  bool ends_with_loader() const { return options.fed_batches && !options.steps; }
+  /// The files that the run keeps reading.
+  std::vector<FileStamp> mapped_files() const;
 
   Artifact artifact;
   RunOptions options;

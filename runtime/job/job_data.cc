@@ -23,7 +23,7 @@ DataOptions with_classes_of(const Artifact& artifact, DataOptions options) {
 }  // namespace
 
 Dataset open_training_data(const Artifact& artifact, const RunOptions& options) {
-  return {options.data, with_classes_of(artifact, options.reading)};
+  return Dataset(options.data, with_classes_of(artifact, options.reading));
 }
 
 Dataset open_validation_data(const RunOptions& options, const Dataset& training) {

@@ -69,7 +69,7 @@ Lines warnings_about(const Job& job) {
     std::ranges::copy(job.given->warnings(), std::back_inserter(lines));
     add_other_preparation(job, lines);
   }
-  if (job.options.eval || job.validates_after(job.steps)) add_lasting_draws(job.program(), lines);
+  if (job.options.eval || job.validates()) add_lasting_draws(job.program(), lines);
   Lines groups;
   for (const std::string& group : job.options.groups) groups.push_back(parse_group(group).pattern);
   add_missed_names(job.program(), "--group", groups, lines);

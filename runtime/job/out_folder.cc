@@ -7,11 +7,12 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <map>
 #include <sstream>
 
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
+#include "runtime/job/disk_room.h"
+#include "runtime/job/run_files.h"
 #include "runtime/job/run_notes.h"
 #include "runtime/report/metrics_log.h"
 #include "runtime/weights/model_folder.h"
@@ -21,33 +22,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// What must be alike for a weight's state to be of use, by its name.
-std::map<std::string, std::string> forms_of(const std::vector<Weight>& weights) {
-  std::map<std::string, std::string> forms;
-  for (const Weight& weight : weights) {
-    if (weight.role == WeightRole::constant) continue;
-    forms[fmt::format("'{}'", weight.name)] =
-        (weight.role == WeightRole::trained ? "a trained " : "an untrained ") + to_string(weight.type);
-  }
-  return forms;
-}
-
-void list_differences(const std::map<std::string, std::string>& saved,
-                      const std::map<std::string, std::string>& wanted, std::vector<std::string>& lines) {
-  for (const auto& [name, value] : wanted) {
-    const std::string before = saved.contains(name) ? saved.at(name) : "absent";
-    if (before != value) lines.push_back(difference(name, before, value));
-  }
-  for (const auto& [name, value] : saved) {
-    if (!wanted.contains(name)) lines.push_back(difference(name, value, "absent"));
-  }
-}
-
 /// The trained weights of a finished run.
 std::optional<fs::path> result_in(const fs::path& out) {
-  std::error_code absent;
-  if (fs::exists(out / kWeightsFile, absent)) return out / kWeightsFile;
-  return is_written_by_baton(out / kModelFolder) ? std::optional(out / kModelFolder) : std::nullopt;
+  const std::vector<fs::path> results = written_by_a_run(out, {kWeightsFile, kModelFolder});
+  return results.empty() ? std::nullopt : std::optional(results.front());
 }
 
 }  // namespace
@@ -55,27 +33,55 @@ std::optional<fs::path> result_in(const fs::path& out) {
 OutFolder::OutFolder(const Job& job) : job_(job), shelf_(job.options.out) {
   const RunOptions& options = job.options;
   if (options.eval) return;
-  settings_ = job.settings_to_resume();
-  if (job.writes_model_folder()) check_replaceable(options.out / kModelFolder);
+  protect_files_of_others();
   lock();
   if (!options.trace.empty()) (void)AtomicFile(options.trace);
-  if (options.overwrite) return;
-  options.resume ? find_checkpoint() : refuse_earlier_run(options.out);
-  protect_result();
+  if (!options.overwrite && !options.resume) refuse_earlier_run(options.out);
+  identity_.emplace(job);
+  if (options.resume) {
+    find_checkpoint();
+    protect_result();
+  }
+  check_disk_room(job, resumed_step_, resumed_step_ > 0 ? std::ssize(shelf_.committed_steps()) : 0);
+  std::vector unwritten = {job.writes_model_folder() ? kWeightsFile : kModelFolder};
+  if (options.onnx_bytes == 0 || job.writes_model_folder())
+    unwritten.insert(unwritten.end(), {kTrainedOnnxFile, kTrainedOnnxData});
+  stale_results_ = written_by_a_run(options.out, unwritten);
+  std::erase_if(stale_results_, std::bind_front(&OutFolder::is_given, this));
+}
+
+void OutFolder::protect_files_of_others() const {
+  const fs::path& out = job_.options.out;
+  refuse_to_replace(out, {kMetricsFile, kStatisticsFile, kLayoutFile});
+  job_.writes_model_folder() ? check_replaceable(out / kModelFolder) : refuse_to_replace(out, {kWeightsFile});
+  if (job_.validates()) refuse_to_replace(out, {kBestWeightsFile});
+  if (const std::optional<fs::path> file = shelf_.foreign_file()) refuse_to_replace(*file);
+}
+
+// A run may start from the weights that it is about to replace.
+bool OutFolder::is_given(const fs::path& path) const {
+  std::error_code absent;
+  return std::ranges::any_of(job_.options.init_from, [&](const fs::path& given) {
+    return fs::equivalent(path, given, absent) || fs::equivalent(path, given.parent_path(), absent);
+  });
 }
 
 void OutFolder::protect_result() const {
   const fs::path& out = job_.options.out;
   const std::optional<fs::path> result = result_in(out);
-  if (!result) return;
+  const std::optional<LoggedStep> last = last_step_if_finished(out / kMetricsFile);
+  // Beside the logs of an unfinished run, the result is that of a run which it is to replace.
+  if (!result || (!last && (resumed_step_ > 0 || fs::exists(out / kEarlierFolder)))) return;
   const std::string help = fmt::format("pass --init-from {} with another --out", result->string());
-  if (resumed_step_ == 0)
+  if (!last || resumed_step_ == 0)
     throw UserError(fmt::format("{} holds a finished run, and no checkpoint to go on from", out.string()),
                     help);
-  if (const std::int64_t last = last_step_if_finished(out / kMetricsFile); last > job_.steps) {
+  const bool by_epoch = job_.ends_with_loader();
+  const std::int64_t reached = by_epoch ? last->epoch : last->step;
+  if (const std::int64_t wanted = by_epoch ? job_.options.epochs.value_or(1) : job_.steps; reached > wanted) {
     throw UserError(
-        fmt::format("{} has finished at step {}, past this run's last step, {}", out.string(), last,
-                    job_.steps),
+        fmt::format("{0} has finished at {1} {2}, past this run's last {1}, {3}", out.string(),
+                    by_epoch ? "epoch" : "step", reached, wanted),
         "--steps and --epochs count from the start of the whole run, so pass a larger number, or " + help);
   }
 }
@@ -100,57 +106,22 @@ void OutFolder::lock() {
 void OutFolder::find_checkpoint() {
   if (job_.options.eval) return;
   const std::optional<Checkpoint> checkpoint = shelf_.newest_whole();
-  if (checkpoint) check_fit(*checkpoint);
   resumed_step_ = checkpoint ? checkpoint->manifest().step : 0;
-}
-
-void OutFolder::check_fit(const Checkpoint& checkpoint) const {
-  constexpr std::size_t kMostShown = 8;
-  const CheckpointManifest& manifest = checkpoint.manifest();
-  std::vector<std::string> lines;
-  for (const auto& [name, before] : manifest.settings) {
-    // A checkpoint of version 1 has fewer settings.
-    if (!settings_.contains(name) || settings_.at(name) == before) continue;
-    const std::string line = difference(name, before, settings_.at(name));
-    // Ending a run without random changes is a known recipe.
-    name.starts_with("--random-") ? warn(line) : lines.push_back(line);
-  }
-  list_differences(forms_of(manifest.weights), forms_of(job_.program().weights), lines);
-  if (!lines.empty()) {
-    lines.resize(std::min(lines.size(), kMostShown));
-    throw UserError(
-        fmt::format("this run cannot go on from {}\n  {}", checkpoint.path().string(),
-                    fmt::join(lines, "\n  ")),
-        "make them alike, or take only the weights: `baton export`, then --init-from with another --out");
-  }
-  if (manifest.step > job_.steps) {
+  if (!checkpoint) return;
+  identity_.value().go_on_from(*checkpoint);
+  if (resumed_step_ > job_.steps && !job_.ends_with_loader()) {
     throw UserError(fmt::format("{} is already at step {}, past this run's last step, {}",
-                                job_.options.out.string(), manifest.step, job_.steps),
+                                job_.options.out.string(), resumed_step_, job_.steps),
                     "--steps and --epochs count from the start of the whole run, so pass a larger number");
   }
 }
 
 void OutFolder::rewind() {
   if (job_.options.eval) return;
-  if (resumed_step_ == 0) {
-    shelf_.clear();
-    // A run may start from the weights that it is about to replace.
-    std::error_code absent;
-    const auto is_given = [&](const fs::path& path) {
-      return std::ranges::any_of(job_.options.init_from, [&](const fs::path& given) {
-        return fs::equivalent(path, given, absent) || fs::equivalent(path, given.parent_path(), absent);
-      });
-    };
-    for (const fs::path& weights : {job_.options.out / kWeightsFile, job_.options.out / kBestWeightsFile}) {
-      if (!is_given(weights)) fs::remove(weights);
-    }
-    if (const fs::path model = job_.options.out / kModelFolder;
-        is_written_by_baton(model) && !is_given(model))
-      fs::remove_all(model);
-    for (const fs::directory_entry& entry :
-         fs::directory_iterator(job_.options.out / kEventsFolder, absent)) {
-      if (entry.path().extension() == ".baton") fs::remove(entry);
-    }
+  const fs::path& out = job_.options.out;
+  if (EarlierRun::is_at_risk(out, resumed_step_)) {
+    EarlierRun earlier(out, resumed_step_, /*reads_best=*/is_given(out / kBestWeightsFile));
+    if (!earlier_) earlier_ = std::move(earlier);
   }
   write_run_notes(job_);
   shelf_.set_aside_after(resumed_step_);
@@ -159,7 +130,8 @@ void OutFolder::rewind() {
 }
 
 void OutFolder::commit(std::int64_t step, const std::vector<std::string>& shares) const {
-  CheckpointManifest manifest{.step = step, .settings = settings_, .weights = job_.program().weights};
+  CheckpointManifest manifest{
+      .step = step, .settings = identity_.value().settings(), .weights = job_.program().weights};
   std::erase_if(manifest.weights, [](const Weight& weight) { return weight.role == WeightRole::constant; });
   for (const std::string& description : shares) {
     ShareFile& share = manifest.shares.emplace_back();
@@ -169,11 +141,31 @@ void OutFolder::commit(std::int64_t step, const std::vector<std::string>& shares
   shelf_.commit(manifest, job_.options.keep);
 }
 
+void OutFolder::close(Verdict& verdict) const {
+  if (job_.options.eval) return;
+  try {
+    if (verdict.ending == Ending::finished) {
+      for (const fs::path& result : stale_results_) fs::remove_all(result);
+      fs::remove_all(job_.options.out / kEarlierFolder);
+    } else if (earlier_ && !earlier_->restore()) {
+      warn(
+          fmt::format("until this run has finished, any final weights in {} are the earlier run's, whose "
+                      "other files are in {}",
+                      job_.options.out.string(), earlier_->folder().string()));
+    }
+  } catch (const fs::filesystem_error& error) {
+    verdict = {Ending::stopped, fmt::format("{}error: {}\n", verdict.message, error.what())};
+  }
+}
+
 void refuse_earlier_run(const fs::path& out) {
   std::error_code absent;
   if (!fs::is_directory(out, absent)) return;
+  refuse_to_replace(out, {kMetricsFile});
   const bool has_metrics = fs::file_size(out / kMetricsFile, absent) > 0 && !absent;
-  if (!has_metrics && !result_in(out) && CheckpointShelf(out).committed_steps().empty()) return;
+  if (!has_metrics && !result_in(out) && CheckpointShelf(out).committed_steps().empty() &&
+      !fs::exists(out / kEarlierFolder, absent))
+    return;
   throw UserError(fmt::format("{} holds an earlier run", out.string()),
                   "choose another --out, go on with --resume, or replace it with --overwrite");
 }

@@ -1,47 +1,53 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/file/descriptor.h"
+#include "runtime/job/earlier_run.h"
 #include "runtime/job/job.h"
+#include "runtime/job/run_identity.h"
+#include "runtime/supervisor/supervisor.h"
 
 namespace baton {
-
-constexpr const char* kMetricsFile = "metrics.jsonl";
-constexpr const char* kBestWeightsFile = "best.safetensors";
-constexpr const char* kEventsFolder = "tensorboard";
-constexpr const char* kWeightsFile = "weights.safetensors";
-constexpr const char* kModelFolder = "model";
 
 /// A run's claim on its `--out`, which the supervisor's process holds. The job must outlive it.
 class OutFolder {
  public:
   /// Changes no earlier result. Throws a UserError if another run is using the folder, if it holds a run
-  /// that is neither to be resumed nor overwritten, or if its checkpoint does not fit the job.
+  /// that is neither to be resumed nor overwritten, if its checkpoint does not fit the job, if the run would
+  /// replace a file that Baton did not write, or if the disk is too full.
   explicit OutFolder(const Job& job);
 
   /// The step of the checkpoint to go on from, or 0.
   std::int64_t resumed_step() const { return resumed_step_; }
   /// Chooses the checkpoint anew, after a failure.
   void find_checkpoint();
-  /// Removes what the run is about to write again.
+  /// Clears the way for the run, and keeps what a finished or an overwritten one had there.
   void rewind();
   /// `shares` are the ranks' results of `describe_share`.
   void commit(std::int64_t step, const std::vector<std::string>& shares) const;
+  /// Once the ranks have ended. Drops the earlier run if this one has finished; else it may add to the
+  /// message.
+  void close(Verdict& verdict) const;
 
  private:
   void lock();
   void protect_result() const;
-  void check_fit(const Checkpoint& checkpoint) const;
+  void protect_files_of_others() const;
+  bool is_given(const std::filesystem::path& path) const;
 
   const Job& job_;
-  Settings settings_;
+  std::optional<RunIdentity> identity_;
   CheckpointShelf shelf_;
   Descriptor metrics_;
   std::int64_t resumed_step_ = 0;
+  std::optional<EarlierRun> earlier_;
+  /// The earlier run's, which this one will not write again.
+  std::vector<std::filesystem::path> stale_results_;
 };
 
 /// Throws a UserError if the folder holds any result of a run.

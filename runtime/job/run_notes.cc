@@ -30,6 +30,10 @@ std::string seal_line(std::string_view config, std::string_view classes) {
   return fmt::format("# Written by Baton: {} {}\n", seal_of(classes), seal_of(config));
 }
 
+bool is_sealed_in(const std::string& config, const fs::path& classes) {
+  return fs::exists(classes) && config.find(": " + seal_of(text_in(classes))) != std::string::npos;
+}
+
 bool is_written_by_a_run(const std::string& config, const fs::path& out) {
   if (const std::size_t seal = config.rfind("# Written by Baton: "); seal != std::string::npos)
     return config.ends_with(seal_of(config.substr(0, seal)) + "\n");
@@ -40,6 +44,21 @@ bool is_written_by_a_run(const std::string& config, const fs::path& out) {
 }
 
 }  // namespace
+
+std::vector<fs::path> run_notes_in(const fs::path& out) {
+  std::vector<fs::path> notes;
+  for (const std::string prefix : {"", "baton."}) {
+    const fs::path config = out / (prefix + "config.toml");
+    const std::string text = text_in(config);
+    if (!is_written_by_a_run(text, out)) continue;
+    notes.push_back(config);
+    for (const char* name : {"classes.txt", "baton.classes.txt"}) {
+      if (is_sealed_in(text, out / name) && std::ranges::count(notes, out / name) == 0)
+        notes.push_back(out / name);
+    }
+  }
+  return notes;
+}
 
 void write_run_notes(const Job& job) {
   const fs::path& out = job.options.out;
@@ -53,8 +72,7 @@ void write_run_notes(const Job& job) {
   std::string classes;
   for (const std::string& name : job.data.classes()) classes += name + "\n";
   fs::path classes_file = out / "classes.txt";
-  if (fs::exists(classes_file) &&
-      text_in(config_file).find(": " + seal_of(text_in(classes_file))) == std::string::npos)
+  if (fs::exists(classes_file) && !is_sealed_in(text_in(config_file), classes_file))
     classes_file = out / "baton.classes.txt";
   if (classes.empty()) {
     fs::remove(classes_file);

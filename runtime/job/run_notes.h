@@ -8,4 +8,7 @@ namespace baton {
 /// or edited stay as they are, and the run's own get another name.
 void write_run_notes(const Job& job);
 
+/// The files in `out` that it wrote, unless they were edited.
+std::vector<std::filesystem::path> run_notes_in(const std::filesystem::path& out);
+
 }  // namespace baton

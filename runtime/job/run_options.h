@@ -69,6 +69,11 @@ struct RunOptions {
   std::filesystem::path caller;
   std::optional<std::int64_t> fed_batches;
   bool fed_validation = false;
+  std::string validation_checksum;
+  bool recompiled = false;
+
+  /// No flag: the size of the trained.onnx that the command writes after the run, if it does.
+  std::int64_t onnx_bytes = 0;
 };
 
 }  // namespace baton

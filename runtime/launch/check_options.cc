@@ -125,6 +125,7 @@ void check_flags(const RunOptions& options) {
   require_at_least("--steps", options.steps, 1);
   require_at_least("--epochs", options.epochs, 1);
   require_at_least("--save-every", options.save_every, 1);
+  require_at_least("--save-minutes", options.save_minutes, 0);
   require_at_least("--keep", options.keep, 1);
   require_at_least("--max-restarts", options.max_restarts, 0);
   require_at_least("--log-every", options.log_every, 1);

@@ -95,6 +95,8 @@ void supervise(Membership& member) {
                         std::bind_front(&OutFolder::commit, member.out.get()));
   std::optional<Verdict> verdict;
   while (!verdict) verdict = supervisor.watch();
+  // A restart goes on with this run, and must not find the earlier one's checkpoints.
+  if (verdict->ending != Ending::broken) member.out->close(*verdict);
   // One rank on each host prints the verdict. This process goes last, so that all have been told.
   std::fputs(verdict->message.c_str(), stderr);
   std::set<int> hosts_told = {0};
@@ -132,7 +134,7 @@ bool is_one_rank(const RunOptions& options) {
 
 void run_one_rank(const std::filesystem::path& artifact, const RunOptions& options) {
   check_flags(options);
-  explain_bus_errors();
+  survive_cut_files();
   const Placement place = find_placement().value();
   const Artifact compiled(
       from_environment(inheritance::kArtifact) ? inherited_path(inheritance::kArtifact) : artifact.string(),
@@ -178,7 +180,8 @@ void run_one_rank(const std::filesystem::path& artifact, const RunOptions& optio
     pool_tensor_memory();
     at::set_num_threads(options.threads.value_or(share.threads));
     return train_rank(*member.job, member.resumed_step, *transport, device, pulse,
-                      callers_of(place, options, *member.store));
+                      callers_of(place, options, *member.store),
+                      /*watches_files=*/member.hosts[place.rank] == place.rank);
   }));
   if (verdict.ending == Ending::finished) transport->close();
   end_process(verdict);

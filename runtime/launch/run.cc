@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "runtime/error/user_error.h"
+#include "runtime/file/changes.h"
 #include "runtime/job/flag_table.h"
 #include "runtime/job/job.h"
 #include "runtime/job/out_folder.h"
@@ -108,13 +109,15 @@ Verdict attempt_as_one_node(const RankCommand& common, const RunOptions& options
   return verdict;
 }
 
-int with_restarts(int most, const std::function<Verdict(int attempt)>& try_run) {
+/// `out` is null where a rank has it.
+int with_restarts(int most, const OutFolder* out, const std::function<Verdict(int attempt)>& try_run) {
   catch_stop_signals();
   for (int attempt = 0;; ++attempt) {
-    const Verdict verdict = try_run(attempt);
+    Verdict verdict = try_run(attempt);
+    const bool is_last = verdict.ending != Ending::broken || attempt == most || stop_is_requested();
+    if (is_last && out != nullptr) out->close(verdict);
     std::fputs(verdict.message.c_str(), stderr);
-    if (verdict.ending != Ending::broken || attempt == most || stop_is_requested())
-      return exit_status_of(verdict.ending);
+    if (is_last) return exit_status_of(verdict.ending);
     std::fputs(
         fmt::format("starting again from the last checkpoint: restart {} of {}\n", attempt + 1, most).c_str(),
         stderr);
@@ -147,7 +150,7 @@ int run(const std::filesystem::path& artifact, const RunOptions& options) {
         "use fewer hosts, or compile with more --stages or --replicas");
   }
   if (options.nodes > 1) {
-    return with_restarts(options.max_restarts, [&](int attempt) {
+    return with_restarts(options.max_restarts, nullptr, [&](int attempt) {
       RunOptions flags = options;
       flags.resume |= attempt > 0;
       flags.overwrite &= attempt == 0;
@@ -156,8 +159,9 @@ int run(const std::filesystem::path& artifact, const RunOptions& options) {
   }
   const Job job(compiled, options);
   job.check_files();
+  survive_cut_files();
   OutFolder out(job);
-  return with_restarts(options.max_restarts, [&](int attempt) {
+  return with_restarts(options.max_restarts, &out, [&](int attempt) {
     return attempt_on_one_host(command_for(options), job, out, attempt);
   });
 }

@@ -8,7 +8,6 @@
 #include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <utility>
 
@@ -45,46 +44,38 @@ AdamFactors adam_factors(const OptimizerOptions& options, std::int64_t number, d
           .deviation_factor = 1 / std::sqrt(1 - std::pow(options.beta2, steps))};
 }
 
-/// Calls `update(index, count, gradient)` for each vector, and returns whether all gradients were finite.
+/// Calls `update(index, count, gradient)` for each vector.
 template <class Update>
-bool update_all(const at::Tensor& gradient, float scale, const Update& update) {
-  std::atomic<bool> finite = true;
+void update_all(const at::Tensor& gradient, float scale, const Update& update) {
   const std::int64_t elements = gradient.numel();
   const auto* gradients = gradient.const_data_ptr<float>();
-  parallel_for((elements + simd::lanes - 1) / simd::lanes, simd::lanes,
-               [&](std::int64_t begin, std::int64_t end) {
-                 simd::vectorised([=, &finite]() BATON_INLINE {
-                   Floats zeros = 0;
-                   simd::for_vectors(begin * simd::lanes, std::min(end * simd::lanes, elements),
-                                     [&](std::int64_t i, std::int64_t count) BATON_INLINE {
-                                       const Floats scaled = simd::load(gradients + i, count) * scale;
-                                       zeros += scaled * 0.0F;
-                                       update(i, count, scaled);
-                                     });
-                   if (simd::sum_of(zeros) != 0) finite = false;
-                 });
-               });
-  return finite;
+  parallel_for(
+      (elements + simd::lanes - 1) / simd::lanes, simd::lanes, [&](std::int64_t begin, std::int64_t end) {
+        simd::vectorised([=]() BATON_INLINE {
+          simd::for_vectors(begin * simd::lanes, std::min(end * simd::lanes, elements),
+                            [&](std::int64_t i, std::int64_t count)
+                                BATON_INLINE { update(i, count, simd::load(gradients + i, count) * scale); });
+        });
+      });
 }
 
-bool vectorised_sgd(const Tensors& tensors, const OptimizerOptions& options, float rate, float scale) {
+void vectorised_sgd(const Tensors& tensors, const OptimizerOptions& options, float rate, float scale) {
   auto* values = tensors.value.mutable_data_ptr<float>();
   float* velocities = tensors.first.defined() ? tensors.first.mutable_data_ptr<float>() : nullptr;
   const auto decay = static_cast<float>(options.weight_decay);
   const auto momentum = static_cast<float>(options.momentum);
-  return update_all(tensors.gradient, scale,
-                    [=](std::int64_t i, std::int64_t count, Floats direction) BATON_INLINE {
-                      const Floats value = simd::load(values + i, count);
-                      if (decay != 0) direction += decay * value;
-                      if (velocities != nullptr) {
-                        direction += momentum * simd::load(velocities + i, count);
-                        simd::store(velocities + i, direction, count);
-                      }
-                      simd::store(values + i, value - (rate * direction), count);
-                    });
+  update_all(tensors.gradient, scale, [=](std::int64_t i, std::int64_t count, Floats direction) BATON_INLINE {
+    const Floats value = simd::load(values + i, count);
+    if (decay != 0) direction += decay * value;
+    if (velocities != nullptr) {
+      direction += momentum * simd::load(velocities + i, count);
+      simd::store(velocities + i, direction, count);
+    }
+    simd::store(values + i, value - (rate * direction), count);
+  });
 }
 
-bool vectorised_adam(const Tensors& tensors, const OptimizerOptions& options, const AdamFactors& factors,
+void vectorised_adam(const Tensors& tensors, const OptimizerOptions& options, const AdamFactors& factors,
                      float scale) {
   auto* values = tensors.value.mutable_data_ptr<float>();
   auto* firsts = tensors.first.mutable_data_ptr<float>();
@@ -97,18 +88,17 @@ bool vectorised_adam(const Tensors& tensors, const OptimizerOptions& options, co
   const auto value_factor = static_cast<float>(factors.value_factor);
   const auto step_size = static_cast<float>(factors.step_size);
   const auto deviation_factor = static_cast<float>(factors.deviation_factor);
-  return update_all(
-      tensors.gradient, scale, [=](std::int64_t i, std::int64_t count, Floats gradient) BATON_INLINE {
-        const Floats value = simd::load(values + i, count);
-        if (decay != 0) gradient += decay * value;
-        Floats first = simd::load(firsts + i, count);
-        first += first_rate * (gradient - first);
-        const Floats second = (beta2 * simd::load(seconds + i, count)) + (second_rate * gradient * gradient);
-        const Floats deviation = (__builtin_elementwise_sqrt(second) * deviation_factor) + eps;
-        simd::store(firsts + i, first, count);
-        simd::store(seconds + i, second, count);
-        simd::store(values + i, (value * value_factor) - (step_size * first / deviation), count);
-      });
+  update_all(tensors.gradient, scale, [=](std::int64_t i, std::int64_t count, Floats gradient) BATON_INLINE {
+    const Floats value = simd::load(values + i, count);
+    if (decay != 0) gradient += decay * value;
+    Floats first = simd::load(firsts + i, count);
+    first += first_rate * (gradient - first);
+    const Floats second = (beta2 * simd::load(seconds + i, count)) + (second_rate * gradient * gradient);
+    const Floats deviation = (__builtin_elementwise_sqrt(second) * deviation_factor) + eps;
+    simd::store(firsts + i, first, count);
+    simd::store(seconds + i, second, count);
+    simd::store(values + i, (value * value_factor) - (step_size * first / deviation), count);
+  });
 }
 
 /// Weights that LibTorch's fused kernels update in one call.
@@ -201,7 +191,7 @@ std::vector<bool> Optimizer::step_by(const GpuKernels& kernels, std::int64_t num
   return updated;
 }
 
-bool Optimizer::step(std::int64_t number, double rate_share, const at::Tensor& gradient_scale,
+void Optimizer::step(std::int64_t number, double rate_share, const at::Tensor& gradient_scale,
                      const GpuKernels* kernels) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const bool sgd = options_.kind == OptimizerKind::sgd;
@@ -209,19 +199,16 @@ bool Optimizer::step(std::int64_t number, double rate_share, const at::Tensor& g
       gradient_scale.defined() && gradient_scale.is_cpu() ? gradient_scale.item<float>() : 1;
   const std::vector<bool> is_done = kernels != nullptr ? step_by(*kernels, number, rate_share, gradient_scale)
                                                        : std::vector<bool>(values_.size());
-  bool finite = true;
   std::map<std::pair<c10::ScalarType, Tuning>, Group> groups;
   for (std::size_t i = 0; i < values_.size(); ++i) {
     const Tensors tensors{values_[i], gradients_[i], first_moments_[i], second_moments_[i]};
     if (!is_done[i] && tensors.value.is_cpu() && tensors.value.scalar_type() == at::kFloat) {
       const OptimizerOptions options = options_for(tunings_.at(i));
       const double learning_rate = tunings_[i].learning_rate * rate_share;
-      finite &=
-          sgd ? vectorised_sgd(tensors, options, static_cast<float>(learning_rate), cpu_scale)
-              : vectorised_adam(tensors, options, adam_factors(options, number, learning_rate), cpu_scale);
+      sgd ? vectorised_sgd(tensors, options, static_cast<float>(learning_rate), cpu_scale)
+          : vectorised_adam(tensors, options, adam_factors(options, number, learning_rate), cpu_scale);
       continue;
     }
-    if (tensors.value.is_cpu()) finite &= tensors.gradient.isfinite().all().item<bool>();
     if (is_done[i]) continue;
     Group& group = groups[{tensors.value.scalar_type(), tunings_.at(i)}];
     group.values.push_back(tensors.value);
@@ -236,7 +223,6 @@ bool Optimizer::step(std::int64_t number, double rate_share, const at::Tensor& g
   for (std::size_t i = 0; i < values_.size(); ++i) {
     if (!is_done[i] && narrow_[i].defined()) narrow_[i].copy_(values_[i]);
   }
-  return finite;
 }
 
 }  // namespace baton

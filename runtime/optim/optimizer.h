@@ -31,9 +31,8 @@ class Optimizer {
 
   /// `number` counts from 1, and `rate_share` scales every learning rate.
   /// `gradient_scale`, where defined, is one float32 that multiplies every gradient. The gradients may
-  /// change. Returns false if a gradient in main memory was not finite. Other devices are not waited for to
-  /// find out.
-  bool step(std::int64_t number, double rate_share, const at::Tensor& gradient_scale,
+  /// change.
+  void step(std::int64_t number, double rate_share, const at::Tensor& gradient_scale,
             const GpuKernels* kernels = nullptr);
 
   /// One for each value, undefined where there is none: SGD's momentum, or Adam's first moment.

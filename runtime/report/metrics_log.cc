@@ -14,8 +14,6 @@
 
 namespace baton {
 
-constexpr std::string_view kStart = R"({"step": )";
-
 MetricsLog::MetricsLog(const std::filesystem::path& path)
     : path_(path.string()), file_(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
   if (!file_) {
@@ -40,24 +38,36 @@ void MetricsLog::record_list(std::string_view name, std::span<const std::int64_t
   file_.write(fmt::format("{{\"{}\": [{}]}}\n", name, fmt::join(numbers, ", ")), path_);
 }
 
-std::int64_t last_step_if_finished(const std::filesystem::path& path) {
+std::optional<LoggedStep> step_of_line(std::string_view line) {
+  const auto take = [&](std::string_view key, std::int64_t& number) {
+    if (!line.starts_with(key)) return false;
+    const auto [end, error] = std::from_chars(line.data() + key.size(), line.data() + line.size(), number);
+    line.remove_prefix(end - line.data());
+    return error == std::errc();
+  };
+  LoggedStep logged;
+  if (!take(R"({"step": )", logged.step) || !take(R"(, "epoch": )", logged.epoch)) return std::nullopt;
+  return logged;
+}
+
+std::optional<LoggedStep> last_step_if_finished(const std::filesystem::path& path) {
   std::ifstream file(path);
-  std::int64_t step = 0;
+  std::optional<LoggedStep> last;
   for (std::string line; std::getline(file, line) && !file.eof();) {
+    const std::optional<LoggedStep> logged = step_of_line(line);
     // Only the closing summary has no step.
-    if (!line.starts_with(kStart)) return step;
-    std::from_chars(line.data() + kStart.size(), line.data() + line.size(), step);
+    if (!logged) return last;
+    last = logged;
   }
-  return 0;
+  return std::nullopt;
 }
 
 std::int64_t bytes_up_to_step(const std::filesystem::path& path, std::int64_t step) {
   std::ifstream file(path);
   std::int64_t bytes = 0;
-  for (std::string line; std::getline(file, line) && !file.eof() && line.starts_with(kStart);) {
-    std::int64_t number = INT64_MAX;
-    std::from_chars(line.data() + kStart.size(), line.data() + line.size(), number);
-    if (number > step) break;
+  for (std::string line; std::getline(file, line) && !file.eof();) {
+    const std::optional<LoggedStep> logged = step_of_line(line);
+    if (!logged || logged->step > step) break;
     bytes += std::ssize(line) + 1;
   }
   return bytes;

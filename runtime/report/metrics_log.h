@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -31,7 +32,15 @@ class MetricsLog {
 /// The length of the lines at the start of such a file that belong to steps up to `step`.
 std::int64_t bytes_up_to_step(const std::filesystem::path& path, std::int64_t step);
 
-/// 0 if the run that wrote the log has not finished.
-std::int64_t last_step_if_finished(const std::filesystem::path& path);
+struct LoggedStep {
+  std::int64_t step = 0;
+  std::int64_t epoch = 0;
+};
+
+/// Nothing unless the line starts as those of a MetricsLog do.
+std::optional<LoggedStep> step_of_line(std::string_view line);
+
+/// Nothing if the run that wrote the log has not finished.
+std::optional<LoggedStep> last_step_if_finished(const std::filesystem::path& path);
 
 }  // namespace baton

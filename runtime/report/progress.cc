@@ -39,7 +39,11 @@ void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, 
                       std::int64_t tokens) {
   tokens_ += tokens;
   rows_ += rows;
-  loss_sum_ += loss;
+  // A batch without labels has no loss.
+  if (!std::isnan(loss)) {
+    loss_sum_ += loss;
+    ++losses_;
+  }
   const bool first = shown_step_ == 0;
   const Clock::time_point now = Clock::now();
   const double seconds = std::chrono::duration<double>(now - shown_at_).count();
@@ -49,8 +53,8 @@ void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, 
   std::string status = steps_ == kEndless
                            ? fmt::format("step {}  epoch {}", step, epoch)
                            : fmt::format("step {}/{}  epoch {}/{}", step, steps_, epoch, epochs_);
-  status += fmt::format("  loss {:.4f}", loss_sum_ / steps);
-  if (steps > 1) status += fmt::format(" (mean of {})", step - shown_step_);
+  status += fmt::format("  loss {:.4f}", losses_ > 0 ? loss_sum_ / static_cast<double>(losses_) : NAN);
+  if (losses_ > 1) status += fmt::format(" (mean of {})", losses_);
   // The first step also waits for the other ranks to start, so it says nothing about speed.
   if (!first) status += fmt::format("  {} rows/s", rate_text(static_cast<double>(rows_) / seconds));
   if (!first && tokens_ > 0)
@@ -67,7 +71,7 @@ void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, 
   std::fflush(stream_);
   shown_at_ = now;
   shown_step_ = step;
-  rows_ = tokens_ = 0;
+  rows_ = tokens_ = losses_ = 0;
   loss_sum_ = 0;
 }
 

@@ -37,6 +37,7 @@ class Progress {
   std::int64_t rows_ = 0;
   std::int64_t tokens_ = 0;
   double loss_sum_ = 0;
+  std::int64_t losses_ = 0;
 };
 
 }  // namespace baton

@@ -46,6 +46,13 @@ struct Note {
     stop_after,
     /// The rank prints `text` and ends.
     end,
+    // After a failure.
+    /// From the rank that failed, and then to all: step `number` is to be saved, in the checkpoint `text`.
+    rescue,
+    /// A rank has copied its state, and is writing it.
+    rescuing,
+    /// A rank cannot save its share of a checkpoint, and `text` says why. This ends the run.
+    unsaved,
   };
 
   Kind kind = Kind::alive;

@@ -36,6 +36,12 @@ void Pulse::tell(const Note& note) {
   channel_.send(note);
 }
 
+std::optional<std::int64_t> Pulse::await_rescue(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, stop, [&] { return rescued_step_.has_value(); });
+  return rescued_step_;
+}
+
 Verdict Pulse::leave(const Note& last) {
   std::unique_lock lock(mutex_);
   leaving_ = true;
@@ -85,6 +91,9 @@ void Pulse::hear(const Note& note) {
     channel_.send({.kind = Note::Kind::holding, .number = begun_});
   } else if (note.kind == Note::Kind::stop_after) {
     stop_after_ = note.number;
+    changed_.notify_all();
+  } else if (note.kind == Note::Kind::rescue) {
+    rescued_step_ = note.number;
     changed_.notify_all();
   } else if (note.kind == Note::Kind::end) {
     verdict_ = {note.ending, note.text};

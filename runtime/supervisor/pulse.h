@@ -5,6 +5,7 @@
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <thread>
 
@@ -29,6 +30,8 @@ class Pulse {
   void ask_to_stop();
   /// Any thread may call this.
   void tell(const Note& note);
+  /// Waits until another rank has failed, and gives the step that all are to save. Nothing after `stop`.
+  std::optional<std::int64_t> await_rescue(const std::stop_token& stop);
   /// Sends `last`, which is `done` or `failed`, and waits for the end of the whole run.
   Verdict leave(const Note& last);
 
@@ -44,7 +47,7 @@ class Pulse {
   Activity& activity_ = Activity::of_this_thread();
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   Channel channel_;
   std::int64_t begun_ = 0;
   /// Whether the device's or the host's, and its number.
@@ -52,6 +55,7 @@ class Pulse {
   bool holding_ = false;
   bool leaving_ = false;
   std::optional<std::int64_t> stop_after_;
+  std::optional<std::int64_t> rescued_step_;
   std::optional<Verdict> verdict_;
   std::jthread thread_;
 };

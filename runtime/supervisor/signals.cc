@@ -7,7 +7,8 @@
 namespace baton {
 namespace {
 
-constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGUSR1};
+// A closed terminal sends SIGHUP, and schedulers announce the end of a job's time with the last four.
+constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU};
 
 std::atomic<bool> requested = false;
 std::atomic<int> interrupts = 0;
@@ -24,7 +25,7 @@ void catch_stop_signals() {
   action.sa_handler = note_signal;
   action.sa_flags = SA_RESTART;
   for (const int number : kStopSignals) {
-    // A shell starts its background jobs deaf to Ctrl-C, and they must stay so.
+    // A shell starts its background jobs deaf to Ctrl-C, and nohup to SIGHUP, and they must stay so.
     struct sigaction before{};
     sigaction(number, nullptr, &before);
     if (before.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);

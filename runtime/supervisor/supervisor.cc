@@ -34,6 +34,7 @@ std::optional<Verdict> Supervisor::watch() {
     if (sockets[rank].revents != 0) {
       while (const std::optional<Note> note = member.channel.receive()) hear(rank, *note);
     }
+    has_lost_a_rank_ |= !member.channel.is_open() || member.silent_seconds > timeout_;
     if (member.failed) continue;
     if (!member.channel.is_open()) {
       blame(
@@ -56,6 +57,7 @@ void Supervisor::request_stop() {
 }
 
 void Supervisor::report_lost(int rank, const std::string& how) {
+  has_lost_a_rank_ = true;
   blame({precedence::kProcessLost, rank, Ending::broken, fmt::format("rank {} {}", rank, how)});
 }
 
@@ -82,6 +84,13 @@ void Supervisor::hear(int rank, const Note& note) {
         {.kind = stop_after, .number = *std::ranges::max_element(members_, {}, &Member::held_at)->held_at});
   } else if (note.kind == saved) {
     count_share(rank, note);
+  } else if (note.kind == rescue && !rescue_) {
+    rescue_ = {.step = note.number, .checkpoint = note.text};
+    broadcast(note);
+  } else if (note.kind == rescuing) {
+    member.is_rescuing = true;
+  } else if (note.kind == unsaved) {
+    note_unsaved(rank, note.text);
   } else if (note.kind == done) {
     member.done = true;
     if (!note.text.empty()) stop_message_ = note.text;
@@ -94,10 +103,34 @@ void Supervisor::count_share(int rank, const Note& note) {
   if (std::ranges::any_of(shares, &std::string::empty)) return;
   try {
     commit_(note.number, shares);
+    committed_step_ = note.number;
   } catch (const std::exception& error) {
-    blame({precedence::kError, -1, Ending::stopped, error.what()});
+    note_unsaved(-1, error.what());
   }
   shares_by_step_.erase(note.number);
+}
+
+void Supervisor::note_unsaved(int rank, const std::string& why) {
+  has_failed_to_save_ = true;
+  if (rescue_) return give_up_rescue(why.substr(0, why.find('\n')));
+  blame({precedence::kError, rank, Ending::stopped, why});
+}
+
+void Supervisor::give_up_rescue(const std::string& why) {
+  if (rescue_ && rescue_->obstacle.empty()) rescue_->obstacle = why;
+}
+
+/// Writing may take any time, but a rank that hangs never starts on it.
+bool Supervisor::awaits_rescue() {
+  if (!rescue_ || committed_step_ >= rescue_->step) return false;
+  if (has_lost_a_rank_) give_up_rescue("a rank is lost");
+  if (has_failed_to_save_) give_up_rescue("a rank cannot write its part");
+  if (std::ranges::any_of(members_,
+                          [](const Member& member) { return member.failed && !member.is_rescuing; }))
+    give_up_rescue("a rank no longer has it");
+  if (seconds_since_fault_ > timeout_ && !std::ranges::all_of(members_, &Member::is_rescuing))
+    give_up_rescue("a rank hangs");
+  return rescue_->obstacle.empty();
 }
 
 void Supervisor::blame(Fault fault) {
@@ -118,7 +151,7 @@ std::optional<Verdict> Supervisor::judge(double elapsed) {
     const bool more_to_hear = cause_->precedence >= precedence::kNotFinite &&
                               cause_->precedence != precedence::kPeerLost && !all_idle &&
                               seconds_since_fault_ < timeout_;
-    if (seconds_since_fault_ < kGraceSeconds || more_to_hear) return std::nullopt;
+    if (seconds_since_fault_ < kGraceSeconds || more_to_hear || awaits_rescue()) return std::nullopt;
     return verdict_on(*cause_);
   }
   if (std::ranges::all_of(members_, &Member::done)) {
@@ -133,6 +166,13 @@ std::optional<Verdict> Supervisor::judge(double elapsed) {
 
 Verdict Supervisor::verdict_on(const Fault& fault) const {
   std::string message = fmt::format("error: {}\n", fault.text);
+  if (rescue_) {
+    message.insert(
+        std::min(message.find("\nhelp: "), message.size() - 1),
+        committed_step_ >= rescue_->step
+            ? fmt::format("\n  the run is saved up to step {}, in {}", rescue_->step, rescue_->checkpoint)
+            : fmt::format("\n  step {} could not be saved: {}", rescue_->step, rescue_->obstacle));
+  }
   if (fault.ending != Ending::broken) return {fault.ending, message};
   for (int rank = 0; rank < std::min<std::int64_t>(std::ssize(members_), kMostRanksShown); ++rank) {
     const Member& member = members_[rank];

@@ -54,6 +54,7 @@ class Supervisor {
     bool stalled = false;
     bool failed = false;
     bool done = false;
+    bool is_rescuing = false;
     std::optional<std::int64_t> held_at;
     double silent_seconds = 0;
   };
@@ -64,7 +65,18 @@ class Supervisor {
     std::string text;
   };
 
+  /// The checkpoint of the last step that all ranks finished before a failure.
+  struct Rescue {
+    std::int64_t step = 0;
+    std::string checkpoint;
+    /// Why it will not come about.
+    std::string obstacle;
+  };
+
   void hear(int rank, const Note& note);
+  void note_unsaved(int rank, const std::string& why);
+  void give_up_rescue(const std::string& why);
+  bool awaits_rescue();
   void count_share(int rank, const Note& note);
   void blame(Fault fault);
   void broadcast(const Note& note);
@@ -78,6 +90,10 @@ class Supervisor {
   bool stopping_ = false;
   std::string stop_message_;
   std::optional<Fault> cause_;
+  std::optional<Rescue> rescue_;
+  std::int64_t committed_step_ = 0;
+  bool has_lost_a_rank_ = false;
+  bool has_failed_to_save_ = false;
 
   AwakeClock clock_;
   double seconds_since_pulse_ = 0;

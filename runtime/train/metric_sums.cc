@@ -4,7 +4,6 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
-#include <cmath>
 
 namespace baton {
 
@@ -16,9 +15,10 @@ void MetricSums::add(const std::map<std::string, at::Tensor>& metrics) {
   }
 }
 
-bool MetricSums::loss_seems_finite() const {
+at::Tensor MetricSums::own_loss() const {
   const auto loss = own_.find(context_.roles.metrics.front());
-  return loss == own_.end() || !loss->second.is_cpu() || std::isfinite(loss->second.item<double>());
+  if (loss != own_.end()) return loss->second.reshape({1}).to(at::kDouble);
+  return at::zeros({1}, at::TensorOptions(at::kDouble).device(context_.device));
 }
 
 at::Tensor MetricSums::take(const std::vector<std::string>& names) {

@@ -17,16 +17,14 @@ class MetricSums {
   explicit MetricSums(const RankContext& context) : context_(context) {}
 
   void add(const std::map<std::string, at::Tensor>& metrics);
-  /// This rank's part of the loss is finite, or is on a device that would have to be waited for.
-  bool loss_seems_finite() const;
+  /// This rank's part of the loss, as one double on its device.
+  at::Tensor own_loss() const;
   /// This rank's part of each, as doubles on its device. All sums then start again.
   at::Tensor take(const std::vector<std::string>& names);
 
   /// Ends the step on every rank, and waits for nothing. All ranks or none give `extras`: doubles, equally
   /// many.
   void start_collecting(const at::Tensor& extras = {});
-  /// Whether `collect` would wait for other ranks.
-  bool must_wait() const { return !arrivals_.empty(); }
   /// On rank 0, for the step that was last ended: a row of metrics and extras from each rank that has any.
   at::Tensor collect();
 

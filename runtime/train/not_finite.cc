@@ -1,8 +1,10 @@
 #include "runtime/train/not_finite.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/isfinite.h>
 #include <fmt/format.h>
 
+#include <atomic>
 #include <bit>
 #include <span>
 
@@ -12,7 +14,7 @@ std::int64_t Sighting::order() const { return forward ? stage : std::int64_t{INT
 
 NotFinite::NotFinite(std::int64_t step, const Sighting& first)
     : std::runtime_error(
-          fmt::format("step {} has a loss or a gradient that is not finite, and nothing of it was saved\n"
+          fmt::format("step {} has gradients that are not finite, so it was not applied\n"
                       "  first seen by {}\n"
                       "help: lower --lr, add --clip-norm, or look for infinities and NaNs in the data",
                       step, first.what)),
@@ -24,11 +26,16 @@ bool all_finite(const at::Tensor& tensor) {
   // Only the largest exponent carries into the sign bit. With no branch, the loop is vectorised.
   constexpr std::uint32_t kExponent = 0x7F800000;
   constexpr std::uint32_t kOneInExponent = 0x00800000;
-  std::uint32_t carries = 0;
-  for (const float number : std::span(tensor.const_data_ptr<float>(), tensor.numel())) {
-    carries |= (std::bit_cast<std::uint32_t>(number) & kExponent) + kOneInExponent;
-  }
-  return carries >> 31U == 0;
+  constexpr std::int64_t kElementsOfAThread = 1 << 17;
+  const std::span numbers(tensor.const_data_ptr<float>(), tensor.numel());
+  std::atomic<bool> finite = true;
+  at::parallel_for(0, tensor.numel(), kElementsOfAThread, [&](std::int64_t begin, std::int64_t end) {
+    std::uint32_t carries = 0;
+    for (const float number : numbers.subspan(begin, end - begin))
+      carries |= (std::bit_cast<std::uint32_t>(number) & kExponent) + kOneInExponent;
+    if (carries >> 31U != 0) finite = false;
+  });
+  return finite;
 }
 
 }  // namespace baton

@@ -19,7 +19,7 @@ struct Sighting {
   std::int64_t order() const;
 };
 
-/// A step's loss or gradients are not finite.
+/// A step's gradients are not finite.
 class NotFinite : public std::runtime_error {
  public:
   NotFinite(std::int64_t step, const Sighting& first);

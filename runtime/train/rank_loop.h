@@ -39,6 +39,7 @@ class RankLoop {
   /// Of the last step.
   at::Tensor choices(const Mixture& mixture) const { return executor_->choices(mixture); }
   const Deal& deal() const { return deal_; }
+  bool replays_steps() const { return recorder_ != nullptr; }
   Stopwatch& stopwatch() { return stopwatch_; }
   const GpuKernels* gpu_kernels() const { return executor_->gpu_kernels(); }
   /// In place. Every rank gets the same bits.

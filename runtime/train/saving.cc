@@ -4,6 +4,7 @@
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/view_as_complex.h>
 
+#include <ranges>
 #include <utility>
 
 #include "runtime/data/safetensors.h"
@@ -11,6 +12,8 @@
 
 namespace baton {
 namespace {
+
+constexpr const char* kValidationIsDue = "validation";
 
 /// Calls `visit` with the kind and the flat elements of each moment that the optimizer has for a share.
 void for_each_moment(const Optimizer& optimizer, std::size_t index, const Share& share, const auto& visit) {
@@ -23,20 +26,50 @@ void for_each_moment(const Optimizer& optimizer, std::size_t index, const Share&
 
 }  // namespace
 
+FinishedStep FinishedStep::of(std::int64_t number, RankLoop& loop, Trainer& trainer) {
+  FinishedStep step{.number = number, .loss_scale = trainer.loss_scale(), .patience = trainer.patience()};
+  // A step gives each buffer a new tensor, unless it is replayed.
+  for (const int buffer : loop.saved_buffers()) {
+    const at::Tensor& value = loop.keeper().store().values[buffer];
+    step.buffers[buffer] = loop.replays_steps() ? value.clone() : value;
+  }
+  return step;
+}
+
 ShareWriter::ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained,
                          Listener listener)
-    : loop_(loop),
-      trainer_(trainer),
-      source_(std::move(source)),
-      only_trained_(only_trained),
-      listener_(std::move(listener)) {}
+    : loop_(loop), trainer_(trainer), source_(std::move(source)), listener_(std::move(listener)) {
+  for (const int weight : loop.roles().fixed_weights_of(loop.program(), loop.transport().rank())) {
+    fixed_[weight] = fingerprint(weight);
+    if (only_trained) leave_out(weight);
+  }
+}
 
-void ShareWriter::save(std::int64_t step, const std::filesystem::path& checkpoint) {
+std::uint64_t ShareWriter::fingerprint(int weight) const {
+  return fingerprint_of(source_, weight, loop_.program().weights[weight].whole_type());
+}
+
+void ShareWriter::leave_out(int weight) {
+  copies_[piece_name(StateKind::fingerprint, 0, loop_.program().weights[weight].name)] =
+      at::tensor({static_cast<std::int64_t>(fixed_.extract(weight).mapped())}, at::kLong);
+}
+
+bool ShareWriter::leave_out_changed_weights() {
+  std::vector<int> changed;
+  for (const auto& [weight, first] : fixed_) {
+    if (fingerprint(weight) != first) changed.push_back(weight);
+  }
+  for (const int weight : changed) leave_out(weight);
+  return !changed.empty();
+}
+
+void ShareWriter::save(const FinishedStep& step, const std::filesystem::path& checkpoint) {
   if (thread_.joinable()) thread_.join();
-  copy_state();
-  thread_ = std::jthread([this, step, path = share_path(checkpoint, loop_.transport().rank())] {
+  copy_state(step);
+  thread_ = std::jthread([this, step = step.number, path = share_path(checkpoint, loop_.transport().rank())] {
     try {
       write(path);
+      while (leave_out_changed_weights()) write(path);
       listener_.saved(step, ShareFile::of(path));
     } catch (const std::exception& error) {
       listener_.failed(error);
@@ -44,13 +77,15 @@ void ShareWriter::save(std::int64_t step, const std::filesystem::path& checkpoin
   });
 }
 
-void ShareWriter::copy_state() {
-  if (const LossScale& scale = trainer_.loss_scale(); loop_.transport().rank() == 0) {
-    const Patience& patience = trainer_.patience();
+void ShareWriter::copy_state(const FinishedStep& step) {
+  if (const LossScale& scale = step.loss_scale; loop_.transport().rank() == 0) {
+    const Patience& patience = step.patience;
     copies_[piece_name(StateKind::counters, 0, "")] = at::tensor(
         {scale.factor, static_cast<double>(scale.clean_steps), static_cast<double>(scale.skipped_steps),
          patience.best_loss, static_cast<double>(patience.validations_since_best)},
         at::kDouble);
+    copies_[piece_name(StateKind::counters, 0, kValidationIsDue)] =
+        at::tensor({static_cast<double>(patience.due_in_epoch)}, at::kDouble);
   }
   const auto copy = [&](StateKind kind, int weight, std::int64_t first, const at::Tensor& elements) {
     const Weight& declared = loop_.program().weights[weight];
@@ -69,22 +104,13 @@ void ShareWriter::copy_state() {
       copy(kind, share.weight, share.first, moment);
     });
   }
-  for (const int buffer : loop_.saved_buffers())
-    copy(StateKind::value, buffer, 0, loop_.keeper().store().values[buffer]);
+  for (const auto& [buffer, value] : step.buffers) copy(StateKind::value, buffer, 0, value);
 }
 
 void ShareWriter::write(const std::filesystem::path& path) {
   std::vector<Weight> weights = loop_.program().weights;
   for (Weight& weight : weights) weight.type = weight.whole_type();
-  std::vector<int> fixed = loop_.roles().fixed_weights_of(loop_.program(), loop_.transport().rank());
-  if (only_trained_) {
-    for (const int index : std::exchange(fixed, {})) {
-      at::Tensor& kept = copies_[piece_name(StateKind::fingerprint, 0, weights[index].name)];
-      if (!kept.defined())
-        kept = at::tensor({static_cast<std::int64_t>(fingerprint_of(source_, index, weights[index].type))},
-                          at::kLong);
-    }
-  }
+  const auto fixed = std::views::keys(fixed_);
   const auto name_of_value = [&](int index) { return piece_name(StateKind::value, 0, weights[index].name); };
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(copies_.size() + fixed.size());
@@ -111,6 +137,10 @@ void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& check
   trainer.loss_scale() = {counters[0].item<double>(), counters[1].item<std::int64_t>(),
                           counters[2].item<std::int64_t>()};
   trainer.patience() = {counters[3].item<double>(), counters[4].item<std::int64_t>()};
+  if (checkpoint.has(StateKind::counters, kValidationIsDue)) {
+    checkpoint.read(StateKind::counters, kValidationIsDue, 0, counters.narrow(0, 0, 1));
+    trainer.patience().due_in_epoch = counters[0].item<std::int64_t>();
+  }
   const std::vector<Share>& shares = loop.keeper().shares();
   for (std::size_t index = 0; index < shares.size(); ++index) {
     const Share& share = shares[index];

@@ -1,5 +1,6 @@
 #include "runtime/train/trainer.h"
 
+#include <ATen/OpMathType.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/stack.h>
@@ -7,6 +8,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <utility>
 
 #include "runtime/gpu/waiting.h"
@@ -55,16 +58,9 @@ std::vector<Tuning> tunings_of(RankLoop& loop, const UpdateOptions& options) {
 
 }  // namespace
 
-Trainer::Trainer(RankLoop& loop, const UpdateOptions& options, ReportSink sink)
+Trainer::Trainer(RankLoop& loop, const UpdateOptions& options)
     : loop_(loop),
       options_(options),
-      reports_(loop.metrics(), loop.roles().metrics.size(),
-               [this, sink = std::move(sink)](const StepReport& report) {
-                 // Only now does the host see a GPU's loss.
-                 if (!std::isfinite(report.metrics.front()))
-                   throw NotFinite(report.step, placed(loop_.program(), loss_sighting()));
-                 sink(report);
-               }),
       optimizer_(options.optimizer, pick(loop.keeper().shares(), &Share::value),
                  pick(loop.keeper().shares(), &Share::gradient), tunings_of(loop, options),
                  pick(loop.keeper().shares(), &Share::narrow)) {
@@ -83,10 +79,11 @@ Trainer::Trainer(RankLoop& loop, const UpdateOptions& options, ReportSink sink)
   }
 }
 
-void Trainer::train(Step step, std::vector<Span>* spans) {
+StepReport Trainer::train(Step step, std::vector<Span>* spans, const BeforeUpdate& before_update) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   StepReport report{.step = step.number,
-                    .learning_rate = options_.learning_rate * options_.schedule.share_at(step.number)};
+                    .learning_rate = options_.learning_rate * options_.schedule.share_at(step.number),
+                    .rows = step.rows};
   if (scale_weight_) {
     report.loss_scale = loss_scale_.factor;
     const at::Tensor& scale = loop_.keeper().store().values[*scale_weight_];
@@ -95,62 +92,78 @@ void Trainer::train(Step step, std::vector<Span>* spans) {
   loop_.stopwatch().begin_step(step.number, spans);
   loop_.compute_gradients(std::move(step));
   report.tokens = loop_.deal().tokens;
-  reports_.receive();
 
   const std::size_t last_action = loop_.program().ranks[loop_.transport().rank()].actions.size() - 1;
-  if (!loop_.metrics().loss_seems_finite()) throw NotFinite(report.step, first_sighting(false));
   const bool with_statistics =
       options_.statistics_every > 0 && (report.step - 1) % options_.statistics_every == 0;
   const at::Tensor squares =
-      with_statistics || options_.clip_norm || scales_loss() ? gradient_squares() : at::Tensor();
+      with_statistics || options_.clip_norm || !loop_.device().is_cpu() ? gradient_squares() : at::Tensor();
+  const at::Tensor loss = loop_.metrics().own_loss();
+  const bool wants_checkpoint = before_update && before_update();
+  loop_.metrics().start_collecting(with_statistics ? take_statistics(squares) : at::Tensor());
   {
     const Stopwatch::Lap lap(loop_.stopwatch(), static_cast<int>(last_action), /*is_busy=*/false);
-    update(report.step, squares);
+    const Consensus consensus = agree(squares, loss, wants_checkpoint);
+    report.wants_checkpoint = consensus.wants_checkpoint;
+    if (loop_.transport().rank() == 0) receive_metrics(report);
+    // A loss without labels is NaN, and has gradients of zero. With a finite loss, its scale may be at fault.
+    if (!consensus.gradients_are_finite &&
+        !(scales_loss() && consensus.loss_is_finite && loss_scale_.after_overflow()))
+      throw NotFinite(report.step, first_sighting(all_finite(loss)));
+    is_updating_ = true;
+    if (consensus.gradients_are_finite) update(report.step, consensus);
   }
   loop_.stopwatch().end_step();
-  loop_.metrics().start_collecting(with_statistics ? take_statistics(squares) : at::Tensor());
-  if (loop_.transport().rank() == 0) reports_.expect(std::move(report));
+  is_updating_ = false;
+  return report;
 }
 
-void Trainer::update(std::int64_t number, const at::Tensor& squares) {
+Trainer::Consensus Trainer::agree(const at::Tensor& squares, const at::Tensor& loss,
+                                  bool wants_checkpoint) const {
+  const bool on_cpu = loop_.device().is_cpu();
+  // Finite squares settle it, but finite gradients may have squares that overflow.
+  const bool is_faulty = on_cpu && !(squares.defined() && std::isfinite(squares.item<double>())) &&
+                         !std::ranges::all_of(counted_, all_finite);
+  at::Tensor sums = at::tensor({is_faulty ? 1.0 : 0.0, wants_checkpoint ? 1.0 : 0.0}, at::kDouble);
+  sums = at::cat({sums.to(loop_.device(), /*non_blocking=*/true), loss, squares.defined() ? squares : loss});
+  loop_.sum_over_all_ranks(sums);
+  loop_.transport().wait_all();
+  await_device(loop_.device());
+  sums = sums.cpu();
+  const double* sum = sums.const_data_ptr<double>();
+  return {.norm = squares.defined() ? std::sqrt(sum[3]) : 0,
+          .gradients_are_finite = on_cpu ? sum[0] == 0 : std::isfinite(sum[3]),
+          .loss_is_finite = std::isfinite(sum[2]),
+          .wants_checkpoint = sum[1] > 0};
+}
+
+void Trainer::receive_metrics(StepReport& report) {
+  const at::Tensor table = loop_.metrics().collect().cpu();
+  const std::size_t metrics = loop_.roles().metrics.size();
+  report.metrics.resize(metrics);
+  for (std::int64_t rank = 0; rank < table.size(0); ++rank) {
+    const std::span row(table.const_data_ptr<double>() + (rank * table.size(1)), table.size(1));
+    std::ranges::transform(report.metrics, row, report.metrics.begin(), std::plus());
+    const std::span extras = row.subspan(metrics);
+    if (!extras.empty())
+      report.ranks.push_back({extras[0], extras[1], extras[2], {extras.begin() + 3, extras.end()}});
+  }
+}
+
+void Trainer::update(std::int64_t number, const Consensus& consensus) {
   constexpr double kAgainstZeroNorm = 1e-6;
-  const double unscaling = scales_loss() ? 1 / loss_scale_.factor : 1;
-  at::Tensor norm;
-  if (options_.clip_norm || scales_loss()) {
-    norm = squares.clone();
-    loop_.sum_over_all_ranks(norm);
-    norm.sqrt_().mul_(unscaling);
+  double factor = scales_loss() ? 1 / loss_scale_.factor : 1;
+  if (options_.clip_norm)
+    factor *= std::min(1.0, *options_.clip_norm / ((consensus.norm * factor) + kAgainstZeroNorm));
+  {
+    const Stopwatch::Lap lap(loop_.stopwatch(), std::nullopt, /*is_busy=*/true);
+    optimizer_.step(number - loss_scale_.skipped_steps, options_.schedule.share_at(number),
+                    factor == 1 ? at::Tensor()
+                                : at::full({1}, factor, at::TensorOptions(at::kFloat).device(loop_.device())),
+                    loop_.gpu_kernels());
   }
-  if (scales_loss()) await_device(loop_.device());
-  if (scales_loss() && !all_finite(norm)) {
-    if (!loss_scale_.after_overflow()) throw NotFinite(number, first_sighting(true));
-    return;
-  }
-  at::Tensor factor;
-  if (options_.clip_norm) {
-    factor = norm.add_(kAgainstZeroNorm)
-                 .reciprocal_()
-                 .mul_(*options_.clip_norm)
-                 .clamp_max_(1.0)
-                 .mul_(unscaling)
-                 .to(at::kFloat);
-  } else if (scales_loss()) {
-    factor = norm.fill_(unscaling).to(at::kFloat);
-  }
-  if (const Stopwatch::Lap lap(loop_.stopwatch(), std::nullopt, /*is_busy=*/true);
-      !optimizer_.step(number - loss_scale_.skipped_steps, options_.schedule.share_at(number), factor,
-                       loop_.gpu_kernels()))
-    throw NotFinite(number, first_sighting(true));
   if (scales_loss()) loss_scale_.after_clean_step();
   loop_.keeper().after_update();
-}
-
-void Trainer::settle(std::int64_t number) {
-  reports_.flush();
-  if (loop_.device().is_cpu()) return;
-  loop_.stopwatch().settle();
-  const auto is_finite = [](const Share& share) { return all_finite(share.value); };
-  if (!std::ranges::all_of(loop_.keeper().shares(), is_finite)) throw NotFinite(number, first_sighting(true));
 }
 
 std::int64_t Trainer::peak_state_bytes() const {
@@ -163,8 +176,14 @@ std::int64_t Trainer::peak_state_bytes() const {
 }
 
 at::Tensor Trainer::gradient_squares() const {
-  if (counted_.empty()) return at::zeros({1}, at::TensorOptions(at::kDouble).device(loop_.device()));
-  return at::stack(at::_foreach_norm(counted_, 2)).to(at::kDouble).square().sum(0, /*keepdim=*/true);
+  std::map<c10::ScalarType, std::vector<at::Tensor>> by_type;
+  for (const at::Tensor& gradient : counted_) by_type[gradient.scalar_type()].push_back(gradient);
+  const at::Tensor squares = at::zeros({1}, at::TensorOptions(at::kDouble).device(loop_.device()));
+  // The norm of gradients in float16 overflows long before any of them does.
+  for (const auto& [type, gradients] : by_type)
+    squares.add_(
+        at::stack(at::_foreach_norm(gradients, 2, at::toOpMathType(type))).to(at::kDouble).square().sum());
+  return squares;
 }
 
 at::Tensor Trainer::take_statistics(const at::Tensor& squares) {
@@ -177,16 +196,14 @@ at::Tensor Trainer::take_statistics(const at::Tensor& squares) {
   return at::cat({squares, on_host.to(loop_.device(), /*non_blocking=*/true)});
 }
 
-Sighting Trainer::loss_sighting() const {
-  return {last_stage_with(loop_.program(), Instruction::Opcode::report, loop_.roles().metrics.front()), true,
-          "the loss"};
-}
-
 Sighting Trainer::first_sighting(bool loss_is_finite) const {
   const Program& program = loop_.program();
   std::vector<Sighting> sightings;
   if (loop_.sighting()) sightings.push_back(*loop_.sighting());
-  if (!loss_is_finite) sightings.push_back(loss_sighting());
+  if (!loss_is_finite) {
+    sightings.push_back({last_stage_with(program, Instruction::Opcode::report, loop_.roles().metrics.front()),
+                         true, "the loss"});
+  }
   for (const Share& share : loop_.keeper().shares()) {
     if (all_finite(share.gradient)) continue;
     const std::string& name = program.weights[share.weight].name;

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -10,20 +11,22 @@
 #include "runtime/train/loss_scale.h"
 #include "runtime/train/patience.h"
 #include "runtime/train/rank_loop.h"
-#include "runtime/train/step_reports.h"
+#include "runtime/train/step_report.h"
 
 namespace baton {
 
 /// Takes one rank through whole training steps. The loop must outlive it.
 class Trainer {
  public:
-  Trainer(RankLoop& loop, const UpdateOptions& options, ReportSink sink);
+  /// Is called between a step's gradients and its update. Returns whether the rank wants a checkpoint of it.
+  using BeforeUpdate = std::function<bool()>;
 
-  /// Throws NotFinite, after which the rank's weights must not be saved.
-  void train(Step step, std::vector<Span>* spans);
-  /// Before the weights of step `number` are used elsewhere: hands the sink what it has not yet had, and
-  /// throws NotFinite for what a GPU was not stopped for.
-  void settle(std::int64_t number);
+  Trainer(RankLoop& loop, const UpdateOptions& options);
+
+  /// No rank updates its weights until all have finite gradients; otherwise all throw NotFinite. So if a rank
+  /// throws, all keep the weights and the optimizer's state of one step, unless it `is_updating`.
+  StepReport train(Step step, std::vector<Span>* spans = nullptr, const BeforeUpdate& before_update = {});
+  bool is_updating() const { return is_updating_; }
 
   /// Its values are the keeper's shares, in their order.
   const Optimizer& optimizer() const { return optimizer_; }
@@ -36,18 +39,27 @@ class Trainer {
 
  private:
   bool scales_loss() const { return scale_weight_.has_value(); }
+  /// What the ranks find out together before they update.
+  struct Consensus {
+    /// Of the gradients as they are, with the loss scale in them. Only where clipping needs it.
+    double norm = 0;
+    bool gradients_are_finite = true;
+    bool loss_is_finite = true;
+    bool wants_checkpoint = false;
+  };
+
+  Consensus agree(const at::Tensor& squares, const at::Tensor& loss, bool wants_checkpoint) const;
   /// All ranks skip it together if the scaled gradients have overflowed.
-  void update(std::int64_t number, const at::Tensor& squares);
+  void update(std::int64_t number, const Consensus& consensus);
+  void receive_metrics(StepReport& report);
   /// One double: this rank's part of the square of the gradients' norm.
   at::Tensor gradient_squares() const;
   /// The numbers of RankStatistics.
   at::Tensor take_statistics(const at::Tensor& squares);
-  Sighting loss_sighting() const;
   Sighting first_sighting(bool loss_is_finite) const;
 
   RankLoop& loop_;
   UpdateOptions options_;
-  StepReports reports_;
   Optimizer optimizer_;
   /// The gradients that this rank counts in the norm.
   std::vector<at::Tensor> counted_;
@@ -57,6 +69,7 @@ class Trainer {
   std::optional<std::size_t> scale_weight_;
   LossScale loss_scale_;
   Patience patience_;
+  bool is_updating_ = false;
 };
 
 }  // namespace baton

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "runtime/data/dataset.h"
@@ -10,10 +12,18 @@
 
 namespace baton {
 
+/// Where a batch stands in its data.
+struct Position {
+  std::int64_t epoch = 1;
+  bool ends_epoch = false;
+  /// Gives what a Python loader needs to go on after the batch. Empty for other data.
+  std::function<std::string()> loader_state;
+};
+
 /// The rows of one step.
 struct Batch {
   std::int64_t step = 0;
-  std::int64_t epoch = 1;
+  Position position;
   std::shared_ptr<const Dataset> data;
   std::vector<std::int64_t> rows;
   /// Training changes images at random; evaluation does not.

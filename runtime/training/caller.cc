@@ -1,14 +1,17 @@
 #include "runtime/training/caller.h"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <nlohmann/json.hpp>
-#include <stdexcept>
 
 #include "runtime/data/data_check.h"
+#include "runtime/data/safetensors.h"
 #include "runtime/training/stored_batches.h"
 
 namespace baton {
@@ -16,14 +19,35 @@ namespace {
 
 using nlohmann::json;
 
-[[noreturn]] void caller_is_gone() { throw std::runtime_error("the program that started the run has ended"); }
+[[noreturn]] void caller_is_gone() {
+  throw UserError("the program that started the run has ended",
+                  "start it again with that folder as out, and resume");
+}
+
+bool try_to_say(const Descriptor& line, const json& message) {
+  const std::string text = message.dump(-1, ' ', false, json::error_handler_t::replace);
+  return line && TEMP_FAILURE_RETRY(send(line.get(), text.data(), text.size(), MSG_NOSIGNAL)) >= 0;
+}
 
 void say(const Descriptor& line, const json& message) {
-  const std::string text = message.dump(-1, ' ', false, json::error_handler_t::replace);
-  if (TEMP_FAILURE_RETRY(send(line.get(), text.data(), text.size(), MSG_NOSIGNAL)) < 0) caller_is_gone();
+  if (!try_to_say(line, message)) caller_is_gone();
+}
+
+// The workers of a loader keep the line open after their parent's death.
+void await_message(const Descriptor& line) {
+  ucred caller{};
+  socklen_t size = sizeof caller;
+  getsockopt(line.get(), SOL_SOCKET, SO_PEERCRED, &caller, &size);
+  const Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, caller.pid, 0)));
+  if (!process && errno == ESRCH) caller_is_gone();
+  std::array events = {pollfd{.fd = line.get(), .events = POLLIN},
+                       pollfd{.fd = process.get(), .events = POLLIN}};
+  TEMP_FAILURE_RETRY(poll(events.data(), events.size(), -1));
+  if (events[1].revents != 0) caller_is_gone();
 }
 
 json hear(const Descriptor& line) {
+  await_message(line);
   std::array<char, 1 << 12> text{};
   const auto size = TEMP_FAILURE_RETRY(recv(line.get(), text.data(), text.size(), 0));
   if (size <= 0) caller_is_gone();
@@ -52,10 +76,15 @@ class FedBatches final : public BatchSource {
         line_(dial(job.options.caller, {{"wants", part()},
                                         {"sharers", callers_.sharers},
                                         {"after", after_step},
-                                        {"checkpoint", checkpoint}})) {}
+                                        {"checkpoint", checkpoint}})) {
+    if (trains && !hear(line_).at("found")) {
+      throw UserError(fmt::format("the loader cannot go on from {}", checkpoint),
+                      "pass the loader that the run began with");
+    }
+  }
 
   std::optional<Batch> next() override {
-    if (!ending_.empty() || (trains_ && step_ >= job_.steps)) return std::nullopt;
+    if (!ending_.empty() || (trains_ && !job_.ends_with_loader() && step_ >= job_.steps)) return std::nullopt;
     const json message = hear(line_);
     ++step_;
     ending_ = message.value("end", "");
@@ -63,14 +92,26 @@ class FedBatches final : public BatchSource {
       check_alike(ending_);
       return std::nullopt;
     }
-    Source source = open_source(message.at("file").get<std::string>(), job_.data.options());
+    const std::string file = message.at("file");
+    Source source = open_source(file, job_.data.options());
+    if (message.value("has start", false))
+      start_ = std::make_shared<const std::string>(map_safetensors(file).metadata.at("start"));
     source.files.clear();
     say(line_, {{"took", step_}});
     Batch batch = checked_batch(job_.program(), step_,
                                 Dataset(name(), std::move(source), job_.data.options()), trains_);
     check_alike(std::to_string(fingerprint(*batch.data, job_.program())));
-    batch.epoch = message.at("epoch");
-    if (trains_) batch.augmentation_seed = RowOrder({.seed = job_.options.seed}).seed_of(step_);
+    if (!trains_) return batch;
+    batch.position = {
+        .epoch = message.at("epoch"),
+        .ends_epoch = message.at("ends epoch"),
+        .loader_state = [start = start_, checksum = message.at("checksum").get<std::int64_t>()] {
+          json state = json::parse(*start);
+          state["checksum"] = checksum;
+          return state.dump();
+        }};
+    check_length(batch.position);
+    batch.augmentation_seed = RowOrder({.seed = job_.options.seed}).seed_of(step_);
     return batch;
   }
 
@@ -79,6 +120,22 @@ class FedBatches final : public BatchSource {
  private:
   const char* part() const { return trains_ ? "training" : "validation"; }
   std::string name() const { return fmt::format("the loader's {} batch {}", part(), step_); }
+
+  /// Only a schedule relies on the loader's length.
+  void check_length(const Position& position) const {
+    const RunOptions& options = job_.options;
+    const bool drops_by_epoch = options.lr_schedule == "step" && !options.decay_every;
+    const bool falls_to_zero = options.lr_schedule == "linear" || options.lr_schedule == "cosine";
+    if (!drops_by_epoch && !(falls_to_zero && job_.ends_with_loader())) return;
+    const std::int64_t length = job_.order.steps_per_epoch();
+    if (position.ends_epoch == (step_ % length == 0) || step_ == options.steps) return;
+    throw UserError(
+        fmt::format(
+            "epoch {} of the loader has {} batches than the {} of its len(), which the {} schedule relies on",
+            position.epoch, position.ends_epoch ? "fewer" : "more", length, options.lr_schedule),
+        fmt::format("correct the __len__ of the sampler, or pass {}",
+                    drops_by_epoch ? "--decay-every" : "--steps"));
+  }
 
   void check_alike(const std::string& text) const {
     if (!callers_.first_said || callers_.first_said(part(), step_, text) == text) return;
@@ -91,6 +148,8 @@ class FedBatches final : public BatchSource {
   bool trains_;
   std::int64_t step_;
   std::string ending_;
+  /// The loader's state at the start of an epoch, as JSON.
+  std::shared_ptr<const std::string> start_;
   Descriptor line_;
 };
 
@@ -99,7 +158,9 @@ class FedBatches final : public BatchSource {
 Caller::Caller(const Job& job, Callers callers, int rank) : job_(job), callers_(std::move(callers)) {
   if (job.options.caller.empty()) return;
   line_ = dial(job.options.caller, {{"wants", "to tell"}, {"rank", rank}, {"steps", job.steps}});
-  answers_ = hear(line_).at("answers");
+  const json reply = hear(line_);
+  answers_ = reply.at("answers");
+  takes_weights_ = reply.at("takes weights");
 }
 
 std::unique_ptr<BatchSource> Caller::training_batches(std::int64_t after_step,
@@ -127,14 +188,12 @@ bool Caller::tell_figures(std::int64_t step, std::int64_t epoch, const NamedNumb
   return !answers_ || hear(line_).at("go on");
 }
 
-void Caller::tell_saving(std::int64_t step, const std::filesystem::path& checkpoint) const {
-  if (!job_.options.fed_batches) return;
-  say(line_, {{"saving", step}, {"checkpoint", checkpoint.string()}});
-  hear(line_);
+void Caller::tell_checkpoint(const std::filesystem::path& checkpoint) const {
+  try_to_say(line_, {{"checkpoint", checkpoint.filename().string()}});
 }
 
-void Caller::tell_stopped(std::int64_t step) const {
-  if (line_) say(line_, {{"stopped", step}});
-}
+void Caller::tell_result(const std::string& name) const { try_to_say(line_, {{"result", name}}); }
+
+void Caller::tell_stopped(std::int64_t step) const { try_to_say(line_, {{"stopped", step}}); }
 
 }  // namespace baton

@@ -27,15 +27,22 @@ class Caller {
  public:
   Caller(const Job& job, Callers callers, int rank);
 
-  /// `checkpoint` is that of `after_step`.
+  /// `checkpoint` is that of `after_step`. Throws a UserError if that was saved with another loader.
   std::unique_ptr<BatchSource> training_batches(std::int64_t after_step,
                                                 const std::filesystem::path& checkpoint) const;
   std::unique_ptr<BatchSource> validation_batches();
 
   /// False if the caller wants the run to stop.
   bool tell_figures(std::int64_t step, std::int64_t epoch, const NamedNumbers& figures) const;
-  /// Returns once the caller has added its loader's position to the checkpoint.
-  void tell_saving(std::int64_t step, const std::filesystem::path& checkpoint) const;
+  /// Whether it will read the trained weights from `--out`.
+  bool takes_weights() const { return takes_weights_; }
+
+  // The caller may be gone for these, and any thread may call them.
+
+  /// The checkpoint is this run's, and has its weights once it has a manifest.
+  void tell_checkpoint(const std::filesystem::path& checkpoint) const;
+  /// Its name in `--out`.
+  void tell_result(const std::string& name) const;
   void tell_stopped(std::int64_t step) const;
 
  private:
@@ -44,6 +51,7 @@ class Caller {
   Descriptor line_;
   /// Whether it answers each step's figures.
   bool answers_ = false;
+  bool takes_weights_ = false;
   int passes_ = 0;
 };
 

@@ -4,7 +4,7 @@
 
 #include "runtime/program/program.h"
 #include "runtime/report/event_log.h"
-#include "runtime/train/step_reports.h"
+#include "runtime/train/step_report.h"
 
 namespace baton {
 

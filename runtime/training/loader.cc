@@ -38,22 +38,28 @@ Loader::Loader(std::unique_ptr<BatchSource> source, const RankLoop& loop, Step p
 
 std::optional<Step> Loader::next() {
   constexpr int kMostWorkers = 8;
-  while (ahead_.size() <= workers_) {
-    std::optional<Batch> batch = source_->next();
+  while (ahead_.size() <= workers_ && !failure_) {
+    std::optional<Batch> batch;
+    try {
+      batch = source_->next();
+    } catch (const std::exception&) {
+      failure_ = std::current_exception();
+    }
     if (!batch) break;
     const auto is_slow = [&](int input) { return batch->data->is_slow(program_.inputs[input].name); };
     const bool in_background = std::ranges::any_of(read_, is_slow);
     if (in_background) workers_ = std::clamp(at::get_num_threads(), 2, kMostWorkers);
-    const std::int64_t epoch = batch->epoch;
-    ahead_.emplace_back(epoch, std::async(in_background ? std::launch::async : std::launch::deferred,
-                                          [this, in_background, batch = std::move(*batch)] {
-                                            // Another rank's cores may be idle while this one's are not.
-                                            if (in_background) unpin();
-                                            return load(batch);
-                                          }));
+    const Position position = batch->position;
+    ahead_.emplace_back(position, std::async(in_background ? std::launch::async : std::launch::deferred,
+                                             [this, in_background, batch = std::move(*batch)] {
+                                               // Another rank's cores may be idle while this one's are not.
+                                               if (in_background) unpin();
+                                               return load(batch);
+                                             }));
   }
+  if (ahead_.empty() && failure_) std::rethrow_exception(failure_);
   if (ahead_.empty()) return std::nullopt;
-  epoch_ = ahead_.front().first;
+  position_ = ahead_.front().first;
   Step step = ahead_.front().second.get();
   ahead_.pop_front();
   for (const int input : read_) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <exception>
 #include <future>
 #include <optional>
 
@@ -18,7 +19,7 @@ class Loader {
   /// Nothing after the last.
   std::optional<Step> next();
   /// Of the latest step.
-  std::int64_t epoch() const { return epoch_; }
+  const Position& position() const { return position_; }
   const BatchSource& source() const { return *source_; }
 
  private:
@@ -35,9 +36,10 @@ class Loader {
   std::set<std::string> read_whole_;
   std::set<int> microbatches_;
   std::size_t workers_ = 0;
-  std::int64_t epoch_ = 1;
-  /// With their epochs.
-  std::deque<std::pair<std::int64_t, std::future<Step>>> ahead_;
+  Position position_;
+  /// What the source threw, which waits for the batches before it.
+  std::exception_ptr failure_;
+  std::deque<std::pair<Position, std::future<Step>>> ahead_;
 };
 
 }  // namespace baton

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "runtime/job/out_folder.h"
+#include "runtime/job/run_files.h"
 #include "runtime/names/names.h"
 #include "runtime/report/layout_note.h"
 #include "runtime/training/expert_loads.h"
@@ -48,11 +48,10 @@ Reporter::Reporter(const Job& job, std::vector<std::string> metrics, std::int64_
     : job_(job),
       metrics_(std::move(metrics)),
       log_(job.options.out / kMetricsFile),
-      statistics_(job.options.out / "statistics.jsonl", first_step),
+      statistics_(job.options.out / kStatisticsFile, first_step),
       events_(job.options.out / kEventsFolder, first_step),
       progress_(stdout, job.steps, RowOrder(job.order).epoch_of(job.steps)) {
-  write_layout_note(job.options.out / "layout.json", job.program(),
-                    job.artifact.text("summary").value_or(""));
+  write_layout_note(job.options.out / kLayoutFile, job.program(), job.artifact.text("summary").value_or(""));
 }
 
 void Reporter::describe_data() {
@@ -68,13 +67,13 @@ void Reporter::describe_data() {
   say(line);
 }
 
-NamedNumbers Reporter::record(const StepReport& report, BatchFacts batch) {
+NamedNumbers Reporter::record(const StepReport& report, std::int64_t epoch) {
   NamedNumbers scalars;
   for (std::size_t index = 0; index < metrics_.size(); ++index)
     scalars.emplace_back(metrics_[index], report.metrics[index]);
   scalars.emplace_back("lr", report.learning_rate);
   if (report.loss_scale) scalars.emplace_back("loss_scale", *report.loss_scale);
-  const auto [epoch, rows] = batch;
+  const std::int64_t rows = report.rows;
   log_.record(report.step, epoch, scalars);
   statistics_.record(report.step, epoch, statistics_of(report, rows));
   rows_since_event_ += rows;

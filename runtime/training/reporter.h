@@ -8,7 +8,7 @@
 #include "runtime/report/metrics_log.h"
 #include "runtime/report/progress.h"
 #include "runtime/report/statistics_log.h"
-#include "runtime/train/step_reports.h"
+#include "runtime/train/step_report.h"
 
 namespace baton {
 
@@ -19,11 +19,6 @@ struct RankTotals {
   std::int64_t peak_tensor_bytes = 0;
 };
 
-struct BatchFacts {
-  std::int64_t epoch = 0;
-  std::int64_t rows = 0;
-};
-
 /// What rank 0 shows and logs. The job must outlive it.
 class Reporter {
  public:
@@ -32,7 +27,7 @@ class Reporter {
   /// Its rows and classes.
   void describe_data();
   /// Both return the figures that they have logged.
-  NamedNumbers record(const StepReport& report, BatchFacts batch);
+  NamedNumbers record(const StepReport& report, std::int64_t epoch);
   NamedNumbers record_validation(std::int64_t step, std::int64_t epoch, const NamedNumbers& means,
                                  bool is_best);
   /// Logs the ranks' memory, names the slowest stage, and says what to try.

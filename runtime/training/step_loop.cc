@@ -2,18 +2,16 @@
 
 namespace baton {
 
-std::int64_t train_steps(RankLoop& loop, Trainer& trainer, Loader& loader, std::int64_t step,
-                         StepHooks& hooks) {
-  while (hooks.may_begin(step + 1)) {
+void train_steps(RankLoop& loop, Trainer& trainer, Loader& loader, std::int64_t step, StepHooks& hooks) {
+  while (hooks.may_begin(++step)) {
     std::optional<Step> batch = loader.next();
     if (!batch) break;
-    std::vector<Span>* spans = hooks.before(*batch, loader.epoch());
-    trainer.train(std::move(*batch), spans);
-    hooks.after(++step);
+    std::vector<Span>* spans = hooks.before(*batch);
+    hooks.after(trainer.train(std::move(*batch), spans, [&] { return hooks.before_update(); }),
+                loader.position());
   }
-  trainer.settle(step);
+  if (!loop.device().is_cpu()) loop.stopwatch().settle();
   loop.transport().wait_all();
-  return step;
 }
 
 }  // namespace baton

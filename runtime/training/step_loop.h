@@ -16,12 +16,13 @@ class StepHooks {
   /// All ranks must give the same answer.
   virtual bool may_begin(std::int64_t /*step*/) { return true; }
   /// Returns where the step's trace goes, if anywhere.
-  virtual std::vector<Span>* before(const Step& /*step*/, std::int64_t /*epoch*/) { return nullptr; }
-  virtual void after(std::int64_t /*step*/) {}
+  virtual std::vector<Span>* before(const Step& /*step*/) { return nullptr; }
+  /// As Trainer::BeforeUpdate.
+  virtual bool before_update() { return false; }
+  virtual void after(const StepReport& /*report*/, const Position& /*position*/) {}
 };
 
-/// Trains from the step after `step` until the batches or the hooks end it. Returns the last step.
-std::int64_t train_steps(RankLoop& loop, Trainer& trainer, Loader& loader, std::int64_t step,
-                         StepHooks& hooks);
+/// Trains from the step after `step` until the batches or the hooks end it.
+void train_steps(RankLoop& loop, Trainer& trainer, Loader& loader, std::int64_t step, StepHooks& hooks);
 
 }  // namespace baton

@@ -14,7 +14,11 @@ class TrainingBatches final : public BatchSource {
     if (step_ >= job_.steps) return std::nullopt;
     const Rows rows = order_.rows_of(++step_);
     const std::int64_t epoch = order_.epoch_of(step_);
-    return Batch{step_, epoch, borrowed(job_.data), {rows.begin(), rows.end()}, order_.seed_of(epoch)};
+    return Batch{step_,
+                 {.epoch = epoch, .ends_epoch = step_ % job_.order.steps_per_epoch() == 0},
+                 borrowed(job_.data),
+                 {rows.begin(), rows.end()},
+                 order_.seed_of(epoch)};
   }
 
  private:

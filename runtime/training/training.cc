@@ -1,21 +1,23 @@
 #include "runtime/training/training.h"
 
+#include <ATen/ops/zeros.h>
 #include <fmt/format.h>
 
 #include <cstdio>
-#include <deque>
 
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
 #include "runtime/executor/levers.h"
+#include "runtime/gpu/waiting.h"
 #include "runtime/job/job_warnings.h"
-#include "runtime/job/out_folder.h"
+#include "runtime/job/run_files.h"
 #include "runtime/train/collect.h"
 #include "runtime/train/evaluator.h"
 #include "runtime/train/memory_use.h"
 #include "runtime/train/saving.h"
 #include "runtime/training/reporter.h"
+#include "runtime/training/saver.h"
 #include "runtime/training/step_loop.h"
 
 namespace baton {
@@ -35,23 +37,6 @@ WeightSource starting_weights(const Job& job, const std::optional<Checkpoint>& c
     if (weight.role == WeightRole::constant || !checkpoint->holds(weight)) return initial(index, first, into);
     checkpoint->read_value(weight, first, into, own_rank);
   };
-}
-
-ShareWriter::Listener telling(Pulse& pulse, int rank) {
-  return {.saved =
-              [&pulse](std::int64_t step, const ShareFile& share) {
-                pulse.tell({Note::Kind::saved, step, describe_share(share)});
-              },
-          .failed =
-              [&pulse, rank](const std::exception& error) {
-                pulse.tell(
-                    {Note::Kind::failed, precedence::kError,
-                     fmt::format(
-                         "rank {} could not save a checkpoint: {}\nhelp: the earlier checkpoints are whole; "
-                         "make room, and go on with --resume",
-                         rank, message_of(error)),
-                     Ending::stopped});
-              }};
 }
 
 Loader loader_of(std::unique_ptr<BatchSource> source, const RankLoop& loop, const RunOptions& options) {
@@ -81,44 +66,66 @@ bool replays_steps(const Job& job, int rank) {
 class Training final : StepHooks {
  public:
   Training(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device, Pulse& pulse,
-           Caller& caller)
+           Caller& caller, FileWatch& files)
       : job_(job),
         options_(job.options),
         pulse_(pulse),
         caller_(caller),
+        files_(files),
         shelf_(options_.out),
         checkpoint_(resumed_step > 0 ? std::optional<Checkpoint>(shelf_.path_of(resumed_step))
                                      : std::nullopt),
         source_(starting_weights(job, checkpoint_, transport.rank())),
         loop_(job.program(), transport, device, source_, replays_steps(job, transport.rank())),
-        trainer_(loop_, job.update_options(), std::bind_front(&Training::report, this)),
-        writer_(loop_, trainer_, source_, options_.only_trained, telling(pulse, transport.rank())),
+        trainer_(loop_, job.update_options()),
+        saver_(job, resumed_step, loop_, trainer_, source_, pulse, caller),
         step_(resumed_step),
-        saved_step_(resumed_step),
         validated_step_(resumed_step),
         last_traced_(options_.trace.empty() ? 0 : resumed_step + most_traced_steps(job.program())) {
     if (transport.rank() == 0) reporter_.emplace(job, loop_.roles().metrics, resumed_step + 1);
     if (reporter_) reporter_->describe_data();
-    if (checkpoint_) {
-      restore_optimizer(loop_, trainer_, *checkpoint_);
-      say("going on from " + checkpoint_->path().string());
-    }
+    if (checkpoint_) restore_optimizer(loop_, trainer_, *checkpoint_);
   }
 
   std::string run() {
+    try {
+      train();
+      if (interrupted_) return stop();
+      write_result();
+      return "";
+    } catch (const PeerLost&) {
+      throw;
+    } catch (const std::exception&) {
+      saver_.rescue();
+      throw;
+    }
+  }
+
+ private:
+  void train() {
     Loader loader = loader_of(caller_.training_batches(step_, shelf_.path_of(step_)), loop_, options_);
+    if (checkpoint_) {
+      caller_.tell_checkpoint(checkpoint_->path());
+      say("going on from " + checkpoint_->path().string());
+      position_.epoch = trainer_.patience().due_in_epoch;
+      if (position_.epoch > 0 && job_.validates()) validate();
+    }
     train_steps(loop_, trainer_, loader, step_, *this);
     interrupted_ |= loader.source().is_cut_short();
-    // Only now is it known that a loader without a length had given its last batch.
-    if (!interrupted_ && validated_step_ < step_ && job_.validates_after(job_.steps)) validate();
-    job_.check_unchanged();
-    if (options_.save_every || interrupted_) save();
-    if (interrupted_) caller_.tell_stopped(step_);
+    // The loader may have ended before --steps.
+    if (!interrupted_ && validated_step_ < step_ && job_.validates()) validate();
+    if (options_.save_every || has_saved_by_clock_ || interrupted_) saver_.save();
     if (!options_.trace.empty()) save_trace(loop_, spans_, options_.trace);
+  }
+
+  std::string stop() const {
+    caller_.tell_stopped(step_);
     if (step_ == 0) return "stopped before the first step\n";
-    if (interrupted_)
-      return fmt::format("\nstopped after step {}, and saved {}\ngo on with --resume\n", step_,
-                         shelf_.path_of(step_).string());
+    return fmt::format("\nstopped after step {}, and saved {}\ngo on with --resume\n", step_,
+                       shelf_.path_of(step_).string());
+  }
+
+  void write_result() {
     if (step_ < job_.steps && is_out_of_patience())
       say(fmt::format("stopped early: the last {} validations were no better than the best",
                       *options_.patience));
@@ -129,56 +136,59 @@ class Training final : StepHooks {
     const std::filesystem::path result =
         options_.out / (job_.writes_model_folder() ? kModelFolder : kWeightsFile);
     if (job_.writes_model_folder()) {
-      save_weights(loop_, source_,
+      save_weights(loop_, checked_source(),
                    [&] { return ModelWriter(result, *job_.given, metadata_of(preparation_of(job_.data))); });
     } else {
       write_weights(result);
     }
+    caller_.tell_result(result.filename());
     if (reporter_) reporter_->summarise(totals);
     say("wrote " + result.string());
-    return "";
+    // If rank 0 cannot write, the others must still be there to save a checkpoint.
+    loop_.sum_over_all_ranks(at::zeros({1}, loop_.device()));
+    await_device(loop_.device());
   }
 
- private:
   bool is_out_of_patience() {
     return options_.patience && trainer_.patience().validations_since_best >= *options_.patience;
   }
 
   bool may_begin(std::int64_t step) override {
-    if (step > job_.steps || is_out_of_patience()) return false;
+    if ((step > job_.steps && !job_.ends_with_loader()) || is_out_of_patience() || has_ended()) return false;
     interrupted_ = interrupted_ || !pulse_.may_begin(step);
     return !interrupted_;
   }
 
-  std::vector<Span>* before(const Step& step, std::int64_t epoch) override {
-    epoch_ = epoch;
-    if (reporter_) unreported_.push_back({epoch, step.rows});
+  bool has_ended() const {
+    return job_.ends_with_loader() && position_.ends_epoch && position_.epoch == options_.epochs.value_or(1);
+  }
+
+  std::vector<Span>* before(const Step& step) override {
     return step.number <= last_traced_ ? &spans_ : nullptr;
   }
 
-  void after(std::int64_t step) override {
-    step_ = step;
-    check_files_now_and_then();
-    if (job_.validates_after(step_)) validate();
-    if (options_.save_every && step_ % *options_.save_every == 0) save();
+  bool before_update() override {
+    files_.check();
+    return saver_.is_due();
   }
 
-  void report(const StepReport& report) {
-    const BatchFacts batch = unreported_.front();
-    unreported_.pop_front();
-    if (!caller_.tell_figures(report.step, batch.epoch, reporter_->record(report, batch)))
-      pulse_.ask_to_stop();
+  void after(const StepReport& report, const Position& position) override {
+    step_ = report.step;
+    position_ = position;
+    const bool validates = job_.validates_after(step_, position.epoch, position.ends_epoch);
+    trainer_.patience().due_in_epoch = validates ? position.epoch : 0;
+    saver_.note_finished(step_, position_);
+    if (reporter_) tell(reporter_->record(report, position.epoch));
+    if (validates) validate();
+    has_saved_by_clock_ |= report.wants_checkpoint;
+    if (report.wants_checkpoint || (options_.save_every && step_ % *options_.save_every == 0)) saver_.save();
   }
 
-  void check_files_now_and_then() {
-    const auto now = std::chrono::steady_clock::now();
-    if (now - files_checked_at_ < std::chrono::seconds(1)) return;
-    files_checked_at_ = now;
-    job_.check_unchanged();
+  void tell(const NamedNumbers& figures) {
+    if (!caller_.tell_figures(step_, position_.epoch, figures)) pulse_.ask_to_stop();
   }
 
   void validate() {
-    trainer_.settle(step_);
     Evaluator evaluator(loop_);
     validated_step_ = step_;
     if (!evaluate_all(evaluator, loader_of(caller_.validation_batches(), loop_, options_),
@@ -186,27 +196,25 @@ class Training final : StepHooks {
       interrupted_ = true;
       return;
     }
+    files_.check();
     const bool is_best = trainer_.patience().after_validation(evaluator.means().front().second);
-    job_.check_unchanged();
     if (is_best) write_weights(options_.out / kBestWeightsFile);
-    if (reporter_ &&
-        !caller_.tell_figures(step_, epoch_,
-                              reporter_->record_validation(step_, epoch_, evaluator.means(), is_best)))
-      pulse_.ask_to_stop();
+    saver_.note_finished(step_, position_);
+    if (reporter_) tell(reporter_->record_validation(step_, position_.epoch, evaluator.means(), is_best));
   }
 
-  void save() {
-    job_.check_unchanged();
-    trainer_.settle(step_);
-    if (std::exchange(saved_step_, step_) == step_) return;
-    if (loop_.transport().rank() == 0) caller_.tell_saving(step_, shelf_.path_of(step_));
-    writer_.save(step_, shelf_.path_of(step_));
+  /// The weights that never change come from files that may.
+  WeightSource checked_source() {
+    return [this](int weight, std::int64_t first, const at::Tensor& into) {
+      source_(weight, first, into);
+      files_.check();
+    };
   }
 
   void write_weights(const std::filesystem::path& file) {
     Metadata metadata = metadata_of(preparation_of(job_.data));
     if (options_.only_trained && job_.given) metadata[kNeedsBase] = "true";
-    save_weights(loop_, source_, [&] {
+    save_weights(loop_, checked_source(), [&] {
       return ModelWriter(file, job_.program().weights, metadata,
                          options_.only_trained ? std::optional(loop_.roles().changing) : std::nullopt);
     });
@@ -220,27 +228,25 @@ class Training final : StepHooks {
   const RunOptions& options_;
   Pulse& pulse_;
   Caller& caller_;
+  FileWatch& files_;
   CheckpointShelf shelf_;
   std::optional<Checkpoint> checkpoint_;
   WeightSource source_;
   RankLoop loop_;
   std::optional<Reporter> reporter_;
   Trainer trainer_;
-  ShareWriter writer_;
+  Saver saver_;
   std::vector<Span> spans_;
   std::int64_t step_;
-  std::int64_t saved_step_;
+  Position position_;
   std::int64_t validated_step_;
   std::int64_t last_traced_;
-  std::int64_t epoch_ = 1;
   bool interrupted_ = false;
-  /// A step's report comes a little after the step.
-  std::deque<BatchFacts> unreported_;
-  std::chrono::steady_clock::time_point files_checked_at_;
+  bool has_saved_by_clock_ = false;
 };
 
 std::string evaluate_rank(const Job& job, Transport& transport, c10::Device device, Pulse& pulse,
-                          Caller& caller) {
+                          Caller& caller, FileWatch& files) {
   // Nothing is updated, so no weight needs a wider master.
   Program program = job.program();
   for (Weight& weight : program.weights) weight.master = weight.computed;
@@ -251,8 +257,8 @@ std::string evaluate_rank(const Job& job, Transport& transport, c10::Device devi
       evaluate_all(evaluator, loader_of(caller.validation_batches(), loop, job.options),
                    std::bind_front(&Pulse::may_begin, &pulse));
   if (!rows) return "stopped before all rows were evaluated\n";
+  files.check();
   caller.tell_figures(0, 0, evaluator.means());
-  job.check_unchanged();
   if (transport.rank() != 0) return "";
   for (const auto& [name, value] : job.given ? job.given->preparation() : Settings()) {
     if (name.starts_with("--") && preparation_of(job.data)[name] == value)
@@ -268,11 +274,12 @@ std::string evaluate_rank(const Job& job, Transport& transport, c10::Device devi
 }  // namespace
 
 std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device,
-                       Pulse& pulse, const Callers& callers) {
+                       Pulse& pulse, const Callers& callers, bool watches_files) {
+  FileWatch files(watches_files ? job.mapped_files() : std::vector<FileStamp>());
   Caller caller(job, callers, transport.rank());
   if (transport.rank() == 0) std::ranges::for_each(warnings_about(job), warn);
-  if (job.options.eval) return evaluate_rank(job, transport, device, pulse, caller);
-  return Training(job, resumed_step, transport, device, pulse, caller).run();
+  if (job.options.eval) return evaluate_rank(job, transport, device, pulse, caller, files);
+  return Training(job, resumed_step, transport, device, pulse, caller, files).run();
 }
 
 }  // namespace baton

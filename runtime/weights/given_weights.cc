@@ -276,8 +276,10 @@ std::vector<std::string> GivenWeights::warnings() const {
   return lines;
 }
 
-void GivenWeights::check_unchanged() const {
-  for (const Layer& layer : layers_) std::ranges::for_each(layer.files.stamps, &FileStamp::check);
+std::vector<FileStamp> GivenWeights::stamps() const {
+  std::vector<FileStamp> all;
+  for (const Layer& layer : layers_) std::ranges::copy(layer.files.stamps, std::back_inserter(all));
+  return all;
 }
 
 std::uint64_t GivenWeights::checksum() const {

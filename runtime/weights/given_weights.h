@@ -43,8 +43,7 @@ class GivenWeights {
   /// Reads all copies of each tied weight. Throws a UserError if they differ.
   void check_tied_copies() const;
   std::vector<std::string> warnings() const;
-  /// Throws a UserError if a file has been written to since it was opened.
-  void check_unchanged() const;
+  std::vector<FileStamp> stamps() const;
   /// That of the data on which the last path was trained, where it says.
   Settings preparation() const {
     return preparation_in(layers_.back().files.metadata, layers_.back().files.path);

@@ -99,33 +99,21 @@ def test_a_suspended_rank_ends_the_run_and_the_others_say_what_they_waited_for(t
     assert "waiting for rank 1" in reply.errors
 
 
-def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved(trial):
-    trial.arrays["x"][17, 0] = torch.nan
-    trial.replace_data()
-    reply = trial.train(**TWO, save_every=1)
-    assert reply.status == 1
-    assert "step 3" in reply.errors
-    assert "stage 0" in reply.errors
-    assert not (trial.out / "weights.safetensors").exists()
-    for share in trial.out.glob("checkpoints/*/*.safetensors"):
-        assert not any(tensor.isnan().any() for tensor in load_file(share).values())
-
-
 def test_a_save_that_finds_no_room_harms_no_earlier_checkpoint(tmp_path):
     trial = Trial(tmp_path, Mlp((12, 1024, 1024, 10)))
     artifact, flags = (
         trial.compile(stages=1),
-        trial.run_flags | {"save_every": 1, "resume": True, "out": trial.new_out()},
+        trial.run_flags | ADAM | {"save_every": 1, "resume": True, "out": trial.new_out()},
     )
     baton("run", artifact, **flags | {"steps": 1}).succeeded()
 
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (6 << 20, 6 << 20))
 
     full = subprocess.run(
         command_line("run", artifact, **flags), preexec_fn=limit_files, capture_output=True, text=True
     )
     assert full.returncode == 1
     assert "could not save a checkpoint" in full.stderr
-    trial.assert_result(baton("run", artifact, **flags), trial.eager())
+    trial.assert_result(baton("run", artifact, **flags), trial.eager(**ADAM))

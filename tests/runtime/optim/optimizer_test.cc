@@ -21,7 +21,7 @@ void expect_same_steps(const OptimizerOptions& options, const PeerOptions& peer_
     for (int step = 1; step <= 4; ++step) {
       expected.mutable_grad() = gradient.uniform_(1, 2) * 0.5;
       peer.step();
-      EXPECT_TRUE(optimizer.step(step, 0.5, at::scalar_tensor(0.5)));
+      optimizer.step(step, 0.5, at::scalar_tensor(0.5));
     }
     EXPECT_TRUE(at::allclose(value, expected, 1e-5, 1e-6));
   }
@@ -38,16 +38,6 @@ TEST(Optimizer, StepsAsAdamAndAdamWDo) {
                                         torch::optim::AdamOptions(kRate).weight_decay(0.05));
   expect_same_steps<torch::optim::AdamW>({.kind = OptimizerKind::adamw, .weight_decay = 0.1},
                                          torch::optim::AdamWOptions(kRate).weight_decay(0.1));
-}
-
-TEST(Optimizer, TellsOfAGradientThatIsNotFinite) {
-  for (const c10::ScalarType type : {at::kFloat, at::kDouble}) {
-    for (const double bad : {NAN, INFINITY}) {
-      const at::Tensor gradient = at::ones({35}, type);
-      gradient[34] = bad;
-      EXPECT_FALSE(Optimizer({}, {at::ones({35}, type)}, {gradient}, {{kRate}}).step(1, 1, {}));
-    }
-  }
 }
 
 }  // namespace

@@ -50,19 +50,19 @@ Outcome train(const Chain& chain, const std::filesystem::path& out, std::int64_t
   std::filesystem::create_directories(out);
   run_ranks_as_threads(static_cast<int>(program.ranks.size()), [&](Transport& transport) {
     RankLoop loop(program, transport, c10::kCPU, source);
-    Trainer trainer(loop, options,
-                    [&](const StepReport& report) { outcome.losses.push_back(report.metrics[0]); });
+    Trainer trainer(loop, options);
     if (checkpoint) restore_optimizer(loop, trainer, *checkpoint);
     for (std::int64_t step = checkpoint ? checkpoint->manifest().step + 1 : 1; step <= last; ++step) {
       const std::int64_t rows = step == 2 ? 1 : chain.batch_size;
-      trainer.train({.number = step, .rows = rows, .inputs = {chain.batch(step, rows)}}, nullptr);
+      const StepReport report =
+          trainer.train({.number = step, .rows = rows, .inputs = {chain.batch(step, rows)}});
+      if (transport.rank() == 0) outcome.losses.push_back(report.metrics[0]);
     }
-    trainer.settle(last);
     ShareWriter(
         loop, trainer, source, false,
         {[&](std::int64_t /*step*/, const ShareFile& share) { manifest.shares[transport.rank()] = share; },
          [](const std::exception& error) { ADD_FAILURE() << error.what(); }})
-        .save(last, shelf.path_of(last));
+        .save(FinishedStep::of(last, loop, trainer), shelf.path_of(last));
     save_weights(loop, source, [&] { return ModelWriter(out / "weights", program.weights); });
     const std::vector<std::int64_t> bytes = collect_records(loop, trainer.peak_state_bytes());
     if (!bytes.empty()) outcome.peak_state_bytes = std::ranges::max(bytes);
@@ -165,8 +165,7 @@ TEST(Training, ANumberThatIsNotFiniteNamesTheStepAndTheStageThatMadeIt) {
                     return chain.initial(weight) * (weight == 1 ? NAN : 1);
                   }));
     try {
-      Trainer(loop, {.learning_rate = 1}, {})
-          .train({.number = 5, .rows = 12, .inputs = {chain.batch(1, 12)}}, nullptr);
+      Trainer(loop, {.learning_rate = 1}).train({.number = 5, .rows = 12, .inputs = {chain.batch(1, 12)}});
     } catch (const NotFinite& error) {
       const std::scoped_lock lock(mutex);
       messages[error.order()] = error.what();
