@@ -8,6 +8,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
+#include <climits>
 #include <iostream>
 #include <numeric>
 #include <random>
@@ -31,6 +32,7 @@
 #include "runtime/file/atomic_file.h"
 #include "runtime/job/run_files.h"
 #include "runtime/kernels/buffer.h"
+#include "runtime/launch/placement.h"
 #include "runtime/launch/run.h"
 #include "runtime/weights/given_weights.h"
 
@@ -54,8 +56,10 @@ Emitted compile_into(const fs::path& artifact, Compilation& compilation, bool ch
   texts.insert({{kSummaryText, json_text(summary_json(summary))},
                 {kKernelsText, compilation.kernel_listing()},
                 {kConfigText, compilation.options().config}});
-  if (const std::optional<Dataset>& data = compilation.data())
+  if (const std::optional<Dataset>& data = compilation.data()) {
     texts[kClassesText] = llvm::join(data->classes(), "\n");
+    if (!data->columns().empty()) texts[kColumnsText] = json_text(data->columns());
+  }
   std::vector<std::string> listings =
       stage_listings(compilation.module(), static_cast<int>(summary.stages.size()));
   for (int stage = 0; stage < std::ssize(listings); ++stage)
@@ -82,10 +86,11 @@ fs::path scratch_file_near(const fs::path& out) {
 }
 
 int rank_count(const LayoutRequest& layout, std::size_t named_cuts) {
-  const int listed = std::reduce(layout.replicas.begin(), layout.replicas.end());
-  if (layout.replicas.size() > 1) return listed * layout.parts.value_or(1);
-  return layout.devices.value_or(layout.stages.value_or(static_cast<int>(named_cuts) + 1) *
-                                 std::max(1, listed) * layout.parts.value_or(1));
+  const std::int64_t listed = std::reduce(layout.replicas.begin(), layout.replicas.end(), std::int64_t{0});
+  const std::int64_t stages =
+      layout.replicas.size() > 1 ? 1 : layout.stages.value_or(static_cast<int>(named_cuts) + 1);
+  const std::int64_t ranks = stages * std::max<std::int64_t>(1, listed) * layout.parts.value_or(1);
+  return layout.devices.value_or(static_cast<int>(std::min<std::int64_t>(ranks, INT_MAX)));
 }
 
 /// The uncut model needs all of them in memory.
@@ -124,6 +129,8 @@ void print_phase(const CompileOptions& options, const std::string& phase) {
 int train(const CompileOptions& options, const RunOptions& run_options,
           const std::optional<fs::path>& kept_artifact) {
   check_run_options(run_options);
+  if (run_options.nodes == 1 && !find_placement())
+    check_ranks_of_one_host(rank_count(options.layout, options.split_at.size()));
   if (kept_artifact) check_output(*kept_artifact, options);
   // With --only-trained, the file's frozen weights may not be those that the run was given.
   const bool copies_onnx = !run_options.eval && options.model.extension() == ".onnx" &&
@@ -154,6 +161,7 @@ int check(const CompileOptions& options, const RunOptions& run_options) {
   const std::uint64_t seed = run_options.seed;
   if (options.fused_dropout)
     throw UserError("the uncut model cannot repeat the draws of --fused-dropout", "check without that flag");
+  check_ranks_of_one_host(rank_count(options.layout, options.split_at.size()));
   Compilation compilation(options);
   const Emitted emitted = compilation.finish();
   if (compilation.data()) check_data(*compilation.data(), emitted.program);

@@ -8,10 +8,12 @@
 
 #include "compiler/ir/constants.h"
 #include "compiler/ir/location.h"
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "driver/arrays.h"
 #include "driver/launches.h"
 #include "driver/padding.h"
+#include "driver/rank_limits.h"
 #include "driver/summarise.h"
 #include "driver/tracing.h"
 #include "driver/warnings.h"
@@ -120,8 +122,8 @@ void Compilation::trace() {
   std::optional<Dataset> validation;
   if (data_) {
     lengths.data = {&*data_};
-    // Its classes would be numbered as the training data's, and images have one size.
-    if (!options_.validation_data.empty() && data_->classes().empty())
+    // Its classes would be numbered as the training data's, and images and tables have one size.
+    if (!options_.validation_data.empty() && data_->classes().empty() && data_->columns().empty())
       lengths.data.push_back(&validation.emplace(options_.validation_data, options_.reading));
   }
   module_ = data_ ? trace_with_fitting_types(context_, *model_, lengths, trace_, summary_.notes)
@@ -150,6 +152,7 @@ std::vector<positions::Batch> Compilation::sample_batches() const {
 
 void Compilation::run_phase(std::string_view phase) {
   if (phase == "trace") trace();
+  if (phase == "outline") check_compilable(pipeline_.layout.grid.replicas, ir::parts_of(*module_));
   pipeline_.run_phase(phase);
   if (phase == "trace") std::ranges::for_each(warnings_about(*module_, *model_, options_.freeze), warn);
   if (phase == "tensor") std::ranges::for_each(warnings_about_split(*module_, costs().device), warn);

@@ -258,6 +258,11 @@ class CommandLine {
         ->transform(whole_number())
         ->check(CLI::PositiveNumber.description(""))
         ->capture_default_str();
+    add_init_from(command, "Takes the classes and a table's columns from these weights");
+    command.add_flag("--resume", run_.resume, "Takes them from the newest checkpoint in --out");
+    command.add_option("--out", run_.out, "The run that --resume means")
+        ->type_name("DIR")
+        ->capture_default_str();
     add_run_flags(command, run_, {"Data"});
     add_config_flag(command);
   }

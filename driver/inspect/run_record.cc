@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <utility>
 
 #include "runtime/error/user_error.h"
+#include "runtime/text/json.h"
 
 namespace baton {
 namespace {
@@ -27,7 +29,7 @@ void for_each_record(const fs::path& path, const auto& visit) {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
     // The last line of a running job may be incomplete.
-    const json record = json::parse(line, nullptr, /*allow_exceptions=*/false);
+    const json record = json_or_null(line);
     if (record.is_object()) visit(record);
   }
 }
@@ -93,14 +95,16 @@ std::map<std::string, std::string> flags_in(const fs::path& folder) {
     const std::size_t equals = line.find(kEquals);
     if (line.starts_with('#') || equals == std::string::npos) continue;
     const std::string text = line.substr(equals + kEquals.size());
-    const json value = json::parse(text, nullptr, /*allow_exceptions=*/false);
-    flags["--" + line.substr(0, equals)] = value.is_discarded() ? text : plain_text(value);
+    const json value = json_or_null(text);
+    flags["--" + line.substr(0, equals)] = value.is_null() ? text : plain_text(value);
   }
   return flags;
 }
 
 std::map<std::string, std::string> layout_in(const fs::path& folder) {
-  const json note = json::parse(std::ifstream(folder / kLayout), nullptr, /*allow_exceptions=*/false);
+  std::ostringstream text;
+  text << std::ifstream(folder / kLayout).rdbuf();
+  const json note = json_or_null(text.view());
   std::map<std::string, std::string> layout;
   if (!note.is_object()) return layout;
   for (const auto& [name, value] : note.items()) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "runtime/text/json.h"
+
 namespace baton {
 namespace {
 
@@ -35,7 +37,7 @@ nlohmann::json summary_json(const Summary& summary) {
 }
 
 Summary parse_summary(const std::string& text) {
-  const nlohmann::json value = nlohmann::json::parse(text);
+  const nlohmann::json value = parse_json(text);
   if (value.at("version") != kVersion) throw std::invalid_argument("it has another version");
   Summary summary = value;
   const auto among = [](int index, const auto& list) { return index >= 0 && index < std::ssize(list); };

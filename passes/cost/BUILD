@@ -20,6 +20,7 @@ baton_library(
         "//runtime/error",
         "//runtime/file",
         "//runtime/program",
+        "//runtime/text",
     ],
 )
 

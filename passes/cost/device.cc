@@ -89,16 +89,16 @@ DeviceDescription read_description(const std::filesystem::path& path, DeviceDesc
   for (const auto& [key, value] : file.items()) {
     if (key == "version") {
       if (value == kVersion) continue;
-      throw UserError(fmt::format("{} has the version {}, but this Baton reads version {}", path.string(),
-                                  json_text(value), kVersion),
+      throw UserError(fmt::format("{} has the version {:.100}, but this Baton reads version {}",
+                                  path.string(), json_text(value), kVersion),
                       help);
     }
     const auto field = fields.find(key);
     if (field == fields.end())
-      throw UserError(fmt::format("{} has the unknown key '{}'", path.string(), key), help);
+      throw UserError(fmt::format("{} has the unknown key '{:.100}'", path.string(), key), help);
     if (!value.is_number() || value < kLeastFigure || value > kMostFigure) {
-      throw UserError(fmt::format("'{}' in {} is {}, but must be a number from {} to {}", key, path.string(),
-                                  json_text(value), kLeastFigure, kMostFigure),
+      throw UserError(fmt::format("'{}' in {} is {:.100}, but must be a number from {} to {}", key,
+                                  path.string(), json_text(value), kLeastFigure, kMostFigure),
                       help);
     }
     *field->second = value;

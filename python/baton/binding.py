@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from baton.error import Error
+from baton.spelling import check_names
 
 Arrays = dict[str, Tensor]
 Loss = str | Callable[[Any, Tensor], Tensor] | None
@@ -45,9 +46,12 @@ def items_of(batch: Any) -> Sequence[Any]:
 
 
 def bind(model: nn.Module, batch: Any, has_loss: bool) -> Binding:
+    check_names((name for name, _ in model.named_modules()), "module")
+    check_names((name for name, _ in (*model.named_parameters(), *model.named_buffers())), "weight")
     parameters = inspect.signature(model.forward).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     if isinstance(batch, Mapping):
+        check_names((name for name, value in batch.items() if is_array(value)), "array")
         return bind_by_name(batch, named, any(each.kind == each.VAR_KEYWORD for each in parameters), has_loss)
     count = len(items_of(batch)) - has_loss
     required = [each.name for each in named if each.default is each.empty]

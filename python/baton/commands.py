@@ -62,7 +62,7 @@ def plan(
     """Simulates the layouts and schedules, without a run. The model may be on the meta device."""
     with scratch_folder() as scratch, exported(model, data, loss, Flags(keywords, words), False) as given:
         page = scratch / "plan.html"
-        texts = call(["plan", *given, f"--html={page}"]).stdout, page.read_text()
+        texts = call(["plan", *given, f"--html={page}"]).stdout, page.read_text("utf-8", "replace")
         # The command that it suggests would name a folder that is gone.
         return Plan(*(text.replace(f"{Path(given[0]).parent}/", "") for text in texts))
 

@@ -1,16 +1,30 @@
 """Turns keywords into the words of a command line."""
 
 import argparse
+import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from baton.error import Error
+from baton.spelling import check_words
 
 # These decide the names and types of the arrays in a file.
-READING = ("bind", "encoding", "label_column", "seq_len", "token_type", "resize", "normalize", "config")
+READING = (
+    "bind",
+    "config",
+    "encoding",
+    "feature_column",
+    "ignore_column",
+    "label_column",
+    "normalize",
+    "resize",
+    "seq_len",
+    "token_type",
+)
 READING_SWITCHES = ("classes_as_text", "grey")
 SWITCHES = (
     "drop_last",
@@ -29,6 +43,9 @@ KINDS: list[tuple[tuple[str, ...], dict[str, Any]]] = [
     (("init_from", "input", *READING), {"action": "append"}),
     (SWITCHES, {"action": "store_true"}),
 ]
+LARGEST_CONFIG = 256 << 10
+# tomllib takes quadratic time for the parts of a key.
+MANY_DOTS = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 def words_of(keywords: Mapping[str, Any]) -> list[str]:
@@ -37,17 +54,28 @@ def words_of(keywords: Mapping[str, Any]) -> list[str]:
     for name, given in keywords.items():
         flag = "--" + name.replace("_", "-")
         for value in given if isinstance(given, list | tuple) else [given]:
+            text = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else value
             if value is not None and value is not False:
-                words.append(flag if value is True else f"{flag}={value}")
+                words.append(flag if value is True else f"{flag}={text}")
     return words
 
 
 def read_config(file: Path) -> dict[str, Any]:
     """As the program does, it takes the keys of a table such as [compile] for its own."""
+    remedy = "give --config a TOML file of flags, in UTF-8"
     try:
-        settings = tomllib.loads(file.expanduser().read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read {file}: {error}", "give --config a TOML file of flags") from error
+        file = file.expanduser()
+        if file.exists() and not (file.is_file() and file.stat().st_size <= LARGEST_CONFIG):
+            raise Error(f"{file} is no file of up to {LARGEST_CONFIG >> 10} KiB", remedy)
+        contents = file.read_bytes()
+        text = contents.decode(json.detect_encoding(contents))
+        if MANY_DOTS.search(text):
+            raise Error(f"{file} has a key of more than 32 parts", remedy)
+        settings = tomllib.loads(text)
+    except RecursionError:
+        raise Error(f"{file} is nested too deeply", remedy) from None
+    except (OSError, RuntimeError, ValueError) as error:
+        raise Error(f"cannot read {file}: {error!s:.200}", remedy) from error
     tables = [settings, *(value for value in settings.values() if isinstance(value, dict))]
     return {
         name.replace("-", "_"): value
@@ -88,6 +116,7 @@ class Flags:
     val_split: float | None
 
     def __init__(self, keywords: Mapping[str, Any], words: Sequence[str]) -> None:
+        check_words([*words_of(keywords), *words])
         parser = Parser("baton train", add_help=False, allow_abbrev=False)
         for names, options in KINDS:
             for name in names:
@@ -109,7 +138,9 @@ class Flags:
         return [*words_of({name: getattr(self, name) for name in self._names} | changes), *self._others]
 
     def reading_words(self) -> list[str]:
-        return words_of({name: getattr(self, name) for name in (*READING, *READING_SWITCHES)})
+        # Earlier training decides a table's columns.
+        names = (*READING, *READING_SWITCHES, "init_from", "out", "resume")
+        return words_of({name: getattr(self, name) for name in names})
 
     def has_other_callers(self) -> bool:
         """Whether other copies of this script take part in the run."""

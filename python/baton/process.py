@@ -7,6 +7,7 @@ from pathlib import Path
 
 from baton.error import Error
 from baton.programs import program
+from baton.spelling import check_words
 
 REFUSED = 2
 # The program can only guess this from a file. Here the live model has settled it.
@@ -26,6 +27,7 @@ def failure(status: int, complaints: str) -> Exception:
 
 
 def call(words: Sequence[str | Path], accepted: Sequence[int] = (0,)) -> subprocess.CompletedProcess[str]:
+    check_words(words)
     reply = subprocess.run(
         [program(), *words], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )

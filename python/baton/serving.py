@@ -19,6 +19,7 @@ from baton.process import failure, show_warnings
 from baton.programs import program
 from baton.progress import closed_output_ignored
 from baton.results import with_nan
+from baton.spelling import check_words
 
 LONGEST_MESSAGE = 1 << 17
 # As runtime/supervisor/signals.cc has them.
@@ -67,6 +68,7 @@ class Session:
 
     def run(self, words: Sequence[str]) -> None:
         """Leaves no process. What ended the run early is noted, for `raise_what_stopped_it`."""
+        check_words(words)
         address = self.data.scratch / "socket"
         with (
             self.selector,

@@ -19,7 +19,12 @@ def put_back(model: nn.Module, result: Path) -> None:
     held = {name: tensor for name, tensor in tensors_of(model).items() if not tensor.is_meta}
     filled = set()
     for file in sorted(result.glob("*.safetensors")) if result.is_dir() else [result]:
-        with safetensors.safe_open(file, "pt") as opened, torch.no_grad():
+        # safetensors opens no path that is not UTF-8.
+        with (
+            file.open("rb") as raw,
+            safetensors.safe_open(f"/proc/self/fd/{raw.fileno()}", "pt") as opened,
+            torch.no_grad(),
+        ):
             for name in held.keys() & opened.keys():
                 held[name].copy_(opened.get_tensor(name))
                 filled.add(id(held[name]))

@@ -15,9 +15,11 @@
 
 namespace baton {
 
-/// The texts that a run reads: the flags of the compilation as TOML, and the class names, one a line.
+/// The texts that a run reads: the flags of the compilation as TOML, the class names, one a line, and the
+/// titles of a table's features as JSON.
 inline constexpr const char* kConfigText = "config";
 inline constexpr const char* kClassesText = "classes";
+inline constexpr const char* kColumnsText = "columns";
 
 /// Whether the file starts as an artifact does.
 bool is_artifact(const std::filesystem::path& path);

@@ -12,6 +12,7 @@
 #include "runtime/checkpoint/damaged.h"
 #include "runtime/file/atomic_file.h"
 #include "runtime/file/input_file.h"
+#include "runtime/text/json.h"
 
 namespace baton {
 namespace {
@@ -20,7 +21,6 @@ using nlohmann::json;
 
 constexpr int kVersion = 2;
 constexpr std::uint64_t kLongestManifest = 100'000'000;
-constexpr int kDeepestManifest = 6;
 constexpr double kMostElements = 1e17;
 constexpr const char* kRestore = "restore the checkpoint from a copy";
 // In the order of WeightRole.
@@ -107,11 +107,7 @@ CheckpointManifest read_manifest(const std::filesystem::path& checkpoint) {
   if (file.size() > kLongestManifest) throw DamagedCheckpoint(checkpoint, "its manifest is too long");
   std::string text(file.size(), '\0');
   file.read(0, text);
-  const auto limit_depth = [&](int depth, json::parse_event_t /*event*/, json& /*parsed*/) {
-    if (depth > kDeepestManifest) throw DamagedCheckpoint(checkpoint, "its manifest is nested too deeply");
-    return true;
-  };
-  json contents = json::parse(text, limit_depth, /*allow_exceptions=*/false);
+  json contents = json_or_null(text);
   if (!contents.is_object()) throw DamagedCheckpoint(checkpoint, "its manifest is no JSON object");
   const json checksum = contents["xxh3"];
   contents.erase("xxh3");

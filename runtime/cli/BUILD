@@ -21,6 +21,7 @@ baton_library(
         "//runtime/file",
         "//runtime/job:options",
         "//runtime/names",
+        "//runtime/text",
     ],
 )
 

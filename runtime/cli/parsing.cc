@@ -7,8 +7,8 @@
 
 #include "runtime/cli/values.h"
 #include "runtime/error/user_error.h"
-#include "runtime/file/input_file.h"
 #include "runtime/names/names.h"
+#include "runtime/text/text_file.h"
 
 namespace baton {
 namespace {
@@ -65,13 +65,22 @@ void expand_paths(CLI::App& command) {
 }
 
 std::vector<CLI::ConfigItem> read_config(const std::string& path) {
-  constexpr std::uint64_t kLargestFile = 1 << 20;
+  constexpr std::uint64_t kLargestFile = 256 << 10;
+  constexpr std::size_t kLongestTableName = 100;
   constexpr const char* kForm = "write TOML with one line for each flag, such as `lr = 0.01`";
-  const InputFile file(path, kForm);
-  if (file.size() > kLargestFile) throw UserError(path + " is too large for a configuration", kForm);
-  std::string text(file.size(), '\0');
-  file.read(0, text);
-  std::istringstream lines(text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text);
+  const TextFile file(path, "", "save it in UTF-8");
+  if (file.size() > kLargestFile)
+    throw UserError(path + " is larger than the 256 KiB of a configuration", kForm);
+  std::stringstream lines;
+  file.read_lines(1, kForm, [&](std::string_view line, std::int64_t number) {
+    // The parser copies a table's name for each of its parts and keys.
+    const std::string plain = CLI::detail::trim_copy(std::string(line));
+    if (plain.starts_with('[') && std::min(plain.rfind(']'), plain.size()) > kLongestTableName)
+      throw UserError(
+          fmt::format("line {} of {} names a table in more than {} bytes", number, path, kLongestTableName),
+          kForm);
+    lines << line << '\n';
+  });
   try {
     return CLI::ConfigTOML().from_config(lines);
   } catch (const std::exception& error) {
@@ -95,7 +104,7 @@ Words words_from_config(const std::string& path, const CLI::App& app, const CLI:
     // A program without the compiler cannot tell that one's keys from misspelt ones, so they have a table.
     if (&app == &command && item.parents == Words{"compile"}) continue;
     if (std::ranges::count(known, flag) == 0 || flag == "--config") {
-      throw UserError(fmt::format("{} has the unknown key '{}'", path, item.name),
+      throw UserError(fmt::format("{} has the unknown key '{:.100}'", path, item.name),
                       fmt::format("did you mean {}?", nearest_name(flag, known).substr(2)));
     }
     const bool length_is_given =

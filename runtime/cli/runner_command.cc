@@ -6,6 +6,7 @@
 #include "runtime/cli/parsing.h"
 #include "runtime/cli/run_flags.h"
 #include "runtime/error/user_error.h"
+#include "runtime/file/changes.h"
 #include "runtime/job/recall.h"
 #include "runtime/launch/rank_process.h"
 #include "runtime/launch/run.h"
@@ -13,6 +14,7 @@
 namespace baton {
 
 int runner_command(int count, char** words) {
+  explain_bus_errors();
   CLI::App command("Trains a compiled Baton model. It is `baton run` without the compiler.", "baton-run");
   std::filesystem::path artifact;
   RunOptions options;

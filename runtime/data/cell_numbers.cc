@@ -29,6 +29,8 @@ bool groups_thousands(std::string_view whole, char separator) {
 }
 
 std::optional<double> number_with(char mark, std::string text) {
+  constexpr std::size_t kLongestNumber = 400;
+  if (text.size() > kLongestNumber) return std::nullopt;
   replace_all(text, "\u2212", "-");
   for (const char* space : {"\u00A0", "\u202F", "\u2019", "'"}) replace_all(text, space, " ");
   for (const char separator : {' ', mark == '.' ? ',' : '.'}) {

@@ -11,12 +11,23 @@
 #include "runtime/data/image_array.h"
 #include "runtime/error/user_error.h"
 #include "runtime/names/names.h"
+#include "runtime/text/unicode.h"
 
 namespace baton {
 namespace {
 
 namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
+
+bool may_be_image(const fs::path& file) {
+  static const std::set<std::string> formats = {".apng", ".arw", ".avif", ".cr2",  ".dcm", ".dib", ".dng",
+                                                ".exr",  ".hdr", ".heic", ".heif", ".ico", ".j2k", ".jp2",
+                                                ".jxl",  ".nef", ".pbm",  ".pcx",  ".pgm", ".pnm", ".ppm",
+                                                ".psd",  ".raw", ".svg",  ".tga"};
+  static const std::set<std::string> notes = {"icon\r", "license", "readme"};
+  return file.has_extension() ? formats.contains(lower_case_extension(file))
+                              : !notes.contains(lower_case(file.filename().string()));
+}
 
 class Walk {
  public:
@@ -47,7 +58,7 @@ class Walk {
       } else if (is_folder(entry)) {
         if (enter(entry)) count += add_images(entry);
       } else if (!clutter.contains(lower_case_extension(entry))) {
-        unreadable.push_back(name_of(entry));
+        (may_be_image(entry) ? unreadable : others).push_back(name_of(entry));
       }
     }
     return count;
@@ -57,6 +68,7 @@ class Walk {
   Names classes;
   Names without_class;
   Names unreadable;
+  Names others;
   Names repeating_links;
 
  private:
@@ -92,11 +104,26 @@ void refuse_splits(const fs::path& folder, const Names& names) {
                               other == names.end() ? "" : " --val-data " + (folder / *other).string()));
 }
 
+void refuse_lost_images(const Walk& walk) {
+  const std::string folder = walk.images.folder.string();
+  if (!walk.without_class.empty()) {
+    throw UserError(fmt::format("{} has images outside the folders of the classes: {}", folder,
+                                first_few(walk.without_class)),
+                    "move each into its class or out of the folder, or list the images in a CSV file");
+  }
+  if (!walk.unreadable.empty()) {
+    throw UserError(fmt::format("{} has files that are not named as JPEG, PNG, WebP, BMP, TIFF or GIF: {}",
+                                folder, first_few(walk.unreadable)),
+                    "convert or rename them, move them out of the folder, or list the images in a CSV file");
+  }
+}
+
 Names warnings_of(const Walk& walk) {
   Names warnings;
   for (const auto& [names, why] :
        {std::pair(&walk.without_class, "images outside the folders of the classes"),
         {&walk.unreadable, "files that are not named as JPEG, PNG, WebP, BMP, TIFF or GIF"},
+        {&walk.others, "files that are no images"},
         {&walk.repeating_links, "links that would repeat rows"}}) {
     if (!names->empty())
       warnings.push_back(
@@ -109,8 +136,9 @@ Names warnings_of(const Walk& walk) {
 
 Source open_class_folders(const fs::path& folder, const DataOptions& options) {
   Walk walk(folder);
-  const bool is_numbered = options.classes && !options.classes->empty();
-  if (!is_numbered || std::ranges::find_first_of(walk.classes, *options.classes) == walk.classes.end())
+  const std::optional<Names> known = known_classes(walk.classes, options);
+  const bool is_numbered = known && !known->empty();
+  if (!is_numbered || std::ranges::find_first_of(walk.classes, *known) == walk.classes.end())
     refuse_splits(folder, walk.classes);
   Names names;
   std::vector<std::int64_t> counts;
@@ -121,8 +149,9 @@ Source open_class_folders(const fs::path& folder, const DataOptions& options) {
     counts.push_back(count);
   }
   if (walk.images.name_ends.empty()) return {};
+  if (!options.is_resumed) refuse_lost_images(walk);
   Numbering numbering =
-      number_classes(names, options.classes_as_text && !options.classes ? names : options.classes, folder);
+      number_classes(names, known, options.classes_as_text ? names : classes_of_folders(names), folder);
   const at::Tensor labels =
       at::tensor(numbering.numbers, at::kLong).repeat_interleave(at::tensor(counts, at::kLong));
   const auto highest = labels.max().item<std::int64_t>();

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/data/options.h"
+
 namespace baton {
 
 struct Numbering {
@@ -15,10 +17,21 @@ struct Numbering {
   std::vector<std::string> classes;
 };
 
-/// Numbers the names of classes as `known` does: see DataOptions::classes. Without it they are numbered in
-/// order, by value if all are whole numbers. Throws a UserError that names `source` for an unknown class.
+bool are_numbers(const std::vector<std::string>& names);
+
+/// Each class once, in order: by value if all are whole numbers. Folders `A` and `a` are two classes, as in a
+/// set of letters, but the same words in a table are one.
+std::vector<std::string> classes_of_folders(const std::vector<std::string>& names);
+std::vector<std::string> classes_of_words(const std::vector<std::string>& names);
+
+/// The numbering that these names have to keep, if any: see DataOptions.
+std::optional<std::vector<std::string>> known_classes(const std::vector<std::string>& names,
+                                                      const DataOptions& options);
+
+/// Numbers the names as `known` does, and else as `own`. Where `known` is empty, names that are numbers stand
+/// for themselves. Throws a UserError that names `source` for an unknown class.
 Numbering number_classes(const std::vector<std::string>& names,
-                         const std::optional<std::vector<std::string>>& known,
+                         const std::optional<std::vector<std::string>>& known, std::vector<std::string> own,
                          const std::filesystem::path& source);
 
 }  // namespace baton

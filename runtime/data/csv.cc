@@ -3,50 +3,26 @@
 #include <arrow/csv/parser.h>
 #include <arrow/memory_pool.h>
 #include <fmt/format.h>
-#include <iconv.h>
 
 #include <algorithm>
 #include <map>
 #include <optional>
 
 #include "runtime/error/user_error.h"
-#include "runtime/file/input_file.h"
+#include "runtime/text/text_file.h"
 
 namespace baton {
 namespace {
 
-constexpr const char* kSaveAgain = "save it again as CSV in UTF-8";
+constexpr const char* kSaveAsArrays = "save a table of this size as arrays, in .npy or .safetensors files";
+constexpr std::size_t kLongestRecordMib = 32;
 
-std::optional<std::string> to_utf8(std::string bytes, const char* encoding) {
-  constexpr std::size_t kMostGrowth = 3;
-  const std::unique_ptr<void, decltype(&iconv_close)> converter(iconv_open("UTF-8", encoding), iconv_close);
-  std::string text(bytes.size() * kMostGrowth, '\0');
-  char* from = bytes.data();
-  char* to = text.data();
-  std::size_t unread = bytes.size();
-  std::size_t room = text.size();
-  iconv(converter.get(), &from, &unread, &to, &room);
-  text.resize(text.size() - room);
-  return unread == 0 ? std::optional(std::move(text)) : std::nullopt;
-}
-
-// Guessing among more encodings misreads short files: one accent in UTF-8 passes for a DOS code page.
-std::string text_of(const std::filesystem::path& path) {
+/// Each line ends in LF, so only an open quote can leave a record unfinished.
+std::string text_of(const std::filesystem::path& path, const std::string& encoding) {
   constexpr std::uint64_t kLargestFile = std::uint64_t{1} << 32;
-  const InputFile file(path, "check the path");
-  if (file.size() > kLargestFile)
-    throw UserError(path.string() + " is larger than 4 GiB",
-                    "save a table of this size as arrays, in .npy or .safetensors files");
-  std::string bytes(file.size(), '\0');
-  file.read(0, bytes);
-  const bool wide = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
-  std::optional<std::string> text = to_utf8(bytes, wide ? "UTF-16" : "UTF-8");
-  if (!text && !wide) text = to_utf8(bytes, "WINDOWS-1252");
-  if (!text || text->find('\0') != std::string::npos)
-    throw UserError(path.string() + " is no text file", kSaveAgain);
-  if (text->starts_with("\xEF\xBB\xBF")) text->erase(0, 3);
-  // With a last line end, only an open quote can leave a record unfinished.
-  return std::move(*text) + '\n';
+  const TextFile file(path, encoding);
+  if (file.size() > kLargestFile) throw UserError(path.string() + " is larger than 4 GiB", kSaveAsArrays);
+  return file.read_all(kLongestRecordMib, kSaveAsArrays);
 }
 
 std::string trimmed(std::string_view cell) {
@@ -67,7 +43,7 @@ void drop_spaces_before_quotes(std::string& text) {
   for (const char letter : text) {
     if (letter == '"') {
       const std::size_t start = std::string_view(text).substr(0, kept).find_last_not_of(' ') + 1;
-      if (start == 0 || std::string_view(",;\t\r\n").find(text[start - 1]) != std::string_view::npos)
+      if (start == 0 || std::string_view(",;\t\n").find(text[start - 1]) != std::string_view::npos)
         kept = start;
     }
     text[kept++] = letter;
@@ -79,13 +55,11 @@ void drop_spaces_before_quotes(std::string& text) {
 /// Each gets a parser of its own, since titles and trailing separators make records differ in length.
 std::optional<std::string_view> parse_record(std::string_view text, char separator,
                                              std::vector<std::string>& cells) {
-  constexpr std::size_t kLongestRecord = 1 << 28;
   arrow::csv::ParseOptions options;
   options.delimiter = separator;
   options.ignore_empty_lines = false;
   // The parser makes room for all that it is shown.
-  for (std::size_t shown = std::min(text.find_first_of("\r\n"), text.size()) + 2; shown < kLongestRecord;
-       shown *= 2) {
+  for (std::size_t shown = text.find('\n') + 2; shown <= (2 * kLongestRecordMib) << 20; shown *= 2) {
     arrow::csv::BlockParser parser(arrow::system_memory_pool(), options, /*num_cols=*/-1, /*first_row=*/-1,
                                    /*max_num_rows=*/1);
     std::uint32_t used = 0;
@@ -111,8 +85,7 @@ int split(std::string_view text, char separator, const std::function<bool(const 
     const std::optional<std::string_view> bytes = parse_record(text, separator, record.cells);
     if (!bytes) return record.line;
     if (!record.cells.empty() && !visit(record)) break;
-    record.line +=
-        static_cast<int>(std::max(std::ranges::count(*bytes, '\n'), std::ranges::count(*bytes, '\r')));
+    record.line += static_cast<int>(std::ranges::count(*bytes, '\n'));
     text.remove_prefix(bytes->size());
   }
   return 0;
@@ -136,15 +109,23 @@ char separator_of(std::string_view text) {
 
 }  // namespace
 
-CsvFile::CsvFile(const std::filesystem::path& path) : path_(path), text_(text_of(path)) {
+CsvFile::CsvFile(const std::filesystem::path& path, const std::string& encoding)
+    : path_(path), text_(text_of(path, encoding)) {
   drop_spaces_before_quotes(text_);
   separator_ = separator_of(text_);
 }
 
 void CsvFile::read(const std::function<bool(const CsvRecord&)>& visit) const {
-  if (const int line = split(text_, separator_, visit)) {
+  constexpr std::size_t kMostCells = 1 << 20;
+  const auto visit_checked = [&](const CsvRecord& record) {
+    if (record.cells.size() <= kMostCells) return visit(record);
+    throw UserError(
+        fmt::format("line {} of {} has more than {} cells", record.line, path_.string(), kMostCells),
+        kSaveAsArrays);
+  };
+  if (const int line = split(text_, separator_, visit_checked)) {
     throw UserError(fmt::format("line {} of {} opens a quote that is never closed", line, path_.string()),
-                    kSaveAgain);
+                    "save it again as CSV");
   }
 }
 

@@ -17,7 +17,7 @@ struct CsvRecord {
 /// A file of values that commas, semicolons or tabs separate.
 class CsvFile {
  public:
-  explicit CsvFile(const std::filesystem::path& path);
+  CsvFile(const std::filesystem::path& path, const std::string& encoding);
 
   const std::filesystem::path& path() const { return path_; }
   char separator() const { return separator_; }

@@ -6,15 +6,11 @@
 #include <regex>
 
 #include "runtime/error/user_error.h"
+#include "runtime/text/unicode.h"
 
 namespace baton {
 
 namespace fs = std::filesystem;
-
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
 
 DataPart part_named_by(const fs::path& path) {
   static const std::regex words(

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <tuple>
+#include <utility>
+
+#include "runtime/error/user_error.h"
 
 namespace baton {
 namespace {
@@ -30,19 +32,22 @@ bool names_image(const fs::path& path) {
   return std::ranges::count(kExtensions, lower_case_extension(path)) > 0;
 }
 
-ImageFinder::ImageFinder(const fs::path& table)
-    : table_(table), folder_(table.has_parent_path() ? table.parent_path() : ".") {
-  std::error_code ignored;
-  for (const fs::path& entry : visible_entries(folder_)) {
-    if (fs::is_directory(entry, ignored)) subfolders_.push_back({entry.filename(), part_named_by(entry)});
-  }
+ImageFinder::ImageFinder(const fs::path& table, bool may_guess)
+    : table_(table), folder_(table.has_parent_path() ? table.parent_path() : "."), may_guess_(may_guess) {
   // The images of train.csv are likelier to be in train/ or train_images/ than in test/.
   const std::string stem = table.stem().string();
   const DataPart part = part_named_by(table);
-  std::ranges::stable_sort(subfolders_, std::greater(), [&](const Subfolder& each) {
-    return std::tuple(each.name == stem,
-                      each.name.string().starts_with(stem.substr(0, stem.find_first_of("_-"))),
-                      part != DataPart::unnamed && each.part == part, each.part != DataPart::test);
+  std::error_code ignored;
+  for (const fs::path& entry : visible_entries(folder_)) {
+    if (!fs::is_directory(entry, ignored)) continue;
+    Subfolder& each = subfolders_.emplace_back(Subfolder{entry.filename(), part_named_by(entry)});
+    for (const bool is_alike :
+         {each.name == stem, each.name.string().starts_with(stem.substr(0, stem.find_first_of("_-"))),
+          part != DataPart::unnamed && each.part == part})
+      each.likeness = (2 * each.likeness) + (is_alike ? 1 : 0);
+  }
+  std::ranges::stable_sort(subfolders_, std::greater(), [](const Subfolder& each) {
+    return std::pair(each.likeness, each.part != DataPart::test);
   });
   subfolders_.insert(subfolders_.begin(), Subfolder());
 }
@@ -65,21 +70,37 @@ std::optional<fs::path> ImageFinder::find(const std::string& name) const {
   return std::nullopt;
 }
 
-std::optional<fs::path> ImageFinder::take(const std::string& name, std::vector<std::string>& warnings) {
+void ImageFinder::refuse_tie(const Subfolder& own, const Subfolder& other, const std::string& name) const {
+  std::error_code ignored;
+  if (may_guess_ || own.likeness > other.likeness ||
+      fs::equivalent(folder_ / own.name, folder_ / other.name, ignored))
+    return;
+  throw UserError(fmt::format("{} names the image '{}', which is both in {}/ and in {}/ beside it",
+                              table_.string(), name, own.name.string(), other.name.string()),
+                  fmt::format("name the file after the right folder, as in {}{}, or move it into that folder",
+                              own.name.string(), table_.extension().string()));
+}
+
+std::optional<fs::path> ImageFinder::take(const std::string& name) {
   for (const Subfolder& subfolder : subfolders_) {
     std::optional<fs::path> image = find_in(subfolder, name);
     if (!image) continue;
     const Subfolder own = subfolder;
-    if (own.part == DataPart::unnamed) return image;
-    const auto lost = std::erase_if(subfolders_, [&](const Subfolder& other) {
-      return other.part != DataPart::unnamed && other.part != own.part && find_in(other, name);
+    if (own.name.empty()) return image;
+    const fs::path file = image->lexically_relative(own.name);
+    // An absolute path is the same from every folder.
+    if (file.empty()) return image;
+    std::erase_if(subfolders_, [&](const Subfolder& other) {
+      std::error_code ignored;
+      const bool is_other_part =
+          own.part != DataPart::unnamed && other.part != DataPart::unnamed && other.part != own.part;
+      const bool has_it = is_other_part ? find_in(other, name).has_value()
+                                        : other.likeness == own.likeness && other.name != own.name &&
+                                              !other.name.empty() &&
+                                              fs::is_regular_file(folder_ / other.name / file, ignored);
+      if (has_it) refuse_tie(own, other, name);
+      return has_it && is_other_part;
     });
-    if (lost > 0 && own.part != part_named_by(table_)) {
-      warnings.push_back(fmt::format(
-          "several folders beside {} hold an image '{}', and its rows are read from {}; to change that, "
-          "move the file into the right folder",
-          table_.string(), name, own.name.string()));
-    }
     return image;
   }
   return std::nullopt;

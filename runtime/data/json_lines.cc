@@ -1,7 +1,8 @@
 #include <fmt/format.h>
 
 #include "runtime/data/record_readers.h"
-#include "runtime/file/input_file.h"
+#include "runtime/text/json.h"
+#include "runtime/text/text_file.h"
 
 namespace baton {
 namespace {
@@ -10,8 +11,8 @@ using Json = nlohmann::json;
 using Fault = Cell::Fault;
 
 constexpr int kDeepestNesting = 64;
-constexpr std::size_t kLongestLine = 1 << 30;
-constexpr const char* kOnePerLine = "write one JSON object on each line, in UTF-8, as dataset.to_json does";
+constexpr std::size_t kLongestLineMib = 64;
+constexpr const char* kOnePerLine = "write one JSON object on each line, as dataset.to_json does";
 
 /// Flattens nested lists whose sizes are known from their first items.
 struct Leaves {
@@ -55,42 +56,30 @@ Cell cell_of(const Json& value) {
 }
 
 Json parse_record(std::string_view line, const std::string& place) {
-  if (line.size() > kLongestLine) throw UserError(place + " is longer than 1 GiB", kOnePerLine);
-  const auto is_shallow = [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > kDeepestNesting)
-      throw UserError(fmt::format("{} is nested more than {} deep", place, kDeepestNesting), kOnePerLine);
-    return true;
-  };
   try {
-    Json record = Json::parse(line, is_shallow);
+    Json record = parse_json(line, kDeepestNesting);
     if (!record.is_object())
       throw UserError(fmt::format("{} is a JSON {}, and no object", place, record.type_name()), kOnePerLine);
     return record;
-  } catch (const Json::parse_error& error) {
-    throw UserError(fmt::format("{} is no JSON: it goes wrong at byte {}", place, error.byte), kOnePerLine);
-  } catch (const Json::out_of_range&) {
-    throw UserError(place + " holds a number that is too large", kOnePerLine);
+  } catch (const BadJson& error) {
+    throw UserError(fmt::format("{} is no JSON record: {}", place, error.what()), kOnePerLine);
   }
 }
 
 }  // namespace
 
-void read_json_lines(const std::filesystem::path& path, RecordWriter& writer) {
-  const InputFile file(path, "check the path");
+void read_json_lines(const std::filesystem::path& path, const std::string& encoding, RecordWriter& writer) {
+  const TextFile file(path, encoding);
   writer.begin_file(path, "line");
-  if (file.size() == 0) return;
-  const std::shared_ptr<const char> bytes = file.map();
-  std::string_view text(bytes.get(), file.size());
-  for (std::int64_t number = 1; !text.empty(); ++number) {
-    std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    text.remove_prefix(
-        std::min(text.size(), line.size() + (text.substr(line.size()).starts_with("\r\n") ? 2 : 1)));
+  const std::string help = std::string(kOnePerLine) + ", or keep records of this size in Parquet";
+  file.read_lines(kLongestLineMib, help, [&](std::string_view line, std::int64_t number) {
+    // Files that were joined have a mark each.
     if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
-    if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
+    if (line.find_first_not_of(" \t") == std::string_view::npos) return;
     const Json record = parse_record(line, fmt::format("line {} of {}", number, path.string()));
     writer.begin_record(number);
     for (const auto& [name, value] : record.items()) writer.add(name, cell_of(value));
-  }
+  });
 }
 
 }  // namespace baton

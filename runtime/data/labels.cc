@@ -9,9 +9,9 @@
 #include <set>
 
 #include "runtime/data/classes.h"
-#include "runtime/data/folders.h"
 #include "runtime/error/user_error.h"
 #include "runtime/names/numbers.h"
+#include "runtime/text/unicode.h"
 
 namespace baton {
 namespace {
@@ -46,10 +46,16 @@ char tag_separator(const auto& cells) {
   return ' ';
 }
 
+/// For classes that each get a column, and so never stand for themselves as numbers.
+std::optional<Names> listed_classes(const Names& names, const DataOptions& options) {
+  const std::optional<Names> known = known_classes(names, options);
+  return known && known->empty() ? std::nullopt : known;
+}
+
 }  // namespace
 
 void LabelColumn::add(const std::string& cell, int line) {
-  const auto [known, is_new] = indices_.try_emplace(lower_case(cell), std::ssize(values_));
+  const auto [known, is_new] = indices_.try_emplace(cell, std::ssize(values_));
   if (is_new) values_.push_back({known->first, numbers_.read(cell, line), line});
   ++values_[known->second].rows;
   rows_.push_back(known->second);
@@ -61,7 +67,7 @@ Labels LabelColumn::finish(const DataOptions& options) const {
   if (2 * std::ranges::count_if(values_, is_number) > std::ssize(values_)) return as_numbers(options);
   Names names;
   std::ranges::transform(values_, std::back_inserter(names), &Value::text);
-  Numbering numbering = number_classes(names, options.classes, path_);
+  Numbering numbering = number_classes(names, known_classes(names, options), classes_of_words(names), path_);
   return {for_each_row(at::tensor(numbering.numbers, at::kLong)), std::move(numbering.classes)};
 }
 
@@ -70,15 +76,19 @@ bool LabelColumn::holds_tags(const DataOptions& options) const {
   const char separator = tag_separator(std::views::keys(indices_));
   if (title_ == "tags" || separator == '|') return true;
   std::set<std::string> known;
-  for (const std::string& name : options.classes.value_or(Names())) known.insert(lower_case(name));
+  for (const std::string& name : options.classes.value_or(Names())) known.insert(case_folded(name));
+  std::set<std::string> alone = known;
+  for (const Value& value : values_) alone.insert(case_folded(value.text));
   const auto stands_alone = [&](const std::string& tag) {
-    return is_integer(tag) || indices_.contains(tag) || known.contains(tag);
+    return is_integer(tag) || alone.contains(case_folded(tag));
   };
+  std::set<std::string> seen;
   std::ptrdiff_t lists = 0;
   std::ptrdiff_t phrases = 0;
   for (const Value& value : values_) {
     const Names tags = tags_in(value.text, separator);
-    if (tags.size() > 1 && !value.number && !known.contains(value.text))
+    const std::string folded = case_folded(value.text);
+    if (tags.size() > 1 && !value.number && !known.contains(folded) && seen.insert(folded).second)
       ++(std::ranges::all_of(tags, stands_alone) ? lists : phrases);
   }
   return lists > phrases;
@@ -91,8 +101,7 @@ Labels LabelColumn::as_tags(const DataOptions& options) const {
   for (const Value& value : values_)
     std::ranges::copy(tags_in(value.text, separator), std::inserter(distinct, distinct.end()));
   const Names names(distinct.begin(), distinct.end());
-  const bool known = options.classes && !options.classes->empty();
-  Numbering numbering = number_classes(names, known ? options.classes : std::nullopt, path_);
+  Numbering numbering = number_classes(names, listed_classes(names, options), classes_of_words(names), path_);
   if (std::ssize(numbering.classes) * std::ssize(rows_) > kMostCells) {
     throw UserError(fmt::format("{} has {} rows and {} tags, and Baton reads up to {} pairs", path_.string(),
                                 rows_.size(), numbering.classes.size(), kMostCells),
@@ -123,14 +132,14 @@ Labels LabelColumn::as_numbers(const DataOptions& options) const {
   if (fractions > 0 || title_ == "score") return {for_each_row(values.to(at::kFloat))};
 
   // Folders that are named 1 to 10 have the labels 0 to 9, and a table that says 1 to 10 means those folders.
-  const Names classes = options.classes.value_or(Names());
+  Names names;
+  for (const double number : numbers) names.push_back(std::to_string(std::llround(number)));
+  const Names classes = known_classes(names, options).value_or(Names());
   std::set<std::optional<std::int64_t>> folders;
   for (const std::string& name : classes) folders.insert(parse_number<std::int64_t>(name));
   if (!std::ranges::all_of(numbers, [&](double number) { return folders.contains(std::llround(number)); }))
     return {for_each_row(values.to(at::kLong))};
-  Names names;
-  for (const double number : numbers) names.push_back(std::to_string(std::llround(number)));
-  return {for_each_row(at::tensor(number_classes(names, classes, path_).numbers, at::kLong)), classes};
+  return {for_each_row(at::tensor(number_classes(names, classes, {}, path_).numbers, at::kLong)), classes};
 }
 
 void LabelColumn::refuse(const Value& value, std::string_view why) const {
@@ -146,8 +155,7 @@ at::Tensor LabelColumn::for_each_row(const at::Tensor& by_value) const {
 Labels labels_of_columns(const at::Tensor& cells, const Names& titles, const DataOptions& options,
                          const std::filesystem::path& source) {
   // The file's order is the numbering, unless the training data had another.
-  const Numbering numbering = number_classes(
-      titles, options.classes && !options.classes->empty() ? *options.classes : titles, source);
+  const Numbering numbering = number_classes(titles, listed_classes(titles, options), titles, source);
   const at::Tensor ordered = at::zeros({cells.size(0), std::ssize(numbering.classes)})
                                  .index_copy_(1, at::tensor(numbering.numbers, at::kLong), cells);
   const bool one_hot = (ordered.eq(1).sum(1).eq(1) & ordered.ne(0).sum(1).eq(1)).all().item<bool>();

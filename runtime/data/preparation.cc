@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/error/user_error.h"
+#include "runtime/text/json.h"
 
 namespace baton {
 namespace {
@@ -18,7 +19,7 @@ std::string text_of(const Json& value) {
                                          : value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-UserError damaged(const std::filesystem::path& weights, const Json::exception& error) {
+UserError damaged(const std::filesystem::path& weights, const std::exception& error) {
   return {fmt::format("the metadata '{}' of {} is damaged: {}", kKey, weights.string(), error.what()),
           "save the weights again without it"};
 }
@@ -43,11 +44,18 @@ Settings preparation_of(const Dataset& data) {
           {kColumnsSetting, text_of(data.columns())}};
 }
 
+std::vector<std::string> names_in(const Settings& settings, const std::string& list) {
+  const Json names = settings.contains(list) ? json_or_null(settings.at(list)) : Json();
+  if (!names.is_array() || !std::ranges::all_of(names, &Json::is_string)) return {};
+  return names;
+}
+
 Metadata metadata_of(const Settings& settings) {
   Json given;
   for (const char* name : {"--resize", "--grey", "--normalize", kClassesSetting, kColumnsSetting}) {
     const auto found = settings.find(name);
-    if (found != settings.end() && Json::accept(found->second)) given[name] = Json::parse(found->second);
+    const Json value = found == settings.end() ? Json() : json_or_null(found->second);
+    if (!value.is_null()) given[name] = value;
   }
   return given.empty() ? Metadata() : Metadata{{kKey, given.dump()}};
 }
@@ -56,9 +64,9 @@ Settings preparation_in(const Metadata& metadata, const std::filesystem::path& w
   Settings settings;
   if (!metadata.contains(kKey)) return settings;
   try {
-    for (const auto& [name, value] : Json::parse(metadata.at(kKey)).get<Json::object_t>())
+    for (const auto& [name, value] : parse_json(metadata.at(kKey)).get<Json::object_t>())
       settings[name] = text_of(value);
-  } catch (const Json::exception& error) {
+  } catch (const std::exception& error) {
     throw damaged(weights, error);
   }
   return settings;
@@ -68,13 +76,14 @@ void recall_preparation(const Metadata& metadata, const std::filesystem::path& w
                         DataOptions& options) {
   if (!metadata.contains(kKey)) return;
   try {
-    const Json saved = Json::parse(metadata.at(kKey));
+    const Json saved = parse_json(metadata.at(kKey));
     if (options.resize.empty()) options.resize = saved.value("--resize", options.resize);
     if (options.normalize.empty()) options.normalize = saved.value("--normalize", options.normalize);
     options.grey = options.grey || saved.value("--grey", false);
     if (saved.contains(kClassesSetting))
       options.classes = saved[kClassesSetting].get<std::vector<std::string>>();
-  } catch (const Json::exception& error) {
+    options.columns = saved.value(kColumnsSetting, options.columns);
+  } catch (const std::exception& error) {
     throw damaged(weights, error);
   }
 }

@@ -22,6 +22,8 @@ std::string difference(const std::string& name, const std::string& before, const
 
 /// --resize, --grey, --normalize, the classes and a table's columns.
 Settings preparation_of(const Dataset& data);
+/// The classes or the columns. Empty where there are none.
+std::vector<std::string> names_in(const Settings& settings, const std::string& list);
 /// For the weights that a run with these settings writes. It leaves out all but the preparation.
 Metadata metadata_of(const Settings& settings);
 /// Has only what was given. Throws a UserError that names `weights` if that is damaged.

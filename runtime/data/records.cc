@@ -12,23 +12,28 @@ namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
-using Reader = void (*)(const fs::path&, RecordWriter&);
 
-Reader reader_of(const fs::path& path) {
-  static const std::map<std::string, Reader> readers = {{".jsonl", read_json_lines},
-                                                        {".ndjson", read_json_lines},
-                                                        {".json", read_json_lines},
-                                                        {".parquet", read_parquet},
-                                                        {".arrow", read_arrow}};
-  const auto found = readers.find(lower_case_extension(path));
-  return found == readers.end() ? nullptr : found->second;
+enum class Format : std::uint8_t { none, json_lines, parquet, arrow };
+
+Format format_of(const fs::path& path) {
+  static const std::map<std::string, Format> formats = {{".jsonl", Format::json_lines},
+                                                        {".ndjson", Format::json_lines},
+                                                        {".json", Format::json_lines},
+                                                        {".parquet", Format::parquet},
+                                                        {".arrow", Format::arrow}};
+  const auto found = formats.find(lower_case_extension(path));
+  return found == formats.end() ? Format::none : found->second;
 }
 
 struct Store {
-  explicit Store(const std::vector<fs::path>& files)
-      : copy(files, [&](const Descriptor& file) {
+  Store(const std::vector<fs::path>& files, const std::string& encoding)
+      : copy(files, encoding, [&](const Descriptor& file) {
           RecordWriter writer(file);
-          for (const fs::path& path : files) reader_of(path)(path, writer);
+          for (const fs::path& path : files) {
+            if (format_of(path) == Format::json_lines) read_json_lines(path, encoding, writer);
+            if (format_of(path) == Format::parquet) read_parquet(path, writer);
+            if (format_of(path) == Format::arrow) read_arrow(path, writer);
+          }
           writer.finish();
         }) {
     const std::string_view bytes = copy.bytes();
@@ -106,15 +111,15 @@ class FieldArray final : public Array {
 
 }  // namespace
 
-bool names_records(const fs::path& path) { return reader_of(path) != nullptr; }
+bool names_records(const fs::path& path) { return format_of(path) != Format::none; }
 
-Source open_records(const std::vector<fs::path>& files) {
+Source open_records(const std::vector<fs::path>& files, const std::string& encoding) {
   for (const fs::path& path : files) {
-    if (reader_of(path) == reader_of(files[0])) continue;
+    if (format_of(path) == format_of(files[0])) continue;
     throw UserError(fmt::format("{} and {} are of different kinds", files[0].string(), path.string()),
                     kOneDataSet);
   }
-  const auto store = std::make_shared<const Store>(files);
+  const auto store = std::make_shared<const Store>(files, encoding);
   if (store->description["rows"] == 0)
     throw UserError(fmt::format("{} holds no records", files[0].string()),
                     "write one record for each example");

@@ -8,6 +8,6 @@ namespace baton {
 bool names_records(const std::filesystem::path& path);
 
 /// A row for each record of the files, and an array for each of their fields.
-Source open_records(const std::vector<std::filesystem::path>& files);
+Source open_records(const std::vector<std::filesystem::path>& files, const std::string& encoding);
 
 }  // namespace baton

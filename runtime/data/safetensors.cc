@@ -15,6 +15,7 @@
 #include "runtime/error/user_error.h"
 #include "runtime/file/input_file.h"
 #include "runtime/program/torch_types.h"
+#include "runtime/text/json.h"
 
 namespace baton {
 namespace {
@@ -23,7 +24,7 @@ using nlohmann::json;
 
 constexpr std::uint64_t kLengthBytes = 8;
 constexpr std::uint64_t kLongestHeader = 100'000'000;
-constexpr int kDeepestHeader = 4;
+constexpr int kDeepestHeader = 5;
 constexpr std::size_t kMostAxes = 64;
 constexpr const char* kHowToWrite = "write the file with safetensors.torch.save_file";
 
@@ -69,12 +70,13 @@ class Reader {
   }
 
   Safetensors contents() const {
-    const auto limit_depth = [&](int depth, json::parse_event_t /*event*/, json& /*parsed*/) {
-      if (depth > kDeepestHeader) refuse("its header is nested too deeply");
-      return true;
-    };
     const std::string_view text(mapping_.get() + kLengthBytes, header_bytes_);
-    const json header = json::parse(text, limit_depth, /*allow_exceptions=*/false);
+    json header;
+    try {
+      header = parse_json(text, kDeepestHeader);
+    } catch (const BadJson& error) {
+      refuse(fmt::format("its header is no JSON object: {}", error.what()));
+    }
     if (!header.is_object()) refuse("its header is no JSON object");
     Safetensors result;
     for (const auto& [name, entry] : header.items()) {

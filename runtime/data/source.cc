@@ -230,7 +230,7 @@ Source open_source(const fs::path& path, const DataOptions& options) {
       throw UserError(fmt::format("there is no data in {}", path.string()), kKindsOfData);
     return source;
   }
-  if (names_records(files[0])) return open_records(files);
+  if (names_records(files[0])) return open_records(files, options.encoding);
   const std::string extension = lower_case_extension(files[0]);
   return extension == ".csv" || extension == ".tsv" ? open_table(files[0], options)
                                                     : join(files, path, options);

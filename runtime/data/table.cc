@@ -9,17 +9,20 @@
 #include "runtime/data/image_array.h"
 #include "runtime/data/labels.h"
 #include "runtime/data/table_columns.h"
+#include "runtime/data/table_titles.h"
 #include "runtime/error/user_error.h"
 
 namespace baton {
 namespace {
 
+constexpr std::size_t kLongestCell = 1 << 16;
+
 class TableReader {
  public:
   TableReader(const std::filesystem::path& path, const DataOptions& options)
       : options_(options),
-        file_(path),
-        finder_(path),
+        file_(path, options.encoding),
+        finder_(path, options.is_resumed),
         columns_(find_columns(file_, finder_, options)),
         numbers_(file_, columns_.first_line),
         label_(file_, numbers_, plain_title(title_of(columns_.labels[0]))),
@@ -38,8 +41,8 @@ class TableReader {
                                   : stored_array({Stored::of(matrix_of(std::move(features_)))});
     return {.arrays = {{"x", x}, {"target", stored_array({Stored::of(labels.target)})}},
             .classes = std::move(labels.classes),
-            .columns = titles_of(columns_.features),
-            .warnings = columns_.warnings};
+            .columns =
+                columns_.image || options_.columns.empty() ? titles_of(columns_.features) : options_.columns};
   }
 
  private:
@@ -58,7 +61,7 @@ class TableReader {
     for (const std::size_t column : columns_.features) features_.push_back(number(record, column));
     if (!columns_.image) return;
     const std::string& name = cell(record, *columns_.image, "file name");
-    const std::optional<std::filesystem::path> image = finder_.take(name, columns_.warnings);
+    const std::optional<std::filesystem::path> image = finder_.take(name);
     if (!image)
       refuse(record, fmt::format("names the image '{}', which is missing", name),
              "give its path from the folder of the CSV file, or remove the line");
@@ -87,6 +90,10 @@ class TableReader {
                          title_of(column).empty() ? "" : ", '" + title_of(column) + "'"),
              "fill it in, or remove the line");
     }
+    if (record.cells[column].size() > kLongestCell) {
+      refuse(record, fmt::format("has a {} of more than 64 KiB in column {}", what, column + 1),
+             "name the right column with --label-column, or leave this one out with --ignore-column");
+    }
     return record.cells[column];
   }
 
@@ -94,8 +101,10 @@ class TableReader {
     const std::string& text = cell(record, column, "value");
     const std::optional<double> value = numbers_.read(text, record.line);
     if (!value || std::abs(*value) > FLT_MAX) {
-      refuse(record, fmt::format("has '{}' under '{}', where a number is expected", text, title_of(column)),
-             "write plain numbers with one decimal mark throughout, or remove the line or the column");
+      refuse(
+          record,
+          fmt::format("has '{:.200}' under '{:.200}', where a number is expected", text, title_of(column)),
+          "write plain numbers with one decimal mark throughout, remove the line, or pass --ignore-column");
     }
     return static_cast<float>(*value);
   }

@@ -20,13 +20,9 @@ struct TableColumns {
   /// Whether only their cells, which must all be 0 or 1, suggest that those are the labels.
   bool labels_are_guessed = false;
   std::vector<std::size_t> features;
-  std::vector<std::string> warnings;
 };
 
 /// Looks at the header and the first row. Throws a UserError if they do not tell.
 TableColumns find_columns(const CsvFile& file, const ImageFinder& images, const DataOptions& options);
-
-/// In lower case, without spaces, dashes and underscores.
-std::string plain_title(std::string title);
 
 }  // namespace baton

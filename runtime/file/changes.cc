@@ -17,27 +17,41 @@ namespace baton {
 namespace {
 
 std::atomic<const std::string*> cut_file = nullptr;
+std::atomic<bool> survives_cuts = false;
 
 UserError changed(const std::string& file) {
   return {fmt::format("{} was changed during the run", file),
           "put it back as it was and go on with --resume, or start again; write new data under a new name"};
 }
 
+// Baton's own shared memory has no name, but LLVM's OpenMP keeps a page in /dev/shm for each process.
+UserError without_room(const std::filesystem::path& file) {
+  const std::string folder = file.parent_path().string();
+  return {fmt::format("{} is full: there is no room for {}", folder, file.filename().string()),
+          fmt::format("free a little of {}, or make it larger, as with Docker's --shm-size", folder)};
+}
+
 // The fault is the thread's own, in a copy from the mapping, so it holds none of the locks that this takes.
-void map_zeros(int /*number*/, siginfo_t* fault, void* /*context*/) {
+void on_bus_error(int /*number*/, siginfo_t* fault, void* /*context*/) {
   const auto address = reinterpret_cast<std::uintptr_t>(fault->si_addr);
   std::ifstream mappings("/proc/self/maps");
   for (std::string line; fault->si_code == BUS_ADRERR && std::getline(mappings, line);) {
     std::uintptr_t first = 0;
     std::uintptr_t end = 0;
     char dash = 0;
-    std::istringstream(line) >> std::hex >> first >> dash >> end;
+    std::string access;
+    std::istringstream(line) >> std::hex >> first >> dash >> end >> access;
     if (address < first || address >= end) continue;
-    const std::size_t name = line.find('/');
+    const std::size_t start = line.find('/');
     // Another thread has met the same fault.
-    if (name == std::string::npos && cut_file != nullptr) return;
-    if (name == std::string::npos || line.ends_with("(deleted)")) break;
-    cut_file = new std::string(line.substr(name));
+    if (start == std::string::npos && cut_file != nullptr) return;
+    if (start == std::string::npos || line.ends_with("(deleted)")) break;
+    const std::string name = line.substr(start);
+    // The user's files are mapped only for reading.
+    const bool is_written = access.starts_with("rw") && access.ends_with('s');
+    if (is_written || !survives_cuts)
+      std::_Exit(exit_status_of([&]() -> int { throw is_written ? without_room(name) : changed(name); }));
+    cut_file = new std::string(name);
     const std::uintptr_t into_page = address % sysconf(_SC_PAGESIZE);
     if (mmap(static_cast<char*>(fault->si_addr) - into_page, end - address + into_page, PROT_READ,
              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
@@ -107,8 +121,13 @@ void FileWatch::check() {
 }
 
 void survive_cut_files() {
+  survives_cuts = true;
+  explain_bus_errors();
+}
+
+void explain_bus_errors() {
   struct sigaction action{};
-  action.sa_sigaction = map_zeros;
+  action.sa_sigaction = on_bus_error;
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGBUS, &action, nullptr);
 }

@@ -53,4 +53,8 @@ class FileWatch {
 /// From now on, this process reads zeros where a mapped file has been cut off, and FileWatch::check throws.
 void survive_cut_files();
 
+/// Makes this process end with a message that names the file, if it reads where a mapped one has been cut
+/// off, or writes to one that its disk has no room for.
+void explain_bus_errors();
+
 }  // namespace baton

@@ -41,8 +41,8 @@ bool is_sealed(const Descriptor& file) {
          end == kSeal;
 }
 
-fs::path name_for(const std::vector<fs::path>& sources) {
-  std::string identity;
+fs::path name_for(const std::vector<fs::path>& sources, const std::string& settings) {
+  std::string identity = settings;
   for (const fs::path& source : sources) {
     struct stat status{};
     stat(source.c_str(), &status);
@@ -55,9 +55,9 @@ fs::path name_for(const std::vector<fs::path>& sources) {
 
 }  // namespace
 
-SharedCopy::SharedCopy(const std::vector<fs::path>& sources,
+SharedCopy::SharedCopy(const std::vector<fs::path>& sources, const std::string& settings,
                        const std::function<void(const Descriptor&)>& write)
-    : path_(name_for(sources)) {
+    : path_(name_for(sources, settings)) {
   open();
   try {
     lock(file_, Role::writer, F_WRLCK);

@@ -14,7 +14,8 @@ namespace baton {
 /// map it, and the last removes it.
 class SharedCopy {
  public:
-  SharedCopy(const std::vector<std::filesystem::path>& sources,
+  /// `settings` is whatever else decides the contents.
+  SharedCopy(const std::vector<std::filesystem::path>& sources, const std::string& settings,
              const std::function<void(const Descriptor&)>& write);
   SharedCopy(const SharedCopy&) = delete;
   ~SharedCopy();

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "runtime/file/descriptor.h"
 
@@ -17,7 +19,14 @@ struct Endpoint {
   static Endpoint parse(const std::string& text);
 };
 
-/// An empty host stands for every address, and port 0 for any that is free. Throws a UserError.
+/// Of a numeric address.
+bool is_loopback(const std::string& address);
+/// The numeric addresses of a host, those of IPv4 first.
+std::vector<std::string> addresses_of(const std::string& host);
+/// The one of this machine's addresses from which it would reach `host`. Sends nothing.
+std::optional<std::string> own_address_towards(const std::string& host);
+
+/// Listens on that numeric address alone. Port 0 stands for any that is free. Throws a UserError.
 Descriptor listen_at(const Endpoint& endpoint);
 /// Both give no descriptor if there is no connection within `seconds`.
 Descriptor connect_to(const Endpoint& endpoint, double seconds);

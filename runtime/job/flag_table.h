@@ -30,9 +30,16 @@ void visit_flags(auto& options, const auto& visit) {
        {"--allow-rounding", "", "Converts floats to the model's type even if that rounds them"});
   flag(options.reading.label_columns,
        {"--label-column", "TITLE", "The column of a CSV file that holds the labels; may be repeated"});
+  flag(options.reading.feature_columns,
+       {"--feature-column", "TITLE",
+        "A column that is a feature, although titled like a label or an id; may be repeated"});
+  flag(options.reading.ignored_columns,
+       {"--ignore-column", "TITLE", "A column that is neither a feature nor a label; may be repeated"});
   flag(options.reading.classes_as_text,
        {"--classes-as-text", "", "Numbers the class folder 10 before 2, as torchvision's ImageFolder does",
         true});
+  flag(options.reading.classes_by_value,
+       {"--classes-by-value", "", "Says that weights which list no classes were trained with 2 before 10"});
   flag(options.reading.encoding,
        {"--encoding", "NAME", "Of a text file that is not UTF-8 and has no byte-order mark, such as cp1252"});
   flag(options.reading.seq_len,

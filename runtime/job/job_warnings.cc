@@ -5,7 +5,6 @@
 #include <set>
 
 #include "runtime/names/names.h"
-#include "runtime/names/numbers.h"
 
 namespace baton {
 namespace {
@@ -40,21 +39,11 @@ void add_lasting_draws(const Program& program, Lines& lines) {
                   first_few({places.begin(), places.end()})));
 }
 
+/// Such as larger images for the last epochs or for the test, which the user has asked for.
 void add_other_preparation(const Job& job, Lines& lines) {
   const Settings own = preparation_of(job.data);
-  const auto& classes = job.data.classes();
-  const bool are_numbers = std::ranges::all_of(
-      classes, [](const std::string& name) { return parse_number<std::int64_t>(name).has_value(); });
-  if (job.options.eval && are_numbers && !std::ranges::is_sorted(classes) &&
-      !job.given->preparation().contains(kClassesSetting)) {
-    lines.push_back(fmt::format(
-        "{} does not list its classes; if it was trained with 10 before 2, pass --classes-as-text",
-        job.options.init_from.back()));
-  }
   for (const auto& [name, value] : job.given->preparation()) {
-    if (!own.contains(name) || own.at(name) == value ||
-        (!name.starts_with("--") && (!job.options.eval || own.at(name) == kNotGiven)))
-      continue;
+    if (!name.starts_with("--") || !own.contains(name) || own.at(name) == value) continue;
     lines.push_back(fmt::format("when {} was trained, {}", job.options.init_from.back(),
                                 difference(name, value, own.at(name))));
   }

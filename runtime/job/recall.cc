@@ -1,7 +1,5 @@
 #include "runtime/job/recall.h"
 
-#include <nlohmann/json.hpp>
-
 #include "runtime/checkpoint/damaged.h"
 #include "runtime/checkpoint/shelf.h"
 #include "runtime/data/preparation.h"
@@ -10,29 +8,46 @@
 namespace baton {
 namespace {
 
-/// Runs that wrote checkpoints of version 1 always did, and those do not list the classes.
-bool sorted_classes_as_text(const CheckpointShelf& shelf) {
+std::optional<Settings> newest_settings(const CheckpointShelf& shelf) {
   for (const std::int64_t step : shelf.committed_steps()) {
     try {
-      const Settings settings = read_manifest(shelf.path_of(step)).settings;
-      if (!settings.contains(kClassesSetting)) return true;
-      const auto classes =
-          nlohmann::json::parse(settings.at(kClassesSetting), nullptr, /*allow_exceptions=*/false);
-      return classes.is_array() && std::is_sorted(classes.begin(), classes.end());
+      return read_manifest(shelf.path_of(step)).settings;
     } catch (const DamagedCheckpoint&) {
       continue;
     }
   }
-  return false;
+  return std::nullopt;
+}
+
+/// The job refuses weights that cannot be opened, and then all ranks hear of it.
+Metadata metadata_if_readable(const std::string& weights) {
+  try {
+    return WeightFiles(weights).metadata;
+  } catch (const UserError&) {
+    return {};
+  }
 }
 
 }  // namespace
 
 void recall_training(RunOptions& options) {
-  if (options.resume) options.reading.classes_as_text |= sorted_classes_as_text(CheckpointShelf(options.out));
-  if (!options.eval || options.init_from.empty()) return;
-  const WeightFiles weights(options.init_from.back());
-  recall_preparation(weights.metadata, weights.path, options.reading);
+  DataOptions& reading = options.reading;
+  const bool resumes = options.resume && !options.eval;
+  if (const auto saved = resumes ? newest_settings(CheckpointShelf(options.out)) : std::nullopt) {
+    reading.is_resumed = true;
+    // Checkpoints of version 1 do not list the classes, and their runs always sorted them as text.
+    reading.classes_as_text |= !saved->contains(kClassesSetting);
+    reading.earlier_classes = names_in(*saved, kClassesSetting);
+    reading.columns = names_in(*saved, kColumnsSetting);
+    return;
+  }
+  if (options.init_from.empty()) return;
+  const std::string& weights = options.init_from.back();
+  if (options.eval) return recall_preparation(WeightFiles(weights).metadata, weights, reading);
+  DataOptions trained;
+  recall_preparation(metadata_if_readable(weights), weights, trained);
+  reading.columns = trained.columns;
+  if (trained.classes && !reading.classes_as_text) reading.earlier_classes = *trained.classes;
 }
 
 }  // namespace baton

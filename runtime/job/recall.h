@@ -5,7 +5,7 @@
 namespace baton {
 
 /// Makes an evaluation prepare and number its data as the training of its weights did, unless flags say
-/// otherwise. A resumed run keeps the order of its classes.
+/// otherwise. Training that goes on from a checkpoint or from weights keeps their classes and columns.
 void recall_training(RunOptions& options);
 
 }  // namespace baton

@@ -24,15 +24,42 @@ constexpr double kSecondsToConnect = 1;
 
 auto after(double seconds) { return Clock::now() + std::chrono::duration<double>(seconds); }
 
+bool names_only_loopback(const std::string& host) {
+  const std::vector<std::string> addresses = addresses_of(host);
+  return !addresses.empty() && addresses[0] != host && std::ranges::all_of(addresses, is_loopback);
+}
+
 Endpoint meeting_point_of(const Placement& place, const RunOptions& options) {
   if (place.launcher_has_store) return place.meeting_point;
   Endpoint point = options.rendezvous.empty() ? place.meeting_point : Endpoint::parse(options.rendezvous);
-  if (place.on_one_host || point.host == "localhost") point.host = kLoopback;
+  if ((place.on_one_host && !is_loopback(point.host)) || point.host == "localhost") point.host = kLoopback;
   if (point.host.empty()) {
     throw UserError(fmt::format("{} does not say where the ranks can meet", place.launcher),
                     "pass --rendezvous HOST:PORT with the host of rank 0, or set MASTER_ADDR to it");
   }
+  // Debian has a host's own name stand for 127.0.1.1, while other hosts know its real address by that name.
+  if (!place.other_host.empty() && names_only_loopback(point.host))
+    point.host = own_address_towards(place.other_host).value_or(point.host);
   return point;
+}
+
+/// The one address of `host` that rank 0 listens on.
+std::string address_to_serve(const std::string& host, const Placement& place) {
+  const std::vector<std::string> addresses = addresses_of(host);
+  if (addresses.empty()) {
+    throw UserError(fmt::format("the ranks are to meet at '{}', which has no address", host),
+                    "correct the name in --rendezvous or MASTER_ADDR");
+  }
+  if (names_only_loopback(host)) {
+    const std::string fault =
+        fmt::format("on this host, '{}' stands for {}, which no other host can reach", host, addresses[0]);
+    const std::string help = "give this host's numeric address in --rendezvous HOST:PORT or MASTER_ADDR";
+    // The other launchers may all run on one machine.
+    if (place.launcher == "mpirun" || place.launcher == "srun") throw UserError(fault, help);
+    warn(fmt::format("{}; if there are others, {}", fault, help));
+  }
+  const auto outer = std::ranges::find_if_not(addresses, is_loopback);
+  return outer == addresses.end() ? addresses[0] : *outer;
 }
 
 }  // namespace
@@ -43,9 +70,8 @@ Meeting::Meeting(const Placement& place, const RunOptions& options)
   if (!from_environment("TORCH_CPP_LOG_LEVEL")) FLAGS_caffe2_log_level = c10::GLOG_FATAL;
   const Endpoint point = meeting_point_of(place, options);
   if (place.rank == 0 && !place.launcher_has_store) {
-    const bool stays_inside = point.host.starts_with("127.") || point.host == "::1";
-    Descriptor listener = listen_at({stays_inside ? point.host : "", point.port});
-    join({stays_inside ? point.host : kLoopback, point.port}, std::move(listener));
+    store_address_ = address_to_serve(point.host, place);
+    join({store_address_, point.port}, listen_at({store_address_, point.port}));
     return;
   }
   for (const auto deadline = after(timeout_); Clock::now() < deadline;

@@ -89,6 +89,7 @@ std::optional<Placement> find_placement(const Environment& environment) {
     place = variables.placement("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID");
     if (place.ranks == 1) return std::nullopt;
     place.on_one_host = variables.number("SLURM_STEP_NUM_NODES") == 1;
+    if (!place.on_one_host) place.other_host = last_host_of(variables.text("SLURM_STEP_NODELIST"));
     place.meeting_point =
         variables.meeting_point(first_host_of(variables.text("SLURM_STEP_NODELIST")),
                                 variables.text("SLURM_JOB_ID") + "." + variables.text("SLURM_STEP_ID"));
@@ -96,6 +97,13 @@ std::optional<Placement> find_placement(const Environment& environment) {
     return std::nullopt;
   }
   return place;
+}
+
+void check_ranks_of_one_host(int ranks) {
+  constexpr int kMostRanks = 1024;
+  if (ranks <= kMostRanks) return;
+  throw UserError(fmt::format("{} ranks are more than the {} that one host runs", ranks, kMostRanks),
+                  "pass fewer --replicas, --stages, --tensor-parallel or --devices, or run on more --nodes");
 }
 
 std::string first_host_of(const std::string& list) {
@@ -111,6 +119,21 @@ std::string first_host_of(const std::string& list) {
     } else if (letter == ',') {
       break;
     } else if (!past_first) {
+      host += letter;
+    }
+  }
+  return host;
+}
+
+std::string last_host_of(const std::string& list) {
+  std::string host;
+  std::optional<std::size_t> before_brackets;
+  for (const char letter : list) {
+    if (letter == '[' || letter == ']') {
+      before_brackets = letter == '[' ? std::optional(host.size()) : std::nullopt;
+    } else if (letter == ',' || (before_brackets && letter == '-')) {
+      host.resize(before_brackets.value_or(0));
+    } else {
       host += letter;
     }
   }

@@ -121,7 +121,8 @@ std::string address_of(const std::vector<json>& greetings, const std::vector<int
                        const Meeting& meeting) {
   if (hosts[rank] != 0) return meeting.own_address();
   const auto outsider = std::ranges::find_if(hosts, [](int host) { return host != 0; });
-  return outsider == hosts.end() ? kLoopback : greetings[outsider - hosts.begin()].at("store_address");
+  if (outsider != hosts.end()) return greetings[outsider - hosts.begin()].at("store_address");
+  return is_loopback(meeting.store_address()) ? meeting.store_address() : kLoopback;
 }
 
 /// Each rank opens its line with its number. Connections that do not are dropped.

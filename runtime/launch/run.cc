@@ -144,6 +144,7 @@ int run(const std::filesystem::path& artifact, const RunOptions& options) {
   if (options.nodes == 1 && find_placement()) become(command_for(options));
   check_device(compiled.program(), options);
 
+  check_ranks_of_one_host(((ranks - 1) / options.nodes) + 1);
   if (options.nodes > ranks) {
     throw UserError(
         fmt::format("--nodes is {}, but the model was compiled for {} ranks", options.nodes, ranks),

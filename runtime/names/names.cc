@@ -51,10 +51,18 @@ std::string first_few(const std::vector<std::string>& names) {
 }
 
 std::string nearest_name(const std::string& typed, const std::vector<std::string>& names) {
+  // The time grows with the product of the lengths.
+  constexpr std::size_t kMostCompared = 256;
   // A missing prefix, such as that of a wrapper, is the likeliest mistake.
-  return std::ranges::min(names, {}, [&](const std::string& name) {
-    return name.ends_with("." + typed) ? 0 : edit_distance(typed, name);
-  });
+  const std::string ending = "." + typed;
+  std::vector<std::size_t> edits;
+  edits.reserve(names.size());
+  for (const std::string& name : names) {
+    edits.push_back(name.ends_with(ending)
+                        ? 0
+                        : edit_distance(typed.substr(0, kMostCompared), name.substr(0, kMostCompared)));
+  }
+  return names[std::ranges::min_element(edits) - edits.begin()];
 }
 
 }  // namespace baton

@@ -28,6 +28,7 @@ baton_library(
         "//runtime/error",
         "//runtime/file",
         "//runtime/program",
+        "//runtime/text",
         "//third_party:crc32c",
     ],
 )

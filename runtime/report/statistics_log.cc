@@ -4,6 +4,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "runtime/text/json.h"
+
 namespace baton {
 namespace {
 
@@ -14,7 +16,7 @@ double cut_after(const std::filesystem::path& path, std::int64_t step) {
   std::ifstream file(path);
   std::string last;
   for (std::string line; std::getline(file, line);) last = line;
-  const nlohmann::json record = nlohmann::json::parse(last, nullptr, /*allow_exceptions=*/false);
+  const nlohmann::json record = json_or_null(last);
   return record.contains("seconds") && record["seconds"].is_number() ? record["seconds"].get<double>() : 0;
 }
 

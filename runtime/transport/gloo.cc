@@ -9,7 +9,8 @@ BackendFactory gloo_backend(const std::string& address) {
   return [address](const c10::intrusive_ptr<c10d::Store>& store, int rank, int ranks) {
     using c10d::ProcessGroupGloo;
     auto options = ProcessGroupGloo::Options::create(kLongestMessageWait);
-    const char* interfaces = address == "127.0.0.1" ? nullptr : std::getenv("GLOO_SOCKET_IFNAME");
+    const char* interfaces =
+        address.starts_with("127.") || address == "::1" ? nullptr : std::getenv("GLOO_SOCKET_IFNAME");
     const std::string named = interfaces == nullptr ? "" : interfaces;
     options->devices = {named.empty()
                             ? ProcessGroupGloo::createDeviceForHostname(address)

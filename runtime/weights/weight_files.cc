@@ -7,6 +7,7 @@
 #include "runtime/error/user_error.h"
 #include "runtime/file/input_file.h"
 #include "runtime/names/names.h"
+#include "runtime/text/json.h"
 
 namespace baton {
 namespace {
@@ -40,7 +41,7 @@ std::map<std::string, std::vector<std::string>> read_index(const fs::path& path)
   const InputFile file(path, kFetchAgain);
   std::string text(file.size() <= kLongestIndex ? file.size() : 0, '\0');
   file.read(0, text);
-  const nlohmann::json index = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const nlohmann::json index = json_or_null(text);
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() || !std::ranges::all_of(*map, &nlohmann::json::is_string)) {
     throw UserError(fmt::format("{} is no index of shards: it must be JSON of up to 100 MB, whose weight_map "

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps, PngImagePlugin
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from tests.parity.command import baton, read_metrics
@@ -158,7 +158,7 @@ def test_subfolders_are_classes_on_any_layout(trial):
 @pytest.mark.parametrize("kind", CSV_FILES)
 def test_a_csv_file_as_people_save_it(trial, kind):
     (trial.folder / "labels.csv").write_bytes(CSV_FILES[kind])
-    trial.assert_exact(data=trial.folder / "labels.csv")
+    trial.assert_exact(data=trial.folder / "labels.csv", encoding="cp1252" if kind == "windows" else None)
 
 
 @pytest.mark.parametrize(
@@ -228,9 +228,60 @@ def test_links_repeat_no_rows_and_nothing_is_left_out_silently(trial):
     images = trial.folder / "images"
     for link, target in (("ant/up", ".."), ("ant/other", "../bee"), ("all", ".")):
         (images / link).symlink_to(target)
-    (images / "bee/photo.heic").touch()
+    (images / "bee/photo.xmp").touch()
     errors = trial.assert_exact(data=images, quiet=True).errors
-    assert all(name in errors for name in ("warning:", "'ant/up'", "'ant/other'", "'all'", "photo.heic"))
+    assert all(name in errors for name in ("warning:", "'ant/up'", "'ant/other'", "'all'", "photo.xmp"))
+
+
+@pytest.mark.parametrize("name", ["bee/photo.heic", "bee/IMG_0001", "stray.png"])
+def test_an_image_that_would_be_lost_is_refused_unless_the_run_has_begun_without_it(trial, name):
+    flags = {"data": trial.folder / "images", "save_every": 1, "resume": True}
+    trial.train(**flags, steps=1).succeeded()
+    (trial.folder / "images" / name).touch()
+    trial.assert_result(trial.train(trial.out, **flags), trial.eager())
+    trial.assert_refused(name, **flags)
+
+
+def test_a_class_is_the_same_in_each_unicode_form(trial):
+    images = trial.folder / "images"
+    (images / "ze\u0300bre").mkdir()
+    for row in range(16, 20):
+        (images / file_of(row)).rename(images / f"ze\u0300bre/{row}.png")
+    listed = "".join(f"{file},{file.parent.name.upper()}\n" for file in images.glob("*/*"))
+    (trial.folder / "labels.csv").write_text("file,label\n" + listed)
+    trial.assert_exact(data=images, val_data=trial.folder / "labels.csv")
+    assert (trial.out / "classes.txt").read_text().split() == WORDS
+    trial.model.load_state_dict(load_file(trial.out / "weights.safetensors"))
+    expected = nn.functional.cross_entropy(trial.model(trial.arrays["x"]), trial.arrays["target"])
+    assert read_metrics(trial.out)[3]["val_loss"] == pytest.approx(expected.item(), rel=1e-4)
+
+
+def test_weights_that_list_no_classes_need_their_order_named(trial):
+    images, weights = trial.folder / "images", trial.folder / "own.safetensors"
+    for word, number in zip(WORDS, (2, 9, 10), strict=True):
+        (images / word).rename(images / str(number))
+    save_file(trial.model.state_dict(), weights)
+    artifact = trial.compile(data=images)
+    baton("eval", artifact, data=images, weights=weights).refused("--classes-as-text", "--classes-by-value")
+    for flag, shift in (("classes_by_value", 0), ("classes_as_text", 1)):
+        loss = nn.functional.cross_entropy(
+            trial.model(trial.arrays["x"]), (trial.arrays["target"] + shift) % 3
+        )
+        reply = baton("eval", artifact, data=images, weights=weights, **{flag: True})
+        assert f"loss {loss:.4f}" in reply.succeeded().output
+
+
+def test_further_training_keeps_the_classes_and_asks_for_the_normalization(trial):
+    images = trial.folder / "images"
+    trial.train(data=images, normalize="0.5,0.1").succeeded()
+    flags = {"data": images, "init_from": trial.out / "weights.safetensors"}
+    (images / "ant").rename(trial.folder / "ant")
+    trial.assert_refused("--normalize 0.5,0.1", **flags)
+    trial.train(**flags, normalize="0.5,0.1").succeeded()
+    assert (trial.out / "classes.txt").read_text().split() == WORDS
+    (images / "bee").rename(images / "wasp")
+    trial.train(**flags, normalize="0.5,0.1").succeeded()
+    assert (trial.out / "classes.txt").read_text().split() == ["wasp", "zèbre"]
 
 
 def test_splits_and_empty_folders_are_no_classes(trial):
@@ -272,11 +323,8 @@ def test_resuming_refuses_another_experiment(trial):
     trial.train(**flags).refused("--data")
 
 
-@pytest.mark.parametrize(
-    ("name", "part", "warns"),
-    [("trainLabels", "train", False), ("testLabels", "test", False), ("labels", "train", True)],
-)
-def test_images_are_not_taken_from_another_part_with_the_same_names(tmp_path, name, part, warns):
+@pytest.mark.parametrize(("name", "part"), [("trainLabels", "train"), ("testLabels", "test")])
+def test_images_are_not_taken_from_another_part_with_the_same_names(tmp_path, name, part):
     images = {(each, row): noise() for each in ("train", "test") for row in range(2)}
     for (each, row), image in images.items():
         (tmp_path / each).mkdir(exist_ok=True)
@@ -284,9 +332,22 @@ def test_images_are_not_taken_from_another_part_with_the_same_names(tmp_path, na
     (tmp_path / f"{name}.csv").write_text("id,label\n0,0\n1,1\n")
     torch.jit.script(Probe()).save(tmp_path / "probe.pt")
     flags = {"data": tmp_path / f"{name}.csv", "predictions": tmp_path / "seen"}
-    reply = baton("eval", tmp_path / "probe.pt", **flags).succeeded()
-    assert ("several folders" in reply.errors) == warns
+    baton("eval", tmp_path / "probe.pt", **flags).succeeded()
     expected = [as_tensor(images[part, row]) for row in range(2)]
     assert_within_levels(load_file(tmp_path / "seen")["output_0"], expected, 0)
     (tmp_path / part / "1.png").unlink()
     baton("eval", tmp_path / "probe.pt", **flags).refused("line 3", "missing")
+
+
+@pytest.mark.parametrize("folders", [("train", "test"), ("images", "masks")])
+def test_an_image_in_two_folders_is_refused_where_the_tables_name_does_not_tell(tmp_path, folders):
+    for each in folders:
+        (tmp_path / each).mkdir()
+        noise().save(tmp_path / each / "0.png")
+    (tmp_path / "labels.csv").write_text("id,label\n0,0\n")
+    baton("sample", data=tmp_path / "labels.csv", output=tmp_path / "seen").refused("'0'", *folders)
+    table = (tmp_path / "labels.csv").rename(tmp_path / f"{folders[1]}.csv")
+    baton("sample", data=table, output=tmp_path / "seen").succeeded()
+    assert_within_levels(
+        load_file(tmp_path / "seen")["x"], [as_tensor(Image.open(tmp_path / folders[1] / "0.png"))], 0
+    )

@@ -21,5 +21,6 @@ baton_library(
         "//compiler/frontend:model",
         "//compiler/frontend/provenance",
         "//runtime/error",
+        "//runtime/text",
     ],
 )

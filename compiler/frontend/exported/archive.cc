@@ -10,6 +10,7 @@
 
 #include "compiler/frontend/hollow.h"
 #include "runtime/error/user_error.h"
+#include "runtime/text/json.h"
 
 namespace baton::exported {
 namespace {
@@ -140,7 +141,7 @@ at::Storage Archive::record(const std::string& name) {
 
 json Archive::json_record(const std::string& name) {
   const at::Storage bytes = record(name);
-  return json::parse(std::string_view(static_cast<const char*>(bytes.data()), bytes.nbytes()));
+  return parse_json(std::string_view(static_cast<const char*>(bytes.data()), bytes.nbytes()));
 }
 
 json Archive::program() {

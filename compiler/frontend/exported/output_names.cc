@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "runtime/text/json.h"
+
 namespace baton::exported {
 namespace {
 
@@ -30,7 +32,7 @@ std::vector<std::string> keys_of(const json& tree, const json& graph_module) {
       tuples != graph_module.end() && tuples->contains(text)) {
     return spelled(tuples->at(text).at("field_names"));
   }
-  const json keys = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const json keys = json_or_null(text);
   if (!keys.is_array() || keys.empty()) return {};
   // A dataclass lists the fields that are set, then those that are None.
   return spelled(keys[0].is_array() ? keys[0] : keys);
@@ -57,7 +59,7 @@ void add_leaves(const json& tree, const json& graph_module, const std::string& p
 std::vector<std::string> output_names(const json& graph_module) {
   const std::string spec = graph_module.at("module_call_graph").at(0).at("signature").at("out_spec");
   std::vector<std::string> names;
-  add_leaves(json::parse(spec).at(1), graph_module, "", 0, names);
+  add_leaves(parse_json(spec).at(1), graph_module, "", 0, names);
   return names;
 }
 

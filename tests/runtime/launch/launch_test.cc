@@ -76,6 +76,12 @@ TEST(Placement, TheFirstHostOfAListIsSpelledOut) {
   EXPECT_EQ(first_host_of("r[2,5]-n[10-12].lab"), "r2-n10.lab");
 }
 
+TEST(Placement, SoIsTheLast) {
+  EXPECT_EQ(last_host_of("m3,n[01-04,07]"), "n07");
+  EXPECT_EQ(last_host_of("gpu-a,gpu-b"), "gpu-b");
+  EXPECT_EQ(last_host_of("r[2,5]-n[10-12].lab"), "r5-n12.lab");
+}
+
 TEST(Cores, RanksGetRunsOfTheirOwnWithinTheQuota) {
   EXPECT_THAT(share_of_cores({0, 4, 1, 5, 2}, 1, 2, 99).cores, ElementsAre(1, 5, 2));
   EXPECT_EQ(share_of_cores({0, 1, 2, 3}, 0, 1, 2.5).threads, 2);

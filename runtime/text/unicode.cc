@@ -1,0 +1,44 @@
+#include "runtime/text/unicode.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+
+namespace baton {
+namespace {
+
+std::string mapped(const std::string& text, int options, utf8proc_custom_func change = nullptr) {
+  // Ordering a run of accents takes quadratic time, and no name is this long.
+  constexpr std::size_t kLongestName = 1024;
+  if (text.size() > kLongestName ||
+      std::ranges::all_of(text, [](unsigned char letter) { return letter < 0x80; }))
+    return text;
+  utf8proc_uint8_t* start = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map_custom(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &start,
+                          static_cast<utf8proc_option_t>(options), change, nullptr);
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(start, std::free);
+  return size < 0 ? text : std::string(reinterpret_cast<const char*>(start), size);
+}
+
+}  // namespace
+
+std::string composed(const std::string& text) { return mapped(text, UTF8PROC_COMPOSE); }
+
+std::string case_folded(const std::string& text) {
+  return lower_case(mapped(composed(text), UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD));
+}
+
+std::string in_small_letters(const std::string& text) {
+  const auto small = [](utf8proc_int32_t letter, void* /*data*/) { return utf8proc_tolower(letter); };
+  return lower_case(mapped(composed(text), UTF8PROC_COMPOSE, small));
+}
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+}  // namespace baton
