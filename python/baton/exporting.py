@@ -11,13 +11,13 @@ from torch.export import Dim, ExportedProgram
 from baton.binding import Arrays
 from baton.error import Error, summary_of
 from baton.form import Axis
-from baton.meta_device import fill_in_values, is_hollow, tensors_of, wholly_on_meta
+from baton.meta_device import faked_on_cpu, fill_in_values, is_hollow, tensors_of
 
 
 def example_for(model: nn.Module, arrays: Arrays, rows: int) -> Arrays:
     """Copies with so many rows, on the model's device. Doubles become floats unless the model has doubles."""
     weights = list(tensors_of(model).values())
-    device = "meta" if is_hollow(model) else weights[0].device if weights else "cpu"
+    device = weights[0].device if weights and not is_hollow(model) else "cpu"
     keeps_doubles = any(weight.dtype == torch.float64 for weight in weights)
     return {
         name: array[torch.arange(rows) % len(array)].to(
@@ -33,7 +33,7 @@ def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[A
     ]
     hollow = is_hollow(model)
     try:
-        with wholly_on_meta(model) if hollow else nullcontext(), warnings.catch_warnings(action="ignore"):
+        with faked_on_cpu(model) if hollow else nullcontext(), warnings.catch_warnings(action="ignore"):
             program = torch.export.export(wrapped, tuple(example.values()), dynamic_shapes=tuple(shapes))
     except Error:
         raise

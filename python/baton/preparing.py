@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from baton.binding import Arrays, Binding, Loss
+from baton.checkpoint_names import with_new_names
 from baton.data import Data, write_arrays
 from baton.draws import kept_draws, seed_draws, seed_like_other_ranks
 from baton.error import Error
@@ -17,6 +18,7 @@ from baton.exporting import example_for, export, longest_row
 from baton.flags import Flags, words_of
 from baton.form import Axis
 from baton.meta_device import is_hollow
+from baton.own_backwards import clearing_activations
 from baton.verifying import Verifier, lost_backwards
 from baton.watching import hooks_of, noting_own_backwards, refuse_hooks_after_accumulation
 from baton.wrapping import exported_names, position_limit, ready_for_export, wrap
@@ -46,7 +48,7 @@ class Exporter:
             verifier = Verifier(model, wrapped, whole_output=isinstance(self.loss, str), trains=self.trains)
             runs_live = self.checks and not is_hollow(model)
             try:
-                with noting_own_backwards(suspects):
+                with clearing_activations(suspects), noting_own_backwards(suspects):
                     program = export(model, wrapped, example_for(model, arrays, max(2, rows)), varying)
             except Error:
                 # The live model often shows a plainer cause.
@@ -105,6 +107,7 @@ def job_for(
     """It is not exported yet."""
     with scratch_folder() as scratch:
         exporter = Exporter(model, loss, scratch, trains=trains, checks=checks)
+        flags.init_from = with_new_names(model, flags.init_from, scratch)
         if flags.seed is not None:
             seed_draws(flags.seed)
         elif flags.has_other_callers():

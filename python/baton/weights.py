@@ -1,12 +1,14 @@
 """Puts trained weights back into the live model."""
 
+import json
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import torch
 from torch import nn
 
-from baton.error import Error
 from baton.meta_device import tensors_of
 
 
@@ -14,23 +16,27 @@ def takes_weights(model: nn.Module) -> bool:
     return any(not weight.is_meta and weight.requires_grad for weight in model.parameters())
 
 
+def files_of(result: Path) -> set[Path]:
+    if (index := result / "model.safetensors.index.json").exists():
+        return {result / shard for shard in json.loads(index.read_bytes())["weight_map"].values()}
+    return {result / "model.safetensors" if result.is_dir() else result}
+
+
 def put_back(model: nn.Module, result: Path) -> None:
     """One tensor at a time. Those on the meta device stay there."""
     held = {name: tensor for name, tensor in tensors_of(model).items() if not tensor.is_meta}
-    filled = set()
-    for file in sorted(result.glob("*.safetensors")) if result.is_dir() else [result]:
-        # safetensors opens no path that is not UTF-8.
-        with (
-            file.open("rb") as raw,
-            safetensors.safe_open(f"/proc/self/fd/{raw.fileno()}", "pt") as opened,
-            torch.no_grad(),
-        ):
-            for name in held.keys() & opened.keys():
-                held[name].copy_(opened.get_tensor(name))
-                filled.add(id(held[name]))
-    left = [name for name, tensor in held.items() if tensor.requires_grad and id(tensor) not in filled]
-    if left and result.is_dir():
-        raise Error(
-            f"{result} has the trained weights under the names of init_from, so {left[0]} was not put back",
-            "load that folder as you would the base",
-        )
+    with ExitStack() as closing, torch.no_grad():
+        files: dict[str, Any] = {}
+        stored_names: dict[str, list[str]] = {}
+        for path in files_of(result):
+            # safetensors opens no path that is not UTF-8.
+            raw = closing.enter_context(path.open("rb"))
+            opened = closing.enter_context(safetensors.safe_open(f"/proc/self/fd/{raw.fileno()}", "pt"))
+            files |= dict.fromkeys(opened.keys(), opened)
+            stored_names |= json.loads((opened.metadata() or {}).get("baton.stored_names", "{}"))
+        # A folder may have a weight under another name, or in pieces that lie end to end in it.
+        for name, tensor in held.items():
+            pieces = stored_names.get(name, [name])
+            if pieces[0] in files:
+                parts = [files[piece].get_tensor(piece).flatten() for piece in pieces]
+                tensor.copy_((torch.cat(parts) if len(parts) > 1 else parts[0]).view(tensor.shape))

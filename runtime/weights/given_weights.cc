@@ -27,12 +27,23 @@ std::string_view last_part(std::string_view name) { return name.substr(name.rfin
 
 bool same_elements(const StoredWeight& one, const StoredWeight& other) {
   bool same = one.sizes == other.sizes;
-  for_each_piece(one.elements(), [&](std::int64_t first, std::int64_t count) {
+  const auto compare = [&](std::int64_t first, std::int64_t count) {
     same = same && one.read(first, count)
                        .view(at::kByte)
                        .equal(other.read(first, count).to(one.dtype()).view(at::kByte));
-  });
+  };
+  if (one.elements() > 0) compare(0, 1);
+  for_each_piece(one.elements(), compare);
   return same;
+}
+
+/// As new norms and biases are, which equal one another without being tied.
+bool is_uniform(const StoredWeight& tensor) {
+  bool uniform = true;
+  for_each_piece(tensor.elements(), [&](std::int64_t first, std::int64_t count) {
+    uniform = uniform && tensor.read(first, count).eq(tensor.read(0, 1)).all().item<bool>();
+  });
+  return uniform;
 }
 
 Names names_of(const auto& by_name) {
@@ -104,11 +115,22 @@ void refuse_hollow(const std::vector<Weight>& weights) {
 GivenWeights::GivenWeights(const std::vector<std::string>& paths, std::vector<Weight> weights,
                            std::vector<Need> needs, bool lists_constants)
     : weights_(std::move(weights)), needs_(std::move(needs)) {
-  for (const std::string& path : paths) add_layer(path);
+  NewNames new_names;
+  for (const std::string& path : paths) {
+    if (!path.ends_with(kNamesEnding)) {
+      add_layer(path, std::exchange(new_names, {}));
+    } else if (&path != &paths.back()) {
+      new_names.merge(read_new_names(path));
+    } else {
+      throw UserError(fmt::format("no weights follow {}", path),
+                      "give it before the --init-from whose tensors it renames");
+    }
+  }
   for (int weight = 0; weight < std::ssize(weights_); ++weight) {
     if (needs_[weight] == Need::unread) settle_unread(weight);
   }
   check_fit(lists_constants);
+  for (const Layer& layer : layers_) check_extra(layer);
 }
 
 Names GivenWeights::model_names() const {
@@ -119,9 +141,9 @@ Names GivenWeights::model_names() const {
   return names;
 }
 
-void GivenWeights::add_layer(const std::string& path) {
+void GivenWeights::add_layer(const std::string& path, const NewNames& new_names) {
   WeightFiles files(path);
-  std::map<std::string, StoredWeight> stored = stored_weights(files);
+  std::map<std::string, StoredWeight> stored = stored_weights(files, new_names);
   const std::vector<Renaming> best = best_renamings(model_names(), names_of(stored));
   if (best.size() > 1) {
     throw UserError(fmt::format("the names in {} fit the model in several ways: with {}, and with {}", path,
@@ -157,8 +179,8 @@ const StoredWeight* GivenWeights::find(int weight) const {
 }
 
 // A hollow .pt2 lists each name of a tied weight as a parameter, and reads only the last. The files show
-// which that is: they lack it, or hold the same elements for it. Among many weights of one type, that would
-// be a guess.
+// which that is: they lack it, or hold the same elements for it. Among many weights of one type, only
+// equal elements that are not all alike are more than a guess.
 void GivenWeights::settle_unread(int weight) {
   constexpr std::size_t kMostAlike = 2;
   Weight& unread = weights_[weight];
@@ -170,9 +192,10 @@ void GivenWeights::settle_unread(int weight) {
           last_part(weights_[other].name) == last_part(unread.name))
         alike.push_back(other);
     }
-    if (alike.size() > kMostAlike) return;
+    const bool are_many = alike.size() > kMostAlike;
+    if (are_many && is_uniform(*contents)) return;
     std::erase_if(alike, [&](int other) {
-      return other < weight || (find(other) != nullptr && !same_elements(*find(other), *contents));
+      return other < weight || (find(other) == nullptr ? are_many : !same_elements(*find(other), *contents));
     });
     if (alike.size() != 1) return;
     std::ranges::copy(unread.names(), std::back_inserter(weights_[alike.front()].aliases));
@@ -188,6 +211,29 @@ std::vector<std::string> GivenWeights::extra_names(const Layer& layer) const {
     }
   }
   return {extra.begin(), extra.end()};
+}
+
+// Whole modules may be extra, such as another task's head. A layer without its bias or scale is another
+// layer.
+void GivenWeights::check_extra(const Layer& layer) const {
+  const std::vector<std::string> extra = extra_names(layer);
+  for (const std::string& name : extra) {
+    if (!c10::isFloatingType(layer.files.entries.at(name).tensor.dtype)) continue;
+    if (layer.files.metadata.contains(kOnlyTrained)) {
+      throw UserError(fmt::format("{} has the trained weight '{}', which the model lacks",
+                                  layer.files.path.string(), name),
+                      "build the model as it was trained, with the same layers and adapters");
+    }
+    const std::string_view part = last_part(name);
+    const std::string matrix = name.substr(0, name.size() - part.size()) + "weight";
+    if ((part == "bias" || part.starts_with("weight_")) && layer.files.entries.contains(matrix) &&
+        !std::ranges::binary_search(extra, matrix)) {
+      throw UserError(
+          fmt::format("the model takes '{}' from {}, but has no place for its '{}'", matrix,
+                      layer.files.path.string(), name),
+          "build the model from the configuration of those weights, or remove that tensor from them");
+    }
+  }
 }
 
 void GivenWeights::check_fit(bool lists_constants) const {

@@ -51,7 +51,7 @@ class GivenWeights {
   /// Tells files apart without reading all of them.
   std::uint64_t checksum() const;
 
-  /// The first path, if that is a folder with a config.json.
+  /// The first path with weights, if that is a folder with a config.json.
   const WeightFiles* model_folder() const;
   /// What that folder holds of a weight, under each of its names.
   std::vector<const StoredWeight*> copies_in_folder(int weight) const;
@@ -65,10 +65,11 @@ class GivenWeights {
     Renaming renaming;
   };
 
-  void add_layer(const std::string& path);
+  void add_layer(const std::string& path, const NewNames& new_names);
   Names model_names() const;
   std::vector<std::string> names_in(const Layer& layer, int weight) const;
   std::vector<std::string> extra_names(const Layer& layer) const;
+  void check_extra(const Layer& layer) const;
   void settle_unread(int weight);
   void check_fit(bool lists_constants) const;
   std::string remedy(const std::vector<int>& missing) const;

@@ -3,24 +3,66 @@
 #include <fmt/format.h>
 
 #include <set>
+#include <tuple>
+#include <vector>
 
 #include "runtime/error/user_error.h"
-#include "runtime/weights/weight_files.h"
+#include "runtime/file/input_file.h"
+#include "runtime/weights/config_text.h"
 
 namespace baton {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool holds_weights(const fs::path& file) {
-  static const std::set<fs::path> kExtensions = {
-      ".bin",       ".ckpt", ".gguf", ".h5",  ".mlmodel", ".mlpackage",   ".msgpack", ".onnx",
-      ".onnx_data", ".ot",   ".pt",   ".pt2", ".pth",     ".safetensors", ".tflite",  ".baton"};
-  return kExtensions.contains(file.extension()) || file.string().ends_with(".index.json");
-}
+constexpr const char* kRestore = "restore that file, or remove it from the folder";
 
 fs::path hidden_beside(const fs::path& folder, const char* ending) {
   return folder.parent_path() / ("." + folder.filename().string() + ending);
+}
+
+std::string contents_of(const fs::path& path) {
+  const InputFile file(path, kRestore);
+  std::string bytes(file.size(), '\0');
+  file.read(0, bytes);
+  return bytes;
+}
+
+/// Moves all that is no part of the model from one result into the next, and removes the rest.
+void retire(const fs::path& earlier, const fs::path& folder) {
+  if (is_written_by_baton(earlier)) {
+    const WeightFiles model(earlier);
+    std::set<fs::path> own = model.companions;
+    own.insert(kIndexFile);
+    for (const auto& [name, entry] : model.entries) own.insert(entry.shard);
+    const std::vector<fs::directory_entry> entries(fs::recursive_directory_iterator(earlier), {});
+    for (const fs::directory_entry& entry : entries) {
+      const fs::path name = entry.path().lexically_relative(earlier);
+      if (own.contains(name) || fs::is_directory(entry.symlink_status()) || fs::exists(folder / name))
+        continue;
+      fs::create_directories((folder / name).parent_path());
+      fs::rename(entry, folder / name);
+    }
+  }
+  fs::remove_all(earlier);
+}
+
+void replace(const fs::path& folder, const fs::path& draft) {
+  const fs::path earlier = hidden_beside(folder, ".earlier");
+  check_replaceable(folder);
+  if (fs::exists(folder)) {
+    retire(earlier, folder);
+    fs::rename(folder, earlier);
+  }
+  fs::rename(draft, folder);
+  sync_folder(folder.parent_path());
+}
+
+fs::path unused_name_beside(const fs::path& folder) {
+  fs::path name = folder.string() + ".incomplete";
+  for (int number = 2; fs::exists(fs::symlink_status(name)); ++number)
+    name = fmt::format("{}.incomplete-{}", folder.string(), number);
+  return name;
 }
 
 }  // namespace
@@ -44,6 +86,10 @@ void check_replaceable(const fs::path& folder) {
       "move it away, or write elsewhere");
 }
 
+void check_companions(const WeightFiles& base) {
+  for (const fs::path& name : base.companions) std::ignore = InputFile(base.path / name, kRestore);
+}
+
 FolderDraft::FolderDraft(const fs::path& folder)
     : folder_((fs::absolute(folder) / "").lexically_normal().parent_path()),
       draft_(hidden_beside(folder_, ".partial")) {
@@ -57,35 +103,31 @@ FolderDraft::~FolderDraft() {
   fs::remove_all(draft_, ignored);
 }
 
-void FolderDraft::copy_companions(const fs::path& base) const {
-  // The trained weights matter more than a file that has gone since the run began.
-  try {
-    for (fs::recursive_directory_iterator entry(base), end; entry != end; ++entry) {
-      const fs::path& from = entry->path();
-      const bool is_a_run = entry->is_directory() && fs::exists(from / "metrics.jsonl");
-      std::error_code ignored;
-      if (from.filename().string().starts_with('.') || holds_weights(from) || is_a_run ||
-          fs::equivalent(from, folder_, ignored)) {
-        entry.disable_recursion_pending();
-      } else if (entry->is_regular_file()) {
-        const fs::path to = draft_ / from.lexically_relative(base);
-        fs::create_directories(to.parent_path());
-        fs::copy_file(from, to, fs::copy_options::skip_existing);
-        fs::permissions(to, fs::perms::owner_write, fs::perm_options::add);
-      }
+void FolderDraft::commit(const WeightFiles& base, c10::ScalarType dtype, bool was_converted) const {
+  std::string faults;
+  const auto attempt = [&](const auto& step) {
+    try {
+      step();
+    } catch (const std::runtime_error& error) {
+      faults += fmt::format("\n  {}", error.what());
     }
-  } catch (const fs::filesystem_error& error) {
-    warn(fmt::format("{} may lack files of {}: {}", folder_.string(), base.string(), error.what()));
+  };
+  for (const fs::path& name : base.companions) {
+    attempt([&] {
+      std::string bytes = contents_of(base.path / name);
+      if (name == "config.json") bytes = with_dtype_to_hold(bytes, dtype, was_converted);
+      if (name.string().ends_with("config.json")) bytes = without_absolute_paths(bytes);
+      fs::create_directories((draft_ / name).parent_path());
+      write_text_file(draft_ / name, bytes);
+    });
   }
-}
-
-void FolderDraft::commit() const {
-  const fs::path earlier = hidden_beside(folder_, ".earlier");
-  fs::remove_all(earlier);
-  if (fs::exists(folder_)) fs::rename(folder_, earlier);
-  fs::rename(draft_, folder_);
-  sync_folder(folder_.parent_path());
-  fs::remove_all(earlier);
+  if (faults.empty()) attempt([&] { replace(folder_, draft_); });
+  if (faults.empty()) return retire(hidden_beside(folder_, ".earlier"), folder_);
+  const fs::path kept = unused_name_beside(folder_);
+  fs::rename(draft_, kept);
+  throw UserError(fmt::format("cannot complete {}{}", folder_.string(), faults),
+                  fmt::format("the trained weights are in {}; add what it lacks from {}, and rename it",
+                              kept.string(), base.path.string()));
 }
 
 }  // namespace baton

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/data/safetensors.h"
+#include "runtime/weights/weight_files.h"
 
 namespace baton {
 
@@ -13,7 +13,11 @@ bool is_written_by_baton(const std::filesystem::path& folder);
 /// Throws a UserError if something other than an empty folder or an earlier result is at `folder`.
 void check_replaceable(const std::filesystem::path& folder);
 
+/// Throws a UserError if one of them cannot be read.
+void check_companions(const WeightFiles& base);
+
 /// A model folder in the making. It appears under its name whole, or not at all.
+/// What the user has added to an earlier result stays.
 class FolderDraft {
  public:
   explicit FolderDraft(const std::filesystem::path& folder);
@@ -22,9 +26,9 @@ class FolderDraft {
   ~FolderDraft();
 
   const std::filesystem::path& path() const { return draft_; }
-  /// Copies the configuration, the tokenizer and all else but weights, which would be stale.
-  void copy_companions(const std::filesystem::path& base) const;
-  void commit() const;
+  /// Adds the companions of `base`, and puts the folder in place. `dtype` is the model's, and `was_converted`
+  /// whether it is not that of the base's weights. After a failure the weights stay, where the error says.
+  void commit(const WeightFiles& base, c10::ScalarType dtype, bool was_converted) const;
 
  private:
   std::filesystem::path folder_;

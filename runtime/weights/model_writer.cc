@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "runtime/program/torch_types.h"
+#include "runtime/weights/config_text.h"
 
 namespace baton {
 namespace {
@@ -14,6 +15,31 @@ using Entry = SafetensorsWriter::Entry;
 
 Entry entry_of(const std::string& name, const Weight& weight) {
   return {name, to_torch(weight.type.dtype), weight.type.sizes(0)};
+}
+
+c10::ScalarType commonest_type(const std::vector<Weight>& weights) {
+  std::map<c10::ScalarType, std::int64_t> elements = {{at::kByte, 0}};
+  for (const Weight& weight : weights) {
+    if (weight.is_parameter() && is_floating(weight.type.dtype))
+      elements[to_torch(weight.type.dtype)] += weight.type.elements(0);
+  }
+  return std::ranges::max_element(elements, {}, &decltype(elements)::value_type::second)->first;
+}
+
+/// Empty if the folder has the model's names.
+std::string stored_names(const GivenWeights& given) {
+  nlohmann::json table;
+  for (int index = 0; index < std::ssize(given.weights()); ++index) {
+    const Weight& weight = given.weights()[index];
+    if (weight.role == WeightRole::constant) continue;
+    std::vector<std::string> names = {given.new_name_in_folder(index)};
+    if (const auto copies = given.copies_in_folder(index); !copies.empty()) {
+      const auto pieces = std::views::keys(copies.front()->pieces);
+      names.assign(pieces.begin(), pieces.end());
+    }
+    if (names != std::vector{weight.name}) table[weight.name] = names;
+  }
+  return table.empty() ? "" : table.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace
@@ -36,28 +62,37 @@ ModelWriter::ModelWriter(const std::filesystem::path& file, const std::vector<We
 ModelWriter::ModelWriter(const std::filesystem::path& folder, const GivenWeights& given, Metadata metadata)
     : draft_(std::in_place, folder),
       base_(given.model_folder()),
+      dtype_(commonest_type(given.weights())),
       targets_(given.weights().size()),
       was_put_(targets_.size()) {
-  std::map<std::string, std::vector<Entry>> entries;
+  std::map<std::string, Entry> entries;
+  std::string last_shard;
   for (const auto& [name, held] : base_->entries) {
-    entries[shards_[name] = held.shard].push_back({name, held.tensor.dtype, held.tensor.sizes});
+    entries[name] = {name, held.tensor.dtype, held.tensor.sizes};
+    last_shard = std::max(last_shard, shards_[name] = held.shard);
   }
   for (int index = 0; index < std::ssize(targets_); ++index) {
+    const Weight& weight = given.weights()[index];
     for (const StoredWeight* copy : given.copies_in_folder(index)) {
       std::int64_t first = 0;
-      for (const auto& [name, held] : copy->pieces)
-        targets_[index].push_back({.entry = {name, held.dtype, held.sizes},
-                                   .first = std::exchange(first, first + held.elements())});
+      for (const auto& [name, held] : copy->pieces) {
+        Entry& entry = entries.at(name);
+        entry.dtype = type_to_hold(held.dtype, to_torch(weight.type.dtype));
+        was_converted_ |= entry.dtype != held.dtype;
+        targets_[index].push_back({.entry = entry, .first = std::exchange(first, first + held.elements())});
+      }
     }
-    const Weight& weight = given.weights()[index];
     if (!targets_[index].empty() || weight.role == WeightRole::constant) continue;
-    auto& [last_shard, in_last] = *entries.rbegin();
-    targets_[index].push_back(
-        {.entry = in_last.emplace_back(entry_of(given.new_name_in_folder(index), weight))});
-    shards_[in_last.back().name] = last_shard;
+    const std::string name = given.new_name_in_folder(index);
+    targets_[index].push_back({.entry = entries[name] = entry_of(name, weight)});
+    shards_[name] = last_shard;
   }
+  std::map<std::string, std::vector<Entry>> by_shard;
+  for (const auto& [name, entry] : entries) by_shard[shards_.at(name)].push_back(entry);
   metadata.merge(Metadata(kWrittenByBaton));
-  for (auto& [shard, in_shard] : entries) {
+  const std::string names = stored_names(given);
+  for (auto& [shard, in_shard] : by_shard) {
+    if (shard == last_shard && !names.empty()) metadata[kStoredNames] = names;
     std::filesystem::create_directories((draft_->path() / shard).parent_path());
     files_.try_emplace(shard, draft_->path() / shard, std::move(in_shard), metadata);
   }
@@ -103,8 +138,7 @@ void ModelWriter::finish_folder() {
     write_text_file(draft_->path() / kIndexFile,
                     index.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
   }
-  draft_->copy_companions(base_->path);
-  draft_->commit();
+  draft_->commit(*base_, dtype_, was_converted_);
 }
 
 at::Tensor merge_copies(std::span<const at::Tensor> copies) {

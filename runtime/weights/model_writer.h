@@ -18,8 +18,9 @@ class ModelWriter {
   /// `only`, if given, marks the weights that training changes, and the others are left out.
   ModelWriter(const std::filesystem::path& file, const std::vector<Weight>& weights, Metadata metadata = {},
               const std::optional<std::vector<bool>>& only = std::nullopt);
-  /// A folder with the names, types, shards and other files of `given.model_folder()`, which must outlive it.
-  /// Weights that are new to that folder go into its last shard.
+  /// A folder with the names, shards and companions of `given.model_folder()`, which must outlive it. A
+  /// tensor keeps its type unless that cannot hold the model's. Weights that are new to that folder go into
+  /// its last shard.
   ModelWriter(const std::filesystem::path& folder, const GivenWeights& given, Metadata metadata = {});
 
   /// A weight that is put at all must be put whole.
@@ -41,6 +42,9 @@ class ModelWriter {
 
   std::optional<FolderDraft> draft_;
   const WeightFiles* base_ = nullptr;
+  /// That of most of the model's elements.
+  c10::ScalarType dtype_ = at::kFloat;
+  bool was_converted_ = false;
   /// By the shard's name.
   std::map<std::string, SafetensorsWriter> files_;
   /// The shard of each tensor of a folder.

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <ranges>
 
 namespace baton {
 namespace {
@@ -30,19 +31,21 @@ constexpr auto kRespellings = std::to_array<std::pair<std::string_view, std::str
     {".block_sparse_moe.", ".mlp."},
     {".mlp.e_score_correction_bias", ".mlp.gate.e_score_correction_bias"},
     {".mlp.moe_statics.", ".mlp.gate.moe_statics."},
+    {"embed_out.weight", "lm_head.weight"},
 });
 
+using Weights = std::map<std::string, StoredWeight>;
+
 /// Takes the experts from 0 on, as long as each has all its matrices in the first one's shape.
-StoredWeight join(const WeightFiles& files, std::string_view layer, const Joining& joining) {
+StoredWeight join(const Weights& tensors, std::string_view layer, const Joining& joining) {
   StoredWeight weight;
   for (std::int64_t expert = 0;; ++expert) {
     for (const std::string_view matrix : joining.matrices) {
-      const auto found = files.entries.find(fmt::format("{}{}.{}.weight", layer, expert, matrix));
-      const bool fits =
-          found != files.entries.end() && found->second.tensor.sizes.size() == 2 &&
-          (weight.pieces.empty() || found->second.tensor.sizes == weight.pieces.front().second.sizes);
+      const auto found = tensors.find(fmt::format("{}{}.{}.weight", layer, expert, matrix));
+      const bool fits = found != tensors.end() && found->second.sizes.size() == 2 &&
+                        (weight.pieces.empty() || found->second.sizes == weight.pieces.front().second.sizes);
       if (fits) {
-        weight.pieces.emplace_back(found->first, found->second.tensor);
+        weight.pieces.push_back(found->second.pieces.front());
         continue;
       }
       weight.pieces.resize(expert * joining.matrices.size());
@@ -72,22 +75,24 @@ at::Tensor StoredWeight::read(std::int64_t first, std::int64_t count) const {
   return elements;
 }
 
-std::map<std::string, StoredWeight> stored_weights(const WeightFiles& files) {
+Weights stored_weights(const WeightFiles& files, const NewNames& new_names) {
   constexpr std::string_view kFirstExpert = "experts.0.";
-  std::map<std::string, StoredWeight> weights;
+  Weights tensors;
   for (const auto& [name, entry] : files.entries)
-    weights[name] = {{{name, entry.tensor}}, entry.tensor.sizes};
-  for (const auto& [name, entry] : files.entries) {
+    tensors[new_names.contains(name) ? new_names.at(name) : name] = {{{name, entry.tensor}},
+                                                                     entry.tensor.sizes};
+  Weights weights = tensors;
+  for (const std::string& name : std::views::keys(tensors)) {
     const std::size_t place = name.rfind(kFirstExpert);
     if (place == std::string::npos) continue;
     const std::string layer = name.substr(0, place) + "experts.";
     for (const Joining& joining : kJoinings) {
-      if (StoredWeight joined = join(files, layer, joining); !joined.pieces.empty())
+      if (StoredWeight joined = join(tensors, layer, joining); !joined.pieces.empty())
         weights.try_emplace(layer + std::string(joining.joined), std::move(joined));
     }
   }
   for (const auto& [stored, in_memory] : kRespellings) {
-    std::map<std::string, StoredWeight> respelt;
+    Weights respelt;
     for (const auto& [name, weight] : weights) {
       if (const std::size_t place = name.find(stored); place != std::string::npos)
         respelt.emplace(std::string(name).replace(place, stored.size(), in_memory), weight);

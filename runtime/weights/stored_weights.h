@@ -20,8 +20,8 @@ struct StoredWeight {
   at::Tensor read(std::int64_t first, std::int64_t count) const;
 };
 
-/// Each tensor under its own name. Layers of experts are also there as transformers has them in memory: with
-/// the experts' matrices joined, and under the names that it gives them when it loads them.
-std::map<std::string, StoredWeight> stored_weights(const WeightFiles& files);
+/// Each tensor under its own name or its new one. Layers of experts are also there as transformers has them
+/// in memory: with the experts' matrices joined, and under the names that it gives them when it loads them.
+std::map<std::string, StoredWeight> stored_weights(const WeightFiles& files, const NewNames& new_names);
 
 }  // namespace baton

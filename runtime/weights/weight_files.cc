@@ -8,6 +8,7 @@
 #include "runtime/file/input_file.h"
 #include "runtime/names/names.h"
 #include "runtime/text/json.h"
+#include "runtime/weights/companions.h"
 
 namespace baton {
 namespace {
@@ -30,18 +31,18 @@ fs::path weights_in(const fs::path& folder) {
               : "pass a folder that save_pretrained wrote, or name the safetensors file itself");
 }
 
-/// Links are not followed, since the Hub's cache is made of links that leave the folder.
-bool stays_inside(const fs::path& name) {
-  return !name.empty() && name.is_relative() && std::ranges::count(name, "..") == 0;
-}
-
-/// The names of the tensors, by their shard.
-std::map<std::string, std::vector<std::string>> read_index(const fs::path& path) {
+/// Discarded if it is too long, or no JSON.
+nlohmann::json read_json(const fs::path& path) {
   constexpr std::uint64_t kLongestIndex = 100'000'000;
   const InputFile file(path, kFetchAgain);
   std::string text(file.size() <= kLongestIndex ? file.size() : 0, '\0');
   file.read(0, text);
-  const nlohmann::json index = json_or_null(text);
+  return json_or_null(text);
+}
+
+/// The names of the tensors, by their shard.
+std::map<std::string, std::vector<std::string>> read_index(const fs::path& path) {
+  const nlohmann::json index = read_json(path);
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() || !std::ranges::all_of(*map, &nlohmann::json::is_string)) {
     throw UserError(fmt::format("{} is no index of shards: it must be JSON of up to 100 MB, whose weight_map "
@@ -79,6 +80,13 @@ void add_file(WeightFiles& files, const fs::path& folder, const std::string& sha
 
 }  // namespace
 
+NewNames read_new_names(const fs::path& file) {
+  const nlohmann::json names = read_json(file);
+  if (names.is_object() && std::ranges::all_of(names, &nlohmann::json::is_string)) return names;
+  throw UserError(fmt::format("{} is no table of names", file.string()),
+                  R"(write it as JSON of up to 100 MB: {"name in the file": "name in the model", ...})");
+}
+
 WeightFiles::WeightFiles(const fs::path& given) : path(given) {
   std::error_code ignored;
   if (!fs::exists(given, ignored)) {
@@ -89,6 +97,7 @@ WeightFiles::WeightFiles(const fs::path& given) : path(given) {
   const bool is_folder = fs::is_directory(given, ignored);
   const fs::path file = is_folder ? weights_in(given) : given;
   is_model_folder = is_folder && fs::exists(given / "config.json", ignored);
+  if (is_model_folder) companions = companions_in(given);
   has_index = file.extension() == ".json";
   if (!has_index) {
     add_file(*this, file.parent_path(), file.filename(), {});

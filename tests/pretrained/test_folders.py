@@ -1,5 +1,6 @@
 """Hollow models train from a folder of shards, and give one back."""
 
+import copy
 import json
 import shutil
 
@@ -9,9 +10,11 @@ import transformers as hf
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
+from baton import train
 from examples.hollow import export_hollow
 from tests.parity.command import baton, read_run
 from tests.parity.comparison import assert_same_training
+from tests.parity.eager import Outcome
 from tests.parity.exporting import save_arrays
 from tests.parity.models import Mlp, normalised
 from tests.parity.trial import GRID, TWO, Trial
@@ -70,14 +73,36 @@ def test_tied_weights_are_found_again(tmp_path, family):
     assert tensors_in(hub.out / "model").keys() == tensors_in(hub.base).keys()
 
 
-def test_a_float32_export_keeps_the_folders_types_and_its_extra_tensors(hub):
+def test_a_float32_export_of_a_bf16_folder_gives_float32_and_keeps_extra_tensors(hub):
     shutil.rmtree(hub.base)
     hub.model.bfloat16().save_pretrained(hub.base)
+    hub.model = hf.AutoModelForCausalLM.from_pretrained(hub.base, dtype=torch.float32)
     save_file(tensors_in(hub.base) | {"extra": torch.arange(3)}, hub.base / "model.safetensors")
     assert "'extra'" in hub.train(quiet=True).succeeded().errors
-    result = tensors_in(hub.out / "model")
-    assert result.pop("extra").tolist() == [0, 1, 2]
-    assert {tensor.dtype for tensor in result.values()} == {torch.bfloat16}
+    assert tensors_in(hub.out / "model")["extra"].tolist() == [0, 1, 2]
+    tuned = hf.AutoModelForCausalLM.from_pretrained(hub.out / "model")
+    assert tuned.dtype == torch.float32
+    assert_same_training(hub.model.state_dict(), hub.eager(), Outcome(hub.losses(), tuned.state_dict()))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        lambda: hf.BertConfig(**SIZES, **NO_DROPOUT, is_decoder=True),
+        lambda: hf.MixtralConfig(**SIZES, num_key_value_heads=2, num_local_experts=4),
+    ],
+    ids=["renamed by transformers", "experts in pieces"],
+)
+def test_a_live_model_gets_its_weights_back_from_a_folder_with_other_names(tmp_path, config):
+    hub = Hub(tmp_path, config(), shard_size="1GB")
+    as_berts_ships = {
+        name.replace("Norm.weight", "Norm.gamma"): each for name, each in tensors_in(hub.base).items()
+    }
+    save_file(as_berts_ships, hub.base / "model.safetensors")
+    before, expected = copy.deepcopy(hub.model.state_dict()), hub.eager()
+    train(hub.model, hub.arrays, init_from=hub.base, batch_size=8, lr=0.05, no_shuffle=True, out=hub.out)
+    assert_same_training(before, expected, Outcome(hub.losses(), hub.model.state_dict()))
+    assert tensors_in(hub.out / "model").keys() == as_berts_ships.keys()
 
 
 def test_an_index_or_a_prefixed_file_gives_one_file(hub):

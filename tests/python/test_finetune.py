@@ -4,63 +4,30 @@ import json
 import shutil
 import subprocess
 import sys
+from datetime import datetime
+from unittest.mock import Mock
 
-import pandas as pd
 import pytest
 import torch
 import transformers as hf
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from baton import Error
+from baton.finetune.adapter_folder import AdapterFolder
 from baton.finetune.adapters import with_adapters
 from baton.finetune.cli import main
-from baton.finetune.model import hollow_model
+from baton.finetune.model import hollow_model, load_config
 from baton.finetune.options import parse
-from baton.finetune.tokens import Encoder
+from baton.meta_device import faked_on_cpu, tensors_of
 from tests.parity.command import read_metrics, read_run
 from tests.pretrained.hub import llama
+from tests.python.chats import PLAIN, TWO_TURNS, chat, make_tokenizer, write_lines
+from tests.zoo.catalogue import ZOO
 
-PROMPT = "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
-
-
-def template(content="{{ m.content }}</s>", prompt=PROMPT):
-    return "{% for m in messages %}<s>{{ m.role }}\n" + content + "{{ '\\n' }}{% endfor %}" + prompt
-
-
-def chat(*texts):
-    roles = ("user", "assistant") * len(texts)
-    return {"messages": [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]}
-
-
-PLAIN = template()
-# An answer also stands in a question, and one in the header of its own turn.
-TWO_TURNS = chat("say yes", "yes", "and now?", "assistant")
 CHATS = [
     chat(f"count to {n}", " ".join(map(str, range(n))), *["again", "no"] * (n % 2)) for n in range(1, 13)
 ]
-
-
-def make_tokenizer(chat_template):
-    """A token for each byte."""
-    alphabet = ["<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    core = Tokenizer(models.BPE({token: number for number, token in enumerate(alphabet)}, []))
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    return hf.PreTrainedTokenizerFast(
-        tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=chat_template
-    )
-
-
-def write_lines(path, records):
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return path
-
-
-def learnt(file, chat_template=PLAIN, most=None):
-    """For each row, the text of the tokens that have labels."""
-    tokenizer = make_tokenizer(chat_template)
-    rows = pd.read_parquet(Encoder(tokenizer, most, truncate=True).write(file, file.parent))
-    return [tokenizer.decode(labels[labels >= 0].tolist()) for labels in rows["labels"]]
 
 
 @pytest.fixture(scope="module")
@@ -160,6 +127,69 @@ def test_lora_resumes_and_peft_loads_what_pytorch_would_train(base, tmp_path):
     assert not (tmp_path / "run/model").exists()
 
 
+def test_an_adapter_names_no_path_and_replaces_no_file_of_the_users(base, tmp_path, capsys):
+    adapter, flags = tmp_path / "run/adapter", "--data chats.jsonl --lora 2 --steps 1 --overwrite"
+    finetune(shutil.copytree(base, tmp_path / "models/base"), flags)
+    assert not [file for file in adapter.iterdir() if str(tmp_path).encode() in file.read_bytes()]
+    assert AutoPeftModelForCausalLM.from_pretrained(adapter).peft_config["default"].r == 2
+
+    # Earlier versions wrote no manifest.
+    (adapter / ".baton.json").unlink()
+    (adapter / "notes.txt").write_text("mine")
+    finetune(base, flags.replace("--lora 2", "--lora 4"))
+    assert json.loads((adapter / "adapter_config.json").read_text())["r"] == 4
+    assert (adapter / "notes.txt").read_text() == "mine"
+
+    (adapter / "README.md").write_text("my card")
+    assert "README.md, which Baton did not write" in refusal(capsys, base, flags)
+    assert (adapter / "README.md").read_text() == "my card"
+
+
+def test_a_failed_save_keeps_the_earlier_adapter(tmp_path):
+    def save(folder):
+        folder.mkdir()
+        (folder / "first").write_text(str(len(room)))
+        if not room.pop():
+            raise OSError("No space left on device")
+
+    room = [False, True, True]
+    (tmp_path / "scratch").mkdir()
+    folder = AdapterFolder(tmp_path / "adapter", save, tmp_path / "scratch")
+    folder.write()
+    with pytest.raises(Error, match="No space left"):
+        folder.write()
+    assert (tmp_path / "adapter/first").read_text() == "2"
+
+
+def test_a_dated_template_resumes_on_a_later_day_and_goes_into_the_result(base, tmp_path, monkeypatch):
+    dated = "{{ strftime_now('%d %b') }}" + PLAIN
+    (tmp_path / "dated.jinja").write_text(dated)
+    (tmp_path / "rows.csv").write_text("prompt;completion\nщи?;щи\n", encoding="cp1251")
+    (tmp_path / "flags.toml").write_text(
+        'chat-template = "dated.jinja"\nencoding = "cp1251"\nbetas = [0.9, 0.95]'
+    )
+    for day in (1, 2):
+        clock = Mock(now=Mock(return_value=datetime(2030, 1, day)), fromisoformat=datetime.fromisoformat)
+        monkeypatch.setattr("baton.finetune.dates.datetime", clock)
+        finetune(base, f"--data rows.csv --config flags.toml --save-every 1 --resume --steps {day}")
+    assert [record["step"] for record in read_metrics(tmp_path / "run") if "loss" in record] == [1, 2]
+    assert hf.AutoTokenizer.from_pretrained("run/model").chat_template == dated
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("deepseek_v3", "bfloat16"), ("gpt_oss", "float16")])
+def test_each_tensor_has_the_type_that_from_pretrained_gives_it(tmp_path, kind, dtype):
+    ZOO[kind.replace("_", "-")].build().model.save_pretrained(tmp_path)
+    options = parse([str(tmp_path), "--plan", "--dtype", dtype])
+    loaded = hf.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=dtype)
+    model = hollow_model(load_config(options), options)
+    with faked_on_cpu(model):
+        own, expected = (
+            {name: each.dtype for name, each in tensors_of(of).items()} for of in (model, loaded)
+        )
+    assert own == expected
+    assert torch.float32 in {tensor.dtype for tensor in loaded.state_dict().values()}
+
+
 def test_a_plan_needs_only_the_config_and_passes_over_flags_of_training(base, tmp_path, capsys):
     shutil.copy(base / "config.json", tmp_path)
     finetune(tmp_path, "--plan --lora 4 --lr 0.1 --no-shuffle --stages 2 --betas 0.9 0.95 --out elsewhere")
@@ -170,81 +200,6 @@ def test_the_module_runs_as_a_command():
     reply = subprocess.run([sys.executable, "-m", "baton.finetune", "model"], capture_output=True, text=True)
     assert reply.returncode == 2
     assert reply.stderr.startswith("error: there is no data to train on\nhelp: ")
-
-
-THOUGHT = "{% if loop.last and m.role == 'assistant' %}[thought]{% endif %}{{ m.content }}</s>"
-MARKED = "{% if m.role != 'user' %}{% generation %}{{ m.content }}!{% endgeneration %}{% endif %}"
-BOTH = "yes</s>assistant</s>"
-
-
-@pytest.mark.parametrize(
-    ("chat_template", "expected"),
-    [
-        (PLAIN, BOTH),
-        (template(MARKED), "yes!assistant!"),
-        (template("{{ m.content }}"), "yes\nassistant\n"),
-        (template(THOUGHT), "yes</s>[thought]assistant</s>"),
-        (template(prompt="{% if add_generation_prompt %}<s>assistant\n{% else %}</s>{% endif %}"), BOTH),
-        (template(prompt="{% if add_generation_prompt %}<s>assistant\n[think]{% endif %}"), BOTH),
-    ],
-    ids=["plain", "marked", "no closing token", "last turn differs", "closed chat", "prompt opens a thought"],
-)
-def test_only_the_answers_have_labels(tmp_path, chat_template, expected):
-    assert learnt(write_lines(tmp_path / "rows.jsonl", [TWO_TURNS]), chat_template) == [expected]
-
-
-def test_each_form_of_row_has_its_labels(tmp_path):
-    *context, answer = TWO_TURNS["messages"]
-    assert learnt(write_lines(tmp_path / "a.jsonl", [{"prompt": context, "completion": [answer]}])) == [
-        "assistant</s>"
-    ]
-    rows = write_lines(tmp_path / "b.jsonl", [{"text": "once"}, {"prompt": "1+1=", "completion": "2"}])
-    assert learnt(rows) == learnt(rows, chat_template=None) == ["once</s>", "2</s>"]
-
-
-def test_a_message_has_only_its_own_fields(tmp_path):
-    calling = chat("time?", "")
-    calling["messages"][1]["tool_calls"] = [{"name": "clock"}]
-    records = [calling, chat("json?", '{"a":  1}')]
-    pd.DataFrame(records).to_parquet("rows.parquet")
-    calls = template("{{ m.tool_calls[0].name if 'tool_calls' in m else m.content }}</s>")
-    for file in (write_lines(tmp_path / "rows.jsonl", records), tmp_path / "rows.parquet"):
-        assert learnt(file, calls) == ["clock</s>", '{"a":  1}</s>']
-
-
-LINES = '{"prompt": "a", "completion": "007"}\n\n{"prompt": "b", "completion": "é,\\nx"}\n'
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("rows [1].jsonl", LINES),
-        ("rows.jsonl", "\ufeff" + LINES.replace("\n", "\r\n")),
-        ("rows.json", "[\n" + LINES.replace("\n\n", ",\n") + "]"),
-        ("rows.csv", 'prompt, completion\na, 007\nb, "é,\nx"\n'),
-        ("rows.csv", 'prompt,completion\na,007\nb,"é,\nx"\n'),
-        ("rows.CSV", '\ufeffPrompt;Completion;\r\na;007;\r\n;;\r\nb;"é,\r\nx";\r\n'),
-    ],
-)
-def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text):
-    (tmp_path / name).write_bytes(text.encode())
-    assert learnt(tmp_path / name) == ["007</s>", "é,\nx</s>"]
-
-
-def test_text_that_looks_like_a_date_or_a_number_stays_text(tmp_path):
-    rows = write_lines(tmp_path / "rows.jsonl", [{"prompt": "42", "completion": "2020-01-01"}])
-    assert learnt(rows) == ["2020-01-01</s>"]
-
-
-def test_a_table_holds_chats_as_json(tmp_path):
-    pd.DataFrame({"messages": [json.dumps(TWO_TURNS["messages"])]}).to_csv("rows.csv")
-    assert learnt(tmp_path / "rows.csv") == [BOTH]
-
-
-def test_truncation_leaves_out_a_row_whose_answer_it_cuts_off(tmp_path, capsys):
-    rows = write_lines(tmp_path / "rows.jsonl", [chat("a", "answer"), chat("a" * 30, "b")])
-    assert learnt(rows, most=23) == ["ans"]
-    assert "warning: 23 tokens end before the answer in 1 of the rows" in capsys.readouterr().err
 
 
 def after_a_chat(record):
@@ -285,9 +240,9 @@ def test_bad_data_is_named(base, tmp_path, capsys, name, text, expected):
     ("chat_template", "expected"),
     [
         ("", "has no chat template"),
-        ("{{ messages | length }}" + PLAIN, "cannot tell where message 2 stands"),
+        ("{{ messages[0].content | length }}" + PLAIN, "cannot tell where the answers stand"),
         ("{{ raise_exception('no system') }}", "the chat template refuses the chat: no system"),
-        ("{% if 0 %}{% generation %}{% endgeneration %}{% endif %}ab", "no token to learn"),
+        ("{% if 0 %}{% generation %}{% endgeneration %}{% endif %}" + PLAIN, "no token to learn"),
     ],
 )
 def test_a_template_that_cannot_serve_is_named(base, tmp_path, capsys, chat_template, expected):

@@ -24,6 +24,8 @@ class Architecture:
     lengths: tuple[tuple[str, ...], ...] = ()
     # The model itself takes no other, although its export does not say so.
     has_one_length: bool = False
+    # A causal language model of transformers, which `baton.finetune` takes.
+    is_causal: bool = False
 
     @property
     def name(self):

@@ -5,7 +5,9 @@ from functools import partial
 from tests.zoo.architecture import architecture
 from tests.zoo.tasks import BLOCKS, SIZES, TEXT, TOKENS, Text, hugging_face, sentences
 
-decoder = partial(architecture, "Decoder-only", "transformers", sentences, lr=0.05, lengths=(TEXT,))
+decoder = partial(
+    architecture, "Decoder-only", "transformers", sentences, lr=0.05, lengths=(TEXT,), is_causal=True
+)
 
 GROUPED = BLOCKS | {"num_key_value_heads": 1}
 

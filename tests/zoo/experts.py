@@ -8,7 +8,14 @@ from tests.zoo.tasks import BLOCKS, TEXT, Text, hugging_face, sentences
 # Neither ONNX exporter can write the grouped product of the experts.
 FORMATS = ("trace", "pt2")
 mixture = partial(
-    architecture, "Experts", "transformers", sentences, lr=0.05, formats=FORMATS, lengths=(TEXT,)
+    architecture,
+    "Experts",
+    "transformers",
+    sentences,
+    lr=0.05,
+    formats=FORMATS,
+    lengths=(TEXT,),
+    is_causal=True,
 )
 
 EXPERTS = 8

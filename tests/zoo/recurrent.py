@@ -57,6 +57,7 @@ def sequencer():
     partial(sentences, length=5),
     stages=2,
     lengths=(("input_ids", "attention_mask", "labels"),),
+    is_causal=True,
 )
 def mamba():
     sizes = {"hidden_size": 12, "state_size": 3, "num_hidden_layers": 1}

@@ -16,11 +16,12 @@ import torch
 
 from tests.parity.exporting import FORMATS
 from tests.zoo.catalogue import ZOO
+from tests.zoo.finetuning import check_finetuning
 from tests.zoo.specimen import BATCH, STEPS, NotExportableError, Specimen
 
 EXACT, FAILS, NOT_EXPORTED = "exact", "**fails**", "-"
-LIVE, SPLIT, LENGTHS, GPU = "live", "split", "lengths", "gpu"
-COLUMNS = (*FORMATS, LIVE, SPLIT, LENGTHS, GPU)
+LIVE, SPLIT, LENGTHS, FINETUNE, GPU = "live", "split", "lengths", "finetune", "gpu"
+COLUMNS = (*FORMATS, LIVE, SPLIT, LENGTHS, FINETUNE, GPU)
 PAGE = """\
 # Models
 
@@ -37,6 +38,9 @@ The column `live` is the module itself, given to [`baton.train`](python.md).
 The column `split` is the `.pt2` with `--tensor-parallel 2`, and the share of the weights that the two
 ranks split. The column `lengths` is for language and speech: rows of random lengths, from JSON Lines. It says
 `padded` where the model or its export takes only one length, to which the rows are then padded.
+
+The column `finetune` is [`baton.finetune`](finetuning.md) on the folder that `save_pretrained` wrote, with
+sequences of mixed lengths and a pad token that is not 0. `from_pretrained` loads the start and the result.
 
 The column `gpu` is the `.pt2` with `--gpu-kernels`, [emulated](gpus.md#without-a-gpu) on the CPU. Its
 kernels also assemble for sm_80 and sm_90, in float32, bf16 and fp16. With `flash`, flash attention runs all
@@ -73,6 +77,9 @@ def try_column(specimen, column):
             return EXACT if specimen.check_lengths(Path(out)) else f"{EXACT}, padded"
         if column == GPU:
             return ", ".join(filter(None, [EXACT, specimen.check_for_gpus(Path(out))]))
+        if column == FINETUNE:
+            check_finetuning(specimen.architecture, Path(out))
+            return EXACT
         if column == LIVE:
             specimen.check_live(Path(out))
             return EXACT
@@ -87,7 +94,7 @@ def try_columns(name, columns):
     """Returns the verdict on each."""
     specimen, verdicts = Specimen(ZOO[name]), dict.fromkeys(columns, NOT_EXPORTED)
     for column in columns:
-        if column == LENGTHS and not ZOO[name].lengths:
+        if (column == LENGTHS and not ZOO[name].lengths) or (column == FINETUNE and not ZOO[name].is_causal):
             verdicts[column] = ""
             continue
         if (column if column in FORMATS else "pt2") not in ZOO[name].formats:

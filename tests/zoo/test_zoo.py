@@ -3,6 +3,7 @@
 import pytest
 
 from tests.zoo.catalogue import ZOO
+from tests.zoo.finetuning import check_finetuning
 from tests.zoo.specimen import Specimen
 
 QUICK = [
@@ -43,6 +44,11 @@ def test_a_causal_model_gets_flash_attention_and_kernels_that_assemble(tmp_path,
 @pytest.mark.parametrize("name", ["gemma2", "bert", "t5", "wav2vec2"])
 def test_rows_of_random_lengths(tmp_path, name):
     assert Specimen(ZOO[name]).check_lengths(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["gpt-neox", "falcon", "bloom", "gpt-oss"])
+def test_a_decoder_is_tuned_from_its_folder(tmp_path, name):
+    check_finetuning(ZOO[name], tmp_path)
 
 
 def test_a_live_model_that_reads_its_layerdrop_from_its_configuration(tmp_path):

@@ -10,7 +10,7 @@ from typing import NoReturn
 from baton.error import Error
 from baton.finetune.options import parse
 
-LIBRARIES = ("transformers", "datasets", "peft")
+LIBRARIES = ("transformers", "pyarrow", "peft")
 
 
 def leave(number: int, _frame: object = None) -> NoReturn:

@@ -1,29 +1,33 @@
 """Plans or runs one fine-tuning, from its options to its result."""
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import datasets
 import huggingface_hub
 import torch
 
 import baton
+from baton.finetune.adapter_folder import AdapterFolder
 from baton.finetune.adapters import fill_adapters, with_adapters, write_adapters
-from baton.finetune.model import hollow_model, load_config, load_tokenizer, weights_folder
-from baton.finetune.options import Options, words_for_plan
+from baton.finetune.dates import RunDate
+from baton.finetune.model import hollow_model, load_config, load_tokenizer, stop_tokens, weights_folder
+from baton.finetune.options import Options, config_for_baton, words_for_plan
 from baton.finetune.tokens import ARRAYS, Encoder
+from baton.flags import Flags
 
 PLANNED_LENGTH = 2048
 
 
+def out_of(options: Options) -> Path:
+    return Flags({"config": options.config}, options.words).out or Path("run").absolute()
+
+
 def run(options: Options) -> None:
-    if "quiet" in options.given or not sys.stderr.isatty():
-        datasets.disable_progress_bars()
+    if quiet := "quiet" in options.given or not sys.stderr.isatty():
         huggingface_hub.utils.disable_progress_bars()
-    # Its log repeats the errors that it raises.
-    datasets.logging.set_verbosity(datasets.logging.CRITICAL)
     config = load_config(options)
     most = options.max_length or getattr(config.get_text_config(), "max_position_embeddings", None)
     with tempfile.TemporaryDirectory(prefix="baton-finetune-") as scratch:
@@ -32,17 +36,20 @@ def run(options: Options) -> None:
         # The data comes first, so that a bad row is named before gigabytes are downloaded.
         if options.data:
             tokenizer = load_tokenizer(options)
-            encoder = Encoder(tokenizer, most, options.truncate)
-            data = encoder.write(options.data, Path(scratch))
+            today = RunDate(None if options.plan else out_of(options))
+            encoder = Encoder(tokenizer, most, options.truncate, stop_tokens(config, options), today)
+            data = encoder.write(options.data, Path(scratch), options.encoding, quiet=quiet)
             if options.val_data:
-                flags["val_data"] = encoder.write(options.val_data, Path(scratch))
+                flags["val_data"] = encoder.write(
+                    options.val_data, Path(scratch), options.encoding, quiet=quiet
+                )
         else:
             flags["input"] = [f"{name}=i64[n,l]" for name in ARRAYS]
             flags["max_length"] = min(most or PLANNED_LENGTH, PLANNED_LENGTH)
         if options.max_length:
             flags["max_length"] = options.max_length
         if options.config:
-            flags["config"] = options.config
+            flags["config"] = config_for_baton(options.config, Path(scratch))
         model = hollow_model(config, options)
         if model.dtype == torch.float16:
             # Only this scales the loss.
@@ -56,7 +63,22 @@ def run(options: Options) -> None:
         if options.lora:
             fill_adapters(model, options.seed)
             weights.append(write_adapters(model, Path(scratch, "adapters.safetensors")))
-        train(model, tokenizer, data, options, flags | {"init_from": [*weights, *options.init_from]})
+        flags["init_from"] = [*weights, *options.init_from]
+        train(model, tokenizer, data, options, flags, Path(scratch))
+
+
+def replace_template(tokenizer: Any, folder: Path, scratch: Path) -> None:
+    """The base's own came along with its other files, in any of several places."""
+    try:
+        shutil.rmtree(folder / "additional_chat_templates", ignore_errors=True)
+        for file in map(Path, tokenizer.save_pretrained(scratch / "tokenizer")):
+            if file.name in ("chat_template.jinja", "tokenizer_config.json"):
+                Path(shutil.copyfile(file, folder / f".{file.name}.partial")).replace(folder / file.name)
+    except OSError as error:
+        raise baton.Error(
+            f"cannot put the chat template into {folder}: {error}",
+            "the trained weights are there; copy the template to its chat_template.jinja",
+        ) from error
 
 
 def plan(model: Any, data: Path | None, options: Options, flags: dict[str, Any]) -> None:
@@ -71,18 +93,25 @@ def plan(model: Any, data: Path | None, options: Options, flags: dict[str, Any])
             ) from error
 
 
-def train(model: Any, tokenizer: Any, data: Path | None, options: Options, flags: dict[str, Any]) -> None:
+def train(
+    model: Any, tokenizer: Any, data: Path | None, options: Options, flags: dict[str, Any], scratch: Path
+) -> None:
+    def save_adapter(folder: Path) -> None:
+        # The embeddings are never trained here, and the model does not hold them.
+        model.save_pretrained(folder, save_embedding_layers=False)
+        tokenizer.save_pretrained(folder)
+
+    adapter = AdapterFolder(out_of(options) / "adapter", save_adapter, scratch) if options.lora else None
     rate = 2e-4 if options.lora else 2e-5
     flags = flags | options.unless_given(lr=rate, lr_schedule="linear", weight_decay=0, clip_norm=1)
     flags |= options.unless_given(only_trained=bool(options.lora))
     result = baton.train(model, data, seed=options.seed, words=options.words, **flags)
     if not result.is_first or not result.out or not result.weights:
         return
-    written = result.out / "adapter" if options.lora else result.weights
-    if options.lora:
-        # The embeddings are never trained here, and the model does not hold them.
-        model.save_pretrained(written, save_embedding_layers=False)
-    if options.lora or (options.chat_template and written.is_dir()):
-        tokenizer.save_pretrained(written)
+    written = adapter.folder if adapter else result.weights
+    if adapter:
+        adapter.write()
+    elif options.chat_template and written.is_dir():
+        replace_template(tokenizer, written, scratch)
     if "quiet" not in options.given:
         print(f"wrote {written} after {len(result.losses)} steps")

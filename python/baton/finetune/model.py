@@ -11,9 +11,20 @@ from huggingface_hub import snapshot_download
 
 from baton.error import Error
 from baton.finetune.options import Options
+from baton.finetune.text_files import open_text
 
 # What a model folder needs. Repositories often hold the same weights in several other formats.
-NEEDED = ["model*.safetensors", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py", "LICENSE*"]
+NEEDED = [
+    "model*.safetensors",
+    "*.json",
+    "*.txt",
+    "*.model",
+    "*.tiktoken",
+    "*.jinja",
+    "*.py",
+    "LICEN[CS]E*",
+    "NOTICE*",
+]
 
 
 def source_of(options: Options) -> str:
@@ -69,9 +80,34 @@ def load_tokenizer(options: Options) -> Any:
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
             raise ValueError("it has no vocabulary")
     if options.chat_template:
-        with loading("chat template", options, "give --chat-template a Jinja file in UTF-8"):
-            tokenizer.chat_template = options.chat_template.read_text(encoding="utf-8-sig")
+        with (
+            loading("chat template", options, "give --chat-template a Jinja file in UTF-8"),
+            open_text(options.chat_template) as text,
+        ):
+            tokenizer.chat_template = text.read()
+    # It would save where on this machine it found its files.
+    for key, value in list(tokenizer.init_kwargs.items()):
+        if key.endswith(("_file", "_path", "_dir")) and isinstance(value, str) and Path(value).is_absolute():
+            del tokenizer.init_kwargs[key]
     return tokenizer
+
+
+def stop_tokens(config: Any, options: Options) -> list[int]:
+    """Those at which `generate` stops."""
+    try:
+        settings = hf.GenerationConfig.from_pretrained(source_of(options))
+    except (OSError, ValueError):
+        settings = config.get_text_config()
+    tokens = getattr(settings, "eos_token_id", None)
+    return [tokens] if isinstance(tokens, int) else list(tokens or [])
+
+
+def public_name(options: Options) -> str:
+    """For the result. A folder's path starts from the working directory, or is only its name."""
+    folder = Path(source_of(options))
+    if not folder.exists():
+        return options.model
+    return f"./{folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder.name}"
 
 
 def hollow_model(config: Any, options: Options) -> Any:
@@ -81,6 +117,7 @@ def hollow_model(config: Any, options: Options) -> Any:
         model = hf.AutoModelForCausalLM.from_config(
             config, dtype=options.dtype or config.dtype, trust_remote_code=options.trust_remote_code
         )
+    model.name_or_path = model.config.name_or_path = public_name(options)
     return model.train()
 
 

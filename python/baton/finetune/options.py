@@ -1,6 +1,7 @@
 """The flags that fine-tuning reads itself. All others are words for `baton train`."""
 
 import argparse
+import json
 import re
 import subprocess
 from collections.abc import Sequence
@@ -15,12 +16,19 @@ from baton.programs import program
 EPILOG = """Every flag of `baton train --help` may follow. Here the defaults are --batch-size 8
 --optimizer adamw --lr 2e-5 (2e-4 with --lora) --lr-schedule linear --weight-decay 0 --clip-norm 1."""
 
+# A configuration file may have these, which are not for `baton`.
+OWN_KEYS = {
+    *("chat_template", "encoding", "truncate", "dtype", "trust_remote_code", "plan"),
+    *("lora", "lora_alpha", "lora_targets"),
+}
+
 
 @dataclass
 class Options:
     model: str
     data: Path | None
     val_data: Path | None
+    encoding: str | None
     chat_template: Path | None
     max_length: int | None
     truncate: bool
@@ -73,6 +81,11 @@ def make_parser() -> Parser:
         help="JSON Lines, CSV or Parquet with messages, prompt and completion, or text",
     )
     add("--val-data", type=path, metavar="FILE", help="the same, to validate on")
+    add(
+        "--encoding",
+        metavar="NAME",
+        help="of data that is not UTF-8 and has no byte-order mark, such as cp1252",
+    )
     add("--chat-template", type=path, metavar="FILE", help="a Jinja template in place of the tokenizer's")
     add("--max-length", type=count, metavar="N", help="the most tokens in a row; by default the model's most")
     add("--truncate", action="store_true", help="cuts longer rows, instead of refusing them")
@@ -107,6 +120,10 @@ def parse(arguments: Sequence[str]) -> Options:
     settings = read_config(known.config) if known.config else {}
     if isinstance(settings.get("init_from"), str):
         settings["init_from"] = [settings["init_from"]]
+    if isinstance(settings.get("lora_targets"), list):
+        settings["lora_targets"] = ",".join(map(str, settings["lora_targets"]))
+    # argparse checks a default only if it is text.
+    settings |= {name: str(settings[name]) for name in settings.keys() & {"lora", "lora_alpha", "max_length"}}
     parser.set_defaults(**{name: value for name, value in settings.items() if name in known})
     known = parser.parse_known_args(arguments)[0]
     if not known.data and not known.plan:
@@ -119,6 +136,19 @@ def parse(arguments: Sequence[str]) -> Options:
     if "eval" in given:
         raise Error("--eval trains nothing", "pass --val-data FILE, or call baton.evaluate from Python")
     return Options(**vars(known), words=words, given=given | settings.keys())
+
+
+def config_for_baton(file: Path, scratch: Path) -> Path:
+    settings = read_config(file)
+    if not settings.keys() & OWN_KEYS:
+        return file
+    lines = [
+        f"{name} = {json.dumps(value, ensure_ascii=False, default=str)}\n"
+        for name, value in settings.items()
+        if name not in OWN_KEYS
+    ]
+    (scratch / "flags.toml").write_text("".join(lines), encoding="utf-8")
+    return scratch / "flags.toml"
 
 
 def flags_of(command: str) -> set[str]:

@@ -1,47 +1,29 @@
 """Turns records of text or chats into the rows of tokens that Baton trains on."""
 
-import json
 import sys
 import tempfile
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
-from datasets import Features, List, Value
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tqdm import tqdm
 
 from baton.error import Error
-from baton.finetune.chats import Marked, Message, Template, tokens_before
-from baton.finetune.records import FORMS, fields_of, read_records
+from baton.finetune.chats import Template
+from baton.finetune.dates import RunDate
+from baton.finetune.messages import Message, messages_in, parsed
+from baton.finetune.records import FORMS, naming_row, read_records
 
 ARRAYS = ("input_ids", "attention_mask", "labels")
 IGNORED = -100
-
-
-def parsed(value: Any, field: str) -> Any:
-    """A table's cell holds a list as JSON."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except json.JSONDecodeError as error:
-        raise Error(
-            f"'{field}' is no JSON: {error.msg}", "write it as a JSON list, in double quotes"
-        ) from error
-
-
-def is_message(value: Any) -> bool:
-    if not isinstance(value, dict) or not isinstance(value.get("role"), str):
-        return False
-    content = value.get("content", "" if value.get("tool_calls") else None)
-    if isinstance(content, list):
-        return all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content)
-    return isinstance(content, str)
-
-
-def messages_in(value: Any, field: str) -> list[Message]:
-    if not isinstance(value, list) or not all(map(is_message, value)):
-        raise Error(
-            f"'{field}' is no list of messages that each have a role and text",
-            'write it as [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]',
-        )
-    return [{"content": ""} | message | {"role": message["role"].strip().lower()} for message in value]
+ROWS_A_GROUP = 1000
+# The tokens of a row, and their labels.
+Labelled = tuple[list[int], list[int]]
 
 
 def text_in(fields: dict[str, Any], field: str) -> str:
@@ -53,82 +35,91 @@ def text_in(fields: dict[str, Any], field: str) -> str:
     return value
 
 
+def shared_length(one: Any, other: Any) -> int:
+    return len(commonprefix([one, other]))
+
+
+def learns_anything(labels: list[int]) -> bool:
+    """Nothing predicts the first token."""
+    return any(label != IGNORED for label in labels[1:])
+
+
 class Encoder:
-    """`most` is the longest that a row may be. With `truncate`, longer ones are cut."""
+    """`most` is the longest that a row may be. With `truncate`, longer ones are cut.
 
-    def __init__(self, tokenizer: Any, most: int | None, truncate: bool) -> None:
+    `stops` are the tokens at which the model stops generating, beside the tokenizer's end token.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        most: int | None,
+        truncate: bool,
+        stops: Sequence[int] = (),
+        today: Callable[[str], str] | None = None,
+    ) -> None:
         self.tokenizer, self.most, self.truncate = tokenizer, most, truncate
-        self.template = Template(tokenizer)
+        added = tokenizer.added_tokens_decoder
+        self.stops = [token for token in (tokenizer.eos_token_id, *stops) if token in added]
+        self.template = Template(
+            tokenizer, [added[token].content for token in self.stops], today or RunDate()
+        )
 
-    def write(self, file: Path, scratch: Path) -> Path:
+    def write(self, file: Path, scratch: Path, encoding: str | None = None, *, quiet: bool = True) -> Path:
         """Returns a Parquet file under `scratch`."""
-        folder = Path(tempfile.mkdtemp(dir=scratch))
-        records, cut_off = read_records(file, folder), []
+        result = Path(tempfile.mkdtemp(dir=scratch), "tokens.parquet")
+        schema = pa.schema(dict.fromkeys(ARRAYS, pa.list_(pa.int64())))
+        rows = iter(tqdm(self.rows(file, encoding), f"Tokenizing {file.name}", unit=" rows", disable=quiet))
+        try:
+            with result.open("wb") as raw, pq.ParquetWriter(raw, schema) as writer:
+                while group := list(islice(rows, ROWS_A_GROUP)):
+                    writer.write_table(pa.Table.from_pylist(group, schema))
+        except OSError as error:
+            raise Error(f"cannot write {result}: {error}", "set TMPDIR to a folder with more room") from error
+        return result
 
-        def encode(batch: dict[str, list[Any]], places: list[int]) -> dict[str, list[list[int]]]:
-            rows = []
-            for place, *values in zip(places, *batch.values(), strict=True):
-                try:
-                    if not (fields := fields_of(dict(zip(batch, values, strict=True)), file)):
-                        continue
-                    row = self.row(fields)
-                except Error as error:
-                    raise Error(f"{file}, row {place + 1}: {error.message}", error.help) from error
-                if row:
-                    rows.append(row)
-                else:
-                    cut_off.append(place + 1)
-            return {name: [row[name] for row in rows] for name in ARRAYS}
-
-        rows = records.map(
-            encode,
-            batched=True,
-            with_indices=True,
-            remove_columns=records.column_names,
-            features=Features(dict.fromkeys(ARRAYS, List(Value("int64")))),
-            # Without one, datasets would pickle the tokenizer to name a cache that is used once.
-            new_fingerprint="tokens",
-            desc=f"Tokenizing {file.name}",
-        )
-        if cut_off:
-            message = f"{self.most} tokens end before the answer in {len(cut_off)} of the rows of {file}"
-            if not len(rows):
+    def rows(self, file: Path, encoding: str | None) -> Iterator[dict[str, list[int]]]:
+        kept, cut, emptied = 0, [], []
+        for number, fields in read_records(file, encoding):
+            with naming_row(file, number):
+                tokens, labels = self.label(fields)
+                if len(tokens) <= (self.most or len(tokens)) and not learns_anything(labels):
+                    raise Error(
+                        "the row has no token to learn from",
+                        "remove it, or check what the chat template marks",
+                    )
+            # A cut answer gets no end token: the model would learn to stop in mid-sentence.
+            if not learns_anything(labels[: self.most]):
+                emptied.append(number)
+                continue
+            if self.most and len(tokens) > self.most:
+                cut.append(number)
+            kept += 1
+            tokens = tokens[: self.most]
+            yield dict(zip(ARRAYS, (tokens, [1] * len(tokens), labels[: self.most]), strict=True))
+        if emptied:
+            message = f"{self.most} tokens end before the answer in {len(emptied)} of the rows of {file}"
+            if not kept:
                 raise Error(f"{message}, and none is left", "raise --max-length")
-            print(f"warning: {message}, which are left out; the first is row {cut_off[0]}", file=sys.stderr)
-        if not len(rows):
+            print(f"warning: {message}, which are left out; the first is row {emptied[0]}", file=sys.stderr)
+        if cut:
+            print(
+                f"note: --truncate cuts {len(cut)} of the {kept} rows of {file}; the first is row {cut[0]}",
+                file=sys.stderr,
+            )
+        if not kept:
             raise Error(f"{file} has no rows", FORMS)
-        rows.to_parquet(folder / "tokens.parquet")
-        return folder / "tokens.parquet"
 
-    def row(self, fields: dict[str, Any]) -> dict[str, list[int]] | None:
-        """None if truncation leaves nothing to learn."""
-        tokens, learnt = self.mark(fields)
-        # Nothing predicts the first token.
-        if not any(learnt[1:]):
-            raise Error(
-                "the row has no token to learn from", "remove it, or check what the chat template marks"
-            )
-        if self.most and len(tokens) > self.most and not self.truncate:
-            raise Error(
-                f"the row has {len(tokens)} tokens, and the most is {self.most}",
-                "pass --truncate, or a larger --max-length if the model allows it",
-            )
-        tokens, learnt = tokens[: self.most], learnt[: self.most]
-        labels = [token if counts else IGNORED for token, counts in zip(tokens, learnt, strict=True)]
-        return (
-            dict(zip(ARRAYS, (tokens, [1] * len(tokens), labels), strict=True)) if any(learnt[1:]) else None
-        )
-
-    def mark(self, fields: dict[str, Any]) -> Marked:
+    def label(self, fields: dict[str, Any]) -> Labelled:
         if "messages" in fields:
             return self.chat([], messages_in(parsed(fields["messages"], "messages"), "messages"), fields)
         if fields.get("completion") or ("text" not in fields and fields.keys() & {"prompt", "completion"}):
             return self.pair(fields)
         if "text" in fields:
             return self.plain("", text_in(fields, "text"))
-        raise Error(f"there is nothing to train on in the fields {', '.join(map(repr, fields))}", FORMS)
+        raise Error(f"there is nothing to train on in the fields {', '.join(map(repr, fields)):.300}", FORMS)
 
-    def pair(self, fields: dict[str, Any]) -> Marked:
+    def pair(self, fields: dict[str, Any]) -> Labelled:
         if isinstance(fields.get("prompt"), list):
             prompts, answers = (messages_in(fields.get(name, []), name) for name in ("prompt", "completion"))
             return self.chat(prompts, answers, fields)
@@ -138,17 +129,89 @@ class Encoder:
         messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]
         return self.chat([], messages, fields)
 
-    def chat(self, context: list[Message], messages: list[Message], fields: dict[str, Any]) -> Marked:
+    def chat(self, context: list[Message], messages: list[Message], fields: dict[str, Any]) -> Labelled:
         if not self.tokenizer.chat_template:
             raise Error(
                 f"this is a chat, and {self.tokenizer.name_or_path} has no chat template",
                 "take the model's instruct version, pass --chat-template FILE, or give the rows as 'text'",
             )
-        return self.template.mark(context + messages, parsed(fields.get("tools"), "tools"), len(context))
+        if fields.get("system") and all(message["role"] != "system" for message in context + messages):
+            context = [{"role": "system", "content": text_in(fields, "system")}, *context]
+        tools = parsed(fields.get("tools") or None, "tools") or None
+        text, answers = self.template.write(context + messages, tools, len(context))
+        encoded = self.encode(text, add_special_tokens=False, return_offsets_mapping=self.tokenizer.is_fast)
+        tokens = encoded["input_ids"]
+        labels = [IGNORED] * len(tokens)
+        for answer in answers:
+            for span in answer.spans:
+                start, end = self.tokens_in(span, text, encoded)
+                labels[start:end] = tokens[start:end]
+            if answer.stops:
+                continue
+            if not self.stops:
+                raise Error(
+                    f"{self.tokenizer.name_or_path} has no token that ends an answer",
+                    "set eos_token in its tokenizer_config.json",
+                )
+            # The next turn stays as the template writes it. Only its first label says to stop.
+            if end == len(tokens):
+                tokens.append(self.stops[0])
+            labels[end : end + 1] = self.stops[:1]
+        return self.checked(tokens, labels)
 
-    def plain(self, prompt: str, text: str) -> Marked:
-        tokens, before = self.tokenizer([prompt + text, prompt], verbose=False)["input_ids"]
-        if (end := self.tokenizer.eos_token_id) is not None and tokens[-1:] != [end]:
-            tokens.append(end)
-        start = tokens_before(tokens, before)
-        return tokens, [place >= start for place in range(len(tokens))]
+    def tokens_in(self, span: tuple[int, int], text: str, encoded: Any) -> tuple[int, int]:
+        """The range of the tokens that hold any of those characters."""
+        if offsets := encoded.get("offset_mapping"):
+            return (
+                bisect_right(offsets, span[0], key=lambda offset: offset[1]),
+                bisect_left(offsets, span[1], key=lambda offset: offset[0]),
+            )
+        before, through = (self.encode(text[:cut], add_special_tokens=False)["input_ids"] for cut in span)
+        return shared_length(encoded["input_ids"], before), len(through)
+
+    def plain(self, prompt: str, text: str) -> Labelled:
+        start, end = self.tokenizer.bos_token, self.tokenizer.eos_token
+        has_start = bool(start) and (prompt + text).lstrip().startswith(start)
+        tokens, before = (
+            self.encode(each, add_special_tokens=not has_start)["input_ids"]
+            for each in (prompt + text, prompt)
+        )
+        if end and text.endswith(end) and tokens[-2:] == [self.tokenizer.eos_token_id] * 2:
+            tokens = self.encode(prompt + text.removesuffix(end), add_special_tokens=not has_start)[
+                "input_ids"
+            ]
+        if end and tokens[-1:] != [self.tokenizer.eos_token_id]:
+            tokens.append(self.tokenizer.eos_token_id)
+        first = shared_length(tokens, before)
+        return self.checked(tokens, [IGNORED] * first + tokens[first:])
+
+    def encode(self, text: str, **keywords: bool) -> Any:
+        """Of a text that is far too long it tokenizes only the start, to over twice the most tokens."""
+        size = 16 * self.most + 1024 if self.most else len(text)
+        while True:
+            try:
+                text[:size].encode()
+            except UnicodeEncodeError as error:
+                raise Error(
+                    f"the text holds half a character, the lone surrogate {text[error.start]!r}",
+                    "remove it, or add its other half; such are left where text was cut within an emoji",
+                ) from error
+            encoded = self.tokenizer(text[:size], verbose=False, **keywords)
+            if size >= len(text) or not self.most:
+                return encoded
+            if len(encoded["input_ids"]) > 2 * self.most:
+                self.refuse_unless_truncated(f"more than {len(encoded['input_ids'])}")
+                return encoded
+            size *= 4
+
+    def checked(self, tokens: list[int], labels: list[int]) -> Labelled:
+        if self.most and len(tokens) > self.most:
+            self.refuse_unless_truncated(str(len(tokens)))
+        return tokens, labels
+
+    def refuse_unless_truncated(self, count: str) -> None:
+        if not self.truncate:
+            raise Error(
+                f"the row has {count} tokens, and the most is {self.most}",
+                "pass --truncate, or a larger --max-length if the model allows it",
+            )

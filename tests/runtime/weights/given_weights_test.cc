@@ -62,6 +62,34 @@ TEST(GivenWeights, AnUnreadNameIsTiedOnlyWhereTheFilesLeaveNoDoubt) {
   EXPECT_THAT(refusal_of([&] { aliases({{"shared.w", one}}); }), HasSubstr("'table.w' is missing"));
 }
 
+TEST(GivenWeights, AnUnreadNameAmongManyIsTiedByItsElements) {
+  const std::vector weights = {pair_named("shared.w", true), pair_named("a.w", true), pair_named("b.w", true),
+                               pair_named("c.w", true)};
+  const auto aliases = [&](const at::Tensor& shared) {
+    const at::Tensor other = at::zeros({2});
+    return given({{"shared.w", shared}, {"a.w", other}, {"b.w", shared}, {"c.w", other}}, weights,
+                 {Need::unread})
+        .weights()[2]
+        .aliases;
+  };
+  EXPECT_THAT(aliases(at::tensor({1.0F, 2.0F})), ElementsAre("shared.w"));
+  EXPECT_THAT(aliases(at::ones({2})), ElementsAre());
+}
+
+TEST(GivenWeights, ABiasOrATrainedWeightThatTheModelLacksIsRefused) {
+  const std::vector weights = {pair_named("fc.weight")};
+  const at::Tensor one = at::ones({2});
+  EXPECT_THAT(refusal_of([&] { given({{"fc.weight", one}, {"fc.bias", one}}, weights); }),
+              HasSubstr("no place for its 'fc.bias'"));
+  const std::map<std::string, at::Tensor> with_head = {
+      {"fc.weight", one}, {"head.weight", one}, {"head.bias", one}};
+  EXPECT_THAT(given(with_head, weights).warnings(), ElementsAre(HasSubstr("extra tensors")));
+  const auto path = scratch_folder() / "trained";
+  write_safetensors(path, with_head, {{kOnlyTrained, "true"}});
+  EXPECT_THAT(refusal_of([&] { GivenWeights({path}, weights, {Need::required}); }),
+              HasSubstr("has the trained weight 'head.bias'"));
+}
+
 TEST(ModelWriter, TakesALargeWeightInPiecesOfAnyOrderAndRoundsItToItsStoredType) {
   const at::Tensor master = at::randn({3'000'001});
   const auto path = scratch_folder() / "weights";
