@@ -21,6 +21,7 @@ def step_seconds(data: object, steps: int) -> list[float]:
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as out:
         flags = {"batch_size": workload.batch_size, "stages": 2, "steps": steps, "out": out, "quiet": True}
+        flags["batch_norm"] = "microbatch"
         baton.train(models.Layers(workload.layers()), data, "cross_entropy", **flags)  # type: ignore[arg-type]
         records = map(json.loads, Path(out, "statistics.jsonl").read_text().splitlines())
         ends = [record["seconds"] for record in records if "rows" in record]

@@ -21,7 +21,7 @@ def step_times(name: str, rounds: int, seconds: float) -> dict[str, float]:
     times: dict[str, list[float]] = {lever: [] for lever in (NONE, *LEVERS)}
     with tempfile.TemporaryDirectory() as folder:
         files = write_files(WORKLOADS[name], Path(folder))
-        artifact, _ = compile_files(files, ["--stages", 2])
+        artifact, _ = compile_files(files, ["--stages", 2, "--batch-norm", "microbatch"])
         for lever in list(times) * rounds:
             os.environ["BATON_DISABLE"] = lever
             times[lever].append(time_training(artifact, files.run_flags, seconds).step_seconds)

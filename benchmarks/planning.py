@@ -25,7 +25,7 @@ from benchmarks.workloads import WORKLOADS, Files, Workload, tokens, write_files
 ROUNDS, SECONDS = 3, 2.0
 SCHEDULE = "1f1b"
 # All that is compared has the same schedule and micro-batches, so that only the cuts differ.
-LAYOUT = ["--stages", 2, "--microbatches", 8]
+LAYOUT = ["--stages", 2, "--microbatches", 8, "--batch-norm", "microbatch"]
 # A block multiplies a token by 12 * 256 * 256 weights and the head by 256 * 10240, a third of the whole.
 HEAVY_HEAD = Workload(partial(models.gpt, 6, vocabulary=10_240), tokens(10_240, 128), 16, "adamw")
 
@@ -87,7 +87,7 @@ def cuts(name: str, workload: Workload, folder: Path) -> None:
 
 def recompute(folder: Path) -> None:
     files = write_files(WORKLOADS["gpt"], folder)
-    layout = ["--stages", 2, "--split-at", "layers.5", "--microbatches", 2]
+    layout = ["--stages", 2, "--split-at", "layers.5", "--microbatches", 2, "--batch-norm", "microbatch"]
     keeping = predict(files, [*layout, "--recompute", "none"], SCHEDULE)
     peak, activations = max(zip(keeping["peak_bytes"], keeping["activation_bytes"], strict=True))
     layouts: dict[str, list[object]] = {

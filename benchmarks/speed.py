@@ -14,7 +14,8 @@ from benchmarks.report import chosen, mebibytes, milliseconds, print_machine, pr
 from benchmarks.workloads import WORKLOADS, Files, write_files
 
 LAYOUTS = {
-    "baton": ["--stages", CORES],
+    # PyTorch's pipeline takes batch norm's statistics from each micro-batch too.
+    "baton": ["--stages", CORES, "--batch-norm", "microbatch"],
     "baton-replicas": ["--stages", 1, "--replicas", CORES],
     "baton-tensor": ["--stages", 1, "--tensor-parallel", CORES],
     "baton-sharded": ["--stages", 1, "--replicas", CORES, "--shard", "full"],

@@ -52,6 +52,7 @@ baton_library(
         "//runtime/kernels:buffer",
         "//runtime/launch",
         "//runtime/optim",
+        "//runtime/program:guards",
         "//runtime/train",
         "//runtime/weights",
     ],

@@ -19,6 +19,7 @@
 #include "driver/arrays.h"
 #include "driver/check/check.h"
 #include "driver/compilation.h"
+#include "driver/eval_program.h"
 #include "driver/inspect/texts.h"
 #include "driver/measure.h"
 #include "driver/model_checksums.h"
@@ -26,6 +27,7 @@
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
 #include "runtime/artifact/artifact.h"
+#include "runtime/artifact/eval_program.h"
 #include "runtime/data/data_check.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
@@ -43,14 +45,32 @@ namespace fs = std::filesystem;
 
 /// Before the slow work, and so that an output never takes the place of an input.
 void check_output(const fs::path& output, const CompileOptions& options) {
-  check_distinct(output, {options.model, options.data, options.costs, options.device_description});
+  check_distinct(
+      output, {options.model, options.eval_model, options.data, options.costs, options.device_description});
   const AtomicFile trial(output);
 }
 
-Emitted compile_into(const fs::path& artifact, Compilation& compilation, bool checks_data) {
-  std::map<std::string, std::string> texts = model_checksums(compilation);
+using Texts = std::map<std::string, std::string>;
+
+/// For an artifact that may never be asked to evaluate.
+Texts eval_texts_or_reason(const Compilation& compilation, const Program& program) {
+  try {
+    return eval_texts(compilation, program);
+  } catch (const UserError& error) {
+    warn(fmt::format("the artifact will refuse to validate, since {}", error.what()));
+    return {{kNoEvalText, error.what()}};
+  }
+}
+
+enum class Evaluates : std::uint8_t { never, maybe, surely };
+
+Emitted compile_into(const fs::path& artifact, Compilation& compilation, Evaluates evaluates,
+                     bool checks_data) {
+  Texts texts = model_checksums(compilation);
   Emitted emitted = compilation.finish();
   if (checks_data) check_data(compilation.data().value(), emitted.program);
+  if (evaluates == Evaluates::surely) texts.merge(eval_texts(compilation, emitted.program));
+  if (evaluates == Evaluates::maybe) texts.merge(eval_texts_or_reason(compilation, emitted.program));
   compilation.display().show("writing the artifact");
   const Summary& summary = compilation.summary();
   texts.insert({{kSummaryText, json_text(summary_json(summary))},
@@ -114,7 +134,7 @@ void give_weights(const Model& model, const Program& program, const std::vector<
 void compile(const CompileOptions& options, const fs::path& artifact) {
   check_output(artifact, options);
   Compilation compilation(options);
-  print_plan(compilation, compile_into(artifact, compilation, /*checks_data=*/false));
+  print_plan(compilation, compile_into(artifact, compilation, Evaluates::maybe, /*checks_data=*/false));
   fmt::print("wrote {} ({})\n", artifact.string(),
              bytes_text(static_cast<std::int64_t>(fs::file_size(artifact))));
 }
@@ -141,7 +161,10 @@ int train(const CompileOptions& options, const RunOptions& run_options,
       scratch_file_near(run_options.eval ? fs::temp_directory_path() : run_options.out));
   {
     Compilation compilation(options);
-    const Emitted emitted = compile_into(artifact, compilation, /*checks_data=*/true);
+    Evaluates evaluates = kept_artifact ? Evaluates::maybe : Evaluates::never;
+    if (run_options.eval || run_options.val_split || !run_options.val_data.empty())
+      evaluates = Evaluates::surely;
+    const Emitted emitted = compile_into(artifact, compilation, evaluates, /*checks_data=*/true);
     if (copies_onnx) flags.onnx_bytes = static_cast<std::int64_t>(fs::file_size(artifact));
     if (!run_options.quiet && !run_options.eval) print_plan(compilation, emitted);
   }

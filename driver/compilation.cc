@@ -11,6 +11,8 @@
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "driver/arrays.h"
+#include "driver/export_losses.h"
+#include "driver/guards.h"
 #include "driver/launches.h"
 #include "driver/padding.h"
 #include "driver/rank_limits.h"
@@ -57,6 +59,8 @@ CostModel cost_model(const CompileOptions& options) {
 
 void check_loss_settings(const CompileOptions& options) {
   if (options.loss == "cross_entropy") return;
+  if (options.loss_settings.class_axis && options.loss != "nll")
+    throw UserError("--class-axis is a setting of --loss cross_entropy and nll", "pass one, or leave it out");
   const bool smooths = options.loss_settings.label_smoothing.has_value();
   if (!smooths && (!options.loss_settings.ignore_index || options.loss == "nll")) return;
   throw UserError(fmt::format("{} is a setting of --loss cross_entropy",
@@ -126,9 +130,11 @@ void Compilation::trace() {
     if (!options_.validation_data.empty() && data_->classes().empty() && data_->columns().empty())
       lengths.data.push_back(&validation.emplace(options_.validation_data, options_.reading));
   }
+  if (!data_) check_usual_batches(*model_, trace_, nullptr);
   module_ = data_ ? trace_with_fitting_types(context_, *model_, lengths, trace_, summary_.notes)
                   : trace_model(context_, *model_, trace_, summary_.notes);
-  declare_padding(*module_, lengths, summary_.notes);
+  if (!options_.trust_export) refuse_export_losses(*module_, *model_, options_.freeze);
+  declare_padding(*module_, lengths, options_, summary_.notes);
   if (data_) check_lengths(*data_, ir::declared_inputs(*module_));
   pipeline_.module = *module_;
   pipeline_.options.modules = model_->modules();
@@ -185,6 +191,7 @@ Emitted Compilation::finish() {
   Program& program = emitted.program;
   program.device = options_.device;
   program.shard = pipeline_.layout.arrangement.shard;
+  program.guards = guards_of(*model_, trace_);
   program.least_microbatch_rows = batch_limits(*module_).least_rows;
   if (module()->hasAttr(ir::kFixedBatch))
     program.whole_batches_only = "the model file was exported at one fixed batch size";

@@ -32,6 +32,7 @@ struct CompileOptions {
   std::filesystem::path validation_data;
   DataOptions reading;
   bool fixed_length = false;
+  std::optional<std::int64_t> pad_token;
   bool keep_positions = false;
   /// Each is `NAME=TYPE[DIMS]`.
   std::vector<std::string> inputs;

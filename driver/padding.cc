@@ -6,6 +6,7 @@
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
 #include "runtime/data/batches.h"
+#include "runtime/error/user_error.h"
 
 namespace baton {
 namespace {
@@ -51,33 +52,48 @@ std::set<std::string> arrays_in(mlir::Value value,
   return arrays;
 }
 
+/// Whether a loss goes into a sum as it is. One that is not reduced at once may be masked first.
+bool is_unmasked(mlir::Value loss) {
+  return std::ranges::any_of(loss.getUsers(), [](mlir::Operation* user) {
+    auto call = mlir::dyn_cast<ir::AtenOp>(user);
+    if (!call) return false;
+    if (call.family() == "sum" || call.family() == "mean") return true;
+    return operators::of(call).has(operators::kKeepsElements) && is_unmasked(call.getResult(0));
+  });
+}
+
 struct Uses {
   explicit Uses(mlir::Block& step) {
     for (ir::AtenOp call : step.getOps<ir::AtenOp>()) {
-      if (call.family() == "embedding")
-        tokens.merge(arrays_in(call.getOperand(1), std::not_fn(finds_markers)));
+      if (call.family() == "embedding") {
+        for (const std::string& array : arrays_in(call.getOperand(1), std::not_fn(finds_markers)))
+          tokens[array] = std::max(tokens[array], call.argument("padding_idx")->integer.fixed);
+      }
       if (!call.family().starts_with("nll_loss")) continue;
       for (const std::string& array : arrays_in(call.getOperand(1), [](mlir::Value) { return true; }))
         ignored[array] = call.argument("ignore_index")->integer.fixed;
-      unmasked_labels.merge(arrays_in(call.getOperand(1), [](mlir::Value) { return false; }));
+      if (ir::rank_of(call.getResult(0)) == 0 || is_unmasked(call.getResult(0)))
+        unmasked_labels.merge(arrays_in(call.getOperand(1), [](mlir::Value) { return false; }));
     }
   }
 
-  double padding_of(const std::string& array) const {
-    const auto found = ignored.find(array);
-    return found == ignored.end() || (tokens.contains(array) && found->second < 0)
-               ? 0
-               : static_cast<double>(found->second);
+  std::int64_t padding_of(const std::string& array, std::optional<std::int64_t> pad_token) const {
+    const auto label = ignored.find(array);
+    if (label != ignored.end() && (label->second >= 0 || !tokens.contains(array))) return label->second;
+    if (pad_token && array.ends_with("input_ids")) return *pad_token;
+    return tokens.contains(array) ? tokens.at(array) : 0;
   }
 
-  std::set<std::string> tokens;
+  /// With the `padding_idx` of their embedding, or 0.
+  std::map<std::string, std::int64_t> tokens;
   std::set<std::string> unmasked_labels;
   std::map<std::string, std::int64_t> ignored;
 };
 
 }  // namespace
 
-void declare_padding(mlir::ModuleOp module, const LengthRequest& request, std::vector<std::string>& notes) {
+void declare_padding(mlir::ModuleOp module, const LengthRequest& request, const CompileOptions& options,
+                     std::vector<std::string>& notes) {
   const Uses uses(ir::step_function(module).front());
   const Dataset* data = request.data.empty() ? nullptr : request.data.front();
   std::vector<std::string> values;
@@ -87,15 +103,23 @@ void declare_padding(mlir::ModuleOp module, const LengthRequest& request, std::v
     if (!type.has_variables() &&
         (data == nullptr || (!is_ragged(request, array) && data->types().at(array).shape == type.shape)))
       continue;
-    const Input usual{.name = array, .padding = uses.padding_of(array)};
+    const Input usual{.name = array, .padding = uses.padding_of(array, options.pad_token)};
     const double padding = (data != nullptr ? padding_of(data->options(), usual) : usual.padding).value_or(0);
     declared.setPadding(llvm::APFloat(padding));
     values.push_back(fmt::format("{}={}", array, padding));
     if (uses.unmasked_labels.contains(array) && padding != static_cast<double>(uses.ignored.at(array))) {
-      warn(
-          fmt::format("'{}' is padded with {}, which counts as a label unless the model masks its loss; the "
-                      "loss ignores only {}",
-                      array, padding, uses.ignored.at(array)));
+      throw UserError(
+          fmt::format("'{}' would be padded with {}, which counts as a label; the loss ignores only {}",
+                      array, padding, uses.ignored.at(array)),
+          uses.tokens.contains(array) ? "give the labels as an array of their own, which may be the same "
+                                        "under --bind, or mask the loss"
+                                      : fmt::format("pass --pad {}={}", array, uses.ignored.at(array)));
+    }
+    if (options.loss && array == "target" && !uses.ignored.contains(array) && is_ragged(request, array)) {
+      throw UserError(
+          fmt::format("the rows of 'target' differ in length, and --loss {} would count their padding",
+                      *options.loss),
+          "return a masked loss from the model");
     }
   }
   if (!values.empty())

@@ -19,7 +19,8 @@ void write_sample(const std::filesystem::path& data, const DataOptions& options,
   for (const auto& [name, type] : dataset.types()) {
     arrays[name] = dataset.range(name, 0, rows);
     for (std::size_t axis = 1; axis < type.shape.size(); ++axis) {
-      if (differs_along(dataset, name, axis - 1)) varying.push_back(nlohmann::json::array({name, axis}));
+      if (differs_along(dataset, name, axis - 1))
+        varying.push_back(nlohmann::json::array({name, axis, type.shape[axis].fixed}));
     }
     fmt::print("{}  {}\n", name, to_string(type));
   }

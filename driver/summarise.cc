@@ -31,6 +31,13 @@ void add_batch_notes(const Layout& layout, Summary& summary) {
                     "--batch-norm whole gives one device's result, with one micro-batch for each replica",
                     counted(llvm::divideCeilSigned(rows, parts), "row"), rows));
   }
+  if (layout.arrangement.whole_statistics && layout.plan.ranks.size() > 1) {
+    summary.notes.push_back(fmt::format(
+        "the stages take turns and are idle meanwhile, since batch norm in {} needs the whole batch at once; "
+        "--replicas in place of --stages keeps all ranks busy, and so does --batch-norm microbatch, with "
+        "another update than one device's",
+        limits.batch_norm));
+  }
   if (!limits.coupling.empty() && layout.plan.ranks.size() > 1) {
     summary.notes.push_back(fmt::format(
         "the stages take turns, since {}{}", limits.coupling,

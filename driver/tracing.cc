@@ -1,5 +1,6 @@
 #include "driver/tracing.h"
 
+#include "driver/guards.h"
 #include "runtime/error/user_error.h"
 #include "runtime/program/torch_types.h"
 
@@ -54,14 +55,18 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_with_fitting_types(mlir::MLIRContext& co
                                                            std::vector<std::string>& notes) {
   choose_lengths(model, lengths, request);
   const std::map<std::string, TensorType> proven = request.arrays;
-  try {
+  const auto trace = [&] {
+    check_usual_batches(model, request, lengths.data.front());
     return try_types(context, model, request, notes);
+  };
+  try {
+    return trace();
   } catch (const UserError&) {
     lengths.ties = Ties::likely;
     choose_lengths(model, lengths, request);
     if (request.arrays == proven) throw;
   }
-  return try_types(context, model, request, notes);
+  return trace();
 }
 
 }  // namespace baton

@@ -52,11 +52,18 @@ const ModelOutput& prediction_among(const std::vector<ModelOutput>& outputs,
 }
 
 /// Also takes the classes on the last axis, where sequence models have them.
-Tensor classes_second(const Tensor& scores, const Tensor& target) {
-  if (scores.dim() < 3 || target.dim() != scores.dim() - 1) return scores;
+Tensor classes_second(const Tensor& scores, const Tensor& target, std::optional<int> axis) {
+  if (scores.dim() < 3) return scores;
+  if (axis) return *axis == 1 ? scores : scores.movedim(-1, 1);
+  if (target.dim() != scores.dim() - 1) return scores;
   const bool second = scores.sizes().slice(2) == target.sizes().slice(1);
   const bool last = scores.sizes().slice(0, target.dim()) == target.sizes();
-  return last && !second ? scores.movedim(-1, 1) : scores;
+  if (second && last) {
+    throw UserError(fmt::format("the logits are [{}], so --loss cannot tell the classes from the positions",
+                                fmt::join(scores.sizes(), ",")),
+                    "pass --class-axis last for a sequence model, or --class-axis 1 as in PyTorch's losses");
+  }
+  return last ? scores.movedim(-1, 1) : scores;
 }
 
 /// Labels often come as [n,1], and masks as [n,1,H,W].
@@ -68,13 +75,13 @@ Tensor without_class_axis(const Tensor& target, const Tensor& scores) {
 Tensor classification_loss(const TraceRequest& request, const Tensor& output, const Tensor& given) {
   constexpr std::int64_t kUsuallyIgnored = -100;
   const Tensor target = without_class_axis(given, output);
-  Tensor scores = classes_second(output, target);
+  Tensor scores = classes_second(output, target, request.loss_settings.class_axis);
   Tensor labels = target.is_floating_point()
                       ? target
                       : target.to(target.sizes() == output.sizes() ? output.scalar_type() : at::kLong);
   if (!scores.is_same(output)) {
     scores = output.flatten(0, -2);
-    labels = labels.flatten();
+    labels = labels.dim() == output.dim() ? labels.flatten(0, -2) : labels.flatten();
   }
   const std::int64_t ignored = request.loss_settings.ignore_index.value_or(kUsuallyIgnored);
   if (request.loss == "nll") return at::nll_loss_nd(scores, labels, {}, at::Reduction::Mean, ignored);

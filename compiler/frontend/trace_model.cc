@@ -120,17 +120,31 @@ void note_eval_mode(tracing::EvalLayers layers, std::vector<std::string>& notes)
       fmt::join(effects, " and ")));
 }
 
-/// --loss finds the classes by their number, which tells nothing where the positions are as many.
-void warn_if_classes_are_in_doubt(const TraceRequest& request, mlir::Block& body) {
-  if (request.loss != "cross_entropy" && request.loss != "nll") return;
-  const TensorType& scores = ir::type_of(body.back().getOperands().back());
-  if (scores.shape.size() < 3 || !llvm::all_equal(llvm::drop_begin(scores.shape)) ||
-      request.arrays.at("target").elements(request.batch_size) >= scores.elements(request.batch_size))
+/// Where lengths vary, one of them equals the number of classes. Any other shows which axis those are on.
+void settle_class_axis(ModelTracer& tracer, TraceRequest& request) {
+  if ((request.loss != "cross_entropy" && request.loss != "nll") || request.loss_settings.class_axis ||
+      !request.arrays.contains("target") || !request.arrays.at("target").has_variables())
     return;
-  warn(fmt::format(
-      "the scores are {}, so --loss cannot tell the classes from the positions, and takes axis 1 for the "
-      "classes as PyTorch does; if they are on the last axis, return scores.movedim(-1, 1)",
-      to_string(scores)));
+  std::vector<Input> inputs;
+  inputs.reserve(request.arrays.size());
+  for (const auto& [name, type] : request.arrays) inputs.push_back({name, type});
+  for (const std::int64_t shorter : {0, 1}) {
+    std::vector<std::int64_t> lengths;
+    for (const Factor& length : lengths_of(inputs)) lengths.push_back(length.at(0) - shorter);
+    const Extent extent(request.batch_size, lengths);
+    try {
+      const std::unique_ptr<mlir::Block> body = tracer.trace(extent);
+      const std::vector<std::int64_t> logits = ir::type_of(body->back().getOperands().back()).sizes(0);
+      const std::vector<std::int64_t> target = request.arrays.at("target").sizes(extent);
+      if (logits.size() == target.size() + 1)
+        request.loss_settings.class_axis =
+            std::ranges::equal(target, std::span(logits).first(target.size())) ? -1 : 1;
+      return;
+    } catch (const UserError&) {
+      // The trace at the longest says what is wrong.
+      continue;
+    }
+  }
 }
 
 }  // namespace
@@ -140,10 +154,10 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model&
   mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   auto builder = mlir::OpBuilder::atBlockEnd(module->getBody());
   ModelTracer tracer(context, model, request);
+  settle_class_axis(tracer, request);
   std::unique_ptr<mlir::Block> body = tracer.trace(request.batch_size);
   const std::vector<std::string> output_names = tracer.output_names;
   note_eval_mode(tracer.eval_layers, notes);
-  warn_if_classes_are_in_doubt(request, *body);
   std::unique_ptr<mlir::Block> general = for_any_rows(tracer, *body, request.batch_size);
   if (!general) module.get()->setAttr(ir::kFixedBatch, builder.getUnitAttr());
   if (tracer.lengths_vary()) {

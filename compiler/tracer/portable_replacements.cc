@@ -144,7 +144,11 @@ Results idle_dropout(Call& call) {
 Results one_hot(Call& call) {
   const std::int64_t classes = call["num_classes"].toInt();
   if (classes < 0) return std::nullopt;
-  return Stack{(call.tensor("self").unsqueeze(-1) == at::arange(classes, at::kLong)).to(at::kLong)};
+  // Unlike a comparison with each class, this fails on a label that is none.
+  const Tensor labels = call.tensor("self").unsqueeze(-1);
+  std::vector<std::int64_t> sizes = labels.sizes().vec();
+  sizes.back() = classes;
+  return Stack{at::zeros_like(labels).expand(sizes).scatter(-1, labels, 1)};
 }
 
 Results cross_entropy(Call& call) {

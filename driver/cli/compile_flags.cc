@@ -57,6 +57,9 @@ void add_model_flags(CLI::App& command, CompileOptions& options) {
       ->transform(real_number())
       ->check(CLI::Range(0.0, 1.0).description(""))
       ->type_name("X");
+  add_choice<std::optional<int>, int>(
+      command, "--class-axis", options.loss_settings.class_axis, {{"1", 1}, {"last", -1}},
+      "The axis of the logits that has the classes; by default the one that fits the labels");
   command
       .add_option("--loss-output", options.loss_output,
                   "Says which output is the loss, or which --loss takes; by default Baton finds it")
@@ -66,8 +69,22 @@ void add_model_flags(CLI::App& command, CompileOptions& options) {
                   "Leaves the parameters or modules that match untrained; may be repeated")
       ->allow_extra_args(false)
       ->type_name("PATTERN");
+  command
+      .add_option("--eval-model", options.eval_model,
+                  "The same model as exported in eval() mode, for validation and evaluation")
+      ->type_name("FILE");
+  command.add_option("--no-eval", options.no_eval, "Makes the artifact refuse evaluation, with this reason")
+      ->type_name("TEXT");
+  command.add_flag("--trust-export", options.trust_export,
+                   "Trains what the file holds, despite signs that its export has lost something");
   command.add_flag("--fixed-length", options.fixed_length,
                    "Pads every batch to the longest row of all, for a model that takes only one length");
+  command
+      .add_option(
+          "--pad-token", options.pad_token,
+          "What short rows of input_ids are padded with; by default their embedding's padding_idx, or 0")
+      ->transform(whole_number())
+      ->type_name("ID");
   command.add_flag("--keep-positions", options.keep_positions,
                    "Also computes the positions that cannot reach the loss");
 }
@@ -118,8 +135,8 @@ void add_layout_flags(CLI::App& command, CompileOptions& options) {
   add_choice<std::optional<Statistics>, Statistics>(
       command, "--batch-norm", layout.statistics,
       {{"whole", Statistics::whole}, {"microbatch", Statistics::microbatch}},
-      "The rows that batch norm takes its statistics from; by default the whole batch in one stage, and each "
-      "micro-batch in a pipeline");
+      "The rows that batch norm takes its statistics from")
+      ->default_str("whole");
   command
       .add_option(
           "--devices", layout.devices,
@@ -231,6 +248,8 @@ std::string compile_config_text(const CLI::App& command) {
   static const std::set<std::string> others = {"--optimizer", "--momentum", "--no-codegen", "--input"};
   std::string text;
   for (const CLI::Option* option : command.get_options()) {
+    // Like the model's own file, these are no settings.
+    if (option->get_name() == "--eval-model" || option->get_name() == "--no-eval") continue;
     if (groups.contains(option->get_group()) && !others.contains(option->get_name()))
       text += config_line(option->get_name(), option->results());
   }

@@ -13,7 +13,9 @@ def main() -> None:
     model.conv1 = nn.Conv2d(1, 64, 7, stride=2, padding=3, bias=False)
     trace_classifier(model)
     cuts = "model.layer2,model.layer3,model.layer4"
-    run(f"baton compile model.pt --data train --split-at {cuts} --microbatches 4 --schedule zb-h1")
+    # A pipeline only fills if batch norm may take its statistics from each micro-batch.
+    pipeline = "--microbatches 4 --batch-norm microbatch --schedule zb-h1"
+    run(f"baton compile model.pt --data train --split-at {cuts} {pipeline}")
     run("baton inspect model.baton --chunk 3")
     training = f"--lr 0.02 --momentum 0.9 --steps {steps}"
     run(f"baton run model.baton --data train {training} --trace trace.json --overwrite")

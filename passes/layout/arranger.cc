@@ -42,9 +42,8 @@ Arranger::Arranger(mlir::ModuleOp module, const CostModel& costs, const LayoutRe
                       ir::expert_parallel_of(module))) {}
 
 std::vector<Arrangement> Arranger::arrangements_on(const Replicas& replicas) const {
-  const bool whole_statistics = !variants_.limits().batch_norm.empty() &&
-                                (request_.statistics ? request_.statistics == Statistics::whole
-                                                     : replicas.size() == 1 && request_.microbatches <= 1);
+  const bool whole_statistics =
+      !variants_.limits().batch_norm.empty() && request_.statistics != Statistics::microbatch;
   std::vector<Arrangement> all;
   for (const Sharding shard : shardings_to_try(request_, replicas)) {
     for (const double share : shares_to_try(request_))

@@ -33,7 +33,10 @@ void refuse_budget(const Layout& least, const LayoutRequest& request, std::optio
     remedies.emplace_back("more --stages");
   }
   if (request.recompute == Recompute::none) remedies.emplace_back("--recompute auto");
-  remedies.emplace_back(request.microbatches ? "more --microbatches" : "a smaller --batch-size");
+  if (least.arrangement.whole_statistics) remedies.emplace_back("--batch-norm microbatch");
+  remedies.emplace_back(request.microbatches && !least.arrangement.whole_statistics
+                            ? "more --microbatches"
+                            : "a smaller --batch-size");
   if (request.schedule != "auto") remedies.emplace_back("--schedule auto");
   if (least.arrangement.shard != Sharding::full) {
     remedies.emplace_back(std::ranges::max(least.arrangement.replicas) > 1 ? "--shard full"

@@ -41,12 +41,6 @@ class Search {
   /// The planned meshes, the best first. If none fits, that is the one that needs the least memory.
   std::vector<Mesh*> run() {
     plan_all();
-    // Whole statistics take one micro-batch, which may be too large.
-    if (!request_.statistics && fitting() == 0 &&
-        !arrangers_.front().variants().limits().batch_norm.empty()) {
-      request_.statistics = Statistics::microbatch;
-      plan_all();
-    }
     std::vector<Mesh*> ranked;
     for (Mesh& mesh : meshes_) {
       if (mesh.best) ranked.push_back(&mesh);

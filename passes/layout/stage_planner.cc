@@ -49,16 +49,19 @@ void check_division(const BatchLimits& limits, std::int64_t batch_size, int repl
 void check_whole_statistics(const BatchLimits& limits, const LayoutRequest& request,
                             const std::vector<int>& replicas) {
   if (request.microbatches > 1) {
-    throw UserError(fmt::format("--batch-norm whole cannot go with {}: batch norm in {} would have to wait "
-                                "for all of them, and so "
-                                "stop the pipeline at every layer",
-                                counted(*request.microbatches, "micro-batch"), limits.batch_norm),
-                    "pass --microbatches 1 and more --replicas, or --batch-norm microbatch");
+    throw UserError(
+        fmt::format("batch norm in {} takes its statistics from the whole batch, which cannot be cut "
+                    "into {}: all would have to wait for each other at every layer",
+                    limits.batch_norm, counted(*request.microbatches, "micro-batch")),
+        "pass --replicas in place of --microbatches; or --batch-norm microbatch for the statistics "
+        "of each micro-batch, which is another update than one device's");
   }
   if (std::ranges::min(replicas) != std::ranges::max(replicas)) {
     throw UserError(
-        "--batch-norm whole cannot go with unequal --replicas: a stage with fewer would have several "
-        "micro-batches",
+        fmt::format(
+            "batch norm in {} takes its statistics from the whole batch, which cannot go with unequal "
+            "--replicas: a stage with fewer would have several micro-batches",
+            limits.batch_norm),
         "give every stage as many replicas, or pass --batch-norm microbatch");
   }
 }

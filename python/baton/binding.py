@@ -1,5 +1,6 @@
 """Decides which array of a batch goes where."""
 
+import difflib
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from baton.spelling import check_names
 Arrays = dict[str, Tensor]
 Loss = str | Callable[[Any, Tensor], Tensor] | None
 TARGET_NAMES = ("target", "labels", "label", "y")
+LIKENESS = 0.9
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,16 @@ def bind(model: nn.Module, batch: Any, has_loss: bool) -> Binding:
     return Binding(tuple(names), {}, "target" if has_loss else None)
 
 
+def refuse_misspelt(unknown: Sequence[str], unfed: Sequence[str]) -> None:
+    """The model would run without that argument, as without its mask."""
+    for name in unknown:
+        for argument in difflib.get_close_matches(name.lower(), unfed, cutoff=LIKENESS):
+            raise Error(
+                f"the data has an array '{name}', which forward does not take, and none for its '{argument}'",
+                f"name that array '{argument}', or leave it out",
+            )
+
+
 def bind_by_name(
     batch: Mapping[str, Any], named: Sequence[inspect.Parameter], takes_any_name: bool, has_loss: bool
 ) -> Binding:
@@ -107,6 +119,10 @@ def bind_by_name(
     if "label" in names and "label" not in known and "labels" in known and "labels" not in names:
         keywords.pop("label", None)
         keywords["labels"] = "label"
+    refuse_misspelt(
+        [name for name in names if name not in known and keywords.get("labels") != name],
+        [name for name in known if name not in keywords],
+    )
     if passed_over := [name for name in names if name not in keywords.values()]:
         print(
             f"warning: forward takes no {', '.join(passed_over)}, so training does not read that",

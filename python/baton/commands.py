@@ -11,8 +11,9 @@ from baton.binding import Loss, bind
 from baton.data import DEFAULT_BATCH_SIZE
 from baton.declared import declared_form
 from baton.error import Error
+from baton.exporter import Exporter
 from baton.flags import Flags
-from baton.preparing import Exporter, job_for, scratch_folder
+from baton.preparing import job_for, scratch_folder
 from baton.process import call
 from baton.results import Plan
 from baton.serving import Session
@@ -21,10 +22,13 @@ GRADIENTS_DIFFER = 1
 
 
 @contextmanager
-def exported(model: nn.Module, data: Any, loss: Loss, flags: Flags, checks: bool) -> Iterator[list[str]]:
+def exported(
+    model: nn.Module, data: Any, loss: Loss, flags: Flags, checks: bool, *, may_validate: bool = False
+) -> Iterator[list[str]]:
     """Gives the words that name the file, its data or inputs, and the flags."""
     if data is not None:
         with job_for(model, data, loss, flags, trains=True, checks=checks) as job:
+            job.exporter.may_validate = may_validate
             job.export()
             yield job.words()
         return
@@ -34,9 +38,10 @@ def exported(model: nn.Module, data: Any, loss: Loss, flags: Flags, checks: bool
         )
     with scratch_folder() as scratch:
         exporter = Exporter(model, loss, scratch, trains=True, checks=checks)
+        exporter.may_validate = may_validate
         form = declared_form(flags.input, flags.batch_size or DEFAULT_BATCH_SIZE)
         binding = bind(model, form.sample, loss is not None)
-        exporter.write(binding, form.sample, form.rows, form.varying)
+        exporter.write(binding, form.sample, max(2, form.rows), form.varying)
         yield [*exporter.words(binding), *flags.words()]
 
 
@@ -51,7 +56,7 @@ def compile(
     **keywords: Any,
 ) -> Path:
     """Writes an artifact, which `baton run` trains without Python."""
-    with exported(model, data, loss, Flags(keywords, words), check_export) as given:
+    with exported(model, data, loss, Flags(keywords, words), check_export, may_validate=True) as given:
         call(["compile", *given, f"--output={output}"])
     return Path(output)
 

@@ -20,7 +20,8 @@ from baton.binding import Arrays, Binding, arrays_of, bind, rows_of
 from baton.draws import kept_draws
 from baton.error import Error
 from baton.flags import Flags
-from baton.form import Form
+from baton.form import Form, shapes_of
+from baton.guards import Shapes
 from baton.process import call
 
 DEFAULT_BATCH_SIZE = 64
@@ -56,6 +57,9 @@ def file_or_loader(
     # A table of `datasets` may change its rows as they are read, which a file would lose.
     is_transformed = getattr(data, "_format_type", None) == "custom"
     if hasattr(data, "to_parquet") and not isinstance(data, IterableDataset) and not is_transformed:
+        # A format may hide columns, as from any loop over the table.
+        if getattr(data, "_format_columns", None) is not None and not data._output_all_columns:
+            data = data.select_columns(data._format_columns)
         data.to_parquet(stem.with_suffix(".parquet"))
         return stem.with_suffix(".parquet")
     if isinstance(data, Dataset) or is_transformed:
@@ -86,7 +90,14 @@ def read_sample(file: Path, flags: Flags, scratch: Path, model: nn.Module) -> Fo
         may_be_pixels = array.dtype == torch.uint8 and array.ndim > 1 and not flags.seq_len
         if array.dtype in NARROW_INTEGERS and not may_be_pixels:
             arrays[name] = array.long()
-    return Form(arrays, rows, {(name, axis) for name, axis in ragged if name in arrays})
+    longest = {(name, axis): most for name, axis, most in ragged if name in arrays}
+    return Form(arrays, rows, set(longest), longest_of_file=longest)
+
+
+def lacks_attention_mask(model: nn.Module, form: Form) -> bool:
+    """Without one, the model would attend to the padding."""
+    takes_one = "attention_mask" in inspect.signature(model.forward).parameters
+    return takes_one and ("input_ids", 1) in form.varying and "attention_mask" not in form.sample
 
 
 class Data:
@@ -99,6 +110,8 @@ class Data:
         self.scratch = scratch
         self.batches: Batches | None = None
         self.validation: Iterable[Any] | None = None
+        # Each distinct one, by the first batch that has it.
+        self.validation_shapes: dict[str, Shapes] = {}
         self.file = scratch / "data.safetensors"
         source = file_or_loader(data, flags, scratch / "data", trains=trains)
         if flags.bind and not isinstance(source, Path):
@@ -107,6 +120,9 @@ class Data:
         if isinstance(source, Path):
             self.file = source
             self.form = read_sample(source, flags, scratch, model)
+            if lacks_attention_mask(model, self.form):
+                flags.bind = [*(flags.bind or []), "attention_mask=ones_like(input_ids)"]
+                self.form = read_sample(source, flags, scratch, model)
             self.binding = bind(model, self.form.sample, has_loss)
             self.form.sample = {name: self.form.sample[name] for name in self.binding.names}
             self.form.varying = {axis for axis in self.form.varying if axis[0] in self.binding.names}
@@ -123,8 +139,9 @@ class Data:
             arrays = arrays_of(first.batch, self.binding, "the loader's first batch")
             self.form = Form(arrays, flags.batch_size or rows_of(arrays))
 
-    def look_ahead(self) -> None:
-        """Takes in the next few batches, which stay for their steps."""
+    def look_ahead(self) -> dict[int, Arrays]:
+        """Takes in the next few batches, which stay for their steps. Returns them by those."""
+        ahead = {}
         held = 0
         for index in count():
             if not self.batches or index == MOST_BATCHES_PEEKED or (index > 1 and held > MOST_BYTES_PEEKED):
@@ -132,20 +149,24 @@ class Data:
             if (item := self.batches.peek(index)) is None:
                 break
             place = f"the loader's batch {item.step}"
-            arrays = arrays_of(item.batch, self.binding, place)
+            arrays = ahead[item.step] = arrays_of(item.batch, self.binding, place)
             self.form.take_in(arrays, place)
             held += sum(array.nbytes for array in arrays.values())
         if self.flags.max_length:
             self.form.open_token_axes()
+        return ahead
 
     def take_in_all(self, loader: Iterable[Any]) -> Arrays:
         """An evaluation cannot stop to compile again, so all its shapes must be known. Returns a batch."""
         arrays = None
+        places: dict[str, tuple[str, Shapes]] = {}
         with kept_draws(), closing(one_pass(loader)) as batches:
             for number, batch in enumerate(batches, start=1):
                 place = f"batch {number} of the loader to evaluate on"
                 arrays = arrays_of(batch, self.binding, place)
                 self.form.take_in(arrays, place)
+                places.setdefault(repr(shapes := shapes_of(arrays)), (place, shapes))
+        self.validation_shapes = dict(places.values())
         if arrays is None or isinstance(loader, Iterator):
             raise Error(
                 "the loader to evaluate on is empty, or can be read only once", "pass a DataLoader or a list"

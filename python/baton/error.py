@@ -11,6 +11,6 @@ class Error(Exception):
 
 
 def summary_of(error: BaseException) -> str:
-    """One line for a message. The whole exception stays as the cause."""
+    """One line for a message."""
     first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}"
+    return f"{type(error).__name__}: {first_line:.400}"

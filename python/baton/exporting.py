@@ -1,17 +1,23 @@
 """Exports a live module, also one whose weights are on the meta device."""
 
+import io
+import logging
 import warnings
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stderr
+from pathlib import Path
 
 import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from baton.binding import Arrays
 from baton.error import Error, summary_of
 from baton.form import Axis
+from baton.guards import add_lines, input_sizes, line_that_fixes_a_length, noting_lines
 from baton.meta_device import faked_on_cpu, fill_in_values, is_hollow, tensors_of
+from baton.source_lines import at, line_of
 
 
 def example_for(model: nn.Module, arrays: Arrays, rows: int) -> Arrays:
@@ -27,24 +33,44 @@ def example_for(model: nn.Module, arrays: Arrays, rows: int) -> Arrays:
     }
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """A failing export prints its graph, and logs advice on PyTorch's own debugging."""
+    level = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
 def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[Axis]) -> ExportedProgram:
     shapes = [
         {0: Dim.AUTO} | {axis: Dim.DYNAMIC for owner, axis in varying if owner == name} for name in example
     ]
     hollow = is_hollow(model)
+    environments: list[ShapeEnv] = []
     try:
-        with faked_on_cpu(model) if hollow else nullcontext(), warnings.catch_warnings(action="ignore"):
+        with faked_on_cpu(model) if hollow else nullcontext(), silenced(), noting_lines(environments):
             program = torch.export.export(wrapped, tuple(example.values()), dynamic_shapes=tuple(shapes))
     except Error:
         raise
     except Exception as error:
         axes = ", ".join(f"axis {axis} of '{name}'" for name, axis in sorted(varying))
+        line = line_of(error) or "".join(map(line_that_fixes_a_length, environments))
+        fixes_length = "Constraints violated" in str(error)
         raise Error(
             f"torch.export cannot export {type(model).__name__}"
             + (f" with any size along {axes}" if axes else "")
-            + f"\n  {summary_of(error)}",
-            "change the line that the cause above points to; docs/exporting.md says what can be exported",
-        ) from error
+            + f"\n  {'it works for only one size there' if fixes_length else summary_of(error)}{at(line)}",
+            "take that size from x.size(1), or pad all batches to one length; --fixed-length does so for a "
+            "file or a table"
+            if fixes_length
+            else "docs/exporting.md says what can be exported, and what to write instead",
+        ) from None
+    for environment in environments:
+        add_lines(program, environment)
     if hollow:
         fill_in_values(program, model)
     # Saving them would pickle a whole batch.
@@ -52,18 +78,21 @@ def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[A
     return program
 
 
-def input_sizes(program: ExportedProgram) -> list[Sequence[int | torch.SymInt]]:
-    """In the order of the example. A size that may vary is a SymInt."""
-    names = program.graph_signature.user_inputs
-    return [
-        node.meta["val"].shape for node in program.graph.find_nodes(op="placeholder") if node.name in names
-    ]
+def save(program: ExportedProgram, file: Path) -> None:
+    try:
+        with silenced():
+            torch.export.save(program, file)
+    except Exception as error:
+        raise Error(
+            f"cannot save the export of the model to {file}\n  {summary_of(error)}",
+            "return only tensors in tuples, lists and dicts, and leave room for the weights in TMPDIR",
+        ) from None
 
 
 def longest_row(program: ExportedProgram) -> int | None:
     symbols = [
         size.node.expr
-        for sizes in input_sizes(program)
+        for sizes in input_sizes(program).values()
         for size in sizes[1:]
         if isinstance(size, torch.SymInt)
     ]

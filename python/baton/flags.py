@@ -29,6 +29,7 @@ READING_SWITCHES = ("classes_as_text", "grey")
 SWITCHES = (
     "drop_last",
     "eval",
+    "fixed_length",
     "no_shuffle",
     "only_trained",
     "overwrite",
@@ -98,6 +99,7 @@ class Flags:
     drop_last: bool
     epochs: int | None
     eval: bool
+    fixed_length: bool
     init_from: list[str] | None
     input: list[str] | None
     max_length: int | None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from baton.binding import Arrays, rows_of
 from baton.error import Error
+from baton.guards import Guards, Shapes
 
 Axis = tuple[str, int]
 
@@ -14,8 +15,13 @@ class Form:
     rows: int
     varying: set[Axis] = field(default_factory=set)
     longest: int = 0
+    longest_of_file: dict[Axis, int] = field(default_factory=dict)
     # What the compiled program has room for along the varying axes. None leaves that to the program.
     room: int | None = None
+    guards: Guards | None = None
+    # The length at which the ranks cut sequences, and the sizes to which they pad every batch.
+    cut_at: int | None = None
+    padded: dict[Axis, int] = field(default_factory=dict)
 
     def take_in(self, arrays: Arrays, place: str) -> None:
         for name, array in arrays.items():
@@ -46,7 +52,41 @@ class Form:
             and self.differences(arrays) <= self.varying
             and (self.room is None or max(lengths, default=0) <= self.room)
             and len(ties) == len(set(self.lengths(self.sample)))
+            and self.broken_guard(arrays) is None
         )
+
+    def broken_guard(self, arrays: Arrays) -> str | None:
+        return self.guards.broken(self.as_trained(shapes_of(arrays))) if self.guards else None
+
+    def as_trained(self, shapes: Shapes) -> Shapes:
+        """The shapes that a batch has in the ranks."""
+        cut = (
+            {(name, axis): min(shapes[name][axis], self.cut_at) for name, axis in self.varying}
+            if self.cut_at
+            else {}
+        )
+        return resized(shapes, cut | self.padded)
+
+    def sample_as_trained(self) -> Arrays:
+        result = {}
+        for name, shape in self.as_trained(shapes_of(self.sample)).items():
+            corner = tuple(map(slice, map(min, shape, self.sample[name].shape)))
+            result[name] = self.sample[name].new_zeros(shape)
+            result[name][corner] = self.sample[name][corner]
+        return result
+
+    def grown_to(self, length: int) -> dict[Axis, int]:
+        """The sample's lengths, once the longest is that one and the others have grown with it."""
+        sizes = self.lengths(self.sample)
+        return {
+            axis: size + length - max(sizes) for axis, size in zip(sorted(self.varying), sizes, strict=True)
+        }
+
+    def pad_all_batches(self) -> None:
+        most = self.cut_at or self.room
+        self.padded = self.grown_to(most) if most and not self.longest_of_file else {}
+        for axis in self.varying & self.longest_of_file.keys():
+            self.padded[axis] = most or self.longest_of_file[axis]
 
     def differences(self, arrays: Arrays) -> set[Axis]:
         return {
@@ -80,6 +120,26 @@ class Form:
             # Some models count a few positions that no token can have, as RoBERTa's 514.
             room = min(room, 1 << (limit.bit_length() - 1))
         self.room = max(room, self.longest)
+
+    def shrink_room(self) -> None:
+        """To the longest length at which the export holds. The compiler traces it there."""
+        assert self.room and self.guards
+        whole = {(name, 0): self.rows for name in self.sample}
+        for length in range(self.room, max(self.lengths(self.sample)) - 1, -1):
+            if self.guards.broken(resized(shapes_of(self.sample), whole | self.grown_to(length))) is None:
+                self.room = length
+                return
+
+
+def resized(shapes: Shapes, sizes: dict[Axis, int]) -> Shapes:
+    return {
+        name: [sizes.get((name, axis), size) for axis, size in enumerate(shape)]
+        for name, shape in shapes.items()
+    }
+
+
+def shapes_of(arrays: Arrays) -> Shapes:
+    return {name: list(array.shape) for name, array in arrays.items()}
 
 
 def shapes_text(arrays: Arrays) -> str:

@@ -2,71 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
 from torch import nn
 
-from baton.binding import Arrays, Binding, Loss
+from baton.binding import Arrays, Loss, rows_of
 from baton.checkpoint_names import with_new_names
-from baton.data import Data, write_arrays
-from baton.draws import kept_draws, seed_draws, seed_like_other_ranks
+from baton.data import MOST_BATCHES_PEEKED, Data, write_arrays
+from baton.draws import seed_draws, seed_like_other_ranks
 from baton.error import Error
-from baton.exporting import example_for, export, longest_row
-from baton.flags import Flags, words_of
-from baton.form import Axis
-from baton.meta_device import is_hollow
-from baton.own_backwards import clearing_activations
-from baton.verifying import Verifier, lost_backwards
-from baton.watching import hooks_of, noting_own_backwards, refuse_hooks_after_accumulation
-from baton.wrapping import exported_names, position_limit, ready_for_export, wrap
+from baton.exporter import Exporter
+from baton.flags import Flags
+from baton.form import shapes_text
+from baton.wrapping import position_limit
 
-
-class Exporter:
-    def __init__(self, model: nn.Module, loss: Loss, scratch: Path, *, trains: bool, checks: bool) -> None:
-        if not isinstance(model, nn.Module):
-            raise Error(
-                f"the model is a {type(model).__name__}", "pass an nn.Module; the command `baton` takes files"
-            )
-        self.model = model
-        self.loss = loss
-        self.file = scratch / f"{type(model).__name__}.pt2"
-        self.trains = trains
-        self.checks = checks
-
-    def write(self, binding: Binding, sample: Arrays, rows: int, varying: set[Axis]) -> int | None:
-        """Returns the longest row that the model takes, if it has a limit."""
-        model = self.model
-        wrapped = wrap(model, binding, self.loss)
-        arrays = {name: sample[name] for name in exported_names(binding, self.loss)}
-        if self.checks and self.trains:
-            refuse_hooks_after_accumulation(model)
-        with ready_for_export(model, trains=self.trains), kept_draws(), torch.enable_grad():
-            suspects = hooks_of(model)
-            verifier = Verifier(model, wrapped, whole_output=isinstance(self.loss, str), trains=self.trains)
-            runs_live = self.checks and not is_hollow(model)
-            try:
-                with clearing_activations(suspects), noting_own_backwards(suspects):
-                    program = export(model, wrapped, example_for(model, arrays, max(2, rows)), varying)
-            except Error:
-                # The live model often shows a plainer cause.
-                if runs_live:
-                    verifier.run_live(example_for(model, arrays, 2), 1.0)
-                raise
-            if runs_live:
-                verifier.verify(program, arrays)
-            elif self.checks and self.trains and suspects:
-                raise lost_backwards(suspects, "on the meta device there are no gradients to compare")
-        torch.export.save(program, self.file)
-        return min(filter(None, (longest_row(program), position_limit(model))), default=None)
-
-    def words(self, binding: Binding) -> list[str]:
-        if not isinstance(self.loss, str):
-            return [str(self.file)]
-        renaming = None if binding.target == "target" else f"target={binding.target}"
-        return [str(self.file), *words_of({"loss": self.loss, "bind": renaming})]
+# Among as many batches as are read ahead. With more, a run would compile for longer than it trains.
+MOST_COMPILATIONS = 4
+ONE_SIZE = (
+    "give all batches the same sizes: fixed_length=True pads each sequence to the longest, and a loader's "
+    "drop_last=True leaves out a short batch"
+)
 
 
 class Job:
@@ -77,17 +35,74 @@ class Job:
         self.data = data
         self.flags = flags
         self.changes: dict[str, Any] = {}
+        # The steps before which a broken guard has made the run compile again.
+        self.compiled_before: list[int] = []
 
     def export(self) -> None:
-        data, form = self.data, self.data.form
-        data.look_ahead()
-        limit = self.exporter.write(data.binding, form.sample, form.rows, form.varying)
+        """For the next batch, and as far as it can be for all."""
+        data, form, flags = self.data, self.data.form, self.flags
+        self.exporter.validates = bool(flags.val_data or flags.val_split)
+        ahead = data.look_ahead()
+        form.cut_at = flags.max_length
+        first = next(iter(ahead.values()), None)
+        if first and form.guards and form.broken_guard(first):
+            self.compiled_before.append(min(ahead))
+            form.sample, form.rows = first, rows_of(first)
+        # An export takes a size of one for a constant.
+        self.export_sample(max(2, form.rows))
+        if first and form.broken_guard(first):
+            form.sample, form.rows = first, rows_of(first)
+            self.export_sample(form.rows)
+        elif not first and form.rows == 1 and form.broken_guard({k: v[:1] for k, v in form.sample.items()}):
+            self.export_sample(1)
         if data.batches:
             write_arrays(form.sample, data.file)
             self.changes["batch_size"] = form.rows
-        if form.longest > 0 and not self.flags.max_length and (data.batches or data.validation):
-            form.make_room(limit)
+        if form.room and data.batches and not flags.val_data and not form.padded:
+            form.shrink_room()
+        if form.room:
             self.changes["max_length"] = form.room
+        if self.exporter.trains:
+            self.refuse_constant_compiling(ahead)
+        self.check_validation()
+
+    def export_sample(self, rows: int) -> None:
+        data, form, exporter = self.data, self.data.form, self.exporter
+        needs_room = form.longest > 0 and not form.cut_at and (data.batches or data.validation)
+        if self.flags.fixed_length:
+            if needs_room:
+                form.make_room(position_limit(exporter.model))
+            form.pad_all_batches()
+        # The compiler pads the sequences of a file to whatever sizes the export has.
+        varying = set() if form.padded and form.longest_of_file else form.varying
+        exporter.write(data.binding, form.sample_as_trained(), rows, varying)
+        if needs_room and not form.padded:
+            form.make_room(exporter.longest)
+        form.guards = exporter.guards
+
+    def refuse_constant_compiling(self, ahead: dict[int, Arrays]) -> None:
+        broken = {step: self.data.form.broken_guard(arrays) for step, arrays in ahead.items()}
+        lately = [step for step in self.compiled_before if step > min(ahead, default=0) - MOST_BATCHES_PEEKED]
+        switches = sum(bool(one) != bool(other) for one, other in pairwise(broken.values()))
+        if switches > 0 and len(lately) + switches > MOST_COMPILATIONS:
+            step, guard = next((step, guard) for step, guard in broken.items() if guard)
+            raise Error(
+                "forward loops or branches on a size, so the run would have to compile again every few steps"
+                f"\n  the loader's batch {step} has {shapes_text(ahead[step])}, "
+                f"and the export assumes {guard}",
+                ONE_SIZE,
+            )
+
+    def check_validation(self) -> None:
+        """An evaluation cannot stop to compile again."""
+        for place, shapes in self.data.validation_shapes.items():
+            if guard := self.exporter.eval_guards.broken(self.data.form.as_trained(shapes)):
+                sizes = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+                raise Error(
+                    f"{place} has {sizes}, for which the model's export does not hold"
+                    f"\n  forward loops or branches on a size, and the export assumes {guard}",
+                    ONE_SIZE,
+                )
 
     def words(self, **changes: Any) -> list[str]:
         own = [*self.exporter.words(self.data.binding), f"--data={self.data.file}"]

@@ -10,12 +10,6 @@ from baton.programs import program
 from baton.spelling import check_words
 
 REFUSED = 2
-# The program can only guess this from a file. Here the live model has settled it.
-GUESS = "warning: an autograd.Function seems to run"
-
-
-def show_warnings(text: str) -> None:
-    sys.stderr.writelines(line for line in text.splitlines(keepends=True) if not line.startswith(GUESS))
 
 
 def failure(status: int, complaints: str) -> Exception:
@@ -33,5 +27,5 @@ def call(words: Sequence[str | Path], accepted: Sequence[int] = (0,)) -> subproc
     )
     if reply.returncode not in accepted:
         raise failure(reply.returncode, reply.stderr)
-    show_warnings(reply.stderr)
+    sys.stderr.write(reply.stderr)
     return reply

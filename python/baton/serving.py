@@ -6,6 +6,7 @@ import selectors
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,7 +16,7 @@ from typing import Any, Protocol
 
 from baton.data import Data
 from baton.feeding import Feed, say, training_supply, validation_supply
-from baton.process import failure, show_warnings
+from baton.process import failure
 from baton.programs import program
 from baton.progress import closed_output_ignored
 from baton.results import with_nan
@@ -184,7 +185,7 @@ class Session:
                 break
             self.shown += len(line)
             with closed_output_ignored():
-                show_warnings(line.decode(errors="replace"))
+                sys.stderr.write(line.decode(errors="replace"))
 
     def admit(self, door: socket.socket) -> None:
         line, _ = door.accept()

@@ -56,10 +56,9 @@ def left_unchanged(model: nn.Module) -> Iterator[None]:
 def refusing_hidden_effects(model: nn.Module) -> Iterator[None]:
     """Around a forward pass. These need not show in gradients, as with a clamp that is not reached."""
     weights = {name: (weight, weight.data, weight._version) for name, weight in model.named_parameters()}
-    draws = state_of_draws()
     writes = Writes(model)
     try:
-        with writes:
+        with refusing_python_draws(), writes:
             yield
     finally:
         hidden = [
@@ -74,6 +73,12 @@ def refusing_hidden_effects(model: nn.Module) -> Iterator[None]:
             f"forward writes to {hidden[0]} through .data, which an export loses",
             f"compute a new tensor from the parameter instead; {WAY_ROUND}",
         )
+
+
+@contextmanager
+def refusing_python_draws() -> Iterator[None]:
+    draws = state_of_draws()
+    yield
     for module in ("python", "numpy"):
         if state_of_draws()[module] != draws[module]:
             raise Error(

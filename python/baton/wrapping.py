@@ -83,3 +83,21 @@ def position_limit(model: nn.Module) -> int | None:
     """What a transformers model says of its longest row."""
     limit = getattr(getattr(model, "config", None), "max_position_embeddings", None)
     return limit if isinstance(limit, int) and limit > 0 else None
+
+
+def pad_token(model: nn.Module) -> int | None:
+    """What a transformers model expects short sequences to be padded with."""
+    config: Any = getattr(model, "config", None)
+    if hasattr(config, "get_text_config") and getattr(config, "pad_token_id", None) is None:
+        config = config.get_text_config()
+    token, count = getattr(config, "pad_token_id", None), getattr(config, "vocab_size", None)
+    return token if isinstance(token, int) and 0 <= token < (count or token + 1) else None
+
+
+@contextmanager
+def persistent_buffers(model: nn.Module) -> Iterator[None]:
+    with ExitStack() as undoing:
+        for names in (module._non_persistent_buffers_set for module in model.modules()):
+            undoing.callback(names.update, set(names))
+            names.clear()
+        yield

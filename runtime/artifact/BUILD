@@ -33,8 +33,14 @@ baton_library(
 
 baton_library(
     name = "artifact",
-    srcs = ["artifact.cc"],
-    hdrs = ["artifact.h"],
+    srcs = [
+        "artifact.cc",
+        "eval_program.cc",
+    ],
+    hdrs = [
+        "artifact.h",
+        "eval_program.h",
+    ],
     precompiled = "torch",
     visibility = ["//visibility:public"],
     deps = [

@@ -49,7 +49,10 @@ std::optional<double> padding_of(const DataOptions& options, const Input& input)
       throw UserError(fmt::format("cannot read --pad '{}'", given),
                       "write ARRAY=NUMBER, such as input_ids=2");
     const std::string name = given.substr(0, equals);
-    if (name == input.name || std::ranges::count(options.bind, input.name + "=" + name) > 0) padding = value;
+    // Labels that are bound to the tokens keep the value that their loss ignores.
+    const bool inherits =
+        input.padding.value_or(0) >= 0 && std::ranges::count(options.bind, input.name + "=" + name) > 0;
+    if (name == input.name || inherits) padding = value;
   }
   return padding;
 }

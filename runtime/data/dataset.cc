@@ -6,6 +6,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "runtime/data/ones.h"
 #include "runtime/data/transforms.h"
 #include "runtime/error/user_error.h"
 
@@ -24,6 +25,14 @@ Dataset::Dataset(const std::string& name, Source source, DataOptions options)
   const auto types = types_;
   for (const std::string& binding : options_.bind) {
     const std::string input = binding.substr(0, binding.find('='));
+    if (const std::string call = input + "=ones_like("; binding.starts_with(call) && binding.ends_with(')')) {
+      const std::string like =
+          array_named_by(input + "=" + binding.substr(call.size(), binding.size() - call.size() - 1));
+      // A mask of the data's own knows better.
+      types_[input] =
+          source_.arrays.try_emplace(input, ones_like(source_.arrays.at(like))).first->second->type();
+      continue;
+    }
     const std::string array = array_named_by(binding);
     source_.arrays[input] = (arrays.contains(array) ? arrays : source_.arrays).at(array);
     types_[input] = (types.contains(array) ? types : types_).at(array);

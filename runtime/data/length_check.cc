@@ -23,6 +23,8 @@ void check_padding(const Dataset& data, const Input& input) {
   if (!is_floating(input.type.dtype) && held.item<double>() != *padding)
     refuse(fmt::format("its type is {}", name_of(input.type.dtype)));
   for (const IndexLimit& limit : input.limits) {
+    if (limit.ignored && limit.ignored == input.padding && padding != input.padding)
+      refuse(fmt::format("that would count as a label; the loss ignores only {}", *limit.ignored));
     if ((*padding < 0 || *padding >= static_cast<double>(limit.count)) &&
         limit.ignored != std::llround(*padding))
       refuse(fmt::format("the model has {} {}", limit.count, limit.what));

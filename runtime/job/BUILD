@@ -34,6 +34,7 @@ baton_library(
         "//runtime/checkpoint",
         "//runtime/data",
         "//runtime/optim:options",
+        "//runtime/program:guards",
         "//runtime/report",
         "//runtime/supervisor",
         "//runtime/weights",

@@ -6,11 +6,12 @@
 #include <numeric>
 #include <utility>
 
-#include "runtime/data/batches.h"
+#include "runtime/artifact/eval_program.h"
 #include "runtime/data/data_check.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
 #include "runtime/file/atomic_file.h"
+#include "runtime/job/batch_sizes.h"
 #include "runtime/job/job_data.h"
 #include "runtime/job/short_batch.h"
 #include "runtime/names/names.h"
@@ -64,29 +65,13 @@ void check_pattern(const Program& program, std::string_view flag, const std::str
 
 void check_predictions(const Job& job) {
   const std::filesystem::path& file = job.options.predictions;
-  if (operand_types(job.program(), Instruction::Opcode::predict).empty()) {
+  if (operand_types(job.eval_program(), Instruction::Opcode::predict).empty()) {
     throw UserError("the model has no output to predict",
                     "return the tensor that the loss is computed from too, with the rows first");
   }
   check_distinct(file, {job.options.data});
   check_distinct(file, {job.options.init_from.begin(), job.options.init_from.end()});
   (void)AtomicFile(file);
-}
-
-/// Only a model that needs some length can meet a batch that is too short.
-void check_batch_lengths(const Job& job) {
-  constexpr std::int64_t kMostRowsAhead = 1 << 24;
-  const std::vector<Input>& inputs = job.program().inputs;
-  if (std::ranges::all_of(lengths_of(inputs), [](const Factor& length) { return length.least <= 1; })) return;
-  const std::int64_t size = job.order.batch_size;
-  RowOrder order(job.order);
-  const std::int64_t steps = job.options.fed_batches ? 0 : std::min(job.steps, kMostRowsAhead / size);
-  for (std::int64_t step = 1; step <= steps; ++step) batch_lengths(job.data, inputs, order.rows_of(step));
-  const std::vector<std::int64_t> held = job.validation_rows();
-  for (std::int64_t first = 0; first < std::ssize(held); first += size) {
-    batch_lengths(job.validation_data ? *job.validation_data : job.data, inputs,
-                  Rows(held).subspan(first, std::min(size, std::ssize(held) - first)));
-  }
 }
 
 }  // namespace
@@ -98,7 +83,8 @@ Job::Job(Artifact compiled, RunOptions flags)
       order(order_of(data, artifact.program(), options)) {
   open_given_weights();
   if (!options.val_data.empty() && !options.eval) validation_data = open_validation_data(options, data);
-  check_last_batch(program(), std::ssize(validation_rows()), /*trains=*/false, "the rows to evaluate",
+  if (options.eval || validation_data || order.held_out > 0) open_eval_program();
+  check_last_batch(eval_program(), std::ssize(validation_rows()), /*trains=*/false, "the rows to evaluate",
                    "give whole batches, or export the model with a dynamic batch axis");
   if (options.eval) return;
   if (order.steps_per_epoch() == 0) {
@@ -129,6 +115,22 @@ void Job::open_given_weights() {
   tied_.emplace(compiled).weights = given->weights();
 }
 
+void Job::open_eval_program() {
+  eval_artifact = eval_program_of(artifact);
+  if (!eval_artifact) return;
+  const std::vector<int> shared = shared_weights(eval_program(), program());
+  const std::vector<Need> needs = needs_of(eval_program());
+  for (std::size_t index = 0; index < shared.size(); ++index) {
+    const int other = shared[index];
+    const bool is_given =
+        other >= 0 && (!program().weights[other].hollow || (given && given->find(other) != nullptr));
+    if (!eval_program().weights[index].hollow || needs[index] == Need::unread || is_given) continue;
+    throw UserError(fmt::format("in eval() mode the model reads '{}', which has no values",
+                                eval_program().weights[index].name),
+                    "give them with --init-from");
+  }
+}
+
 WeightSource Job::initial_weights() const {
   return [this](int weight, std::int64_t first, const at::Tensor& into) {
     const StoredWeight* tensor = given ? given->find(weight) : nullptr;
@@ -152,8 +154,8 @@ bool Job::validates_after(std::int64_t step, std::int64_t epoch, bool ends_epoch
 
 void Job::check_files() const {
   check_data(data, program());
-  if (validation_data) check_data(*validation_data, program());
-  check_batch_lengths(*this);
+  if (validation_data || eval_artifact) check_data(validation_data ? *validation_data : data, eval_program());
+  check_batch_sizes(*this);
   if (!options.predictions.empty()) check_predictions(*this);
   for (const Weight& weight : program().weights) {
     if (weight.role != WeightRole::constant) check_savable(weight.name, weight.type.dtype);

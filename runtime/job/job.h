@@ -25,6 +25,7 @@ class Job {
   void check_files() const;
   /// With the ties that only the given weights show.
   const Program& program() const { return tied_ ? *tied_ : artifact.program(); }
+  const Program& eval_program() const { return eval_artifact ? eval_artifact->program() : program(); }
   /// The weights before the first step: those of `--init-from`, and else the artifact's.
   WeightSource initial_weights() const;
   /// Whether the result is a folder like that of `--init-from`.
@@ -51,9 +52,12 @@ class Job {
   RowOrder::Settings order;
   std::int64_t steps = 0;
   std::optional<GivenWeights> given;
+  /// Where the job evaluates, and the model has other code for that.
+  std::optional<Artifact> eval_artifact;
 
  private:
   void open_given_weights();
+  void open_eval_program();
 
   std::optional<Program> tied_;
 };

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <set>
-
 #include "runtime/names/names.h"
 
 namespace baton {
@@ -21,22 +19,6 @@ void add_missed_names(const Program& program, std::string_view flag, const Lines
   for (const std::string& pattern : patterns) {
     if (const auto miss = miss_by_letter_case(flag, pattern, unmatched)) lines.push_back(*miss);
   }
-}
-
-/// Evaluation turns off only the draws that are known to be masks.
-void add_lasting_draws(const Program& program, Lines& lines) {
-  std::set<std::string> places;
-  for (const Function& function : program.functions) {
-    for (const Instruction& draw : function.instructions) {
-      if (draw.opcode == Instruction::Opcode::random && draw.name != "dropout" && draw.name != "bernoulli")
-        places.insert(draw.place.empty() ? "the model" : draw.place);
-    }
-  }
-  if (places.empty()) return;
-  lines.push_back(
-      fmt::format("random numbers are drawn in validation too, in {}; if eval() turns that off, evaluate a "
-                  "file that was exported in that mode",
-                  first_few({places.begin(), places.end()})));
 }
 
 /// Such as larger images for the last epochs or for the test, which the user has asked for.
@@ -58,7 +40,6 @@ Lines warnings_about(const Job& job) {
     std::ranges::copy(job.given->warnings(), std::back_inserter(lines));
     add_other_preparation(job, lines);
   }
-  if (job.options.eval || job.validates()) add_lasting_draws(job.program(), lines);
   Lines groups;
   for (const std::string& group : job.options.groups) groups.push_back(parse_group(group).pattern);
   add_missed_names(job.program(), "--group", groups, lines);

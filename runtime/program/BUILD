@@ -39,3 +39,14 @@ baton_library(
     precompiled = "torch",
     deps = [":program"],
 )
+
+baton_library(
+    name = "guards",
+    srcs = ["guards.cc"],
+    hdrs = ["guards.h"],
+    precompiled = "torch",
+    deps = [
+        ":program",
+        "//runtime/error",
+    ],
+)

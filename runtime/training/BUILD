@@ -12,6 +12,7 @@ baton_library(
     deps = [
         "//runtime/host",
         "//runtime/job",
+        "//runtime/program:guards",
         "//runtime/supervisor",
         "//runtime/train",
     ],

@@ -98,7 +98,7 @@ class FedBatches final : public BatchSource {
       start_ = std::make_shared<const std::string>(map_safetensors(file).metadata.at("start"));
     source.files.clear();
     say(line_, {{"took", step_}});
-    Batch batch = checked_batch(job_.program(), step_,
+    Batch batch = checked_batch(trains_ ? job_.program() : job_.eval_program(), step_,
                                 Dataset(name(), std::move(source), job_.data.options()), trains_);
     check_alike(std::to_string(fingerprint(*batch.data, job_.program())));
     if (!trains_) return batch;

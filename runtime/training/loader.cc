@@ -12,6 +12,7 @@ namespace baton {
 Loader::Loader(std::unique_ptr<BatchSource> source, const RankLoop& loop, Step pattern)
     : source_(std::move(source)),
       program_(loop.program()),
+      guards_(program_.guards),
       device_(loop.device()),
       pattern_(std::move(pattern)) {
   const Program& program = program_;
@@ -75,6 +76,7 @@ Step Loader::load(const Batch& batch) const {
   step.number = batch.step;
   step.rows = std::ssize(batch.rows);
   step.lengths = batch_lengths(*batch.data, inputs, batch.rows);
+  guards_.check({step.rows, step.lengths}, inputs, "batch " + std::to_string(batch.step));
   step.tokens = count_tokens(*batch.data, inputs, batch.rows);
   step.inputs.resize(inputs.size());
   for (const int input : read_) step.inputs[input] = load_input(inputs[input], batch, step.lengths);

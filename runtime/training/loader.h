@@ -5,6 +5,7 @@
 #include <future>
 #include <optional>
 
+#include "runtime/program/guards.h"
 #include "runtime/train/rank_loop.h"
 #include "runtime/training/batch_source.h"
 
@@ -28,6 +29,7 @@ class Loader {
 
   std::unique_ptr<BatchSource> source_;
   const Program& program_;
+  GuardCheck guards_;
   c10::Device device_;
   Step pattern_;
   /// Of Program::inputs.

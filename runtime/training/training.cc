@@ -16,6 +16,7 @@
 #include "runtime/train/evaluator.h"
 #include "runtime/train/memory_use.h"
 #include "runtime/train/saving.h"
+#include "runtime/training/eval_loop.h"
 #include "runtime/training/reporter.h"
 #include "runtime/training/saver.h"
 #include "runtime/training/step_loop.h"
@@ -189,9 +190,12 @@ class Training final : StepHooks {
   }
 
   void validate() {
-    Evaluator evaluator(loop_);
+    const std::unique_ptr<EvalLoop> apart =
+        job_.eval_artifact ? EvalLoop::beside(loop_, job_, source_) : nullptr;
+    RankLoop& loop = apart ? apart->loop() : loop_;
+    Evaluator evaluator(loop);
     validated_step_ = step_;
-    if (!evaluate_all(evaluator, loader_of(caller_.validation_batches(), loop_, options_),
+    if (!evaluate_all(evaluator, loader_of(caller_.validation_batches(), loop, options_),
                       [](std::int64_t /*batch*/) { return true; })) {
       interrupted_ = true;
       return;
@@ -247,10 +251,8 @@ class Training final : StepHooks {
 
 std::string evaluate_rank(const Job& job, Transport& transport, c10::Device device, Pulse& pulse,
                           Caller& caller, FileWatch& files) {
-  // Nothing is updated, so no weight needs a wider master.
-  Program program = job.program();
-  for (Weight& weight : program.weights) weight.master = weight.computed;
-  RankLoop loop(program, transport, device, job.initial_weights());
+  EvalLoop evaluation(job, transport, device, job.initial_weights());
+  RankLoop& loop = evaluation.loop();
   const std::filesystem::path& file = job.options.predictions;
   Evaluator evaluator(loop, file.empty() ? 0 : job.data.rows());
   const std::optional<std::int64_t> rows =

@@ -126,7 +126,9 @@ CASES = {
     "uneven-replicas": Case("mlp", {"stages": 3, "replicas": "2,1,1", "microbatches": 2}, {"steps": 5}),
     "validation-and-checkpoints": Case("mlp", TWO | BF16, VALIDATING, "cpu"),
     "skip-connection": Case("skip", {"split_at": "b,c,d", "microbatches": 4}),
-    "batch-norm": Case("norm", {"stages": 2, "microbatches": 2}, {"steps": 7}, "each micro-batch"),
+    "batch-norm": Case(
+        "norm", {"stages": 2, "microbatches": 2, "batch_norm": "microbatch"}, {"steps": 7}, "each micro-batch"
+    ),
     "batch-norm-whole": Case("norm", {"stages": 1, "replicas": 2}, {"steps": 7}),
     "dropout": Case("dropout", TWO | {"recompute": "full"}, {"seed": 7, "steps": 5}, "cpu"),
     "causal-attention": Case("attending", TWO),
@@ -194,7 +196,7 @@ def write_zoo_case(folder, architecture):
     specimen = Specimen(architecture)
     model = specimen.prepare("pt2")
     flags, data = specimen.facts()["flags"], specimen.folder / "data.safetensors"
-    layout = {key: flags.pop(key, None) for key in ("batch_size", "microbatches", "loss")}
+    layout = {key: flags.pop(key, None) for key in ("batch_size", "microbatches", "batch_norm", "loss")}
     folder.mkdir(parents=True)
     for file in ("before", "expected"):
         shutil.copy(specimen.folder / f"{file}.safetensors", folder)

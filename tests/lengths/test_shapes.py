@@ -246,10 +246,17 @@ def test_tokens_that_are_their_own_labels(tmp_path):
         OwnLabels(),
         [{name: row[name] for name in ("input_ids", "attention_mask")} for row in sentences()],
     )
-    assert "counts as a label" in Ragged(tmp_path, model, rows).assert_exact().errors
+    Ragged(tmp_path, model, rows).train().refused("counts as a label")
     model.ignored = 1
     trial = Ragged(tmp_path, model, rows)
     assert not trial.assert_exact(trial.eager(fills={"input_ids": 1}), overwrite=True).errors
+
+
+def test_the_padding_of_tokens_is_not_that_of_labels_bound_to_them(tmp_path):
+    trial = Ragged(tmp_path, Shifting(), sentences())
+    trial.train(pad="labels=0").refused("counts as a label", "--pad labels=-100")
+    reply = trial.train(bind="labels=input_ids", pad="input_ids=3").succeeded()
+    assert "input_ids=3, labels=-100" in " ".join(reply.output.split())
 
 
 def test_too_few_features_are_not_padded(tmp_path):

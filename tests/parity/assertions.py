@@ -6,6 +6,7 @@ from tests.parity.comparison import assert_same_training
 
 
 def assert_like_autocast(trial, per_microbatch=False, **flags):
+    flags |= {"batch_norm": "microbatch"} if per_microbatch else {}
     expected = trial.eager(per_microbatch, **flags)
     assert_same_training(
         trial.model.state_dict(), expected, trial.outcome(**flags), precision=flags["precision"]

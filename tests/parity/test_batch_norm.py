@@ -21,7 +21,7 @@ def convolutional():
         {"replicas": 3, "transport": "gloo"},
         {"shard": "full"},
         {"tensor_parallel": 2},
-        {"stages": 2, "batch_norm": "whole", "recompute": "full"},
+        {"stages": 2, "recompute": "full"},
     ],
     ids=str,
 )
@@ -40,10 +40,19 @@ def test_mixed_precision(tmp_path):
     )
 
 
-def test_a_pipeline_names_the_exact_alternative(tmp_path):
-    reply = Trial(tmp_path, normalised()).assert_exact(per_microbatch=True, stages=2, microbatches=2)
+def test_a_pipeline_is_exact_and_names_the_faster_layouts(tmp_path):
+    text = " ".join(Trial(tmp_path, normalised(), batch=64, rows=128).assert_exact(stages=2).text.split())
+    assert all(words in text for words in ("idle", "--replicas", "--batch-norm microbatch"))
+
+
+def test_statistics_of_micro_batches_must_be_asked_for(tmp_path):
+    trial = Trial(tmp_path, normalised())
+    trial.assert_refused("--batch-norm microbatch", stages=2, microbatches=2)
+    trial.assert_refused("--batch-norm microbatch", replicas="2,1")
+    reply = trial.assert_exact(per_microbatch=True, stages=2, microbatches=2)
     assert "--batch-norm whole" in reply.text
 
 
-def test_whole_statistics_in_several_micro_batches_are_refused(tmp_path):
-    Trial(tmp_path, normalised()).assert_refused("micro-batch", stages=2, microbatches=2, batch_norm="whole")
+def test_a_memory_budget_never_changes_the_statistics(tmp_path):
+    trial = Trial(tmp_path, convolutional(), labelled(2, 8, 8), batch=512, rows=512)
+    trial.assert_refused("no plan fits", "--batch-norm microbatch", memory="1MiB")

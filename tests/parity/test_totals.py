@@ -101,7 +101,7 @@ def test_both_passes_draw_the_same(tmp_path):
 
 def test_only_one_pass_moves_the_running_statistics(tmp_path):
     trial = rooted(tmp_path, nn.BatchNorm1d(16))
-    weights = trial.outcome(stages=2, microbatches=2, steps=1).weights
+    weights = trial.outcome(stages=2, microbatches=2, batch_norm="microbatch", steps=1).weights
     expected = trial.eager(per_microbatch=True, microbatches=2, steps=1).weights
     for name in ("layers.1.running_mean", "layers.1.num_batches_tracked"):
         torch.testing.assert_close(weights[name], expected[name])

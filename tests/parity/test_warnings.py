@@ -1,4 +1,4 @@
-"""What an export has lost is restored, refused by its cause, or warned of even with --quiet."""
+"""What an export has lost is restored or refused by its cause. Warnings show even with --quiet."""
 
 import onnx
 import pytest
@@ -8,6 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from transformers.activations import ACT2FN
 
+from tests.parity.command import read_metrics
 from tests.parity.models import Mlp, Wired
 from tests.parity.trial import TWO, Trial
 
@@ -37,29 +38,29 @@ def test_an_ordinary_run_has_none(tmp_path):
     assert warnings_of(Trial(tmp_path, Mlp()), val_split=0.25, no_decay="*.bias", freeze="layers.0") == []
 
 
-def test_an_input_that_is_never_read(tmp_path):
-    class Deaf(Mlp):
-        def forward(self, x, mask):
-            return super().forward(x)
+class Deaf(Mlp):
+    def forward(self, x, other):
+        return super().forward(x)
 
-    trial = Trial(
-        tmp_path,
-        Deaf(),
-        lambda rows: {
+
+@pytest.mark.parametrize("shape", [(), (12,)])
+def test_an_unread_input_is_refused_if_another_may_stand_for_it(tmp_path, shape):
+    def data(rows):
+        return {
             "x": torch.randn(rows, 12),
-            "mask": torch.ones(rows),
+            "other": torch.ones(rows, *shape),
             "target": torch.arange(rows) % 10,
-        },
-        "pt2",
-    )
-    (line,) = warnings_of(trial)
-    assert "never reads its input 'mask'" in line
+        }
+
+    trial = Trial(tmp_path, Deaf(), data, "pt2")
+    if shape:
+        trial.assert_refused("never reads its input 'other'", "--trust-export")
+    trial.assert_exact(trust_export=bool(shape) or None)
 
 
 def test_a_parameter_that_became_a_constant(tmp_path):
     trial = Trial(tmp_path, Wired(lambda m, x: m.a(x) @ m.b.weight.data.t()))
-    (line,) = warnings_of(trial)
-    assert "'b.weight' will not be trained" in line
+    trial.assert_refused("'b.weight' would not be trained")
 
 
 class Reverse(torch.autograd.Function):
@@ -72,10 +73,68 @@ class Reverse(torch.autograd.Function):
         return -gradient
 
 
-def test_a_function_whose_backward_is_lost(tmp_path):
-    (line,) = warnings_of(Trial(tmp_path, Wired(lambda m, x: m.b(Reverse.apply(m.a(x)))), form="pt2"))
-    assert "autograd.Function" in line
-    assert "test_warnings.py" in line
+class Silent(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x)
+    backward = Reverse.backward
+
+
+class InRoot(nn.Linear):
+    def forward(self, x):
+        return Reverse.apply(super().forward(x))
+
+
+@pytest.mark.parametrize(
+    ("build", "form"),
+    [
+        (lambda: Wired(lambda m, x: m.b(Reverse.apply(m.a(x)))), "pt2"),
+        (lambda: Wired(lambda m, x: m.b(Silent.apply(m.a(x)))), "pt2"),
+        (lambda: InRoot(12, 10), "pt2"),
+        (lambda: InRoot(12, 10), "onnx"),
+    ],
+)
+def test_a_function_whose_backward_is_lost(tmp_path, build, form):
+    Trial(tmp_path, build(), form=form).assert_refused("autograd.Function", "test_warnings.py")
+
+
+def test_a_buffer_whose_update_is_lost(tmp_path):
+    class Counting(Mlp):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("steps", torch.ones(1))
+
+        def forward(self, x):
+            self.steps.add_(1)
+            return super().forward(x) / self.steps
+
+    Trial(tmp_path, Counting(), form="onnx").assert_refused("forward changes 'steps'", ".pt2")
+
+
+def test_a_script_returns_the_old_value_of_a_reassigned_buffer(tmp_path):
+    class Previous(Mlp):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("last", torch.full((), 7.0))
+
+        def forward(self, x, target):
+            loss, last = nn.functional.cross_entropy(self.layers(x), target), self.last
+            self.last = last + 1
+            return {"loss": loss, "last": last}
+
+    trial = Trial(tmp_path, Previous(), form="script", pick=lambda outputs: outputs["loss"])
+    trial.assert_exact()
+    assert [record["last"] for record in read_metrics(trial.out) if "loss" in record] == [7, 8, 9]
+
+
+@pytest.mark.parametrize("form", ["pt2", "trace", "onnx-legacy"])
+def test_a_label_outside_one_hot(tmp_path, form):
+    class Marked(Mlp):
+        def forward(self, x, target):
+            return -(super().forward(x).log_softmax(1) * nn.functional.one_hot(target, 10)).mean()
+
+    trial = Trial(tmp_path, Marked(), form=form, pick=lambda loss: loss)
+    trial.assert_exact(**TWO)
+    trial.replace_data(target=trial.arrays["target"].index_fill(0, torch.tensor(5), 10))
+    trial.assert_refused("row 5 of 'target' holds 10")
 
 
 def test_other_forwards_are_not_taken_for_a_function(tmp_path):
@@ -95,8 +154,8 @@ def test_other_forwards_are_not_taken_for_a_function(tmp_path):
 def test_noise_that_stays_on_in_validation(tmp_path):
     trial = Trial(tmp_path, Wired(lambda m, x: m.a(x) + torch.randn_like(x)))
     assert warnings_of(trial) == []
-    (line,) = warnings_of(trial, val_split=0.25)
-    assert "random numbers" in line
+    trial.assert_refused("random numbers", "--eval-model", val_split=0.25)
+    assert warnings_of(trial, val_split=0.25, eval_model=trial.model_file) == []
 
 
 @pytest.mark.parametrize(
@@ -160,10 +219,13 @@ def test_reentrant_checkpointing_is_named(tmp_path, skip):
     Trial(tmp_path, Wired(wiring), form="pt2").assert_exact_or_refused("use_reentrant=False")
 
 
-@pytest.mark.parametrize(("length", "count"), [(10, 1), (9, 0)])
-def test_as_many_positions_as_classes(tmp_path, length, count):
+def test_as_many_positions_as_classes(tmp_path):
     def data(rows):
-        return {"x": torch.randn(rows, length, 12), "target": torch.randint(10, (rows, length))}
+        return {"x": torch.randn(rows, 10, 12), "target": torch.randint(10, (rows, 10))}
 
-    warnings = warnings_of(Trial(tmp_path, nn.Sequential(nn.Linear(12, 10)), data))
-    assert sum("cannot tell the classes from the positions" in line for line in warnings) == count
+    trial = Trial(tmp_path, nn.Sequential(nn.Linear(12, 10)), data)
+    trial.assert_refused("cannot tell the classes from the positions", "--class-axis")
+    logits, target = trial.model(trial.arrays["x"][:8]), trial.arrays["target"][:8]
+    for axis, scores in (("1", logits), ("last", logits.movedim(-1, 1))):
+        expected = nn.functional.cross_entropy(scores, target).item()
+        assert trial.outcome(class_axis=axis).losses[0] == pytest.approx(expected, rel=1e-5)

@@ -82,6 +82,7 @@ class Trial:
         return reply
 
     def assert_exact(self, per_microbatch=False, **flags):
+        flags |= {"batch_norm": "microbatch"} if per_microbatch else {}
         return self.assert_result(self.train(**flags), self.eager(per_microbatch, **flags))
 
     def assert_refused(self, *words, **flags):

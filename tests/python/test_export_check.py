@@ -5,9 +5,13 @@ import random
 
 import pytest
 import torch
+import transformers as hf
 from torch import nn
 
 import baton
+from baton.binding import bind
+from baton.exporter import Exporter
+from baton.form import shapes_of
 from tests.parity.models import VECTORS, Wired, chain, dropping, normalised
 from tests.python.live import assert_trains_on, loader_of
 
@@ -111,3 +115,50 @@ def test_the_check_changes_no_buffer_and_no_generator(build, tmp_path):
 def test_on_the_meta_device_any_own_backward_is_refused():
     with pytest.raises(baton.Error, match="backward of Square"):
         baton.compile(through(lambda x: Square.apply(x)).to("meta"), VECTORS(8), "cross_entropy")
+
+
+def looping(x):
+    for _ in range(x.size(1)):
+        x = x.tanh()
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "line"),
+    [(lambda x: x if x.sum() > 0 else -x, "x.sum() > 0"), (looping, "in range(x.size(1))")],
+)
+def test_a_failed_export_gives_its_line_and_prints_nothing(function, line, capfd):
+    model = Wired(lambda m, x: function(m.a(x)).mean(1))
+    batches = [(torch.randn(4, length, 12), torch.arange(4)) for length in (5, 6)]
+    with pytest.raises(baton.Error, match=r"test_export_check.py:\d+: ") as refusal:
+        baton.train(model, batches, "cross_entropy")
+    assert line in refusal.value.message
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_backward_that_differs_only_past_the_first_chunk_is_found():
+    class Late(Reverse):
+        @staticmethod
+        def backward(context, gradient):
+            return gradient * (torch.arange(gradient.size(1)) < 64)[:, None]
+
+    model = Wired(lambda m, x: Late.apply(m.a(x)).mean(1))
+    batches = [(torch.randn(4, length, 12), torch.arange(4)) for length in (300, 200)]
+    with pytest.raises(baton.Error, match="Late"):
+        baton.train(model, batches, "cross_entropy")
+
+
+def test_tokens_that_stand_for_an_image_are_not_cut_off(tmp_path):
+    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = hf.LlavaConfig(
+        vision_config=hf.CLIPVisionConfig(**small, image_size=24, patch_size=2),
+        text_config=hf.LlamaConfig(**small, vocab_size=64),
+        image_token_id=63,
+    )
+    model = hf.LlavaForConditionalGeneration(config)
+    batch = {"input_ids": torch.randint(3, 60, (2, 160)), "pixel_values": torch.randn(2, 3, 24, 24)}
+    batch["input_ids"][:, 4:148] = 63
+    batch["labels"] = batch["input_ids"].masked_fill(batch["input_ids"] == 63, -100)
+    exporter = Exporter(model, None, tmp_path, trains=True, checks=True)
+    exporter.write(bind(model, batch, has_loss=False), batch, 2, {("input_ids", 1), ("labels", 1)})
+    assert exporter.guards.broken(shapes_of(batch)) is None

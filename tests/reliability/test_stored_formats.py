@@ -29,3 +29,14 @@ class TestStoredFiles:
         baton("export", stored / "run", output=tmp_path / "exported").succeeded()
         assert "going on from" in self.train(stored, shutil.copytree(stored / "run", tmp_path / "run")).output
         assert load_file(tmp_path / "exported").keys() == read_run(tmp_path / "run").weights.keys()
+
+
+def test_half_precision_weights_of_version_1_keep_small_updates(tmp_path):
+    """Each step is below the spacing of bf16 for most weights."""
+    weights = []
+    for steps in (1, 200):
+        stored, out = STORED / "v1-bf16-weights", tmp_path / str(steps)
+        flags = {"data": stored / "data.safetensors", "optimizer": "adam", "lr": 2e-5, "steps": steps}
+        baton("run", stored / "model.baton", out=out, **flags).succeeded()
+        weights.append(read_run(out).weights["gate.weight"])
+    assert weights[0].ne(weights[1]).float().mean() > 0.8

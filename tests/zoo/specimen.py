@@ -172,6 +172,7 @@ class Specimen:
         model, arrays = self._model_and_arrays
         flags = {"optimizer": "sgd", "lr": self.architecture.lr, "batch_size": BATCH, "steps": STEPS}
         flags |= {"microbatches": self.architecture.microbatches}
+        flags |= {"batch_norm": "microbatch"} if self.architecture.batch_statistics else {}
         flags |= {"loss": "cross_entropy"} if "target" in arrays else {}
         expected = eager.train_eagerly(
             model, arrays, flags, pick=lambda loss: loss, per_microbatch=self.architecture.batch_statistics

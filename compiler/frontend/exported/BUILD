@@ -22,5 +22,6 @@ baton_library(
         "//compiler/frontend/provenance",
         "//runtime/error",
         "//runtime/text",
+        "//third_party:mlir",
     ],
 )

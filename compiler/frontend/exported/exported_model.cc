@@ -9,6 +9,7 @@
 
 #include "compiler/frontend/exported/archive.h"
 #include "compiler/frontend/exported/graph_reader.h"
+#include "compiler/frontend/exported/guards.h"
 #include "compiler/frontend/exported/hollow_ties.h"
 #include "compiler/frontend/exported/interpreter.h"
 #include "compiler/frontend/exported/output_names.h"
@@ -43,12 +44,16 @@ class ExportedModel final : public Model {
     ranges_ = program.value("range_constraints", json::object());
     bind_inputs(module, archive.tensors());
     bind_outputs(module);
+    std::map<std::string, std::string> names;
+    for (std::size_t i = 0; i < inputs_.size(); ++i) names[placeholders_[i]] = inputs_[i].name;
+    guards_ = exported::read_guards(program, names);
   }
 
   const std::vector<ModelInput>& inputs() const override { return inputs_; }
   const std::vector<ModelWeight>& weights() const override { return weights_; }
   std::vector<std::string> modules() const override { return modules_; }
   std::vector<std::string> notes() const override { return notes_; }
+  std::vector<std::string> guards() const override { return guards_; }
 
   std::vector<std::string> lost_backwards() const override {
     std::map<std::string, std::string> first_in_module;
@@ -112,6 +117,7 @@ class ExportedModel final : public Model {
     for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
       if (sizes[axis] < 0) inputs_.back().open_axes[axis] = open_axis(meta.at("sizes").at(axis));
     }
+    placeholders_.push_back(name);
     input_positions_.push_back(arguments_.size());
   }
 
@@ -219,6 +225,9 @@ class ExportedModel final : public Model {
   std::vector<ModelWeight> weights_;
   std::vector<std::string> modules_;
   std::vector<std::string> notes_;
+  std::vector<std::string> guards_;
+  /// The graph's own names for the inputs.
+  std::vector<std::string> placeholders_;
 
   std::map<std::string, at::Tensor> state_;
   std::map<const c10::TensorImpl*, std::size_t> weight_of_;

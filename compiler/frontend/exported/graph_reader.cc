@@ -74,6 +74,7 @@ bool is_in_autograd_function(const json& metadata) {
   const std::string modules = metadata.value("nn_module_stack", "");
   if (trace.find("/_dynamo/") != std::string::npos)
     return trace.find("/autograd_function.py") != std::string::npos;
+  if (calls_apply(trace)) return true;
   // A module that is made on the spot, such as a loss or an activation, is on no stack.
   const std::size_t innermost = trace.rfind("File \"");
   const auto ends_in = [&](const char* path) { return trace.find(path, innermost) != std::string::npos; };
@@ -251,6 +252,9 @@ class GraphReader {
     } else {
       unsupported_.add(name, node.place);
     }
+    // That is what autograd makes of a Function that returns its input.
+    if (name == "aten.view_as.default" && node.operands[0].slot == node.operands[1].slot)
+      node.is_in_function = !node.is_reentrant;
     for (const json& output : source.at("outputs")) define(output, node.results);
     nodes.push_back(std::move(node));
   }

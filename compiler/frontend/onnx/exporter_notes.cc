@@ -99,18 +99,19 @@ void restore_training_behaviour(Graph& graph) {
     const Stored* table = node.op == "Gather" && node.input(0) != no_slot ? stored[node.input(0)] : nullptr;
     if (table != nullptr && node.source.target.empty() && table->name.ends_with(".weight"))
       node.attributes.try_emplace("padding_idx", std::int64_t{-1});
+    // ONNX takes any label, and F.one_hot only those of its classes.
+    if (node.op == "OneHot") node.attributes["checks_labels"] = std::int64_t{1};
   });
+}
+
+Texts lost_updates(const Graph& graph) {
   Texts standing;
   for (const DeclaredState& state : graph.declared) {
     const bool of_batch_norm = state.name.ends_with("running_mean") || state.name.ends_with("running_var") ||
                                state.name.ends_with("num_batches_tracked");
     if (state.changed_by_forward && !of_batch_norm) standing.push_back(state.name);
   }
-  if (standing.empty()) return;
-  graph.notes.push_back(
-      fmt::format("forward() changes {}, but the ONNX file leaves that out, so they keep their values; a "
-                  ".pt2 file keeps it",
-                  some_of(standing)));
+  return standing;
 }
 
 }  // namespace baton::onnx_frontend

@@ -16,4 +16,7 @@ SourceCall noted_call(std::string_view fx_node);
 /// padding row, label smoothing and `detach`.
 void restore_training_behaviour(Graph& graph);
 
+/// The buffers that `forward` changes. ONNX keeps only the changes of batch norm.
+Texts lost_updates(const Graph& graph);
+
 }  // namespace baton::onnx_frontend

@@ -25,6 +25,8 @@ struct SourceCall {
   std::string target;
   /// As Python prints them, with `%` before the name of a tensor.
   Texts arguments;
+  /// It seems to have run within an `autograd.Function`.
+  bool is_in_function = false;
 };
 
 struct Body;

@@ -8,6 +8,7 @@
 #include "compiler/frontend/onnx/interpreter.h"
 #include "compiler/frontend/onnx/model_proto.h"
 #include "compiler/frontend/onnx/tensors.h"
+#include "compiler/frontend/provenance/place.h"
 
 namespace baton::onnx_frontend {
 namespace {
@@ -145,6 +146,7 @@ class GraphReader {
               .opset = opset == scope.opsets.end() ? 0 : opset->second,
               .place = noted_place(note("pkg.torch.onnx.name_scopes"), note("pkg.torch.onnx.stack_trace")),
               .source = noted_call(note("pkg.torch.onnx.fx_node"))};
+    node.source.is_in_function = calls_apply(note("pkg.torch.onnx.stack_trace"));
     if (scope.caller != nullptr) {
       std::tie(node.name, node.place, node.source) =
           std::tie(scope.caller->name, scope.caller->place, scope.caller->source);

@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "compiler/frontend/onnx/exporter_notes.h"
 #include "compiler/frontend/onnx/fusion.h"
 #include "compiler/frontend/onnx/interpreter.h"
 #include "compiler/frontend/onnx/loading.h"
 #include "compiler/frontend/onnx/module_paths.h"
+#include "compiler/frontend/provenance/place.h"
 
 namespace baton {
 namespace onnx_frontend {
@@ -21,6 +23,9 @@ class OnnxModel final : public Model {
       if (!graph_.stored[i].superseded) bind(graph_.stored[i], loaded.decisions[i]);
     }
     modules_ = module_paths(graph_);
+    for_each_node(graph_.body, [&](const Node& node) {
+      if (node.source.is_in_function) functions_.insert(place_in_words(node.place));
+    });
     fuse_layers(graph_);
     uses_ = count_uses(graph_);
     graph_.stored.clear();
@@ -31,6 +36,8 @@ class OnnxModel final : public Model {
   const std::vector<ModelWeight>& weights() const override { return weights_; }
   std::vector<std::string> modules() const override { return modules_; }
   std::vector<std::string> notes() const override { return graph_.notes; }
+  std::vector<std::string> lost_backwards() const override { return {functions_.begin(), functions_.end()}; }
+  std::vector<std::string> lost_updates() const override { return onnx_frontend::lost_updates(graph_); }
 
   std::vector<ModelOutput> run(const std::vector<at::Tensor>& inputs, RunObserver& observer) override {
     TORCH_CHECK(inputs.size() == graph_.inputs.size(), "the model takes ", graph_.inputs.size(), " inputs");
@@ -79,6 +86,7 @@ class OnnxModel final : public Model {
   std::vector<int> uses_;
   std::vector<ModelWeight> weights_;
   Texts modules_;
+  std::set<std::string> functions_;
 };
 
 }  // namespace

@@ -51,6 +51,10 @@ Place exported_place(std::string_view module, std::string_view stack_trace) {
   return place;
 }
 
+bool calls_apply(std::string_view stack_trace) {
+  return stack_trace.find(".apply(") != std::string_view::npos;
+}
+
 std::string place_in_words(const Place& place) {
   std::string module = place.module.empty() ? "the root module" : place.module;
   if (place.file.empty()) return module;

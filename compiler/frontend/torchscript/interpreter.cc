@@ -17,6 +17,34 @@ using jit::Stack;
 /// Far beyond any model that is trained, and soon enough for a loop that never ends.
 constexpr std::int64_t kMostIterations = 1'000'000;
 
+c10::IValue with_tensors_cloned(const c10::IValue& value) {
+  if (value.isTensor()) return value.toTensor().defined() ? value.toTensor().clone() : value;
+  if (value.isTuple()) {
+    Stack items;
+    for (const c10::IValue& item : value.toTupleRef().elements()) items.push_back(with_tensors_cloned(item));
+    return c10::ivalue::Tuple::createNamed(std::move(items), value.toTupleRef().type());
+  }
+  if (value.isList()) {
+    const c10::impl::GenericList items(value.toList().elementType());
+    for (const c10::IValue& item : value.toListRef()) items.push_back(with_tensors_cloned(item));
+    return items;
+  }
+  if (!value.isGenericDict()) return value;
+  const c10::impl::GenericDict entries = value.toGenericDict().copy();
+  for (const auto& entry : entries) entry.setValue(with_tensors_cloned(entry.value()));
+  return entries;
+}
+
+/// Evaluation turns off dropout and batch statistics by itself.
+bool is_known_to_evaluation(const c10::ivalue::Object& module) {
+  const std::string name = module.name();
+  return std::ranges::any_of(std::array{"dropout.", "batchnorm.", "activation.", "transformer.", "rnn."},
+                             [&](const char* file) {
+                               return name.starts_with(std::string("__torch__.torch.nn.modules.") + file) &&
+                                      !name.ends_with("RReLU");
+                             });
+}
+
 class Interpreter {
  public:
   Interpreter(const ModulePaths& paths, RunObserver& observer) : paths_(paths), observer_(observer) {}
@@ -42,18 +70,23 @@ class Interpreter {
 
   /// `self.buffer = value` must outlast the step like an update in place. A new value may be another
   /// buffer's old one, so all are copied first.
-  void store_assigned_buffers() {
-    const at::NoGradGuard no_grad;
+  void store_assigned_buffers(c10::IValue& result) {
     std::vector<std::pair<at::Tensor, at::Tensor>> assignments;
     for (const auto& [attribute, original] : originals_) {
       const auto& [object, slot] = attribute;
       const c10::IValue& now = object->getSlot(slot);
       if (object->type()->is_buffer(slot) && original.isTensor() && now.isTensor() && !now.is(original)) {
-        assignments.emplace_back(original.toTensor(), now.toTensor().clone());
+        assignments.emplace_back(original.toTensor(), now.toTensor().detach().clone());
       }
     }
+    if (assignments.empty()) return;
+    // It may hold a buffer's old value, or a view of that.
+    result = with_tensors_cloned(result);
+    const at::NoGradGuard no_grad;
     for (const auto& [buffer, value] : assignments) buffer.copy_(value);
   }
+
+  bool asks_for_mode() const { return asks_for_mode_; }
 
  private:
   using Attribute = std::pair<c10::ivalue::Object*, std::size_t>;
@@ -105,6 +138,8 @@ class Interpreter {
   c10::IValue get_attribute(c10::ivalue::Object& object, const std::string& name) {
     const Attribute attribute(&object, object.type()->getAttributeSlot(name));
     if (!originals_.contains(attribute)) read_.insert(attribute);
+    if (name == "training" && object.getSlot(attribute.second) == true && !is_known_to_evaluation(object))
+      asks_for_mode_ = true;
     return object.getSlot(attribute.second);
   }
 
@@ -240,16 +275,17 @@ class Interpreter {
   /// The attributes whose values from before this run were used.
   std::set<Attribute> read_;
   std::map<Attribute, c10::IValue> originals_;
+  bool asks_for_mode_ = false;
 };
 
 }  // namespace
 
-c10::IValue interpret(jit::Function& function, const std::vector<c10::IValue>& arguments,
+Interpreted interpret(jit::Function& function, const std::vector<c10::IValue>& arguments,
                       const ModulePaths& paths, RunObserver& observer) {
   Interpreter interpreter(paths, observer);
-  const c10::IValue result = interpreter.call(function, arguments, {}).at(0);
-  interpreter.store_assigned_buffers();
-  return result;
+  c10::IValue result = interpreter.call(function, arguments, {}).at(0);
+  interpreter.store_assigned_buffers(result);
+  return {result, interpreter.asks_for_mode()};
 }
 
 }  // namespace baton

@@ -63,6 +63,8 @@ class ScriptModel : public Model {
   const std::vector<ModelInput>& inputs() const override { return inputs_; }
   const std::vector<ModelWeight>& weights() const override { return weights_; }
   std::vector<std::string> modules() const override { return modules_; }
+  bool has_eval_code() const override { return has_eval_code_; }
+  void eval() override { module_.eval(); }
 
   std::vector<ModelOutput> run(const std::vector<at::Tensor>& inputs, RunObserver& observer) override {
     torch::jit::Stack arguments = {module_._ivalue()};
@@ -72,7 +74,9 @@ class ScriptModel : public Model {
       arguments.push_back(given.defined() ? given : declared.default_value().value_or(c10::IValue()));
     }
     std::vector<ModelOutput> outputs;
-    flatten(interpret(forward(), arguments, paths_, observer), "", outputs);
+    const Interpreted run = interpret(forward(), arguments, paths_, observer);
+    has_eval_code_ = run.asks_for_mode;
+    flatten(run.result, "", outputs);
     return outputs;
   }
 
@@ -145,6 +149,7 @@ class ScriptModel : public Model {
 
   torch::jit::Module module_;
   ModulePaths paths_;
+  bool has_eval_code_ = false;
   std::vector<std::string> modules_;
   std::vector<ModelInput> inputs_;
   std::vector<ModelWeight> weights_;

@@ -170,6 +170,10 @@ Program decode_program(std::string_view bytes) {
   Program program = decode<Program>(bytes);
   validate(program);
   spell_out_sharding(program);
+  // That version had no masters, and lost the updates below the spacing of half precision.
+  for (Weight& weight : program.weights) {
+    if (weight.role == WeightRole::trained && is_half(weight.type.dtype)) weight.master = DType::f32;
+  }
   return program;
 }
 

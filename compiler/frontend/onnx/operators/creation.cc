@@ -44,7 +44,9 @@ Tensor eye_like(const Call& c) {
 Tensor one_hot(const Call& c) {
   const std::int64_t depth = c.integer_in(1);
   const Tensor given = c[0].to(at::kLong).unsqueeze(-1);
-  const Tensor hot = at::where(given < 0, given + depth, given) == at::arange(depth, at::kLong);
+  const Tensor hot = c.integer("checks_labels", 0) != 0
+                         ? at::one_hot(given.squeeze(-1), depth) != 0
+                         : at::where(given < 0, given + depth, given) == at::arange(depth, at::kLong);
   return at::where(hot, c[2].select(0, 1), c[2].select(0, 0)).movedim(-1, c.integer("axis", -1));
 }
 

@@ -1,0 +1,135 @@
+"""Exports a model to the files that the program compiles, and checks them against it."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+
+from baton.binding import Arrays, Binding, Loss
+from baton.draws import kept_draws
+from baton.error import Error
+from baton.eval_mode import draws_noise, is_same_but_for_dropout, refuse_dropout
+from baton.exporting import example_for, export, longest_row, save
+from baton.flags import words_of
+from baton.form import Axis
+from baton.guards import Guards
+from baton.meta_device import is_hollow
+from baton.own_backwards import clearing_activations
+from baton.python_state import PythonState
+from baton.verifying import Verifier, lost_backwards
+from baton.watching import (
+    hooks_of,
+    noting_own_backwards,
+    refuse_hooks_after_accumulation,
+    refusing_python_draws,
+)
+from baton.wrapping import (
+    exported_names,
+    pad_token,
+    persistent_buffers,
+    position_limit,
+    ready_for_export,
+    wrap,
+)
+
+
+class Exporter:
+    def __init__(self, model: nn.Module, loss: Loss, scratch: Path, *, trains: bool, checks: bool) -> None:
+        if not isinstance(model, nn.Module):
+            raise Error(
+                f"the model is a {type(model).__name__}", "pass an nn.Module; the command `baton` takes files"
+            )
+        self.model = model
+        self.loss = loss
+        self.file = scratch / f"{type(model).__name__}.pt2"
+        self.eval_file = scratch / "eval" / self.file.name
+        self.trains = trains
+        self.checks = checks
+        # Whether the run validates, and whether its artifact may be asked to.
+        self.validates = False
+        self.may_validate = False
+        # These are of the latest export.
+        self.guards: Guards
+        self.eval_guards: Guards
+        self.longest: int | None = None
+        self.eval_flags: dict[str, object] = {}
+
+    def write(self, binding: Binding, sample: Arrays, rows: int, varying: set[Axis]) -> None:
+        arrays = {name: sample[name] for name in exported_names(binding, self.loss)}
+        example = example_for(self.model, arrays, rows)
+        program = self.checked_export(binding, example, varying, trains=self.trains)
+        save(program, self.file)
+        self.guards = self.eval_guards = Guards(program)
+        self.longest = min(filter(None, (longest_row(program), position_limit(self.model))), default=None)
+        self.eval_flags = {}
+        if not self.trains:
+            refuse_dropout(program)
+            self.eval_flags = {"eval_model": self.file} if draws_noise(program) else {}
+        elif self.validates or self.may_validate:
+            try:
+                self.write_eval_mode(program, self.checked_export(binding, example, varying, trains=False))
+            except Error as error:
+                if self.validates:
+                    raise Error(f"in eval() mode, {error.message}", error.help) from error.__cause__
+                self.eval_flags = {"no_eval": error.message}
+
+    def write_eval_mode(self, training: ExportedProgram, evaluation: ExportedProgram) -> None:
+        refuse_dropout(evaluation)
+        is_same = is_same_but_for_dropout(training, evaluation) and not draws_noise(evaluation)
+        if is_same and set(evaluation._guards_code) <= set(training._guards_code):
+            return
+        self.eval_file.parent.mkdir(exist_ok=True)
+        save(evaluation, self.eval_file)
+        self.eval_guards = Guards(evaluation)
+        self.eval_flags = {"eval_model": self.eval_file}
+
+    def checked_export(
+        self, binding: Binding, example: Arrays, varying: set[Axis], *, trains: bool
+    ) -> ExportedProgram:
+        model = self.model
+        wrapped = wrap(model, binding, self.loss)
+        # Training may change any buffer, so in its validation none may become a constant.
+        buffers = nullcontext() if trains == self.trains else persistent_buffers(model)
+        if self.checks and trains:
+            refuse_hooks_after_accumulation(model)
+        with buffers, ready_for_export(model, trains=trains), kept_draws(), torch.enable_grad():
+            run_export = partial(export, model, wrapped, example, varying)
+            if not self.checks:
+                with PythonState(model, self.loss):
+                    return run_export()
+            if is_hollow(model):
+                return self.checked_without_values(run_export, trains=trains)
+            verifier = Verifier(model, wrapped, self.loss, trains=trains)
+            try:
+                with PythonState(model, self.loss):
+                    program = run_export()
+            except Error:
+                verifier.look_for_plainer_cause(example)
+                raise
+            verifier.verify(program, example)
+            return program
+
+    def checked_without_values(
+        self, run_export: Callable[[], ExportedProgram], *, trains: bool
+    ) -> ExportedProgram:
+        suspects = hooks_of(self.model)
+        with PythonState(self.model, self.loss) as state:
+            with clearing_activations(suspects), refusing_python_draws(), noting_own_backwards(suspects):
+                program = run_export()
+            if state.changed():
+                state.refuse_carried_state(run_export)
+        if trains and suspects:
+            raise lost_backwards(suspects, "on the meta device there are no gradients to compare")
+        return program
+
+    def words(self, binding: Binding) -> list[str]:
+        # The program can only guess from the file what the live model has settled.
+        flags = {"trust_export": True, "pad_token": pad_token(self.model), **self.eval_flags}
+        if isinstance(self.loss, str):
+            renaming = None if binding.target == "target" else f"target={binding.target}"
+            flags |= {"loss": self.loss, "bind": renaming}
+        return [str(self.file), *words_of(flags)]
