@@ -54,7 +54,7 @@ std::set<std::string> arrays_in(mlir::Value value,
 
 /// Whether a loss goes into a sum as it is. One that is not reduced at once may be masked first.
 bool is_unmasked(mlir::Value loss) {
-  return std::ranges::any_of(loss.getUsers(), [](mlir::Operation* user) {
+  return llvm::any_of(loss.getUsers(), [](mlir::Operation* user) {
     auto call = mlir::dyn_cast<ir::AtenOp>(user);
     if (!call) return false;
     if (call.family() == "sum" || call.family() == "mean") return true;

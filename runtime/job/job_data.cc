@@ -67,7 +67,7 @@ Dataset open_validation_data(const RunOptions& options, const Dataset& training)
   reading.classes = training.classes();
   reading.earlier_classes.clear();
   reading.columns = training.columns();
-  return {options.val_data, reading};
+  return Dataset(options.val_data, reading);
 }
 
 }  // namespace baton
