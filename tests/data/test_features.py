@@ -67,7 +67,7 @@ def test_missing_and_extra_features_are_named(trial):
 
 
 def test_a_stored_run_keeps_the_columns_and_classes_that_it_took(tmp_path):
-    """Its features include pandas' index, `id` and `target`, and it has a class for each spelling of one word."""
+    """Its features include pandas' index, `id` and `target`, and each spelling of a word is a class."""
     expected = json.loads((STORED / "expected.json").read_text())
     out = shutil.copytree(STORED / "run", tmp_path / "run")
     artifact, data = STORED / "model.baton", STORED / "table.csv"
