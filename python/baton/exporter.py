@@ -1,7 +1,7 @@
 """Exports a model to the files that the program compiles, and checks them against it."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -116,12 +116,17 @@ class Exporter:
     def checked_without_values(
         self, run_export: Callable[[], ExportedProgram], *, trains: bool
     ) -> ExportedProgram:
+        def export_again() -> None:
+            # It may fail on a cache that the first export has filled with tensors of its own.
+            with suppress(Error):
+                run_export()
+
         suspects = hooks_of(self.model)
         with PythonState(self.model, self.loss) as state:
             with clearing_activations(suspects), refusing_python_draws(), noting_own_backwards(suspects):
                 program = run_export()
             if state.changed():
-                state.refuse_carried_state(run_export)
+                state.refuse_carried_state(export_again)
         if trains and suspects:
             raise lost_backwards(suspects, "on the meta device there are no gradients to compare")
         return program

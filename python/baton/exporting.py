@@ -4,8 +4,9 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stderr
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stderr
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -45,14 +46,25 @@ def silenced() -> Iterator[None]:
         logging.disable(level)
 
 
+def changes_left_in_place() -> AbstractContextManager[object]:
+    """An export ends by giving the modules copies of their old attributes, which hides what forward did."""
+    return patch("torch.export._trace._detect_attribute_assignment", lambda _: nullcontext(), create=True)
+
+
 def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[Axis]) -> ExportedProgram:
+    """Call it within a PythonState, which undoes what forward changes."""
     shapes = [
         {0: Dim.AUTO} | {axis: Dim.DYNAMIC for owner, axis in varying if owner == name} for name in example
     ]
     hollow = is_hollow(model)
     environments: list[ShapeEnv] = []
     try:
-        with faked_on_cpu(model) if hollow else nullcontext(), silenced(), noting_lines(environments):
+        with (
+            faked_on_cpu(model) if hollow else nullcontext(),
+            silenced(),
+            noting_lines(environments),
+            changes_left_in_place(),
+        ):
             program = torch.export.export(wrapped, tuple(example.values()), dynamic_shapes=tuple(shapes))
     except Error:
         raise

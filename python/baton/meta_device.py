@@ -43,7 +43,9 @@ def replacing_tensors(model: nn.Module, replace: Callable[[Tensor], Tensor]) -> 
         yield
     finally:
         for table, name, tensor in held:
-            table[name] = tensor
+            # An attribute that was assigned meanwhile is state, which the caller looks for.
+            if "_buffers" not in table or table.get(name) is twins[id(tensor)]:
+                table[name] = tensor
 
 
 def kept_in_float32(model: Any) -> set[int]:

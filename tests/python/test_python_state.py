@@ -76,21 +76,30 @@ def test_state_that_is_read_and_changed_is_named_and_put_back(wiring, name):
     assert model.count == model.last == 0
 
 
-def test_on_the_meta_device_too():
-    with pytest.raises(baton.Error, match=r"reads and changes Wired\.calls"):
-        baton.compile(stateful(attribute).to("meta"), VECTORS(8), "cross_entropy")
+@pytest.mark.parametrize(
+    ("wiring", "name"), [(attribute, "calls"), (growing, "history"), (last_batch, "last")]
+)
+def test_on_the_meta_device_too(wiring, name):
+    model = stateful(wiring).to("meta")
+    with pytest.raises(baton.Error, match=rf"reads and changes Wired\.{name}"):
+        baton.compile(model, VECTORS(8), "cross_entropy")
+    assert (model.calls, model.history, model.last) == (0, [], 0)
 
 
-def test_a_cache_and_a_value_that_is_only_written_are_no_state():
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_a_cache_and_a_value_that_is_only_written_are_no_state(device):
     def wiring(m, x):
         if m.table is None:
             m.table = torch.arange(12.0)
         m.features = {"hidden": m.a(x + m.table)}
         return m.b(m.features["hidden"])
 
-    model, loader = Wired(wiring), loader_of()
+    model, loader = Wired(wiring).to(device), loader_of()
     model.table = None
-    assert_trains_on(loader, model, loader, "cross_entropy")
+    if device == "meta":
+        assert baton.compile(model, loader, "cross_entropy").exists()
+    else:
+        assert_trains_on(loader, model, loader, "cross_entropy")
     assert model.table is None
     assert not hasattr(model, "features")
 
