@@ -1,6 +1,7 @@
 """Settings and fixtures for all Python tests."""
 
 import logging
+import signal
 
 import pytest
 import torch
@@ -11,6 +12,10 @@ from tests.parity.trial import Trial
 logging.disable(logging.WARNING)
 # The models are tiny, and the cores belong to the ranks and to the other test workers.
 torch.set_num_threads(1)
+# Started in the background or under nohup, the tests would pass on their deafness to these.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
 
 
 @pytest.hookimpl(tryfirst=True)

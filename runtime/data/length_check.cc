@@ -87,7 +87,9 @@ bool takes_other_lengths(const Dataset& data, const Input& input) {
   for (std::size_t axis = 1; axis < shape.size(); ++axis) {
     if (shape[axis] == input.type.shape[axis] || !input.type.shape[axis].is_fixed()) continue;
     // Features that are too few must not pass for a short row.
-    if (shape.size() > 2 && !differs_along(data, input.name, axis - 1)) return false;
+    if (shape.size() > 2 && !differs_along(data, input.name, axis - 1) &&
+        data.options().max_length != input.type.shape[axis].fixed)
+      return false;
   }
   return true;
 }

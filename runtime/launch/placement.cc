@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <cstdlib>
+#include <filesystem>
 
 #include "runtime/error/user_error.h"
 
@@ -101,9 +102,19 @@ std::optional<Placement> find_placement(const Environment& environment) {
 
 void check_ranks_of_one_host(int ranks) {
   constexpr int kMostRanks = 1024;
-  if (ranks <= kMostRanks) return;
-  throw UserError(fmt::format("{} ranks are more than the {} that one host runs", ranks, kMostRanks),
-                  "pass fewer --replicas, --stages, --tensor-parallel or --devices, or run on more --nodes");
+  if (ranks > kMostRanks) {
+    throw UserError(
+        fmt::format("{} ranks are more than the {} that one host runs", ranks, kMostRanks),
+        "pass fewer --replicas, --stages, --tensor-parallel or --devices, or run on more --nodes");
+  }
+  // LLVM's OpenMP keeps a page there for each process. A folder without a limit has no capacity.
+  constexpr std::uintmax_t kPage = 4096;
+  std::error_code absent;
+  const std::filesystem::space_info room = std::filesystem::space("/dev/shm", absent);
+  if (!absent && room.capacity > 0 && room.available < kPage * ranks) {
+    throw UserError("/dev/shm is full, and each rank needs a page of it",
+                    "free a little of /dev/shm, or make it larger, as with Docker's --shm-size");
+  }
 }
 
 std::string first_host_of(const std::string& list) {

@@ -313,12 +313,11 @@ def test_resuming_refuses_another_experiment(trial):
     flags = {"data": images, "normalize": "0.5,0.1", "save_every": 3, "resume": True}
     trial.train(**flags).succeeded()
     flags |= {"steps": 6, "out": trial.out}
-    for name, value in (("normalize", None), ("loss", "nll"), ("label_smoothing", 0.1)):
+    for name, value in (("normalize", None), ("loss", "nll"), ("label_smoothing", 0.1), ("random_flip", True)):
         trial.train(**flags | {name: value}).refused("--" + name.replace("_", "-"))
     (images / "ant").rename(images / "wasp")
     trial.train(**flags).refused("the classes", "wasp")
     (images / "wasp").rename(images / "ant")
-    assert "warning: --random-flip" in trial.train(**flags, random_flip=True).succeeded().errors
     noise().save(images / file_of(5))
     trial.train(**flags).refused("--data")
 

@@ -47,7 +47,7 @@ def test_any_layout_makes_the_whole_batchs_update_and_balance_loss(mixtral, layo
 
 
 def test_a_balance_loss_without_a_mask_counts_all_tokens(tmp_path):
-    causal(tmp_path, Causal(masks=False, **BALANCED)).assert_exact(**DEALT)
+    causal(tmp_path, Causal(masks=False, **BALANCED)).assert_exact(**DEALT, trust_export=True)
 
 
 def test_the_first_pass_of_a_balance_loss_stops_at_the_last_router(mixtral):

@@ -193,5 +193,6 @@ def test_dropping_positions_never_changes_a_gradient(tmp_path, seed):
         row["attention_mask"] = [int(draw.random() < 0.8) for _ in row["input_ids"]]
         row["labels"] = [token if draw.random() < 0.4 else IGNORED for token in row["input_ids"]]
     trial = Ragged(tmp_path, Drawn(kinds, [*LOSSES][seed % len(LOSSES)]), rows, "trace")
-    reply = trial.assert_exact(stages=draw.randint(1, 2), microbatches=draw.randint(1, 4))
+    # Some of the models read no mask or no labels.
+    reply = trial.assert_exact(stages=draw.randint(1, 2), microbatches=draw.randint(1, 4), trust_export=True)
     assert DROPPED in reply.output

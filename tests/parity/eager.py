@@ -67,6 +67,7 @@ def train_eagerly(model, arrays, flags, pick=None, per_microbatch=False):
     parts = flags["microbatches"] if per_microbatch else 1
     precision, shares = flags.get("precision"), iter(flags.get("lr_shares", repeat(1)))
     scaler = torch.GradScaler("cpu", enabled=precision == "fp16")
+    smoothing = {key: flags[key] for key in flags.keys() & {"label_smoothing"}}
     losses = []
     for batch in batches(len(next(iter(arrays.values()))), flags):
         optimizer.zero_grad()
@@ -75,7 +76,7 @@ def train_eagerly(model, arrays, flags, pick=None, per_microbatch=False):
             with torch.autocast("cpu", NARROW.get(precision), enabled=precision in NARROW):
                 outputs = model(*inputs_of(arrays, rows).values())
                 loss = (
-                    LOSSES[flags["loss"]](outputs, arrays["target"][rows])
+                    LOSSES[flags["loss"]](outputs, arrays["target"][rows], **smoothing)
                     if "loss" in flags
                     else pick(outputs)
                 )

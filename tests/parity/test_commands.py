@@ -133,6 +133,13 @@ def test_check_reports_the_loss_and_each_weights_gradient(tmp_path, form):
     assert {"loss", *trial.model.state_dict()} <= set(report.split())
 
 
-@pytest.mark.parametrize("model", [dropping, normalised])
-def test_check_passes_where_dropout_or_batch_norm_is_on(tmp_path, model):
-    Trial(tmp_path, model(), batch=16, rows=16).call("check", stages=2, microbatches=2).succeeded()
+@pytest.mark.parametrize(
+    ("model", "layout"),
+    [
+        (dropping, {"microbatches": 2}),
+        (normalised, {"replicas": 2}),
+        (normalised, {"microbatches": 2, "batch_norm": "microbatch"}),
+    ],
+)
+def test_check_passes_where_dropout_or_batch_norm_is_on(tmp_path, model, layout):
+    Trial(tmp_path, model(), batch=16, rows=16).call("check", stages=2, **layout).succeeded()

@@ -15,6 +15,8 @@ from tests.parity.exporting import save_arrays
 from tests.parity.models import PAIRS, VECTORS, Gpt2, Mlp, Wrapper, padded_tokens
 from tests.parity.trial import TWO, Trial
 
+APART = {"batch_norm": "microbatch"}
+
 
 def regularised():
     def between():
@@ -36,10 +38,10 @@ def validations(trial):
 @pytest.mark.parametrize(
     ("form", "layout"),
     [
-        ("trace", {"stages": 2, "microbatches": 2}),
-        ("pt2", {"stages": 2, "microbatches": 2, "schedule": "zb-v", "recompute": "full"}),
+        ("trace", {"stages": 2}),
+        ("pt2", {"stages": 2, "microbatches": 2, "schedule": "zb-v", "recompute": "full"} | APART),
         ("trace", {"stages": 2, "replicas": 2, "microbatches": 1, "shard": "full"}),
-        ("trace", {"stages": 1, "replicas": 2, "microbatches": 2, "shard": "optimizer"}),
+        ("trace", {"stages": 1, "replicas": 2, "microbatches": 2, "shard": "optimizer"} | APART),
     ],
 )
 def test_a_file_from_training_mode_is_validated_in_eval_mode_and_trains_as_without(tmp_path, form, layout):
@@ -90,7 +92,7 @@ def test_the_best_weights_are_kept_and_patience_ends_the_run_also_across_a_resum
 
 def test_eval_writes_each_rows_prediction_and_leaves_the_run_alone(tmp_path):
     trial = Trial(tmp_path, regularised(), rows=29)
-    artifact = trial.compile(stages=2, replicas=2, microbatches=2)
+    artifact = trial.compile(stages=2, replicas=2, microbatches=2, **APART)
     baton("run", artifact, **trial.run_flags, out=trial.new_out()).succeeded()
     weights, predictions = trial.out / "weights.safetensors", tmp_path / "predictions.safetensors"
     reply = baton(

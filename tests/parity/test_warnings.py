@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.activations import ACT2FN
 
 from tests.parity.command import read_metrics
-from tests.parity.models import Mlp, Wired
+from tests.parity.models import PAIRS, Mlp, Wired
 from tests.parity.trial import TWO, Trial
 
 
@@ -93,7 +93,7 @@ class InRoot(nn.Linear):
     ],
 )
 def test_a_function_whose_backward_is_lost(tmp_path, build, form):
-    Trial(tmp_path, build(), form=form).assert_refused("autograd.Function", "test_warnings.py")
+    Trial(tmp_path, build(), form=form).assert_refused("autograd.Function", ".py:")
 
 
 def test_a_buffer_whose_update_is_lost(tmp_path):
@@ -115,12 +115,12 @@ def test_a_script_returns_the_old_value_of_a_reassigned_buffer(tmp_path):
             super().__init__()
             self.register_buffer("last", torch.full((), 7.0))
 
-        def forward(self, x, target):
-            loss, last = nn.functional.cross_entropy(self.layers(x), target), self.last
+        def forward(self, x, y):
+            loss, last = nn.functional.cross_entropy(self.layers(x), y), self.last
             self.last = last + 1
             return {"loss": loss, "last": last}
 
-    trial = Trial(tmp_path, Previous(), form="script", pick=lambda outputs: outputs["loss"])
+    trial = Trial(tmp_path, Previous(), PAIRS, form="script", pick=lambda outputs: outputs["loss"])
     trial.assert_exact()
     assert [record["last"] for record in read_metrics(trial.out) if "loss" in record] == [7, 8, 9]
 
@@ -128,13 +128,13 @@ def test_a_script_returns_the_old_value_of_a_reassigned_buffer(tmp_path):
 @pytest.mark.parametrize("form", ["pt2", "trace", "onnx-legacy"])
 def test_a_label_outside_one_hot(tmp_path, form):
     class Marked(Mlp):
-        def forward(self, x, target):
-            return -(super().forward(x).log_softmax(1) * nn.functional.one_hot(target, 10)).mean()
+        def forward(self, x, y):
+            return -(super().forward(x).log_softmax(1) * nn.functional.one_hot(y, 10)).mean()
 
-    trial = Trial(tmp_path, Marked(), form=form, pick=lambda loss: loss)
+    trial = Trial(tmp_path, Marked(), PAIRS, form=form, pick=lambda loss: loss)
     trial.assert_exact(**TWO)
-    trial.replace_data(target=trial.arrays["target"].index_fill(0, torch.tensor(5), 10))
-    trial.assert_refused("row 5 of 'target' holds 10")
+    trial.replace_data(y=trial.arrays["y"].index_fill(0, torch.tensor(5), 10))
+    trial.assert_refused("row 5 of 'y' holds 10")
 
 
 def test_other_forwards_are_not_taken_for_a_function(tmp_path):

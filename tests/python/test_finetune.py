@@ -51,6 +51,7 @@ def finetune(model, flags):
 
 
 def refusal(capsys, model, flags):
+    capsys.readouterr()
     with pytest.raises(SystemExit) as stop:
         finetune(model, flags)
     message = capsys.readouterr().err

@@ -26,7 +26,7 @@ def between():
 def prepare(folder):
     """Returns an artifact with every kind of state, and flags under which it is nearly always saving."""
     trial = Trial(folder, Mlp((12, 64, 64, 10), between), batch=16, rows=80)
-    artifact = trial.compile(stages=2, replicas="2,1", microbatches=2)
+    artifact = trial.compile(stages=2, replicas="2,1", microbatches=2, batch_norm="microbatch")
     flags = {"data": trial.data_file, "optimizer": "adam", "lr_schedule": "cosine", "steps": STEPS}
     return artifact, flags | {"save_every": 2, "resume": True}
 

@@ -96,6 +96,8 @@ class Rendering:
         source = template.tokenizer.get_chat_template(tools=tools)
         has_blocks = bool(re.search(r"{%-?\s*generation\s*-?%}", source))
         self.text, self.blocks = template.render(messages, tools, return_assistant_tokens_mask=has_blocks)
+        if any(isinstance(each["content"], list) and repr(each["content"]) in self.text for each in messages):
+            raise cannot_tell("writes a list of parts as Python does")
         self.marked, learnt = MarkedChat(), set(places)
         for place, message in enumerate(messages):
             self.marked.add(message, is_learnt=place in learnt)
