@@ -2,18 +2,17 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
 
+from tests.data.store import STORED
 from tests.parity.command import baton, read_metrics, read_run
 from tests.parity.models import Mlp
 from tests.parity.trial import Trial
 
-STORED = Path(__file__).with_name("stored")
 TRAINED = {"label": "target", "t": 0, "T": 1, "Größe": 2}
 # As pandas on a Mac saves it.
 REORDERED = {"": "row", " GRO\u0308SSE ": 2, "T": 1, "Label": "target", "t": 0, "id": "row"}
