@@ -43,10 +43,16 @@ at::Tensor draws_of(const Program& program, std::int64_t stream, const CheckRequ
   return {};
 }
 
+bool shares_statistics(const Program& program) {
+  return std::ranges::any_of(program.functions, [](const Function& function) {
+    return std::ranges::count(function.instructions, MeshAxis::replica, &Instruction::over) > 0;
+  });
+}
+
 std::optional<tracing::Stack> batch_norm_by_microbatch(const Program& program, tracing::Call& call) {
   if (!call.family().ends_with("batch_norm") && call.family() != "_native_batch_norm_legit")
     return std::nullopt;
-  if (program.microbatches == 1 || !call["training"].toBool()) return std::nullopt;
+  if (program.microbatches == 1 || shares_statistics(program) || !call["training"].toBool()) return std::nullopt;
   const c10::impl::ExcludeDispatchKeyGuard plainly(c10::DispatchKey::PreDispatch);
   const at::Tensor input = call.tensor("input");
   if (input.size(0) % program.batch_size != 0) return std::nullopt;

@@ -133,11 +133,16 @@ double Survey::share_of(const LiveSet& set) {
   double all = 0;
   for (const Batch& sample : samples_) {
     llvm::DenseMap<mlir::Value, at::Tensor> known;
-    const at::Tensor marks = evaluate(marks_of(set), sample, known);
-    live += marks.sum().item<double>();
-    all += static_cast<double>(marks.numel());
+    try {
+      const at::Tensor marks = evaluate(marks_of(set), sample, known);
+      live += marks.sum().item<double>();
+      all += static_cast<double>(marks.numel());
+    } catch (const c10::Error&) {
+      // A bad label. The check of the data names its row.
+      continue;
+    }
   }
-  return shares_[set] = samples_.empty() ? kUnknownShare : live / all;
+  return shares_[set] = all == 0 ? kUnknownShare : live / all;
 }
 
 Survey::Variable& Survey::variable_of(const LiveSet& set) {

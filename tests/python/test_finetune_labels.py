@@ -64,8 +64,19 @@ CALLED = 'f{"é": "x\\ny", "b": null}</s>'
 NAME = "{% for c in m.tool_calls %}{{ c.function.name }}"
 CALLING = template(NAME + "{{ c.function.arguments | tojson }}{% endfor %}{{ m.content }}</s>")
 CALLING_WITH_TEXT = template(NAME + "{{ '' + c.function.arguments }}{% endfor %}{{ m.content }}</s>")
+ARGUMENTS = template("{{ m.tool_calls[0].arguments | tojson if m.tool_calls else m.content }}</s>")
 PARTS = [{"type": "text", "text": "one, "}, {"type": "text", "text": "two"}]
 LAST_THOUGHT = template("{{ m.content if loop.last else m.content.split('</think>')[-1] }}</s>")
+
+
+def numbers_for(function):
+    return {"name": function, "arguments": {"a": 1, "b": None}}
+
+
+def test_a_template_may_not_leave_out_which_of_two_functions_is_called(tmp_path):
+    records = [{"messages": [ASKED, said("", tool_calls=[numbers_for(name)])]} for name in "fg"]
+    with pytest.raises(Error, match=r"row 2: .* leaves out or changes the tool call .* 'g'"):
+        learnt(write_lines(tmp_path / "rows.jsonl", records), ARGUMENTS)
 
 
 def said(content, **more):
@@ -94,6 +105,7 @@ def taught(record, chat_template, special=(), stops=(), most=None):
             [said(None, tool_calls=[CALL]), {"role": "tool", "content": "{}"}, said("done")],
             CALLED + "done</s>",
         ),
+        (ARGUMENTS, [said("", tool_calls=[numbers_for("f")])] * 2, '{"a": 1, "b": null}</s>' * 2),
         (PLAIN, [said(PARTS)], "one, two</s>"),
         (template("{% for p in m.content %}{{ p.text }}{% endfor %}</s>"), [said(PARTS)], "one, two</s>"),
         (template("{{ m.thinking }}|{{ m.content }}</s>"), [said("4", thinking="2+2")], "2+2|4</s>"),

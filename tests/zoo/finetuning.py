@@ -45,7 +45,17 @@ def train_eagerly(model, rows, lr):
     return Outcome(losses, model.state_dict())
 
 
+def refusal_of(words):
+    with redirect_stderr(io.StringIO()) as errors:
+        try:
+            main(words)
+        except SystemExit:
+            return errors.getvalue()
+    return ""
+
+
 def check_finetuning(architecture, folder):
+    """Returns whether it takes sequences of any length."""
     from transformers import AutoModelForCausalLM
 
     torch.manual_seed(0)
@@ -57,18 +67,11 @@ def check_finetuning(architecture, folder):
     texts = [{"text": " ".join(map(str, row.tolist()))} for row in rows]
     (folder / "texts.json").write_text(json.dumps(texts))
     flags = f"--optimizer sgd --lr {architecture.lr} --lr-schedule constant --no-shuffle --quiet --stages 2"
-    with redirect_stderr(io.StringIO()) as errors:
-        try:
-            main(
-                [
-                    str(folder / "base"),
-                    f"--data={folder / 'texts.json'}",
-                    f"--out={folder / 'run'}",
-                    *flags.split(),
-                ]
-            )
-        except SystemExit:
-            raise AssertionError(errors.getvalue()) from None
+    words = [str(folder / "base"), f"--data={folder / 'texts.json'}", f"--out={folder / 'run'}", *flags.split()]
+    refusal = refusal_of(words)
+    if is_padded := "works for only one size" in refusal:
+        refusal = refusal_of([*words, "--fixed-length"])
+    assert not refusal, refusal
 
     eager = AutoModelForCausalLM.from_pretrained(folder / "base").train()
     before = copy.deepcopy(eager.state_dict())
@@ -79,3 +82,4 @@ def check_finetuning(architecture, folder):
     assert_same_training(
         before, train_eagerly(eager, ended, architecture.lr), Outcome(losses, tuned.state_dict())
     )
+    return not is_padded

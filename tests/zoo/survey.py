@@ -41,6 +41,7 @@ ranks split. The column `lengths` is for language and speech: rows of random len
 
 The column `finetune` is [`baton.finetune`](finetuning.md) on the folder that `save_pretrained` wrote, with
 sequences of mixed lengths and a pad token that is not 0. `from_pretrained` loads the start and the result.
+Where it says `padded`, the command refuses them without `--fixed-length`.
 
 The column `gpu` is the `.pt2` with `--gpu-kernels`, [emulated](gpus.md#without-a-gpu) on the CPU. Its
 kernels also assemble for sm_80 and sm_90, in float32, bf16 and fp16. With `flash`, flash attention runs all
@@ -78,8 +79,7 @@ def try_column(specimen, column):
         if column == GPU:
             return ", ".join(filter(None, [EXACT, specimen.check_for_gpus(Path(out))]))
         if column == FINETUNE:
-            check_finetuning(specimen.architecture, Path(out))
-            return EXACT
+            return EXACT if check_finetuning(specimen.architecture, Path(out)) else f"{EXACT}, padded"
         if column == LIVE:
             specimen.check_live(Path(out))
             return EXACT

@@ -31,6 +31,7 @@ class Template:
         self.tokenizer = tokenizer
         self.stop = re.compile("|".join(map(re.escape, stops)) or "(?!)")
         self.variables = tokenizer.special_tokens_map | {"strftime_now": today}
+        self.unwritten_function: str | None = None
 
     def write(self, messages: list[Message], tools: Any, first: int) -> tuple[str, list[Answer]]:
         """The chat's text, and its answers from `messages[first]` on."""
@@ -107,6 +108,8 @@ class Rendering:
         self.first_of = {number: index for index, (_, number) in reversed(list(enumerate(markers)))}
         self.pieces: dict[int, list[Piece]] = defaultdict(list)
         for piece in self.marked.pieces:
+            if self.goes_without_saying(piece):
+                continue
             self.check(piece, text)
             self.pieces[piece.message].append(piece)
         if text != self.text:
@@ -118,6 +121,13 @@ class Rendering:
     def span_of(self, piece: Piece) -> tuple[int, int]:
         start, end = (self.marker_places[self.first_of[piece.markers[side]]] for side in (0, -1))
         return start, end
+
+    def goes_without_saying(self, piece: Piece) -> bool:
+        """A template for one function may write its arguments alone, as long as the data has no other."""
+        if not piece.names_function or piece.markers[0] in self.first_of or len(self.tools or ()) > 1:
+            return False
+        self.template.unwritten_function = self.template.unwritten_function or piece.text
+        return piece.text == self.template.unwritten_function
 
     def check(self, piece: Piece, text: str) -> None:
         if all(number in self.first_of for number in piece.markers):
@@ -168,23 +178,34 @@ class Rendering:
             raise cannot_tell("writes the prompt for one differently")
         return len(before)
 
+    def place_of(self, marker: int) -> int:
+        """The text's start and end stand before the first marker and after the last."""
+        if marker < 0:
+            return 0
+        return self.marker_places[marker] if marker < len(self.marker_places) else len(self.text)
+
+    def last_marker_before(self, place: int) -> int:
+        pieces = next(filter(None, (self.pieces[each] for each in reversed(range(place)))), [])
+        return max((self.first_of[number] for piece in pieces for number in piece.markers), default=-1)
+
     def answer(self, place: int) -> Answer:
         """It starts where the prompt for it ends, and runs through the token that ends its turn."""
         indices = [self.first_of[number] for piece in self.pieces[place] for number in piece.markers]
-        if not indices:
+        if not indices and not any(self.messages[place].get(name) for name in CALLS):
             raise Error(f"message {place + 1} has no text to learn", 'fill it in, or give it "weight": 0')
-        first, last, places = min(indices), max(indices), self.marker_places
-        history = self.lead_up_to(place)
-        start = places[first - 1] if first else 0
-        start += self.length_of_prompt(history, self.text[start : places[first]])
-        following = self.text[places[last] : places[last + 1] if last + 1 < len(places) else None]
+        earlier = min(indices) - 1 if indices else self.last_marker_before(place)
+        last, history = max(indices, default=earlier), self.lead_up_to(place)
+        start = self.place_of(earlier)
+        start += self.length_of_prompt(history, self.text[start : self.place_of(earlier + 1)])
+        end = max(start, self.place_of(last))
+        following = self.text[end : self.place_of(last + 1)]
         if stop := self.template.stop.search(following):
-            end = places[last] + stop.end()
+            end += stop.end()
+        elif indices:
+            ending = self.ending_of([*history, self.marked.messages[place]])
+            end += len(commonprefix([self.template.stop.split(ending)[0].rstrip(), following]))
         else:
-            closing = self.template.stop.split(self.ending_of([*history, self.marked.messages[place]]))[
-                0
-            ].rstrip()
-            end = places[last] + len(commonprefix([closing, following]))
+            raise cannot_tell("writes neither the name of a tool call nor a token that ends it")
         answer = Answer([(start, end)], bool(stop))
         if self.blocks is not None:
             answer = self.within_blocks(answer, place)

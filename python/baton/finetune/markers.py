@@ -24,6 +24,8 @@ class Piece:
     text: str
     # An answer's text has one before and one after it. Other text has one near its start.
     markers: list[int]
+    # It is the name of a function that is called with arguments.
+    names_function: bool = False
 
 
 @dataclass
@@ -93,11 +95,12 @@ class MarkedChat:
             return [self.mark_calls(call) for call in value]
         if not isinstance(value, dict):
             return self.enclose_all(value, "tool call")
-        changes = {
-            key: self.enclose_all(item, "tool call")
-            for key, item in value.items()
-            if key not in ("id", "type", "function")
-        }
+        changes = {}
+        for key in [key for key in value if key not in ("id", "type", "function")]:
+            first = len(self.pieces)
+            changes[key] = self.enclose_all(value[key], "tool call")
+            for piece in self.pieces[first:]:
+                piece.names_function = key == "name" and bool(value.get("arguments"))
         if "function" in value:
             changes["function"] = self.mark_calls(value["function"])
         return value | changes
