@@ -28,7 +28,16 @@ std::string mapped(const std::string& text, int options, utf8proc_custom_func ch
 std::string composed(const std::string& text) { return mapped(text, UTF8PROC_COMPOSE); }
 
 std::string case_folded(const std::string& text) {
-  return lower_case(mapped(composed(text), UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD));
+  // East Asian keyboards type letters in two widths. NFKC would also make `x²` the same as `x2`.
+  const auto in_usual_width = [](utf8proc_int32_t letter, void* /*data*/) {
+    const auto kind = utf8proc_get_property(letter)->decomp_type;
+    if (kind == UTF8PROC_DECOMP_TYPE_WIDE || kind == UTF8PROC_DECOMP_TYPE_NARROW) {
+      constexpr auto kCompatible = static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT);
+      utf8proc_decompose_char(letter, &letter, 1, kCompatible, nullptr);
+    }
+    return letter;
+  };
+  return lower_case(mapped(composed(text), UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD, in_usual_width));
 }
 
 std::string in_small_letters(const std::string& text) {

@@ -72,6 +72,7 @@ LABELS = {
         "file,label\na,Éclair\nb,e\u0301CLAIR\nc,Δέλτα\na,ΔΈΛΤΑ\nb,Straße\nc,STRASSE\n",
         [1, 1, 2, 2, 0, 0],
     ),
+    "widths": ("file,label\na,cat\nb,\uff43\uff41\uff54\nc,dog\n", [0, 0, 1]),
     "unicode-tags": ("file,tags\na,Été mer\nb,e\u0301te\u0301\nc,MER\n", [[1, 1], [0, 1], [1, 0]]),
     "multi-hot": ("id,wet,dark\na,1,1\nb,0,0\nc,0,1\n", [[1, 1], [0, 0], [0, 1]]),
     "tags": ("image_name,tags\na,haze water\nb,road\nc,road haze\n", [[1, 0, 1], [0, 1, 0], [1, 1, 0]]),

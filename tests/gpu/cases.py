@@ -197,6 +197,7 @@ def write_zoo_case(folder, architecture):
     model = specimen.prepare("pt2")
     flags, data = specimen.facts()["flags"], specimen.folder / "data.safetensors"
     layout = {key: flags.pop(key, None) for key in ("batch_size", "microbatches", "batch_norm", "loss")}
+    layout |= {"trust_export": architecture.needs_trust or None}
     folder.mkdir(parents=True)
     for file in ("before", "expected"):
         shutil.copy(specimen.folder / f"{file}.safetensors", folder)

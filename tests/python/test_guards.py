@@ -111,3 +111,12 @@ def test_the_guards_of_a_file_are_checked_before_the_first_step(tmp_path, change
     flags = {"data": data, "loss": "cross_entropy", "batch_size": 4, "out": tmp_path / "run"}
     command("train", tmp_path / "m.pt2", **flags).refused(words)
     assert not (tmp_path / "run/metrics.jsonl").exists()
+
+
+def test_a_guard_on_what_the_example_was_a_view_of_is_passed_over(tmp_path):
+    data = {"x": torch.randn(8, 6, 4), "target": torch.ones(8, dtype=torch.long)}
+    program = torch.export.export(Sized(torch.tanh), (data["x"][:4],), dynamic_shapes=({0: Dim.AUTO},))
+    program._guards_code.append("L['x']._base.size()[0] != 4")
+    torch.export.save(program, tmp_path / "model.pt2")
+    flags = {"data": save_arrays(data, tmp_path / "data.safetensors"), "batch_size": 4, "out": tmp_path / "run"}
+    command("train", tmp_path / "model.pt2", loss="cross_entropy", **flags).succeeded()

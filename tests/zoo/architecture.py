@@ -26,6 +26,8 @@ class Architecture:
     has_one_length: bool = False
     # A causal language model of transformers, which `baton.finetune` takes.
     is_causal: bool = False
+    # It has an autograd.Function whose backward is that of its forward, which no file shows.
+    needs_trust: bool = False
 
     @property
     def name(self):

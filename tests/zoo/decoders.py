@@ -69,7 +69,7 @@ def falcon():
     return Text(hugging_face("FalconForCausalLM", **SIZES, ffn_hidden_size=24, max_position_embeddings=32))
 
 
-@decoder()
+@decoder(needs_trust=True)
 def bloom():
     return Text(hugging_face("BloomForCausalLM", **TOKENS, hidden_size=16, n_layer=2, n_head=2))
 

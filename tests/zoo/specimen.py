@@ -95,6 +95,7 @@ class Specimen:
         form = "script" if self.architecture.library == "torch.nn" else "pt2"
         trial = Ragged(folder, model, rows, form, self.architecture.lr)
         flags = {"fixed_length": self.architecture.has_one_length or None}
+        flags |= {"trust_export": self.architecture.needs_trust or None}
         varies = "l0<" in trial.call("compile", **flags, compile_to="trace").succeeded().output
         fixed = {} if varies else {name: array.size(1) for name, array in arrays.items() if array.dim() > 1}
         layout = {"stages": self.architecture.stages, "microbatches": self.architecture.microbatches}
@@ -120,7 +121,7 @@ class Specimen:
 
     def _compile_flags(self, form):
         flags = self._baton_flags(form)
-        return {name: flags.get(name) for name in ("data", "loss", "batch_size", "stages", "microbatches")}
+        return {name: flags.get(name) for name in ("data", "loss", "batch_size", "stages", "microbatches", "trust_export")}
 
     def split_share(self, form, parts):
         flags = self._compile_flags(form)
@@ -204,6 +205,7 @@ class Specimen:
     def _baton_flags(self, form):
         facts = self.facts()
         flags = {"data": self.folder / "data.safetensors", "stages": self.architecture.stages}
+        flags |= {"trust_export": self.architecture.needs_trust or None}
         # ONNX does not record which weights are frozen.
         freeze = facts["frozen"] if form.startswith("onnx") else []
         freeze += self.architecture.unmarked_buffers if form == "onnx-legacy" else ()

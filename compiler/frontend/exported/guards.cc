@@ -70,9 +70,9 @@ std::vector<std::string> read_guards(const json& program, const Inputs& inputs) 
   const json& graph = program.at("graph_module");
   std::vector<std::string> guards;
   for (const std::string guard : program.value("guards_code", json::array())) {
-    // The tracer does not rely on the exporter's strides.
-    if (guard.find(".stride()") == std::string::npos && guard.find(".storage_offset()") == std::string::npos)
-      guards.push_back(in_names_of_inputs(guard, graph, inputs));
+    // The tracer does not rely on how the example lay in memory, or on what it was a view of.
+    static const llvm::Regex of_memory(R"(\.(stride\(|storage_offset\(|_base\.))");
+    if (!of_memory.match(guard)) guards.push_back(in_names_of_inputs(guard, graph, inputs));
   }
   const json ranges = program.value("range_constraints", json::object());
   for (const auto& [placeholder, name] : inputs) {
