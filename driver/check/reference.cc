@@ -52,7 +52,8 @@ bool shares_statistics(const Program& program) {
 std::optional<tracing::Stack> batch_norm_by_microbatch(const Program& program, tracing::Call& call) {
   if (!call.family().ends_with("batch_norm") && call.family() != "_native_batch_norm_legit")
     return std::nullopt;
-  if (program.microbatches == 1 || shares_statistics(program) || !call["training"].toBool()) return std::nullopt;
+  if (program.microbatches == 1 || shares_statistics(program) || !call["training"].toBool())
+    return std::nullopt;
   const c10::impl::ExcludeDispatchKeyGuard plainly(c10::DispatchKey::PreDispatch);
   const at::Tensor input = call.tensor("input");
   if (input.size(0) % program.batch_size != 0) return std::nullopt;

@@ -313,7 +313,12 @@ def test_resuming_refuses_another_experiment(trial):
     flags = {"data": images, "normalize": "0.5,0.1", "save_every": 3, "resume": True}
     trial.train(**flags).succeeded()
     flags |= {"steps": 6, "out": trial.out}
-    for name, value in (("normalize", None), ("loss", "nll"), ("label_smoothing", 0.1), ("random_flip", True)):
+    for name, value in (
+        ("normalize", None),
+        ("loss", "nll"),
+        ("label_smoothing", 0.1),
+        ("random_flip", True),
+    ):
         trial.train(**flags | {name: value}).refused("--" + name.replace("_", "-"))
     (images / "ant").rename(images / "wasp")
     trial.train(**flags).refused("the classes", "wasp")

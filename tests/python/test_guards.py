@@ -118,5 +118,9 @@ def test_a_guard_on_what_the_example_was_a_view_of_is_passed_over(tmp_path):
     program = torch.export.export(Sized(torch.tanh), (data["x"][:4],), dynamic_shapes=({0: Dim.AUTO},))
     program._guards_code.append("L['x']._base.size()[0] != 4")
     torch.export.save(program, tmp_path / "model.pt2")
-    flags = {"data": save_arrays(data, tmp_path / "data.safetensors"), "batch_size": 4, "out": tmp_path / "run"}
+    flags = {
+        "data": save_arrays(data, tmp_path / "data.safetensors"),
+        "batch_size": 4,
+        "out": tmp_path / "run",
+    }
     command("train", tmp_path / "model.pt2", loss="cross_entropy", **flags).succeeded()

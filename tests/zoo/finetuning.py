@@ -67,7 +67,12 @@ def check_finetuning(architecture, folder):
     texts = [{"text": " ".join(map(str, row.tolist()))} for row in rows]
     (folder / "texts.json").write_text(json.dumps(texts))
     flags = f"--optimizer sgd --lr {architecture.lr} --lr-schedule constant --no-shuffle --quiet --stages 2"
-    words = [str(folder / "base"), f"--data={folder / 'texts.json'}", f"--out={folder / 'run'}", *flags.split()]
+    words = [
+        str(folder / "base"),
+        f"--data={folder / 'texts.json'}",
+        f"--out={folder / 'run'}",
+        *flags.split(),
+    ]
     refusal = refusal_of(words)
     if is_padded := "works for only one size" in refusal:
         refusal = refusal_of([*words, "--fixed-length"])

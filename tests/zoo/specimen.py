@@ -121,7 +121,10 @@ class Specimen:
 
     def _compile_flags(self, form):
         flags = self._baton_flags(form)
-        return {name: flags.get(name) for name in ("data", "loss", "batch_size", "stages", "microbatches", "trust_export")}
+        return {
+            name: flags.get(name)
+            for name in ("data", "loss", "batch_size", "stages", "microbatches", "trust_export")
+        }
 
     def split_share(self, form, parts):
         flags = self._compile_flags(form)
