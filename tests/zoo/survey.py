@@ -32,7 +32,8 @@ trains it on the CPU for {steps} steps of {batch} rows, cut into 2 or 3 stages w
 - `-`: PyTorch cannot export the model that way, or its file leaves out the update of batch norm's statistics.
 
 Dropout is off, since Baton's random draws are its own. `resnet` trains its batch norm on each micro-batch's
-statistics; the other models keep theirs fixed. `bloom`'s files need `--trust-export`, for an `autograd.Function`.
+statistics; the other models keep theirs fixed.
+The files of `bloom` need `--trust-export`, for an `autograd.Function`.
 
 The column `live` is the module itself, given to [`baton.train`](python.md).
 The column `split` is the `.pt2` with `--tensor-parallel 2`, and the share of the weights that the two
