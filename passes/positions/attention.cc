@@ -54,7 +54,7 @@ std::string what_bars_flash(const Attention& attention) {
   if (attention.mask || attention.sight.behind < 0 || attention.sight.ahead < 0)
     return "its mask is no band around the query, with padding or documents";
   if (attention.keep && !(draw_of(attention) && module_of(attention.query)->hasAttr(ir::kFusedDropout)))
-    return "its dropout draws the same on every layout; --fused-dropout gives that up";
+    return "its dropout is to be the same on every layout";
   return "";
 }
 
@@ -134,7 +134,7 @@ void name_masks(mlir::ModuleOp module) {
 }
 
 std::vector<std::string> use_flash(mlir::ModuleOp module) {
-  if (!module->hasAttr(ir::kForGpu)) return {};
+  const bool is_for_gpu = module->hasAttr(ir::kForGpu);
   mlir::Block& step = ir::step_function(module).front();
   AttentionReader reader;
   std::map<std::string, std::string> first_barred;
@@ -142,7 +142,11 @@ std::vector<std::string> use_flash(mlir::ModuleOp module) {
   for (ir::AtenOp call : llvm::to_vector(step.getOps<ir::AtenOp>())) {
     const std::optional<Attention> attention = reader.read(call);
     if (!attention) continue;
-    if (const std::string bar = what_bars_flash(*attention); !bar.empty()) {
+    // A CPU's kernel is the same either way, and gains the logsumexp that it would have to compute again.
+    if (!is_for_gpu && (call.family() == "baton::attention" || attention->mask || attention->keep ||
+                        !runs_banded(*attention) || shape_of(attention->key) != shape_of(attention->value)))
+      continue;
+    if (const std::string bar = is_for_gpu ? what_bars_flash(*attention) : ""; !bar.empty()) {
       first_barred.try_emplace(bar, ir::describe(ir::place_of(call.getLoc())));
       continue;
     }

@@ -177,13 +177,20 @@ bool attention(Stack& stack, Context&) {
 
 bool attention_backward(Stack& stack, Context&) {
   const Attention operands = attention_in(stack, 1);
-  return operands.is_plain() && is_plain_float(stack[0].toTensor()) &&
-         give_all(stack, tiled_attention_backward(operands, stack[0].toTensor()));
+  return operands.is_plain() &&
+         give_all(stack, tiled_attention_backward(operands, stack[0].toTensor(), stack[5].toTensor(),
+                                                  stack[6].toTensor()));
 }
 
 template <CpuKernel Kernel, std::size_t Narrowed>
 bool widening(Stack& stack, Context& context) {
   return run_widened(stack, Narrowed, [&](Stack& wide) { return Kernel(wide, context); });
+}
+
+/// For a kernel that takes bf16 as it is.
+template <CpuKernel Kernel, std::size_t Narrowed>
+bool widening_fp16(Stack& stack, Context& context) {
+  return Kernel(stack, context) || widening<Kernel, Narrowed>(stack, context);
 }
 
 template <auto View>
@@ -237,8 +244,8 @@ CpuKernel cpu_kernel_for(std::string_view name, const Levers& levers) {
       {"aten::stack", {Lever::joining, join<stacked_view>}},
       {"aten::sum.dim_IntList", {Lever::pointwise, sum}},
       {"aten::threshold_backward", {Lever::pointwise, threshold_backward}},
-      {"baton::attention", {Lever::attention, widening<attention, 1>}},
-      {"baton::attention_backward", {Lever::attention, widening<attention_backward, 3>}},
+      {"baton::attention", {Lever::attention, widening_fp16<attention, 1>}},
+      {"baton::attention_backward", {Lever::attention, widening_fp16<attention_backward, 3>}},
       {"baton::batch_norm", {Lever::normalization, batch_norm}},
   };
   const auto found = kernels.find(name);

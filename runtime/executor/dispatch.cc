@@ -71,6 +71,8 @@ bool takes_any_strides(const c10::OperatorHandle& handle) {
                                                    "baton::batch_norm",
                                                    "baton::expert_mm",
                                                    "baton::expert_outer",
+                                                   "baton::flash_attention",
+                                                   "baton::flash_attention_backward",
                                                    "baton::head_loss",
                                                    "baton::head_loss_backward"};
   const c10::FunctionSchema& schema = handle.schema();
@@ -118,6 +120,18 @@ void DispatchedOperator::call(torch::jit::Stack& stack) const {
   }
   if (is_batch_norm_backward_) add_empty_statistics(stack);
   handle_.callBoxed(stack);
+}
+
+std::vector<at::Tensor> tensors_in(const torch::jit::Stack& results) {
+  std::vector<at::Tensor> tensors;
+  for (const c10::IValue& result : results) {
+    if (result.isTensorList()) {
+      std::ranges::move(result.toTensorVector(), std::back_inserter(tensors));
+    } else {
+      tensors.push_back(result.isTensor() ? result.toTensor() : at::Tensor());
+    }
+  }
+  return tensors;
 }
 
 }  // namespace baton

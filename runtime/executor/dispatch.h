@@ -32,4 +32,7 @@ class DispatchedOperator {
   bool is_batch_norm_backward_;
 };
 
+/// An operator's results, one for each of an instruction's. What is no tensor is undefined.
+std::vector<at::Tensor> tensors_in(const torch::jit::Stack& results);
+
 }  // namespace baton

@@ -120,9 +120,13 @@ baton_library(
     name = "layers",
     srcs = [
         "attention.cc",
+        "attention_block.cc",
+        "attention_block.h",
         "attention_rows.cc",
         "column_sums.h",
         "half_product.cc",
+        "head_panels.cc",
+        "head_panels.h",
         "joining.cc",
         "normalization.cc",
         "pointwise.cc",

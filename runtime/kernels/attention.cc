@@ -1,308 +1,284 @@
 #include "runtime/kernels/attention.h"
 
 #include <algorithm>
-#include <limits>
+#include <deque>
+#include <map>
 
-#include "runtime/kernels/attention_rows.h"
+#include "runtime/kernels/attention_block.h"
 #include "runtime/kernels/joining.h"
 #include "runtime/kernels/tensors.h"
-#include "runtime/kernels/vector_math.h"
-
-// Scores are kept with a row for each key and a column for each of a block of queries. So a softmax runs down
-// the lanes of vectors, and a block that sees only a band of the keys simply has fewer rows.
 
 namespace baton {
 namespace {
 
-using simd::Floats;
-using simd::lanes;
+using at::Tensor;
 using std::int64_t;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr int64_t kWidestBlock = 64;
-
-int64_t offset_of(const at::Tensor& tensor, const Tokens& tokens, int64_t head) {
-  return (tokens.batch * tensor.stride(0)) + (head * tensor.stride(1)) + (tokens.first * tensor.stride(2));
-}
-
-Matrix head_of(const at::Tensor& tensor, const Tokens& tokens, int64_t head) {
-  return {floats_of(tensor) + offset_of(tensor, tokens, head), tokens.count(), tensor.size(3),
-          tensor.stride(2), tensor.stride(3)};
-}
-
-Output output_of(const at::Tensor& tensor, const Tokens& tokens, int64_t head) {
-  return {mutable_floats_of(tensor) + offset_of(tensor, tokens, head), tensor.stride(2)};
-}
-
-void clear(const Output& output, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) std::fill_n(output.at(row, 0).data, columns, 0.0F);
-}
+/// So many blocks of queries use a block of keys while it is in the cache.
+constexpr std::size_t kBlocksAtOnce = 4;
 
 /// [B, H, L, D] that lies as [B, L, H, D], which is how the next linear layer wants it.
-at::Tensor new_heads_like(const at::Tensor& like) {
+Tensor new_heads_like(const Tensor& like, c10::ScalarType type) {
   const int64_t width = like.size(1) * like.size(3);
-  return new_floats(like.sizes(), {like.size(2) * width, like.size(3), width, 1});
+  return at::detail::empty_strided_cpu(like.sizes(), {like.size(2) * width, like.size(3), width, 1}, type);
 }
 
-/// One thread's room for the probabilities of a block of queries.
-class Block {
+Tensor with_dense_rows(const Tensor& heads) { return heads.stride(3) == 1 ? heads : heads.contiguous(); }
+
+Attention as_blocks_read_it(Attention attention) {
+  for (Tensor* heads : {&attention.query, &attention.key, &attention.value}) *heads = with_dense_rows(*heads);
+  for (Tensor* pairs : {&attention.mask, &attention.keep}) {
+    if (pairs->defined()) *pairs = pairs->to(at::kFloat);
+  }
+  return attention;
+}
+
+std::vector<QueryRange> ranges_of(const Attention& attention, const AttentionRow& row) {
+  const auto& [queries, keys, end_of_visible] = row;
+  std::map<std::int32_t, std::pair<int64_t, int64_t>> keys_of_group;
+  for (int64_t key = 0; key < end_of_visible; ++key)
+    keys_of_group.try_emplace(keys.groups[key], key, 0).first->second.second = key + 1;
+  const auto keys_before = [&](int64_t position) {
+    return std::ranges::lower_bound(keys.positions, position) - keys.positions.begin();
+  };
+  // Narrower blocks waste less on the diagonal.
+  const int64_t width =
+      attention.ahead < kNoBound && queries.count() <= 256 ? kBlockQueries / 2 : kBlockQueries;
+  std::vector<QueryRange> ranges;
+  for (int64_t first = 0; first < queries.count(); first += width) {
+    const int64_t end = std::min(first + width, queries.count());
+    int64_t first_key = keys.count();
+    int64_t end_of_keys = 0;
+    for (int64_t query = first; query < end; ++query) {
+      const auto own = keys_of_group.find(queries.groups[query]);
+      if (own == keys_of_group.end()) continue;
+      first_key = std::min(first_key, own->second.first);
+      end_of_keys = std::max(end_of_keys, own->second.second);
+    }
+    first_key = std::max(first_key, keys_before(queries.positions[first] - attention.behind));
+    end_of_keys = std::min(end_of_keys, keys_before(queries.positions[end - 1] + attention.ahead + 1));
+    ranges.push_back({first, end - first, first_key / 2 * 2, end_of_keys});
+  }
+  return ranges;
+}
+
+/// A few blocks of one head's queries. A row without queries has one with none.
+struct Task {
+  int64_t row = 0;
+  int64_t key_head = 0;
+  int64_t head = 0;
+  std::span<const QueryRange> ranges;
+  int64_t cost_before = 0;
+
+  bool shares_keys_with(const Task& other) const { return row == other.row && key_head == other.key_head; }
+};
+
+/// All tasks, with those that share their keys side by side.
+class Work {
  public:
-  Block(const Attention& attention, const std::vector<AttentionRow>& rows)
-      : attention_(attention),
-        rows_(rows),
-        width_(attention.ahead < kNoBound && attention.queries <= 256 ? 32 : kWidestBlock),
-        columns_(attention.query.size(3), width_),
-        scores_(Buffer::zeros(attention.keys * width_)),
-        extra_(Buffer::zeros(attention.keys * width_)),
-        kept_(attention.keep.defined() ? Buffer::zeros(attention.keys * width_) : Buffer()) {}
-
-  int64_t width() const { return width_; }
-  int64_t first_key() const { return first_key_; }
-
-  /// Returns false if the block sees no key. `logsumexp`, if not null, gets one number for each query.
-  bool compute(int64_t row, int64_t head, int64_t first, float* logsumexp) {
-    row_ = row;
-    head_ = head;
-    first_query_ = first;
-    const Matrix queries = head_of(attention_.query, own().queries, head).row_block(first, width_);
-    queries_ = queries.rows;
-    first_key_ = keys_before(own().queries.positions[first] - attention_.behind);
-    keys_ = keys_seen_by(queries_ - 1);
-    if (keys_ <= 0) return false;
-    multiply_transposed(attention_.key, queries, scores_.data());
-    if (attention_.mask.defined()) fetch(attention_.mask, extra_.data());
-    if (attention_.keep.defined()) fetch(attention_.keep, kept_.data());
-    for (int64_t column = 0; column < queries_; column += lanes) softmax(column, logsumexp);
-    return true;
-  }
-
-  /// What the values are weighted with. It comes after `score_gradients`, and only once.
-  Matrix weights() const {
-    if (!attention_.keep.defined()) return {scores_.data(), keys_, queries_, width_};
-    multiply_by(scores_.data(), kept_.data());
-    return {kept_.data(), keys_, queries_, width_};
-  }
-
-  /// The gradient of the scores, given that of the block's output.
-  Matrix score_gradients(const Matrix& grad) {
-    multiply_transposed(attention_.value, grad, extra_.data());
-    if (attention_.keep.defined()) multiply_by(kept_.data(), extra_.data());
-    simd::vectorised([scores = scores_.data(), grads = extra_.data(), end = keys_ * width_, width = width_,
-                      queries = queries_, scale = static_cast<float>(attention_.scale)]() BATON_INLINE {
-      for (int64_t column = 0; column < queries; column += lanes) {
-        Floats mean = 0;
-        for (int64_t i = column; i < end; i += width) mean += simd::load(scores + i) * simd::load(grads + i);
-        for (int64_t i = column; i < end; i += width) {
-          simd::store(grads + i, simd::load(scores + i) * scale * (simd::load(grads + i) - mean));
+  Work(const Attention& attention, bool in_pairs)
+      : attention_(attention), rows_(rows_of(attention)), in_pairs_(in_pairs) {
+    const int64_t group = attention.query.size(1) / attention.key.size(1);
+    for (int64_t row = 0; row < std::ssize(rows_); ++row) {
+      const std::span<const QueryRange> ranges = ranges_.emplace_back(ranges_of(attention, rows_[row]));
+      for (int64_t head = 0; head < attention.query.size(1); ++head) {
+        for (std::size_t first = 0; first == 0 || first < ranges.size(); first += kBlocksAtOnce) {
+          const auto own = ranges.subspan(first, std::min(kBlocksAtOnce, ranges.size() - first));
+          tasks_.push_back({row, head / group, head, own, cost_++});
+          for (const QueryRange& range : own)
+            cost_ += range.count * (simd::lanes + std::max<int64_t>(0, range.end_of_keys - range.first_key));
         }
       }
-    });
-    return {extra_.data(), keys_, queries_, width_};
+    }
   }
 
-  /// Sums the rows of `by_key`, which has all of the row's keys, for each query.
-  void combine(const Matrix& factors, const Panels& by_key, const Output& result) const {
-    Lookahead none;
-    for (int64_t panel = 0; panel < by_key.count(); ++panel) {
-      multiply_panel(factors.transposed(), by_key.panel(panel).row_block(first_key_, keys_),
-                     result.at(first_query_, panel * by_key.width()), none);
-    }
+  const AttentionRow& row_of(const Task& task) const { return rows_[task.row]; }
+  int64_t threads() const { return threads_; }
+
+  /// Each thread gets a run of tasks of equal cost, also where there are fewer heads than threads. Calls
+  /// `visit(thread, tasks, panels, blocks)` for each stretch of that which shares its keys.
+  void for_each_stretch(const auto& visit) const {
+    parallel_for(threads_, 4 * cost_ / threads_, [&](int64_t begin, int64_t end) {
+      Scores room;
+      std::deque<QueryBlock> blocks;
+      while (blocks.size() < kBlocksAtOnce) blocks.emplace_back(attention_, room, in_pairs_);
+      const int64_t depth = attention_.key.size(3);
+      KeyPanels panels{{attention_.keys, depth, in_pairs_}, {attention_.keys, depth, in_pairs_}};
+      const auto first_of = [&](int64_t thread) {
+        return std::ranges::lower_bound(tasks_, cost_ * thread / threads_, {}, &Task::cost_before);
+      };
+      for (auto task = first_of(begin), last = first_of(end); task != last;) {
+        const auto next = std::find_if_not(task, last, std::bind_front(&Task::shares_keys_with, *task));
+        panels.keys.fill(HeadView(attention_.key, row_of(*task).keys, task->key_head));
+        panels.values.fill(HeadView(attention_.value, row_of(*task).keys, task->key_head));
+        visit(begin, std::span(task, next), panels, blocks);
+        task = next;
+      }
+    });
+  }
+
+  /// Whether another thread has tasks with the same keys.
+  bool is_split(std::span<const Task> stretch) const {
+    return (&stretch.front() != &tasks_.front() &&
+            stretch.front().shares_keys_with((&stretch.front())[-1])) ||
+           (&stretch.back() != &tasks_.back() && stretch.back().shares_keys_with((&stretch.back())[1]));
   }
 
  private:
-  const AttentionRow& own() const { return rows_[row_]; }
-
-  int64_t keys_before(int64_t position) const {
-    const std::vector<std::int32_t>& positions = own().keys.positions;
-    return std::min(own().end_of_visible, std::ranges::lower_bound(positions, position) - positions.begin());
-  }
-
-  /// From the block's first key on.
-  int64_t keys_seen_by(int64_t query) const {
-    return keys_before(own().queries.positions[first_query_ + query] + attention_.ahead + 1) - first_key_;
-  }
-
-  void multiply_transposed(const at::Tensor& by_key, const Matrix& by_query, float* result) const {
-    const int64_t shared_head = head_ / (attention_.query.size(1) / by_key.size(1));
-    columns_.fill(by_query.transposed());
-    multiply_panels(head_of(by_key, own().keys, shared_head).row_block(first_key_, keys_), columns_, queries_,
-                    {result, width_});
-  }
-
-  void multiply_by(const float* factors, float* values) const {
-    simd::vectorised([=, end = keys_ * width_]() BATON_INLINE {
-      for (int64_t i = 0; i < end; i += lanes)
-        simd::store(values + i, simd::load(values + i) * simd::load(factors + i));
-    });
-  }
-
-  /// The block's part of a tensor that broadcasts to [B, H, L, S].
-  void fetch(const at::Tensor& pairs, float* result) const {
-    const auto step = [&](int axis) { return pairs.size(axis) == 1 ? 0 : pairs.stride(axis); };
-    const float* start = floats_of(pairs) + (row_ * step(0)) + (head_ * step(1));
-    const int64_t query_step = step(2);
-    const int64_t key_step = step(3);
-    const auto queries = std::span(own().queries.positions).subspan(first_query_, queries_);
-    const auto keys = std::span(own().keys.positions).subspan(first_key_, keys_);
-    if (key_step == 1 && queries.back() - queries[0] < queries_ && keys.back() - keys[0] < keys_)
-      return write_transposed({start + (queries[0] * query_step) + keys[0], queries_, keys_, query_step},
-                              {result, width_});
-    for (int64_t query = 0; query < queries_; ++query) {
-      for (int64_t key = 0; key < keys_; ++key)
-        result[(key * width_) + query] = start[(queries[query] * query_step) + (keys[key] * key_step)];
-    }
-  }
-
-  void softmax(int64_t column, float* logsumexp) const {
-    const int64_t count = std::min(lanes, queries_ - column);
-    std::array<std::int32_t, lanes> positions{};
-    std::array<std::int32_t, lanes> groups{};
-    std::copy_n(own().queries.positions.begin() + first_query_ + column, count, positions.begin());
-    std::copy_n(own().queries.groups.begin() + first_query_ + column, count, groups.begin());
-    simd::vectorised(
-        [=, scores = scores_.data(), mask = attention_.mask.defined() ? extra_.data() : nullptr, keys = keys_,
-         width = width_, seen = std::max<int64_t>(0, keys_seen_by(column + count - 1)),
-         key_positions = own().keys.positions.data() + first_key_,
-         key_groups = own().keys.groups.data() + first_key_, behind = static_cast<int>(attention_.behind),
-         ahead = static_cast<int>(attention_.ahead), scale = static_cast<float>(attention_.scale)]()
-            BATON_INLINE {
-              const simd::Ints own_groups = simd::load_exactly<lanes>(groups.data());
-              const simd::Ints first_keys = simd::load_exactly<lanes>(positions.data()) - behind;
-              const simd::Ints last_keys = simd::load_exactly<lanes>(positions.data()) + ahead;
-              Floats most = -kInfinity;
-              for (int64_t key = 0, i = column; key < seen; ++key, i += width) {
-                Floats score = simd::load(scores + i) * scale;
-                if (mask != nullptr) score += simd::load(mask + i);
-                const simd::Ints hidden = (last_keys < key_positions[key]) |
-                                          (first_keys > key_positions[key]) | (own_groups != key_groups[key]);
-                score = hidden ? Floats(-kInfinity) : score;
-                most = score > most ? score : most;
-                simd::store(scores + i, score);
-              }
-              most = most == -kInfinity ? Floats{} : most;
-              Floats sum = 0;
-              for (int64_t i = column; i < seen * width; i += width) {
-                const Floats weight = simd::exp_of_negative(simd::load(scores + i) - most);
-                sum += weight;
-                simd::store(scores + i, weight);
-              }
-              sum = sum == 0.0F ? Floats(1) : sum;
-              const Floats share = 1.0F / sum;
-              for (int64_t i = column; i < seen * width; i += width)
-                simd::store(scores + i, simd::load(scores + i) * share);
-              for (int64_t i = (seen * width) + column; i < keys * width; i += width)
-                simd::store(scores + i, 0);
-              if (logsumexp != nullptr)
-                simd::store(logsumexp + column, most + __builtin_elementwise_log(sum), count);
-            });
-  }
-
   const Attention& attention_;
-  const std::vector<AttentionRow>& rows_;
-  int64_t width_;
-  int64_t row_ = 0;
-  int64_t head_ = 0;
-  int64_t first_query_ = 0;
-  int64_t first_key_ = 0;
-  int64_t queries_ = 0;
-  int64_t keys_ = 0;
-  Panels columns_;
-  Buffer scores_;
-  /// The mask, and later the gradients of the scores.
-  Buffer extra_;
-  Buffer kept_;
+  std::vector<AttentionRow> rows_;
+  bool in_pairs_;
+  int64_t threads_ = thread_count();
+  std::deque<std::vector<QueryRange>> ranges_;
+  std::vector<Task> tasks_;
+  int64_t cost_ = 0;
 };
 
-/// Calls `visit(block, panels, row, head)` for each row and each head of the keys. The panels have room for a
-/// row's keys. Rows differ in length, so each thread gets some heads of all of them.
-void for_each_head(const Attention& attention, const std::vector<AttentionRow>& rows, const auto& visit) {
-  parallel_for(std::ssize(rows) * attention.key.size(1), attention.queries * attention.keys * 4,
-               [&](int64_t begin, int64_t end) {
-                 Block block(attention, rows);
-                 const Panels panels(attention.keys, attention.key.size(3));
-                 for (int64_t row = 0; row < std::ssize(rows); ++row) {
-                   for (int64_t head = 0; head < attention.key.size(1); ++head) {
-                     const int64_t item = (head * std::ssize(rows)) + row;
-                     if (item >= begin && item < end) visit(block, panels, row, head);
-                   }
-                 }
-               });
+void go_through_keys(const Task& task, std::deque<QueryBlock>& blocks, const KeyPanels& panels,
+                     void (QueryBlock::*step)(const KeyPanels&, int64_t)) {
+  if (task.ranges.empty()) return;
+  const int64_t end = std::ranges::max(task.ranges, {}, &QueryRange::end_of_keys).end_of_keys;
+  for (int64_t key = std::ranges::min(task.ranges, {}, &QueryRange::first_key).first_key; key < end;
+       key += kBlockKeys) {
+    for (std::size_t block = 0; block < task.ranges.size(); ++block) (blocks[block].*step)(panels, key);
+  }
+}
+
+/// Of a dense [B, H, L], or null.
+float* numbers_of(const Tensor& per_query, const AttentionRow& row, const Task& task,
+                  const QueryRange& range) {
+  if (!per_query.defined()) return nullptr;
+  return mutable_floats_of(per_query) +
+         (((row.queries.batch * per_query.size(1)) + task.head) * per_query.size(2)) + row.queries.first +
+         range.first;
+}
+
+/// As QueryBlock::finish gives them.
+struct Forward {
+  Tensor out;
+  Tensor references;
+  Tensor shares;
+};
+
+void run_forward(const Work& work, const Forward& results) {
+  work.for_each_stretch(
+      [&](int64_t /*thread*/, std::span<const Task> tasks, const KeyPanels& panels, auto& blocks) {
+        for (const Task& task : tasks) {
+          const AttentionRow& row = work.row_of(task);
+          for (std::size_t block = 0; block < task.ranges.size(); ++block)
+            blocks[block].begin(row, task.row, task.head, task.ranges[block]);
+          go_through_keys(task, blocks, panels, &QueryBlock::attend);
+          for (std::size_t block = 0; block < task.ranges.size(); ++block) {
+            blocks[block].finish(results.out, numbers_of(results.references, row, task, task.ranges[block]),
+                                 numbers_of(results.shares, row, task, task.ranges[block]));
+          }
+        }
+      });
+}
+
+/// The gradients that one thread has found for the keys and values of `task`.
+struct KeyGradients {
+  const Task* task = nullptr;
+  std::array<Buffer, 2> sums;
+  int64_t stride = 0;
+};
+
+void store(const KeyGradients& gradients, const Work& work, std::span<const Tensor> results) {
+  for (std::size_t kind = 0; kind < results.size(); ++kind) {
+    HeadView(results[kind], work.row_of(*gradients.task).keys, gradients.task->key_head)
+        .store_rows(gradients.sums.at(kind).data(), gradients.stride);
+  }
+}
+
+/// In the order of the threads, so that the bits are the same in each run.
+void store_shared(std::vector<std::vector<KeyGradients>>& by_thread, const Work& work,
+                  std::span<const Tensor> results) {
+  const KeyGradients* open = nullptr;
+  for (const KeyGradients& part : std::views::join(by_thread)) {
+    if (open == nullptr || !part.task->shares_keys_with(*open->task)) {
+      if (const KeyGradients* whole = std::exchange(open, &part)) store(*whole, work, results);
+      continue;
+    }
+    for (std::size_t kind = 0; kind < results.size(); ++kind) {
+      simd::for_elements(
+          work.row_of(*part.task).keys.count() * part.stride,
+          [to = open->sums.at(kind).data(), from = part.sums.at(kind).data()](int64_t i, int64_t count)
+              BATON_INLINE { simd::store(to + i, simd::load(to + i) + simd::load(from + i), count); });
+    }
+  }
+  if (open != nullptr) store(*open, work, results);
 }
 
 }  // namespace
 
 bool Attention::is_plain() const {
-  const auto fits = [&](const at::Tensor& tensor) {
-    return is_plain_float(tensor) && tensor.dim() == 4 && tensor.size(0) == query.size(0) &&
-           tensor.size(3) == query.size(3);
+  const auto fits = [&](const Tensor& tensor) {
+    return tensor.is_cpu() && tensor.numel() > 0 && !tensor.is_neg() && tensor.dtype() == query.dtype() &&
+           tensor.dim() == 4 && tensor.size(0) == query.size(0) && tensor.size(3) == query.size(3);
   };
-  const auto is_absent_or_fits = [](const at::Tensor& pairs) {
-    return !pairs.defined() || (is_plain_float(pairs) && pairs.dim() == 4);
+  const auto is_absent_or_fits = [](const Tensor& pairs) {
+    return !pairs.defined() || (pairs.is_floating_point() && !pairs.is_neg() && pairs.dim() == 4);
   };
-  return fits(query) && fits(key) && fits(value) && key.sizes() == value.sizes() &&
-         query.size(1) % key.size(1) == 0 && is_absent_or_fits(mask) && is_absent_or_fits(keep);
+  return (query.scalar_type() == at::kFloat || query.scalar_type() == at::kBFloat16) && fits(query) &&
+         fits(key) && fits(value) && key.sizes() == value.sizes() && query.size(1) % key.size(1) == 0 &&
+         is_absent_or_fits(mask) && is_absent_or_fits(keep);
 }
 
-std::tuple<at::Tensor, at::Tensor> tiled_attention(const Attention& attention) {
-  const at::Tensor& query = attention.query;
-  const std::vector<AttentionRow> rows = rows_of(attention);
-  const int64_t group = query.size(1) / attention.key.size(1);
-  at::Tensor out = new_heads_like(query);
-  at::Tensor logsumexp = new_floats(query.sizes().slice(0, 3)).zero_();
-  for_each_head(attention, rows, [&](Block& block, const Panels& values, int64_t row, int64_t shared_head) {
-    const Tokens& queries = rows[row].queries;
-    values.fill(head_of(attention.value, rows[row].keys, shared_head));
-    for (int64_t head = shared_head * group; head < (shared_head + 1) * group; ++head) {
-      const Output result = output_of(out, queries, head);
-      float* sums = mutable_floats_of(logsumexp) + offset_of(logsumexp, queries, head);
-      for (int64_t first = 0; first < queries.count(); first += block.width()) {
-        if (block.compute(row, head, first, sums + first)) {
-          block.combine(block.weights(), values, result);
-        } else {
-          clear(result.at(first, 0), std::min(block.width(), queries.count() - first), query.size(3));
-        }
-      }
-    }
-  });
-  return {std::move(out), std::move(logsumexp)};
+bool Attention::multiplies_pairs() const {
+  return query.scalar_type() == at::kBFloat16 && in_pairs.value_or(simd::multiplies_bf16());
 }
 
-std::array<at::Tensor, 3> tiled_attention_backward(const Attention& attention, const at::Tensor& grad) {
-  const at::Tensor& query = attention.query;
-  const std::vector<AttentionRow> rows = rows_of(attention);
-  const int64_t group = query.size(1) / attention.key.size(1);
-  const int64_t depth = query.size(3);
-  std::array<at::Tensor, 3> results = {query, attention.key, attention.value};
-  const bool dense_rows =
-      std::ranges::all_of(results, [](const at::Tensor& part) { return part.stride(3) == 1; });
-  if (!dense_rows || query.sizes() != attention.key.sizes() || !replace_with_parts_of_a_new_whole(results)) {
-    for (at::Tensor& result : results) result = new_heads_like(result);
+std::tuple<Tensor, Tensor> tiled_attention(const Attention& given) {
+  const Attention attention = as_blocks_read_it(given);
+  const Tensor& query = attention.query;
+  const Forward results{new_heads_like(query, query.scalar_type()), new_floats(query.sizes().slice(0, 3))};
+  run_forward(Work(attention, attention.multiplies_pairs()), results);
+  return {results.out, results.references};
+}
+
+std::array<Tensor, 3> tiled_attention_backward(const Attention& given, const Tensor& any_grad,
+                                               const Tensor& out, const Tensor& logsumexp) {
+  const Attention attention = as_blocks_read_it(given);
+  const Tensor& query = attention.query;
+  const Tensor grad = with_dense_rows(any_grad.to(query.scalar_type()));
+  const Work work(attention, attention.multiplies_pairs());
+  Forward forward;
+  // Beside a mask's huge numbers, a logsumexp has lost the sum.
+  if (out.defined() && !attention.mask.defined()) {
+    forward = {with_dense_rows(out.to(query.scalar_type())), logsumexp.to(at::kFloat).contiguous()};
+  } else {
+    forward = {new_heads_like(query, at::kFloat), new_floats(query.sizes().slice(0, 3)),
+               new_floats(query.sizes().slice(0, 3))};
+    run_forward(work, forward);
   }
-  for_each_head(attention, rows, [&](Block& block, const Panels& all_keys, int64_t row, int64_t shared_head) {
-    const auto& [queries, keys, end_of_visible] = rows[row];
-    const Panels by_query(block.width(), depth);
-    all_keys.fill(head_of(attention.key, keys, shared_head));
-    Output key_grads = output_of(results[1], keys, shared_head);
-    Output value_grads = output_of(results[2], keys, shared_head);
-    key_grads.accumulate = value_grads.accumulate = true;
-    for (const Output& sums : {key_grads, value_grads}) clear(sums, keys.count(), depth);
-    for (int64_t head = shared_head * group; head < (shared_head + 1) * group; ++head) {
-      const Output query_grads = output_of(results[0], queries, head);
-      for (int64_t first = 0; first < queries.count(); first += block.width()) {
-        const Matrix grads = head_of(grad, queries, head).row_block(first, block.width());
-        if (!block.compute(row, head, first, nullptr)) {
-          clear(query_grads.at(first, 0), grads.rows, depth);
-          continue;
-        }
-        const Matrix scores = block.score_gradients(grads);
-        by_query.fill(grads);
-        multiply_panels(block.weights(), by_query, depth, value_grads.at(block.first_key(), 0));
-        by_query.fill(head_of(query, queries, head).row_block(first, block.width()));
-        multiply_panels(scores, by_query, depth, key_grads.at(block.first_key(), 0));
-        block.combine(scores, all_keys, query_grads);
+
+  std::array<Tensor, 3> results = {query, attention.key, attention.value};
+  if (query.sizes() != attention.key.sizes() || !replace_with_parts_of_a_new_whole(results)) {
+    for (Tensor& result : results) result = new_heads_like(result, query.scalar_type());
+  }
+  const std::span<const Tensor> of_keys = std::span(results).last(2);
+  std::vector<std::vector<KeyGradients>> shared(work.threads());
+  work.for_each_stretch([&](int64_t thread, std::span<const Task> tasks, KeyPanels& panels, auto& blocks) {
+    const AttentionRow& row = work.row_of(tasks[0]);
+    const int64_t stride = panels.keys.stride();
+    panels.key_gradients = Buffer::zeros(row.keys.count() * stride);
+    panels.value_gradients = Buffer::zeros(row.keys.count() * stride);
+    for (const Task& task : tasks) {
+      for (std::size_t block = 0; block < task.ranges.size(); ++block) {
+        const QueryRange& range = task.ranges[block];
+        blocks[block].begin(row, task.row, task.head, range);
+        blocks[block].begin_backward(grad, forward.out, numbers_of(forward.references, row, task, range),
+                                     numbers_of(forward.shares, row, task, range));
       }
+      go_through_keys(task, blocks, panels, &QueryBlock::add_gradients);
+      for (std::size_t block = 0; block < task.ranges.size(); ++block)
+        blocks[block].finish_backward(results[0]);
     }
+    KeyGradients own{
+        tasks.data(), {std::move(panels.key_gradients), std::move(panels.value_gradients)}, stride};
+    work.is_split(tasks) ? shared[thread].push_back(std::move(own)) : store(own, work, of_keys);
   });
+  store_shared(shared, work, of_keys);
   return results;
 }
 

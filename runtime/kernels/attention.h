@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <array>
+#include <optional>
 #include <tuple>
 
 #include "runtime/kernels/band.h"
@@ -34,16 +35,21 @@ struct Attention {
   std::int64_t behind = kNoBound;
   std::int64_t ahead = kNoBound;
   double scale = 1;
+  /// Whether bf16 is multiplied as it is, and not widened. By default where the CPU has the instruction.
+  std::optional<bool> in_pairs;
 
-  /// Whether the kernels below take these operands.
+  /// Whether the kernels below take these operands: float32 or bf16, on a CPU.
   bool is_plain() const;
+  bool multiplies_pairs() const;
 };
 
 /// Gives the output, and the logsumexp of each query.
-std::tuple<at::Tensor, at::Tensor> tiled_attention(const Attention& attention);
+std::tuple<at::Tensor, at::Tensor> tiled_attention(const Attention& given);
 
 /// Where the query, key and value are the parts of one tensor, their gradients lie in the same way, so that
-/// joining them again needs no copy.
-std::array<at::Tensor, 3> tiled_attention_backward(const Attention& attention, const at::Tensor& grad);
+/// joining them again needs no copy. Without the results of the forward pass, it runs that again.
+std::array<at::Tensor, 3> tiled_attention_backward(const Attention& given, const at::Tensor& any_grad,
+                                                   const at::Tensor& out = {},
+                                                   const at::Tensor& logsumexp = {});
 
 }  // namespace baton

@@ -33,6 +33,11 @@ Attention widened(Attention attention) {
   return attention;
 }
 
+/// As the tiled kernels take it, if they can.
+Attention for_tiles(const Attention& attention) {
+  return attention.query.is_cpu() && !attention.is_plain() ? widened(attention) : attention;
+}
+
 /// The compiler gives other devices and float64 only masks, dropout and causality.
 Tensor probabilities_of(const Attention& attention) {
   TORCH_CHECK(!attention.visible.defined() && !attention.query_groups.defined() &&
@@ -74,7 +79,7 @@ std::array<Tensor, Count> in_blocks_of_rows(const Attention& attention, const au
 
 void forward(const c10::OperatorHandle& /*op*/, Stack* stack) {
   const Attention given = pop_attention(*stack);
-  if (const Attention wide = given.query.is_cpu() ? widened(given) : given; wide.is_plain()) {
+  if (const Attention wide = for_tiles(given); wide.is_plain()) {
     stack->emplace_back(std::get<0>(tiled_attention(wide)).to(given.query.scalar_type()));
     return;
   }
@@ -94,13 +99,44 @@ std::array<Tensor, 3> portable_backward(const Attention& attention, const Tensor
 void backward(const c10::OperatorHandle& /*op*/, Stack* stack) {
   const Attention given = pop_attention(*stack);
   const Tensor grad = torch::jit::pop(*stack).toTensor();
-  const Attention wide = given.query.is_cpu() ? widened(given) : given;
+  const Attention wide = for_tiles(given);
   const auto of_block = [&](const Attention& block, const auto& rows_of) {
     return portable_backward(block, rows_of(grad).to(block.query.scalar_type()));
   };
-  for (const Tensor& result : wide.is_plain() ? tiled_attention_backward(wide, grad.to(at::kFloat))
-                                              : in_blocks_of_rows<3>(given, of_block))
+  for (const Tensor& result :
+       wide.is_plain() ? tiled_attention_backward(wide, grad) : in_blocks_of_rows<3>(given, of_block))
     stack->emplace_back(result.to(grad.scalar_type()));
+}
+
+/// For CPUs, which need no layout and get no dropout here.
+Attention pop_flash(Stack& stack) {
+  constexpr std::size_t kForGpus = 4;
+  constexpr std::ptrdiff_t kAfterValue = 10;
+  torch::jit::drop(stack, kForGpus);
+  stack.insert(stack.end() - kAfterValue, 2, c10::IValue());
+  return pop_attention(stack);
+}
+
+void flash_forward(const c10::OperatorHandle& /*op*/, Stack* stack) {
+  const Attention given = pop_flash(*stack);
+  const Tensor& query = given.query;
+  const Attention wide = for_tiles(given);
+  TORCH_CHECK(wide.is_plain() || query.numel() == 0 || given.key.numel() == 0);
+  const auto [out, logsumexp] = wide.is_plain()
+                                    ? tiled_attention(wide)
+                                    : std::tuple(at::zeros_like(query), at::zeros(query.sizes().slice(0, 3)));
+  torch::jit::push(*stack, out.to(query.scalar_type()), logsumexp);
+}
+
+void flash_backward(const c10::OperatorHandle& /*op*/, Stack* stack) {
+  const Attention given = pop_flash(*stack);
+  const Stack saved = torch::jit::pop(*stack, 3);
+  const Attention wide = for_tiles(given);
+  for (const Tensor& result :
+       wide.is_plain()
+           ? tiled_attention_backward(wide, saved[0].toTensor(), saved[1].toTensor(), saved[2].toTensor())
+           : std::array{at::zeros_like(given.query), at::zeros_like(given.key), at::zeros_like(given.value)})
+    stack->emplace_back(result.to(given.query.scalar_type()));
 }
 
 void meta_forward(const c10::OperatorHandle& /*op*/, Stack* stack) {
@@ -121,8 +157,9 @@ TORCH_LIBRARY_FRAGMENT(baton, library) {
   library.def(
       ("banded_attention_backward(Tensor grad, " + operands + ") -> (Tensor, Tensor, Tensor)").c_str());
 
-  // The executor runs these itself. Calls with one `layout` see the same keys, and -1 is a band alone. `draw`
-  // numbers the dropout, which `is_split` makes differ between the parts.
+  // These keep the logsumexp for the backward pass. For GPUs the executor runs them itself. Calls with one
+  // `layout` see the same keys, and -1 is a band alone. `draw` numbers the dropout, which `is_split` makes
+  // differ between the parts.
   const std::string flash =
       "Tensor query, Tensor key, Tensor value, Tensor? visible, Tensor? query_groups, Tensor? key_groups, "
       "Tensor? query_places, Tensor? key_places, int queries, int keys, int behind, int ahead, float scale, "
@@ -136,6 +173,11 @@ TORCH_LIBRARY_FRAGMENT(baton, library) {
 TORCH_LIBRARY_IMPL(baton, CompositeExplicitAutograd, library) {
   library.impl("banded_attention", torch::CppFunction::makeFromBoxedFunction<forward>());
   library.impl("banded_attention_backward", torch::CppFunction::makeFromBoxedFunction<backward>());
+}
+
+TORCH_LIBRARY_IMPL(baton, CPU, library) {
+  library.impl("flash_attention", torch::CppFunction::makeFromBoxedFunction<flash_forward>());
+  library.impl("flash_attention_backward", torch::CppFunction::makeFromBoxedFunction<flash_backward>());
 }
 
 TORCH_LIBRARY_IMPL(baton, Meta, library) {

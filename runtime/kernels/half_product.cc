@@ -34,7 +34,7 @@ at::Tensor widened_rows(const at::Tensor& narrow) {
 bool lacks_half_instructions(const at::Tensor& a, const at::Tensor& b) {
   if (!a.is_cpu() || a.dtype() != b.dtype() || a.numel() == 0 || b.numel() == 0) return false;
   const bool avx512 = simd::instruction_set() == simd::InstructionSet::avx512;
-  return (a.scalar_type() == at::kBFloat16 && !(avx512 && __builtin_cpu_supports("avx512bf16"))) ||
+  return (a.scalar_type() == at::kBFloat16 && !simd::multiplies_bf16()) ||
          (a.scalar_type() == at::kHalf && !(avx512 && __builtin_cpu_supports("avx512fp16")));
 }
 

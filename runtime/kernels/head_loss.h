@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include <array>
 #include <functional>
 
 // `baton::head_loss` is a linear layer and the cross entropy of each of its rows, a block of classes at a
@@ -19,6 +20,8 @@ struct Head {
   std::int64_t ignore_index = 0;
   bool uses_own_multiply = true;
 };
+
+std::array<at::Tensor, 4> head_loss_in_blocks(const Head& head);
 
 /// Is given the gradient of the weight's rows from `first` on.
 using RowSink = std::function<void(std::int64_t first, const at::Tensor& rows)>;

@@ -39,7 +39,8 @@ at::Tensor scramble_words(at::Tensor x) {
 /// Float32 in [0, 1), with `digits` binary digits.
 at::Tensor portable_uniform(const Draws& draws, int stream, int digits, c10::Device device) {
   const at::Tensor keys = row_keys(draws, stream).to(device, at::kLong, /*non_blocking=*/true);
-  const at::Tensor starts = draws.starts.empty() ? keys.new_zeros({1}) : at::tensor(draws.starts).to(device);
+  const at::Tensor starts =
+      draws.starts.empty() ? keys.new_zeros({1}) : at::tensor(draws.starts).to(device, /*non_blocking=*/true);
   const at::Tensor places =
       (starts.unsqueeze(1) + at::arange(draws.outer * draws.inner / starts.numel(), keys.options()))
           .view({draws.outer, 1, draws.inner});

@@ -24,4 +24,8 @@ InstructionSet instruction_set() {
   return detected;
 }
 
+bool multiplies_bf16() {
+  return instruction_set() == InstructionSet::avx512 && __builtin_cpu_supports("avx512bf16");
+}
+
 }  // namespace baton::simd

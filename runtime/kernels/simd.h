@@ -10,6 +10,8 @@
 #define BATON_INLINE __attribute__((always_inline))
 #define BATON_AVX512 \
   [[gnu::target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma"), clang::min_vector_width(512)]]
+#define BATON_AVX512_BF16 \
+  [[gnu::target("avx512bf16,avx512f,avx512dq,avx512bw,avx512vl,avx2,fma"), clang::min_vector_width(512)]]
 #define BATON_AVX2 [[gnu::target("avx2,fma")]]
 
 namespace baton::simd {
@@ -28,6 +30,8 @@ enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
 
 /// The best that this CPU has, and that LibTorch's ATEN_CPU_CAPABILITY allows.
 InstructionSet instruction_set();
+/// Whether that includes AVX-512's products of bf16 numbers.
+bool multiplies_bf16();
 
 BATON_INLINE inline Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}; }
 
@@ -61,6 +65,21 @@ BATON_INLINE inline void store(float* to, Floats value, std::int64_t count = lan
     __builtin_memcpy(to, &value, sizeof value);
   } else {
     __builtin_masked_store(__builtin_convertvector(lane_numbers() < static_cast<int>(count), Mask), value,
+                           to);
+  }
+}
+
+/// Rounds to the nearest, and at a tie to the even one.
+BATON_INLINE inline void store(Narrow* to, Floats value, std::int64_t count = lanes) {
+  constexpr std::uint32_t kNan = 0x7FC0;
+  const auto bits = __builtin_bit_cast(Words, value);
+  const Words rounded = (bits + 0x7FFFU + ((bits >> 16U) & 1U)) >> 16U;
+  const auto halves = __builtin_convertvector((bits & 0x7FFFFFFFU) > 0x7F800000U ? Words(kNan) : rounded,
+                                              Vector<Narrow, lanes>);
+  if (count >= lanes) {
+    __builtin_memcpy(to, &halves, sizeof halves);
+  } else {
+    __builtin_masked_store(__builtin_convertvector(lane_numbers() < static_cast<int>(count), Mask), halves,
                            to);
   }
 }

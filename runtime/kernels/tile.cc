@@ -1,5 +1,7 @@
 #include "runtime/kernels/tile.h"
 
+#include <immintrin.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -33,8 +35,31 @@ BATON_INLINE inline void finish(const Tile& tile, const Floats (&sums)[Rows][Vec
   }
 }
 
+struct OfFloats {
+  BATON_INLINE static void add(Floats& sum, float factor, const Floats& right) { sum += factor * right; }
+};
+
+struct OfPairs {
+  // It cannot be forced inline, since only its caller's caller has the instruction.
+  BATON_AVX512_BF16 static void add(Floats& sum, float factor, const Floats& right) {
+    sum = _mm512_dpbf16_ps(sum, __builtin_bit_cast(__m512bh, Floats(factor)),
+                           __builtin_bit_cast(__m512bh, right));
+  }
+};
+
+/// What that instruction does, for any CPU.
+struct OfWidenedPairs {
+  BATON_INLINE static void add(Floats& sum, float factor, const Floats& right) {
+    constexpr std::uint32_t kUpper = 0xFFFF0000;
+    const auto a = __builtin_bit_cast(simd::Words, Floats(factor));
+    const auto b = __builtin_bit_cast(simd::Words, right);
+    sum += __builtin_bit_cast(Floats, a & kUpper) * __builtin_bit_cast(Floats, b & kUpper);
+    sum += __builtin_bit_cast(Floats, a << 16U) * __builtin_bit_cast(Floats, b << 16U);
+  }
+};
+
 /// `Sparse`: each step of A lies in another cache line, which the CPU does not fetch early enough by itself.
-template <int Rows, int Vectors, bool Sparse = false>
+template <int Rows, int Vectors, bool Sparse = false, class Product = OfFloats>
 BATON_INLINE inline void multiply(Tile& tile) {
   Floats sums[Rows][Vectors];
   const float* a[Rows];
@@ -65,7 +90,8 @@ BATON_INLINE inline void multiply(Tile& tile) {
       for (int row = 0; row < Rows; ++row) {
         const float factor = a[row][place];
 #pragma unroll
-        for (int vector = 0; vector < Vectors; ++vector) sums[row][vector] += factor * right[vector];
+        for (int vector = 0; vector < Vectors; ++vector)
+          Product::add(sums[row][vector], factor, right[vector]);
       }
       place += a_step;
       b += b_step;
@@ -112,6 +138,16 @@ BATON_AVX512 void multiply_with_avx512(Tile& tile) {
   multiply<Rows, Vectors>(tile);
 }
 
+template <int Rows, int Vectors>
+BATON_AVX512_BF16 void multiply_pairs(Tile& tile) {
+  multiply<Rows, Vectors, false, OfPairs>(tile);
+}
+
+template <int Rows, int Vectors>
+void multiply_widened_pairs(Tile& tile) {
+  multiply<Rows, Vectors, false, OfWidenedPairs>(tile);
+}
+
 template <int Rows>
 BATON_AVX2 void multiply_with_avx2(Tile& tile) {
   multiply<Rows, 1>(tile);
@@ -152,6 +188,17 @@ Kernels choose_kernels(std::integer_sequence<int, Row...>) {
 
 const Kernels kernels = choose_kernels(std::make_integer_sequence<int, kTileRows>());
 
+template <int Vectors, int... Row>
+KernelsByRows choose_for_pairs(std::integer_sequence<int, Row...>) {
+  return simd::multiplies_bf16() ? KernelsByRows{multiply_pairs<Row + 1, Vectors>...}
+                                 : KernelsByRows{multiply_widened_pairs<Row + 1, Vectors>...};
+}
+
+constexpr auto kRows = std::make_integer_sequence<int, kTileRows>();
+/// By the vectors less one.
+const std::array kernels_for_pairs = {choose_for_pairs<1>(kRows), choose_for_pairs<2>(kRows),
+                                      choose_for_pairs<3>(kRows), choose_for_pairs<kMostVectors>(kRows)};
+
 }  // namespace
 
 std::int64_t tile_columns() {
@@ -182,6 +229,9 @@ Lookahead Lookahead::over(const float* data, std::int64_t elements, std::int64_t
   return {.address = reinterpret_cast<std::uintptr_t>(data), .bytes = std::min(bytes, cache_line)};
 }
 
-void compute(Tile& tile) { kernels[tile.columns][tile.rows - 1](tile); }
+void compute(Tile& tile) {
+  (tile.holds_pairs ? kernels_for_pairs[(tile.columns - 1) / lanes]
+                    : kernels[tile.columns])[tile.rows - 1](tile);
+}
 
 }  // namespace baton

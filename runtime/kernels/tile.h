@@ -60,6 +60,9 @@ struct Tile {
   const float* bias = nullptr;
   /// Whether to add to C rather than replace it.
   bool accumulate = false;
+  /// Each float of A and B stands for two bf16 numbers that are neighbours in the depth. The columns are
+  /// whole vectors.
+  bool holds_pairs = false;
   Lookahead lookahead;
 };
 
