@@ -130,7 +130,7 @@ class Reporting final : public StepHooks {
             const std::function<void(const StepResult&)>& on_step)
       : loop_(loop), trainer_(trainer), batches_(batches), on_step_(on_step) {}
 
-  void after(const StepReport& report, const Position& /*position*/) override {
+  void after(const StepReport& report) override {
     finished_ = FinishedStep::of(report.step, loop_, trainer_);
     if (on_step_ && !report.metrics.empty())
       batches_.call_back([&] { on_step_({report.step, report.metrics.front()}); });

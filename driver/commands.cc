@@ -34,6 +34,7 @@
 #include "runtime/file/atomic_file.h"
 #include "runtime/job/run_files.h"
 #include "runtime/kernels/buffer.h"
+#include "runtime/launch/device.h"
 #include "runtime/launch/placement.h"
 #include "runtime/launch/run.h"
 #include "runtime/weights/given_weights.h"
@@ -146,11 +147,17 @@ void print_phase(const CompileOptions& options, const std::string& phase) {
   llvm::outs() << "\n";
 }
 
-int train(const CompileOptions& options, const RunOptions& run_options,
-          const std::optional<fs::path>& kept_artifact) {
+void check_training_flags(const CompileOptions& options, const RunOptions& run_options) {
   check_run_options(run_options);
   if (run_options.nodes == 1 && !find_placement())
     check_ranks_of_one_host(rank_count(options.layout, options.split_at.size()));
+  check_gpu_settings(options);
+  check_device({.device = options.device}, run_options);
+}
+
+int train(const CompileOptions& options, const RunOptions& run_options,
+          const std::optional<fs::path>& kept_artifact) {
+  check_training_flags(options, run_options);
   if (kept_artifact) check_output(*kept_artifact, options);
   // With --only-trained, the file's frozen weights may not be those that the run was given.
   const bool copies_onnx = !run_options.eval && options.model.extension() == ".onnx" &&
@@ -180,9 +187,9 @@ int train(const CompileOptions& options, const RunOptions& run_options,
   return status;
 }
 
-int check(const CompileOptions& options, const RunOptions& run_options) {
+int check(CompileOptions options, const RunOptions& run_options) {
   const std::uint64_t seed = run_options.seed;
-  if (options.fused_dropout)
+  if (std::exchange(options.fused_dropout, false) == true)
     throw UserError("the uncut model cannot repeat the draws of --fused-dropout", "check without that flag");
   check_ranks_of_one_host(rank_count(options.layout, options.split_at.size()));
   Compilation compilation(options);

@@ -16,12 +16,15 @@ void compile(const CompileOptions& options, const std::filesystem::path& artifac
 /// Prints the IR after one of `kCompilerPhases`.
 void print_phase(const CompileOptions& options, const std::string& phase);
 
+/// What can be told without the model and the data.
+void check_training_flags(const CompileOptions& options, const RunOptions& run_options);
+
 /// Returns the exit status.
 int train(const CompileOptions& options, const RunOptions& run_options,
           const std::optional<std::filesystem::path>& kept_artifact);
 
 /// Returns the exit status.
-int check(const CompileOptions& options, const RunOptions& run_options);
+int check(CompileOptions options, const RunOptions& run_options);
 
 struct PlanViews {
   bool json = false;

@@ -68,13 +68,14 @@ void check_loss_settings(const CompileOptions& options) {
                   "pass that loss, or set it in the model's own");
 }
 
-void check_gpu_settings(const CompileOptions& options) {
-  if (options.device == "cuda" || (!options.gpu_kernels && !options.fused_dropout)) return;
-  throw UserError(fmt::format("{} is for GPUs", options.gpu_kernels ? "--gpu-kernels" : "--fused-dropout"),
-                  "pass --device cuda, or leave it out");
-}
-
 }  // namespace
+
+void check_gpu_settings(const CompileOptions& options) {
+  if (options.device == "cuda" || (options.gpu_kernels != true && options.fused_dropout != true)) return;
+  throw UserError(
+      fmt::format("{} is for GPUs", options.gpu_kernels == true ? "--gpu-kernels" : "--fused-dropout"),
+      "pass --device cuda, or leave it out");
+}
 
 Compilation::Compilation(const CompileOptions& options) : options_(options), display_(options.quiet) {
   check_loss_settings(options);
@@ -91,17 +92,18 @@ Compilation::Compilation(const CompileOptions& options) : options_(options), dis
             .loss_output = options.loss_output,
             .precision = options.precision,
             .device = options.device};
-  pipeline_.options = {.freeze = options.freeze,
-                       .loss_output = options.loss_output,
-                       .totals = options.layout.cuts_batch(),
-                       .masters = !options.no_masters,
-                       .drops_positions = !options.keep_positions,
-                       .is_for_gpu = options.device == "cuda",
-                       .generates_gpu_kernels = options.gpu_kernels && options.codegen,
-                       .fused_dropout = options.fused_dropout,
-                       .split_at = options.split_at,
-                       .layout = options.layout,
-                       .costs = cost_model(options)};
+  pipeline_.options = {
+      .freeze = options.freeze,
+      .loss_output = options.loss_output,
+      .totals = options.layout.cuts_batch(),
+      .masters = !options.no_masters,
+      .drops_positions = !options.keep_positions,
+      .is_for_gpu = options.device == "cuda",
+      .generates_gpu_kernels = options.device == "cuda" && options.gpu_kernels != false && options.codegen,
+      .fused_dropout = options.fused_dropout.value_or(options.device == "cuda"),
+      .split_at = options.split_at,
+      .layout = options.layout,
+      .costs = cost_model(options)};
   display_.show("reading the model");
   model_ = load_model(options.model);
   if (data_) {
@@ -208,7 +210,7 @@ Emitted Compilation::finish() {
   }
   if (program.is_for_gpu()) {
     const std::vector<Launch> launches = launches_of(program);
-    summarise_launches(launches, summary_);
+    summarise_launches(launches, program.microbatches, summary_);
     kernel_listing_.insert(0, launches_text(launches) + "\n");
   }
   if (const std::optional<std::string> fault = find_fault(program))

@@ -68,4 +68,7 @@ class Compilation {
   std::string kernel_listing_;
 };
 
+/// Throws a UserError for a flag that needs --device cuda.
+void check_gpu_settings(const CompileOptions& options);
+
 }  // namespace baton

@@ -13,13 +13,17 @@ struct Launch {
   std::string what;
   std::string place;
   int kernels = 1;
+  /// What it reads and writes: each operand and result once, without what a view repeats.
+  std::int64_t bytes = 0;
+  /// The floating-point operations of its matrix multiplies, apart from attention's.
+  std::int64_t flops = 0;
 };
 
 /// What one micro-batch's forward and backward launch on GPUs, with the copies that strides force. An
 /// operator of LibTorch counts as one kernel, apart from flash attention.
 std::vector<Launch> launches_of(const Program& program);
 
-void summarise_launches(const std::vector<Launch>& launches, Summary& summary);
+void summarise_launches(const std::vector<Launch>& launches, int microbatches, Summary& summary);
 std::string launches_text(const std::vector<Launch>& launches);
 
 }  // namespace baton

@@ -78,7 +78,8 @@ class Bench {
     std::vector<int> called = order_;
     if (program_.survey) called.push_back(*program_.survey);
     for (const int function : called) {
-      program_.ranks.front().actions.push_back({.index = function, .microbatch = 0});
+      if (program_.survey != function)
+        program_.ranks.front().actions.push_back({.index = function, .microbatch = 0});
       for (const Binding argument : program_.functions[function].arguments)
         last_readers_[argument.slot] = function;
       for (const Instruction& instruction : program_.functions[function].instructions) {
@@ -132,7 +133,10 @@ class Bench {
     Optimizer optimizer({.kind = OptimizerKind::adam}, values, gradients, std::vector<Tuning>(values.size()));
     std::vector<double> samples;
     for (std::int64_t step = 1; step <= kTurns; ++step) {
-      samples.push_back(seconds_of([&] { optimizer.step(step, 0, {}); }));
+      samples.push_back(seconds_of([&] {
+        device_.is_cpu() ? optimizer.step(step, 0, {})
+                         : optimizer.step_on_gpu(step, 0, at::ones({1}, device_), nullptr);
+      }));
     }
     return median(samples) / static_cast<double>(bytes);
   }
@@ -169,7 +173,7 @@ class Bench {
     for (int microbatch = 0; microbatch < program_.microbatches; ++microbatch) {
       const Portion whole{.count = step.rows, .variables = step.lengths};
       Portion own{.first = microbatch * rows, .count = rows, .variables = step.lengths};
-      if (program_.survey) find_live_sets(executor, own);
+      if (program_.survey) find_live_sets(executor, own, device_);
       for (const int index : order_) {
         const Function& function = program_.functions[index];
         const bool prepares = function.phase == Phase::prepare;
@@ -216,7 +220,8 @@ Step sample_step(const Compilation& compilation, const Program& program, c10::De
     const at::Tensor& rows = batch.at(input.name);
     std::vector<std::int64_t> repeats(rows.dim(), 1);
     repeats.front() = llvm::divideCeilSigned(step.rows, rows.size(0));
-    step.inputs.push_back(rows.repeat(repeats).slice(0, 0, step.rows).to(device));
+    step.inputs.push_back(
+        step.inputs_on_host.emplace_back(rows.repeat(repeats).slice(0, 0, step.rows)).to(device));
   }
   step.lengths = lengths_in(program.inputs, step.inputs);
   return step;

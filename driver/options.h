@@ -52,8 +52,9 @@ struct CompileOptions {
   std::filesystem::path device_description;
   std::filesystem::path costs;
   bool codegen = true;
-  bool gpu_kernels = false;
-  bool fused_dropout = false;
+  /// On GPUs, both are on unless they say otherwise.
+  std::optional<bool> gpu_kernels;
+  std::optional<bool> fused_dropout;
   /// By default the best that this machine has.
   std::optional<InstructionSet> cpu;
 

@@ -112,9 +112,15 @@ class CommandLine {
   }
 
   void add_train() {
-    CLI::App& command = add_command("train", "Compiles a model and trains it",
-                                    "model.pt --data train.safetensors --stages 2 --epochs 5 --out run",
-                                    [this] { return train(compile_, run_, output_); });
+    CLI::App& command =
+        add_command("train", "Compiles a model and trains it",
+                    "model.pt --data train.safetensors --stages 2 --epochs 5 --out run", [this] {
+                      if (!only_checks_flags_) return train(compile_, run_, output_);
+                      check_training_flags(compile_, run_);
+                      return 0;
+                    });
+    // For the Python package, before it spends time on an export.
+    command.add_flag("--only-check-flags", only_checks_flags_)->group("");
     command.add_option("-o,--output", output_, "Keeps the artifact, for `inspect` or another run")
         ->type_name("FILE");
     add_compile_flags(command, compile_);
@@ -314,6 +320,7 @@ class CommandLine {
   std::optional<std::filesystem::path> output_;
   std::optional<std::string> weights_;
   std::string phase_;
+  bool only_checks_flags_ = false;
   std::vector<std::filesystem::path> folders_;
   std::string shell_;
   std::int64_t rows_ = 4;

@@ -189,11 +189,17 @@ void add_device_flags(CLI::App& command, CompileOptions& options) {
   add_choice<std::optional<InstructionSet>, InstructionSet>(
       command, "--cpu", options.cpu, {{"avx2", InstructionSet::avx2}, {"avx512", InstructionSet::avx512}},
       "The instructions of the generated kernels; by default the best of this machine");
-  command.add_flag("--gpu-kernels", options.gpu_kernels,
-                   "With --device cuda, generates kernels as for CPUs; they have not yet run on a GPU");
-  command.add_flag(
-      "--fused-dropout", options.fused_dropout,
-      "With --device cuda, lets flash attention draw its own dropout, which differs between layouts");
+  const auto add_default_of_gpus = [&](std::optional<bool>& value, const char* on, const char* off,
+                                       const char* help) {
+    CLI::Option* usual =
+        command.add_flag_callback(on, [&value] { value = true; }, "The default with --device cuda");
+    command.add_flag_callback(off, [&value] { value = false; }, help)->excludes(usual);
+  };
+  add_default_of_gpus(options.gpu_kernels, "--gpu-kernels", "--no-gpu-kernels",
+                      "Generates no kernels for GPUs");
+  add_default_of_gpus(
+      options.fused_dropout, "--fused-dropout", "--exact-dropout",
+      "On GPUs, keeps attention's dropout the same on every layout, which flash attention's is not");
   command
       .add_option("--device-description", options.device_description,
                   "The device's speeds: a100, h100, h200 or a JSON file; by default one core, or a100")

@@ -73,7 +73,7 @@ std::string view(const Artifact& artifact, const Summary& summary, const Inspect
     return listing.empty() ? "this artifact holds no generated kernels\n" : listing;
   }
   if (options.ptx && program.gpu_code.ptx.empty())
-    throw UserError("the artifact has no kernels for GPUs", "compile with --device cuda --gpu-kernels");
+    throw UserError("the artifact has no kernels for GPUs", "compile with --device cuda");
   if (options.ptx) return program.gpu_code.ptx;
   if (options.json) return json_text(plan_json(summary, program)) + "\n";
   return plan_text(summary, program);

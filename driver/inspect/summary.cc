@@ -26,7 +26,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Summary, loss, schedule, microba
                                                 idle_share, throughput, measured_costs, optimizer_states,
                                                 recomputed_operations, split_share, splits_sequence,
                                                 split_reasons, notes, modules, weight_reasons, stages, ranks,
-                                                tasks, launches, layer_launches, busiest_layer)
+                                                tasks, launches, layer_launches, busiest_layer, moved_bytes,
+                                                multiply_flops)
 
 std::string stage_text_name(int stage) { return "stage." + std::to_string(stage); }
 

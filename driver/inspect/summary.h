@@ -68,6 +68,9 @@ struct Summary {
   int launches = 0;
   int layer_launches = 0;
   std::string busiest_layer;
+  /// What the kernels of all micro-batches read and write.
+  std::int64_t moved_bytes = 0;
+  std::int64_t multiply_flops = 0;
   /// Under tensor parallelism: the share of the parameters that is split, and why the others are not.
   double split_share = 0;
   bool splits_sequence = false;

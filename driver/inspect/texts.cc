@@ -171,6 +171,10 @@ std::vector<Row> fact_rows(const Summary& summary, const Program& program) {
                                                    : fmt::format(", {} of them in {}", summary.layer_launches,
                                                                  summary.busiest_layer))});
   }
+  if (summary.moved_bytes > 0) {
+    facts.push_back({"moves", fmt::format("{} of the GPUs' memory in a step's forward and backward",
+                                          bytes_text(summary.moved_bytes))});
+  }
   if (summary.recomputed_operations > 0) {
     facts.push_back({"saving", fmt::format("the backward pass recomputes {}",
                                            counted(summary.recomputed_operations, "operation"))});

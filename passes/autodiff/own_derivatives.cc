@@ -3,6 +3,8 @@
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/mixtures.h"
+#include "compiler/ir/structure.h"
+#include "runtime/program/gpu.h"
 
 namespace baton {
 namespace {
@@ -40,10 +42,40 @@ Values call_backward(mlir::OpBuilder& builder, ir::AtenOp call, std::initializer
   return answer;
 }
 
-Values head_loss(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient) {
-  Values answer = call_backward(builder, call, {gradient, call.getResult(2)}, {"weight", "bias"});
+mlir::Value transposed(mlir::OpBuilder& builder, mlir::Location location, mlir::Value matrix) {
+  TensorType type = ir::type_of(matrix);
+  std::ranges::reverse(type.shape);
+  return ir::build_call(builder, location, "t", {ir::operand(0)}, matrix,
+                        ir::ValueType::get(builder.getContext(), type))
+      .getResult(0);
+}
+
+/// Null unless the scores are few enough. Then the forward call keeps their gradient, and this is the
+/// weight's.
+mlir::Value from_kept_scores(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value column) {
+  auto module = call->getParentOfType<mlir::ModuleOp>();
+  const mlir::Value hidden = call.operand("hidden");
+  const mlir::Value weight = call.operand("weight");
+  const TensorType scores{ir::type_of(hidden).dtype,
+                          {ir::type_of(hidden).shape[0], ir::type_of(weight).shape[0]}};
+  const std::int64_t most = std::int64_t{ir::integer_attribute(module, kKeptScores).value_or(0)} << 20;
+  if (call.operand("bias") || scores.bytes(ir::batch_size_of(module)) > most) return nullptr;
+  call.setCallee(kKeepingHeadLoss);
+  call.getResult(2).setType(ir::ValueType::get(call.getContext(), scores));
+  const mlir::Value weighted =
+      ir::build_convert(builder, call.getLoc(),
+                        ir::build_binary(builder, call.getLoc(), "mul.Tensor", hidden, column), scores.dtype);
+  return ir::CallArguments({transposed(builder, call.getLoc(), call.getResult(2)), weighted}, {})
+      .build(builder, call.getLoc(), "mm", weight.getType())
+      .getResult(0);
+}
+
+Values head_loss(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient, bool trains_weight) {
   const mlir::Value column =
       ir::build_reshape(builder, call.getLoc(), gradient, {ir::type_of(gradient).shape[0], kOne});
+  Values answer(call.getNumOperands());
+  if (trains_weight) answer[1] = from_kept_scores(builder, call, column);
+  if (!answer[1]) answer = call_backward(builder, call, {gradient, call.getResult(2)}, {"weight", "bias"});
   answer[0] =
       ir::build_convert(builder, call.getLoc(),
                         ir::build_binary(builder, call.getLoc(), "mul.Tensor", call.getResult(1), column),
@@ -73,14 +105,6 @@ Values batch_norm(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradien
     if (ir::is_tensor(result)) answer[call.argument(name)->value] = result;
   }
   return answer;
-}
-
-mlir::Value transposed(mlir::OpBuilder& builder, mlir::Location location, mlir::Value matrix) {
-  TensorType type = ir::type_of(matrix);
-  std::ranges::reverse(type.shape);
-  return ir::build_call(builder, location, "t", {ir::operand(0)}, matrix,
-                        ir::ValueType::get(builder.getContext(), type))
-      .getResult(0);
 }
 
 mlir::Value call_shaped_like(mlir::OpBuilder& builder, ir::AtenOp at, llvm::StringRef callee,
@@ -160,7 +184,7 @@ std::optional<Values> own_derivative(mlir::OpBuilder& builder, ir::AtenOp call, 
     answer = call_backward(builder, call, {gradient, call.getResult(0), call.getResult(1)},
                            {"query", "key", "value"});
   } else if (family == "baton::head_loss") {
-    answer = head_loss(builder, call, gradient);
+    answer = head_loss(builder, call, gradient, wanted[1]);
   } else if (family == "baton::recurrence") {
     answer = call_backward(builder, call, {gradient, gradients[1]},
                            {"inputs", "weight", "bias", "hidden", "cell"});

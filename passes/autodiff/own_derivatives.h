@@ -7,6 +7,9 @@
 
 namespace baton {
 
+/// On a module: the most MiB of a batch's scores that a fused head keeps, to save a multiply.
+inline constexpr llvm::StringLiteral kKeptScores = "baton.kept_scores";
+
 /// The operands' gradients, for the operators that LibTorch has no derivative of, or none that suits every
 /// device. `gradients` are those of the results, or null. Nothing for other operators.
 std::optional<std::vector<mlir::Value>> own_derivative(mlir::OpBuilder& builder, ir::AtenOp call,

@@ -56,9 +56,9 @@ KernelSource head_backward(DType dtype) {
 }
 
 /// Reads the factors, the gradient's scale, the gradient, the moments and the master. Writes the moments, the
-/// master and its narrow copy.
-KernelSource update(int moments, DType computed) {
-  KernelSource kernel = of_any_width(0, 1);
+/// master and its narrow copy. A scale of NaN leaves them as they are.
+KernelSource update(int moments, DType computed, int lanes) {
+  KernelSource kernel = of_any_width(0, lanes);
   std::map<UpdateFactor, Term> factors;
   for (int place = 0; place < kUpdateFactors; ++place)
     factors.emplace(static_cast<UpdateFactor>(place), kernel.read(DType::f32, kPerRow));
@@ -69,6 +69,7 @@ KernelSource update(int moments, DType computed) {
   const Term value = kernel.read(DType::f32, kAlongRow);
 
   using enum UpdateFactor;
+  const std::vector<Term> old_state = state;
   Term direction = scaled + (factors.at(gradient_decay) * value);
   if (moments == 1) direction = state[0] = direction + (factors.at(first_rate) * state[0]);
   if (moments == 2) {
@@ -76,8 +77,11 @@ KernelSource update(int moments, DType computed) {
     state[1] = (factors.at(beta2) * state[1]) + (factors.at(second_rate) * direction * direction);
     direction = state[0] / ((node(sqrt, state[1]) * factors.at(deviation_factor)) + factors.at(eps));
   }
-  const Term updated = (value * factors.at(value_factor)) - (factors.at(step_size) * direction);
-  for (const Term& moment : state) kernel.write(moment, DType::f32, kAlongRow);
+  const Term is_due = equals(scale, scale);
+  const Term updated =
+      where(is_due, (value * factors.at(value_factor)) - (factors.at(step_size) * direction), value);
+  for (int moment = 0; moment < moments; ++moment)
+    kernel.write(where(is_due, state[moment], old_state[moment]), DType::f32, kAlongRow);
   kernel.write(updated, DType::f32, kAlongRow);
   if (computed != DType::f32) kernel.write(updated, computed, kAlongRow);
   return kernel;
@@ -89,7 +93,7 @@ std::map<std::string, KernelSource> step_kernels(const Program& program) {
   std::map<std::string, KernelSource> kernels;
   for (const Function& function : program.functions) {
     for (const Instruction& instruction : function.instructions) {
-      if (instruction.name != "baton::head_loss") continue;
+      if (!is_head_loss(instruction.name)) continue;
       const TensorType& weight = function.values[instruction.arguments[1].value];
       if (!takes(Target::gpu, weight.dtype)) continue;
       kernels[head_kernel_name(true, weight.dtype)] = head_forward(weight.dtype);
@@ -100,8 +104,10 @@ std::map<std::string, KernelSource> step_kernels(const Program& program) {
     const DType computed = weight.computed_type();
     if (weight.role != WeightRole::trained || weight.master_type() != DType::f32) continue;
     for (int moments = 0; moments <= 2; ++moments) {
-      if (const std::string name = update_kernel_name(moments, computed); !kernels.contains(name))
-        kernels[name] = update(moments, computed);
+      for (const int lanes : {1, kUpdateLanes}) {
+        if (const std::string name = update_kernel_name(moments, computed, lanes); !kernels.contains(name))
+          kernels[name] = update(moments, computed, lanes);
+      }
     }
   }
   return kernels;

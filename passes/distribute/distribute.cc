@@ -109,6 +109,8 @@ class Distributor {
   void find_reductions() {
     llvm::StringMap<std::set<int>> holders;
     llvm::StringMap<Callee*> finishers;
+    llvm::StringMap<int> finished_as;
+    int sums = 0;
     const auto hold = [&](llvm::StringRef weight, int pipeline_rank) {
       holders[weight].insert(ranks_[pipeline_rank].begin(), ranks_[pipeline_rank].end());
     };
@@ -119,13 +121,18 @@ class Distributor {
         hold(sum.getWeight(), callee.pipeline_rank);
         Callee*& last = finishers[sum.getWeight()];
         if (last == nullptr || last->last_position < callee.last_position) last = &callee;
+        if (last == &callee) finished_as[sum.getWeight()] = ++sums;
       }
     }
     for (const int pipeline_rank : preparers_) {
       for (ir::ReadOp read : ir::prepare_function(module_).getOps<ir::ReadOp>())
         hold(read.getWeight(), pipeline_rank);
     }
-    for (ir::WeightOp weight : module_.getOps<ir::WeightOp>()) {
+    // In this order, a rank can start on the first buckets while it works on the others' gradients.
+    auto weights = llvm::to_vector(module_.getOps<ir::WeightOp>());
+    std::ranges::stable_sort(weights, {},
+                             [&](ir::WeightOp weight) { return finished_as.lookup(weight.getSymName()); });
+    for (ir::WeightOp weight : weights) {
       const std::set<int>& ranks = holders[weight.getSymName()];
       Callee* last = finishers.lookup(weight.getSymName());
       if (last == nullptr) continue;

@@ -286,8 +286,19 @@ class SortedLayer {
     return llvm::any_of(call.getOperands(), [&](mlir::Value each) { return zeroed_.contains(each); });
   }
 
+  /// Places among as many scores as there are experts cannot. A GPU then needs no count of the guests.
+  bool may_stray() const {
+    mlir::Value choices = sort_->getOperand(0);
+    while (ir::made_by(choices, "reshape")) choices = choices.getDefiningOp()->getOperand(0);
+    ir::AtenOp best = ir::made_by(choices, "topk");
+    if (!best || choices != best.getResult(1)) return true;
+    const Shape& scores = shape_of(best.getOperand(0));
+    const std::int64_t axis = best.argument("dim")->integer.fixed;
+    return scores[axis < 0 ? axis + scores.size() : axis] != Size{.fixed = experts_};
+  }
+
   bool leave_by(ir::AtenOp call, mlir::Value value) {
-    route_.set_argument("drops_strays", ir::flag(takes_zeroed(call)));
+    route_.set_argument("drops_strays", ir::flag(takes_zeroed(call) && may_stray()));
     exit_ = call.getResult(0);
     return !std::exchange(returned_, value);
   }

@@ -11,6 +11,7 @@ std::int64_t gpu_scratch_bytes(ir::AtenOp call, std::int64_t rows) {
     const TensorType& weight = type_of("weight");
     const std::int64_t scores = type_of("target").elements(rows) * weight.shape[0].fixed;
     const std::int64_t padded = weight.shape[0].fixed % kHeadAlignment == 0 ? 0 : weight.bytes(0);
+    if (call.getCallee() == llvm::StringRef(kKeepingHeadLoss)) return padded;
     return (std::min(scores, kMostHeadScores) * bytes_of(weight.dtype)) + padded;
   }
   if (family == llvm::StringRef(kFlashAttentionBackward)) {
@@ -18,7 +19,13 @@ std::int64_t gpu_scratch_bytes(ir::AtenOp call, std::int64_t rows) {
     // head.
     const TensorType& query = type_of("query");
     const bool is_grouped = type_of("key").shape[1] != query.shape[1];
-    return query.as(DType::f32).bytes(rows) + (is_grouped ? 2 * query.bytes(rows) : 0);
+    // Among sequences of any length, each gets room for a block of queries more.
+    constexpr std::int64_t kQueriesOfABlock = 128;
+    const std::int64_t spare =
+        call.argument("layout")->integer.fixed < 0
+            ? 0
+            : rows * kQueriesOfABlock * query.shape[1].at(rows) * query.shape[3].at(rows);
+    return ((query.elements(rows) + spare) * bytes_of(DType::f32)) + (is_grouped ? 2 * query.bytes(rows) : 0);
   }
   if (family.starts_with("baton::banded_attention")) {
     const std::vector<std::int64_t> query = type_of("query").sizes(rows);

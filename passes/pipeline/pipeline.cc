@@ -5,6 +5,7 @@
 
 #include "compiler/ir/structure.h"
 #include "passes/autodiff/differentiate.h"
+#include "passes/autodiff/own_derivatives.h"
 #include "passes/distribute/placement.h"
 #include "passes/distribute/schedule_op.h"
 #include "passes/experts/deal_experts.h"
@@ -39,6 +40,12 @@ struct Pass {
 void mark_device(PassPipeline& work) {
   const mlir::UnitAttr yes = mlir::UnitAttr::get(work.module.getContext());
   if (work.options.is_for_gpu) work.module->setAttr(ir::kForGpu, yes);
+  if (work.options.is_for_gpu) {
+    constexpr std::int64_t kShareOfMemory = 32;
+    constexpr std::int64_t kUsualMemory = std::int64_t{64} << 30;
+    const std::int64_t bytes = work.options.layout.memory.value_or(kUsualMemory) / kShareOfMemory;
+    ir::set_integer_attribute(work.module, kKeptScores, static_cast<int>(bytes >> 20));
+  }
   if (work.options.fused_dropout) work.module->setAttr(ir::kFusedDropout, yes);
 }
 

@@ -27,7 +27,10 @@ baton_library(
         "version1/reader.h",
         "version1/sharding.h",
     ],
-    visibility = ["//tests:__subpackages__"],
+    visibility = [
+        "//runtime/launch:__pkg__",
+        "//tests:__subpackages__",
+    ],
     deps = ["//runtime/program"],
 )
 

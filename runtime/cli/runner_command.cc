@@ -8,12 +8,14 @@
 #include "runtime/error/user_error.h"
 #include "runtime/file/changes.h"
 #include "runtime/job/recall.h"
+#include "runtime/launch/kernel_check.h"
 #include "runtime/launch/rank_process.h"
 #include "runtime/launch/run.h"
 
 namespace baton {
 
 int runner_command(int count, char** words) {
+  if (is_kernel_check()) return run_kernel_check();
   explain_bus_errors();
   CLI::App command("Trains a compiled Baton model. It is `baton run` without the compiler.", "baton-run");
   std::filesystem::path artifact;

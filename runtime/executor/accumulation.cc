@@ -7,6 +7,7 @@
 #include "runtime/executor/cpu_products.h"
 #include "runtime/executor/dispatch.h"
 #include "runtime/executor/gpu_calls.h"
+#include "runtime/gpu/experts.h"
 #include "runtime/gpu/head.h"
 #include "runtime/kernels/head_loss.h"
 #include "runtime/kernels/tensors.h"
@@ -30,8 +31,17 @@ Accumulations::Kernel kernel_for(const Instruction& call, int value, bool transp
   if (transposed) return nullptr;
   if (call.name == "baton::expert_outer") {
     return [=, &context](Stack& stack) {
-      context.gradients.add_expert_products(weight, stack[0].toTensor(), stack[1].toTensor(),
-                                            stack[2].toTensor());
+      const at::Tensor& left = stack[0].toTensor();
+      const at::Tensor& right = stack[1].toTensor();
+      const at::Tensor& loads = stack[2].toTensor();
+      Gradients& gradients = context.gradients;
+      if (!context.program.is_for_gpu()) {
+        gradients.add_expert_products(weight, left, right, loads);
+      } else if (suits_grouped_mm(left, right, loads)) {
+        gradients.add(weight, grouped_expert_outer(left, right, loads).reshape_as(gradients.sum_of(weight)));
+      } else {
+        gradients.add_expert_products(weight, left, right, context.host.copy_of(loads));
+      }
       stack.clear();
     };
   }

@@ -5,6 +5,8 @@
 #include "runtime/executor/cpu_kernels.h"
 #include "runtime/executor/dispatch.h"
 #include "runtime/executor/exchanges.h"
+#include "runtime/executor/gpu_calls.h"
+#include "runtime/program/gpu.h"
 
 namespace baton {
 namespace {
@@ -13,7 +15,7 @@ using torch::jit::Stack;
 
 bool is_class_loss(const Instruction& call) {
   return call.name == "aten::nll_loss_forward" || call.name == "aten::nll_loss2d_forward" ||
-         call.name == "baton::head_loss";
+         is_head_loss(call.name);
 }
 
 bool use_running_statistics(Stack& stack) {
@@ -48,7 +50,7 @@ void count_labels(const Stack& stack, bool is_split, Context& context) {
 bool count_guesses(Stack& stack, const DispatchedOperator& head_loss, Context& context) {
   const at::Tensor labels = stack[3].toTensor();
   const at::Tensor counted = labels.ne(stack[4].toInt());
-  head_loss.call(stack);
+  if (!run_head(stack, context, /*keeps=*/false)) head_loss.call(stack);
   if (!context.step.peers.reports()) return true;
   context.report(kCorrectLabels, stack[3].toTensor().eq(labels).logical_and_(counted).sum());
   for (const char* metric : {kCountedLabels, kLabelWeight}) context.report(metric, counted.sum());
@@ -69,8 +71,9 @@ bool counts_labels(const Program& program) {
 EvaluationHook evaluation_hook(const Instruction& call, Context& context) {
   if (call.name == "baton::batch_norm" || call.name == "baton::batch_norm_by") return use_running_statistics;
   if (!is_class_loss(call) || !counts_labels(context.program)) return nullptr;
-  if (call.name == "baton::head_loss") {
-    return [&context, head_loss = DispatchedOperator(call.name)](Stack& stack) {
+  if (is_head_loss(call.name)) {
+    // No backward pass follows, so the scores need not be kept.
+    return [&context, head_loss = DispatchedOperator("baton::head_loss")](Stack& stack) {
       return count_guesses(stack, head_loss, context);
     };
   }

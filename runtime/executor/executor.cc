@@ -16,7 +16,7 @@ namespace baton {
 struct Executor::State {
   State(const Program& program, int rank, WeightStore& weights, c10::Device device)
       : context{.program = program, .weights = weights, .device = device},
-        profile(rank, device),
+        profile(rank, device, program.is_for_gpu() && device.is_cpu()),
         finish_timing(profile.entry("finish_gradients")) {
     if (!context.gpu_kernels.usable()) return;
     context.row_numbers = at::arange(program.batch_size, at::TensorOptions(device).dtype(at::kLong));
@@ -54,6 +54,7 @@ void Executor::begin_step(Step step) {
   context.step = std::move(step);
   context.metrics.clear();
   context.choices.clear();
+  context.host.begin_step();
   if (context.draw_state.defined())
     context.draw_state.fill_(static_cast<std::int64_t>(draw_state(context.step.seed, context.step.number)));
   // Each length of the rows has convolutions of its own.
@@ -64,9 +65,10 @@ void Executor::begin_step(Step step) {
   if (context.levers.on(Lever::packing)) context.packed.begin_step(context.program, context.weights);
 }
 
-std::vector<at::Tensor> Executor::call(int function, const Portion& rows, std::vector<at::Tensor> arguments) {
+std::vector<at::Tensor> Executor::call(int function, const Portion& rows, std::vector<at::Tensor> arguments,
+                                       const std::function<void(int)>& accumulated) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
-  return state_->routine(function).call(rows, std::move(arguments), /*is_idle=*/false);
+  return state_->routine(function).call(rows, std::move(arguments), /*is_idle=*/false, accumulated);
 }
 
 std::vector<at::Tensor> Executor::call_without_rows(int function, const Portion& rows,
@@ -76,8 +78,20 @@ std::vector<at::Tensor> Executor::call_without_rows(int function, const Portion&
 }
 
 std::vector<LiveSet> Executor::survey(const Portion& rows) {
-  call(state_->context.program.survey.value(), rows, {});
-  return std::exchange(state_->context.live_sets, {});
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  Context& context = state_->context;
+  const Function& survey = context.program.functions[context.program.survey.value()];
+  std::vector<LiveSet> sets;
+  std::vector<int> marks;
+  for (const Instruction& instruction : survey.instructions) {
+    if (instruction.opcode != Instruction::Opcode::live) continue;
+    const std::vector<Argument>& given = instruction.arguments;
+    sets.push_back({static_cast<int>(given[1].integer.fixed), {}, given[2].real, given.size() > 3});
+    marks.push_back(given[0].value);
+  }
+  const std::vector<at::Tensor> values = context.host.compute(survey, marks, rows);
+  for (std::size_t index = 0; index < sets.size(); ++index) sets[index].marks = values[index];
+  return sets;
 }
 
 at::Tensor Executor::choices(const Mixture& mixture) const {

@@ -45,6 +45,8 @@ struct Step {
   /// The whole batch on the rank's device, by the index in Program::inputs. Only those that the
   /// rank reads are defined.
   std::vector<at::Tensor> inputs;
+  /// The same, where the device is a GPU.
+  std::vector<at::Tensor> inputs_on_host;
   /// What the batch is padded to, by the numbers of the lengths. Without them, each is at its most.
   std::vector<std::int64_t> lengths;
   /// How many the rows have without their padding, where the data says so.
@@ -85,12 +87,15 @@ class Executor {
   /// Takes one tensor for each of the function's arguments and returns one for each of its results.
   /// The arguments are consumed, so that each is freed at its last use. One whose memory nothing else holds
   /// may be overwritten, and any may be kept until `finish_gradients`.
-  std::vector<at::Tensor> call(int function, const Portion& rows, std::vector<at::Tensor> arguments);
+  /// `accumulated` is told each weight to whose gradient the call will add no more, unless it is about to
+  /// end.
+  std::vector<at::Tensor> call(int function, const Portion& rows, std::vector<at::Tensor> arguments,
+                               const std::function<void(int)>& accumulated = {});
   /// Does only what other replicas rely on: it moves sharded weights, and runs its experts on their tokens.
   /// All other arguments and results are undefined.
   std::vector<at::Tensor> call_without_rows(int function, const Portion& rows,
                                             std::vector<at::Tensor> arguments);
-  /// Runs the program's survey.
+  /// Runs the program's survey, on the host.
   std::vector<LiveSet> survey(const Portion& rows);
 
   /// Makes the store's gradients of `weights` complete, and zero where nothing was accumulated.

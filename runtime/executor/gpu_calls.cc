@@ -3,9 +3,10 @@
 #include <span>
 
 #include "runtime/executor/cpu_kernels.h"
+#include "runtime/gpu/experts.h"
 #include "runtime/gpu/flash.h"
 #include "runtime/gpu/head.h"
-#include "runtime/gpu/waiting.h"
+#include "runtime/gpu/transfers.h"
 #include "runtime/program/draws.h"
 #include "runtime/program/gpu.h"
 #include "runtime/program/torch_types.h"
@@ -37,17 +38,29 @@ enum FlashArgument : std::uint8_t {
   kFlashArguments,
 };
 
-const FlashLayout& layout_of(const Attention& attention, std::int64_t number, const Portion& rows) {
-  const auto [known, is_new] = rows.flash_layouts.try_emplace(number);
-  if (is_new || number < 0) {
-    const bool is_empty = attention.query.numel() == 0 || attention.key.numel() == 0;
-    if (number >= 0) await_device(attention.query.device());
-    known->second = is_empty ? FlashLayout() : (number < 0 ? dense_flash_layout : flash_layout)(attention);
+/// With the masks, the groups and the places on the host.
+Attention as_the_host_sees(Attention attention, const Instruction& call, const Function& function,
+                           const Portion& rows, Context& context) {
+  const std::span given = std::span(call.arguments).last(kFlashArguments);
+  std::vector<at::Tensor*> masks;
+  std::vector<int> values;
+  for (const auto& [mask, position] : {std::pair(&attention.visible, kVisible),
+                                       {&attention.query_groups, kQueryGroups},
+                                       {&attention.key_groups, kKeyGroups},
+                                       {&attention.query_places, kQueryPlaces},
+                                       {&attention.key_places, kKeyPlaces}}) {
+    if (!mask->defined()) continue;
+    masks.push_back(mask);
+    values.push_back(given[position].value);
   }
-  return known->second;
+  const std::vector<at::Tensor> computed = context.host.compute(function, values, rows);
+  for (std::size_t index = 0; index < masks.size(); ++index)
+    *masks[index] = computed[index].defined() ? computed[index] : download(*masks[index]);
+  return attention;
 }
 
-bool run_flash(Stack& stack, const Portion& rows, bool has_one_length, const Context& context) {
+bool run_flash(Stack& stack, const Portion& rows, const Instruction& call, const Function& function,
+               Context& context) {
   const Stack all = std::exchange(stack, {});
   const std::span given = std::span(all).last(kFlashArguments);
   const Attention attention{.query = given[kQuery].toTensor(),
@@ -70,8 +83,18 @@ bool run_flash(Stack& stack, const Portion& rows, bool has_one_length, const Con
         rows.numbers.defined() ? *rows.numbers.const_data_ptr<std::int64_t>() : rows.first,
         std::int64_t{given[kIsSplit].toBool() ? step.peers.part : 0}})
     seed = absorb<std::uint64_t>(seed, word);
-  const Flash flash{attention, layout_of(attention, given[kLayout].toInt(), rows),
-                    step.training ? given[kDropout].toDouble() : 0, seed,
+  const std::int64_t number = given[kLayout].toInt();
+  const auto [layout, is_new] = rows.flash_layouts.try_emplace(number);
+  if (attention.query.numel() == 0 || attention.key.numel() == 0) {
+    layout->second.clear();
+  } else if (number < 0) {
+    layout->second = dense_flash_layout(attention);
+  } else if (is_new) {
+    layout->second = flash_layout(as_the_host_sees(attention, call, function, rows, context));
+  }
+  const std::span declared = std::span(call.arguments).last(kFlashArguments);
+  const bool has_one_length = declared[kQueries].integer.is_fixed() && declared[kKeys].integer.is_fixed();
+  const Flash flash{attention, layout->second, step.training ? given[kDropout].toDouble() : 0, seed,
                     has_one_length && context.levers.on(Lever::cudnn)};
   if (all.size() == kFlashArguments) {
     std::ranges::move(flash_attention(flash), std::back_inserter(stack));
@@ -83,26 +106,47 @@ bool run_flash(Stack& stack, const Portion& rows, bool has_one_length, const Con
   return true;
 }
 
-bool run_head(Stack& stack, const Context& context) {
-  const Head head{stack[0].toTensor(), stack[1].toTensor(), tensor_in(stack[2]), stack[3].toTensor(),
-                  stack[4].toInt()};
-  const GpuKernel* kernel = head_kernel(context, true, head.weight);
-  if (kernel == nullptr) return false;
-  const auto [losses, slope, logsumexp, guesses] = head_loss_by(context.gpu_kernels, *kernel, head);
-  return give(stack, losses, slope, logsumexp, guesses);
+/// Otherwise it leaves the loads on the host, for the operator's loop over the experts.
+bool run_grouped(Stack& stack, bool is_outer, Context& context) {
+  const at::Tensor& left = stack[0].toTensor();
+  const at::Tensor& right = stack[1].toTensor();
+  const at::Tensor& loads = stack[2].toTensor();
+  if (suits_grouped_mm(left, right, loads))
+    return give(stack, (is_outer ? grouped_expert_outer : grouped_expert_mm)(left, right, loads));
+  stack[2] = context.host.copy_of(loads);
+  return false;
 }
 
 }  // namespace
 
-GpuCall gpu_call_for(const Instruction& call, Context& context) {
-  if (call.name == "baton::head_loss")
-    return [&](Stack& stack, const Portion&) { return run_head(stack, context); };
+GpuCall gpu_call_for(const Instruction& call, const Function& function, Context& context) {
+  if (is_head_loss(call.name))
+    return
+        [&](Stack& stack, const Portion&) { return run_head(stack, context, call.name == kKeepingHeadLoss); };
+  if (const bool is_outer = call.name == "baton::expert_outer"; is_outer || call.name == "baton::expert_mm")
+    return [&, is_outer](Stack& stack, const Portion&) { return run_grouped(stack, is_outer, context); };
+  if (call.name == "baton::expert_rows") {
+    return [&](Stack& stack, const Portion& rows) {
+      const std::int64_t guests = function.values[call.results[0]].shape[0].at(rows.extent());
+      return give(stack, expert_rows(stack[0].toTensor(), stack[1].toTensor(), guests));
+    };
+  }
+  if (call.name == "baton::expert_sums") {
+    return [](Stack& stack, const Portion&) {
+      return give(stack, expert_sums(stack[0].toTensor(), stack[1].toTensor()));
+    };
+  }
   if (!call.name.starts_with(kFlashAttention)) return nullptr;
-  const auto is_fixed = [&](std::size_t argument) {
-    return std::span(call.arguments).last(kFlashArguments)[argument].integer.is_fixed();
-  };
-  return [&context, has_one_length = is_fixed(kQueries) && is_fixed(kKeys)](
-             Stack& stack, const Portion& rows) { return run_flash(stack, rows, has_one_length, context); };
+  return [&](Stack& stack, const Portion& rows) { return run_flash(stack, rows, call, function, context); };
+}
+
+bool run_head(Stack& stack, const Context& context, bool keeps) {
+  const Head head{stack[0].toTensor(), stack[1].toTensor(), tensor_in(stack[2]), stack[3].toTensor(),
+                  stack[4].toInt()};
+  const GpuKernel* kernel = head_kernel(context, true, head.weight);
+  if (kernel == nullptr) return false;
+  const auto [losses, slope, logsumexp, guesses] = head_loss_by(context.gpu_kernels, *kernel, head, keeps);
+  return give(stack, losses, slope, logsumexp, guesses);
 }
 
 const GpuKernel* head_kernel(const Context& context, bool forward, const at::Tensor& weight) {

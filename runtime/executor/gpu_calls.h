@@ -12,7 +12,10 @@ namespace baton {
 using GpuCall = std::function<bool(torch::jit::Stack&, const Portion&)>;
 
 /// Null for most.
-GpuCall gpu_call_for(const Instruction& call, Context& context);
+GpuCall gpu_call_for(const Instruction& call, const Function& function, Context& context);
+
+/// `baton::head_loss`, if a generated kernel is to run it.
+bool run_head(torch::jit::Stack& stack, const Context& context, bool keeps);
 
 /// The generated kernel for a head with that weight. Null if none is to be used.
 const GpuKernel* head_kernel(const Context& context, bool forward, const at::Tensor& weight);

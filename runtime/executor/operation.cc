@@ -114,15 +114,11 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       return own_indices_operation(instruction, context);
     case Instruction::Opcode::shard:
       return shard_operation(instruction, context);
-    case Instruction::Opcode::live:
-      return [=, &context, &given = instruction.arguments](Frame& frame) {
-        context.live_sets.push_back({static_cast<int>(given[1].integer.fixed), frame.values[operand],
-                                     given[2].real, given.size() > 3});
-      };
     case Instruction::Opcode::places:
       return [=, variable = instruction.arguments[0].integer.fixed](Frame& frame) {
         frame.set(result, frame.rows->places.at(variable));
       };
+    case Instruction::Opcode::live:
     case Instruction::Opcode::call:
       break;
   }

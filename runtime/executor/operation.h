@@ -11,6 +11,7 @@
 #include "runtime/executor/executor.h"
 #include "runtime/executor/generated_kernels.h"
 #include "runtime/executor/gradients.h"
+#include "runtime/executor/host_values.h"
 #include "runtime/executor/levers.h"
 #include "runtime/executor/packed_weights.h"
 #include "runtime/executor/weight_store.h"
@@ -34,7 +35,6 @@ struct Context {
   Step step;
   std::map<std::string, at::Tensor> metrics;
   std::vector<Prediction> predictions;
-  std::vector<LiveSet> live_sets;
   std::map<std::string, at::Tensor> terms;
   /// By a mixture's variable: how often each micro-batch of the step chose each expert.
   std::map<int, std::vector<at::Tensor>> choices;
@@ -46,6 +46,7 @@ struct Context {
   /// Where generated kernels find what the step's draws start from, and the number of each row.
   at::Tensor draw_state;
   at::Tensor row_numbers;
+  HostValues host{*this};
 
   bool uses_gpu_kernels() const {
     return gpu_kernels.usable() && levers.on(Lever::codegen) && step.use_generated_kernels;

@@ -8,16 +8,19 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/gpu/waiting.h"
+#include "runtime/gpu/graph.h"
+#include "runtime/gpu/transfers.h"
 
 namespace baton {
 
 std::chrono::steady_clock::time_point Profile::Timer::now() const {
-  await_device(entry_->device);
+  const OnHost uncounted;
+  if (!is_recording_graph) await_device(entry_->device);
   return std::chrono::steady_clock::now();
 }
 
-Profile::Profile(int rank, c10::Device device) : rank_(rank), device_(device) {
+Profile::Profile(int rank, c10::Device device, bool emulates)
+    : rank_(rank), device_(device), emulates_(emulates) {
   const char* mode = std::getenv("BATON_PROFILE");
   if (mode != nullptr && std::string_view(mode) != "0") mode_ = mode;
 }
@@ -35,7 +38,9 @@ void Profile::begin_step(std::int64_t number) {
     for (auto& [name, entry] : entries_) entry = {.device = device_};
     steps_ = 0;
     warm_ = true;
+    first_costs_ = emulated_costs();
   }
+  last_costs_ = emulated_costs();
   ++steps_;
 }
 
@@ -54,6 +59,14 @@ Profile::~Profile() {
   }
   const std::string heading = fmt::format("rank {}: {:.3f} ms a step in operators\n{:>10} {:>8}  operator\n",
                                           rank_, total, "ms", "calls");
+  if (emulates_ && steps_ > 1) {
+    const auto a_step = [&](std::int64_t EmulatedCosts::* cost) {
+      return static_cast<double>(last_costs_.*cost - first_costs_.*cost) / (steps - 1);
+    };
+    table +=
+        fmt::format("on a GPU, a step would have {:g} synchronizations and {:g} unaligned multiplies\n",
+                    a_step(&EmulatedCosts::synchronizations), a_step(&EmulatedCosts::unaligned_multiplies));
+  }
   std::fputs((heading + table).c_str(), stderr);
 }
 

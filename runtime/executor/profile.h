@@ -7,6 +7,8 @@
 #include <map>
 #include <string>
 
+#include "runtime/gpu/emulation.h"
+
 namespace baton {
 
 /// The time that a rank spends in each operator. It is printed when the profile is destroyed.
@@ -41,7 +43,7 @@ class Profile {
   };
 
   /// BATON_PROFILE=1 turns it on, and BATON_PROFILE=shapes also tells operands' shapes apart.
-  Profile(int rank, c10::Device device);
+  Profile(int rank, c10::Device device, bool emulates);
   Profile(const Profile&) = delete;
   Profile& operator=(const Profile&) = delete;
   ~Profile();
@@ -54,6 +56,10 @@ class Profile {
  private:
   int rank_;
   c10::Device device_;
+  bool emulates_;
+  /// At the start of the first step that counts, and of the latest.
+  EmulatedCosts first_costs_;
+  EmulatedCosts last_costs_;
   std::string mode_;
   std::int64_t steps_ = 0;
   std::int64_t number_ = 0;

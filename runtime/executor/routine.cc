@@ -88,7 +88,8 @@ Operation call_operation(const Instruction& instruction, const Function& functio
   const DispatchedOperator dispatched(instruction.name);
   ArgumentStack arguments(instruction.arguments, dispatched.schema(), dying, context.device);
   const CpuKernel fast = cpu_kernel_for(instruction.name, context.levers);
-  const GpuCall on_gpu = context.program.is_for_gpu() ? gpu_call_for(instruction, context) : nullptr;
+  const GpuCall on_gpu =
+      context.program.is_for_gpu() ? gpu_call_for(instruction, function, context) : nullptr;
   const EvaluationHook evaluating = evaluation_hook(instruction, context);
   return [=, &instruction, &context, stack = torch::jit::Stack()](Frame& frame) mutable {
     arguments.fill(stack, frame);
@@ -145,9 +146,20 @@ Routine::Routine(const Function& function, Context& context, Profile& profile)
     if (!live.contains(argument.value)) unused_arguments_.push_back(argument.value);
   }
   frame_.values.resize(function.values.size());
+  find_last_accumulations();
   find_arrivals();
   if (context.levers.on(Lever::codegen) && (context.kernels.usable() || context.gpu_kernels.usable()))
     attach_fusions(profile);
+}
+
+void Routine::find_last_accumulations() {
+  std::map<std::string_view, int> open = indices_by_name(context_.program.weights);
+  for (const Instruction& instruction : std::views::reverse(function_.instructions)) {
+    if (instruction.opcode != Instruction::Opcode::accumulate) continue;
+    if (const auto weight = open.extract(instruction.name))
+      last_accumulations_.emplace_back(&instruction, weight.mapped());
+  }
+  std::ranges::reverse(last_accumulations_);
 }
 
 void Routine::find_arrivals() {
@@ -206,7 +218,8 @@ bool Routine::runs(const Item& item, bool is_idle) const {
                              [&](int value) { return frame_.values[value].defined(); });
 }
 
-std::vector<at::Tensor> Routine::call(const Portion& rows, std::vector<at::Tensor> arguments, bool is_idle) {
+std::vector<at::Tensor> Routine::call(const Portion& rows, std::vector<at::Tensor> arguments, bool is_idle,
+                                      const std::function<void(int)>& accumulated) {
   if (arguments.size() != function_.arguments.size()) {
     throw std::logic_error(fmt::format("{} takes {} arguments, not {}", function_.name,
                                        function_.arguments.size(), arguments.size()));
@@ -215,8 +228,10 @@ std::vector<at::Tensor> Routine::call(const Portion& rows, std::vector<at::Tenso
   for (std::size_t i = 0; i < arguments.size(); ++i)
     frame_.set(function_.arguments[i].value, std::move(arguments[i]));
   for (const int value : unused_arguments_) frame_.values[value].reset();
+  auto sum = accumulated ? last_accumulations_.begin() : last_accumulations_.end();
   for (std::size_t index = 0; index < items_.size(); ++index) {
     const Item& item = items_[index];
+    for (; sum != last_accumulations_.end() && sum->first < item.instruction; ++sum) accumulated(sum->second);
     if (item.awaits) await_arrivals();
     if (item.fusion != nullptr && !is_idle && run_fusion(item)) {
       index += item.fusion->count - 1;

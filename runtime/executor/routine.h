@@ -14,7 +14,8 @@ class Routine {
  public:
   Routine(const Function& function, Context& context, Profile& profile);
 
-  std::vector<at::Tensor> call(const Portion& rows, std::vector<at::Tensor> arguments, bool is_idle);
+  std::vector<at::Tensor> call(const Portion& rows, std::vector<at::Tensor> arguments, bool is_idle,
+                               const std::function<void(int)>& accumulated = {});
 
  private:
   struct Item {
@@ -37,6 +38,7 @@ class Routine {
     Profile::Entry* fusion_timing = nullptr;
   };
 
+  void find_last_accumulations();
   void find_arrivals();
   void await_arrivals();
   void attach_fusions(Profile& profile);
@@ -47,6 +49,8 @@ class Routine {
   Context& context_;
   std::vector<Item> items_;
   std::vector<int> unused_arguments_;
+  /// Each weight's last `accumulate`, in their order.
+  std::vector<std::pair<const Instruction*, int>> last_accumulations_;
   Frame frame_;
 };
 

@@ -5,6 +5,8 @@
 
 #include <numeric>
 
+#include "runtime/gpu/emulation.h"
+#include "runtime/gpu/transfers.h"
 #include "runtime/program/mixtures.h"
 #include "runtime/program/torch_types.h"
 #include "runtime/transport/transport.h"
@@ -51,29 +53,42 @@ Tensor order_by_expert(const Tensor& arriving) {
 
 /// A stray is a choice past the last expert. It goes nowhere and gets zeros back, if the model has it so.
 std::array<Tensor, 4> route(const Tensor& choices, std::int64_t experts, bool drops_strays,
-                            const Peers& peers) {
+                            Context& context) {
+  const Peers& peers = context.step.peers;
   const std::int64_t size = group_size(peers);
   const Tensor flat = choices.flatten().to(at::kLong).clamp_max(experts);
-  const Tensor own = at::bincount(flat, {}, experts + 1).narrow(0, 0, experts);
+  const Tensor slots = inverse_of(flat.argsort(/*stable=*/true, 0)).view(choices.sizes());
+  const Tensor counts = flat.new_zeros({experts + 1}).scatter_add_(0, flat, at::ones_like(flat));
+  const Tensor own = counts.narrow(0, 0, experts);
+  const std::string stray = fmt::format("a token chose an expert past the last of {}", experts);
+  if (context.program.is_for_gpu() && size == 1 && !drops_strays) {
+    // All choices stay here, so the host knows how many guests there are.
+    at::_assert_async(counts[experts].eq(0), stray);
+    return {slots, at::arange(flat.numel(), flat.options()), at::stack({own, own}), own};
+  }
   Tensor arriving = own;
   if (size > 1) {
     const Counts each(size, 1);
     exchange(own.view({size, -1}), each, (arriving = at::empty_like(own)).view({size, -1}), each, peers);
   }
-  const Tensor traffic = at::stack({own, arriving}).cpu();
+  const Tensor traffic = download(at::stack({own, arriving}));
+  const OnHost on_host;
   if (!drops_strays && traffic[kOwn].sum().item<std::int64_t>() < flat.numel())
-    throw std::out_of_range(fmt::format("a token chose an expert past the last of {}", experts));
+    throw std::out_of_range(stray);
   const Tensor guests = traffic[kGuests].view({size, -1});
-  return {inverse_of(flat.argsort(/*stable=*/true, 0)).view(choices.sizes()),
-          order_by_expert(guests).to(choices.device()), traffic, guests.sum(0)};
+  const Tensor loads = guests.sum(0);
+  const Tensor loads_on_device = upload(loads, context.device);
+  if (context.program.is_for_gpu()) context.host.remember(loads_on_device, loads);
+  return {slots, upload(order_by_expert(guests), context.device), traffic, loads_on_device};
 }
 
 struct Routes {
   Routes(const Tensor& own_slots, Tensor own_order, const Tensor& traffic, const Peers& peers)
-      : slots(own_slots.contiguous()),
-        order(std::move(own_order)),
-        own(by_peer(traffic[kOwn], peers)),
-        guests(by_peer(traffic[kGuests], peers)) {}
+      : slots(own_slots.contiguous()), order(std::move(own_order)), own({order.numel()}), guests(own) {
+    if (group_size(peers) == 1) return;
+    own = by_peer(traffic[kOwn], peers);
+    guests = by_peer(traffic[kGuests], peers);
+  }
 
   /// For each token and choice, its place when they are sorted by expert.
   Tensor slots;
@@ -121,7 +136,7 @@ Operation routing_operation(const Instruction& instruction, const Function& func
   if (instruction.name == kRoute) {
     return [=, &instruction, &context, mixture = mixture_of(instruction, function)](Frame& frame) {
       const std::array results =
-          route(operand(frame, 0), mixture.experts, instruction.arguments.at(2).boolean, context.step.peers);
+          route(operand(frame, 0), mixture.experts, instruction.arguments.at(2).boolean, context);
       frame.rows->count_guests(mixture.variable, results[1].numel());
       if (context.step.has_backward()) context.choices[mixture.variable].push_back(results[2][kOwn]);
       for (std::size_t index = 0; index < results.size(); ++index)

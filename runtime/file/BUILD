@@ -32,3 +32,11 @@ baton_library(
     precompiled = "torch",
     visibility = ["//visibility:public"],
 )
+
+baton_library(
+    name = "cache",
+    srcs = ["cache.cc"],
+    hdrs = ["cache.h"],
+    visibility = ["//visibility:public"],
+    deps = ["//runtime/error"],
+)

@@ -11,6 +11,7 @@
 #include <dlfcn.h>
 
 #include <deque>
+#include <fstream>
 
 #include "runtime/error/user_error.h"
 
@@ -76,7 +77,7 @@ std::vector<void*> load_on_gpu(const GpuCode& code) {
   }
   if (result == CUDA_SUCCESS) return handles;
   throw UserError("the driver cannot load the generated kernels: " + name_of(result),
-                  "they need a GPU of compute capability 8.0 or later; compile without --gpu-kernels");
+                  "they need a GPU of compute capability 8.0 or later; run with --no-codegen");
 }
 
 void launch_on_gpu(void* kernel, std::int64_t blocks, int threads, std::vector<std::int64_t> parameters) {
@@ -97,6 +98,23 @@ std::string identity_of_gpu(c10::Device device) {
   cudaDeviceProp properties{};
   C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, device.index()));
   return fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(properties.uuid.bytes)), ""));
+}
+
+std::string kind_of_gpu(c10::Device device) {
+  cudaDeviceProp properties{};
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, device.index()));
+  int version = 0;
+  C10_CUDA_CHECK(cudaDriverGetVersion(&version));
+  // CUDA's version does not tell the builds of a driver apart.
+  std::string build;
+  std::getline(std::ifstream("/proc/driver/nvidia/version"), build);
+  return fmt::format("{} {} {} {}", properties.name, properties.multiProcessorCount, version, build);
+}
+
+bool has_grouped_mm(c10::Device device) {
+  int major = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index()));
+  return major == 9 || major == 10;
 }
 
 }  // namespace baton
@@ -120,6 +138,8 @@ void launch_on_gpu(void* /*kernel*/, std::int64_t /*blocks*/, int /*threads*/,
 // NOLINTEND(performance-unnecessary-value-param)
 std::unique_ptr<Graphs> cuda_graphs() { lack_cuda(); }
 std::string identity_of_gpu(c10::Device /*device*/) { lack_cuda(); }
+std::string kind_of_gpu(c10::Device /*device*/) { lack_cuda(); }
+bool has_grouped_mm(c10::Device /*device*/) { lack_cuda(); }
 
 }  // namespace baton
 

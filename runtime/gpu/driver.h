@@ -22,5 +22,9 @@ std::unique_ptr<Graphs> cuda_graphs();
 
 /// The same for all processes that use that GPU, whatever number they know it by.
 std::string identity_of_gpu(c10::Device device);
+/// Its model and its driver.
+std::string kind_of_gpu(c10::Device device);
+
+bool has_grouped_mm(c10::Device device);
 
 }  // namespace baton

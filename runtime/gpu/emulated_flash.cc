@@ -108,6 +108,7 @@ std::array<Tensor, 2> emulated_flash_forward(const FlashCall& call, const FlashO
 
 FlashOperands emulated_flash_backward(const FlashCall& call, const FlashOperands& operands,
                                       const Tensor& grad, const Tensor& out, const Tensor& logsumexp) {
+  TORCH_CHECK(grad.is_contiguous() && out.is_contiguous(), "cuDNN's backward takes one layout of these");
   const at::Generator generator = at::detail::createCPUGenerator(call.seed);
   const Tensor by_head = call.query_starts.defined() ? logsumexp : logsumexp.transpose(0, 1).flatten(1);
   std::array<std::vector<Tensor>, 3> parts;

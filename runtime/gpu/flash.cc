@@ -50,16 +50,19 @@ FlashCall call_of(const Flash& flash, const FlashPart& part) {
 /// Adds up what the parts give for the tokens along one axis.
 class Sum {
  public:
-  Sum(at::IntArrayRef sizes, const at::TensorOptions& options, std::int64_t axis = 0)
-      : sizes_(sizes.vec()), options_(options), axis_(axis) {}
+  /// Unless a token `repeats`, within a part or among them, the parts only have to be put in their places.
+  Sum(at::IntArrayRef sizes, const at::TensorOptions& options, bool repeats, std::int64_t axis = 0)
+      : sizes_(sizes.vec()), options_(options), repeats_(repeats), axis_(axis) {}
 
   void add(const Tensor& tokens, const Tensor& part) {
     if (!tokens.defined() && !sum_.defined()) {
       sum_ = part;
-      return;
+    } else if (!repeats_) {
+      sum_ = total().index_copy_(axis_, tokens, part);
+    } else {
+      sum_ = sum_.defined() ? sum_.to(at::kFloat) : at::zeros(sizes_, options_.dtype(at::kFloat));
+      tokens.defined() ? sum_.index_add_(axis_, tokens, part.to(at::kFloat)) : sum_.add_(part);
     }
-    sum_ = sum_.defined() ? sum_.to(at::kFloat) : at::zeros(sizes_, options_.dtype(at::kFloat));
-    tokens.defined() ? sum_.index_add_(axis_, tokens, part.to(at::kFloat)) : sum_.add_(part);
   }
 
   Tensor total() const { return sum_.defined() ? sum_.to(options_.dtype()) : at::zeros(sizes_, options_); }
@@ -67,6 +70,7 @@ class Sum {
  private:
   std::vector<std::int64_t> sizes_;
   at::TensorOptions options_;
+  bool repeats_;
   std::int64_t axis_;
   Tensor sum_;
 };
@@ -76,8 +80,8 @@ class Sum {
 std::array<Tensor, 2> flash_attention(const Flash& flash) {
   const Tensor& query = flash.attention.query;
   const FlashOperands all = operands_of(flash);
-  Sum out(all[0].sizes(), query.options());
-  Sum logsumexp({query.size(1), query.size(0) * query.size(2)}, query.options().dtype(at::kFloat), 1);
+  Sum out(all[0].sizes(), query.options(), false);
+  Sum logsumexp({query.size(1), query.size(0) * query.size(2)}, query.options().dtype(at::kFloat), false, 1);
   for (const FlashPart& part : flash.layout) {
     const std::array results = flash_forward(call_of(flash, part), pick(all, part));
     out.add(part.queries, results[0]);
@@ -95,8 +99,9 @@ std::array<Tensor, 3> flash_attention_backward(const Flash& flash, const Tensor&
   const FlashOperands all = operands_of(flash);
   const std::array of_queries = {by_token(flash, grad), by_token(flash, out),
                                  is_dense(flash) ? logsumexp : logsumexp.transpose(0, 1).flatten(1)};
-  std::array sums = {Sum(all[0].sizes(), grad.options()), Sum(all[1].sizes(), grad.options()),
-                     Sum(all[2].sizes(), grad.options())};
+  const bool repeats = flash.layout.size() > 1 || std::ranges::any_of(flash.layout, &FlashPart::repeats_keys);
+  std::array sums = {Sum(all[0].sizes(), grad.options(), false), Sum(all[1].sizes(), grad.options(), repeats),
+                     Sum(all[2].sizes(), grad.options(), repeats)};
   for (const FlashPart& part : flash.layout) {
     const FlashOperands parts =
         flash_backward(call_of(flash, part), pick(all, part), pick(of_queries[0], part.queries),

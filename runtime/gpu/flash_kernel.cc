@@ -62,28 +62,29 @@ std::array<Tensor, 2> flash_forward(const FlashCall& call, const FlashOperands& 
   return {std::get<0>(results), std::get<1>(results)};
 }
 
-FlashOperands flash_backward(const FlashCall& call, const FlashOperands& operands, const Tensor& grad,
-                             const Tensor& out, const Tensor& logsumexp) {
+FlashOperands flash_backward(const FlashCall& call, const FlashOperands& operands, const Tensor& any_grad,
+                             const Tensor& any_out, const Tensor& logsumexp) {
   const auto [query, key, value] =
       FlashOperands{aligned(operands[0]), aligned(operands[1]), aligned(operands[2])};
+  // LibTorch keeps one graph of cuDNN for each layout of the operands, whatever that of these two is.
+  const Tensor grad = aligned(any_grad.contiguous());
+  const Tensor out = aligned(any_out.contiguous());
   if (!has_flash_kernel(query))
-    return emulated_flash_backward(call, {query, key, value}, aligned(grad), aligned(out),
-                                   logsumexp.contiguous());
+    return emulated_flash_backward(call, {query, key, value}, grad, out, logsumexp.contiguous());
   // The generator's seed, and the offset that seeding has reset.
   Tensor state = at::empty({2}, query.options().dtype(at::kLong));
   if (call.dropout > 0) state.zero_().select(0, 0).fill_(static_cast<std::int64_t>(call.seed));
   if (takes_cudnn(call, query, key, value)) {
     const auto [of_query, of_key, of_value] = at::_scaled_dot_product_cudnn_attention_backward(
-        by_head(aligned(grad)), by_head(query), by_head(key), by_head(value), by_head(aligned(out)),
+        by_head(grad), by_head(query), by_head(key), by_head(value), by_head(out),
         logsumexp.contiguous().unsqueeze(-1), state[0], state[1], {}, {}, {}, query.size(1), key.size(1), 0,
         is_causal(call), call.scale);
     return {by_head(of_query), by_head(of_key), by_head(of_value)};
   }
   state = state.view(at::kUInt64);
   const auto [of_query, of_key, of_value] = at::_flash_attention_backward(
-      aligned(grad), query, key, value, aligned(out), logsumexp.contiguous(), call.query_starts,
-      call.key_starts, call.longest, call.longest, call.dropout, is_causal(call), state, state, call.scale,
-      call.behind, call.ahead);
+      grad, query, key, value, out, logsumexp.contiguous(), call.query_starts, call.key_starts, call.longest,
+      call.longest, call.dropout, is_causal(call), state, state, call.scale, call.behind, call.ahead);
   return {of_query, of_key, of_value};
 }
 

@@ -31,8 +31,8 @@ using FlashOperands = std::array<at::Tensor, 3>;
 
 /// Gives the output, and the logsumexp as [B, H, L] or [H, tokens].
 std::array<at::Tensor, 2> flash_forward(const FlashCall& call, const FlashOperands& operands);
-FlashOperands flash_backward(const FlashCall& call, const FlashOperands& operands, const at::Tensor& grad,
-                             const at::Tensor& out, const at::Tensor& logsumexp);
+FlashOperands flash_backward(const FlashCall& call, const FlashOperands& operands, const at::Tensor& any_grad,
+                             const at::Tensor& any_out, const at::Tensor& logsumexp);
 
 std::array<at::Tensor, 2> emulated_flash_forward(const FlashCall& call, const FlashOperands& operands);
 FlashOperands emulated_flash_backward(const FlashCall& call, const FlashOperands& operands,

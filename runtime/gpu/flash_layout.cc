@@ -4,6 +4,8 @@
 #include <map>
 #include <span>
 
+#include "runtime/gpu/emulation.h"
+#include "runtime/gpu/transfers.h"
 #include "runtime/kernels/attention_rows.h"
 
 namespace baton {
@@ -98,7 +100,7 @@ void cut(const Group& group, const Attention& attention, std::vector<Sequence>& 
 at::Tensor unless_all(const Indices& tokens, const at::Tensor& operand) {
   const bool are_all =
       std::ranges::equal(tokens, std::views::iota(std::int64_t{0}, operand.size(0) * operand.size(2)));
-  return are_all ? at::Tensor() : at::tensor(tokens).to(operand.device(), /*non_blocking=*/true);
+  return are_all ? at::Tensor() : upload(at::tensor(tokens), operand.device());
 }
 
 void add_parts(std::span<const Sequence> sequences, const FlashCall& band, const Attention& attention,
@@ -126,9 +128,12 @@ void add_parts(std::span<const Sequence> sequences, const FlashCall& band, const
       key_starts.push_back(static_cast<std::int32_t>(keys.size()));
       call.longest = std::max({call.longest, std::ssize(next.queries), next.key_count()});
     }
-    call.query_starts = at::tensor(query_starts).to(attention.query.device(), /*non_blocking=*/true);
-    call.key_starts = at::tensor(key_starts).to(attention.query.device(), /*non_blocking=*/true);
-    layout.push_back({call, unless_all(queries, attention.query), unless_all(keys, attention.key)});
+    call.query_starts = upload(at::tensor(query_starts), attention.query.device());
+    call.key_starts = upload(at::tensor(key_starts), attention.query.device());
+    const at::Tensor key_tokens = unless_all(keys, attention.key);
+    std::ranges::sort(keys);
+    layout.push_back({call, unless_all(queries, attention.query), key_tokens,
+                      std::ranges::adjacent_find(keys) != keys.end()});
   }
 }
 
@@ -142,12 +147,8 @@ FlashLayout dense_flash_layout(const Attention& attention) {
 }
 
 FlashLayout flash_layout(const Attention& attention) {
-  Attention on_host = attention;
-  for (at::Tensor* mask : {&on_host.visible, &on_host.query_groups, &on_host.key_groups,
-                           &on_host.query_places, &on_host.key_places}) {
-    if (mask->defined()) *mask = mask->cpu();
-  }
-  const std::vector<Group> groups = groups_of(on_host);
+  const OnHost on_host;
+  const std::vector<Group> groups = groups_of(attention);
   std::vector<Sequence> banded;
   std::vector<Sequence> whole;
   for (const Group& group : groups) cut(group, attention, banded, whole);

@@ -13,14 +13,15 @@ struct FlashPart {
   /// The tokens that its sequences are made of. Undefined where they are all, in their order.
   at::Tensor queries;
   at::Tensor keys;
+  bool repeats_keys = false;
 };
 
 /// Each query that sees a key is in one part. A key may be in several.
 using FlashLayout = std::vector<FlashPart>;
 
 /// Cuts attention under any band, padding and groups into sequences that flash attention computes exactly.
-/// Packed or unpadded rows become one launch that copies nothing. This reads the masks, and so waits for the
-/// device if there are any.
+/// Packed or unpadded rows become one launch that copies nothing. The masks, groups and places
+/// must be on the host.
 FlashLayout flash_layout(const Attention& attention);
 
 /// For a batch of rows with nothing but a band along their diagonals.

@@ -19,6 +19,9 @@ class Graphs {
   virtual void replay(std::size_t graph) = 0;
 };
 
+/// Between `begin` and `end` on this thread.
+inline thread_local bool is_recording_graph = false;
+
 /// For CPUs: records this thread's calls of operators with their tensors. Like CUDA, it refuses to hand a
 /// tensor's contents to the host meanwhile.
 std::unique_ptr<Graphs> emulated_graphs();

@@ -1,5 +1,6 @@
 #include "runtime/gpu/head.h"
 
+#include "runtime/gpu/emulation.h"
 #include "runtime/program/gpu.h"
 
 namespace baton {
@@ -22,6 +23,7 @@ Tensor scores_of(const Tensor& hidden, const Tensor& weight, const Tensor& bias)
 }  // namespace
 
 void multiply_into(Tensor sum, const Tensor& a, const Tensor& b, int beta) {
+  note_multiply(a, b);
   if (sum.dtype() == a.dtype()) {
     sum.addmm_(a, b, beta);
   } else if (sum.is_cpu()) {
@@ -31,7 +33,8 @@ void multiply_into(Tensor sum, const Tensor& a, const Tensor& b, int beta) {
   }
 }
 
-std::array<Tensor, 4> head_loss_by(const GpuKernels& kernels, const GpuKernel& kernel, const Head& head) {
+std::array<Tensor, 4> head_loss_by(const GpuKernels& kernels, const GpuKernel& kernel, const Head& head,
+                                   bool keeps) {
   const std::int64_t tokens = head.hidden.size(0);
   const Tensor ignored = head.target.eq(head.ignore_index);
   const Tensor labels = head.target.to(at::kLong).masked_fill(ignored, -1);
@@ -43,16 +46,18 @@ std::array<Tensor, 4> head_loss_by(const GpuKernels& kernels, const GpuKernel& k
   const auto [losses, slope, logsumexp, guesses] =
       std::array{at::empty({tokens}, wide), at::empty(head.hidden.sizes(), wide), at::empty({tokens}, wide),
                  at::empty_like(labels)};
-  const std::int64_t step = head_block_side(weight.size(0));
+  const std::int64_t step = keeps ? std::max<std::int64_t>(1, tokens) : head_block_side(weight.size(0));
+  Tensor scores = weight.new_empty({0, weight.size(0)});
   for (std::int64_t first = 0; first < tokens; first += step) {
     const auto own = [&](const Tensor& all) { return all.slice(0, first, first + step); };
     const auto column = [&](const Tensor& all) { return own(all).unsqueeze(1); };
-    const Tensor scores = scores_of(own(head.hidden), weight, bias);
+    scores.reset();
+    scores = scores_of(own(head.hidden), weight, bias);
     kernels.launch(kernel, scores.sizes(), std::array{scores, column(labels), classes},
                    std::array{scores, column(losses), column(logsumexp), column(guesses)});
     multiply_into(own(slope), scores, weight, 0);
   }
-  return {losses, slope, logsumexp, guesses};
+  return {losses, slope, keeps ? scores.narrow(1, 0, head.weight.size(0)) : logsumexp, guesses};
 }
 
 Tensor add_head_gradients(const GpuKernels& kernels, const GpuKernel& kernel, const Head& head,

@@ -9,8 +9,9 @@
 
 namespace baton {
 
-/// A few tokens at a time.
-std::array<at::Tensor, 4> head_loss_by(const GpuKernels& kernels, const GpuKernel& kernel, const Head& head);
+/// A few tokens at a time. With `keeps`, it is `kKeepingHeadLoss`.
+std::array<at::Tensor, 4> head_loss_by(const GpuKernels& kernels, const GpuKernel& kernel, const Head& head,
+                                       bool keeps = false);
 
 /// A few classes at a time. Adds the weight's gradient to `sum`, and returns the bias's.
 at::Tensor add_head_gradients(const GpuKernels& kernels, const GpuKernel& kernel, const Head& head,

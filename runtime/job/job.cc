@@ -112,7 +112,7 @@ void Job::open_given_weights() {
   if (options.init_from.empty()) return refuse_hollow(compiled.weights);
   given.emplace(options.init_from, compiled.weights, needs_of(compiled));
   if (std::ranges::equal(given->weights(), compiled.weights, {}, &Weight::hollow, &Weight::hollow)) return;
-  tied_.emplace(compiled).weights = given->weights();
+  program_.emplace(compiled).weights = given->weights();
 }
 
 void Job::open_eval_program() {

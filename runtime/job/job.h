@@ -24,8 +24,14 @@ class Job {
   /// The checks that read whole files. Throws a UserError.
   void check_files() const;
   /// With the ties that only the given weights show.
-  const Program& program() const { return tied_ ? *tied_ : artifact.program(); }
-  const Program& eval_program() const { return eval_artifact ? eval_artifact->program() : program(); }
+  const Program& program() const { return program_ ? *program_ : artifact.program(); }
+  const Program& eval_program() const {
+    if (eval_program_) return *eval_program_;
+    return eval_artifact ? eval_artifact->program() : program();
+  }
+  /// With one that computes the same, before anything refers to the old one.
+  void replace_program(Program other) { program_ = std::move(other); }
+  void replace_eval_program(Program other) { eval_program_ = std::move(other); }
   /// The weights before the first step: those of `--init-from`, and else the artifact's.
   WeightSource initial_weights() const;
   /// Whether the result is a folder like that of `--init-from`.
@@ -59,7 +65,8 @@ class Job {
   void open_given_weights();
   void open_eval_program();
 
-  std::optional<Program> tied_;
+  std::optional<Program> program_;
+  std::optional<Program> eval_program_;
 };
 
 }  // namespace baton

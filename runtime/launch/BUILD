@@ -35,6 +35,8 @@ baton_library(
 baton_library(
     name = "rank_process",
     srcs = [
+        "kernel_check.cc",
+        "kernel_trials.cc",
         "meeting.cc",
         "meeting.h",
         "membership.h",
@@ -42,13 +44,20 @@ baton_library(
         "rendezvous.cc",
         "rendezvous.h",
     ],
-    hdrs = ["rank_process.h"],
+    hdrs = [
+        "kernel_check.h",
+        "kernel_trials.h",
+        "rank_process.h",
+    ],
     precompiled = "torch",
     deps = [
         ":launch",
+        "//runtime/artifact:encoding",
+        "//runtime/file:cache",
         "//runtime/kernels:buffer",
         "//runtime/training",
         "//runtime/transport",
+        "//runtime/transport:deferring",
         "//runtime/transport:shared_memory",
     ],
 )

@@ -100,9 +100,16 @@ c10::Device claim_device(const Program& program, const RunOptions& options, cons
   if (shares) setenv("NCCL_HOSTID", fmt::format("baton-{}", getpid()).c_str(), /*replace=*/1);
   const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(place.local_rank % gpu_count()));
   if (!shares) check_own_gpu(store, identity_of_gpu(device), place.rank);
+  // A receive that is started early keeps a multiprocessor busy for each channel. Dealt experts need them
+  // all.
+  if (program.expert_parallel() == 1) setenv("NCCL_MAX_P2P_NCHANNELS", "8", /*replace=*/0);
+  return device;
+}
+
+void start_device(c10::Device device) {
+  if (device.is_cpu()) return;
   at::globalContext().lazyInitDevice(c10::kCUDA);
   c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(device);
-  return device;
 }
 
 bool can_share_memory(c10::Device device) { return device.is_cpu(); }

@@ -16,9 +16,12 @@ namespace baton {
 /// Throws a UserError if this build or this machine cannot run the program.
 void check_device(const Program& program, const RunOptions& options);
 
-/// Makes the rank's device the current one, and returns it.
+/// Returns the rank's device, which it does not use yet.
 c10::Device claim_device(const Program& program, const RunOptions& options, const Placement& place,
                          c10d::Store& store);
+
+/// Makes it the current one.
+void start_device(c10::Device device);
 
 /// Throws a UserError if another rank has the GPU of this identity. A launcher may show each rank all GPUs of
 /// its host or only its own, so their numbers say nothing.

@@ -12,4 +12,9 @@ constexpr const char* kSharedMemory = "BATON_SHARED_MEMORY_FD";
 constexpr const char* kStore = "BATON_STORE_FD";
 constexpr const char* kResumedStep = "BATON_RESUMED_STEP";
 
+/// What a rank tells the process that checks its kernels: two descriptors, and the device's name.
+constexpr const char* kCheckedProgram = "BATON_CHECKED_PROGRAM_FD";
+constexpr const char* kVerdicts = "BATON_VERDICTS_FD";
+constexpr const char* kCheckedDevice = "BATON_CHECKED_DEVICE";
+
 }  // namespace baton::inheritance

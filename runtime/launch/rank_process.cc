@@ -17,10 +17,12 @@
 #include "runtime/launch/children.h"
 #include "runtime/launch/device.h"
 #include "runtime/launch/inheritance.h"
+#include "runtime/launch/kernel_check.h"
 #include "runtime/launch/rendezvous.h"
 #include "runtime/supervisor/signals.h"
 #include "runtime/train/not_finite.h"
 #include "runtime/training/training.h"
+#include "runtime/transport/deferring.h"
 #include "runtime/transport/mixed.h"
 #include "runtime/transport/shared_memory.h"
 
@@ -174,12 +176,25 @@ void run_one_rank(const std::filesystem::path& artifact, const RunOptions& optio
         share_of_cores(allowed_cores(), member.core_place, member.core_sharers, processor_quota());
     const bool pinned = !share.cores.empty() && options.threads.value_or(1) <= std::ssize(share.cores);
     const c10::Device device = claim_device(compiled.program(), options, place, *member.store);
+    Job& job = *member.job;
+    const auto verdicts_on = [&](const Program& program) {
+      return options.no_codegen ? std::vector<KernelVerdict>() : check_kernels(program, device);
+    };
+    const std::vector verdicts = verdicts_on(job.program());
+    const std::vector eval_verdicts =
+        job.eval_artifact ? verdicts_on(job.eval_program()) : std::vector<KernelVerdict>();
+    start_device(device);
     // The transport's threads start first, so that they may run on whichever core is free.
     transport = connect(member, place.rank, device, pinned);
+    if (options.emulate_gpu) transport = deferring_transport(std::move(transport));
+    if (auto rest = without_failed_kernels(job.program(), verdicts, *transport, device))
+      job.replace_program(std::move(*rest));
+    if (auto rest = without_failed_kernels(job.eval_program(), eval_verdicts, *transport, device))
+      job.replace_eval_program(std::move(*rest));
     if (pinned) pin_to(share.cores);
     pool_tensor_memory();
     at::set_num_threads(options.threads.value_or(share.threads));
-    return train_rank(*member.job, member.resumed_step, *transport, device, pulse,
+    return train_rank(job, member.resumed_step, *transport, device, pulse,
                       callers_of(place, options, *member.store),
                       /*watches_files=*/member.hosts[place.rank] == place.rank);
   }));

@@ -3,6 +3,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/_fused_sgd.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/view_as_real.h>
 #include <ATen/ops/zeros_like.h>
@@ -11,6 +12,7 @@
 #include <cmath>
 #include <utility>
 
+#include "runtime/gpu/transfers.h"
 #include "runtime/gpu/update.h"
 #include "runtime/kernels/vector_math.h"
 
@@ -109,7 +111,13 @@ struct Group {
   std::vector<at::Tensor> seconds;
 };
 
-void fused_step(const Group& group, const OptimizerOptions& options, std::int64_t number, double rate) {
+void fused_step(const Group& group, const OptimizerOptions& options, std::int64_t number, double rate,
+                const std::optional<at::Tensor>& skips) {
+  if (options.kind == OptimizerKind::sgd && skips) {
+    return at::_fused_sgd_(group.values, group.gradients,
+                           options.momentum != 0 ? at::TensorList(group.firsts) : at::TensorList(),
+                           options.weight_decay, options.momentum, rate, 0, false, false, false, {}, skips);
+  }
   if (options.kind == OptimizerKind::sgd) {
     std::vector<at::Tensor> directions = group.gradients;
     if (options.weight_decay != 0) at::_foreach_add_(directions, group.values, options.weight_decay);
@@ -123,10 +131,12 @@ void fused_step(const Group& group, const OptimizerOptions& options, std::int64_
                           at::full({}, number, group.values[0].options().dtype(at::kFloat)));
   if (options.kind == OptimizerKind::adamw) {
     at::_fused_adamw_(group.values, group.gradients, group.firsts, group.seconds, {}, steps, rate,
-                      options.beta1, options.beta2, options.weight_decay, options.eps, false, false);
+                      options.beta1, options.beta2, options.weight_decay, options.eps, false, false, {},
+                      skips);
   } else {
     at::_fused_adam_(group.values, group.gradients, group.firsts, group.seconds, {}, steps, rate,
-                     options.beta1, options.beta2, options.weight_decay, options.eps, false, false);
+                     options.beta1, options.beta2, options.weight_decay, options.eps, false, false, {},
+                     skips);
   }
 }
 
@@ -176,49 +186,61 @@ std::vector<bool> Optimizer::step_by(const GpuKernels& kernels, std::int64_t num
                                      const at::Tensor& gradient_scale) {
   std::vector<bool> updated;
   std::map<Tuning, at::Tensor> factors;
-  at::Tensor scale = gradient_scale;
   for (std::size_t i = 0; i < values_.size(); ++i) {
-    if (!scale.defined()) scale = at::ones({}, values_[i].options().dtype(at::kFloat));
     at::Tensor& own = factors[tunings_.at(i)];
     if (!own.defined()) {
-      own = update_factors(options_for(tunings_[i]), number, tunings_[i].learning_rate * rate_share)
-                .to(scale.device(), /*non_blocking=*/true);
+      own = upload(update_factors(options_for(tunings_[i]), number, tunings_[i].learning_rate * rate_share),
+                   gradient_scale.device());
     }
     std::vector moments = {first_moments_[i], second_moments_[i]};
     std::erase_if(moments, std::not_fn(&at::Tensor::defined));
-    updated.push_back(update_by(kernels, {values_[i], gradients_[i], moments, narrow_[i]}, own, scale));
+    updated.push_back(
+        update_by(kernels, {values_[i], gradients_[i], moments, narrow_[i]}, own, gradient_scale));
   }
   return updated;
 }
 
-void Optimizer::step(std::int64_t number, double rate_share, const at::Tensor& gradient_scale,
-                     const GpuKernels* kernels) {
+void Optimizer::step(std::int64_t number, double rate_share, const at::Tensor& gradient_scale) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
-  const bool sgd = options_.kind == OptimizerKind::sgd;
-  const float cpu_scale =
-      gradient_scale.defined() && gradient_scale.is_cpu() ? gradient_scale.item<float>() : 1;
-  const std::vector<bool> is_done = kernels != nullptr ? step_by(*kernels, number, rate_share, gradient_scale)
-                                                       : std::vector<bool>(values_.size());
+  const float scale = gradient_scale.defined() ? gradient_scale.item<float>() : 1;
+  std::vector<bool> is_done(values_.size());
+  for (std::size_t i = 0; i < values_.size(); ++i) {
+    if (values_[i].scalar_type() != at::kFloat) continue;
+    const Tensors tensors{values_[i], gradients_[i], first_moments_[i], second_moments_[i]};
+    const OptimizerOptions options = options_for(tunings_.at(i));
+    const double learning_rate = tunings_[i].learning_rate * rate_share;
+    options_.kind == OptimizerKind::sgd
+        ? vectorised_sgd(tensors, options, static_cast<float>(learning_rate), scale)
+        : vectorised_adam(tensors, options, adam_factors(options, number, learning_rate), scale);
+    if (narrow_[i].defined()) narrow_[i].copy_(values_[i]);
+    is_done[i] = true;
+  }
+  step_the_rest(is_done, number, rate_share, gradient_scale, {});
+}
+
+void Optimizer::step_on_gpu(std::int64_t number, double rate_share, const at::Tensor& gradient_scale,
+                            const GpuKernels* kernels) {
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  step_the_rest(kernels != nullptr ? step_by(*kernels, number, rate_share, gradient_scale)
+                                   : std::vector<bool>(values_.size()),
+                number, rate_share, gradient_scale, gradient_scale.isnan().to(at::kFloat).squeeze());
+}
+
+void Optimizer::step_the_rest(const std::vector<bool>& is_done, std::int64_t number, double rate_share,
+                              const at::Tensor& gradient_scale, const at::Tensor& skips) {
   std::map<std::pair<c10::ScalarType, Tuning>, Group> groups;
   for (std::size_t i = 0; i < values_.size(); ++i) {
-    const Tensors tensors{values_[i], gradients_[i], first_moments_[i], second_moments_[i]};
-    if (!is_done[i] && tensors.value.is_cpu() && tensors.value.scalar_type() == at::kFloat) {
-      const OptimizerOptions options = options_for(tunings_.at(i));
-      const double learning_rate = tunings_[i].learning_rate * rate_share;
-      sgd ? vectorised_sgd(tensors, options, static_cast<float>(learning_rate), cpu_scale)
-          : vectorised_adam(tensors, options, adam_factors(options, number, learning_rate), cpu_scale);
-      continue;
-    }
     if (is_done[i]) continue;
-    Group& group = groups[{tensors.value.scalar_type(), tunings_.at(i)}];
-    group.values.push_back(tensors.value);
-    group.gradients.push_back(tensors.gradient);
-    group.firsts.push_back(tensors.first);
-    group.seconds.push_back(tensors.second);
+    Group& group = groups[{values_[i].scalar_type(), tunings_.at(i)}];
+    group.values.push_back(values_[i]);
+    group.gradients.push_back(gradients_[i]);
+    group.firsts.push_back(first_moments_[i]);
+    group.seconds.push_back(second_moments_[i]);
   }
   for (auto& [kind, group] : groups) {
     if (gradient_scale.defined()) at::_foreach_mul_(group.gradients, gradient_scale.squeeze());
-    fused_step(group, options_for(kind.second), number, kind.second.learning_rate * rate_share);
+    fused_step(group, options_for(kind.second), number, kind.second.learning_rate * rate_share,
+               skips.defined() ? std::optional(skips) : std::nullopt);
   }
   for (std::size_t i = 0; i < values_.size(); ++i) {
     if (!is_done[i] && narrow_[i].defined()) narrow_[i].copy_(values_[i]);

@@ -31,9 +31,12 @@ class Optimizer {
 
   /// `number` counts from 1, and `rate_share` scales every learning rate.
   /// `gradient_scale`, where defined, is one float32 that multiplies every gradient. The gradients may
-  /// change.
-  void step(std::int64_t number, double rate_share, const at::Tensor& gradient_scale,
-            const GpuKernels* kernels = nullptr);
+  /// change. All tensors are on the CPU.
+  void step(std::int64_t number, double rate_share, const at::Tensor& gradient_scale);
+  /// The same, without the host reading the scale, which is defined. Where that is NaN, no value or moment
+  /// changes. `kernels` may be null.
+  void step_on_gpu(std::int64_t number, double rate_share, const at::Tensor& gradient_scale,
+                   const GpuKernels* kernels);
 
   /// One for each value, undefined where there is none: SGD's momentum, or Adam's first moment.
   const std::vector<at::Tensor>& first_moments() const { return first_moments_; }
@@ -44,6 +47,9 @@ class Optimizer {
   /// Returns which values it has updated.
   std::vector<bool> step_by(const GpuKernels& kernels, std::int64_t number, double rate_share,
                             const at::Tensor& gradient_scale);
+  /// Updates the others with LibTorch's kernels, unless `skips` is defined and holds 1.
+  void step_the_rest(const std::vector<bool>& is_done, std::int64_t number, double rate_share,
+                     const at::Tensor& gradient_scale, const at::Tensor& skips);
 
   OptimizerOptions options_;
   std::vector<Tuning> tunings_;

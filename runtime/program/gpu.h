@@ -31,6 +31,13 @@ inline constexpr std::int64_t kHeadAlignment = 64;
 /// Its kernels count the classes in float32.
 inline constexpr std::int64_t kMostHeadClasses = (1 << 24) - kHeadAlignment;
 
+/// Like `baton::head_loss`, but its third result is the loss's gradient by all scores, in their type.
+inline constexpr std::string_view kKeepingHeadLoss = "baton::head_loss.keeping";
+
+inline bool is_head_loss(std::string_view name) {
+  return name == "baton::head_loss" || name == kKeepingHeadLoss;
+}
+
 inline std::int64_t head_block_side(std::int64_t other_side) {
   return std::max<std::int64_t>(1, kMostHeadScores / std::max<std::int64_t>(1, other_side) / kHeadAlignment) *
          kHeadAlignment;
@@ -42,9 +49,13 @@ inline std::string head_kernel_name(bool forward, DType scores) {
   return (forward ? "head_forward_" : "head_backward_") + std::string(name_of(scores));
 }
 
+/// The elements that a thread of an update takes at once, where the tensors allow it.
+inline constexpr int kUpdateLanes = 4;
+
 /// `moments` is 0 or 1 for SGD, and 2 for Adam. Unless `computed` is float32, it also writes that copy.
-inline std::string update_kernel_name(int moments, DType computed) {
-  return "update" + std::to_string(moments) + "_" + std::string(name_of(computed));
+inline std::string update_kernel_name(int moments, DType computed, int lanes) {
+  return "update" + std::to_string(moments) + "_" + std::string(name_of(computed)) + "x" +
+         std::to_string(lanes);
 }
 
 /// The places in the float32 vector that an update kernel takes its factors from.

@@ -7,8 +7,6 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "runtime/file/atomic_file.h"
-
 namespace baton {
 namespace {
 
@@ -60,7 +58,7 @@ std::string chunk_place(const Program& program, int chunk) {
   return fmt::format("chunk {} on stage {}", chunk, stages.at(chunk));
 }
 
-void write_layout_note(const std::filesystem::path& path, const Program& program, const std::string& plan) {
+std::string layout_note(const Program& program, const std::string& plan) {
   const std::vector<int> replicas = replicas_by_stage(program);
   json note = {{"version", kVersion},
                {"device", program.device},
@@ -73,7 +71,7 @@ void write_layout_note(const std::filesystem::path& path, const Program& program
                {"shard", kShardings.at(static_cast<std::size_t>(program.shard))},
                {"batch_size", program.batch_size}};
   note.update(choices_in(plan));
-  write_text_file(path, note.dump(2) + "\n");
+  return note.dump(2) + "\n";
 }
 
 }  // namespace baton

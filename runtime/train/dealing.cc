@@ -4,6 +4,9 @@
 #include <numeric>
 #include <set>
 
+#include "runtime/gpu/emulation.h"
+#include "runtime/gpu/transfers.h"
+
 namespace baton {
 namespace {
 
@@ -58,7 +61,8 @@ std::vector<std::vector<std::int64_t>> deal_by_work(std::span<const double> work
   return hands;
 }
 
-Dealer::Dealer(const Program& program, int rank) : program_(program), most_rows_(most_rows_of(program)) {
+Dealer::Dealer(const Program& program, int rank, c10::Device device)
+    : program_(program), device_(device), most_rows_(most_rows_of(program)) {
   std::set<int> own;
   for (const Action& action : program.ranks.at(rank).actions) {
     if (action.microbatch >= 0) own.insert(action.microbatch);
@@ -67,6 +71,7 @@ Dealer::Dealer(const Program& program, int rank) : program_(program), most_rows_
 }
 
 Deal Dealer::deal(const Step& step, Executor& executor) const {
+  const OnHost on_host;
   Deal deal{.whole = {.count = step.rows, .variables = step.lengths}};
   if (step.lengths.empty()) {
     for (const Factor& length : lengths_of(program_.inputs)) deal.whole.variables.push_back(length.at(0));
@@ -81,7 +86,7 @@ Deal Dealer::deal(const Step& step, Executor& executor) const {
   if (most_rows_ > 0 && !step.predicting) balance(sets, deal);
   for (const int microbatch : own_microbatches_) {
     if (deal.microbatches[microbatch].count > 0)
-      find_live_sets(executor, deal.microbatches[microbatch], step.predicting);
+      find_live_sets(executor, deal.microbatches[microbatch], device_, step.predicting);
   }
   return deal;
 }
@@ -91,7 +96,7 @@ void Dealer::balance(const std::vector<LiveSet>& sets, Deal& deal) const {
   if (parts < 2) return;
   std::vector<double> work(deal.whole.count);
   for (const LiveSet& set : sets) {
-    const at::Tensor counts = set.marks.sum(1).cpu();
+    const at::Tensor counts = set.marks.sum(1);
     for (std::int64_t row = 0; row < deal.whole.count; ++row)
       work[row] += set.work * static_cast<double>(counts.const_data_ptr<std::int64_t>()[row]);
   }
@@ -99,16 +104,20 @@ void Dealer::balance(const std::vector<LiveSet>& sets, Deal& deal) const {
   for (int part = 0; part < parts; ++part) {
     deal.microbatches[part].count = std::ssize(hands[part]);
     deal.microbatches[part].numbers = at::tensor(hands[part]);
+    deal.microbatches[part].numbers_on_device = upload(deal.microbatches[part].numbers, device_);
   }
 }
 
-void find_live_sets(Executor& executor, Portion& portion, bool all) {
+void find_live_sets(Executor& executor, Portion& portion, c10::Device device, bool all) {
   for (const LiveSet& set : executor.survey(portion)) {
     const std::size_t size = std::max<std::size_t>(portion.variables.size(), set.variable + 1);
     portion.variables.resize(size);
     portion.places.resize(size);
-    portion.places[set.variable] = (all ? at::ones_like(set.marks) : set.marks).flatten().nonzero().flatten();
-    portion.variables[set.variable] = portion.places[set.variable].numel();
+    portion.places_on_host.resize(size);
+    const at::Tensor places = (all ? at::ones_like(set.marks) : set.marks).flatten().nonzero().flatten();
+    portion.places_on_host[set.variable] = places;
+    portion.places[set.variable] = upload(places, device);
+    portion.variables[set.variable] = places.numel();
   }
 }
 

@@ -24,7 +24,7 @@ std::vector<std::vector<std::int64_t>> deal_by_work(std::span<const double> work
 class Dealer {
  public:
   /// `program` must outlive it.
-  Dealer(const Program& program, int rank);
+  Dealer(const Program& program, int rank, c10::Device device);
 
   /// The executor has begun `step`.
   Deal deal(const Step& step, Executor& executor) const;
@@ -33,13 +33,14 @@ class Dealer {
   void balance(const std::vector<LiveSet>& sets, Deal& deal) const;
 
   const Program& program_;
+  c10::Device device_;
   std::vector<int> own_microbatches_;
   /// What the plan's memory allows a micro-batch; 0 where the rows must stay in their order.
   std::int64_t most_rows_;
 };
 
 /// Finds the counts and places of the portion's live sets. With `all`, every position is live.
-void find_live_sets(Executor& executor, Portion& portion, bool all = false);
+void find_live_sets(Executor& executor, Portion& portion, c10::Device device, bool all = false);
 
 /// What tensors for each of the program's inputs are padded to.
 std::vector<std::int64_t> lengths_in(const std::vector<Input>& inputs, const std::vector<at::Tensor>& batch);

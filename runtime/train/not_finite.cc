@@ -18,6 +18,7 @@ NotFinite::NotFinite(std::int64_t step, const Sighting& first)
                       "  first seen by {}\n"
                       "help: lower --lr, add --clip-norm, or look for infinities and NaNs in the data",
                       step, first.what)),
+      step_(step),
       order_(first.order()) {}
 
 bool all_finite(const at::Tensor& tensor) {

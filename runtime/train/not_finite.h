@@ -24,9 +24,11 @@ class NotFinite : public std::runtime_error {
  public:
   NotFinite(std::int64_t step, const Sighting& first);
 
+  std::int64_t step() const { return step_; }
   std::int64_t order() const { return order_; }
 
  private:
+  std::int64_t step_;
   std::int64_t order_;
 };
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <stdexcept>
 #include <utility>
 
@@ -44,7 +45,7 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       device_(device),
       actions_(program_.ranks.at(transport.rank()).actions),
       plan_(program_, transport.rank()),
-      dealer_(program_, transport.rank()),
+      dealer_(program_, transport.rank(), device),
       total_types_(operand_types(program_, Instruction::Opcode::total)),
       metrics_({program_, roles_, transport_, device}),
       cells_(plan_.cells),
@@ -147,12 +148,13 @@ void RankLoop::begin(Step step) {
 }
 
 void RankLoop::run_actions() {
+  last_started_sum_ = -1;
   for (int index = 0; index < std::ssize(actions_); ++index) {
     const Action& action = actions_[index];
     const Portion& rows = rows_of(action);
     if (action.kind == Action::Kind::all_reduce) {
       const Stopwatch::Lap lap(stopwatch_, traced(index), /*is_busy=*/false);
-      if (step_.has_backward()) keeper_->at_all_reduce(index, *executor_);
+      if (step_.has_backward() && index > last_started_sum_) keeper_->at_all_reduce(index, *executor_);
     } else if (action.kind == Action::Kind::call) {
       call(index, rows);
     } else if (rows.count == 0) {
@@ -196,6 +198,19 @@ at::Tensor RankLoop::take(CellAccess read) {
   return read.needed_later ? cell.tensor : std::move(cell.tensor);
 }
 
+std::function<void(int)> RankLoop::starter_of_sums(int call) {
+  const PlannedAction& planned = plan_.actions[call];
+  if (planned.early_sums == 0 || !step_.has_backward() || !transport_.works_in_background()) return {};
+  last_started_sum_ = call;
+  return [this, last = call + planned.early_sums,
+          open = std::set(planned.completes.begin(), planned.completes.end())](int weight) mutable {
+    open.erase(weight);
+    const auto is_open = [&](int each) { return open.contains(each); };
+    while (last_started_sum_ < last && std::ranges::none_of(actions_[last_started_sum_ + 1].weights, is_open))
+      keeper_->at_all_reduce(++last_started_sum_, *executor_);
+  };
+}
+
 void RankLoop::call(int index, const Portion& rows) {
   if (!step_.has_backward() && program_.functions[actions_[index].index].phase > Phase::forward)
     return skip(index);
@@ -207,8 +222,9 @@ void RankLoop::call(int index, const Portion& rows) {
 
   const Stopwatch::Lap lap(stopwatch_, traced(index), /*is_busy=*/true);
   std::vector<at::Tensor> results =
-      rows.count > 0 ? executor_->call(actions_[index].index, rows, std::move(arguments))
-                     : executor_->call_without_rows(actions_[index].index, rows, std::move(arguments));
+      rows.count > 0
+          ? executor_->call(actions_[index].index, rows, std::move(arguments), starter_of_sums(index))
+          : executor_->call_without_rows(actions_[index].index, rows, std::move(arguments));
   // Parts that were kept for one large multiply take their time here, where the schedule has room for it.
   if (!planned.completes.empty() && rows.count > 0) executor_->finish_gradients(planned.completes);
   for (std::size_t result = 0; result < results.size(); ++result) {

@@ -51,6 +51,7 @@ class RankLoop {
   const Roles& roles() const { return roles_; }
   Transport& transport() const { return transport_; }
   c10::Device device() const { return device_; }
+  bool emulates_gpu() const { return program_.is_for_gpu() && device_.is_cpu(); }
   WeightKeeper& keeper() { return *keeper_; }
   MetricSums& metrics() { return metrics_; }
   /// The buffers that this rank changes.
@@ -76,6 +77,8 @@ class RankLoop {
   void run_actions();
   const Portion& rows_of(const Action& action) const;
   void share_buffers_with_idle_replicas();
+  /// Starts each `all_reduce` behind that call as soon as it can. Null if none may start early.
+  std::function<void(int)> starter_of_sums(int call);
   void call(int index, const Portion& rows);
   void send(int index, const Portion& rows);
   void receive(int index, const Portion& rows);
@@ -116,6 +119,7 @@ class RankLoop {
 
   Step step_;
   Deal deal_;
+  int last_started_sum_ = -1;
   std::optional<Sighting> sighting_;
 };
 

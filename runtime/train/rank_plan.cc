@@ -40,6 +40,26 @@ void find_last_accumulations(RankPlan& plan, const Program& program, int rank) {
   }
 }
 
+/// All replicas of a stage then start the same collectives in the same order as the proof has them.
+void find_early_sums(RankPlan& plan, const Program& program, int rank) {
+  const std::vector<Action>& actions = program.ranks[rank].actions;
+  const auto is_replica = [&](int other) {
+    return program.ranks[other].pipeline_rank == program.ranks[rank].pipeline_rank;
+  };
+  const auto is_local = [](const Instruction& instruction) {
+    return instruction.meets() == MeshAxis::none && instruction.over == MeshAxis::none;
+  };
+  for (std::size_t index = 0; index < actions.size(); ++index) {
+    if (actions[index].kind != Action::Kind::call) continue;
+    for (const Action& next : std::span(actions).subspan(index + 1)) {
+      if (next.kind != Action::Kind::all_reduce || !std::ranges::all_of(next.ranks, is_replica) ||
+          !std::ranges::all_of(program.functions[actions[index].index].instructions, is_local))
+        break;
+      ++plan.actions[index].early_sums;
+    }
+  }
+}
+
 }  // namespace
 
 RankPlan::RankPlan(const Program& program, int rank) {
@@ -70,6 +90,7 @@ RankPlan::RankPlan(const Program& program, int rank) {
   }
   find_last_uses(*this);
   find_last_accumulations(*this, program, rank);
+  find_early_sums(*this, program, rank);
 }
 
 }  // namespace baton

@@ -20,6 +20,8 @@ struct PlannedAction {
   std::vector<CellAccess> writes;
   /// The weights to whose gradients no later call adds.
   std::vector<int> completes;
+  /// How many `all_reduce` actions after this call may start during it, once their gradients are whole.
+  int early_sums = 0;
 };
 
 /// Where a rank keeps the values that pass between its actions, and for how long.

@@ -18,9 +18,9 @@ std::string what_bars(const Instruction& instruction, bool is_fused) {
   if (is_routing(instruction.name)) return "the host counts the tokens of each expert";
   if (instruction.opcode == Instruction::Opcode::total) return "its loss needs a first forward pass";
   if (instruction.opcode == Instruction::Opcode::random && !is_fused)
-    return "the host makes the keys of its random draws; with --gpu-kernels, the GPU makes those of dropout";
+    return "the host makes the keys of its random draws that no generated kernel takes in";
   if (instruction.name == kFlashAttention && needs_host(instruction))
-    return "the host reads the mask of its attention, or seeds its --fused-dropout";
+    return "the host reads the mask of its attention, or seeds that attention's dropout";
   return "";
 }
 
@@ -49,12 +49,13 @@ void Recorder::record(const std::function<void()>& step) {
   stopwatch_.pause(true);
   is_recording_ = true;
   try {
-    graphs_->begin();
+    begin_graph();
     step();
     end_graph();
   } catch (const PeerLost&) {
     throw;
   } catch (const std::exception& error) {
+    is_recording_graph = false;
     throw UserError("a step cannot be recorded: " + message_of(error), "run without --cuda-graphs");
   }
   is_recording_ = false;
@@ -65,7 +66,13 @@ void Recorder::replay() {
   for (const std::function<void()>& item : recording_) item();
 }
 
+void Recorder::begin_graph() {
+  graphs_->begin();
+  is_recording_graph = true;
+}
+
 void Recorder::end_graph() {
+  is_recording_graph = false;
   graphs_->end();
   recording_.emplace_back([this, graph = graph_count_++] {
     const Stopwatch::Lap lap(stopwatch_, std::nullopt, /*is_busy=*/true);
@@ -83,7 +90,7 @@ Receipts Recorder::pass_on(const Tensors& tensors, const Exchange& exchange) {
   });
   Receipts receipts = exchange(tensors);
   receipts_.insert(receipts_.end(), receipts.begin(), receipts.end());
-  graphs_->begin();
+  begin_graph();
   return receipts;
 }
 

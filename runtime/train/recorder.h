@@ -50,6 +50,7 @@ class Recorder final : public Transport {
   using Exchange = std::function<std::vector<Receipt>(const Tensors&)>;
 
   std::vector<Receipt> pass_on(const Tensors& tensors, const Exchange& exchange);
+  void begin_graph();
   void end_graph();
 
   Transport& inner_;

@@ -66,8 +66,10 @@ bool ShareWriter::leave_out_changed_weights() {
 void ShareWriter::save(const FinishedStep& step, const std::filesystem::path& checkpoint) {
   if (thread_.joinable()) thread_.join();
   copy_state(step);
-  thread_ = std::jthread([this, step = step.number, path = share_path(checkpoint, loop_.transport().rank())] {
+  thread_ = std::jthread([this, copied = StreamMark(loop_.device()), step = step.number,
+                          path = share_path(checkpoint, loop_.transport().rank())] {
     try {
+      copied.await();
       write(path);
       while (leave_out_changed_weights()) write(path);
       listener_.saved(step, ShareFile::of(path));
@@ -92,8 +94,10 @@ void ShareWriter::copy_state(const FinishedStep& step) {
     at::Tensor& kept = copies_[piece_name(kind, first, declared.name)];
     if (declared.split)
       copies_[piece_name(StateKind::split, 0, declared.name)] = describe_part(declared, loop_.part());
-    if (!kept.defined()) kept = at::empty(elements.sizes(), elements.scalar_type());
-    kept.copy_(elements);
+    if (!kept.defined())
+      kept =
+          at::empty(elements.sizes(), at::TensorOptions(elements.dtype()).pinned_memory(!elements.is_cpu()));
+    kept.copy_(elements, /*non_blocking=*/true);
   };
   const std::vector<Share>& shares = loop_.keeper().shares();
   for (std::size_t index = 0; index < shares.size(); ++index) {

@@ -40,7 +40,7 @@ class ShareWriter {
   /// `source` and `listener` are called on the writer's thread.
   ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained, Listener listener);
 
-  /// Waits for the last share to be written, copies the rank's state, and returns.
+  /// Waits for the last share to be written, starts copying the rank's state, and returns.
   void save(const FinishedStep& step, const std::filesystem::path& checkpoint);
 
  private:

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <cmath>
 
-#include "runtime/gpu/waiting.h"
+#include "runtime/gpu/transfers.h"
 
 namespace baton {
 namespace {

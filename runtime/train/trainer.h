@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/gpu/transfers.h"
 #include "runtime/optim/optimizer.h"
 #include "runtime/train/loss_scale.h"
 #include "runtime/train/patience.h"
@@ -23,9 +24,15 @@ class Trainer {
 
   Trainer(RankLoop& loop, const UpdateOptions& options);
 
-  /// No rank updates its weights until all have finite gradients; otherwise all throw NotFinite. So if a rank
-  /// throws, all keep the weights and the optimizer's state of one step, unless it `is_updating`.
-  StepReport train(Step step, std::vector<Span>* spans = nullptr, const BeforeUpdate& before_update = {});
+  // A step is these three calls. No rank updates its weights unless all have finite gradients; otherwise all
+  // throw NotFinite. So if a rank throws, all keep the weights and the optimizer's state of one step, unless
+  // it `is_updating`.
+  void compute_gradients(Step step, std::vector<Span>* spans = nullptr);
+  void update(const BeforeUpdate& before_update = {});
+  StepReport report();
+  /// Whether the device decides by itself if it updates. Then `report` may come after the next step's
+  /// `compute_gradients`, so that the device has work while the host waits.
+  bool may_report_late() const { return loop_.program().is_for_gpu() && !scales_loss(); }
   bool is_updating() const { return is_updating_; }
 
   /// Its values are the keeper's shares, in their order.
@@ -39,36 +46,46 @@ class Trainer {
 
  private:
   bool scales_loss() const { return scale_weight_.has_value(); }
-  /// What the ranks find out together before they update.
-  struct Consensus {
-    /// Of the gradients as they are, with the loss scale in them. Only where clipping needs it.
-    double norm = 0;
-    bool gradients_are_finite = true;
-    bool loss_is_finite = true;
-    bool wants_checkpoint = false;
+  /// The places of what the ranks add up before they update.
+  enum Sum : std::uint8_t { kFaults, kWishesToSave, kLoss, kSquares };
+
+  /// A step between its update and its report.
+  struct Unreported {
+    StepReport report;
+    /// On the host once `arrival` is reached. Only rank 0 has the metrics.
+    at::Tensor sums;
+    at::Tensor metrics;
+    std::optional<StreamMark> arrival;
+    /// The rank's own, on its device. The next step overwrites the gradients, but not their norms.
+    at::Tensor loss;
+    std::vector<at::Tensor> norms;
   };
 
-  Consensus agree(const at::Tensor& squares, const at::Tensor& loss, bool wants_checkpoint) const;
-  /// All ranks skip it together if the scaled gradients have overflowed.
-  void update(std::int64_t number, const Consensus& consensus);
-  void receive_metrics(StepReport& report);
-  /// One double: this rank's part of the square of the gradients' norm.
-  at::Tensor gradient_squares() const;
+  at::Tensor sums_of_all_ranks(const at::Tensor& squares, const at::Tensor& loss,
+                               bool wants_checkpoint) const;
+  /// Throws NotFinite, unless only the loss scale is at fault.
+  bool has_finite_gradients(const Unreported& step);
+  void apply(std::int64_t number, const at::Tensor& sums);
+  /// Of each counted gradient.
+  std::vector<at::Tensor> gradient_norms() const;
   /// The numbers of RankStatistics.
   at::Tensor take_statistics(const at::Tensor& squares);
-  Sighting first_sighting(bool loss_is_finite) const;
+  Sighting first_sighting(const Unreported& step) const;
 
   RankLoop& loop_;
   UpdateOptions options_;
   Optimizer optimizer_;
-  /// The gradients that this rank counts in the norm.
-  std::vector<at::Tensor> counted_;
+  /// Those whose gradients this rank counts in the norm.
+  std::vector<Share> counted_;
   std::vector<Mixture> mixtures_;
   /// The most experts that the mixtures of any rank have together.
   std::int64_t most_experts_ = 0;
   std::optional<std::size_t> scale_weight_;
   LossScale loss_scale_;
   Patience patience_;
+  /// Of the step whose gradients were last computed.
+  StepReport latest_;
+  std::optional<Unreported> unreported_;
   bool is_updating_ = false;
 };
 

@@ -12,6 +12,7 @@
 
 #include "runtime/data/data_check.h"
 #include "runtime/data/safetensors.h"
+#include "runtime/report/layout_note.h"
 #include "runtime/training/stored_batches.h"
 
 namespace baton {
@@ -157,7 +158,10 @@ class FedBatches final : public BatchSource {
 
 Caller::Caller(const Job& job, Callers callers, int rank) : job_(job), callers_(std::move(callers)) {
   if (job.options.caller.empty()) return;
-  line_ = dial(job.options.caller, {{"wants", "to tell"}, {"rank", rank}, {"steps", job.steps}});
+  const json layout =
+      rank == 0 ? json::parse(layout_note(job.program(), job.artifact.text("summary").value_or(""))) : json();
+  line_ = dial(job.options.caller,
+               {{"wants", "to tell"}, {"rank", rank}, {"steps", job.steps}, {"layout", layout}});
   const json reply = hear(line_);
   answers_ = reply.at("answers");
   takes_weights_ = reply.at("takes weights");

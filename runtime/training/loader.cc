@@ -4,6 +4,7 @@
 #include <ATen/Parallel.h>
 
 #include "runtime/data/batches.h"
+#include "runtime/gpu/transfers.h"
 #include "runtime/host/cores.h"
 #include "runtime/program/torch_types.h"
 
@@ -63,10 +64,8 @@ std::optional<Step> Loader::next() {
   position_ = ahead_.front().first;
   Step step = ahead_.front().second.get();
   ahead_.pop_front();
-  for (const int input : read_) {
-    if (!device_.is_cpu())
-      step.inputs[input] = step.inputs[input].pin_memory().to(device_, /*non_blocking=*/true);
-  }
+  if (!device_.is_cpu()) step.inputs_on_host = step.inputs;
+  for (const int input : read_) step.inputs[input] = upload(step.inputs[input], device_);
   return step;
 }
 

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "runtime/file/atomic_file.h"
 #include "runtime/job/run_files.h"
 #include "runtime/names/names.h"
 #include "runtime/report/layout_note.h"
@@ -51,7 +52,8 @@ Reporter::Reporter(const Job& job, std::vector<std::string> metrics, std::int64_
       statistics_(job.options.out / kStatisticsFile, first_step),
       events_(job.options.out / kEventsFolder, first_step),
       progress_(stdout, job.steps, RowOrder(job.order).epoch_of(job.steps)) {
-  write_layout_note(job.options.out / kLayoutFile, job.program(), job.artifact.text("summary").value_or(""));
+  write_text_file(job.options.out / kLayoutFile,
+                  layout_note(job.program(), job.artifact.text("summary").value_or("")));
 }
 
 void Reporter::describe_data() {

@@ -81,18 +81,28 @@ Saver::Saver(const Job& job, std::int64_t resumed_step, RankLoop& loop, Trainer&
       shelf_(job.options.out),
       saves_by_clock_(saves_by_clock(job.options, loop, caller)),
       resumed_step_(resumed_step),
-      finished_{.number = resumed_step},
+      finished_{.step = {.number = resumed_step}},
       saved_step_(resumed_step),
       writer_(loop, trainer, source, job.options.only_trained, telling(pulse, loop.transport().rank())),
       rescuer_([this](const std::stop_token& stop) { rescue_for_another(stop); }) {}
 
 void Saver::note_finished(std::int64_t step, const Position& position) {
   const std::scoped_lock lock(mutex_);
-  finished_ = FinishedStep::of(step, loop_, trainer_);
-  position_ = position;
+  if (step > finished_.step.number) before_ = std::move(finished_);
+  finished_ = {FinishedStep::of(step, loop_, trainer_), position};
   if (const c10::Device device = loop_.device(); !device.is_cpu())
-    updated_.emplace(device.type()).record(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
+    finished_.updated.emplace(device.type())
+        .record(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
   noted_.notify_all();
+}
+
+void Saver::take_back(std::int64_t step) {
+  const std::scoped_lock lock(mutex_);
+  go_back_to(step - 1);
+}
+
+void Saver::go_back_to(std::int64_t step) {
+  if (finished_.step.number > step) finished_ = std::exchange(before_, {});
 }
 
 bool Saver::is_due() {
@@ -112,38 +122,40 @@ void Saver::save() {
 }
 
 void Saver::save_while_locked() {
-  if (saved_step_ == finished_.number) return;
-  const fs::path checkpoint = shelf_.path_of(finished_.number);
+  if (saved_step_ == finished_.step.number) return;
+  const fs::path checkpoint = shelf_.path_of(finished_.step.number);
   fs::create_directories(checkpoint);
-  if (loop_.transport().rank() == 0 && position_.loader_state)
-    write_text_file(position_path(checkpoint), position_.loader_state());
+  if (loop_.transport().rank() == 0 && finished_.position.loader_state)
+    write_text_file(position_path(checkpoint), finished_.position.loader_state());
   caller_.tell_checkpoint(checkpoint);
-  writer_.save(finished_, checkpoint);
-  saved_step_ = finished_.number;
+  writer_.save(finished_.step, checkpoint);
+  saved_step_ = finished_.step.number;
 }
 
 void Saver::rescue() {
   const std::scoped_lock lock(mutex_);
-  if (trainer_.is_updating() || finished_.number == resumed_step_) return;
-  pulse_.tell({Note::Kind::rescue, finished_.number, shelf_.path_of(finished_.number).string()});
+  if (trainer_.is_updating() || finished_.step.number == resumed_step_) return;
+  pulse_.tell({Note::Kind::rescue, finished_.step.number, shelf_.path_of(finished_.step.number).string()});
   save_for_rescue();
 }
 
-// No rank gets past the next update without the one that failed, so the state stays as it is.
+// No device gets past the next update without the rank that failed, even if its host has, so the state stays.
 void Saver::rescue_for_another(const std::stop_token& stop) {
   const std::optional<std::int64_t> step = pulse_.await_rescue(stop);
   std::unique_lock lock(mutex_);
-  if (step && noted_.wait(lock, stop, [&] { return finished_.number == *step; })) save_for_rescue();
+  if (!step || !noted_.wait(lock, stop, [&] { return finished_.step.number >= *step; })) return;
+  go_back_to(*step);
+  save_for_rescue();
 }
 
 void Saver::save_for_rescue() {
   try {
     // The rank's own stream may be waiting for the rank that failed.
     c10::OptionalStreamGuard guard;
-    if (updated_) {
+    if (finished_.updated) {
       const c10::Stream stream =
           c10::impl::VirtualGuardImpl(loop_.device().type()).getStreamFromGlobalPool(loop_.device());
-      updated_->block(stream);
+      finished_.updated->block(stream);
       guard.reset_stream(stream);
     }
     save_while_locked();

@@ -24,6 +24,8 @@ class Saver {
 
   /// After each update, and after each validation.
   void note_finished(std::int64_t step, const Position& position);
+  /// A GPU may turn out to have skipped the update that was last noted.
+  void take_back(std::int64_t step);
   /// Whether --save-minutes have passed. Only rank 0 says so.
   bool is_due();
   /// The step that was last noted, unless it is saved.
@@ -32,6 +34,14 @@ class Saver {
   void rescue();
 
  private:
+  struct Noted {
+    FinishedStep step;
+    Position position;
+    /// On a GPU, the end of its update.
+    std::optional<c10::Event> updated;
+  };
+
+  void go_back_to(std::int64_t step);
   void rescue_for_another(const std::stop_token& stop);
   void save_for_rescue();
   void save_while_locked();
@@ -48,10 +58,8 @@ class Saver {
 
   std::mutex mutex_;
   std::condition_variable_any noted_;
-  FinishedStep finished_;
-  Position position_;
-  /// On a GPU, the end of that step's update.
-  std::optional<c10::Event> updated_;
+  Noted finished_;
+  Noted before_;
   std::int64_t saved_step_;
   ShareWriter writer_;
   std::jthread rescuer_;

@@ -19,7 +19,10 @@ class StepHooks {
   virtual std::vector<Span>* before(const Step& /*step*/) { return nullptr; }
   /// As Trainer::BeforeUpdate.
   virtual bool before_update() { return false; }
-  virtual void after(const StepReport& /*report*/, const Position& /*position*/) {}
+  /// The update has been started. Returns whether the report must come before the next step begins. Otherwise
+  /// it may come just before the next update, while the weights are still this step's.
+  virtual bool after_update(std::int64_t /*step*/, const Position& /*position*/) { return true; }
+  virtual void after(const StepReport& /*report*/) {}
 };
 
 /// Trains from the step after `step` until the batches or the hooks end it.

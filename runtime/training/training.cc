@@ -9,7 +9,7 @@
 #include "runtime/data/safetensors.h"
 #include "runtime/error/user_error.h"
 #include "runtime/executor/levers.h"
-#include "runtime/gpu/waiting.h"
+#include "runtime/gpu/transfers.h"
 #include "runtime/job/job_warnings.h"
 #include "runtime/job/run_files.h"
 #include "runtime/train/collect.h"
@@ -96,6 +96,10 @@ class Training final : StepHooks {
       return "";
     } catch (const PeerLost&) {
       throw;
+    } catch (const NotFinite& error) {
+      saver_.take_back(error.step());
+      saver_.rescue();
+      throw;
     } catch (const std::exception&) {
       saver_.rescue();
       throw;
@@ -173,14 +177,21 @@ class Training final : StepHooks {
     return saver_.is_due();
   }
 
-  void after(const StepReport& report, const Position& position) override {
-    step_ = report.step;
+  bool after_update(std::int64_t step, const Position& position) override {
+    step_ = step;
     position_ = position;
-    const bool validates = job_.validates_after(step_, position.epoch, position.ends_epoch);
-    trainer_.patience().due_in_epoch = validates ? position.epoch : 0;
+    trainer_.patience().due_in_epoch = is_validation_due() ? position.epoch : 0;
     saver_.note_finished(step_, position_);
-    if (reporter_) tell(reporter_->record(report, position.epoch));
-    if (validates) validate();
+    return is_validation_due();
+  }
+
+  bool is_validation_due() const {
+    return job_.validates_after(step_, position_.epoch, position_.ends_epoch);
+  }
+
+  void after(const StepReport& report) override {
+    if (reporter_) tell(reporter_->record(report, position_.epoch));
+    if (is_validation_due()) validate();
     has_saved_by_clock_ |= report.wants_checkpoint;
     if (report.wants_checkpoint || (options_.save_every && step_ % *options_.save_every == 0)) saver_.save();
   }

@@ -38,6 +38,17 @@ baton_library(
 )
 
 baton_library(
+    name = "deferring",
+    srcs = ["deferring.cc"],
+    hdrs = ["deferring.h"],
+    precompiled = "torch",
+    deps = [
+        ":transport",
+        "//runtime/program",
+    ],
+)
+
+baton_library(
     name = "shared_memory",
     srcs = [
         "shared_memory.cc",

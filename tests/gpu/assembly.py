@@ -1,4 +1,4 @@
-"""Assembles an artifact's generated kernels."""
+"""Assembles an artifact's generated kernels, none of which may spill a register."""
 
 import os
 import subprocess
@@ -16,6 +16,7 @@ def assert_assembles(artifact):
             Path(os.environ["BATON_TOOLCHAIN"], "bin/ptxas"),
             f"-arch={architecture}",
             "--warning-as-error",
+            "--warn-on-spills",
             ptx,
         ]
         reply = subprocess.run([*command, "-o", ptx.with_suffix(".cubin")], capture_output=True, text=True)

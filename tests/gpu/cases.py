@@ -14,6 +14,7 @@ from tests.experts.models import BALANCED, DEALT, Causal
 from tests.lengths.models import Shifting, llama
 from tests.lengths.ragged import STEPS, Ragged, padded, sentences
 from tests.parity.command import baton, command_line
+from tests.parity.eager import Outcome
 from tests.parity.exporting import save_arrays
 from tests.parity.models import (
     IMAGES,
@@ -34,6 +35,7 @@ from tests.zoo.specimen import Specimen
 from tests.zoo.tasks import Task
 
 BF16 = {"precision": "bf16"}
+ONE = {"stages": 1}
 SCHEDULES = ("gpipe", "1f1b", "interleaved", "zb-h1", "zb-h2", "zb-v", "dualpipe-v")
 VALIDATING = {"val_split": 0.2, "val_every": 1, "save_every": 1, "steps": 6}
 
@@ -49,6 +51,19 @@ class Attending(nn.Module):
         query, key, value = self.project(x).unflatten(2, (3, 2, 16)).permute(2, 0, 3, 1, 4).unbind(0)
         mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
         return self.head(mixed.transpose(1, 2).flatten(2).mean(1))
+
+
+class LinearInValues(nn.Module):
+    """Only the values of its attention are trained."""
+
+    def __init__(self):
+        super().__init__()
+        self.value = nn.Linear(32, 32, bias=False)
+
+    def forward(self, x):
+        heads, value = (each.unflatten(2, (2, 16)).transpose(1, 2) for each in (x, self.value(x)))
+        mixed = F.scaled_dot_product_attention(heads / 4, heads, value, dropout_p=0.5, is_causal=True)
+        return (mixed.float() * heads.flip(2)).sum((1, 2, 3)).mean()
 
 
 class Pretraining(Task):
@@ -100,6 +115,12 @@ TRIALS = {
     "wide-head": partial(
         pretraining, length=512, batch=2, vocab_size=32771, hidden_size=8, num_hidden_layers=1
     ),
+    "wider-head": partial(
+        pretraining, length=2100, batch=2, vocab_size=32771, hidden_size=8, num_hidden_layers=1
+    ),
+    "linear": lambda folder: with_own_loss(
+        folder, LinearInValues(), lambda rows: {"x": torch.randn(rows, 77, 32)}
+    ),
     "windows": lambda folder: with_own_loss(
         folder, llama("MistralForCausalLM", sliding_window=5, initializer_range=0.05), labelled_padding
     ),
@@ -114,7 +135,7 @@ class Case:
     trial: str
     layout: dict
     flags: dict = field(default_factory=dict)
-    # Eager PyTorch, the same on each micro-batch alone, or with "cpu" Baton's own run on the CPU.
+    # Eager PyTorch, the same on each micro-batch alone, with "cpu" Baton's own run on the CPU, or "itself".
     reference: str = "eager"
     # Whether --cuda-graphs can record its steps.
     repeats: bool = True
@@ -142,22 +163,27 @@ CASES = {
     **{f"gpt2-{name}": Case("gpt2", TWO | {"precision": name}, repeats=False) for name in ("bf16", "fp16")},
     **{f"llama-{name}": Case("llama", TWO | {"precision": name}) for name in ("bf16", "fp16")},
     "masters": Case("narrow-llama", GRID | {"shard": "optimizer"}, {"lr": 1.0}, "cpu"),
-    "head-in-blocks": Case("wide-head", {"stages": 1} | BF16),
+    "kept-scores": Case("wide-head", ONE | BF16),
+    "head-in-blocks": Case("wide-head", ONE | BF16 | {"memory": "1GiB"}),
+    "loss-in-blocks": Case("wider-head", ONE | BF16 | {"microbatches": 1, "memory": "4GiB"}, {"steps": 1}),
+    "fused-dropout": Case("linear", ONE | BF16, {"steps": 1, "lr": 1.0}, "itself", repeats=False),
+    "replicas-bf16": Case("llama", {"stages": 1, "replicas": 2} | BF16),
+    "sanitized-llama": Case("llama", ONE | BF16),
+    "sanitized-gpt2": Case("gpt2", ONE | {"precision": "fp16"}, repeats=False),
+    "sanitized-lengths": Case("ragged-dropout", ONE | BF16, reference="cpu", repeats=False),
     "windows-and-labelled-padding": Case("windows", TWO | BF16, repeats=False),
     "tensor-parallel": Case("llama", SPLIT, ADAMW),
     "tensor-parallel-bf16": Case("llama", SPLIT | BF16 | {"stages": 2}),
     "experts": Case("mixtral", DEALT, ADAMW, repeats=False),
+    "experts-bf16": Case("mixtral", ONE | BF16, repeats=False),
     "lengths": Case("ragged", TWO, repeats=False),
     "lengths-bf16": Case("ragged", GRID | BF16, repeats=False),
     "lengths-dropout": Case("ragged-dropout", TWO | BF16, reference="cpu", repeats=False),
 }
 
 
-def compile_both(model, folder, flags):
-    for form, kernels in (("plain", None), ("generated", True)):
-        baton(
-            "compile", model, **flags, device="cuda", gpu_kernels=kernels, output=folder / f"{form}.baton"
-        ).succeeded()
+def compile_for_gpus(model, folder, flags):
+    baton("compile", model, **flags, device="cuda", output=folder / "model.baton").succeeded()
 
 
 def write_facts(folder, data, flags, losses, precision):
@@ -169,6 +195,8 @@ def write_facts(folder, data, flags, losses, precision):
 
 
 def expected_of(trial, case):
+    if case.reference == "itself":
+        return Outcome(None, {})
     if case.reference == "cpu":
         return trial.outcome(**case.layout, **case.flags)
     if isinstance(trial, Ragged):
@@ -183,7 +211,8 @@ def write_case(folder, case, trial):
         compile_flags, run_flags = trial.flags, {"lr": trial.lr, "steps": STEPS, "no_shuffle": True}
     else:
         compile_flags, run_flags = trial.compile_flags, trial.run_flags
-    compile_both(trial.model_file, folder, compile_flags | case.layout)
+    draws = {"exact_dropout": case.reference == "cpu" or None}
+    compile_for_gpus(trial.model_file, folder, compile_flags | case.layout | draws)
     before = trial.model.state_dict()
     save_arrays(before, folder / "before.safetensors")
     save_arrays(expected.weights, folder / "expected.safetensors")
@@ -201,5 +230,5 @@ def write_zoo_case(folder, architecture):
     folder.mkdir(parents=True)
     for file in ("before", "expected"):
         shutil.copy(specimen.folder / f"{file}.safetensors", folder)
-    compile_both(model, folder, layout | {"data": data, "stages": 2})
+    compile_for_gpus(model, folder, layout | {"data": data, "stages": 2})
     write_facts(folder, data, flags | {"no_shuffle": True}, specimen.facts()["losses"], "fp32")

@@ -16,6 +16,8 @@ from tests.parity.trial import SPLIT, TWO
 EMULATED = {"device": "cuda", "emulate_gpu": True}
 # The other schedules differ in nothing that is particular to GPUs.
 QUICK = [name for name, case in CASES.items() if case.layout.get("schedule", "zb-v") == "zb-v"]
+# The first takes gigabytes, and the others repeat a case on one rank.
+QUICK = [name for name in QUICK if not name.startswith(("loss-in-blocks", "sanitized"))]
 
 
 @pytest.mark.parametrize("name", QUICK)
@@ -26,7 +28,7 @@ def test_a_case_of_the_gpu_test_trains_as_its_reference_does(tmp_path, name):
     # Gloo, like NCCL, works while the rank computes.
     said = check(folder, "generated", "--emulate-gpu", "--transport", "gloo")
     assert ("--cuda-graphs has no effect" not in said) == case.repeats
-    assert_assembles(folder / "generated.baton")
+    assert_assembles(folder / "model.baton")
 
 
 def plan_of(trial, **flags):
@@ -39,19 +41,20 @@ def test_a_llama_layer_launches_at_most_45_kernels(tmp_path, dtype, flags):
     for layers in (2, 3):
         (folder := tmp_path / str(layers)).mkdir()
         trial = pretraining(folder, dtype=dtype, hidden_size=128, num_hidden_layers=layers)
-        plans.append(plan_of(trial, gpu_kernels=True, **flags))
+        plans.append(plan_of(trial, **flags))
     assert plans[1]["launches"] - plans[0]["launches"] <= 45
     assert plans[1]["layer_launches"] <= 45
     assert (
         f"{plans[1]['layer_launches']} of them in model.model.layers"
         in baton("inspect", folder / "model.baton").output
     )
-    assert plan_of(trial, **flags)["layer_launches"] > 80
+    assert plan_of(trial, no_gpu_kernels=True, **flags)["layer_launches"] > 80
+    assert plan_of(trial, no_gpu_kernels=True, **flags)["moved_bytes"] > 1.5 * plans[1]["moved_bytes"]
 
 
 def test_steps_are_replayed_without_generated_kernels_too(tmp_path):
     trial = pretraining(tmp_path)
-    trial.assert_exact(**TWO, **EMULATED, cuda_graphs=True, steps=5)
+    trial.assert_exact(**TWO, **EMULATED, cuda_graphs=True, no_gpu_kernels=True, steps=5)
 
 
 def test_a_replay_calls_none_of_the_ranks_operators(tmp_path, monkeypatch):
@@ -66,7 +69,7 @@ def test_a_replay_calls_none_of_the_ranks_operators(tmp_path, monkeypatch):
 
 
 def test_check_runs_the_gpus_kernels(tmp_path):
-    pretraining(tmp_path).call("check", device="cuda", gpu_kernels=True, **SPLIT, **BF16).succeeded()
+    pretraining(tmp_path).call("check", device="cuda", **SPLIT, **BF16).succeeded()
 
 
 @pytest.mark.parametrize("layout", [TWO, SPLIT], ids=str)
@@ -76,17 +79,14 @@ def test_fused_dropout_is_flash_attentions_own_and_is_recomputed_alike(tmp_path,
         layer.self_attn.attention_dropout = 0.5
     trial = type(trial)(tmp_path, trial.model, lambda rows: trial.arrays, "pt2", pick=trial.pick)
     flags = layout | BF16 | EMULATED
-    assert "--fused-dropout gives that up" in trial.train(**flags).succeeded().output
-    fused = trial.outcome(**flags, fused_dropout=True)
-    assert fused.losses != trial.outcome(**flags, fused_dropout=True, seed=1).losses
-    again = trial.outcome(**flags, fused_dropout=True, recompute="full")
+    assert "the same on every layout" in trial.train(**flags, exact_dropout=True).succeeded().output
+    fused = trial.outcome(**flags)
+    assert fused.losses != trial.outcome(**flags, seed=1).losses
+    again = trial.outcome(**flags, fused_dropout=True, gpu_kernels=True, recompute="full")
     assert_same_training(trial.model.state_dict(), fused, again, precision="fp16")
-    assert (
-        "flash attention does not"
-        not in trial.call("compile", device="cuda", fused_dropout=True, output=tmp_path / "a", **BF16)
-        .succeeded()
-        .output
-    )
+    compiled = trial.call("compile", device="cuda", output=tmp_path / "a", **BF16).succeeded()
+    assert "flash attention does not" not in compiled.output
+    trial.call("check", device="cuda", fused_dropout=True, **BF16).refused("cannot repeat")
 
 
 def test_weight_gradients_are_made_while_a_collective_is_on_its_way(tmp_path):

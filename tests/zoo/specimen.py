@@ -107,7 +107,7 @@ class Specimen:
 
         Returns what runs its attention in bf16, if anything.
         """
-        flags = {"device": "cuda", "gpu_kernels": True}
+        flags = {"device": "cuda"}
         self.check("pt2", folder / "run", **flags, emulate_gpu=True)
         flags |= self._compile_flags("pt2")
         artifact = folder / "model.baton"

@@ -44,7 +44,7 @@ The column `finetune` is [`baton.finetune`](finetuning.md) on the folder that `s
 sequences of mixed lengths and a pad token that is not 0. `from_pretrained` loads the start and the result.
 Where it says `padded`, the command refuses them without `--fixed-length`.
 
-The column `gpu` is the `.pt2` with `--gpu-kernels`, [emulated](gpus.md#without-a-gpu) on the CPU. Its
+The column `gpu` is the `.pt2` with `--device cuda`, [emulated](gpus.md#without-a-gpu) on the CPU. Its
 kernels also assemble for sm_80 and sm_90, in float32, bf16 and fp16. With `flash`, flash attention runs all
 its calls of `scaled_dot_product_attention` in bf16, and with `masked` it does not. The others have no such
 call, or one with a trained bias.

@@ -187,9 +187,11 @@ TEST_F(GpuKernelTwins, UpdateAMasterAndItsNarrowCopy) {
     Optimizer plain(options, {expected}, {gradient}, {{0.1, 0.2}});
     Optimizer generated(options, {master}, {gradient}, {{0.1, 0.2}}, {narrow});
     for (int step = 1; step <= 3; ++step) {
-      gradient.normal_();
+      const Tensor drawn = gradient.normal_().clone();
       plain.step(step, 0.5, at::full({1}, 0.3));
-      generated.step(step, 0.5, at::full({1}, 0.3), &kernels);
+      generated.step_on_gpu(step, 0.5, at::full({1}, NAN), step == 1 ? nullptr : &kernels);
+      gradient.copy_(drawn);
+      generated.step_on_gpu(step, 0.5, at::full({1}, 0.3), &kernels);
     }
     EXPECT_TRUE(at::allclose(master, expected, 1e-5, 1e-6));
     EXPECT_TRUE(narrow.equal(master.to(at::kBFloat16)));

@@ -18,6 +18,12 @@
 namespace baton {
 namespace {
 
+StepReport train_one(Trainer& trainer, Step step) {
+  trainer.compute_gradients(std::move(step));
+  trainer.update();
+  return trainer.report();
+}
+
 using testing::HasSubstr;
 
 const std::vector<std::vector<int>> kLayouts = {{1}, {1, 1, 1}, {3}, {2, 2}, {2, 1, 1}};
@@ -55,7 +61,7 @@ Outcome train(const Chain& chain, const std::filesystem::path& out, std::int64_t
     for (std::int64_t step = checkpoint ? checkpoint->manifest().step + 1 : 1; step <= last; ++step) {
       const std::int64_t rows = step == 2 ? 1 : chain.batch_size;
       const StepReport report =
-          trainer.train({.number = step, .rows = rows, .inputs = {chain.batch(step, rows)}});
+          train_one(trainer, {.number = step, .rows = rows, .inputs = {chain.batch(step, rows)}});
       if (transport.rank() == 0) outcome.losses.push_back(report.metrics[0]);
     }
     ShareWriter(
@@ -165,7 +171,8 @@ TEST(Training, ANumberThatIsNotFiniteNamesTheStepAndTheStageThatMadeIt) {
                     return chain.initial(weight) * (weight == 1 ? NAN : 1);
                   }));
     try {
-      Trainer(loop, {.learning_rate = 1}).train({.number = 5, .rows = 12, .inputs = {chain.batch(1, 12)}});
+      Trainer trainer(loop, {.learning_rate = 1});
+      train_one(trainer, {.number = 5, .rows = 12, .inputs = {chain.batch(1, 12)}});
     } catch (const NotFinite& error) {
       const std::scoped_lock lock(mutex);
       messages[error.order()] = error.what();
