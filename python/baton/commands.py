@@ -17,6 +17,7 @@ from baton.preparing import job_for, scratch_folder
 from baton.process import call
 from baton.results import Plan
 from baton.serving import Session
+from baton.weights import is_on_gpu, off_the_gpu
 
 GRADIENTS_DIFFER = 1
 
@@ -89,7 +90,7 @@ class Means:
     def __init__(self) -> None:
         self.figures: dict[str, float] = {}
 
-    def begin(self, steps: int) -> None:
+    def begin(self, steps: int, layout: dict[str, Any]) -> None:
         self.figures.clear()
 
     def hear(self, step: int, epoch: int, figures: dict[str, float]) -> bool:
@@ -108,13 +109,16 @@ def evaluate(
 ) -> dict[str, float]:
     """The means over all rows, in eval() mode. Under a launcher only rank 0 gets them."""
     means = Means()
-    with job_for(model, data, loss, Flags(keywords, words), trains=False, checks=check_export) as job:
+    flags = Flags(keywords, words)
+    flags.device = flags.device or ("cuda" if is_on_gpu(model) else None)
+    with job_for(model, data, loss, flags, trains=False, checks=check_export) as job:
         if job.data.batches:
             job.data.validation = job.data.batches.loader
             job.data.take_in_all(job.data.validation)
         job.export()
         job.data.close()
         session = Session(job.data, means)
-        session.run(["eval", *job.words(), *(["--fed-batches=0"] if job.data.batches else [])])
+        with off_the_gpu(model):
+            session.run(["eval", *job.words(), *(["--fed-batches=0"] if job.data.batches else [])])
     session.raise_what_stopped_it()
     return means.figures

@@ -9,16 +9,18 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
+from baton import export_cache
 from baton.binding import Arrays, Binding, Loss
 from baton.draws import kept_draws
 from baton.error import Error
 from baton.eval_mode import draws_noise, is_same_but_for_dropout, refuse_dropout
-from baton.exporting import example_for, export, longest_row, save
+from baton.exporting import example_for, export, garbage_left_for_later, longest_row, save
 from baton.flags import words_of
 from baton.form import Axis
-from baton.guards import Guards
+from baton.guards import Guards, guards_of
 from baton.meta_device import is_hollow
 from baton.own_backwards import clearing_activations
+from baton.phases import begin_phase
 from baton.python_state import PythonState
 from baton.verifying import Verifier, lost_backwards
 from baton.watching import (
@@ -56,26 +58,46 @@ class Exporter:
         self.guards: Guards
         self.eval_guards: Guards
         self.longest: int | None = None
-        self.eval_flags: dict[str, object] = {}
+        self.eval_model: Path | None = None
+        self.no_eval: str | None = None
 
     def write(self, binding: Binding, sample: Arrays, rows: int, varying: set[Axis]) -> None:
         arrays = {name: sample[name] for name in exported_names(binding, self.loss)}
         example = example_for(self.model, arrays, rows)
+        sizes = {name: [str(array.dtype), *array.shape] for name, array in example.items()}
+        modes = [self.trains, self.checks, self.validates, self.may_validate]
+        request = [binding.in_order, binding.by_keyword, binding.target, sizes, sorted(varying), modes]
+        entry = export_cache.entry_for(self.model, request) if self.loss is None else None
+        if entry and (state := export_cache.restore(entry, self.file.parent)):
+            begin_phase("taking the model's export from the cache")
+            guards, eval_guards, self.longest, eval_file, self.no_eval = state
+            self.guards, self.eval_guards = Guards(guards), Guards(eval_guards)
+            self.eval_model = eval_file and self.file.parent / eval_file
+            return
+        begin_phase("exporting the model")
+        with garbage_left_for_later():
+            self.export_both_modes(binding, example, varying)
+        if entry:
+            eval_file = self.eval_model and str(self.eval_model.relative_to(self.file.parent))
+            state = [self.guards.codes, self.eval_guards.codes, self.longest, eval_file, self.no_eval]
+            export_cache.store(entry, self.file.parent, [self.file, self.eval_model or self.file], state)
+
+    def export_both_modes(self, binding: Binding, example: Arrays, varying: set[Axis]) -> None:
         program = self.checked_export(binding, example, varying, trains=self.trains)
         save(program, self.file)
-        self.guards = self.eval_guards = Guards(program)
+        self.guards = self.eval_guards = guards_of(program)
         self.longest = min(filter(None, (longest_row(program), position_limit(self.model))), default=None)
-        self.eval_flags = {}
+        self.eval_model = self.no_eval = None
         if not self.trains:
             refuse_dropout(program)
-            self.eval_flags = {"eval_model": self.file} if draws_noise(program) else {}
+            self.eval_model = self.file if draws_noise(program) else None
         elif self.validates or self.may_validate:
             try:
                 self.write_eval_mode(program, self.checked_export(binding, example, varying, trains=False))
             except Error as error:
                 if self.validates:
                     raise Error(f"in eval() mode, {error.message}", error.help) from error.__cause__
-                self.eval_flags = {"no_eval": error.message}
+                self.no_eval = error.message
 
     def write_eval_mode(self, training: ExportedProgram, evaluation: ExportedProgram) -> None:
         refuse_dropout(evaluation)
@@ -84,8 +106,8 @@ class Exporter:
             return
         self.eval_file.parent.mkdir(exist_ok=True)
         save(evaluation, self.eval_file)
-        self.eval_guards = Guards(evaluation)
-        self.eval_flags = {"eval_model": self.eval_file}
+        self.eval_guards = guards_of(evaluation)
+        self.eval_model = self.eval_file
 
     def checked_export(
         self, binding: Binding, example: Arrays, varying: set[Axis], *, trains: bool
@@ -133,7 +155,8 @@ class Exporter:
 
     def words(self, binding: Binding) -> list[str]:
         # The program can only guess from the file what the live model has settled.
-        flags = {"trust_export": True, "pad_token": pad_token(self.model), **self.eval_flags}
+        flags: dict[str, object] = {"trust_export": True, "pad_token": pad_token(self.model)}
+        flags |= {"eval_model": self.eval_model, "no_eval": self.no_eval}
         if isinstance(self.loss, str):
             renaming = None if binding.target == "target" else f"target={binding.target}"
             flags |= {"loss": self.loss, "bind": renaming}

@@ -1,5 +1,6 @@
 """Exports a live module, also one whose weights are on the meta device."""
 
+import gc
 import io
 import logging
 import warnings
@@ -44,6 +45,17 @@ def silenced() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+
+
+@contextmanager
+def garbage_left_for_later() -> Iterator[None]:
+    """An export makes millions of objects that last, and the collector would go through them again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def changes_left_in_place() -> AbstractContextManager[object]:
@@ -92,7 +104,11 @@ def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[A
 
 def save(program: ExportedProgram, file: Path) -> None:
     try:
-        with silenced():
+        # That only sorts and renames the nodes, and takes most of the time.
+        unsorted = patch(
+            "torch._export.serde.serialize.canonicalize", lambda program, *_: program, create=True
+        )
+        with silenced(), unsorted:
             torch.export.save(program, file)
     except Exception as error:
         raise Error(

@@ -41,6 +41,7 @@ KINDS: list[tuple[tuple[str, ...], dict[str, Any]]] = [
     (("batch_size", "epochs", "max_length", "nodes", "save_every", "seed", "steps"), {"type": int}),
     (("out", "val_data"), {"type": lambda text: Path(text).expanduser().absolute()}),
     (("val_split",), {"type": float}),
+    (("device",), {}),
     (("init_from", "input", *READING), {"action": "append"}),
     (SWITCHES, {"action": "store_true"}),
 ]
@@ -96,6 +97,7 @@ class Flags:
 
     batch_size: int | None
     bind: list[str] | None
+    device: str | None
     drop_last: bool
     epochs: int | None
     eval: bool

@@ -76,21 +76,23 @@ def exclude_size_one(program: ExportedProgram, name: str, axis: int) -> None:
     program._guards_code.append(f"L['{name}'].size()[{axis}] != 1")
 
 
+def guards_of(program: ExportedProgram) -> "Guards":
+    fixed = [
+        f"L['{name}'].size()[{axis}] == {size}"
+        for name, sizes in input_sizes(program).items()
+        for axis, size in enumerate(sizes)
+        if isinstance(size, int)
+    ]
+    # Each batch is contiguous, as the example was.
+    codes = [code for code in program._guards_code if not re.search(r"\.stride\(|\.storage_offset\(", code)]
+    return Guards([*sorted(codes, key=lambda code: len(code.partition("  # ")[0])), *fixed])
+
+
 class Guards:
-    def __init__(self, program: ExportedProgram) -> None:
-        fixed = [
-            f"L['{name}'].size()[{axis}] == {size}"
-            for name, sizes in input_sizes(program).items()
-            for axis, size in enumerate(sizes)
-            if isinstance(size, int)
-        ]
-        # Each batch is contiguous, as the example was.
-        codes = [
-            code for code in program._guards_code if not re.search(r"\.stride\(|\.storage_offset\(", code)
-        ]
+    def __init__(self, codes: list[str]) -> None:
+        self.codes = codes
         self.conditions = [
-            (code, compile(SIZE.sub(r"L['\1'][\2]", code), "<guard>", "eval"))
-            for code in (*sorted(codes, key=lambda code: len(code.partition("  # ")[0])), *fixed)
+            (code, compile(SIZE.sub(r"L['\1'][\2]", code), "<guard>", "eval")) for code in codes
         ]
         self.first_broken = cache(self.first_broken_by)
 

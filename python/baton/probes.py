@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 from baton.binding import Arrays, rows_of
 from baton.exporting import example_for
 from baton.form import Axis, shapes_of
-from baton.guards import Guards, input_sizes
+from baton.guards import guards_of, input_sizes
 
 # Above this many tokens, one sequence takes as much memory as the check should.
 LONG_SEQUENCE = 1024
@@ -42,7 +42,7 @@ def probes(
     model: nn.Module, program: ExportedProgram, batch: Arrays, rows: int, length: int
 ) -> Iterator[Arrays]:
     """The smallest first, and at last the whole batch. The export's guards hold for each."""
-    guards, axes = Guards(program), open_axes(program)
+    guards, axes = guards_of(program), open_axes(program)
     seen = []
     for arrays in (shortened(batch, axes, length), shortened(batch, axes, length, from_end=True), batch):
         for count in (*([1] * is_long(arrays)), rows, rows_of(batch)):

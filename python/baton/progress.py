@@ -9,6 +9,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from baton.draws import kept_draws
+from baton.phases import begin_phase, go_on_with, mention, shows_phases
 from baton.results import Step
 
 # What the program says for a loader without a length.
@@ -29,6 +30,22 @@ def tell(text: str) -> None:
         print(text, file=sys.stderr)
 
 
+def layout_text(layout: dict[str, Any]) -> str:
+    counts = {
+        "rank": layout["ranks"],
+        "stage": layout["stages"],
+        "replica": max(layout["replicas"]),
+        "tensor-parallel part": layout["tensor_parallel"],
+        "micro-batch": layout.get("microbatches", 1),
+    }
+    words = [
+        f"{count} {name}{'' if count == 1 else 'es' if name.endswith('h') else 's'}"
+        for name, count in counts.items()
+        if count > 1 or name == "rank"
+    ]
+    return f"layout on {layout['device']}: {', '.join(words)}"
+
+
 class Progress:
     """With `shown` None, a terminal or a notebook gets the bar, and a log a line now and then."""
 
@@ -40,9 +57,12 @@ class Progress:
         self.total: int | None = None
         self.logged_at = time.monotonic()
         self.latest: dict[str, str] = {}
+        self.has_shown = False
 
-    def begin(self, steps: int) -> None:
+    def begin(self, steps: int, layout: dict[str, Any]) -> None:
         self.total = None if steps == ENDLESS else steps
+        mention(layout_text(layout))
+        begin_phase("loading the weights, and taking the first step")
 
     def show(self, step: int, figures: dict[str, float]) -> None:
         if self.bar is None:
@@ -51,18 +71,20 @@ class Progress:
         self.latest |= {name: f"{figures[name]:.4f}" for name in ("loss", "val_loss") if name in figures}
         self.bar.set_postfix(self.latest, refresh=False)
         self.bar.update(step - self.bar.n)
-        if (
+        figures_text = "  ".join(f"{name} {value}" for name, value in self.latest.items())
+        line = f"step {step}{f' of {self.total}' if self.total and shows_phases() else ''}  {figures_text}"
+        if shows_phases():
+            go_on_with(line if self.bar.disable else None)
+            if self.bar.disable and not self.has_shown:
+                mention(line)
+        elif (
             self.shown is None
             and self.bar.disable
             and time.monotonic() - self.logged_at > SECONDS_BETWEEN_LINES
         ):
             self.logged_at = time.monotonic()
-            print(
-                f"step {step}",
-                *(f"{name} {value}" for name, value in self.latest.items()),
-                sep="  ",
-                file=sys.stderr,
-            )
+            print(line, file=sys.stderr)
+        self.has_shown = True
 
     def hear(self, step: int, epoch: int, figures: dict[str, float]) -> bool:
         with closed_output_ignored():

@@ -40,7 +40,7 @@ class Listener(Protocol):
 
     may_stop: bool
 
-    def begin(self, steps: int) -> None: ...
+    def begin(self, steps: int, layout: dict[str, Any]) -> None: ...
 
     def hear(self, step: int, epoch: int, figures: dict[str, float]) -> bool:
         """False stops the run."""
@@ -198,10 +198,10 @@ class Session:
         if not text:
             return self.hang_up(line)
         match message := json.loads(text):
-            case {"wants": "to tell", "rank": rank, "steps": steps}:
+            case {"wants": "to tell", "rank": rank, "steps": steps, "layout": layout}:
                 if rank == 0:
                     self.is_first = True
-                    self.listener.begin(steps)
+                    self.listener.begin(steps, layout)
                 say(line, {"answers": self.listener.may_stop, "takes weights": self.takes_weights})
             case {"wants": _}:
                 self.feed_for(message).join(line)

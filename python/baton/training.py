@@ -17,12 +17,13 @@ from baton.feeding import Outgrown, validation_checksum
 from baton.flags import Flags, words_of
 from baton.form import shapes_text
 from baton.meta_device import is_hollow
+from baton.phases import begin_phase
 from baton.preparing import Job, job_for
 from baton.process import call
 from baton.progress import Callback, Progress, tell
 from baton.results import Run, with_nan
 from baton.serving import Session
-from baton.weights import put_back, takes_weights
+from baton.weights import is_on_gpu, off_the_gpu, put_back, takes_weights
 
 
 def train(
@@ -45,19 +46,24 @@ def train(
     Other keywords are the flags of `baton train`, with `_` for `-`; `words` gives flags as they are typed.
     """
     flags = Flags(keywords, words)
+    flags.device = flags.device or ("cuda" if is_on_gpu(model) else None)
     if flags.eval:
         raise Error("eval trains nothing", "call baton.evaluate")
     with job_for(model, data, loss, flags, trains=True, checks=check_export) as job:
         if val_data is not None:
             flags.val_data = job.data.add_validation(val_data)
-        job.export()
         is_temporary = flags.out is None and not needs_folder(model, flags)
+        check_flags(flags, has_own_folder=is_temporary)
+        job.export()
         out = flags.out = (
             flags.out or Path(tempfile.mkdtemp(prefix="baton-run-") if is_temporary else "run").absolute()
         )
         flags.only_trained |= is_temporary
         try:
-            with closing(Progress(on_step, False if flags.quiet else progress)) as listener:
+            with (
+                off_the_gpu(model),
+                closing(Progress(on_step, False if flags.quiet else progress)) as listener,
+            ):
                 session = run_to_the_end(job, listener, takes_weights(model))
             saved = take_weights(model, session, out, job.data.scratch)
             metrics = [] if session.failure else read_metrics(out)
@@ -79,6 +85,12 @@ def train(
     return Run(metrics, None if is_temporary else out, weights, stopped, session.is_first)
 
 
+def check_flags(flags: Flags, *, has_own_folder: bool = False) -> None:
+    """Before an export, which may take minutes. The program reads no file for it."""
+    words = flags.words(overwrite=flags.overwrite or has_own_folder)
+    call(["train", "model.pt2", "--data=data", *words, "--only-check-flags"])
+
+
 def needs_folder(model: nn.Module, flags: Flags) -> bool:
     """Otherwise the model and the Run hold all that comes of it."""
     keeps_files = flags.resume or flags.save_every or flags.init_from or flags.val_data or flags.val_split
@@ -95,6 +107,7 @@ def run_to_the_end(job: Job, listener: Progress, takes_weights: bool) -> Session
         feeding["fed_batches"] = length_of(data.batches.loader) or 0
     checkpoints: list[str] = []
     while True:
+        begin_phase("compiling")
         session = Session(data, listener, takes_weights=takes_weights)
         session.checkpoints = checkpoints
         session.run(["train", *job.words(quiet=True), *words_of(feeding)])

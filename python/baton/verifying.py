@@ -19,7 +19,7 @@ from baton.error import Error, summary_of
 from baton.eval_mode import ATTENTION, calls_of, draws_mask
 from baton.exporting import example_for
 from baton.form import shapes_of
-from baton.guards import Guards, exclude_size_one
+from baton.guards import exclude_size_one, guards_of
 from baton.meta_device import tensors_of
 from baton.probes import is_long, open_axes, probes, shortened
 from baton.python_state import PythonState
@@ -149,7 +149,7 @@ class Verifier:
         for axis, arrays in cases:
             # What fails there does so in a run too.
             with suppress(Error):
-                if Guards(program).broken(shapes_of(arrays)) is None and self.differing(
+                if guards_of(program).broken(shapes_of(arrays)) is None and self.differing(
                     self.run_live(arrays, None).outputs, self.run_export(program, arrays, None).outputs
                 ):
                     exclude_size_one(program, *axis)

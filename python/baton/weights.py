@@ -1,7 +1,8 @@
-"""Puts trained weights back into the live model."""
+"""The live model's weights during a run, and after it."""
 
 import json
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,25 @@ from baton.meta_device import tensors_of
 
 def takes_weights(model: nn.Module) -> bool:
     return any(not weight.is_meta and weight.requires_grad for weight in model.parameters())
+
+
+def is_on_gpu(model: object) -> bool:
+    return isinstance(model, nn.Module) and any(weight.is_cuda for weight in model.parameters())
+
+
+@contextmanager
+def off_the_gpu(model: nn.Module) -> Iterator[None]:
+    """The ranks have copies of their own, and have planned for all of the memory."""
+    with ExitStack() as undoing:
+
+        def move(weight: nn.Parameter, device: torch.device | str) -> None:
+            weight.data = weight.data.to(device)
+
+        for weight in (each for each in model.parameters() if each.is_cuda):
+            undoing.callback(move, weight, weight.device)
+            move(weight, "cpu")
+        torch.cuda.empty_cache()
+        yield
 
 
 def files_of(result: Path) -> set[Path]:

@@ -301,3 +301,33 @@ def test_a_models_own_code_runs_only_when_asked_for(tmp_path, capsys, monkeypatc
     (tmp_path / "own.py").write_text("raise ValueError('the code ran')\n")
     assert "pass --trust-remote-code" in refusal(capsys, tmp_path, "--plan")
     assert "the code ran" in refusal(capsys, tmp_path, "--plan --trust-remote-code")
+
+
+def test_it_says_what_it_does_and_exports_again_only_what_has_changed(base, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    base = shutil.copytree(base, tmp_path / "base")
+
+    def tune(flags=""):
+        finetune(base, f"--data chats.jsonl --lora 2 --steps 2 --stages 2 --lr 0.1 --overwrite {flags}")
+        return capsys.readouterr().out, [record.get("loss") for record in read_metrics(tmp_path / "run")]
+
+    said, losses = tune()
+    for words in ("exporting the model", " parameters (", "layout on cpu: 2 ranks, 2 stages", "step 1 of 2"):
+        assert words in said
+    assert f"AutoPeftModelForCausalLM.from_pretrained('{tmp_path}/run/adapter')" in said
+    said, again = tune()
+    assert ("from the cache" in said, again) == (True, losses)
+
+    (entry,) = (tmp_path / "cache/baton/exports").iterdir()
+    facts = json.loads((entry / "facts.json").read_text())
+    facts["code"][next(file for file in facts["code"] if file.endswith("modeling_llama.py"))][1] += 1
+    (entry / "facts.json").write_text(json.dumps(facts))
+    assert "exporting the model" in tune()[0]
+    assert tune("--lora-alpha 64")[1] != losses
+    config = json.loads((base / "config.json").read_text())
+    (base / "config.json").write_text(json.dumps(config | {"rms_norm_eps": 0.1}))
+    assert tune()[1] != losses
+
+
+def test_a_bad_flag_is_refused_before_the_model_is_read(capsys):
+    assert "--lr cannot be" in refusal(capsys, "absent", "--data chats.jsonl --lr -1")

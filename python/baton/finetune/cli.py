@@ -8,7 +8,8 @@ from importlib.util import find_spec
 from typing import NoReturn
 
 from baton.error import Error
-from baton.finetune.options import parse
+from baton.finetune.options import check_words_for_baton, parse
+from baton.phases import begin_phase, showing_phases
 
 LIBRARIES = ("transformers", "pyarrow", "peft")
 
@@ -22,13 +23,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         options = parse(sys.argv[1:] if arguments is None else arguments)
         if missing := [name for name in LIBRARIES if not find_spec(name)]:
             raise Error(f"fine-tuning needs {', '.join(missing)}", f"pip install {' '.join(missing)}")
-        # The libraries take seconds to import, which --help and a mistyped flag should not wait for.
-        from baton.finetune.job import run
-
         with ExitStack() as undoing:
             # By default these would end the process without removing the files of tokens.
             for number in (signal.SIGTERM, signal.SIGUSR1):
                 undoing.callback(signal.signal, number, signal.signal(number, leave))
+            if not options.plan:
+                check_words_for_baton(options)
+            if not options.plan and "quiet" not in options.given:
+                undoing.enter_context(showing_phases())
+            begin_phase("importing transformers")
+            # That takes seconds, which --help and a mistyped flag should not wait for.
+            from baton.finetune.job import run
+
             run(options)
     except Error as error:
         print(f"error: {error}", file=sys.stderr)

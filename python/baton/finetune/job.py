@@ -10,6 +10,7 @@ import huggingface_hub
 import torch
 
 import baton
+from baton.export_cache import describe
 from baton.finetune.adapter_folder import AdapterFolder
 from baton.finetune.adapters import fill_adapters, with_adapters, write_adapters
 from baton.finetune.dates import RunDate
@@ -17,6 +18,7 @@ from baton.finetune.model import hollow_model, load_config, load_tokenizer, stop
 from baton.finetune.options import Options, config_for_baton, words_for_plan
 from baton.finetune.tokens import ARRAYS, Encoder
 from baton.flags import Flags
+from baton.phases import begin_phase, go_on_with, mention
 
 PLANNED_LENGTH = 2048
 
@@ -28,6 +30,7 @@ def out_of(options: Options) -> Path:
 def run(options: Options) -> None:
     if quiet := "quiet" in options.given or not sys.stderr.isatty():
         huggingface_hub.utils.disable_progress_bars()
+    begin_phase(f"reading the config of {options.model}")
     config = load_config(options)
     most = options.max_length or getattr(config.get_text_config(), "max_position_embeddings", None)
     with tempfile.TemporaryDirectory(prefix="baton-finetune-") as scratch:
@@ -35,6 +38,7 @@ def run(options: Options) -> None:
         data = tokenizer = None
         # The data comes first, so that a bad row is named before gigabytes are downloaded.
         if options.data:
+            begin_phase(f"tokenizing {options.data}")
             tokenizer = load_tokenizer(options)
             today = RunDate(None if options.plan else out_of(options))
             encoder = Encoder(tokenizer, most, options.truncate, stop_tokens(config, options), today)
@@ -50,21 +54,39 @@ def run(options: Options) -> None:
             flags["max_length"] = options.max_length
         if options.config:
             flags["config"] = config_for_baton(options.config, Path(scratch))
+        begin_phase("building the model")
         model = hollow_model(config, options)
         if model.dtype == torch.float16:
             # Only this scales the loss.
             flags |= options.unless_given(precision="fp16")
         if options.lora:
             model = with_adapters(model, options.lora, options)
+        if not options.trust_remote_code:
+            describe(model, description_of(model, options))
         if options.plan:
             plan(model, data, options, flags)
             return
+        mention(parameters_text(model))
+        begin_phase("fetching the weights")
         weights = [weights_folder(options)]
         if options.lora:
             fill_adapters(model, options.seed)
             weights.append(write_adapters(model, Path(scratch, "adapters.safetensors")))
         flags["init_from"] = [*weights, *options.init_from]
         train(model, tokenizer, data, options, flags, Path(scratch))
+
+
+def description_of(model: Any, options: Options) -> str:
+    """All that `hollow_model` and the adapters were made from."""
+    chosen = [getattr(model.config, f"_{kind}_implementation", None) for kind in ("attn", "experts")]
+    adapters = [options.lora, options.lora_alpha, options.lora_targets, options.seed, options.plan]
+    return repr([model.config.to_json_string(use_diff=False), chosen, model.dtype, adapters])
+
+
+def parameters_text(model: Any) -> str:
+    total = sum(weight.numel() for weight in model.parameters())
+    trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+    return f"training {trained:,} of {total:,} parameters ({trained / total:.2%})"
 
 
 def replace_template(tokenizer: Any, folder: Path, scratch: Path) -> None:
@@ -108,10 +130,15 @@ def train(
     result = baton.train(model, data, seed=options.seed, words=options.words, **flags)
     if not result.is_first or not result.out or not result.weights:
         return
+    go_on_with("writing the result")
     written = adapter.folder if adapter else result.weights
     if adapter:
         adapter.write()
     elif options.chat_template and written.is_dir():
         replace_template(tokenizer, written, scratch)
+    go_on_with(None)
     if "quiet" not in options.given:
         print(f"wrote {written} after {len(result.losses)} steps")
+        if adapter or written.is_dir():
+            loader = "peft.AutoPeftModelForCausalLM" if adapter else "transformers.AutoModelForCausalLM"
+            print(f"load it with {loader}.from_pretrained({str(written)!r})")

@@ -4,14 +4,16 @@ import argparse
 import json
 import re
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from baton.error import Error
-from baton.flags import Parser, read_config
+from baton.flags import Flags, Parser, read_config
 from baton.programs import program
+from baton.training import check_flags
 
 EPILOG = """Every flag of `baton train --help` may follow. Here the defaults are --batch-size 8
 --optimizer adamw --lr 2e-5 (2e-4 with --lora) --lr-schedule linear --weight-decay 0 --clip-norm 1."""
@@ -149,6 +151,13 @@ def config_for_baton(file: Path, scratch: Path) -> Path:
     ]
     (scratch / "flags.toml").write_text("".join(lines), encoding="utf-8")
     return scratch / "flags.toml"
+
+
+def check_words_for_baton(options: Options) -> None:
+    with tempfile.TemporaryDirectory(prefix="baton-finetune-") as scratch:
+        flags = options.unless_given(optimizer="adamw")
+        flags |= {"config": options.config and config_for_baton(options.config, Path(scratch))}
+        check_flags(Flags(flags | {"val_data": options.val_data}, options.words))
 
 
 def flags_of(command: str) -> set[str]:
