@@ -4,7 +4,9 @@ import argparse
 import json
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from itertools import chain, islice, repeat
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 from benchmarks import models
-from benchmarks.measuring import compile_files, keep_to_cores, time_training
+from benchmarks.measuring import caching_allocator, compile_files, keep_to_cores, time_training
 from benchmarks.report import mebibytes, milliseconds, print_machine, print_table
 from benchmarks.workloads import WORKLOADS, Files, tiny_gpt, write_files
 
@@ -52,6 +54,11 @@ def time_data_loader(folder: Path, workers: int) -> float:
     return (ends[-1] - ends[9]) / 50
 
 
+def in_a_peers_process(folder: Path, workers: int) -> float:
+    with caching_allocator(), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(time_data_loader, folder, workers).result()
+
+
 def image_folder(folder: Path) -> None:
     write_images(folder / "images")
     torch.jit.trace(models.Layers(small_net()), torch.rand(2, 3, SIDE, SIDE)).save(folder / "model.pt")
@@ -65,7 +72,7 @@ def image_folder(folder: Path) -> None:
         for stages in (1, 2)
     }
     times |= {
-        f"DataLoader, {workers} workers": time_data_loader(folder / "images", workers)
+        f"DataLoader, {workers} workers": in_a_peers_process(folder / "images", workers)
         for workers in (0, 1, 2)
     }
     print_table(

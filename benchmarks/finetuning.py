@@ -7,23 +7,27 @@ learning rate. Flags that are not listed here go to the command.
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from pydoc_data.topics import topics
 from statistics import mean
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import transformers as hf
 from huggingface_hub import snapshot_download
+from huggingface_hub.constants import HF_HOME
 from peft import LoraConfig, PeftModel, get_peft_model
 
-from benchmarks.measuring import keep_to_cores
+from benchmarks.measuring import caching_allocator, keep_to_cores
 from benchmarks.peers import CORES
 from benchmarks.report import print_machine, print_table
 
@@ -35,8 +39,9 @@ Chat = list[dict[str, str]]
 @dataclass
 class Timing:
     command_seconds: float
-    # When each step's line was first seen in the log.
+    # When each step's line was first seen in the log, from the command's start.
     step_ends: list[float]
+    longest_silence: float
 
     @property
     def step_seconds(self) -> float:
@@ -83,14 +88,17 @@ def time_command(arguments: list[object], out: Path) -> Timing:
     log, ends, start = out / "metrics.jsonl", list[float](), time.perf_counter()
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen([sys.executable, "-m", *map(str, arguments)], stdout=output, stderr=output)
+        heard = {0: start}
         while process.poll() is None:
             time.sleep(0.02)
             steps = log.read_text().count('"lr"') if log.exists() else 0
-            ends += [time.perf_counter()] * (steps - len(ends))
+            ends += [time.perf_counter() - start] * (steps - len(ends))
+            heard.setdefault(os.fstat(output.fileno()).st_size, time.perf_counter())
         if process.returncode:
             output.seek(0)
             sys.exit(f"{arguments[0]} failed:\n{output.read()}")
-    return Timing(time.perf_counter() - start, ends)
+    silences = [later - earlier for earlier, later in pairwise([*heard.values(), time.perf_counter()])]
+    return Timing(time.perf_counter() - start, ends, max(silences))
 
 
 def held_out_loss(adapter: Path | None, chats: list[Chat]) -> float:
@@ -107,23 +115,36 @@ def race(steps: int, dtype: str | None, words: list[str], folder: Path) -> None:
     chats, data = make_chats((steps + 1) * BATCH_SIZE), folder / "chats.jsonl"
     held_out, chats = chats[:BATCH_SIZE], chats[BATCH_SIZE:]
     data.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
-    outs = {"baton.finetune": folder / "baton", "Trainer": folder / "trainer"}
-    ours = ["baton.finetune", MODEL, "--data", data, "--lora", RANK, "--out", outs["baton.finetune"], *words]
-    theirs = ["benchmarks.finetuning", "--trainer", data, outs["Trainer"]]
+    outs = {
+        "baton.finetune": folder / "first",
+        "the same again": folder / "again",
+        "Trainer": folder / "peer",
+    }
+    *own_outs, peers_out = outs.values()
     both = ["--dtype", dtype] if dtype else []
-    own = time_command([*ours, *both], outs["baton.finetune"])
-    peer = time_command([*theirs, *both], outs["Trainer"])
+    ours = ["baton.finetune", MODEL, "--data", data, "--lora", RANK, *words, *both]
+    with patch.dict(os.environ, XDG_CACHE_HOME=str(folder / "cache"), HF_HOME=HF_HOME):
+        timings = [time_command([*ours, "--out", out], out) for out in own_outs]
+    with caching_allocator():
+        timings.append(
+            time_command(["benchmarks.finetuning", "--trainer", data, peers_out, *both], peers_out)
+        )
     before = held_out_loss(None, held_out)
     losses = [held_out_loss(out / "adapter", held_out) for out in outs.values()]
     lines = [
-        [name, f"{timing.step_seconds:.2f} s", f"{timing.command_seconds:.0f} s", f"{loss:.3f}"]
-        for name, timing, loss in zip(outs, (own, peer), losses, strict=True)
+        [
+            name,
+            f"{timing.step_seconds:.2f} s",
+            *(
+                f"{each:.1f} s"
+                for each in (timing.step_ends[0], timing.command_seconds, timing.longest_silence)
+            ),
+            f"{loss:.3f}",
+        ]
+        for name, timing, loss in zip(outs, timings, losses, strict=True)
     ]
-    ratios = (peer.step_seconds / own.step_seconds, peer.command_seconds / own.command_seconds)
-    print_table(
-        [f"{steps} steps", "Step", "Whole command", f"Held-out loss, from {before:.3f}"],
-        [*lines, ["Trainer / baton.finetune", *(f"{ratio:.2f}" for ratio in ratios), ""]],
-    )
+    titles = ["Step", "To the end of step 1", "Whole command", "Longest silence"]
+    print_table([f"{steps} steps", *titles, f"Held-out loss, from {before:.3f}"], lines)
     if not losses[0] < before:
         sys.exit("error: the adapter that peft loaded does not lower the loss")
 

@@ -9,11 +9,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
@@ -44,6 +45,12 @@ class Training:
 def keep_to_cores(count: int) -> None:
     """Pins this process, and so all that it starts."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+
+
+def caching_allocator() -> AbstractContextManager[object]:
+    """For the peers that are started within it. Like Baton's pool, it keeps the memory that is freed."""
+    library = Path(os.environ["BATON_LIBRARIES"], "lib/libmimalloc.so")
+    return patch.dict(os.environ, LD_PRELOAD=str(library), MIMALLOC_PURGE_DELAY="-1")
 
 
 def memory_status(pid: int | str, name: str) -> int:

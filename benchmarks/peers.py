@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.multiprocessing.spawn import start_processes
 
-from benchmarks.measuring import LEAST_TIMED_STEPS, WARM_UP_STEPS, Training, memory_status
+from benchmarks.measuring import LEAST_TIMED_STEPS, WARM_UP_STEPS, Training, caching_allocator, memory_status
 from benchmarks.models import Layers
 from benchmarks.sharded_peers import shard_fully, split_tensors
 from benchmarks.workloads import LEARNING_RATE, STORED_BATCHES, WORKLOADS, Workload
@@ -169,7 +169,8 @@ def time_peers(name: str, peers: list[Peer], seconds: float) -> list[Training]:
     """The peers share their processes, so memory and start-up are true only of the first."""
     with tempfile.TemporaryDirectory() as scratch:
         start, folder = time.time(), Path(scratch)
-        ranks = start_processes(run_rank, (name, peers, seconds, folder), peers[0].processes, join=False)
+        with caching_allocator():
+            ranks = start_processes(run_rank, (name, peers, seconds, folder), peers[0].processes, join=False)
         while not ranks.join(timeout=1):
             if time.time() - start > PATIENCE_SECONDS:
                 for process in ranks.processes:

@@ -9,6 +9,7 @@ import json
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,13 @@ from torch import Tensor, nn
 from torch.multiprocessing.spawn import spawn
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.measuring import LEAST_TIMED_STEPS, call_baton, keep_to_cores, time_training
+from benchmarks.measuring import (
+    LEAST_TIMED_STEPS,
+    caching_allocator,
+    call_baton,
+    keep_to_cores,
+    time_training,
+)
 from benchmarks.peers import CORES, join_group, leave_group, seconds_a_step
 from benchmarks.report import milliseconds, print_table, run_parts
 
@@ -36,6 +43,10 @@ SMOLLM2 = {
     "use_cache": False,
 }
 Row = dict[str, Any]
+
+
+# Without these instructions, PyTorch is far slower in bf16 than in float32.
+PEERS_TYPES = [torch.float32, *[torch.bfloat16] * torch.cpu._is_avx512_bf16_supported()]
 
 
 def whole_llama() -> Any:
@@ -98,9 +109,9 @@ class Loss(nn.Module):
         return loss
 
 
-def run_peer(rank: int, processes: int, tuning: Tuning, folder: Path) -> None:
+def run_peer(rank: int, processes: int, tuning: Tuning, folder: Path, stored: torch.dtype) -> None:
     join_group(rank, processes, folder)
-    model = tuning.model().train()
+    model = tuning.model().to(stored).train()
     if processes > 1:
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     trained = [weight for weight in model.parameters() if weight.requires_grad]
@@ -116,16 +127,20 @@ def run_peer(rank: int, processes: int, tuning: Tuning, folder: Path) -> None:
             optimizer.step()
 
         step()
-        times[f"{'ddp' if processes > 1 else 'eager'}, {collate.__name__}"] = seconds_a_step(step, BATCHES)
+        label = f"{'ddp' if processes > 1 else 'eager'}, {collate.__name__}"
+        times[label + (", stored in bf16" if stored == torch.bfloat16 else "")] = seconds_a_step(
+            step, BATCHES
+        )
     if rank == 0:
         (folder / "times.json").write_text(json.dumps(times))
     if processes > 1:
         leave_group()
 
 
-def time_peers(tuning: Tuning, processes: int, folder: Path) -> dict[str, float]:
+def time_peers(tuning: Tuning, processes: int, folder: Path, stored: torch.dtype) -> dict[str, float]:
     (folder / "store").unlink(missing_ok=True)
-    spawn(run_peer, (processes, tuning, folder), processes)
+    with caching_allocator():
+        spawn(run_peer, (processes, tuning, folder, stored), processes)
     return dict(json.loads((folder / "times.json").read_text()))
 
 
@@ -153,7 +168,8 @@ def race(name: str, tuning: Tuning, folder: Path) -> None:
     best: dict[str, float] = {}
     for _ in range(ROUNDS):
         times = {label: timer() for label, timer in timers.items()}
-        times |= time_peers(tuning, 1, folder) | time_peers(tuning, CORES, folder)
+        for processes, stored in product((1, CORES), PEERS_TYPES):
+            times |= time_peers(tuning, processes, folder, stored)
         best = {label: min(seconds, best.get(label, seconds)) for label, seconds in times.items()}
     lines = [
         [label, milliseconds(seconds), f"{seconds / best['baton']:.2f}"] for label, seconds in best.items()

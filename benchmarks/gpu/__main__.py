@@ -1,4 +1,4 @@
-"""Times GPT-2 and a Llama on GPUs beside PyTorch, or packs that with gpu-test for another machine."""
+"""Times GPT-2 and Llamas on GPUs beside PyTorch, or packs that with gpu-test for another machine."""
 
 import argparse
 import logging
@@ -10,73 +10,43 @@ import warnings
 from pathlib import Path
 
 from benchmarks.gpu.bundle import write_bundle
-from benchmarks.gpu.workloads import PIPELINE_MICROBATCHES, workloads_for
-from benchmarks.measuring import call_baton
-from examples.hollow import export_hollow
+from benchmarks.gpu.counting import print_counts
+from benchmarks.gpu.parts import PARTS
+from benchmarks.gpu.preparing import prepare
+from benchmarks.report import chosen
 
-ARRAYS = ("input_ids", "labels")
 
-
-def prepare(folder: Path, device: str) -> None:
-    """The artifacts are hollow, and so small."""
-    for name, workload in workloads_for(device).items():
-        own = folder / device / name
-        own.mkdir(parents=True)
-        export_hollow(workload.model("meta"), own / "model.pt2", workload.length, ARRAYS)
-        inputs = [word for array in ARRAYS for word in ("--input", f"{array}=i64[n,{workload.length}]")]
-        common = [
-            own / "model.pt2",
-            *inputs,
-            "--device",
-            "cuda",
-            "--device-description",
-            "h100",
-            "--precision",
-            "bf16",
-        ]
-        layouts = {
-            1: ["--batch-size", workload.rows],
-            2: [
-                "--batch-size",
-                workload.pipeline_rows,
-                "--stages",
-                2,
-                "--microbatches",
-                PIPELINE_MICROBATCHES,
-            ],
-        }
-        for ranks, layout in layouts.items():
-            for form, flags in (("plain", []), ("generated", ["--gpu-kernels"])):
-                artifact = own / f"{form}-{ranks}.baton"
-                call_baton("compile", *common, *layout, *flags, "-o", artifact)
-                artifact.with_suffix(".json").write_text(call_baton("inspect", artifact, "--json").output)
-        (own / "model.pt2").unlink()
+def run_here(name: str, device: str, python: Path) -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        prepare(PARTS[name], Path(scratch), [device])
+        flags = ["--device", device, "--minutes", "30", "--out", scratch]
+        return subprocess.call([python, "-m", "benchmarks.gpu.race", name, scratch, *flags])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/dev --cuda benchmark gpu", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="a CPU trains miniatures")
-    parser.add_argument("--bundle", type=Path, metavar="DIR", help="write DIR/run.py and all that it needs")
+    parser.add_argument(
+        "--bundle", type=Path, metavar="DIR", help="write DIR/PART/run.py and all that it needs"
+    )
+    parser.add_argument("--count", action="store_true", help="count kernels and bytes instead, without a GPU")
     options = parser.parse_args()
-    packages = os.environ.get("BATON_CUDA_PACKAGES")
-    if not packages and (options.bundle or options.device == "cuda"):
-        parser.error("that needs the build for GPUs: put --cuda before `benchmark`")
     warnings.filterwarnings("ignore")
     logging.disable(logging.WARNING)
-    with tempfile.TemporaryDirectory() as scratch:
-        prepared = Path(scratch, "prepared")
-        for device in ("cuda", "cpu") if options.bundle else (options.device,):
-            prepare(prepared, device)
-        if options.bundle:
-            write_bundle(prepared, options.bundle)
-            return
-        # The peers need the Python that has PyTorch for CUDA.
-        python = Path(packages).parents[2] / "bin/python" if packages else sys.executable
-        sys.exit(
-            subprocess.call(
-                [python, "-m", "benchmarks.gpu.race", prepared, "--device", options.device, "--minutes", "30"]
-            )
-        )
+    if options.count:
+        print_counts()
+        return
+    packages, names = os.environ.get("BATON_CUDA_PACKAGES"), chosen(parser, options.parts, PARTS)
+    if not packages and (options.bundle or options.device == "cuda"):
+        parser.error("that needs the build for GPUs: put --cuda before `benchmark`")
+    if options.bundle:
+        write_bundle(names, options.bundle)
+        return
+    # The peers need the Python that has PyTorch for CUDA.
+    python = Path(packages).parents[2] / "bin/python" if packages else Path(sys.executable)
+    timed = options.parts or [name for name in names if PARTS[name].workloads]
+    sys.exit(max(run_here(name, options.device, python) for name in timed))
 
 
 if __name__ == "__main__":

@@ -14,11 +14,12 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.gpu.workloads import LEARNING_RATE, PIPELINE_MICROBATCHES, Workload, workloads_for
+from benchmarks.gpu.workloads import PIPELINE_MICROBATCHES, Workload, workloads_for
 
 WARM_UP_STEPS = 3
 
-Gradients = Callable[[Tensor], object]
+# Returns the loss, on the rank that has it.
+Gradients = Callable[[dict[str, Tensor]], Tensor | None]
 
 
 class Nothing(nn.Module):
@@ -54,12 +55,17 @@ def next_token_loss(scores: Tensor, tokens: Tensor) -> Tensor:
 
 
 def whole(model: Any, compiles: bool) -> tuple[nn.Module, Gradients]:
-    def loss(tokens: Tensor) -> Any:
-        with torch.autocast(tokens.device.type, torch.bfloat16):
-            return model(input_ids=tokens, labels=tokens).loss
+    def loss(batch: dict[str, Tensor]) -> Any:
+        with torch.autocast(model.device.type, torch.bfloat16):
+            return model(**batch).loss
+
+    def compute_gradients(batch: dict[str, Tensor]) -> Tensor:
+        result: Tensor = forward(batch)
+        result.backward()
+        return result.detach()
 
     forward = torch.compile(loss) if compiles else loss
-    return model, lambda tokens: forward(tokens).backward()
+    return model, compute_gradients
 
 
 def pipelined(model: Any, workload: Workload, device: torch.device) -> tuple[nn.Module, Gradients]:
@@ -71,11 +77,14 @@ def pipelined(model: Any, workload: Workload, device: torch.device) -> tuple[nn.
         pipelining.PipelineStage(stage, rank, 2, device), PIPELINE_MICROBATCHES, next_token_loss
     )
 
-    def compute_gradients(tokens: Tensor) -> None:
-        schedule.step(
-            *([tokens] if rank == 0 else []), target=tokens if rank == 1 else None, return_outputs=False
-        )
+    def compute_gradients(batch: dict[str, Tensor]) -> Tensor | None:
+        losses: list[Tensor] = []
+        if rank == 0:
+            schedule.step(batch["input_ids"])
+        else:
+            schedule.step(target=batch["labels"], losses=losses, return_outputs=False)
         dist.all_reduce(tied.grad)
+        return torch.stack(losses).detach().mean() if losses else None
 
     return stage, compute_gradients
 
@@ -112,15 +121,19 @@ def main() -> None:
         if is_pipeline
         else whole(workload.model(device), options.kind == "torch.compile")
     )
-    optimizer = torch.optim.AdamW(part.parameters(), LEARNING_RATE, fused=True)
+    optimizer = torch.optim.AdamW(
+        [each for each in part.parameters() if each.requires_grad], workload.learning_rate, fused=True
+    )
     rows = workload.pipeline_rows if is_pipeline else workload.rows
-    batches = cycle(workload.tokens(rows).to(device).split(rows))
+    parts = (array.to(device).split(rows) for array in workload.data(rows).values())
+    batches = cycle(dict(zip(workload.arrays, batch, strict=True)) for batch in zip(*parts, strict=True))
+    losses = []
 
     def seconds_for(steps: int) -> float:
         start = time.perf_counter()
         for _ in range(steps):
             optimizer.zero_grad()
-            compute_gradients(next(batches))
+            losses.append(compute_gradients(next(batches)))
             optimizer.step()
         if device.type == "cuda":
             torch.cuda.synchronize()
@@ -129,7 +142,8 @@ def main() -> None:
     seconds_for(WARM_UP_STEPS)
     seconds = seconds_for(options.steps) / options.steps
     peak = torch.cuda.max_memory_allocated() if device.type == "cuda" else 0
-    print(json.dumps({"seconds": seconds, "peak_bytes": peak}), flush=True)
+    found = [float(loss) for loss in losses if loss is not None]
+    print(json.dumps({"seconds": seconds, "peak_bytes": peak, "losses": found}), flush=True)
     if is_pipeline:
         dist.barrier()
         # Gloo's thread may never let go at the interpreter's end.
