@@ -74,7 +74,7 @@ Emitted compile_into(const fs::path& artifact, Compilation& compilation, Evaluat
   if (evaluates == Evaluates::maybe) texts.merge(eval_texts_or_reason(compilation, emitted.program));
   compilation.display().show("writing the artifact");
   const Summary& summary = compilation.summary();
-  texts.insert({{kSummaryText, json_text(summary_json(summary))},
+  texts.insert({{kSummaryText, json_text(stored_summary(summary))},
                 {kKernelsText, compilation.kernel_listing()},
                 {kConfigText, compilation.options().config}});
   if (const std::optional<Dataset>& data = compilation.data()) {
@@ -82,9 +82,9 @@ Emitted compile_into(const fs::path& artifact, Compilation& compilation, Evaluat
     if (!data->columns().empty()) texts[kColumnsText] = json_text(data->columns());
   }
   std::vector<std::string> listings =
-      stage_listings(compilation.module(), static_cast<int>(summary.stages.size()));
-  for (int stage = 0; stage < std::ssize(listings); ++stage)
-    texts[stage_text_name(stage)] = std::move(listings[stage]);
+      chunk_listings(compilation.module(), static_cast<int>(summary.chunks.size()));
+  for (int chunk = 0; chunk < std::ssize(listings); ++chunk)
+    texts[chunk_text_name(chunk)] = std::move(listings[chunk]);
   write_artifact(artifact, emitted.program, texts, compilation.contents(emitted));
   compilation.display().show(nullptr);
   return emitted;

@@ -20,8 +20,8 @@ CompileOptions options_for_evaluation(CompileOptions options, const Program& pro
   LayoutRequest& layout = options.layout;
   layout.replicas.clear();
   for (const RankProgram& rank : program.ranks) {
-    layout.replicas.resize(std::max<std::size_t>(layout.replicas.size(), rank.pipeline_rank + 1));
-    layout.replicas[rank.pipeline_rank] = std::max(layout.replicas[rank.pipeline_rank], rank.replica + 1);
+    layout.replicas.resize(std::max<std::size_t>(layout.replicas.size(), rank.stage + 1));
+    layout.replicas[rank.stage] = std::max(layout.replicas[rank.stage], rank.replica + 1);
   }
   layout.stages = static_cast<int>(layout.replicas.size());
   layout.parts = program.parts();

@@ -37,20 +37,20 @@ double median(std::vector<double> samples) {
   return samples[samples.size() / 2];
 }
 
-/// The functions of one stage for each signature, in an order in which they can run.
+/// The functions of one chunk for each signature, in an order in which they can run.
 std::vector<int> distinct_functions(const Program& program, const std::vector<std::string>& signatures) {
-  std::map<std::string_view, int> first_stages;
-  for (int stage = 0; stage < std::ssize(signatures); ++stage) first_stages.emplace(signatures[stage], stage);
+  std::map<std::string_view, int> first_chunks;
+  for (int chunk = 0; chunk < std::ssize(signatures); ++chunk) first_chunks.emplace(signatures[chunk], chunk);
   std::vector<int> order;
   for (int index = 0; index < std::ssize(program.functions); ++index) {
     const Function& function = program.functions[index];
     if (program.survey == index) continue;
-    if (function.phase == Phase::prepare || first_stages.at(signatures[function.stage]) == function.stage)
+    if (function.phase == Phase::prepare || first_chunks.at(signatures[function.chunk]) == function.chunk)
       order.push_back(index);
   }
   std::ranges::stable_sort(order, {}, [&](int index) {
     const Function& function = program.functions[index];
-    return std::pair(function.phase, function.phase > Phase::forward ? -function.stage : function.stage);
+    return std::pair(function.phase, function.phase > Phase::forward ? -function.chunk : function.chunk);
   });
   return order;
 }
@@ -244,7 +244,7 @@ CostTable measure_costs(const Compilation& compilation, const CompileOptions& op
     signatures.push_back(signature_of(units, unit));
     if (unit > 0) cuts.push_back(unit);
   }
-  outline_stages(units, cuts);
+  outline_chunks(units, cuts);
   Emitted emitted = emit_program(*module);
   emitted.program.device = options.device;
   const Program& program = emitted.program;
@@ -267,7 +267,7 @@ CostTable measure_costs(const Compilation& compilation, const CompileOptions& op
     for (const auto& [index, seconds] : samples[rows]) {
       const Function& function = program.functions[index];
       if (function.phase != Phase::prepare)
-        table.operations[signatures[function.stage]][rows].of(function.phase) = median(seconds);
+        table.operations[signatures[function.chunk]][rows].of(function.phase) = median(seconds);
     }
   }
   table.update_seconds_per_byte = bench.update_seconds_per_byte();

@@ -19,9 +19,9 @@
 namespace baton {
 namespace {
 
-std::int64_t activation_bytes(const RankMemory& rank) { return rank.activations + rank.messages; }
+std::int64_t activation_bytes(const StageMemory& stage) { return stage.activations + stage.messages; }
 
-std::size_t chunks_of(const Plan& plan) { return (plan.cuts.size() + 1) / plan.ranks.size(); }
+std::size_t chunks_of(const Plan& plan) { return (plan.cuts.size() + 1) / plan.stages.size(); }
 
 std::string shard_flag(const Layout& layout) {
   constexpr std::array kShardings = {"none", "optimizer", "gradients", "full"};
@@ -52,7 +52,7 @@ std::string limit_of(const Layout& layout, std::optional<std::int64_t> budget) {
   constexpr double kNegligible = 0.02;
   if (const std::int64_t excess = layout.excess_over(budget); excess > 0)
     return fmt::format("memory, {} over", bytes_text(excess));
-  const double all = layout.plan.step_seconds * static_cast<double>(layout.plan.ranks.size());
+  const double all = layout.plan.step_seconds * static_cast<double>(layout.plan.stages.size());
   const Overheads& spent = layout.overheads;
   const auto [share, cause] =
       std::max({std::pair<double, std::string_view>(idle_share(layout.plan), "idle stages"),
@@ -77,12 +77,12 @@ std::vector<Row> layout_rows(const PlanReport& report) {
                             "of the peak", "limited by"}};
   for (const Layout* layout : best_few(report.comparison)) {
     const Throughput speed = throughput_of(*layout, report.device);
-    rows.push_back({std::to_string(layout->plan.ranks.size()), replicas_flag(*layout),
+    rows.push_back({std::to_string(layout->plan.stages.size()), replicas_flag(*layout),
                     std::to_string(ir::parts_of(*layout->module)),
                     std::to_string(ir::expert_parallel_of(*layout->module)), shard_flag(*layout),
                     percent(layout->arrangement.recomputed_share), std::to_string(layout->plan.microbatches),
                     layout->plan.schedule_name, seconds_text(layout->plan.step_seconds),
-                    bytes_text(layout->fullest_rank().total()), rate_text(speed), percent(speed.peak_share),
+                    bytes_text(layout->fullest_stage().total()), rate_text(speed), percent(speed.peak_share),
                     limit_of(*layout, report.budget)});
   }
   return rows;
@@ -95,12 +95,12 @@ std::vector<Row> schedule_rows(const PlanReport& report) {
                             "of the peak"}};
   for (const Layout& layout : layouts) {
     const Plan& plan = layout.plan;
-    const RankMemory& busiest = *std::ranges::max_element(layout.memory, {}, activation_bytes);
+    const StageMemory& busiest = *std::ranges::max_element(layout.memory, {}, activation_bytes);
     const Throughput speed = throughput_of(layout, report.device);
     rows.push_back(
         {&layout == &layouts.back() ? fmt::format("auto ({})", plan.schedule_name) : plan.schedule_name,
          std::to_string(plan.microbatches), std::to_string(chunks_of(plan)), seconds_text(plan.step_seconds),
-         fmt::format("{:.1f} %", 100 * idle_share(plan)), bytes_text(layout.fullest_rank().total()),
+         fmt::format("{:.1f} %", 100 * idle_share(plan)), bytes_text(layout.fullest_stage().total()),
          bytes_text(activation_bytes(busiest)), rate_text(speed), percent(speed.peak_share)});
   }
   return rows;
@@ -111,7 +111,7 @@ std::string command_of(const PlanReport& report) {
   const Layout& layout = report.comparison.schedules.back();
   return fmt::format(
       "{} --stages {} --replicas {} --tensor-parallel {} --expert-parallel {} --shard {} --microbatches {}",
-      report.command, layout.plan.ranks.size(), replicas_flag(layout), ir::parts_of(*layout.module),
+      report.command, layout.plan.stages.size(), replicas_flag(layout), ir::parts_of(*layout.module),
       ir::expert_parallel_of(*layout.module), shard_flag(layout), layout.plan.microbatches);
 }
 
@@ -147,9 +147,9 @@ nlohmann::json json_of(const Layout& layout, const PlanReport& report) {
                           {"rows_per_second", speed.rows_per_second},
                           {"tokens_per_second", speed.tokens_per_second},
                           {"peak_share", speed.peak_share}};
-  for (const RankMemory& rank : layout.memory) {
-    entry["peak_bytes"].push_back(rank.total());
-    entry["activation_bytes"].push_back(activation_bytes(rank));
+  for (const StageMemory& stage : layout.memory) {
+    entry["peak_bytes"].push_back(stage.total());
+    entry["activation_bytes"].push_back(activation_bytes(stage));
   }
   return entry;
 }

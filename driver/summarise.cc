@@ -31,14 +31,14 @@ void add_batch_notes(const Layout& layout, Summary& summary) {
                     "--batch-norm whole gives one device's result, with one micro-batch for each replica",
                     counted(llvm::divideCeilSigned(rows, parts), "row"), rows));
   }
-  if (layout.arrangement.whole_statistics && layout.plan.ranks.size() > 1) {
+  if (layout.arrangement.whole_statistics && layout.plan.stages.size() > 1) {
     summary.notes.push_back(fmt::format(
         "the stages take turns and are idle meanwhile, since batch norm in {} needs the whole batch at once; "
         "--replicas in place of --stages keeps all ranks busy, and so does --batch-norm microbatch, with "
         "another update than one device's",
         limits.batch_norm));
   }
-  if (!limits.coupling.empty() && layout.plan.ranks.size() > 1) {
+  if (!limits.coupling.empty() && layout.plan.stages.size() > 1) {
     summary.notes.push_back(fmt::format(
         "the stages take turns, since {}{}", limits.coupling,
         layout.module.get()->hasAttr(ir::kNeedsTotals)
@@ -57,22 +57,22 @@ void add_batch_notes(const Layout& layout, Summary& summary) {
 void add_tasks(const Layout& layout, Summary& summary) {
   const int width = std::ranges::max(layout.arrangement.replicas);
   std::map<std::tuple<int, Phase, int>, CallMemory> calls;
-  for (const RankMemory& rank : layout.memory) {
-    for (CallMemory call : rank.calls) {
-      CallMemory& known = calls[{call.stage, call.phase, call.microbatch / width}];
+  for (const StageMemory& stage : layout.memory) {
+    for (CallMemory call : stage.calls) {
+      CallMemory& known = calls[{call.chunk, call.phase, call.microbatch / width}];
       call.peak_bytes = std::max(call.peak_bytes, known.peak_bytes);
       known = call;
     }
   }
-  std::map<int, std::size_t> latest_of_rank;
+  std::map<int, std::size_t> latest_of_stage;
   for (const Task& task : layout.plan.schedule.tasks) {
-    const int rank = layout.plan.schedule.rank_of_stage[task.stage];
-    if (const auto call = calls.find({task.stage, task.phase, task.microbatch}); call != calls.end()) {
-      latest_of_rank[rank] = summary.tasks.size();
-      summary.tasks.push_back({task.stage, task.phase, task.microbatch, task.start, task.end,
+    const int stage = layout.plan.schedule.stage_of_chunk[task.chunk];
+    if (const auto call = calls.find({task.chunk, task.phase, task.microbatch}); call != calls.end()) {
+      latest_of_stage[stage] = summary.tasks.size();
+      summary.tasks.push_back({task.chunk, task.phase, task.microbatch, task.start, task.end,
                                call->second.peak_bytes, call->second.held_bytes});
-    } else if (task.phase == Phase::weight && task.end > task.start && latest_of_rank.contains(rank)) {
-      summary.tasks[latest_of_rank[rank]].end = task.end;
+    } else if (task.phase == Phase::weight && task.end > task.start && latest_of_stage.contains(stage)) {
+      summary.tasks[latest_of_stage[stage]].end = task.end;
     }
   }
 }
@@ -132,15 +132,15 @@ void summarise_layout(const Layout& layout, const LayoutRequest& request, const 
     if (op->hasAttr(ir::kRecompute) && !op->hasAttr(ir::kRemade) && !is_alias(op))
       ++summary.recomputed_operations;
   }
-  for (std::size_t stage = 0; stage <= plan.cuts.size(); ++stage) {
-    const int first = stage == 0 ? 0 : plan.cuts[stage - 1];
-    const int end = stage == plan.cuts.size() ? units.count() : plan.cuts[stage];
-    summary.stages.push_back(
-        {.rank = plan.schedule.rank_of_stage[stage], .modules = describe_span(units, first, end)});
+  for (std::size_t chunk = 0; chunk <= plan.cuts.size(); ++chunk) {
+    const int first = chunk == 0 ? 0 : plan.cuts[chunk - 1];
+    const int end = chunk == plan.cuts.size() ? units.count() : plan.cuts[chunk];
+    summary.chunks.push_back(
+        {.stage = plan.schedule.stage_of_chunk[chunk], .modules = describe_span(units, first, end)});
   }
   for (const auto& [replicas, estimate, memory] :
-       llvm::zip(layout.arrangement.replicas, plan.ranks, layout.memory)) {
-    summary.ranks.push_back({.replicas = replicas,
+       llvm::zip(layout.arrangement.replicas, plan.stages, layout.memory)) {
+    summary.stages.push_back({.replicas = replicas,
                              .parameters = memory.parameters,
                              .busy_seconds = estimate.busy_seconds,
                              .peak_bytes = memory.total(),
@@ -165,7 +165,7 @@ void summarise_program(const Program& program, const Model& model, Summary& summ
   for (const RankProgram& rank : program.ranks) {
     for (const Action& action : rank.actions) {
       if (action.kind != Action::Kind::send || action.microbatch != 0 || rank.part != 0) continue;
-      summary.ranks[rank.pipeline_rank].sent_bytes += program.slots[action.index].type.bytes(rows);
+      summary.stages[rank.stage].sent_bytes += program.slots[action.index].type.bytes(rows);
     }
   }
   for (const ModelWeight& weight : model.weights()) {

@@ -47,7 +47,7 @@ class Emitter {
     if (functions_.contains(ir::kSurveyFunction)) program_.survey = functions_.at(ir::kSurveyFunction);
     for (ir::RankOp rank : module_.getOps<ir::RankOp>()) {
       RankProgram& emitted = program_.ranks.emplace_back();
-      emitted.pipeline_rank = static_cast<int>(rank.getPipelineRank());
+      emitted.stage = static_cast<int>(rank.getStage());
       emitted.replica = static_cast<int>(rank.getReplica());
       emitted.part = static_cast<int>(rank.getPart());
       for (mlir::Operation& op : rank.getOps()) {
@@ -159,7 +159,7 @@ class Emitter {
   void add_function(FuncOp op) {
     functions_[op.getSymName()] = static_cast<int>(program_.functions.size());
     Function function{.name = op.getSymName().str(),
-                      .stage = ir::integer_attribute(op, ir::kStage).value_or(0),
+                      .chunk = ir::integer_attribute(op, ir::kChunk).value_or(0),
                       .phase = ir::phase_of(op)};
     llvm::DenseMap<mlir::Value, int> numbers;
     const auto define = [&](mlir::Value value) {

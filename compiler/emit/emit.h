@@ -15,7 +15,7 @@ struct Emitted {
   std::map<std::string, ir::ConstantOp> constants;
 };
 
-/// For a module whose stages have been outlined.
+/// For a module whose chunks have been outlined.
 Emitted emit_program(mlir::ModuleOp module);
 
 }  // namespace baton

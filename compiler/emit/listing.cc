@@ -55,11 +55,11 @@ std::string listing_of(mlir::func::FuncOp function, Sources& sources) {
 
 }  // namespace
 
-std::vector<std::string> stage_listings(mlir::ModuleOp module, int stages) {
+std::vector<std::string> chunk_listings(mlir::ModuleOp module, int chunks) {
   Sources sources;
-  std::vector<std::string> listings(stages);
+  std::vector<std::string> listings(chunks);
   for (const mlir::func::FuncOp function : module.getOps<mlir::func::FuncOp>()) {
-    listings.at(ir::integer_attribute(function, ir::kStage).value_or(0)) += listing_of(function, sources);
+    listings.at(ir::integer_attribute(function, ir::kChunk).value_or(0)) += listing_of(function, sources);
   }
   return listings;
 }

@@ -7,8 +7,8 @@
 
 namespace baton {
 
-/// The IR of each stage's functions. An operation's line ends in a comment with its place in the model,
+/// The IR of each chunk's functions. An operation's line ends in a comment with its place in the model,
 /// and with that line of the Python source where the file is at hand.
-std::vector<std::string> stage_listings(mlir::ModuleOp module, int stages);
+std::vector<std::string> chunk_listings(mlir::ModuleOp module, int chunks);
 
 }  // namespace baton

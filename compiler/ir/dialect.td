@@ -7,7 +7,7 @@ include "mlir/IR/OpBase.td"
 def Baton_Dialect : Dialect {
   let name = "baton";
   let cppNamespace = "::baton::ir";
-  let summary = "A training step: calls of ATen operators, then stages, then a program for each rank";
+  let summary = "A training step: calls of ATen operators, then chunks, then a program for each rank";
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
 }

@@ -246,20 +246,20 @@ def Baton_ShardOp : Baton_Op<"shard"> {
 //===--- The schedule ---===//
 
 def Baton_ScheduleOp : Baton_Op<"schedule", [NoTerminator, SingleBlock, HasParent<"::mlir::ModuleOp">]> {
-  let summary = "All tasks of a step in one order, with the pipeline rank of each stage";
-  let arguments = (ins StrAttr:$kind, DenseI32ArrayAttr:$ranks, I32Attr:$microbatches, F64Attr:$seconds);
+  let summary = "All tasks of a step in one order, with the stage of each chunk";
+  let arguments = (ins StrAttr:$kind, DenseI32ArrayAttr:$stages, I32Attr:$microbatches, F64Attr:$seconds);
   let regions = (region SizedRegion<1>:$tasks);
   let assemblyFormat = [{
-    $kind `ranks` $ranks `microbatches` $microbatches `seconds` $seconds attr-dict-with-keyword $tasks
+    $kind `stages` $stages `microbatches` $microbatches `seconds` $seconds attr-dict-with-keyword $tasks
   }];
 }
 
 def Baton_TaskOp : Baton_Op<"task", [HasParent<"ScheduleOp">]> {
-  let summary = "The forward, backward or weight phase of one stage for one micro-batch";
-  let arguments = (ins StrAttr:$phase, I32Attr:$stage, I32Attr:$microbatch,
+  let summary = "The forward, backward or weight phase of one chunk for one micro-batch";
+  let arguments = (ins StrAttr:$phase, I32Attr:$chunk, I32Attr:$microbatch,
                        DefaultValuedOptionalAttr<F64Attr, "0.0">:$start,
                        DefaultValuedOptionalAttr<F64Attr, "0.0">:$end);
-  let assemblyFormat = "custom<Word>($phase) `stage` $stage `microbatch` $microbatch attr-dict";
+  let assemblyFormat = "custom<Word>($phase) `chunk` $chunk `microbatch` $microbatch attr-dict";
   let hasVerifier = 1;
 }
 
@@ -267,16 +267,16 @@ def Baton_TaskOp : Baton_Op<"task", [HasParent<"ScheduleOp">]> {
 
 def Baton_RankOp : Baton_Op<"rank", [NoTerminator, SingleBlock, HasParent<"::mlir::ModuleOp">]> {
   let summary = "What one process does in a step, in order";
-  let arguments = (ins I32Attr:$pipeline_rank, I32Attr:$replica, DefaultValuedOptionalAttr<I32Attr, "0">:$part);
+  let arguments = (ins I32Attr:$stage, I32Attr:$replica, DefaultValuedOptionalAttr<I32Attr, "0">:$part);
   let regions = (region SizedRegion<1>:$actions);
-  let assemblyFormat = "$pipeline_rank `replica` $replica attr-dict-with-keyword $actions";
+  let assemblyFormat = "$stage `replica` $replica attr-dict-with-keyword $actions";
 }
 
 class Baton_ActionOp<string mnemonic, list<Trait> traits = []>
     : Baton_Op<mnemonic, traits # [HasParent<"RankOp">]>;
 
 def Baton_CallOp : Baton_ActionOp<"call", [UsesSymbol]> {
-  let summary = "Runs a stage's function on the slots that its arguments and results name";
+  let summary = "Runs a chunk's function on the slots that its arguments and results name";
   let arguments = (ins FlatSymbolRefAttr:$function, OptionalAttr<I32Attr>:$microbatch);
   let assemblyFormat = "$function (`[` $microbatch^ `]`)? attr-dict";
 }

@@ -28,7 +28,7 @@ std::optional<Enumeration> find_name(const Names& names, llvm::StringRef name) {
 mlir::func::FuncOp step_function(mlir::ModuleOp module) {
   if (auto function = module.lookupSymbol<mlir::func::FuncOp>(kStepFunction)) return function;
   throw UserError(fmt::format("the module has no function @{}", kStepFunction.str()),
-                  "run this pass on a module that has not been cut into stages yet");
+                  "run this pass on a module that has not been cut into chunks yet");
 }
 
 mlir::func::FuncOp prepare_function(mlir::ModuleOp module) {

@@ -41,16 +41,16 @@ inline constexpr llvm::StringLiteral kAfterStep = "baton.after_step";
 inline constexpr llvm::StringLiteral kPredicted = "baton.predicted";
 /// On a result of the step function: the output's name.
 inline constexpr llvm::StringLiteral kOutputName = "baton.name";
-/// On an operation: the number of the forward operation with which it shares a stage.
+/// On an operation: the number of the forward operation with which it shares a chunk.
 inline constexpr llvm::StringLiteral kUnit = "baton.unit";
 /// On an operation or a function. An operation without it is part of the forward phase.
 inline constexpr llvm::StringLiteral kPhase = "baton.phase";
-inline constexpr llvm::StringLiteral kStage = "baton.stage";
+inline constexpr llvm::StringLiteral kChunk = "baton.chunk";
 /// On a forward operation: the backward phase computes it again instead of keeping its results.
 inline constexpr llvm::StringLiteral kRecompute = "baton.recompute";
 /// On a forward operation: a generated kernel computes it again for nothing, so it is always recomputed.
 inline constexpr llvm::StringLiteral kRemade = "baton.remade";
-/// On an argument or a result of a stage's function.
+/// On an argument or a result of a chunk's function.
 inline constexpr llvm::StringLiteral kSlot = "baton.slot";
 
 /// Throws UserError if the module has none.

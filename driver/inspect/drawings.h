@@ -10,13 +10,13 @@
 // The pictures of the HTML page, as SVG elements that use the page's classes.
 namespace baton {
 
-/// The stages from top to bottom, with the tensors that go from one to another.
-std::string stage_graph(const Summary& summary, const Program& program);
+/// The chunks from top to bottom, with the tensors that go from one to another.
+std::string chunk_graph(const Summary& summary, const Program& program);
 
 /// One row for each of `ranks`. The full width stands for `seconds`.
-std::string schedule_chart(const Timeline& timeline, int ranks, double seconds);
+std::string schedule_chart(const Timeline& timeline, int stages, double seconds);
 
-/// What a pipeline rank holds during a step.
-std::string memory_chart(const Summary& summary, int rank, double seconds);
+/// What a stage holds during a step.
+std::string memory_chart(const Summary& summary, int stage, double seconds);
 
 }  // namespace baton

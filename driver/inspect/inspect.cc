@@ -41,10 +41,10 @@ int terminal_width() {
 
 /// The released keys `stages` and `stage` count chunks, so they have their true names beside them.
 nlohmann::json plan_json(const Summary& summary, const Program& program) {
-  nlohmann::json plan = summary_json(summary);
+  nlohmann::json plan = stored_summary(summary);
   plan["process_bytes"] = process_bytes(summary, program);
-  for (const StageSummary& chunk : summary.stages)
-    plan["chunks"].push_back({{"stage", chunk.rank}, {"modules", chunk.modules}});
+  for (const ChunkSummary& chunk : summary.chunks)
+    plan["chunks"].push_back({{"stage", chunk.stage}, {"modules", chunk.modules}});
   for (nlohmann::json& task : plan["tasks"]) task["chunk"] = task.at("stage").get<int>();
   return plan;
 }
@@ -57,9 +57,9 @@ std::string view(const Artifact& artifact, const Summary& summary, const Inspect
     for (const std::string& module : summary.modules) rows.push_back({module});
     return in_columns(rows);
   }
-  if (options.stage) {
-    check_index(*options.stage, std::ssize(summary.stages), has_chunks(summary) ? "chunk" : "stage");
-    return artifact.text(stage_text_name(*options.stage)).value_or("");
+  if (options.chunk) {
+    check_index(*options.chunk, std::ssize(summary.chunks), has_chunks(summary) ? "chunk" : "stage");
+    return artifact.text(chunk_text_name(*options.chunk)).value_or("");
   }
   if (options.rank) {
     check_index(*options.rank, std::ssize(program.ranks), "rank");
@@ -82,9 +82,9 @@ std::string view(const Artifact& artifact, const Summary& summary, const Inspect
 void write_page(const Artifact& artifact, const Summary& summary, const InspectOptions& options) {
   check_distinct(options.html, {options.artifact, options.trace});
   std::vector<std::string> listings;
-  listings.reserve(summary.stages.size());
-  for (int stage = 0; stage < std::ssize(summary.stages); ++stage) {
-    listings.push_back(artifact.text(stage_text_name(stage)).value_or(""));
+  listings.reserve(summary.chunks.size());
+  for (int chunk = 0; chunk < std::ssize(summary.chunks); ++chunk) {
+    listings.push_back(artifact.text(chunk_text_name(chunk)).value_or(""));
   }
   std::optional<Timeline> measured;
   if (!options.trace.empty()) measured = measured_timeline(options.trace, summary, artifact.program());

@@ -9,7 +9,7 @@ namespace baton {
 struct InspectOptions {
   std::filesystem::path artifact;
   bool modules = false;
-  std::optional<int> stage;
+  std::optional<int> chunk;
   std::optional<int> rank;
   bool chart = false;
   bool weights = false;

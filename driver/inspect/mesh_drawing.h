@@ -8,7 +8,7 @@
 namespace baton {
 
 struct MeshPicture {
-  /// Each pipeline rank and replica, in the order of their numbers.
+  /// Each stage and replica, in the order of their numbers.
   std::vector<std::pair<int, int>> places;
   int parts = 1;
   int expert_parallel = 1;

@@ -38,7 +38,7 @@ double length_of(const Timeline& timeline) {
   return seconds;
 }
 
-std::string schedule_section(const Timeline& planned, const std::optional<Timeline>& measured, int ranks) {
+std::string schedule_section(const Timeline& planned, const std::optional<Timeline>& measured, int stages) {
   const double seconds = std::max(length_of(planned), measured ? length_of(*measured) : 0);
   std::string html = "<h2>Schedule</h2>\n<p>" + key("forward", "forward") + key("backward", "backward") +
                      key("weight", "weight gradients") +
@@ -46,7 +46,7 @@ std::string schedule_section(const Timeline& planned, const std::optional<Timeli
                      "The numbers are micro-batches.</p>\n";
   const auto add = [&](std::string_view name, const Timeline& timeline) {
     html += fmt::format("<h3>As {}: {} a step</h3>\n{}", name, seconds_text(timeline.step_seconds),
-                        schedule_chart(timeline, ranks, seconds));
+                        schedule_chart(timeline, stages, seconds));
   };
   add("planned", planned);
   if (measured) add("measured", *measured);
@@ -57,22 +57,22 @@ std::string schedule_section(const Timeline& planned, const std::optional<Timeli
 
 std::string html_page(const std::string& title, const Summary& summary, const Program& program,
                       const std::vector<std::string>& listings, const std::optional<Timeline>& measured) {
-  const auto ranks = static_cast<int>(summary.ranks.size());
+  const auto stages = static_cast<int>(summary.stages.size());
   const Timeline planned = planned_timeline(summary);
   std::string html = page_start(title);
-  html += table(fact_rows(summary, program), false) + "<h2>Stages</h2>\n" + table(rank_rows(summary), true);
+  html += table(fact_rows(summary, program), false) + "<h2>Stages</h2>\n" + table(stage_rows(summary), true);
   html += "<p>What crosses each cut, for one micro-batch. Gradients go back the same way.</p>\n" +
-          stage_graph(summary, program);
-  html += schedule_section(planned, measured, ranks);
+          chunk_graph(summary, program);
+  html += schedule_section(planned, measured, stages);
   html += "<h2>Memory</h2>\n" + table(memory_rows(summary), true) + "<p>" +
           key("forward", "activations and messages") +
           key("other", "weights, gradients, optimizer state and the batch") + "</p>\n";
-  for (int rank = 0; rank < ranks; ++rank) html += memory_chart(summary, rank, length_of(planned));
+  for (int stage = 0; stage < stages; ++stage) html += memory_chart(summary, stage, length_of(planned));
   html += "<h2>Source and IR</h2>\n";
   if (has_chunks(summary)) html += "<p>The number in a function's name is that of its chunk.</p>\n";
-  for (int stage = 0; stage < std::ssize(listings); ++stage) {
-    html += fmt::format("<details><summary>{}: {}</summary>\n{}</details>\n", chunk_place(summary, stage),
-                        escaped(summary.stages[stage].modules), listing_table(listings[stage]));
+  for (int chunk = 0; chunk < std::ssize(listings); ++chunk) {
+    html += fmt::format("<details><summary>{}: {}</summary>\n{}</details>\n", chunk_place(summary, chunk),
+                        escaped(summary.chunks[chunk].modules), listing_table(listings[chunk]));
   }
   return html + "</html>\n";
 }

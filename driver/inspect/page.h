@@ -10,7 +10,7 @@
 
 namespace baton {
 
-/// One HTML page that has no script and loads nothing. `listings` holds each stage's IR.
+/// One HTML page that has no script and loads nothing. `listings` holds each chunk's IR.
 std::string html_page(const std::string& title, const Summary& summary, const Program& program,
                       const std::vector<std::string>& listings, const std::optional<Timeline>& measured);
 

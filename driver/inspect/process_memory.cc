@@ -16,13 +16,13 @@ constexpr std::size_t kMostRanksOfHost = 256;
 std::vector<std::int64_t> process_bytes(const Summary& summary, const Program& program) {
   if (program.device != "cpu" || program.ranks.size() > kMostRanksOfHost) return {};
   const RingSizes rings = ring_sizes(program);
-  std::vector<std::int64_t> bytes(summary.ranks.size());
+  std::vector<std::int64_t> bytes(summary.stages.size());
   for (std::size_t rank = 0; rank < rings.size(); ++rank) {
-    const int pipeline_rank = program.ranks[rank].pipeline_rank;
-    std::int64_t total = kRuntimeBytes + summary.ranks.at(pipeline_rank).peak_bytes;
+    const int stage = program.ranks[rank].stage;
+    std::int64_t total = kRuntimeBytes + summary.stages.at(stage).peak_bytes;
     for (std::size_t peer = 0; peer < rings.size(); ++peer)
       if (peer != rank) total += static_cast<std::int64_t>(rings[rank][peer] + rings[peer][rank]);
-    bytes[pipeline_rank] = std::max(bytes[pipeline_rank], total);
+    bytes[stage] = std::max(bytes[stage], total);
   }
   return bytes;
 }

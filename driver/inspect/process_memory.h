@@ -8,7 +8,7 @@
 
 namespace baton {
 
-/// For each pipeline rank, the memory that one of its processes is expected to take if all run on one host:
+/// For each stage, the memory that one of its processes is expected to take if all run on one host:
 /// its tensors, its rings and the runtime. Empty for GPUs, and for more ranks than a host has cores.
 std::vector<std::int64_t> process_bytes(const Summary& summary, const Program& program);
 

@@ -10,13 +10,13 @@
 
 namespace baton {
 
-struct StageSummary {
-  int rank = 0;
+struct ChunkSummary {
+  int stage = 0;
   std::string modules;
 };
 
-/// A pipeline rank. The bytes are those of each of its replicas, when they are most.
-struct RankSummary {
+/// The bytes are those of each of its replicas, when they are most.
+struct StageSummary {
   int replicas = 1;
   std::int64_t parameters = 0;
   double busy_seconds = 0;
@@ -32,12 +32,12 @@ struct RankSummary {
 };
 
 struct TaskSummary {
-  int stage = 0;
+  int chunk = 0;
   Phase phase = Phase::forward;
   int microbatch = 0;
   double start = 0;
   double end = 0;
-  /// The rank's activations and messages during the task, and after it.
+  /// A rank's activations and messages during the task, and after it.
   std::int64_t peak_bytes = 0;
   std::int64_t held_bytes = 0;
 };
@@ -80,18 +80,19 @@ struct Summary {
   std::vector<std::string> modules;
   /// Why a weight has its role, where Baton had to decide.
   std::map<std::string, std::string> weight_reasons;
+  std::vector<ChunkSummary> chunks;
   std::vector<StageSummary> stages;
-  std::vector<RankSummary> ranks;
   std::vector<TaskSummary> tasks;
 };
 
 /// The names of an artifact's texts.
 inline constexpr const char* kSummaryText = "summary";
 inline constexpr const char* kKernelsText = "kernels";
-std::string stage_text_name(int stage);
+std::string chunk_text_name(int chunk);
 
-nlohmann::json summary_json(const Summary& summary);
-/// Throws unless `text` is a sound summary of this version.
+/// With the keys that an artifact has.
+nlohmann::json stored_summary(const Summary& summary);
+/// Throws unless `text` is a sound stored summary of this version.
 Summary parse_summary(const std::string& text);
 
 }  // namespace baton

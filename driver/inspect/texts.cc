@@ -66,12 +66,12 @@ Row action_row(const Program& program, const Action& action) {
 
 /// Such as `2 stages x 1 replica, 8 micro-batches of 8 rows, zb-v`.
 std::string layout_text(const Summary& summary, const Program& program) {
-  const auto counts = summary.ranks | std::views::transform(&RankSummary::replicas);
+  const auto counts = summary.stages | std::views::transform(&StageSummary::replicas);
   const auto [least, most] = std::ranges::minmax(counts);
-  const std::int64_t chunks = std::ssize(summary.stages) / std::ssize(summary.ranks);
+  const std::int64_t chunks_per_stage = std::ssize(summary.chunks) / std::ssize(summary.stages);
   return fmt::format(
-      "{}{} x {}{}, {} of {}{}, {}{}{}", counted(std::ssize(summary.ranks), "stage"),
-      chunks > 1 ? fmt::format(" of {} chunks", chunks) : "",
+      "{}{} x {}{}, {} of {}{}, {}{}{}", counted(std::ssize(summary.stages), "stage"),
+      chunks_per_stage > 1 ? fmt::format(" of {} chunks", chunks_per_stage) : "",
       least == most ? counted(most, "replica") : fmt::format("{} replicas", fmt::join(counts, ",")),
       degrees_text(program.parts(), program.expert_parallel()), counted(summary.microbatches, "micro-batch"),
       program.batch_size % program.microbatches == 0 ? "" : "up to ",
@@ -104,7 +104,7 @@ std::string degrees_text(int parts, int expert_parallel) {
                               : "");
 }
 
-bool has_chunks(const Summary& summary) { return summary.stages.size() > summary.ranks.size(); }
+bool has_chunks(const Summary& summary) { return summary.chunks.size() > summary.stages.size(); }
 
 std::string chunk_name(const Summary& summary, int chunk) {
   return fmt::format("{} {}", has_chunks(summary) ? "chunk" : "stage", chunk);
@@ -112,7 +112,7 @@ std::string chunk_name(const Summary& summary, int chunk) {
 
 std::string chunk_place(const Summary& summary, int chunk) {
   return chunk_name(summary, chunk) +
-         (has_chunks(summary) ? fmt::format(" on stage {}", summary.stages.at(chunk).rank) : "");
+         (has_chunks(summary) ? fmt::format(" on stage {}", summary.chunks.at(chunk).stage) : "");
 }
 
 std::string rate_unit(const Throughput& throughput) {
@@ -183,21 +183,21 @@ std::vector<Row> fact_rows(const Summary& summary, const Program& program) {
   return facts;
 }
 
-std::vector<Row> rank_rows(const Summary& summary) {
+std::vector<Row> stage_rows(const Summary& summary) {
   double work = 0;
-  for (const RankSummary& rank : summary.ranks) work += rank.busy_seconds * rank.replicas;
+  for (const StageSummary& stage : summary.stages) work += stage.busy_seconds * stage.replicas;
   std::vector<Row> table = {{"stage", "modules", "weights", "memory", "work", "sends"}};
-  for (int index = 0; index < std::ssize(summary.ranks); ++index) {
-    const RankSummary& rank = summary.ranks[index];
+  for (int index = 0; index < std::ssize(summary.stages); ++index) {
+    const StageSummary& stage = summary.stages[index];
     Row row = {std::to_string(index),
                "",
-               count_text(rank.parameters),
-               bytes_text(rank.peak_bytes),
-               percent(work > 0 ? rank.busy_seconds * rank.replicas / work : 0),
-               bytes_text(rank.sent_bytes)};
-    for (int chunk = 0; chunk < std::ssize(summary.stages); ++chunk) {
-      if (summary.stages[chunk].rank != index) continue;
-      row[1] = (has_chunks(summary) ? chunk_name(summary, chunk) + ": " : "") + summary.stages[chunk].modules;
+               count_text(stage.parameters),
+               bytes_text(stage.peak_bytes),
+               percent(work > 0 ? stage.busy_seconds * stage.replicas / work : 0),
+               bytes_text(stage.sent_bytes)};
+    for (int chunk = 0; chunk < std::ssize(summary.chunks); ++chunk) {
+      if (summary.chunks[chunk].stage != index) continue;
+      row[1] = (has_chunks(summary) ? chunk_name(summary, chunk) + ": " : "") + summary.chunks[chunk].modules;
       table.push_back(std::exchange(row, Row(2)));
     }
   }
@@ -205,26 +205,26 @@ std::vector<Row> rank_rows(const Summary& summary) {
 }
 
 std::string plan_text(const Summary& summary, const Program& program) {
-  return in_columns(fact_rows(summary, program)) + in_columns(rank_rows(summary));
+  return in_columns(fact_rows(summary, program)) + in_columns(stage_rows(summary));
 }
 
 std::vector<Row> memory_rows(const Summary& summary) {
   std::vector<Row> table = {
       {"stage", "weights", "gradients", "optimizer", "batch", "activations", "messages", "peak"}};
-  for (const RankSummary& rank : summary.ranks) {
-    table.push_back({std::to_string(table.size() - 1), bytes_text(rank.weight_bytes),
-                     bytes_text(rank.gradient_bytes), bytes_text(rank.optimizer_bytes),
-                     bytes_text(rank.batch_bytes), bytes_text(rank.activation_bytes),
-                     bytes_text(rank.message_bytes), bytes_text(rank.peak_bytes)});
+  for (const StageSummary& stage : summary.stages) {
+    table.push_back({std::to_string(table.size() - 1), bytes_text(stage.weight_bytes),
+                     bytes_text(stage.gradient_bytes), bytes_text(stage.optimizer_bytes),
+                     bytes_text(stage.batch_bytes), bytes_text(stage.activation_bytes),
+                     bytes_text(stage.message_bytes), bytes_text(stage.peak_bytes)});
   }
   return table;
 }
 
 std::string chart_text(const Summary& summary, int width) {
   Schedule schedule;
-  for (const StageSummary& stage : summary.stages) schedule.rank_of_stage.push_back(stage.rank);
+  for (const ChunkSummary& chunk : summary.chunks) schedule.stage_of_chunk.push_back(chunk.stage);
   for (const TaskSummary& task : summary.tasks) {
-    schedule.tasks.push_back({task.stage, task.phase, task.microbatch, task.start, task.end});
+    schedule.tasks.push_back({task.chunk, task.phase, task.microbatch, task.start, task.end});
   }
   return text_chart(schedule, width);
 }
@@ -234,7 +234,7 @@ std::string weights_text(const Summary& summary, const Program& program) {
   for (const Function& function : program.functions) {
     for (const Instruction& instruction : function.instructions) {
       if (instruction.opcode == Instruction::Opcode::read && function.phase != Phase::prepare) {
-        stages[instruction.name].insert(summary.stages.at(function.stage).rank);
+        stages[instruction.name].insert(summary.chunks.at(function.chunk).stage);
       }
     }
   }
@@ -259,7 +259,7 @@ std::string rank_text(const Program& program, int rank) {
   std::vector<Row> rows;
   rows.reserve(own.actions.size());
   for (const Action& action : own.actions) rows.push_back(action_row(program, action));
-  return fmt::format("rank {}: stage {}, replica {}{}\n{}", rank, own.pipeline_rank, own.replica,
+  return fmt::format("rank {}: stage {}, replica {}{}\n{}", rank, own.stage, own.replica,
                      program.parts() > 1 ? fmt::format(", part {}", own.part) : "", in_columns(rows));
 }
 

@@ -21,8 +21,7 @@ std::string sharding_text(Sharding shard);
 std::string degrees_text(int parts, int expert_parallel);
 
 /// A stage is a place in the pipeline, and a chunk is a piece of the model, of which a stage may hold
-/// several. The structs call these a rank and a stage. Where each stage has one chunk, both go by the stage's
-/// name.
+/// several. Where each stage has one chunk, both go by the stage's name.
 bool has_chunks(const Summary& summary);
 /// Such as `chunk 3` or `stage 1`.
 std::string chunk_name(const Summary& summary, int chunk);
@@ -32,7 +31,7 @@ std::string chunk_place(const Summary& summary, int chunk);
 /// The loss, the layout and the notes, each after its name.
 std::vector<Row> fact_rows(const Summary& summary, const Program& program);
 /// These two start with their headings.
-std::vector<Row> rank_rows(const Summary& summary);
+std::vector<Row> stage_rows(const Summary& summary);
 std::vector<Row> memory_rows(const Summary& summary);
 
 std::string plan_text(const Summary& summary, const Program& program);

@@ -8,6 +8,7 @@
 #include <ranges>
 #include <set>
 #include <stdexcept>
+#include <utility>
 
 #include "driver/inspect/texts.h"
 #include "passes/cost/json_file.h"
@@ -21,12 +22,16 @@ using Steps = std::map<std::int64_t, std::vector<Bar>>;
 
 constexpr const char* kHelp = "write one with `baton run --trace FILE`, from this same artifact";
 // In the order of Phase.
+constexpr std::array kPhases = {"prepare", "forward", "backward", "weight"};
 constexpr std::array kKinds = {"other", "forward", "backward", "weight"};
 
 Steps bars_by_step(const json& trace, const Summary& summary, const Program& program) {
   constexpr double kMicroseconds = 1e6;
-  std::map<std::string, const Function*> functions;
-  for (const Function& function : program.functions) functions[function.name] = &function;
+  // By chunk and phase, since earlier releases gave the same functions other names.
+  using Key = std::pair<int, std::string>;
+  std::map<Key, const Function*> functions;
+  for (const Function& function : program.functions)
+    functions[Key(function.chunk, kPhases.at(static_cast<std::size_t>(function.phase)))] = &function;
   std::set<std::size_t> ranks;
   Steps steps;
   for (const json& event : trace.at("traceEvents")) {
@@ -37,14 +42,14 @@ Steps bars_by_step(const json& trace, const Summary& summary, const Program& pro
     if (program.ranks[rank].replica != 0 || program.ranks[rank].part != 0 || event.at("cat") == "receive")
       continue;
     const json& details = event.at("args");
-    Bar bar{.rank = program.ranks[rank].pipeline_rank, .kind = "other", .description = event.at("name")};
-    if (details.contains("stage")) {
-      const auto called = functions.find(bar.description);
+    Bar bar{.stage = program.ranks[rank].stage, .kind = "other", .description = event.at("name")};
+    if (details.contains("chunk")) {
+      const auto called = functions.find(Key(details.at("chunk").get<int>(), details.at("phase").get<std::string>()));
       if (called == functions.end()) throw std::invalid_argument(fmt::format("it calls {}", bar.description));
       const Function& function = *called->second;
       bar.kind = kKinds.at(static_cast<std::size_t>(function.phase));
       if (function.phase != Phase::prepare)
-        bar.description = fmt::format("{}, {}", chunk_name(summary, function.stage), bar.kind);
+        bar.description = fmt::format("{}, {}", chunk_name(summary, function.chunk), bar.kind);
     }
     if (const int microbatch = details.value("microbatch", -1); microbatch >= 0) {
       if (microbatch >= program.microbatches)
@@ -72,11 +77,11 @@ Timeline planned_timeline(const Summary& summary) {
   for (const TaskSummary& task : summary.tasks) {
     const char* kind = kKinds.at(static_cast<std::size_t>(task.phase));
     timeline.bars.push_back(
-        {.rank = summary.stages[task.stage].rank,
+        {.stage = summary.chunks[task.chunk].stage,
          .kind = kind,
          .label = std::to_string(task.microbatch),
          .description =
-             fmt::format("{}, {}, micro-batch {}", chunk_name(summary, task.stage), kind, task.microbatch),
+             fmt::format("{}, {}, micro-batch {}", chunk_name(summary, task.chunk), kind, task.microbatch),
          .start = task.start,
          .end = task.end});
   }

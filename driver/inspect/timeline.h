@@ -11,7 +11,7 @@ namespace baton {
 
 /// Something that a stage does in a step.
 struct Bar {
-  int rank = 0;
+  int stage = 0;
   /// `forward`, `backward`, `weight` or `other`.
   std::string kind;
   /// Short enough to stand in the bar.

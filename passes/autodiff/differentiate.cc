@@ -108,7 +108,7 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
 
   void add(mlir::Value value, mlir::Value gradient) {
     if (!differentiable_.contains(value)) return;
-    // Each use of a weight accumulates on its own, so no weight's gradient travels between stages as a
+    // Each use of a weight accumulates on its own, so no weight's gradient travels between chunks as a
     // message.
     if (auto read = value.getDefiningOp<ir::ReadOp>()) {
       builder_.create<ir::AccumulateOp>(gradient.getLoc(), gradient, read.getWeight());

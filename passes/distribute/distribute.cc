@@ -22,7 +22,7 @@ constexpr std::int64_t kBucketBytes = std::int64_t{32} << 20;
 
 struct Callee {
   FuncOp function;
-  int pipeline_rank = 0;
+  int stage = 0;
   std::vector<Message> messages;
   mlir::Operation* last_task = nullptr;
   std::size_t last_position = 0;
@@ -45,8 +45,8 @@ class Distributor {
 
  private:
   void add_actions() {
-    for (const int pipeline_rank : preparers_) {
-      for (const int rank : ranks_[pipeline_rank])
+    for (const int stage : preparers_) {
+      for (const int rank : ranks_[stage])
         at(rank).create<ir::CallOp>(location_, ir::kPrepareFunction, nullptr);
     }
     for (ir::TaskOp task : schedule_.getOps<ir::TaskOp>()) {
@@ -61,7 +61,7 @@ class Distributor {
   }
 
   void add_ranks(const Grid& grid) {
-    const int count = std::ranges::max(schedule_.getRanks()) + 1;
+    const int count = std::ranges::max(schedule_.getStages()) + 1;
     std::vector<int> replicas = grid.replicas;
     if (replicas.size() == 1) replicas.resize(count, replicas.front());
     if (std::ssize(replicas) != count || std::ranges::min(replicas) < 1) {
@@ -71,11 +71,11 @@ class Distributor {
     width_ = std::ranges::max(replicas);
     ranks_.resize(count);
     builder_.setInsertionPointToEnd(module_.getBody());
-    for (const auto& [pipeline_rank, replica] : Grid{replicas, grid.replicas_adjacent}.places()) {
-      ranks_[pipeline_rank].push_back(static_cast<int>(blocks_.size()));
+    for (const auto& [stage, replica] : Grid{replicas, grid.replicas_adjacent}.places()) {
+      ranks_[stage].push_back(static_cast<int>(blocks_.size()));
       replicas_.push_back(replica);
       for (int part = 0; part < parts_; ++part) {
-        auto rank = builder_.create<ir::RankOp>(location_, pipeline_rank, replica);
+        auto rank = builder_.create<ir::RankOp>(location_, stage, replica);
         if (part > 0) rank.setPart(part);
         blocks_.push_back(&rank.getActions().emplaceBlock());
       }
@@ -83,14 +83,14 @@ class Distributor {
   }
 
   void find_callees() {
-    const Messages messages(module_, schedule_.getRanks());
+    const Messages messages(module_, schedule_.getStages());
     for (const FuncOp function : module_.getOps<FuncOp>()) {
-      if (const std::optional<int> rank = messages.rank_of(function))
-        callees_[{*ir::integer_attribute(function, ir::kStage), ir::phase_of(function)}] = {
-            function, *rank, messages.from(function)};
+      if (const std::optional<int> stage = messages.stage_of(function))
+        callees_[{*ir::integer_attribute(function, ir::kChunk), ir::phase_of(function)}] = {
+            function, *stage, messages.from(function)};
     }
     if (const FuncOp prepare = ir::prepare_function(module_)) {
-      for (const Message& message : messages.from(prepare)) preparers_.insert(message.pipeline_rank);
+      for (const Message& message : messages.from(prepare)) preparers_.insert(message.stage);
     }
     std::size_t position = 0;
     for (const ir::TaskOp task : schedule_.getOps<ir::TaskOp>()) {
@@ -102,7 +102,7 @@ class Distributor {
   }
 
   Callee* callee_of(ir::TaskOp task) {
-    const auto found = callees_.find({static_cast<int>(task.getStage()), *ir::phase_named(task.getPhase())});
+    const auto found = callees_.find({static_cast<int>(task.getChunk()), *ir::phase_named(task.getPhase())});
     return found == callees_.end() ? nullptr : &found->second;
   }
 
@@ -111,22 +111,22 @@ class Distributor {
     llvm::StringMap<Callee*> finishers;
     llvm::StringMap<int> finished_as;
     int sums = 0;
-    const auto hold = [&](llvm::StringRef weight, int pipeline_rank) {
-      holders[weight].insert(ranks_[pipeline_rank].begin(), ranks_[pipeline_rank].end());
+    const auto hold = [&](llvm::StringRef weight, int stage) {
+      holders[weight].insert(ranks_[stage].begin(), ranks_[stage].end());
     };
     for (auto& [key, callee] : callees_) {
       for (ir::ReadOp read : callee.function.getOps<ir::ReadOp>())
-        hold(read.getWeight(), callee.pipeline_rank);
+        hold(read.getWeight(), callee.stage);
       for (ir::AccumulateOp sum : callee.function.getOps<ir::AccumulateOp>()) {
-        hold(sum.getWeight(), callee.pipeline_rank);
+        hold(sum.getWeight(), callee.stage);
         Callee*& last = finishers[sum.getWeight()];
         if (last == nullptr || last->last_position < callee.last_position) last = &callee;
         if (last == &callee) finished_as[sum.getWeight()] = ++sums;
       }
     }
-    for (const int pipeline_rank : preparers_) {
+    for (const int stage : preparers_) {
       for (ir::ReadOp read : ir::prepare_function(module_).getOps<ir::ReadOp>())
-        hold(read.getWeight(), pipeline_rank);
+        hold(read.getWeight(), stage);
     }
     // In this order, a rank can start on the first buckets while it works on the others' gradients.
     auto weights = llvm::to_vector(module_.getOps<ir::WeightOp>());
@@ -149,16 +149,16 @@ class Distributor {
     return builder_;
   }
 
-  int rank_of(int pipeline_rank, int microbatch) const {
-    return ranks_[pipeline_rank][microbatch % ranks_[pipeline_rank].size()];
+  int rank_of(int stage, int microbatch) const {
+    return ranks_[stage][microbatch % ranks_[stage].size()];
   }
 
   void call(const Callee& callee, int microbatch) {
-    const int rank = rank_of(callee.pipeline_rank, microbatch);
+    const int rank = rank_of(callee.stage, microbatch);
     at(rank).create<ir::CallOp>(location_, FuncOp(callee.function).getSymName(),
                                 builder_.getI32IntegerAttr(microbatch));
-    for (const auto& [slot, pipeline_rank, type] : callee.messages) {
-      const int peer = rank_of(pipeline_rank, microbatch);
+    for (const auto& [slot, stage, type] : callee.messages) {
+      const int peer = rank_of(stage, microbatch);
       at(rank).create<ir::SendOp>(location_, slot, microbatch, peer + part_, type);
       at(peer).create<ir::RecvOp>(location_, slot, microbatch, rank + part_, type);
     }
@@ -184,18 +184,18 @@ class Distributor {
   ir::ScheduleOp schedule_;
   mlir::OpBuilder builder_;
   mlir::Location location_;
-  /// The most replicas of any pipeline rank.
+  /// The most replicas of any stage.
   int width_ = 1;
   int parts_ = ir::parts_of(module_);
   /// The part whose actions are being added. Lists of ranks name the first part's.
   int part_ = 0;
-  /// By pipeline rank and replica.
+  /// By stage and replica.
   std::vector<std::vector<int>> ranks_;
   /// By rank, counting only the first parts.
   std::vector<int> replicas_;
   std::vector<mlir::Block*> blocks_;
   std::map<std::pair<int, Phase>, Callee> callees_;
-  /// The pipeline ranks that need a result of the prepare function.
+  /// The stages that need a result of the prepare function.
   std::set<int> preparers_;
 };
 

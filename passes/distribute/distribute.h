@@ -8,7 +8,7 @@ class ModuleOp;
 
 namespace baton {
 
-/// Adds a `baton.rank` for each process to a module that has its stages and its schedule.
+/// Adds a `baton.rank` for each process to a module that has its chunks and its schedule.
 ///
 /// Each part of the module's split weights has a grid of its own, which exchanges with the others only within
 /// calls. Each task of the schedule stands for one micro-batch for each of the most replicas that any stage

@@ -7,17 +7,17 @@
 namespace baton {
 
 struct Grid {
-  /// The copies of each pipeline rank. For `distribute`, one number stands for all.
+  /// The copies of each stage. For `distribute`, one number stands for all.
   std::vector<int> replicas = {1};
-  /// Whether the copies of one pipeline rank get consecutive numbers. Else those of one pipeline do.
+  /// Whether the copies of one stage get consecutive numbers. Else those of one pipeline do.
   bool replicas_adjacent = false;
 
-  /// Each pipeline rank and replica, in the order of their numbers.
+  /// Each stage and replica, in the order of their numbers.
   std::vector<std::pair<int, int>> places() const {
     std::vector<std::pair<int, int>> all;
-    for (int pipeline_rank = 0; pipeline_rank < std::ssize(replicas); ++pipeline_rank) {
-      for (int replica = 0; replica < replicas[pipeline_rank]; ++replica)
-        all.emplace_back(pipeline_rank, replica);
+    for (int stage = 0; stage < std::ssize(replicas); ++stage) {
+      for (int replica = 0; replica < replicas[stage]; ++replica)
+        all.emplace_back(stage, replica);
     }
     if (!replicas_adjacent) std::ranges::stable_sort(all, {}, &std::pair<int, int>::second);
     return all;

@@ -11,32 +11,32 @@ namespace {
 int slot_in(mlir::Attribute attribute) {
   const auto slot = mlir::dyn_cast_if_present<mlir::IntegerAttr>(attribute);
   if (!slot)
-    throw UserError("an argument or a result of a stage names no slot", "run the outline phase first");
+    throw UserError("an argument or a result of a chunk names no slot", "run the outline phase first");
   return static_cast<int>(slot.getInt());
 }
 
 }  // namespace
 
-Messages::Messages(mlir::ModuleOp module, std::span<const int> rank_of_stage)
-    : rank_of_stage_(rank_of_stage) {
+Messages::Messages(mlir::ModuleOp module, std::span<const int> stage_of_chunk)
+    : stage_of_chunk_(stage_of_chunk) {
   for (mlir::func::FuncOp function : module.getOps<mlir::func::FuncOp>()) {
-    const std::optional<int> rank = rank_of(function);
-    for (unsigned index = 0; rank && index < function.getNumArguments(); ++index)
-      users_[slot_in(function.getArgAttr(index, ir::kSlot))].insert(*rank);
+    const std::optional<int> stage = stage_of(function);
+    for (unsigned index = 0; stage && index < function.getNumArguments(); ++index)
+      users_[slot_in(function.getArgAttr(index, ir::kSlot))].insert(*stage);
   }
 }
 
-std::optional<int> Messages::rank_of(mlir::func::FuncOp function) const {
-  const std::optional<int> stage = ir::integer_attribute(function, ir::kStage);
-  if (!stage) return std::nullopt;
-  if (*stage < 0 || *stage >= std::ssize(rank_of_stage_))
-    throw UserError(fmt::format("the schedule has no stage {}", *stage),
+std::optional<int> Messages::stage_of(mlir::func::FuncOp function) const {
+  const std::optional<int> chunk = ir::integer_attribute(function, ir::kChunk);
+  if (!chunk) return std::nullopt;
+  if (*chunk < 0 || *chunk >= std::ssize(stage_of_chunk_))
+    throw UserError(fmt::format("the schedule has no chunk {}", *chunk),
                     "plan and outline with the same cuts");
-  return rank_of_stage_[*stage];
+  return stage_of_chunk_[*chunk];
 }
 
 std::vector<Message> Messages::from(mlir::func::FuncOp function) const {
-  const std::optional<int> own = rank_of(function);
+  const std::optional<int> own = stage_of(function);
   std::vector<Message> messages;
   for (const auto [index, type] : llvm::enumerate(function.getResultTypes())) {
     const auto users = users_.find(slot_in(function.getResultAttr(index, ir::kSlot)));

@@ -11,27 +11,27 @@
 
 namespace baton {
 
-/// A function's result that another pipeline rank needs.
+/// A function's result that another stage needs.
 struct Message {
   int slot = 0;
-  int pipeline_rank = 0;
+  int stage = 0;
   ir::ValueType type;
 };
 
-/// Who needs what, in a module that has its stages.
+/// Who needs what, in a module that has its chunks.
 class Messages {
  public:
-  /// Throws a UserError if a function's stage has no rank.
-  Messages(mlir::ModuleOp module, std::span<const int> rank_of_stage);
+  /// Throws a UserError if a function's chunk has no stage.
+  Messages(mlir::ModuleOp module, std::span<const int> stage_of_chunk);
 
-  /// Nothing for a function that belongs to no stage.
-  std::optional<int> rank_of(mlir::func::FuncOp function) const;
+  /// Nothing for a function that belongs to no chunk.
+  std::optional<int> stage_of(mlir::func::FuncOp function) const;
   /// In the order of its results.
   std::vector<Message> from(mlir::func::FuncOp function) const;
 
  private:
-  std::span<const int> rank_of_stage_;
-  /// By slot: the pipeline ranks that read it.
+  std::span<const int> stage_of_chunk_;
+  /// By slot: the stages that read it.
   std::map<int, std::set<int>> users_;
 };
 

@@ -7,9 +7,9 @@
 
 namespace baton {
 
-/// The numbering of the ranks that sends the fewest bytes between nodes, for a module that has its stages. A
+/// The numbering of the ranks that sends the fewest bytes between nodes, for a module that has its chunks. A
 /// node holds `devices_per_node` consecutive ranks.
-Grid place_ranks(mlir::ModuleOp module, std::span<const int> rank_of_stage, std::vector<int> replicas,
+Grid place_ranks(mlir::ModuleOp module, std::span<const int> stage_of_chunk, std::vector<int> replicas,
                  int devices_per_node);
 
 }  // namespace baton

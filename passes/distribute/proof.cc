@@ -194,8 +194,8 @@ class Rendezvous {
   using LineKey = std::tuple<MeshAxis, int, int, int>;
 
   LineKey line_through(const RankProgram& rank, MeshAxis axis) const {
-    if (axis == MeshAxis::tensor) return {axis, rank.pipeline_rank, rank.replica, 0};
-    return {axis, rank.pipeline_rank, axis == MeshAxis::expert ? rank.replica / experts_ : 0, rank.part};
+    if (axis == MeshAxis::tensor) return {axis, rank.stage, rank.replica, 0};
+    return {axis, rank.stage, axis == MeshAxis::expert ? rank.replica / experts_ : 0, rank.part};
   }
 
   const Exchanges& exchanges_of(int rank) const { return exchanges_[action_of(rank).index]; }

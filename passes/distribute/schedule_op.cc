@@ -8,11 +8,11 @@ namespace baton {
 void add_schedule(mlir::ModuleOp module, const Plan& plan) {
   auto builder = mlir::OpBuilder::atBlockEnd(module.getBody());
   auto schedule =
-      builder.create<ir::ScheduleOp>(module.getLoc(), plan.schedule_name, plan.schedule.rank_of_stage,
+      builder.create<ir::ScheduleOp>(module.getLoc(), plan.schedule_name, plan.schedule.stage_of_chunk,
                                      plan.microbatches, llvm::APFloat(plan.step_seconds));
   builder.createBlock(&schedule.getTasks());
   for (const Task& task : plan.schedule.tasks) {
-    builder.create<ir::TaskOp>(module.getLoc(), ir::name_of(task.phase), task.stage, task.microbatch,
+    builder.create<ir::TaskOp>(module.getLoc(), ir::name_of(task.phase), task.chunk, task.microbatch,
                                llvm::APFloat(task.start), llvm::APFloat(task.end));
   }
 }

@@ -28,8 +28,8 @@ std::vector<Sharding> shardings_to_try(const LayoutRequest& request, const Repli
 
 std::int64_t estimated_peak(const Plan& plan) {
   std::int64_t peak = 0;
-  for (const RankEstimate& rank : plan.ranks)
-    peak = std::max(peak, rank.state_bytes + rank.peak_activation_bytes);
+  for (const StageEstimate& stage : plan.stages)
+    peak = std::max(peak, stage.state_bytes + stage.peak_activation_bytes);
   return peak;
 }
 
@@ -84,7 +84,7 @@ std::vector<Layout> Arranger::compare(const Arrangement& arrangement) {
   for (Plan& plan : planner.compare(request_.memory)) {
     Layout& layout = layouts.emplace_back(realise(planner, arrangement, std::move(plan)));
     layout.plan.schedule.tasks = std::vector<Task>();
-    for (RankMemory& rank : layout.memory) rank.calls = std::vector<CallMemory>();
+    for (StageMemory& stage : layout.memory) stage.calls = std::vector<CallMemory>();
   }
   return layouts;
 }
@@ -99,15 +99,15 @@ Layout Arranger::realise(const StagePlanner& planner, const Arrangement& arrange
   Layout layout{.arrangement = arrangement, .plan = std::move(plan), .grid = {arrangement.replicas}};
   layout.module = planner.apply(layout.plan);
   layout.overheads = planner.overheads(layout.plan);
-  const std::vector<int>& ranks = layout.plan.schedule.rank_of_stage;
+  const std::vector<int>& stage_of_chunk = layout.plan.schedule.stage_of_chunk;
   const mlir::OwningOpRef<mlir::ModuleOp> lowered = layout.module->clone();
-  outline_stages(*lowered);
+  outline_chunks(*lowered);
   if (arrangement.whole_statistics && arrangement.replicas.front() > 1) share_statistics(*lowered);
-  shard_weights(*lowered, ranks, arrangement.shard);
+  shard_weights(*lowered, stage_of_chunk, arrangement.shard);
   layout.memory =
       plan_memory(*lowered, layout.plan, arrangement.replicas, request_.optimizer_states, arrangement.shard);
   if (const std::optional<int> per_node = variants_.costs().device.devices_per_node)
-    layout.grid = place_ranks(*lowered, ranks, arrangement.replicas, *per_node);
+    layout.grid = place_ranks(*lowered, stage_of_chunk, arrangement.replicas, *per_node);
   return layout;
 }
 

@@ -9,19 +9,19 @@
 namespace baton {
 
 void refuse_budget(const Layout& least, const LayoutRequest& request, std::optional<int> enough_devices) {
-  const RankMemory& rank = least.fullest_rank();
+  const StageMemory& fullest = least.fullest_stage();
   std::string problem =
-      fmt::format("no plan fits --memory {}: the least that would do is {}, for rank {}",
-                  bytes_text(*request.memory), bytes_text(rank.total()), &rank - least.memory.data());
-  for (const auto& [name, bytes] : {std::pair("weights", rank.weights),
-                                    {"gradients", rank.gradients},
-                                    {"optimizer state", rank.optimizer},
-                                    {"activations", rank.activations},
-                                    {"messages", rank.messages},
-                                    {"the batch", rank.batch}}) {
+      fmt::format("no plan fits --memory {}: the least that would do is {}, for stage {}",
+                  bytes_text(*request.memory), bytes_text(fullest.total()), &fullest - least.memory.data());
+  for (const auto& [name, bytes] : {std::pair("weights", fullest.weights),
+                                    {"gradients", fullest.gradients},
+                                    {"optimizer state", fullest.optimizer},
+                                    {"activations", fullest.activations},
+                                    {"messages", fullest.messages},
+                                    {"the batch", fullest.batch}}) {
     if (bytes > 0) problem += fmt::format("\n  {:16}{:>10}", name, bytes_text(bytes));
   }
-  std::string enough = bytes_text(rank.total());
+  std::string enough = bytes_text(fullest.total());
   std::erase(enough, ' ');
   std::vector<std::string> remedies = {"--memory " + enough};
   if (enough_devices) {
@@ -43,7 +43,7 @@ void refuse_budget(const Layout& least, const LayoutRequest& request, std::optio
                                                                            : "--replicas with --shard full");
   }
   if (!request.devices && !request.parts) remedies.emplace_back("--tensor-parallel 2");
-  if (rank.optimizer > 0) remedies.emplace_back("--optimizer sgd");
+  if (fullest.optimizer > 0) remedies.emplace_back("--optimizer sgd");
   throw UserError(problem, fmt::format("pass {}", fmt::join(remedies, ", or ")));
 }
 

@@ -9,7 +9,7 @@ namespace baton {
 
 inline constexpr int kMostDevices = 1 << 16;
 
-/// The replica counts of the pipeline ranks that the flags allow, the shortest pipeline first, where each
+/// The replica counts of the stages that the flags allow, the shortest pipeline first, where each
 /// replica is `parts` ranks. Throws a UserError if the flags contradict each other.
 std::vector<std::vector<int>> grids_of(const LayoutRequest& request, std::size_t named_cuts, int parts,
                                        int expert_parallel);

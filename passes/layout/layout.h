@@ -14,14 +14,14 @@ struct Layout {
   Plan plan;
   /// With the plan's cuts and recomputation marks.
   mlir::OwningOpRef<mlir::ModuleOp> module;
-  /// For each pipeline rank.
-  std::vector<RankMemory> memory;
+  /// For each stage.
+  std::vector<StageMemory> memory;
   Overheads overheads;
   Grid grid;
 
-  const RankMemory& fullest_rank() const { return *std::ranges::max_element(memory, {}, &RankMemory::total); }
+  const StageMemory& fullest_stage() const { return *std::ranges::max_element(memory, {}, &StageMemory::total); }
   std::int64_t excess_over(std::optional<std::int64_t> budget) const {
-    return budget ? std::max<std::int64_t>(0, fullest_rank().total() - *budget) : 0;
+    return budget ? std::max<std::int64_t>(0, fullest_stage().total() - *budget) : 0;
   }
 };
 

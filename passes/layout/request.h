@@ -21,7 +21,7 @@ struct LayoutRequest {
   std::optional<int> chunks;
   std::optional<int> microbatches;
   std::string schedule = "auto";
-  /// One count for all pipeline ranks, or one for each.
+  /// One count for all stages, or one for each.
   std::vector<int> replicas;
   /// The ranks that split each replica's weights.
   std::optional<int> parts;

@@ -15,8 +15,8 @@
 namespace baton {
 namespace {
 
-/// With this many micro-batches a rank, even 1F1B is idle for only a ninth of a step.
-constexpr std::int64_t kMicrobatchesPerRank = 8;
+/// With this many micro-batches a stage, even 1F1B is idle for only a ninth of a step.
+constexpr std::int64_t kMicrobatchesPerStage = 8;
 /// Baton does not choose to take batch statistics from fewer rows.
 constexpr std::int64_t kLeastRowsForStatistics = 4;
 
@@ -66,14 +66,14 @@ void check_whole_statistics(const BatchLimits& limits, const LayoutRequest& requ
   }
 }
 
-/// Whether the first stage's rank runs each of its Ws straight after the B. No other rank waits for that B.
-bool first_stage_never_waits(const Schedule& schedule) {
+/// Whether the first chunk's stage runs each of its Ws straight after the B. No other stage waits for that B.
+bool first_chunk_never_waits(const Schedule& schedule) {
   const Task* previous = nullptr;
   for (const Task& task : schedule.tasks) {
-    if (schedule.rank_of_stage[task.stage] != schedule.rank_of_stage.front()) continue;
+    if (schedule.stage_of_chunk[task.chunk] != schedule.stage_of_chunk.front()) continue;
     const bool after_first_backward =
-        previous != nullptr && previous->stage == 0 && previous->phase == Phase::backward;
-    if (after_first_backward && (task.stage != 0 || task.phase != Phase::weight)) return false;
+        previous != nullptr && previous->chunk == 0 && previous->phase == Phase::backward;
+    if (after_first_backward && (task.chunk != 0 || task.phase != Phase::weight)) return false;
     previous = &task;
   }
   return true;
@@ -90,8 +90,8 @@ StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, con
   if (arrangement.whole_statistics) check_whole_statistics(limits, request, arrangement.replicas);
 
   request_.rows = llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{width});
-  request_.ranks = static_cast<int>(arrangement.replicas.size());
-  request_.chunks = request.chunks;
+  request_.stages = static_cast<int>(arrangement.replicas.size());
+  request_.chunks_per_stage = request.chunks;
   request_.microbatches = arrangement.whole_statistics ? 1 : request.microbatches;
   request_.schedule = request.schedule;
   request_.cuts = variants.named_cuts();
@@ -99,16 +99,16 @@ StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, con
   for (const int replicas : arrangement.replicas)
     request_.load.push_back(static_cast<double>(width) / replicas);
 
-  std::int64_t most = request.memory ? request_.rows : kMicrobatchesPerRank * request_.ranks;
+  std::int64_t most = request.memory ? request_.rows : kMicrobatchesPerStage * request_.stages;
   if (!limits.batch_norm.empty()) most = std::min(most, request_.rows / kLeastRowsForStatistics);
   if (!limits.coupling.empty()) most = 1;
   request_.most_microbatches = static_cast<int>(std::clamp<std::int64_t>(most, 1, request_.rows));
 
   const std::int64_t typical_rows =
-      std::max<std::int64_t>(1, request_.rows / request.microbatches.value_or(request_.ranks));
+      std::max<std::int64_t>(1, request_.rows / request.microbatches.value_or(request_.stages));
   variant_ = &variants.recomputing(arrangement.recomputed_share, typical_rows);
   options_ = {.state = {request.optimizer_states, arrangement.shard, width},
-              .links = variants.costs().device.links_for(request_.ranks, width, ir::parts_of(module),
+              .links = variants.costs().device.links_for(request_.stages, width, ir::parts_of(module),
                                                          ir::expert_parallel_of(module)),
               .joined = joins_weight_phase(request, arrangement)};
   request_.chain_at = [this](std::int64_t rows) { return variant_->chains.at(rows, options_); };
@@ -140,7 +140,7 @@ mlir::OwningOpRef<mlir::ModuleOp> StagePlanner::apply(const Plan& plan) const {
   mark_cuts(units, plan.cuts);
   if (options_.joined || plan.cuts.empty()) {
     join_weight_phase(units, units.count());
-  } else if (first_stage_never_waits(plan.schedule)) {
+  } else if (first_chunk_never_waits(plan.schedule)) {
     join_weight_phase(units, plan.cuts.front());
   }
   return planned;

@@ -13,7 +13,7 @@ namespace baton {
 
 /// The choices that are settled before the cuts and the schedule.
 struct Arrangement {
-  /// One count for each pipeline rank.
+  /// One count for each stage.
   std::vector<int> replicas = {1};
   Sharding shard = Sharding::none;
   /// See `mark_recomputation`.

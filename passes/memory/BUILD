@@ -1,4 +1,4 @@
-# The static memory plan of each rank.
+# The static memory plan of each stage's ranks.
 
 load("//tools:rules.bzl", "baton_library")
 

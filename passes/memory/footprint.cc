@@ -27,7 +27,7 @@ bool goes_into_gradient(mlir::Operation* op, bool on_gpu) {
 }  // namespace
 
 Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_size) {
-  Footprint print{.stage = ir::integer_attribute(function, ir::kStage).value_or(0),
+  Footprint print{.chunk = ir::integer_attribute(function, ir::kChunk).value_or(0),
                   .phase = ir::phase_of(function)};
   if (print.phase == Phase::prepare) rows = batch_size;
   const bool on_gpu = function->getParentOp()->hasAttr(ir::kForGpu);

@@ -19,7 +19,7 @@ struct Footprint {
     int base = -1;
   };
 
-  int stage = 0;
+  int chunk = 0;
   Phase phase = Phase::forward;
   int values = 0;
   std::vector<int> argument_slots;

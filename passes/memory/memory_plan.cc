@@ -43,12 +43,12 @@ class Buffer {
   std::int64_t bytes_;
 };
 
-/// Follows one micro-batch through the calls and messages of a pipeline rank.
-class RankWalk {
+/// Follows one micro-batch through the calls and messages of a stage.
+class StageWalk {
  public:
-  explicit RankWalk(int whole_batch_slots) : whole_batch_slots_(whole_batch_slots) {}
+  explicit StageWalk(int whole_batch_slots) : whole_batch_slots_(whole_batch_slots) {}
 
-  /// Before the walk, for each of the rank's functions.
+  /// Before the walk, for each of the stage's functions.
   void expect(const Footprint& print) {
     for (const int slot : print.argument_slots) ++cells_[slot].reads_left;
     for (const Message& message : print.messages) ++cells_[message.slot].reads_left;
@@ -98,7 +98,7 @@ class RankWalk {
   llvm::DenseMap<int, Cell> cells_;
 };
 
-void add_state(RankMemory& memory, const std::vector<const Footprint*>& called,
+void add_state(StageMemory& memory, const std::vector<const Footprint*>& called,
                const mlir::SymbolTable& symbols, const StateOptions& options) {
   llvm::StringMap<std::set<DType>> weights;
   llvm::StringMap<std::int64_t> inputs;
@@ -136,53 +136,53 @@ class MemoryPlanner {
         replicas_(replicas),
         width_(std::ranges::max(replicas)),
         rows_(llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{plan.microbatches} * width_)),
-        callees_(schedule_.rank_of_stage.size()),
+        callees_(schedule_.stage_of_chunk.size()),
         called_(replicas.size()),
         held_(replicas.size()),
-        ranks_(replicas.size()) {
-    const Messages messages(module, schedule_.rank_of_stage);
+        stages_(replicas.size()) {
+    const Messages messages(module, schedule_.stage_of_chunk);
     const ShardUnits units(module);
     FuncOp prepare = ir::prepare_function(module);
     while (walks_.size() < replicas.size())
       walks_.emplace_back(prepare ? static_cast<int>(prepare.getNumResults()) : 0);
     for (const FuncOp function : module.getOps<FuncOp>()) {
-      const std::optional<int> rank = messages.rank_of(function);
-      if (!rank && function != prepare) continue;
+      const std::optional<int> stage = messages.stage_of(function);
+      if (!stage && function != prepare) continue;
       Footprint& print = footprints_.emplace_back(footprint_of(function, rows_, ir::batch_size_of(module)));
       print.messages = messages.from(function);
       units.follow_moves(function, replicas.front(), print);
-      if (!rank) continue;
-      callee_of(print.stage, print.phase).print = &print;
-      called_[*rank].push_back(&print);
-      walks_[*rank].expect(print);
+      if (!stage) continue;
+      callee_of(print.chunk, print.phase).print = &print;
+      called_[*stage].push_back(&print);
+      walks_[*stage].expect(print);
     }
     for (const Footprint& print : footprints_) {
       if (print.phase == Phase::prepare) call_prepare(print);
     }
   }
 
-  std::vector<RankMemory> run(const mlir::SymbolTable& symbols, int optimizer_states, Sharding shard) {
+  std::vector<StageMemory> run(const mlir::SymbolTable& symbols, int optimizer_states, Sharding shard) {
     // Among equal counts, first replicas meet only each other.
     const int copies = std::ranges::min(replicas_) == width_ ? 1 : width_;
     for (const Task& task : schedule_.tasks) {
-      Callee& callee = callee_of(task.stage, task.phase);
+      Callee& callee = callee_of(task.chunk, task.phase);
       if (callee.print == nullptr) continue;
-      const int rank = schedule_.rank_of_stage[task.stage];
-      if (task.microbatch == 0) walk(callee, rank);
+      const int stage = schedule_.stage_of_chunk[task.chunk];
+      if (task.microbatch == 0) walk(callee, stage);
       // The micro-batches are numbered as `distribute` does it.
-      for (int copy = 0; copy < copies; ++copy) repeat(callee, rank, (task.microbatch * width_) + copy);
+      for (int copy = 0; copy < copies; ++copy) repeat(callee, stage, (task.microbatch * width_) + copy);
     }
     if (on_gpu_) add_open_sends();
-    for (std::size_t rank = 0; rank < ranks_.size(); ++rank)
-      add_state(ranks_[rank], called_[rank], symbols, {optimizer_states, shard, replicas_[rank]});
-    return std::move(ranks_);
+    for (std::size_t stage = 0; stage < stages_.size(); ++stage)
+      add_state(stages_[stage], called_[stage], symbols, {optimizer_states, shard, replicas_[stage]});
+    return std::move(stages_);
   }
 
  private:
   struct Callee {
     const Footprint* print = nullptr;
     Growth growth;
-    /// The pipeline rank and the bytes of each message.
+    /// The stage and the bytes of each message.
     std::vector<std::pair<int, std::int64_t>> sent;
   };
 
@@ -193,35 +193,35 @@ class MemoryPlanner {
     std::int64_t most_bytes = 0;
   };
 
-  Callee& callee_of(int stage, Phase phase) { return callees_[stage].at(static_cast<std::size_t>(phase)); }
+  Callee& callee_of(int chunk, Phase phase) { return callees_[chunk].at(static_cast<std::size_t>(phase)); }
 
-  /// Each rank that needs one of its results calls it.
+  /// Each stage that needs one of its results calls it.
   void call_prepare(const Footprint& print) {
-    const auto users = std::views::transform(print.messages, &Message::pipeline_rank);
-    for (const int rank : std::set(users.begin(), users.end())) {
-      called_[rank].push_back(&print);
-      grow(rank, print, walks_[rank].call(print), 0);
+    const auto users = std::views::transform(print.messages, &Message::stage);
+    for (const int stage : std::set(users.begin(), users.end())) {
+      called_[stage].push_back(&print);
+      grow(stage, print, walks_[stage].call(print), 0);
     }
   }
 
-  void walk(Callee& callee, int rank) {
-    callee.growth = walks_[rank].call(*callee.print);
+  void walk(Callee& callee, int stage) {
+    callee.growth = walks_[stage].call(*callee.print);
     for (const auto& [slot, peer, type] : callee.print->messages)
       walks_[peer].receive(slot, callee.sent.emplace_back(peer, type.getTensor().bytes(rows_)).second);
   }
 
-  void repeat(const Callee& callee, int rank, int microbatch) {
-    if (microbatch % replicas_[rank] == 0) {
-      grow(rank, *callee.print, callee.growth, microbatch);
-      if (on_gpu_) note_sends(callee, rank);
+  void repeat(const Callee& callee, int stage, int microbatch) {
+    if (microbatch % replicas_[stage] == 0) {
+      grow(stage, *callee.print, callee.growth, microbatch);
+      if (on_gpu_) note_sends(callee, stage);
     }
     for (const auto& [peer, bytes] : callee.sent)
       held_[peer].messages += microbatch % replicas_[peer] == 0 ? bytes : 0;
   }
 
-  void note_sends(const Callee& callee, int rank) {
+  void note_sends(const Callee& callee, int stage) {
     for (const auto& [peer, bytes] : callee.sent) {
-      OpenSends& open = open_sends_[{rank, peer}];
+      OpenSends& open = open_sends_[{stage, peer}];
       open.bytes += open.sizes.emplace_back(bytes);
       if (std::ssize(open.sizes) > kMostOpenSends) {
         open.bytes -= open.sizes.front();
@@ -232,17 +232,17 @@ class MemoryPlanner {
   }
 
   void add_open_sends() {
-    for (const auto& [ends, open] : open_sends_) ranks_[ends.first].messages += open.most_bytes;
+    for (const auto& [ends, open] : open_sends_) stages_[ends.first].messages += open.most_bytes;
   }
 
-  void grow(int rank, const Footprint& print, const Growth& growth, int microbatch) {
-    RankMemory& memory = ranks_[rank];
-    const Bytes peak = held_[rank] + growth.at_peak;
+  void grow(int stage, const Footprint& print, const Growth& growth, int microbatch) {
+    StageMemory& memory = stages_[stage];
+    const Bytes peak = held_[stage] + growth.at_peak;
     if (peak.all() > memory.activations + memory.messages)
       std::tie(memory.activations, memory.messages) = std::pair(peak.activations, peak.messages);
     memory.calls.push_back(
-        {print.stage, print.phase, microbatch, peak.all(), (held_[rank] + growth.after_call).all()});
-    held_[rank] = held_[rank] + growth.after_sends;
+        {print.chunk, print.phase, microbatch, peak.all(), (held_[stage] + growth.after_call).all()});
+    held_[stage] = held_[stage] + growth.after_sends;
   }
 
   bool on_gpu_;
@@ -251,19 +251,19 @@ class MemoryPlanner {
   int width_;
   std::int64_t rows_;
   std::deque<Footprint> footprints_;
-  /// By stage and phase.
+  /// By chunk and phase.
   std::vector<std::array<Callee, 4>> callees_;
   std::map<std::pair<int, int>, OpenSends> open_sends_;
-  // The rest is by pipeline rank.
+  // The rest is by stage.
   std::vector<std::vector<const Footprint*>> called_;
-  std::deque<RankWalk> walks_;
+  std::deque<StageWalk> walks_;
   std::vector<Bytes> held_;
-  std::vector<RankMemory> ranks_;
+  std::vector<StageMemory> stages_;
 };
 
 }  // namespace
 
-std::vector<RankMemory> plan_memory(mlir::ModuleOp module, const Plan& plan, const std::vector<int>& replicas,
+std::vector<StageMemory> plan_memory(mlir::ModuleOp module, const Plan& plan, const std::vector<int>& replicas,
                                     int optimizer_states, Sharding shard) {
   return MemoryPlanner(module, plan, replicas).run(mlir::SymbolTable(module), optimizer_states, shard);
 }

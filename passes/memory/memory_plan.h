@@ -14,15 +14,15 @@ namespace baton {
 
 /// The activations and messages that a rank holds during and after one call.
 struct CallMemory {
-  int stage = 0;
+  int chunk = 0;
   Phase phase = Phase::forward;
   int microbatch = 0;
   std::int64_t peak_bytes = 0;
   std::int64_t held_bytes = 0;
 };
 
-/// The bytes of a rank's tensors when they are most.
-struct RankMemory {
+/// The bytes of the tensors of one of a stage's ranks, when they are most.
+struct StageMemory {
   std::int64_t weights = 0;
   std::int64_t gradients = 0;
   std::int64_t optimizer = 0;
@@ -36,9 +36,9 @@ struct RankMemory {
   std::int64_t total() const { return weights + gradients + optimizer + batch + activations + messages; }
 };
 
-/// Follows every tensor of a module that has the plan's stages, from its making to its last use. There is one
-/// entry for each pipeline rank: its first replica, which has the most to do.
-std::vector<RankMemory> plan_memory(mlir::ModuleOp module, const Plan& plan, const std::vector<int>& replicas,
+/// Follows every tensor of a module that has the plan's chunks, from its making to its last use. There is one
+/// entry for each stage: its first replica, which has the most to do.
+std::vector<StageMemory> plan_memory(mlir::ModuleOp module, const Plan& plan, const std::vector<int>& replicas,
                                     int optimizer_states, Sharding shard);
 
 }  // namespace baton

@@ -1,4 +1,4 @@
-# Cuts the training step into stages: what can be cut, what each cut costs, what is recomputed, and the outlining.
+# Cuts the training step into chunks: what can be cut, what each cut costs, what is recomputed, and the outlining.
 
 load("//tools:rules.bzl", "baton_library")
 

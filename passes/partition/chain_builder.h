@@ -18,7 +18,7 @@ struct ChainOptions {
   bool joined = false;
 };
 
-/// What all pipeline ranks together spend in a step on other things than the model's own arithmetic.
+/// What all stages together spend in a step on other things than the model's own arithmetic.
 struct Overheads {
   double tensor_seconds = 0;
   double expert_seconds = 0;

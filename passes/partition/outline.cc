@@ -18,7 +18,7 @@ constexpr std::array kPhases = {Phase::forward, Phase::backward, Phase::weight};
 
 /// A function that is being built.
 struct Piece {
-  int stage = 0;
+  int chunk = 0;
   Phase phase = Phase::forward;
   mlir::func::FuncOp function;
   /// From the step function's values to this function's.
@@ -41,13 +41,13 @@ class Outliner {
  public:
   Outliner(const Units& units, const std::vector<int>& cuts)
       : units_(units), cuts_(cuts), slot_count_(static_cast<int>(units.body().getNumArguments())) {
-    for (int stage = 0; stage <= std::ssize(cuts); ++stage) {
+    for (int chunk = 0; chunk <= std::ssize(cuts); ++chunk) {
       for (const Phase phase : kPhases) {
         Piece& piece = pieces_.emplace_back();
-        piece.stage = stage;
+        piece.chunk = chunk;
         piece.phase = phase;
         piece.function =
-            ir::add_function(units.module(), fmt::format("stage{}${}", stage, ir::name_of(phase).str()));
+            ir::add_function(units.module(), fmt::format("chunk{}${}", chunk, ir::name_of(phase).str()));
       }
     }
   }
@@ -67,15 +67,15 @@ class Outliner {
   }
 
  private:
-  int stage_of(mlir::Operation* op) const {
+  int chunk_of(mlir::Operation* op) const {
     return static_cast<int>(std::ranges::upper_bound(cuts_, units_.home(op)) - cuts_.begin());
   }
 
-  Piece& piece(int stage, Phase phase) {
-    return pieces_[(stage * kPhases.size()) + (std::ranges::find(kPhases, phase) - kPhases.begin())];
+  Piece& piece(int chunk, Phase phase) {
+    return pieces_[(chunk * kPhases.size()) + (std::ranges::find(kPhases, phase) - kPhases.begin())];
   }
 
-  Piece& piece_of(mlir::Operation* op) { return piece(stage_of(op), ir::phase_of(op)); }
+  Piece& piece_of(mlir::Operation* op) { return piece(chunk_of(op), ir::phase_of(op)); }
 
   /// No task waits for a weight phase, so what another task needs of it moves to the backward phase.
   void hasten_shared_weight_work() {
@@ -122,8 +122,8 @@ class Outliner {
   Piece* source_of(mlir::Value value, const Piece& user) {
     mlir::Operation* op = value.getDefiningOp();
     if (units_.floats(op)) return nullptr;
-    if (!op->hasAttr(ir::kRecompute) || stage_of(op) != user.stage) return &piece_of(op);
-    Piece& backward = piece(user.stage, Phase::backward);
+    if (!op->hasAttr(ir::kRecompute) || chunk_of(op) != user.chunk) return &piece_of(op);
+    Piece& backward = piece(user.chunk, Phase::backward);
     return backward.values.contains(value) ? &backward : nullptr;
   }
 
@@ -155,7 +155,7 @@ class Outliner {
     const mlir::Builder builder(function);
     function.setAllArgAttrs(slot_attributes(builder, piece.argument_slots));
     function.setAllResultAttrs(slot_attributes(builder, piece.result_slots));
-    ir::set_integer_attribute(function, ir::kStage, piece.stage);
+    ir::set_integer_attribute(function, ir::kChunk, piece.chunk);
     ir::set_phase(function, piece.phase);
   }
 
@@ -169,12 +169,12 @@ class Outliner {
 
 }  // namespace
 
-void outline_stages(mlir::ModuleOp module) {
+void outline_chunks(mlir::ModuleOp module) {
   const Units units(module);
-  outline_stages(units, marked_cuts(units));
+  outline_chunks(units, marked_cuts(units));
 }
 
-void outline_stages(const Units& units, const std::vector<int>& cuts) {
+void outline_chunks(const Units& units, const std::vector<int>& cuts) {
   if (mlir::func::FuncOp prepare = ir::prepare_function(units.module())) {
     const auto slots = llvm::seq<int>(static_cast<int>(prepare.getNumResults()));
     prepare.setAllResultAttrs(slot_attributes(mlir::Builder(prepare), {slots.begin(), slots.end()}));

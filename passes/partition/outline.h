@@ -6,12 +6,12 @@
 
 namespace baton {
 
-/// Replaces the step function with a forward, a backward and a weight function for each stage between
+/// Replaces the step function with a forward, a backward and a weight function for each chunk between
 /// its `baton.cut`s, less those that would be empty. Their arguments and results name slots.
-void outline_stages(mlir::ModuleOp module);
+void outline_chunks(mlir::ModuleOp module);
 
-/// The same for a stage that starts at each of `cuts`, whatever the marks say.
-void outline_stages(const Units& units, const std::vector<int>& cuts);
+/// The same for a chunk that starts at each of `cuts`, whatever the marks say.
+void outline_chunks(const Units& units, const std::vector<int>& cuts);
 
 /// Makes the weight phase of the units before `end` part of their backward phase. Each gradient then dies
 /// at once, where it would else be kept until the weight phase.

@@ -32,7 +32,7 @@ class Units {
   /// The result of a unit's operation of which `value` is a view, or `value` itself. Null if there is none.
   mlir::Value source(mlir::Value value) const;
 
-  /// A buffer must be read and written in one stage, and only one rank knows how many guests its experts
+  /// A buffer must be read and written in one chunk, and only one rank knows how many guests its experts
   /// have. This is the write or the route that forbids a cut before `unit`.
   mlir::Operation* obstacle(int unit) const { return obstacles_[unit]; }
 

@@ -80,7 +80,7 @@ void add_ranks(PassPipeline& work) {
   const std::vector<int>& replicas = work.layout.arrangement.replicas;
   const std::optional<int> per_node = work.options.costs.device.devices_per_node;
   distribute(work.module,
-             per_node ? place_ranks(work.module, schedule_of(work.module).getRanks(), replicas, *per_node)
+             per_node ? place_ranks(work.module, schedule_of(work.module).getStages(), replicas, *per_node)
                       : Grid{.replicas = replicas});
 }
 
@@ -122,11 +122,11 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"autodiff", "split-at",
      [](PassPipeline& work) { mark_named_cuts(work.module, work.options.split_at, work.options.modules); }},
     {"plan", "plan", plan},
-    {"outline", "outline", [](PassPipeline& work) { outline_stages(work.module); }},
+    {"outline", "outline", [](PassPipeline& work) { outline_chunks(work.module); }},
     {"distribute", "share-statistics", share},
     {"distribute", "shard-weights",
      [](PassPipeline& work) {
-       shard_weights(work.module, schedule_of(work.module).getRanks(), work.layout.arrangement.shard);
+       shard_weights(work.module, schedule_of(work.module).getStages(), work.layout.arrangement.shard);
      }},
     {"distribute", "distribute", add_ranks},
 });

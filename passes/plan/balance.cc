@@ -19,11 +19,11 @@ std::vector<Quota> in_flight(const Candidate& candidate) {
   std::vector<Quota> now = equal_quotas(candidate);
   std::vector<Quota> most = now;
   for (const Turn& turn : candidate.order) {
-    Quota& quota = now[turn.stage];
+    Quota& quota = now[turn.chunk];
     if (turn.phase == Phase::forward) {
       ++quota.before_backward;
-      const StageCost& cost = candidate.pipeline.stages[turn.stage];
-      if (bytes_of(cost, quota) >= bytes_of(cost, most[turn.stage])) most[turn.stage] = quota;
+      const ChunkCost& cost = candidate.pipeline.chunks[turn.chunk];
+      if (bytes_of(cost, quota) >= bytes_of(cost, most[turn.chunk])) most[turn.chunk] = quota;
     } else if (turn.phase == Phase::backward) {
       --quota.before_backward;
       ++quota.before_weight;
@@ -34,41 +34,41 @@ std::vector<Quota> in_flight(const Candidate& candidate) {
   return most;
 }
 
-/// Shifts work away from the ranks that have too much at `bounds`, and shares each rank's memory
+/// Shifts work away from the stages that have too much at `bounds`, and shares each stage's memory
 /// among its chunks as they use it there.
 void correct(std::vector<Quota>& quotas, const Candidate& candidate, const Bounds& bounds) {
   const Pipeline& pipeline = candidate.pipeline;
-  std::vector<double> stage_bytes(quotas.size());
-  std::vector<double> rank_bytes(pipeline.ranks);
-  std::vector<double> rank_seconds(pipeline.ranks);
+  std::vector<double> chunk_bytes(quotas.size());
+  std::vector<double> stage_bytes(pipeline.stages);
+  std::vector<double> stage_seconds(pipeline.stages);
   double mean_seconds = 0;
   double mean_bytes = 0;
-  for (int stage = 0; stage < pipeline.stage_count(); ++stage) {
-    const StageCost cost = candidate.segments->between(bounds[stage], bounds[stage + 1]);
-    stage_bytes[stage] = 1 + bytes_of(cost, quotas[stage]);
-    rank_bytes[pipeline.rank_of_stage[stage]] += stage_bytes[stage];
-    const double seconds = quotas[stage].load * seconds_of(cost, pipeline.microbatches);
-    rank_seconds[pipeline.rank_of_stage[stage]] += seconds;
-    mean_seconds += seconds / pipeline.ranks;
-    mean_bytes += stage_bytes[stage] / pipeline.ranks;
+  for (int chunk = 0; chunk < pipeline.chunk_count(); ++chunk) {
+    const ChunkCost cost = candidate.segments->between(bounds[chunk], bounds[chunk + 1]);
+    chunk_bytes[chunk] = 1 + bytes_of(cost, quotas[chunk]);
+    stage_bytes[pipeline.stage_of_chunk[chunk]] += chunk_bytes[chunk];
+    const double seconds = quotas[chunk].load * seconds_of(cost, pipeline.microbatches);
+    stage_seconds[pipeline.stage_of_chunk[chunk]] += seconds;
+    mean_seconds += seconds / pipeline.stages;
+    mean_bytes += chunk_bytes[chunk] / pipeline.stages;
   }
-  for (int stage = 0; stage < pipeline.stage_count(); ++stage) {
-    const int rank = pipeline.rank_of_stage[stage];
-    if (pipeline.stage_count() > pipeline.ranks && rank_seconds[rank] > 0) {
-      const double ratio = std::clamp(mean_seconds / rank_seconds[rank], 0.5, 1.25);
-      quotas[stage].share *= ratio * ratio;
+  for (int chunk = 0; chunk < pipeline.chunk_count(); ++chunk) {
+    const int stage = pipeline.stage_of_chunk[chunk];
+    if (pipeline.chunk_count() > pipeline.stages && stage_seconds[stage] > 0) {
+      const double ratio = std::clamp(mean_seconds / stage_seconds[stage], 0.5, 1.25);
+      quotas[chunk].share *= ratio * ratio;
     }
     if (candidate.memory) {
-      // Where the budget is out of reach, this still evens out the ranks' memory.
+      // Where the budget is out of reach, this still evens out the stages' memory.
       const double room = std::max(static_cast<double>(*candidate.memory), mean_bytes / 2);
-      quotas[stage].room_bytes = room * stage_bytes[stage] / rank_bytes[rank];
+      quotas[chunk].room_bytes = room * chunk_bytes[chunk] / stage_bytes[stage];
     }
   }
 }
 
 }  // namespace
 
-Bounds equal_stages(const Candidate& candidate) {
+Bounds equal_chunks(const Candidate& candidate) {
   return cut_to_quotas(*candidate.segments, candidate.pipeline.microbatches, equal_quotas(candidate));
 }
 

@@ -16,7 +16,7 @@ constexpr double least_gain = 1e-9;
 /// Peaks that differ by less than this share are as good as equal.
 constexpr double near_equal_memory = 0.1;
 
-StageCost under_load(StageCost cost, double load) {
+ChunkCost under_load(ChunkCost cost, double load) {
   if (load == 1) return cost;
   for (double* seconds : {&cost.forward_seconds, &cost.backward_seconds, &cost.weight_seconds})
     *seconds *= load;
@@ -27,7 +27,7 @@ StageCost under_load(StageCost cost, double load) {
   return cost;
 }
 
-std::int64_t fullest_rank_bytes(const Candidate& candidate) {
+std::int64_t fullest_stage_bytes(const Candidate& candidate) {
   std::vector<std::int64_t> bytes = peak_activation_bytes(candidate.pipeline, candidate.order);
   std::ranges::transform(bytes, candidate.pipeline.state_bytes(), bytes.begin(), std::plus());
   return std::ranges::max(bytes);
@@ -40,13 +40,13 @@ std::int64_t excess_of(const Candidate& candidate, std::int64_t peak_bytes) {
 double obscurity_factor(const Candidate& candidate) {
   double sum = 0;
   for (const int place : candidate.bounds) sum += candidate.segments->obscurity(place);
-  return 1 + (near_equal * sum / std::max(1, candidate.pipeline.stage_count() - 1));
+  return 1 + (near_equal * sum / std::max(1, candidate.pipeline.chunk_count() - 1));
 }
 
 /// Tells cheaply for most bad cuts that they cannot beat `score`.
 bool may_beat(const Candidate& candidate, const Score& score) {
   if (score.excess_bytes > 0)
-    return excess_of(candidate, fullest_rank_bytes(candidate)) <= score.excess_bytes;
+    return excess_of(candidate, fullest_stage_bytes(candidate)) <= score.excess_bytes;
   const double most_seconds = score.merit_seconds * (1 - least_gain) / obscurity_factor(candidate);
   return std::ranges::max(candidate.pipeline.busy_seconds()) < most_seconds &&
          steady_step_seconds(candidate.pipeline, candidate.order) < most_seconds;
@@ -61,14 +61,14 @@ bool Score::beats(const Score& other) const {
 
 void Candidate::cut_at(const Bounds& new_bounds) {
   bounds = new_bounds;
-  pipeline.stages.resize(bounds.size() - 1);
-  for (std::size_t stage = 0; stage < pipeline.stages.size(); ++stage) {
-    pipeline.stages[stage] = under_load(segments->between(bounds[stage], bounds[stage + 1]), loads[stage]);
+  pipeline.chunks.resize(bounds.size() - 1);
+  for (std::size_t chunk = 0; chunk < pipeline.chunks.size(); ++chunk) {
+    pipeline.chunks[chunk] = under_load(segments->between(bounds[chunk], bounds[chunk + 1]), loads[chunk]);
   }
 }
 
 void Candidate::rescore() {
-  score.peak_bytes = fullest_rank_bytes(*this);
+  score.peak_bytes = fullest_stage_bytes(*this);
   score.excess_bytes = excess_of(*this, score.peak_bytes);
   score.seconds = steady_step_seconds(pipeline, order);
   score.merit_seconds = score.seconds * obscurity_factor(*this);
@@ -98,7 +98,7 @@ const Candidate& preferred(const std::vector<Candidate>& candidates) {
   };
   keep_least(0, [](const Candidate& each) { return each.score.excess_bytes; });
   keep_least(near_equal, [](const Candidate& each) { return each.score.seconds; });
-  keep_least(0, [](const Candidate& each) { return each.pipeline.stage_count(); });
+  keep_least(0, [](const Candidate& each) { return each.pipeline.chunk_count(); });
   keep_least(near_equal_memory, [](const Candidate& each) { return each.score.peak_bytes; });
   keep_least(0, [](const Candidate& each) { return each.pipeline.microbatches; });
   keep_least(0, [](const Candidate& each) { return each.score.merit_seconds; });
@@ -113,7 +113,7 @@ Candidate fastest(std::vector<Candidate> candidates) {
     return each.score.excess_bytes > best.excess_bytes || each.score.seconds > best.seconds * (1 + 1e-12);
   });
   return std::ranges::min(candidates, {}, [](const Candidate& each) {
-    return std::pair(each.pipeline.stage_count(), each.score.peak_bytes);
+    return std::pair(each.pipeline.chunk_count(), each.score.peak_bytes);
   });
 }
 

@@ -14,7 +14,7 @@ namespace baton {
 inline constexpr double near_equal = 0.01;
 
 struct Score {
-  /// By how much the fullest rank exceeds the budget.
+  /// By how much the fullest stage exceeds the budget.
   std::int64_t excess_bytes = 0;
   std::int64_t peak_bytes = 0;
   double seconds = 0;
@@ -29,7 +29,7 @@ struct Candidate {
   std::string schedule_name;
   const Segments* segments = nullptr;
   std::optional<std::int64_t> memory;
-  /// For each stage: its rank's `PlanRequest::load`.
+  /// For each chunk: its stage's `PlanRequest::load`.
   std::vector<double> loads;
   Pipeline pipeline;
   Order order;

@@ -29,7 +29,7 @@ struct Unit {
   /// What crosses forwards. About as much comes back.
   std::int64_t crossing_bytes = 0;
   double crossing_seconds = 0;
-  /// What a stage that starts here holds from F to B besides its units' own: inputs that it received.
+  /// What a chunk that starts here holds from F to B besides its units' own: inputs that it received.
   std::int64_t entry_bytes = 0;
   /// Once a step: reducing the gradients of weights that are used on both sides.
   double tied_seconds = 0;

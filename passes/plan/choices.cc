@@ -19,7 +19,7 @@ std::string counted(std::int64_t count, std::string_view noun) {
 }
 
 int chunks_for_cuts(const PlanRequest& request) {
-  return (static_cast<int>(request.cuts.size()) / request.ranks) + 1;
+  return (static_cast<int>(request.cuts.size()) / request.stages) + 1;
 }
 
 void require_positive(std::int64_t value, std::string_view flag) {
@@ -28,19 +28,19 @@ void require_positive(std::int64_t value, std::string_view flag) {
                   fmt::format("pass {} 1 or more", flag));
 }
 
-void require_places(const PlanRequest& request, int chunks, int places) {
-  const std::int64_t stages = std::int64_t{request.ranks} * chunks;
-  if (stages <= places + 1) return;
+void require_places(const PlanRequest& request, int chunks_per_stage, int places) {
+  const std::int64_t chunks = std::int64_t{request.stages} * chunks_per_stage;
+  if (chunks <= places + 1) return;
   const std::string wanted =
-      counted(request.ranks, "stage") + (chunks == 1 ? "" : " of " + counted(chunks, "chunk"));
-  const int most_ranks = (places + 1) / chunks;
-  std::string help = most_ranks >= 1 ? fmt::format("pass --stages {} or fewer", most_ranks) : "";
-  if (chunks > 1) {
+      counted(request.stages, "stage") + (chunks_per_stage == 1 ? "" : " of " + counted(chunks_per_stage, "chunk"));
+  const int most_stages = (places + 1) / chunks_per_stage;
+  std::string help = most_stages >= 1 ? fmt::format("pass --stages {} or fewer", most_stages) : "";
+  if (chunks_per_stage > 1) {
     help += help.empty() ? "pass " : ", or ";
-    if (request.chunks) {
+    if (request.chunks_per_stage) {
       help += "a smaller --chunks";
     } else {
-      help += chunks == chunks_for_cuts(request) ? "fewer cuts in --split-at" : "--schedule auto";
+      help += chunks_per_stage == chunks_for_cuts(request) ? "fewer cuts in --split-at" : "--schedule auto";
     }
   }
   throw UserError(
@@ -50,25 +50,25 @@ void require_places(const PlanRequest& request, int chunks, int places) {
 
 std::vector<int> chunks_between(const PlanRequest& request, const NamedSchedule& schedule, int least,
                                 int places) {
-  const bool settled = request.chunks || !request.cuts.empty() || request.ranks == 1;
+  const bool settled = request.chunks_per_stage || !request.cuts.empty() || request.stages == 1;
   const int most =
-      std::min({settled ? least : most_chosen_chunks, schedule.most_chunks, (places + 1) / request.ranks});
+      std::min({settled ? least : most_chosen_chunks, schedule.most_chunks, (places + 1) / request.stages});
   std::vector<int> choices;
-  for (int chunks = std::max(least, schedule.least_chunks); chunks <= most; ++chunks)
-    choices.push_back(chunks);
+  for (int chunks_per_stage = std::max(least, schedule.least_chunks); chunks_per_stage <= most; ++chunks_per_stage)
+    choices.push_back(chunks_per_stage);
   return choices;
 }
 
 }  // namespace
 
 void check_layout(const PlanRequest& request, int places) {
-  require_positive(request.ranks, "--stages");
-  require_positive(request.chunks.value_or(1), "--chunks");
+  require_positive(request.stages, "--stages");
+  require_positive(request.chunks_per_stage.value_or(1), "--chunks");
   if (least_chunks(request) < chunks_for_cuts(request)) {
     throw UserError(
         fmt::format("--split-at makes {} chunks, but {} with {} each can hold only {}",
-                    request.cuts.size() + 1, counted(request.ranks, "stage"),
-                    counted(least_chunks(request), "chunk"), request.ranks * least_chunks(request)),
+                    request.cuts.size() + 1, counted(request.stages, "stage"),
+                    counted(least_chunks(request), "chunk"), request.stages * least_chunks(request)),
         fmt::format("pass --chunks {}, raise --stages, or name fewer cuts", chunks_for_cuts(request)));
   }
   require_places(request, least_chunks(request), places);
@@ -91,30 +91,30 @@ std::vector<int> microbatch_choices(const PlanRequest& request) {
   for (int count = 2; count <= most; ++count) {
     const double ratio = static_cast<double>(count) / choices.back();
     const bool even = request.rows % count == 0;
-    if (count == most || ratio >= 2 || (even && (ratio >= 1.2 || count % std::max(request.ranks, 2) == 0))) {
+    if (count == most || ratio >= 2 || (even && (ratio >= 1.2 || count % std::max(request.stages, 2) == 0))) {
       choices.push_back(count);
     }
   }
   return choices;
 }
 
-int least_chunks(const PlanRequest& request) { return request.chunks.value_or(chunks_for_cuts(request)); }
+int least_chunks(const PlanRequest& request) { return request.chunks_per_stage.value_or(chunks_for_cuts(request)); }
 
 std::vector<int> chunk_choices(const PlanRequest& request, const NamedSchedule& schedule, int places) {
   const std::string takes = fmt::format("the schedule {} takes {}{} on each stage", schedule.name,
                                         schedule.least_chunks == schedule.most_chunks ? "" : "at least ",
                                         counted(schedule.least_chunks, "chunk"));
-  if (request.chunks && (*request.chunks < schedule.least_chunks || *request.chunks > schedule.most_chunks)) {
-    throw UserError(fmt::format("{}, but --chunks is {}", takes, *request.chunks),
+  if (request.chunks_per_stage && (*request.chunks_per_stage < schedule.least_chunks || *request.chunks_per_stage > schedule.most_chunks)) {
+    throw UserError(fmt::format("{}, but --chunks is {}", takes, *request.chunks_per_stage),
                     "leave out --chunks, or pass --schedule auto");
   }
   const int least = std::max(least_chunks(request), schedule.least_chunks);
   if (least > schedule.most_chunks) {
-    const std::size_t stages = request.cuts.size() + 1;
-    throw UserError(fmt::format("{}, but --split-at makes {} chunks for {}", takes, stages,
-                                counted(request.ranks, "stage")),
+    const std::size_t chunks = request.cuts.size() + 1;
+    throw UserError(fmt::format("{}, but --split-at makes {} chunks for {}", takes, chunks,
+                                counted(request.stages, "stage")),
                     fmt::format("pass --stages {} or --schedule auto, or name fewer cuts",
-                                (stages + schedule.most_chunks - 1) / schedule.most_chunks));
+                                (chunks + schedule.most_chunks - 1) / schedule.most_chunks));
   }
   require_places(request, least, places);
   return chunks_between(request, schedule, least, places);

@@ -13,7 +13,7 @@ void check_layout(const PlanRequest& request, int places);
 /// The micro-batch counts worth trying, in increasing order. Throws UserError if the user's is impossible.
 std::vector<int> microbatch_choices(const PlanRequest& request);
 
-/// The fewest chunks on a rank that the request allows.
+/// The fewest chunks on a stage that the request allows.
 int least_chunks(const PlanRequest& request);
 
 /// The chunk counts worth trying for a schedule that the user named. Throws UserError if there is none.

@@ -19,7 +19,7 @@ constexpr double kIdleShare = 0.5;
 
 FoldedChain fold(const Chain& chain) {
   const Segments segments(chain, {});
-  const StageCost whole = segments.between(0, segments.last_place());
+  const ChunkCost whole = segments.between(0, segments.last_place());
   FoldedChain folded{.sum = {.forward_seconds = whole.forward_seconds,
                              .backward_seconds = whole.backward_seconds,
                              .weight_seconds = whole.weight_seconds,
@@ -32,7 +32,7 @@ FoldedChain fold(const Chain& chain) {
   const double all = whole.forward_seconds + whole.backward_seconds + whole.weight_seconds;
   std::vector<std::int64_t> crossings;
   for (int place = 0; place < segments.last_place(); ++place) {
-    const StageCost cost = segments.between(place, place + 1);
+    const ChunkCost cost = segments.between(place, place + 1);
     const double seconds = cost.forward_seconds + cost.backward_seconds + cost.weight_seconds;
     if (all > 0) folded.uneven_seconds += seconds * seconds / all / 2;
     crossings.push_back(chain[segments.unit_at(place)].crossing_bytes);
@@ -48,24 +48,24 @@ Outlook outlook_of(const PlanRequest& request,
                    const std::function<FoldedChain(std::int64_t rows)>& folded_at) {
   constexpr double kNever = std::numeric_limits<double>::infinity();
   Outlook outlook{.step_seconds = kNever};
-  const double ranks = request.ranks;
+  const double stages = request.stages;
   const double room = request.memory ? kUsableShare * static_cast<double>(*request.memory) : kNever;
   const std::vector<int> counts = microbatch_choices(request);
   for (const int count : std::views::reverse(counts)) {
     const auto [whole, places, uneven_seconds] = folded_at((request.rows + count - 1) / count);
     check_layout(request, places);
-    const double state = static_cast<double>(whole.state_bytes) / ranks;
-    const double each = std::max(1.0, static_cast<double>(whole.bytes_until_backward) / ranks);
+    const double state = static_cast<double>(whole.state_bytes) / stages;
+    const double each = std::max(1.0, static_cast<double>(whole.bytes_until_backward) / stages);
     if (count == counts.back()) outlook.least_bytes = static_cast<std::int64_t>(state + each);
     const double under_way = std::min<double>(count, (room - state) / each);
     if (under_way < 1) break;
 
-    const double travel = 2 * (ranks - 1) * whole.crossing_seconds;
+    const double travel = 2 * (stages - 1) * whole.crossing_seconds;
     const double work = whole.forward_seconds + whole.backward_seconds;
-    const double busy = count * std::max(work + whole.weight_seconds, travel) / ranks;
-    const double idle = (kIdleShare * (ranks - 1) * std::max(0.0, work - whole.weight_seconds) / ranks) +
-                        (ranks > 1 ? count * uneven_seconds : 0);
-    const double once = (whole.update_seconds + ((count + ranks - 1) * whole.summing_seconds)) / ranks;
+    const double busy = count * std::max(work + whole.weight_seconds, travel) / stages;
+    const double idle = (kIdleShare * (stages - 1) * std::max(0.0, work - whole.weight_seconds) / stages) +
+                        (stages > 1 ? count * uneven_seconds : 0);
+    const double once = (whole.update_seconds + ((count + stages - 1) * whole.summing_seconds)) / stages;
     outlook.step_seconds =
         std::min(outlook.step_seconds, once + std::max(busy + idle, count * (work + travel) / under_way));
   }

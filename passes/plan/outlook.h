@@ -12,7 +12,7 @@ struct FoldedChain {
   /// Of all units, but what crosses is that of a typical cut.
   Unit sum;
   int places = 0;
-  /// Cuts lie between units, so the busiest rank has about this much more than its share of a micro-batch.
+  /// Cuts lie between units, so the busiest stage has about this much more than its share of a micro-batch.
   double uneven_seconds = 0;
 };
 
@@ -22,7 +22,7 @@ FoldedChain fold(const Chain& chain);
 struct Outlook {
   /// On the hopeful side. Infinite if the memory seems too small.
   double step_seconds = 0;
-  /// Of the mean rank, with one micro-batch of the fewest rows under way.
+  /// Of the mean stage, with one micro-batch of the fewest rows under way.
   std::int64_t least_bytes = 0;
 };
 

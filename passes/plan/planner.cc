@@ -33,11 +33,11 @@ constexpr std::int64_t most_tasks_in_depth = 5'000;
 constexpr std::int64_t most_tasks_searched = 400'000;
 
 /// A time that no cuts and no order can beat, for the same micro-batches.
-double least_seconds(const Segments& segments, int ranks, int microbatches) {
-  const StageCost whole = segments.between(0, segments.last_place());
+double least_seconds(const Segments& segments, int stages, int microbatches) {
+  const ChunkCost whole = segments.between(0, segments.last_place());
   const double round_trip = whole.forward_seconds + whole.backward_seconds;
   return std::max(round_trip,
-                  ((microbatches * (round_trip + whole.weight_seconds)) + whole.update_seconds) / ranks);
+                  ((microbatches * (round_trip + whole.weight_seconds)) + whole.update_seconds) / stages);
 }
 
 /// Keeps the most promising drafts, improves them, and returns the preferred one.
@@ -72,13 +72,13 @@ class Planner {
   std::vector<Candidate> compare() {
     std::vector<Candidate> all;
     for (const NamedSchedule& schedule : named_schedules()) {
-      const std::vector<int> chunks = automatic_chunk_choices(request_, schedule, places_);
-      if (!chunks.empty()) all.push_back(best_of(schedule, chunks));
+      const std::vector<int> chunks_per_stage = automatic_chunk_choices(request_, schedule, places_);
+      if (!chunks_per_stage.empty()) all.push_back(best_of(schedule, chunks_per_stage));
     }
     const std::vector<Candidate> seeds = is_large() ? refine_leaders(all) : all;
     Candidate best = fastest(all);
-    // One rank is never idle, so a search can only save it memory.
-    if ((request_.ranks > 1 || best.score.excess_bytes > 0) &&
+    // One stage is never idle, so a search can only save it memory.
+    if ((request_.stages > 1 || best.score.excess_bytes > 0) &&
         std::ssize(best.order) <= most_tasks_searched) {
       Candidate found = within_budget([&](Budget memory) {
         return searched(memory == request_.memory ? seeds : std::vector<Candidate>(), memory);
@@ -93,8 +93,8 @@ class Planner {
   }
 
  private:
-  std::int64_t tasks_with(int chunks) const {
-    return std::int64_t{3} * request_.ranks * chunks * counts_.back();
+  std::int64_t tasks_with(int chunks_per_stage) const {
+    return std::int64_t{3} * request_.stages * chunks_per_stage * counts_.back();
   }
   bool is_large() const { return tasks_with(1) > most_tasks_in_depth; }
 
@@ -122,20 +122,20 @@ class Planner {
     return found->second;
   }
 
-  /// Equal stages, and no order yet.
-  Candidate draft(ChunkPlacement placement, int chunks, int microbatches, Budget memory) {
+  /// Equal chunks, and no order yet.
+  Candidate draft(ChunkPlacement placement, int chunks_per_stage, int microbatches, Budget memory) {
     Candidate candidate;
     candidate.segments = &segments_for(microbatches);
     candidate.memory = memory;
-    candidate.pipeline.ranks = request_.ranks;
+    candidate.pipeline.stages = request_.stages;
     candidate.pipeline.microbatches = microbatches;
-    candidate.pipeline.rank_of_stage = place_stages(placement, request_.ranks, chunks);
+    candidate.pipeline.stage_of_chunk = place_chunks(placement, request_.stages, chunks_per_stage);
     candidate.pipeline.ranks_meet = request_.ranks_meet;
-    for (const int rank : candidate.pipeline.rank_of_stage) {
-      candidate.loads.push_back(request_.load.empty() ? 1 : request_.load.at(rank));
+    for (const int stage : candidate.pipeline.stage_of_chunk) {
+      candidate.loads.push_back(request_.load.empty() ? 1 : request_.load.at(stage));
     }
     Bounds& bounds = equal_bounds_[{candidate.loads, microbatches}];
-    if (bounds.empty()) bounds = equal_stages(candidate);
+    if (bounds.empty()) bounds = equal_chunks(candidate);
     candidate.cut_at(bounds);
     return candidate;
   }
@@ -143,7 +143,7 @@ class Planner {
   /// Calls `add` for each micro-batch count that may still be worth it, given the drafts so far.
   template <typename Add>
   void for_each_count(const std::vector<Candidate>& drafts, const Add& add) {
-    const bool alone = request_.ranks == 1;
+    const bool alone = request_.stages == 1;
     const double least_load = request_.load.empty() ? 1 : std::min(1.0, std::ranges::min(request_.load));
     for (std::size_t i = 0; i < counts_.size(); ++i) {
       double best = std::numeric_limits<double>::infinity();
@@ -153,7 +153,7 @@ class Planner {
         best = std::min(best, each.score.seconds);
       }
       const int count = counts_[alone ? i : counts_.size() - 1 - i];
-      if (least_load * least_seconds(segments_for(count), request_.ranks, count) > best * (1 + near_equal))
+      if (least_load * least_seconds(segments_for(count), request_.stages, count) > best * (1 + near_equal))
         continue;
       const std::size_t before = drafts.size();
       add(count);
@@ -185,11 +185,11 @@ class Planner {
     return within_budget([&](Budget memory) {
       std::vector<Candidate> drafts;
       for_each_count(drafts, [&](int microbatches) {
-        for (const int chunks : chunk_counts) {
-          if (chunks > chunk_counts.front() && tasks_with(chunks) > most_tasks_searched) break;
-          Candidate candidate = draft(schedule.placement, chunks, microbatches, memory);
+        for (const int chunks_per_stage : chunk_counts) {
+          if (chunks_per_stage > chunk_counts.front() && tasks_with(chunks_per_stage) > most_tasks_searched) break;
+          Candidate candidate = draft(schedule.placement, chunks_per_stage, microbatches, memory);
           candidate.schedule_name = schedule.name;
-          candidate.order = schedule.order(request_.ranks, chunks, microbatches);
+          candidate.order = schedule.order(request_.stages, chunks_per_stage, microbatches);
           candidate.rescore();
           if (candidate.score.excess_bytes > 0) rebalance(candidate, 1);
           drafts.push_back(std::move(candidate));
@@ -199,14 +199,14 @@ class Planner {
     });
   }
 
-  /// Searches for orders on the cuts of `seeds`, and on equal stages.
+  /// Searches for orders on the cuts of `seeds`, and on equal chunks.
   Candidate searched(std::vector<Candidate> seeds, Budget memory) {
     std::vector<Candidate> drafts;
     const auto add = [&](Candidate candidate) {
       const bool known = std::ranges::any_of(drafts, [&](const Candidate& other) {
         return other.bounds == candidate.bounds &&
                other.pipeline.microbatches == candidate.pipeline.microbatches &&
-               other.pipeline.rank_of_stage == candidate.pipeline.rank_of_stage;
+               other.pipeline.stage_of_chunk == candidate.pipeline.stage_of_chunk;
       });
       if (known) return;
       search_for(candidate, memory);
@@ -227,7 +227,7 @@ class Planner {
   const PlanRequest& request_;
   /// By the rows of a micro-batch.
   std::map<std::int64_t, Segments> segments_;
-  /// By the stages' loads and the micro-batches.
+  /// By the chunks' loads and the micro-batches.
   std::map<std::pair<std::vector<double>, int>, Bounds> equal_bounds_;
   std::vector<int> counts_;
   int places_;
@@ -238,8 +238,8 @@ Plan plan_of(const Candidate& candidate) {
   Plan plan;
   plan.schedule_name = candidate.schedule_name;
   plan.microbatches = pipeline.microbatches;
-  for (int stage = 1; stage < pipeline.stage_count(); ++stage) {
-    plan.cuts.push_back(candidate.segments->unit_at(candidate.bounds[stage]));
+  for (int chunk = 1; chunk < pipeline.chunk_count(); ++chunk) {
+    plan.cuts.push_back(candidate.segments->unit_at(candidate.bounds[chunk]));
   }
   plan.schedule = simulate(pipeline, candidate.order);
   plan.step_seconds = candidate.score.seconds;
@@ -247,9 +247,9 @@ Plan plan_of(const Candidate& candidate) {
   const std::vector<double> busy = pipeline.busy_seconds();
   const std::vector<std::int64_t> state = pipeline.state_bytes();
   const std::vector<std::int64_t> peak = peak_activation_bytes(pipeline, candidate.order);
-  for (int rank = 0; rank < pipeline.ranks; ++rank) {
-    plan.ranks.push_back(
-        {.busy_seconds = busy[rank], .state_bytes = state[rank], .peak_activation_bytes = peak[rank]});
+  for (int stage = 0; stage < pipeline.stages; ++stage) {
+    plan.stages.push_back(
+        {.busy_seconds = busy[stage], .state_bytes = state[stage], .peak_activation_bytes = peak[stage]});
   }
   return plan;
 }
@@ -285,8 +285,8 @@ std::vector<Plan> compare_schedules(const PlanRequest& request) {
 
 double idle_share(const Plan& plan) {
   double busy = 0;
-  for (const RankEstimate& rank : plan.ranks) busy += rank.busy_seconds;
-  const double whole = plan.step_seconds * static_cast<double>(plan.ranks.size());
+  for (const StageEstimate& stage : plan.stages) busy += stage.busy_seconds;
+  const double whole = plan.step_seconds * static_cast<double>(plan.stages.size());
   return whole > 0 ? std::max(0.0, 1 - (busy / whole)) : 0;
 }
 

@@ -17,9 +17,8 @@ struct PlanRequest {
   std::function<Chain(std::int64_t rows)> chain_at;
   /// The rows of one replica in one step.
   std::int64_t rows = 1;
-  /// Pipeline ranks.
-  int ranks = 1;
-  std::optional<int> chunks;
+  int stages = 1;
+  std::optional<int> chunks_per_stage;
   std::optional<int> microbatches;
   /// Bounds the planner's own choice of micro-batches.
   int most_microbatches = 1;
@@ -30,12 +29,12 @@ struct PlanRequest {
   std::optional<std::int64_t> memory;
   /// Whether all ranks wait for each other before they update, as they do to clip by a global norm.
   bool ranks_meet = false;
-  /// For each rank, how many times its F, B, W and activations count; empty means once. A rank with half
+  /// For each stage, how many times its F, B, W and activations count; empty means once. A stage with half
   /// the replicas takes two micro-batches for each that is planned.
   std::vector<double> load;
 };
 
-struct RankEstimate {
+struct StageEstimate {
   double busy_seconds = 0;
   std::int64_t state_bytes = 0;
   std::int64_t peak_activation_bytes = 0;
@@ -45,11 +44,11 @@ struct Plan {
   /// Never "auto": a named schedule, or "searched".
   std::string schedule_name;
   int microbatches = 1;
-  /// The first unit of each stage but the first.
+  /// The first unit of each chunk but the first.
   std::vector<int> cuts;
   Schedule schedule;
   double step_seconds = 0;
-  std::vector<RankEstimate> ranks;
+  std::vector<StageEstimate> stages;
   /// False if nothing meets the memory budget. This is then the plan that needs the least.
   bool fits = true;
 };
@@ -65,7 +64,7 @@ Plan make_plan(const PlanRequest& request);
 /// `request.schedule` is ignored.
 std::vector<Plan> compare_schedules(const PlanRequest& request);
 
-/// The share of a step for which the average rank has nothing to do.
+/// The share of a step for which the average stage has nothing to do.
 double idle_share(const Plan& plan);
 
 }  // namespace baton

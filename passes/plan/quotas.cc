@@ -8,9 +8,9 @@ namespace {
 
 double fourth_power(double value) { return value * value * value * value; }
 
-/// Dynamic programming over (stage, place). It minimises a sum of high powers of the loads rather than
-/// the largest load, which also evens out the stages that are not the slowest. That sum is convex, so a
-/// stage's best start moves on with its end, and each stage takes O(n log n).
+/// Dynamic programming over (chunk, place). It minimises a sum of high powers of the loads rather than
+/// the largest load, which also evens out the chunks that are not the slowest. That sum is convex, so a
+/// chunk's best start moves on with its end, and each chunk takes O(n log n).
 class Balancer {
  public:
   Balancer(const Segments& segments, int microbatches, const std::vector<Quota>& quotas)
@@ -23,13 +23,13 @@ class Balancer {
 
   /// First among a few places, then among all that are near those chosen.
   Bounds run() {
-    const int stages = static_cast<int>(quotas_.size());
+    const int chunks = static_cast<int>(quotas_.size());
     const int last = segments_.last_place();
-    const int stride = std::max(1, last / (landmarks_per_stage * stages));
+    const int stride = std::max(1, last / (landmarks_per_chunk * chunks));
     Bounds rough = best_among(within_reach(landmarks(stride)));
     if (stride == 1) return rough;
-    std::vector<Places> near(stages - 1);
-    for (int cut = 1; cut < stages; ++cut) {
+    std::vector<Places> near(chunks - 1);
+    for (int cut = 1; cut < chunks; ++cut) {
       const int end = std::min(last, rough[cut] + (2 * stride) + 1);
       for (int place = std::max(1, rough[cut] - (2 * stride)); place < end; ++place) {
         near[cut - 1].push_back(place);
@@ -41,7 +41,7 @@ class Balancer {
  private:
   using Places = std::vector<int>;
 
-  static constexpr int landmarks_per_stage = 8;
+  static constexpr int landmarks_per_chunk = 8;
 
   struct Cost {
     /// Negated, so that keeping the named cuts comes before all else.
@@ -65,7 +65,7 @@ class Balancer {
     // With these weights, memory comes before speed, and an obscure cut weighs like 1% of imbalance.
     constexpr double overflow_weight = 1e6;
     constexpr double obscurity_weight = 1e-3;
-    const StageCost cost = segments_.between(start, end);
+    const ChunkCost cost = segments_.between(start, end);
     const double seconds = seconds_of(cost, microbatches_) + (2 * cost.crossing_seconds);
     const double fullness = bytes_of(cost, quota) / quota.room_bytes;
     const double overflow = fullness > 1 ? fourth_power(fullness * fullness) - 1 : 0;
@@ -77,7 +77,7 @@ class Balancer {
   Places landmarks(int stride) const {
     const auto mark = [&](int place) {
       const double seconds = seconds_of(segments_.between(0, place), microbatches_);
-      return static_cast<int>(seconds * shares_per_second_ * landmarks_per_stage);
+      return static_cast<int>(seconds * shares_per_second_ * landmarks_per_chunk);
     };
     Places places;
     for (int place = 1; place < segments_.last_place(); ++place) {
@@ -90,25 +90,25 @@ class Balancer {
 
   /// For each cut. In a deep pipeline none is far from where even counts or even work would put it.
   std::vector<Places> within_reach(const Places& all) const {
-    constexpr int stages_in_reach = 24;
-    const int stages = static_cast<int>(quotas_.size());
-    if (stages <= 2 * stages_in_reach ||
+    constexpr int chunks_in_reach = 24;
+    const int chunks = static_cast<int>(quotas_.size());
+    if (chunks <= 2 * chunks_in_reach ||
         std::ranges::any_of(all, [&](int place) { return segments_.is_named(place); }))
-      return std::vector(stages - 1, all);
+      return std::vector(chunks - 1, all);
     const double whole = seconds_of(segments_.between(0, segments_.last_place()), microbatches_);
     const auto work_before = [&](int place) {
       return seconds_of(segments_.between(0, place), microbatches_);
     };
     const auto ends_at = [&](int cut) {
-      const double share = std::clamp(static_cast<double>(cut) / stages, 0.0, 1.0);
+      const double share = std::clamp(static_cast<double>(cut) / chunks, 0.0, 1.0);
       const auto by_count = static_cast<std::ptrdiff_t>(share * static_cast<double>(all.size()));
       return std::minmax(
           {by_count, std::ranges::lower_bound(all, share * whole, {}, work_before) - all.begin()});
     };
     std::vector<Places> choices;
-    for (int cut = 1; cut < stages; ++cut)
-      choices.emplace_back(all.begin() + ends_at(cut - stages_in_reach).first,
-                           all.begin() + ends_at(cut + stages_in_reach).second);
+    for (int cut = 1; cut < chunks; ++cut)
+      choices.emplace_back(all.begin() + ends_at(cut - chunks_in_reach).first,
+                           all.begin() + ends_at(cut + chunks_in_reach).second);
     return choices;
   }
 
@@ -116,36 +116,36 @@ class Balancer {
   Bounds best_among(std::vector<Places> choices) {
     choices.insert(choices.begin(), Places{0});
     choices.push_back({segments_.last_place()});
-    const int stages = static_cast<int>(quotas_.size());
-    reaches_.assign(stages + 1, {});
+    const int chunks = static_cast<int>(quotas_.size());
+    reaches_.assign(chunks + 1, {});
     reaches_[0].emplace_back();
-    for (int stage = 0; stage < stages; ++stage) {
-      for (const int place : choices[stage + 1]) {
-        if (place > reaches_[stage].front().place) reaches_[stage + 1].push_back({.place = place});
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      for (const int place : choices[chunk + 1]) {
+        if (place > reaches_[chunk].front().place) reaches_[chunk + 1].push_back({.place = place});
       }
-      solve(stage, 0, std::ssize(reaches_[stage + 1]) - 1, 0, std::ssize(reaches_[stage]) - 1);
+      solve(chunk, 0, std::ssize(reaches_[chunk + 1]) - 1, 0, std::ssize(reaches_[chunk]) - 1);
     }
-    Bounds bounds(stages + 1);
-    for (int cut = stages, index = 0; cut > 0; --cut) {
+    Bounds bounds(chunks + 1);
+    for (int cut = chunks, index = 0; cut > 0; --cut) {
       bounds[cut] = reaches_[cut][index].place;
       index = reaches_[cut][index].from;
     }
     return bounds;
   }
 
-  void solve(int stage, int first_end, int last_end, int first_start, int last_start) {
+  void solve(int chunk, int first_end, int last_end, int first_start, int last_start) {
     if (first_end > last_end) return;
     const int middle = (first_end + last_end) / 2;
-    Reach& end = reaches_[stage + 1][middle];
-    for (int index = first_start; index <= last_start && reaches_[stage][index].place < end.place; ++index) {
-      const Reach& start = reaches_[stage][index];
+    Reach& end = reaches_[chunk + 1][middle];
+    for (int index = first_start; index <= last_start && reaches_[chunk][index].place < end.place; ++index) {
+      const Reach& start = reaches_[chunk][index];
       const Cost cost{.named_cuts = start.cost.named_cuts - (segments_.is_named(start.place) ? 1 : 0),
-                      .penalty = start.cost.penalty + penalty(quotas_[stage], start.place, end.place)};
+                      .penalty = start.cost.penalty + penalty(quotas_[chunk], start.place, end.place)};
       if (index == first_start || cost.below(end.cost))
         end = {.place = end.place, .from = index, .cost = cost};
     }
-    solve(stage, first_end, middle - 1, first_start, end.from);
-    solve(stage, middle + 1, last_end, end.from, last_start);
+    solve(chunk, first_end, middle - 1, first_start, end.from);
+    solve(chunk, middle + 1, last_end, end.from, last_start);
   }
 
   const Segments& segments_;
@@ -157,12 +157,12 @@ class Balancer {
 
 }  // namespace
 
-double seconds_of(const StageCost& cost, int microbatches) {
+double seconds_of(const ChunkCost& cost, int microbatches) {
   return (microbatches * (cost.forward_seconds + cost.backward_seconds + cost.weight_seconds)) +
          cost.update_seconds;
 }
 
-double bytes_of(const StageCost& cost, const Quota& quota) {
+double bytes_of(const ChunkCost& cost, const Quota& quota) {
   const std::int64_t activations = (quota.before_backward * cost.bytes_until_backward) +
                                    (quota.before_weight * cost.bytes_until_weight) +
                                    cost.surge(Phase::backward);

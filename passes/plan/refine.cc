@@ -15,7 +15,7 @@ constexpr double exhaustive_tasks = 500'000;
 constexpr std::int64_t local_search_tasks = 100'000'000;
 constexpr std::int64_t restart_tasks = 1'000'000;
 constexpr int most_restarts = 48;
-/// Up to this many neighbouring cuts move together, which shifts work between stages that do not touch.
+/// Up to this many neighbouring cuts move together, which shifts work between chunks that do not touch.
 constexpr int longest_run = 4;
 
 int named_places(const Segments& segments) {
@@ -27,14 +27,14 @@ int named_places(const Segments& segments) {
 double ways_to_cut(const Candidate& candidate) {
   const int named = named_places(*candidate.segments);
   const int places = candidate.segments->last_place() - 1 - named;
-  const int cuts = candidate.pipeline.stage_count() - 1 - named;
+  const int cuts = candidate.pipeline.chunk_count() - 1 - named;
   double ways = 1;
   for (int i = 0; i < std::min(cuts, places - cuts); ++i) ways *= static_cast<double>(places - i) / (i + 1);
   return ways;
 }
 
 void try_every_way(Candidate& candidate, Bounds& bounds, int cut, int named_left) {
-  const int cuts_left = candidate.pipeline.stage_count() - cut;
+  const int cuts_left = candidate.pipeline.chunk_count() - cut;
   if (named_left > cuts_left) return;
   if (cuts_left == 0) {
     candidate.try_bounds(bounds);
@@ -53,12 +53,12 @@ class LocalSearch {
   LocalSearch(Candidate& candidate, std::int64_t tasks)
       : candidate_(candidate),
         segments_(*candidate.segments),
-        stages_(candidate.pipeline.stage_count()),
+        chunks_(candidate.pipeline.chunk_count()),
         tries_left_(tasks / std::ssize(candidate.order)) {}
 
   void run() {
     const auto widest =
-        static_cast<int>(std::bit_floor(static_cast<unsigned>(segments_.last_place() / stages_)));
+        static_cast<int>(std::bit_floor(static_cast<unsigned>(segments_.last_place() / chunks_)));
     for (bool improved = true; improved && tries_left_ > 0;) {
       improved = false;
       for (int length = 1; length <= longest_run && !improved; ++length) {
@@ -76,7 +76,7 @@ class LocalSearch {
       const Bounds best_bounds = candidate_.bounds;
       const Score best_score = candidate_.score;
       Bounds bounds = best_bounds;
-      int& cut = bounds[1 + (random() % (stages_ - 1))];
+      int& cut = bounds[1 + (random() % (chunks_ - 1))];
       const int place = 1 + static_cast<int>(random() % (segments_.last_place() - 1));
       if (segments_.is_named(cut) || std::ranges::binary_search(bounds, place)) continue;
       cut = place;
@@ -93,7 +93,7 @@ class LocalSearch {
  private:
   bool shift_each(int length, int distance) {
     bool improved = false;
-    for (int first = 1; first + length <= stages_; ++first) {
+    for (int first = 1; first + length <= chunks_; ++first) {
       while (shift(first, length, distance) || shift(first, length, -distance)) improved = true;
     }
     return improved;
@@ -101,7 +101,7 @@ class LocalSearch {
 
   bool snap_to_modules() {
     bool improved = false;
-    for (int cut = 1; cut < stages_; ++cut) {
+    for (int cut = 1; cut < chunks_; ++cut) {
       for (const int direction : {-1, 1}) {
         const Bounds& bounds = candidate_.bounds;
         double least = segments_.obscurity(bounds[cut]);
@@ -128,7 +128,7 @@ class LocalSearch {
 
   Candidate& candidate_;
   const Segments& segments_;
-  int stages_;
+  int chunks_;
   std::int64_t tries_left_;
 };
 
@@ -143,7 +143,7 @@ void refine_cuts(Candidate& candidate) {
     return;
   }
   constexpr int rounds_for_chunks = 4;
-  if (candidate.pipeline.stage_count() > candidate.pipeline.ranks) {
+  if (candidate.pipeline.chunk_count() > candidate.pipeline.stages) {
     rebalance(candidate, rounds_for_chunks);
   } else if (candidate.memory) {
     rebalance(candidate, 1);

@@ -11,7 +11,7 @@ Segments::Segments(const Chain& chain, const std::vector<int>& named_cuts) : pla
     if (chain[i].can_cut) outermost = std::min(outermost, chain[i].cut_depth);
   }
   constexpr double depths_told_apart = 3;
-  StageCost sum;
+  ChunkCost sum;
   for (int i = 0; i < std::ssize(chain); ++i) {
     const Unit& unit = chain[i];
     const bool named = std::ranges::binary_search(named_cuts, i);

@@ -8,7 +8,7 @@
 
 namespace baton {
 
-/// The place where each stage starts, and then the chain's end.
+/// The place where each chunk starts, and then the chain's end.
 using Bounds = std::vector<int>;
 
 /// A chain seen only at the places where it may be cut. Place 0 is its start and `last_place()` its end.
@@ -24,8 +24,8 @@ class Segments {
   /// From 0 at the outermost modules' boundaries to 1 deep inside them.
   double obscurity(int place) const { return places_[place].obscurity; }
 
-  /// The cost of a stage that reaches from one place to a later one.
-  StageCost between(int first, int last) const {
+  /// The cost of a chunk that reaches from one place to a later one.
+  ChunkCost between(int first, int last) const {
     const Place& from = places_[first];
     const Place& to = places_[last];
     return {.forward_seconds = to.sum.forward_seconds - from.sum.forward_seconds,
@@ -52,7 +52,7 @@ class Segments {
     std::int64_t crossing_bytes = 0;
     std::int64_t entry_bytes = 0;
     /// Over all earlier units.
-    StageCost sum = {};
+    ChunkCost sum = {};
   };
 
   std::vector<Place> places_;

@@ -66,29 +66,29 @@ def MarkRecomputation : Baton_Pass<"mark-recomputation", "Marks what the backwar
 
 def PlanStages : Baton_Pass<"plan", "Chooses the cuts, the recomputation and the schedule"> {
   let options = [
-    Option<"stages", "stages", "unsigned", "0", "Pipeline ranks; by default one more than the cuts">,
+    Option<"stages", "stages", "unsigned", "0", "Stages of the pipeline; by default one more than the cuts">,
     Option<"microbatches", "microbatches", "unsigned", "0", "Micro-batches of each replica">,
     Option<"schedule", "schedule", "std::string", [{"auto"}], "The schedule's name">,
-    ListOption<"replicas", "replicas", "int", "Copies of every pipeline rank, or of each">,
+    ListOption<"replicas", "replicas", "int", "Copies of every stage, or of each">,
     Option<"memory", "memory", "int64_t", "0", "The bytes that one rank may use">,
   ];
 }
 
-def Outline : Baton_Pass<"outline", "Makes each stage's forward, backward and weight function">;
+def Outline : Baton_Pass<"outline", "Makes each chunk's forward, backward and weight function">;
 
 def ShareStatistics : Baton_Pass<"share-statistics", "Makes batch norm use the rows of all replicas">;
 
-def ShardWeights : Baton_Pass<"shard-weights", "Puts weights into units, and gathers and scatters those in the stages"> {
+def ShardWeights : Baton_Pass<"shard-weights", "Puts weights into units, and gathers and scatters those in the chunks"> {
   let options = [Option<"values", "values", "bool", "true", "Shard the values too, as --shard full does">];
 }
 
 def Distribute : Baton_Pass<"distribute", "Makes each rank's calls, messages and reductions"> {
   let options = [
-    ListOption<"replicas", "replicas", "int", "Copies of every pipeline rank, or of each">,
+    ListOption<"replicas", "replicas", "int", "Copies of every stage, or of each">,
     Option<"devices_per_node", "devices-per-node", "unsigned", "0", "Keeps the heaviest traffic within a node">,
   ];
 }
 
-def Fuse : Baton_Pass<"fuse", "Reports, as remarks, the chains in the stages' functions that become generated kernels">;
+def Fuse : Baton_Pass<"fuse", "Reports, as remarks, the chains in the chunks' functions that become generated kernels">;
 
 #endif  // BATON_PASSES_TD

@@ -54,7 +54,7 @@ void add_moves(mlir::Block& body, const llvm::StringMap<int>& units, Sharding mo
 
 }  // namespace
 
-void shard_weights(mlir::ModuleOp module, std::span<const int> rank_of_stage, Sharding mode) {
+void shard_weights(mlir::ModuleOp module, std::span<const int> stage_of_chunk, Sharding mode) {
   if (mode == Sharding::none) return;
   auto declarations = llvm::to_vector(module.getOps<ir::WeightOp>());
   std::vector<Weight> weights;
@@ -62,9 +62,9 @@ void shard_weights(mlir::ModuleOp module, std::span<const int> rank_of_stage, Sh
   const auto indices = indices_by_name(weights);
   std::vector<std::set<int>> holders(weights.size());
   for (FuncOp function : module.getOps<FuncOp>()) {
-    const std::optional<int> stage = ir::integer_attribute(function, ir::kStage);
+    const std::optional<int> chunk = ir::integer_attribute(function, ir::kChunk);
     for (mlir::Operation& op : function.front()) {
-      if (stage && !weight_of(op).empty()) holders[indices.at(weight_of(op))].insert(rank_of_stage[*stage]);
+      if (chunk && !weight_of(op).empty()) holders[indices.at(weight_of(op))].insert(stage_of_chunk[*chunk]);
     }
   }
   assign_units(weights, holders, mode);

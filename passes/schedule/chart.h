@@ -6,7 +6,7 @@
 
 namespace baton {
 
-/// One line for each rank, at most `width` characters long, and then a legend.
+/// One line for each stage, at most `width` characters long, and then a legend.
 std::string text_chart(const Schedule& schedule, int width);
 
 }  // namespace baton

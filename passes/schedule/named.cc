@@ -8,25 +8,26 @@
 namespace baton {
 namespace {
 
-/// Writes down one rank's turns. A pattern may run past the last micro-batch: leaving those turns out
+/// Writes down one stage's turns. A pattern may run past the last micro-batch: leaving those turns out
 /// of an order that works gives one that works, which is how every schedule takes any count.
-class RankScript {
+/// `local` is a chunk's number among the stage's own.
+class StageScript {
  public:
-  RankScript(const std::vector<int>& rank_of_stage, int rank, int microbatches)
+  StageScript(const std::vector<int>& stage_of_chunk, int stage, int microbatches)
       : microbatches_(microbatches) {
-    for (int stage = 0; stage < std::ssize(rank_of_stage); ++stage) {
-      if (rank_of_stage[stage] == rank) stages_.push_back(stage);
+    for (int chunk = 0; chunk < std::ssize(stage_of_chunk); ++chunk) {
+      if (stage_of_chunk[chunk] == stage) chunks_.push_back(chunk);
     }
-    forwards_.resize(stages_.size());
-    backwards_.resize(stages_.size());
+    forwards_.resize(chunks_.size());
+    backwards_.resize(chunks_.size());
   }
 
-  void forward(int chunk) { add({stages_[chunk], Phase::forward, forwards_[chunk]++}); }
+  void forward(int local) { add({chunks_[local], Phase::forward, forwards_[local]++}); }
 
   /// B, with its W put off.
-  void backward(int chunk) {
-    add({stages_[chunk], Phase::backward, backwards_[chunk]});
-    put_off_.push_back({stages_[chunk], Phase::weight, backwards_[chunk]++});
+  void backward(int local) {
+    add({chunks_[local], Phase::backward, backwards_[local]});
+    put_off_.push_back({chunks_[local], Phase::weight, backwards_[local]++});
   }
 
   /// The oldest W that is put off.
@@ -35,8 +36,8 @@ class RankScript {
     put_off_.pop_front();
   }
 
-  void whole_backward(int chunk) {
-    backward(chunk);
+  void whole_backward(int local) {
+    backward(local);
     add(put_off_.back());
     put_off_.pop_back();
   }
@@ -52,93 +53,93 @@ class RankScript {
   }
 
   int microbatches_;
-  std::vector<int> stages_;
+  std::vector<int> chunks_;
   std::vector<int> forwards_;
   std::vector<int> backwards_;
   std::deque<Turn> put_off_;
   Order turns_;
 };
 
-Order merge(const std::vector<Order>& turns_of_rank, int stages, int microbatches) {
-  // A micro-batch walks forwards through the stages and back; this counts its moves.
+Order merge(const std::vector<Order>& turns_of_stage, int chunks, int microbatches) {
+  // A micro-batch walks forwards through the chunks and back; this counts its moves.
   std::vector<int> moves(microbatches);
-  std::vector<std::size_t> next(turns_of_rank.size());
-  const std::size_t total = std::size_t{3} * stages * microbatches;
+  std::vector<std::size_t> next(turns_of_stage.size());
+  const std::size_t total = std::size_t{3} * chunks * microbatches;
   Order order;
   order.reserve(total);
   while (order.size() < total) {
     const std::size_t before = order.size();
-    for (std::size_t rank = 0; rank < next.size(); ++rank) {
-      for (; next[rank] < turns_of_rank[rank].size(); ++next[rank]) {
-        const Turn& turn = turns_of_rank[rank][next[rank]];
+    for (std::size_t stage = 0; stage < next.size(); ++stage) {
+      for (; next[stage] < turns_of_stage[stage].size(); ++next[stage]) {
+        const Turn& turn = turns_of_stage[stage][next[stage]];
         if (turn.phase != Phase::weight) {
-          const int move = turn.phase == Phase::forward ? turn.stage : (2 * stages) - 1 - turn.stage;
+          const int move = turn.phase == Phase::forward ? turn.chunk : (2 * chunks) - 1 - turn.chunk;
           if (moves[turn.microbatch] != move) break;
           ++moves[turn.microbatch];
         }
         order.push_back(turn);
       }
     }
-    if (order.size() == before) throw std::logic_error("a schedule's ranks wait for each other");
+    if (order.size() == before) throw std::logic_error("a schedule's stages wait for each other");
   }
   return order;
 }
 
 template <typename Pattern>
-Order scripted(ChunkPlacement placement, int ranks, int chunks, int microbatches, const Pattern& pattern) {
-  const std::vector<int> rank_of_stage = place_stages(placement, ranks, chunks);
-  std::vector<Order> turns_of_rank;
-  for (int rank = 0; rank < ranks; ++rank) {
-    RankScript script(rank_of_stage, rank, microbatches);
-    pattern(script, rank);
-    turns_of_rank.push_back(script.finish());
+Order scripted(ChunkPlacement placement, int stages, int chunks_per_stage, int microbatches, const Pattern& pattern) {
+  const std::vector<int> stage_of_chunk = place_chunks(placement, stages, chunks_per_stage);
+  std::vector<Order> turns_of_stage;
+  for (int stage = 0; stage < stages; ++stage) {
+    StageScript script(stage_of_chunk, stage, microbatches);
+    pattern(script, stage);
+    turns_of_stage.push_back(script.finish());
   }
-  return merge(turns_of_rank, ranks * chunks, microbatches);
+  return merge(turns_of_stage, stages * chunks_per_stage, microbatches);
 }
 
-/// F and B in turn. Each later rank adds `warm_up` forwards before them, and each earlier rank puts W off
+/// F and B in turn. Each later stage adds `warm_up` forwards before them, and each earlier stage puts W off
 /// by `delay` micro-batches.
-Order alternating(int ranks, int microbatches, int warm_up, int delay) {
-  return scripted(ChunkPlacement::round_robin, ranks, 1, microbatches, [&](RankScript& script, int rank) {
-    for (int i = 0; i < warm_up * (ranks - 1 - rank); ++i) script.forward(0);
+Order alternating(int stages, int microbatches, int warm_up, int delay) {
+  return scripted(ChunkPlacement::round_robin, stages, 1, microbatches, [&](StageScript& script, int stage) {
+    for (int i = 0; i < warm_up * (stages - 1 - stage); ++i) script.forward(0);
     for (int i = 0; i < microbatches; ++i) {
       script.forward(0);
       script.backward(0);
-      if (i >= delay * rank) script.weight();
+      if (i >= delay * stage) script.weight();
     }
   });
 }
 
-Order one_f_one_b(int ranks, int /*chunks*/, int microbatches) {
-  return alternating(ranks, microbatches, 1, 0);
+Order one_f_one_b(int stages, int /*chunks_per_stage*/, int microbatches) {
+  return alternating(stages, microbatches, 1, 0);
 }
-Order zb_h1(int ranks, int /*chunks*/, int microbatches) { return alternating(ranks, microbatches, 1, 1); }
-Order zb_h2(int ranks, int /*chunks*/, int microbatches) { return alternating(ranks, microbatches, 2, 2); }
+Order zb_h1(int stages, int /*chunks_per_stage*/, int microbatches) { return alternating(stages, microbatches, 1, 1); }
+Order zb_h2(int stages, int /*chunks_per_stage*/, int microbatches) { return alternating(stages, microbatches, 2, 2); }
 
-Order gpipe(int ranks, int /*chunks*/, int microbatches) {
-  return scripted(ChunkPlacement::round_robin, ranks, 1, microbatches, [&](RankScript& script, int /*rank*/) {
+Order gpipe(int stages, int /*chunks_per_stage*/, int microbatches) {
+  return scripted(ChunkPlacement::round_robin, stages, 1, microbatches, [&](StageScript& script, int /*stage*/) {
     for (int i = 0; i < microbatches; ++i) script.forward(0);
     for (int i = 0; i < microbatches; ++i) script.whole_backward(0);
   });
 }
 
-Order interleaved(int ranks, int chunks, int microbatches) {
-  // Micro-batches go round in groups. A group smaller than the ranks would leave gaps, so the
+Order interleaved(int stages, int chunks_per_stage, int microbatches) {
+  // Micro-batches go round in groups. A group smaller than the stages would leave gaps, so the
   // remainder is spread over the others.
-  const int groups = std::max(1, microbatches / ranks);
+  const int groups = std::max(1, microbatches / stages);
   const int largest_group = (microbatches + groups - 1) / groups;
-  std::vector<int> chunk_at;
+  std::vector<int> local_at;
   for (int group = 0; group < groups; ++group) {
     const int size = (microbatches / groups) + (group < microbatches % groups ? 1 : 0);
-    for (int chunk = 0; chunk < chunks; ++chunk) chunk_at.insert(chunk_at.end(), size, chunk);
+    for (int local = 0; local < chunks_per_stage; ++local) local_at.insert(local_at.end(), size, local);
   }
-  const int total = chunks * microbatches;
-  return scripted(ChunkPlacement::round_robin, ranks, chunks, microbatches,
-                  [&](RankScript& script, int rank) {
-                    const int warm_up = ((chunks - 1) * largest_group) + (2 * (ranks - 1 - rank));
+  const int total = chunks_per_stage * microbatches;
+  return scripted(ChunkPlacement::round_robin, stages, chunks_per_stage, microbatches,
+                  [&](StageScript& script, int stage) {
+                    const int warm_up = ((chunks_per_stage - 1) * largest_group) + (2 * (stages - 1 - stage));
                     for (int i = 0; i < total + warm_up; ++i) {
-                      if (i < total) script.forward(chunk_at[i]);
-                      if (i >= warm_up) script.whole_backward(chunks - 1 - chunk_at[i - warm_up]);
+                      if (i < total) script.forward(local_at[i]);
+                      if (i >= warm_up) script.whole_backward(chunks_per_stage - 1 - local_at[i - warm_up]);
                     }
                   });
 }
@@ -146,39 +147,39 @@ Order interleaved(int ranks, int chunks, int microbatches) {
 constexpr int down = 0;
 constexpr int up = 1;
 
-Order zb_v(int ranks, int chunks, int microbatches) {
-  const int padded = std::max(microbatches, (2 * ranks) - 1);
-  return scripted(ChunkPlacement::v, ranks, chunks, microbatches, [&](RankScript& script, int rank) {
-    for (int i = 0; i < (2 * (ranks - rank)) - 1; ++i) script.forward(down);
-    for (int i = 0; i < rank; ++i) {
+Order zb_v(int stages, int chunks_per_stage, int microbatches) {
+  const int padded = std::max(microbatches, (2 * stages) - 1);
+  return scripted(ChunkPlacement::v, stages, chunks_per_stage, microbatches, [&](StageScript& script, int stage) {
+    for (int i = 0; i < (2 * (stages - stage)) - 1; ++i) script.forward(down);
+    for (int i = 0; i < stage; ++i) {
       script.forward(up);
       script.forward(down);
     }
-    for (int i = 0; i < padded - rank; ++i) {
-      if (i >= ranks - rank) {
+    for (int i = 0; i < padded - stage; ++i) {
+      if (i >= stages - stage) {
         script.forward(down);
         script.whole_backward(down);
       }
       script.forward(up);
       script.whole_backward(up);
     }
-    for (int i = 0; i < rank; ++i) {
+    for (int i = 0; i < stage; ++i) {
       script.backward(down);
       script.backward(up);
     }
-    for (int i = 0; i < ranks - rank; ++i) {
+    for (int i = 0; i < stages - stage; ++i) {
       script.backward(down);
       script.weight();
     }
   });
 }
 
-Order dualpipe_v(int ranks, int chunks, int microbatches) {
-  const int padded = std::max(microbatches, 2 * ranks);
-  return scripted(ChunkPlacement::v, ranks, chunks, microbatches, [&](RankScript& script, int rank) {
-    const int below = ranks - 1 - rank;
+Order dualpipe_v(int stages, int chunks_per_stage, int microbatches) {
+  const int padded = std::max(microbatches, 2 * stages);
+  return scripted(ChunkPlacement::v, stages, chunks_per_stage, microbatches, [&](StageScript& script, int stage) {
+    const int below = stages - 1 - stage;
     for (int i = 0; i < 2 * below; ++i) script.forward(down);
-    for (int i = 0; i <= rank; ++i) {
+    for (int i = 0; i <= stage; ++i) {
       script.forward(down);
       script.forward(up);
     }
@@ -187,18 +188,18 @@ Order dualpipe_v(int ranks, int chunks, int microbatches) {
       script.forward(up);
     }
     // Each F is paired with a B of the other chunk, so that one runs while the other's message travels.
-    for (int i = 0; i < padded - ranks; ++i) {
+    for (int i = 0; i < padded - stages; ++i) {
       script.forward(down);
       script.whole_backward(up);
       script.forward(up);
       script.whole_backward(down);
     }
-    for (int i = 0; i < 2 * (rank + 1); ++i) {
-      const int chunk = i % 2 == 0 ? up : down;
-      if (i <= rank) {
-        script.whole_backward(chunk);
+    for (int i = 0; i < 2 * (stage + 1); ++i) {
+      const int local = i % 2 == 0 ? up : down;
+      if (i <= stage) {
+        script.whole_backward(local);
       } else {
-        script.backward(chunk);
+        script.backward(local);
       }
     }
     for (int i = 0; i < below; ++i) {

@@ -8,13 +8,13 @@
 
 namespace baton {
 
-/// A published schedule. It takes any number of ranks and of micro-batches.
+/// A published schedule. It takes any number of stages and of micro-batches.
 struct NamedSchedule {
   std::string name;
   ChunkPlacement placement = ChunkPlacement::round_robin;
   int least_chunks = 1;
   int most_chunks = 1;
-  Order (*order)(int ranks, int chunks, int microbatches) = nullptr;
+  Order (*order)(int stages, int chunks_per_stage, int microbatches) = nullptr;
 };
 
 const std::vector<NamedSchedule>& named_schedules();

@@ -12,21 +12,21 @@
 namespace baton {
 namespace {
 
-/// An order of Fs and Bs in which each stage's F runs `leads[stage]` micro-batches ahead of its B. Leads
-/// never rise from stage to stage, so sorting by one clock respects every dependency.
+/// An order of Fs and Bs in which each chunk's F runs `leads[chunk]` micro-batches ahead of its B. Leads
+/// never rise from chunk to chunk, so sorting by one clock respects every dependency.
 Order staggered(const std::vector<double>& leads, int microbatches) {
   struct Slot {
     Turn turn;
     int tick = 0;
     double within_tick = 0;
   };
-  const int stages = static_cast<int>(leads.size());
+  const int chunks = static_cast<int>(leads.size());
   std::vector<Slot> slots;
-  for (int move = 0; move < 2 * stages; ++move) {
-    const bool forward = move < stages;
-    const int stage = forward ? move : (2 * stages) - 1 - move;
-    const double time = (leads[0] + (forward ? -leads[stage] : leads[stage])) / 2;
-    slots.push_back({.turn = {stage, forward ? Phase::forward : Phase::backward, 0},
+  for (int move = 0; move < 2 * chunks; ++move) {
+    const bool forward = move < chunks;
+    const int chunk = forward ? move : (2 * chunks) - 1 - move;
+    const double time = (leads[0] + (forward ? -leads[chunk] : leads[chunk])) / 2;
+    slots.push_back({.turn = {chunk, forward ? Phase::forward : Phase::backward, 0},
                      .tick = static_cast<int>(time),
                      .within_tick = time - std::floor(time)});
   }
@@ -38,21 +38,21 @@ Order staggered(const std::vector<double>& leads, int microbatches) {
     for (const Slot& slot : slots) {
       const int microbatch = tick - slot.tick;
       if (microbatch >= 0 && microbatch < microbatches) {
-        order.push_back({slot.turn.stage, slot.turn.phase, microbatch});
+        order.push_back({slot.turn.chunk, slot.turn.phase, microbatch});
       }
     }
   }
   return order;
 }
 
-/// For each stage, the share of a micro-batch's way out and back that lies behind it.
+/// For each chunk, the share of a micro-batch's way out and back that lies behind it.
 std::vector<double> round_trip_shares(const Pipeline& pipeline) {
-  std::vector<double> shares(pipeline.stages.size());
+  std::vector<double> shares(pipeline.chunks.size());
   double seconds = 0;
-  for (int stage = pipeline.stage_count() - 1; stage >= 0; --stage) {
-    seconds += 2 * pipeline.latency_after(stage, Phase::forward);
-    shares[stage] = seconds;
-    seconds += pipeline.stages[stage].forward_seconds + pipeline.stages[stage].backward_seconds;
+  for (int chunk = pipeline.chunk_count() - 1; chunk >= 0; --chunk) {
+    seconds += 2 * pipeline.latency_after(chunk, Phase::forward);
+    shares[chunk] = seconds;
+    seconds += pipeline.chunks[chunk].forward_seconds + pipeline.chunks[chunk].backward_seconds;
   }
   const double whole = shares[0];
   for (double& share : shares) share = whole > 0 ? share / whole : 0;
@@ -82,20 +82,20 @@ class Search {
 
  private:
   void try_named_schedules() {
-    const int chunks = pipeline_.stage_count() / pipeline_.ranks;
+    const int chunks_per_stage = pipeline_.chunk_count() / pipeline_.stages;
     for (const NamedSchedule& named : named_schedules()) {
-      if (chunks < named.least_chunks || chunks > named.most_chunks ||
-          place_stages(named.placement, pipeline_.ranks, chunks) != pipeline_.rank_of_stage) {
+      if (chunks_per_stage < named.least_chunks || chunks_per_stage > named.most_chunks ||
+          place_chunks(named.placement, pipeline_.stages, chunks_per_stage) != pipeline_.stage_of_chunk) {
         continue;
       }
-      Order order = named.order(pipeline_.ranks, chunks, pipeline_.microbatches);
+      Order order = named.order(pipeline_.stages, chunks_per_stage, pipeline_.microbatches);
       consider(order);
       std::erase_if(order, [](const Turn& turn) { return turn.phase == Phase::weight; });
       try_skeleton(order);
     }
   }
 
-  /// The depth is how many micro-batches the first stage has in flight.
+  /// The depth is how many micro-batches the first chunk has in flight.
   void try_depths() {
     int deepest = 1;
     for (int too_deep = pipeline_.microbatches + 1; too_deep - deepest > 1;) {
@@ -104,7 +104,7 @@ class Search {
     }
     std::vector<int> depths = {deepest, deepest - 1, deepest - 2};
     for (const int halves : {2, 3, 4, 5, 6})
-      depths.push_back(std::min(deepest, halves * pipeline_.ranks / 2));
+      depths.push_back(std::min(deepest, halves * pipeline_.stages / 2));
     std::ranges::sort(depths);
     depths.erase(std::ranges::unique(depths).begin(), depths.end());
     for (const int depth : depths) {
@@ -115,13 +115,13 @@ class Search {
   Order at_depth(int depth) const {
     std::vector<double> leads(shares_.size());
     double most = depth - 0.5;
-    for (int stage = 0; stage < pipeline_.stage_count(); ++stage) {
-      // A rank that is short of memory holds back the later stages, but not the earlier ones.
-      const std::int64_t each = pipeline_.stages[stage].bytes_until_backward;
+    for (int chunk = 0; chunk < pipeline_.chunk_count(); ++chunk) {
+      // A stage that is short of memory holds back the later chunks, but not the earlier ones.
+      const std::int64_t each = pipeline_.chunks[chunk].bytes_until_backward;
       const std::int64_t spare =
-          room_[pipeline_.rank_of_stage[stage]] - pipeline_.stages[stage].surge(Phase::backward);
+          room_[pipeline_.stage_of_chunk[chunk]] - pipeline_.chunks[chunk].surge(Phase::backward);
       if (each > 0) most = std::min(most, static_cast<double>(std::max<std::int64_t>(spare / each, 1)) - 0.5);
-      leads[stage] = std::min(most, 0.5 + ((depth - 1) * shares_[stage]));
+      leads[chunk] = std::min(most, 0.5 + ((depth - 1) * shares_[chunk]));
     }
     return staggered(leads, pipeline_.microbatches);
   }
@@ -129,8 +129,8 @@ class Search {
   void try_skeleton(const Order& skeleton) {
     // No filling beats the skeleton with Ws that take no time, followed by the one last W.
     Pipeline weightless = pipeline_;
-    for (StageCost& stage : weightless.stages) stage.weight_seconds = 0;
-    weightless.stages[0].update_seconds += pipeline_.stages[0].weight_seconds;
+    for (ChunkCost& chunk : weightless.chunks) chunk.weight_seconds = 0;
+    weightless.chunks[0].update_seconds += pipeline_.chunks[0].weight_seconds;
     const double bound = std::max(busiest_seconds_, steady_step_seconds(weightless, skeleton));
     for (const double share : {0.0, 0.25, 0.5, 0.75, 0.95}) {
       for (const bool spends_slack : {false, true}) {

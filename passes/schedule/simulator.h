@@ -11,14 +11,14 @@ namespace baton {
 /// One step in which every task starts as early as it can.
 Schedule simulate(const Pipeline& pipeline, const Order& order);
 
-/// The time from one step to the next in a long run. After its tasks a rank reduces tied gradients with
+/// The time from one step to the next in a long run. After its tasks a stage reduces tied gradients with
 /// their other holders, runs its optimizer pass and starts the next step, so steps overlap.
 double steady_step_seconds(const Pipeline& pipeline, const Order& order);
 
-/// For each rank, the most that it holds at once besides its state.
+/// For each stage, the most that it holds at once besides its state.
 std::vector<std::int64_t> peak_activation_bytes(const Pipeline& pipeline, const Order& order);
 
-/// As Qi et al. define it: 1 less a rank's mean work over the longest span of any one rank's tasks.
+/// As Qi et al. define it: 1 less a stage's mean work over the longest span of any one stage's tasks.
 double bubble_rate(const Schedule& schedule);
 
 }  // namespace baton

@@ -112,7 +112,7 @@ class Rewriter {
     const Split split = held_.lookup(value);
     if (!split) return as_made(value);
     const mlir::OpBuilder::InsertionGuard guard(builder_);
-    // Predictions come last, and a gather there would have its operand sent to the last stage.
+    // Predictions come last, and a gather there would have its operand sent to the last chunk.
     if (mlir::isa<ir::PredictOp>(user)) builder_.setInsertionPointAfterValue(as_made(value));
     return changed(as_made(value), "all_gather", split, value.getDefiningOp());
   }

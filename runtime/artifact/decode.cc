@@ -142,7 +142,7 @@ class Decoder {
 
   static void fill(Function& object, const schema::Function& stored) {
     get(object.name, stored.name());
-    get(object.stage, stored.stage());
+    get(object.chunk, stored.chunk());
     get(object.phase, stored.phase());
     get(object.values, stored.values());
     get(object.arguments, stored.arguments());
@@ -193,7 +193,7 @@ class Decoder {
   }
 
   static void fill(RankProgram& object, const schema::RankProgram& stored) {
-    get(object.pipeline_rank, stored.pipeline_rank());
+    get(object.stage, stored.stage());
     get(object.replica, stored.replica());
     get(object.actions, stored.actions());
     get(object.part, stored.part());

@@ -114,8 +114,8 @@ class Encoder {
   }
 
   auto put(const Function& object) {
-    const auto& [name, stage, phase, values, arguments, instructions, results, fusions] = object;
-    return table(schema::CreateFunction, name, stage, phase, values, arguments, instructions, results,
+    const auto& [name, chunk, phase, values, arguments, instructions, results, fusions] = object;
+    return table(schema::CreateFunction, name, chunk, phase, values, arguments, instructions, results,
                  fusions);
   }
 
@@ -146,8 +146,8 @@ class Encoder {
   }
 
   auto put(const RankProgram& object) {
-    const auto& [pipeline_rank, replica, actions, part] = object;
-    return table(schema::CreateRankProgram, pipeline_rank, replica, actions, part);
+    const auto& [stage, replica, actions, part] = object;
+    return table(schema::CreateRankProgram, stage, replica, actions, part);
   }
 
   auto put(const MachineCode& object) {

@@ -86,7 +86,7 @@ class Validator {
   void check_mesh() {
     for (const RankProgram& rank : program_.ranks) {
       require(indexes(rank.part, program_.ranks) && indexes(rank.replica, program_.ranks) &&
-                  indexes(rank.pipeline_rank, program_.ranks),
+                  indexes(rank.stage, program_.ranks),
               "a rank outside the mesh");
     }
     parts_ = program_.parts();

@@ -25,7 +25,7 @@ struct Argument {
   bool operator==(const Argument&) const = default;
 };
 
-/// The ranks of a pipeline rank form a grid: its replicas, each of them split into parts. Runs of consecutive
+/// The ranks of a stage form a grid: its replicas, each of them split into parts. Runs of consecutive
 /// replicas deal the experts among them.
 enum class MeshAxis : std::uint8_t { none, tensor, replica, expert };
 
@@ -139,7 +139,7 @@ struct Fusion {
 
 struct Function {
   std::string name;
-  int stage = 0;
+  int chunk = 0;
   Phase phase = Phase::forward;
   /// The type of each value, by its number.
   std::vector<TensorType> values;

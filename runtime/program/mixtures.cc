@@ -11,13 +11,13 @@ Mixture mixture_of(const Instruction& route, const Function& function) {
           .module = route.place.substr(0, route.place.find(" ("))};
 }
 
-std::vector<std::vector<Mixture>> mixtures_by_pipeline_rank(const Program& program) {
+std::vector<std::vector<Mixture>> mixtures_by_stage(const Program& program) {
   std::vector<std::set<int>> functions(
-      std::ranges::max_element(program.ranks, {}, &RankProgram::pipeline_rank)->pipeline_rank + 1);
+      std::ranges::max_element(program.ranks, {}, &RankProgram::stage)->stage + 1);
   for (const RankProgram& rank : program.ranks) {
     if (rank.replica != 0 || rank.part != 0) continue;
     for (const Action& action : rank.actions) {
-      if (action.kind == Action::Kind::call) functions[rank.pipeline_rank].insert(action.index);
+      if (action.kind == Action::Kind::call) functions[rank.stage].insert(action.index);
     }
   }
   std::vector<std::vector<Mixture>> mixtures;

@@ -30,6 +30,6 @@ struct Mixture {
 Mixture mixture_of(const Instruction& route, const Function& function);
 
 /// Each one's in the order of the model.
-std::vector<std::vector<Mixture>> mixtures_by_pipeline_rank(const Program& program);
+std::vector<std::vector<Mixture>> mixtures_by_stage(const Program& program);
 
 }  // namespace baton

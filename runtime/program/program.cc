@@ -71,7 +71,7 @@ std::vector<int> Program::ranks_along(MeshAxis axis, int rank) const {
   const int run = axis == MeshAxis::expert ? expert_parallel() : 1;
   std::vector<int> members;
   for (int other = 0; other < std::ssize(ranks); ++other) {
-    if (ranks[other].pipeline_rank == own.pipeline_rank &&
+    if (ranks[other].stage == own.stage &&
         (axis == MeshAxis::tensor || ranks[other].part == own.part) &&
         (axis == MeshAxis::replica || ranks[other].replica / run == own.replica / run))
       members.push_back(other);

@@ -129,7 +129,7 @@ struct Action {
 /// The actions are proved to pair up and to end even if each send and receive blocks its rank until
 /// the peer has reached the matching one. Messages between two ranks match in order.
 struct RankProgram {
-  int pipeline_rank = 0;
+  int stage = 0;
   int replica = 0;
   std::vector<Action> actions;
   /// Which part of the split weights it holds. The parts of a replica are consecutive ranks.
@@ -207,7 +207,7 @@ struct Program {
   bool deals_rows() const;
   /// The ranks that differ from `rank` along that axis alone, with itself, ascending.
   std::vector<int> ranks_along(MeshAxis axis, int rank) const;
-  /// The ranks of one replica of a pipeline rank.
+  /// The ranks of one replica of a stage.
   int parts() const;
   /// The replicas over which each layer's experts are dealt.
   int expert_parallel() const;

@@ -12,10 +12,10 @@
 namespace baton {
 
 /// The mode that takes effect. The modes beyond `optimizer` exchange data within functions, so they need as
-/// many replicas of every pipeline rank.
+/// many replicas of every stage.
 Sharding effective_sharding(Sharding asked, const std::vector<int>& replicas);
 
-/// Gives a unit to each weight that `mode` shards. `holders` has each weight's pipeline ranks.
+/// Gives a unit to each weight that `mode` shards. `holders` has each weight's stages.
 void assign_units(std::vector<Weight>& weights, const std::vector<std::set<int>>& holders, Sharding mode);
 
 /// A function's read of a sharded weight, or its addition to one's gradient.

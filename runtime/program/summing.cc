@@ -22,7 +22,7 @@ Summing::Summing(const Program& program)
   });
   std::vector<int> order(program.functions.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](int index) { return program.functions[index].stage; });
+  std::ranges::stable_sort(order, std::greater(), [&](int index) { return program.functions[index].chunk; });
   for (const int index : order) {
     const Function& function = program.functions[index];
     std::vector<bool>& runs = instructions[index];

@@ -19,8 +19,8 @@ constexpr std::array kShardings = {"none", "optimizer", "gradients", "full"};
 std::vector<int> replicas_by_stage(const Program& program) {
   std::vector<int> replicas;
   for (const RankProgram& rank : program.ranks) {
-    if (rank.pipeline_rank >= std::ssize(replicas)) replicas.resize(rank.pipeline_rank + 1);
-    replicas[rank.pipeline_rank] = std::max(replicas[rank.pipeline_rank], rank.replica + 1);
+    if (rank.stage >= std::ssize(replicas)) replicas.resize(rank.stage + 1);
+    replicas[rank.stage] = std::max(replicas[rank.stage], rank.replica + 1);
   }
   return replicas;
 }
@@ -35,16 +35,16 @@ json choices_in(const std::string& plan) {
   return choices.is_object() ? choices : json::object();
 }
 
-/// The stage that runs each chunk. `Function::stage` is an index into this.
+/// The stage that runs each chunk. `Function::chunk` is an index into this.
 std::vector<int> stages_of_chunks(const Program& program) {
   std::vector<int> stages;
   for (const RankProgram& rank : program.ranks) {
     for (const Action& action : rank.actions) {
       if (action.kind != Action::Kind::call || action.microbatch < 0) continue;
-      const int chunk = program.functions[action.index].stage;
+      const int chunk = program.functions[action.index].chunk;
       if (chunk < 0) continue;
       if (chunk >= std::ssize(stages)) stages.resize(chunk + 1);
-      stages[chunk] = rank.pipeline_rank;
+      stages[chunk] = rank.stage;
     }
   }
   return stages;

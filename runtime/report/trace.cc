@@ -43,7 +43,7 @@ json describe(const Program& program, const Action& action) {
     // `stage` is the released name of `chunk`.
     return {{"name", function.name},
             {"cat", phase},
-            {"args", {{"chunk", function.stage}, {"stage", function.stage}, {"phase", phase}}}};
+            {"args", {{"chunk", function.chunk}, {"stage", function.chunk}, {"phase", phase}}}};
   }
   const bool sends = action.kind == Action::Kind::send;
   return {{"name", fmt::format("{} rank {}", sends ? "send to" : "wait for", action.peer)},
@@ -59,7 +59,7 @@ class TraceWriter {
   void add_rank(int rank, const std::vector<Span>& spans) {
     const RankProgram& own = program_.ranks[rank];
     const std::string label =
-        fmt::format("rank {} (stage {}, replica {}{})", rank, own.pipeline_rank, own.replica,
+        fmt::format("rank {} (stage {}, replica {}{})", rank, own.stage, own.replica,
                     own.part > 0 ? fmt::format(", part {}", own.part) : "");
     add({{"ph", "M"}, {"name", "process_name"}, {"args", {{"name", label}}}}, rank);
     const std::vector<int> ordinals = message_ordinals(own);

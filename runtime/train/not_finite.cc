@@ -10,7 +10,7 @@
 
 namespace baton {
 
-std::int64_t Sighting::order() const { return forward ? stage : std::int64_t{INT32_MAX} - stage; }
+std::int64_t Sighting::order() const { return forward ? chunk : std::int64_t{INT32_MAX} - chunk; }
 
 NotFinite::NotFinite(std::int64_t step, const Sighting& first)
     : std::runtime_error(

@@ -10,7 +10,7 @@ namespace baton {
 
 /// Where a rank met an infinity or a NaN.
 struct Sighting {
-  int stage = 0;
+  int chunk = 0;
   bool forward = false;
   /// Such as "the loss".
   std::string what;

@@ -269,7 +269,7 @@ void RankLoop::look_for_infinities(const Cell& cell, const at::Tensor& message) 
   if (maker.kind != Action::Kind::call || program_.is_for_gpu() || all_finite(message)) return;
   const Function& function = program_.functions[maker.index];
   const bool forward = function.phase <= Phase::forward;
-  const Sighting seen{function.stage, forward,
+  const Sighting seen{function.chunk, forward,
                       forward ? "the results of its forward pass" : "the gradients of its inputs"};
   if (!sighting_ || seen.order() < sighting_->order()) sighting_ = seen;
 }

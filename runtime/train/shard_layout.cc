@@ -10,9 +10,9 @@ namespace {
 
 constexpr std::int64_t kElementsToAlignTo = 16;
 
-std::vector<std::vector<int>> by_pipeline_rank(const Program& program, const std::vector<int>& ranks) {
+std::vector<std::vector<int>> by_stage(const Program& program, const std::vector<int>& ranks) {
   std::map<int, std::vector<int>> groups;
-  for (const int rank : ranks) groups[program.ranks[rank].pipeline_rank].push_back(rank);
+  for (const int rank : ranks) groups[program.ranks[rank].stage].push_back(rank);
   const auto values = std::views::values(groups);
   return {values.begin(), values.end()};
 }
@@ -29,7 +29,7 @@ std::map<int, ShardUnit> units_held(const Program& program, const Roles& roles, 
     unit.computed = weight.computed_type();
     if (weight.role == WeightRole::trained) unit.master = weight.master_type();
     unit.groups = program.shard == Sharding::optimizer ? std::vector<std::vector<int>>{holders}
-                                                       : by_pipeline_rank(program, holders);
+                                                       : by_stage(program, holders);
     unit.weights.push_back(index);
     unit.offsets.push_back(round_up(unit.elements, kElementsToAlignTo));
     unit.elements = unit.offsets.back() + weight.type.elements(0);

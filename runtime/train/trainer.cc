@@ -26,20 +26,20 @@ std::vector<at::Tensor> pick(const std::vector<Share>& shares, at::Tensor Share:
   return picked;
 }
 
-int last_stage_with(const Program& program, Instruction::Opcode opcode, const std::string& name) {
-  int stage = 0;
+int last_chunk_with(const Program& program, Instruction::Opcode opcode, const std::string& name) {
+  int chunk = 0;
   for (const Function& function : program.functions) {
     const auto matches = [&](const Instruction& instruction) {
       return instruction.opcode == opcode && instruction.name == name;
     };
-    if (std::ranges::any_of(function.instructions, matches)) stage = std::max(stage, function.stage);
+    if (std::ranges::any_of(function.instructions, matches)) chunk = std::max(chunk, function.chunk);
   }
-  return stage;
+  return chunk;
 }
 
 /// Puts the place before what was seen there, as the message has it.
 Sighting placed(const Program& program, Sighting sighting) {
-  sighting.what = fmt::format("{}, in {}", chunk_place(program, sighting.stage), sighting.what);
+  sighting.what = fmt::format("{}, in {}", chunk_place(program, sighting.chunk), sighting.what);
   return sighting;
 }
 
@@ -91,8 +91,8 @@ Trainer::Trainer(RankLoop& loop, const UpdateOptions& options)
   for (const Share& share : loop.keeper().shares()) {
     if (share.primary) counted_.push_back(share);
   }
-  const std::vector<std::vector<Mixture>> all = mixtures_by_pipeline_rank(loop.program());
-  mixtures_ = all[loop.program().ranks[loop.transport().rank()].pipeline_rank];
+  const std::vector<std::vector<Mixture>> all = mixtures_by_stage(loop.program());
+  mixtures_ = all[loop.program().ranks[loop.transport().rank()].stage];
   for (const std::vector<Mixture>& mixtures : all) {
     std::int64_t experts = 0;
     for (const Mixture& mixture : mixtures) experts += mixture.experts;
@@ -240,14 +240,14 @@ Sighting Trainer::first_sighting(const Unreported& step) const {
   std::vector<Sighting> sightings;
   if (loop_.sighting()) sightings.push_back(*loop_.sighting());
   if (!all_finite(step.loss)) {
-    sightings.push_back({last_stage_with(program, Instruction::Opcode::report, loop_.roles().metrics.front()),
+    sightings.push_back({last_chunk_with(program, Instruction::Opcode::report, loop_.roles().metrics.front()),
                          true, "the loss"});
   }
   for (std::size_t index = 0; index < counted_.size(); ++index) {
     const Share& share = counted_[index];
     if (all_finite(program.is_for_gpu() ? step.norms[index] : share.gradient)) continue;
     const std::string& name = program.weights[share.weight].name;
-    sightings.push_back({last_stage_with(program, Instruction::Opcode::accumulate, name), false,
+    sightings.push_back({last_chunk_with(program, Instruction::Opcode::accumulate, name), false,
                          fmt::format("the gradient of '{}'", name)});
   }
   if (sightings.empty()) return placed(program, {.what = "the norm of all gradients"});

@@ -11,11 +11,11 @@
 namespace baton {
 
 NamedNumbers expert_loads(const Program& program, const std::vector<RankStatistics>& ranks) {
-  const std::vector<std::vector<Mixture>> mixtures = mixtures_by_pipeline_rank(program);
+  const std::vector<std::vector<Mixture>> mixtures = mixtures_by_stage(program);
   std::map<std::string, std::vector<double>> layers;
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     auto next = ranks[rank].choices.begin();
-    for (const Mixture& mixture : mixtures[program.ranks[rank].pipeline_rank]) {
+    for (const Mixture& mixture : mixtures[program.ranks[rank].stage]) {
       std::vector<double>& sums = layers[mixture.module];
       sums.resize(std::max<std::size_t>(sums.size(), mixture.experts));
       std::transform(next, next + mixture.experts, sums.begin(), sums.begin(), std::plus());

@@ -121,7 +121,7 @@ void Reporter::summarise(const std::vector<RankTotals>& ranks) {
   if (ranks.size() == 1) return;
   const auto [idlest, busiest] = std::ranges::minmax_element(ranks, {}, &RankTotals::busy_share);
   say(fmt::format("slowest: stage {} on rank {}, busy {:.0f} % of the time; rank {} was busy {:.0f} %\n  {}",
-                  job_.program().ranks[busiest - ranks.begin()].pipeline_rank, busiest - ranks.begin(),
+                  job_.program().ranks[busiest - ranks.begin()].stage, busiest - ranks.begin(),
                   100 * busiest->busy_share, idlest - ranks.begin(), 100 * idlest->busy_share,
                   advice(job_, busiest->busy_share, idlest->busy_share)));
 }

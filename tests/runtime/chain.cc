@@ -28,8 +28,8 @@ class StageWriter {
       : chain_(chain),
         first_(chain.layers * stage / static_cast<int>(chain.replicas.size())),
         end_(chain.layers * (stage + 1) / static_cast<int>(chain.replicas.size())),
-        function_{.name = fmt::format("stage{}.{}", stage, phase == Phase::forward ? "forward" : "backward"),
-                  .stage = stage,
+        function_{.name = fmt::format("chunk{}.{}", stage, phase == Phase::forward ? "forward" : "backward"),
+                  .chunk = stage,
                   .phase = phase} {}
 
   Function forward() {

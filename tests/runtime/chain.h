@@ -20,7 +20,7 @@ struct Chain {
   /// Whether the seed of the backward pass is scaled, and rounded to float16.
   bool scales_loss = false;
 
-  /// One count for each stage.
+  /// One count for each stage. Each holds one chunk.
   std::vector<int> replicas = {1};
   int microbatches = 4;
   Sharding shard = Sharding::none;

@@ -82,7 +82,7 @@ struct Fields<MachineCode> {
 template <>
 struct Fields<Function> {
   static void visit(auto& coder, auto& object) {
-    coder(object.name, object.stage, object.phase, object.values, object.arguments, object.instructions,
+    coder(object.name, object.chunk, object.phase, object.values, object.arguments, object.instructions,
           object.results, object.fusions);
   }
 };
@@ -121,7 +121,7 @@ struct Fields<Action> {
 template <>
 struct Fields<RankProgram> {
   static void visit(auto& coder, auto& object) {
-    coder(object.pipeline_rank, object.replica, object.actions);
+    coder(object.stage, object.replica, object.actions);
   }
 };
 

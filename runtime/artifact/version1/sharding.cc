@@ -34,18 +34,18 @@ void spell_out_sharding(Program& program) {
   std::map<int, int> replicas;
   std::set<std::pair<int, int>> callers;
   for (const RankProgram& rank : program.ranks) {
-    ++replicas[rank.pipeline_rank];
+    ++replicas[rank.stage];
     for (const Action& action : rank.actions) {
-      if (action.kind == Action::Kind::call) callers.emplace(action.index, rank.pipeline_rank);
+      if (action.kind == Action::Kind::call) callers.emplace(action.index, rank.stage);
     }
   }
   const auto counts = std::views::values(replicas);
   program.shard = effective_sharding(program.shard, {counts.begin(), counts.end()});
 
   std::vector<std::set<int>> holders(program.weights.size());
-  for (const auto& [function, pipeline_rank] : callers) {
+  for (const auto& [function, stage] : callers) {
     for (const Instruction& instruction : program.functions[function].instructions) {
-      if (uses_weight(instruction)) holders[indices.at(instruction.name)].insert(pipeline_rank);
+      if (uses_weight(instruction)) holders[indices.at(instruction.name)].insert(stage);
     }
   }
   assign_units(program.weights, holders, program.shard);

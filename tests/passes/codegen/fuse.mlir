@@ -2,8 +2,8 @@
 // RUN:   --baton-fuse -o /dev/null 2>&1 | FileCheck %s
 
 // A chain ends at a multiply, and at a collective.
-// CHECK: stage0$forward fuses aten::sigmoid, aten::mul.Tensor{{$}}
-// CHECK: stage0$forward fuses aten::exp, aten::tanh{{$}}
+// CHECK: chunk0$forward fuses aten::sigmoid, aten::mul.Tensor{{$}}
+// CHECK: chunk0$forward fuses aten::exp, aten::tanh{{$}}
 // CHECK: fuses {{.*}}tanh_backward
 module attributes {baton.batch_size = 64 : i64, baton.parts = 2 : i64} {
   baton.data "x" : f32[n,256]

@@ -2,8 +2,8 @@
 // RUN:   --baton-fuse -o /dev/null 2>&1 | FileCheck %s
 
 // A rotation and its dropout are one kernel in each direction.
-// CHECK: stage0$forward fuses aten::neg, aten::cat, dropout, aten::mul.Tensor{{$}}
-// CHECK: stage0$backward fuses {{.*}}dropout, aten::mul.Tensor, {{.*}}aten::slice_backward, aten::add.Tensor{{$}}
+// CHECK: chunk0$forward fuses aten::neg, aten::cat, dropout, aten::mul.Tensor{{$}}
+// CHECK: chunk0$backward fuses {{.*}}dropout, aten::mul.Tensor, {{.*}}aten::slice_backward, aten::add.Tensor{{$}}
 module attributes {baton.batch_size = 4 : i64, baton.for_gpu} {
   baton.data "x" : f16[n,16]
   baton.weight @weight trained : f16[16,16]

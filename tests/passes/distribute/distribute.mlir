@@ -4,7 +4,7 @@
 
 // Each replica of the first stage takes one micro-batch, and the second stage takes both.
 // CHECK-LABEL: baton.rank 0 replica 0
-// CHECK: baton.call @stage0$forward[0]
+// CHECK: baton.call @chunk0$forward[0]
 // CHECK: baton.send slot 0[0] to 1
 // CHECK: baton.recv slot 1[0] from 1
 // CHECK: baton.all_reduce [@first.weight] among [0, 2]

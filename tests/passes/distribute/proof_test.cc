@@ -63,18 +63,18 @@ std::string fault_of(const std::vector<std::vector<Action>>& actions_of_rank) {
   return fault_of(program_of(actions_of_rank));
 }
 
-/// A micro-batch goes down the stages and back, and each call needs the slot of the one before.
+/// A micro-batch goes down the chunks and back, and each call needs the slot of the one before.
 Program random_pipeline(std::mt19937& random) {
   const NamedSchedule& named = named_schedules()[random() % named_schedules().size()];
-  const int ranks = 2 + static_cast<int>(random() % 5);
+  const int stages = 2 + static_cast<int>(random() % 5);
   const int microbatches = 1 + static_cast<int>(random() % 12);
-  const std::vector<int> rank_of_stage = place_stages(named.placement, ranks, named.least_chunks);
-  const int moves = 2 * static_cast<int>(rank_of_stage.size());
-  const auto rank_of = [&](int move) { return rank_of_stage[std::min(move, moves - 1 - move)]; };
-  std::vector<std::vector<Action>> actions(ranks);
-  for (const Turn& turn : named.order(ranks, named.least_chunks, microbatches)) {
+  const std::vector<int> stage_of_chunk = place_chunks(named.placement, stages, named.least_chunks);
+  const int moves = 2 * static_cast<int>(stage_of_chunk.size());
+  const auto rank_of = [&](int move) { return stage_of_chunk[std::min(move, moves - 1 - move)]; };
+  std::vector<std::vector<Action>> actions(stages);
+  for (const Turn& turn : named.order(stages, named.least_chunks, microbatches)) {
     if (turn.phase == Phase::weight) continue;
-    const int move = turn.phase == Phase::forward ? turn.stage : moves - 1 - turn.stage;
+    const int move = turn.phase == Phase::forward ? turn.chunk : moves - 1 - turn.chunk;
     actions[rank_of(move)].push_back(make(move, turn.microbatch));
     if (move + 1 == moves || rank_of(move + 1) == rank_of(move)) continue;
     actions[rank_of(move)].push_back(send(move, rank_of(move + 1), turn.microbatch));

@@ -1,7 +1,7 @@
 // RUN: baton-opt %s --baton-differentiate --baton-mark-recomputation --baton-outline | FileCheck %s
 // RUN: baton-opt %s --baton-differentiate --baton-mark-recomputation=share=0 | not grep baton.recompute
 
-// CHECK-LABEL: @stage0$backward
+// CHECK-LABEL: @chunk0$backward
 // CHECK: baton.aten {{exp|sin}}({{.*}} {baton.recompute}
 module attributes {baton.batch_size = 8 : i64} {
   baton.data "x" : f32[n,64]

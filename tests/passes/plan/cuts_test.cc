@@ -19,63 +19,63 @@ struct Way {
   std::int64_t bytes = 0;
 };
 
-std::vector<StageCost> stages_of(const Chain& chain, const std::vector<int>& cuts) {
-  std::vector<StageCost> stages;
+std::vector<ChunkCost> chunks_of(const Chain& chain, const std::vector<int>& cuts) {
+  std::vector<ChunkCost> chunks;
   for (int i = 0; i < std::ssize(chain); ++i) {
     const Unit& unit = chain[i];
-    if (i == 0) stages.push_back({.bytes_until_backward = unit.entry_bytes});
+    if (i == 0) chunks.push_back({.bytes_until_backward = unit.entry_bytes});
     if (std::ranges::binary_search(cuts, i)) {
-      stages.back().bytes_during_backward += unit.crossing_bytes;
-      stages.push_back({.crossing_seconds = unit.crossing_seconds,
+      chunks.back().bytes_during_backward += unit.crossing_bytes;
+      chunks.push_back({.crossing_seconds = unit.crossing_seconds,
                         .bytes_until_backward = unit.entry_bytes,
                         .bytes_during_backward = unit.crossing_bytes});
     }
-    StageCost& stage = stages.back();
-    stage.forward_seconds += unit.forward_seconds;
-    stage.backward_seconds += unit.backward_seconds;
-    stage.weight_seconds += unit.weight_seconds;
-    stage.update_seconds += unit.update_seconds;
-    stage.state_bytes += unit.state_bytes;
-    stage.bytes_until_backward += unit.bytes_until_backward;
-    stage.bytes_until_weight += unit.bytes_until_weight;
+    ChunkCost& chunk = chunks.back();
+    chunk.forward_seconds += unit.forward_seconds;
+    chunk.backward_seconds += unit.backward_seconds;
+    chunk.weight_seconds += unit.weight_seconds;
+    chunk.update_seconds += unit.update_seconds;
+    chunk.state_bytes += unit.state_bytes;
+    chunk.bytes_until_backward += unit.bytes_until_backward;
+    chunk.bytes_until_weight += unit.bytes_until_weight;
   }
-  return stages;
+  return chunks;
 }
 
 /// Simulates every set of cuts that includes the named ones. The request fixes all else.
 std::vector<Way> every_way(const PlanRequest& request) {
   const NamedSchedule& named = *find_schedule(request.schedule);
   const Chain chain = request.chain_at(request.rows / *request.microbatches);
-  const Order order = named.order(request.ranks, *request.chunks, *request.microbatches);
-  Pipeline pipeline{.ranks = request.ranks,
+  const Order order = named.order(request.stages, *request.chunks_per_stage, *request.microbatches);
+  Pipeline pipeline{.stages = request.stages,
                     .microbatches = *request.microbatches,
-                    .rank_of_stage = place_stages(named.placement, request.ranks, *request.chunks),
-                    .stages = {}};
+                    .stage_of_chunk = place_chunks(named.placement, request.stages, *request.chunks_per_stage),
+                    .chunks = {}};
   std::vector<Way> ways;
   std::vector<char> chosen(chain.size() - 1);
-  std::fill_n(chosen.begin(), pipeline.stage_count() - 1, 1);
+  std::fill_n(chosen.begin(), pipeline.chunk_count() - 1, 1);
   do {
     Way way;
     for (int i = 0; i < std::ssize(chosen); ++i) {
       if (chosen[i] != 0) way.cuts.push_back(i + 1);
     }
     if (!std::ranges::includes(way.cuts, request.cuts)) continue;
-    pipeline.stages = stages_of(chain, way.cuts);
+    pipeline.chunks = chunks_of(chain, way.cuts);
     way.seconds = steady_step_seconds(pipeline, order);
     const std::vector<std::int64_t> state = pipeline.state_bytes();
     const std::vector<std::int64_t> peak = peak_activation_bytes(pipeline, order);
-    for (int rank = 0; rank < request.ranks; ++rank)
-      way.bytes = std::max(way.bytes, state[rank] + peak[rank]);
+    for (int stage = 0; stage < request.stages; ++stage)
+      way.bytes = std::max(way.bytes, state[stage] + peak[stage]);
     ways.push_back(way);
   } while (std::ranges::prev_permutation(chosen).found);
   return ways;
 }
 
-PlanRequest random_request(std::mt19937& random, int ranks, int units) {
+PlanRequest random_request(std::mt19937& random, int stages, int units) {
   const NamedSchedule& named = named_schedules()[random() % named_schedules().size()];
-  PlanRequest request = request_for(random_chain(random, units), ranks);
+  PlanRequest request = request_for(random_chain(random, units), stages);
   request.schedule = named.name;
-  request.chunks = named.least_chunks;
+  request.chunks_per_stage = named.least_chunks;
   request.microbatches = between(random, 1, 6);
   request.rows = *request.microbatches;
   return request;
@@ -93,13 +93,13 @@ TEST(Cuts, EqualThoseOfABruteForceSearchOnSmallCases) {
   for (int seed = 0; seed < 500; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    const int ranks = between(random, 2, 4);
+    const int stages = between(random, 2, 4);
     const int units = between(random, 8, 14);
-    PlanRequest request = random_request(random, ranks, units);
+    PlanRequest request = random_request(random, stages, units);
     if (seed % 3 == 0) request.cuts = {between(random, 1, units - 1)};
     std::vector<Way> ways = every_way(request);
     draw_budget(random, request, ways);
-    // Several ways can be equally fast, where a rank is off the critical path.
+    // Several ways can be equally fast, where a stage is off the critical path.
     const double best = std::ranges::min(ways, {}, &Way::seconds).seconds;
     std::erase_if(ways, [&](const Way& way) { return way.seconds > best * (1 + 1e-8); });
 
@@ -118,7 +118,7 @@ TEST(Cuts, ComeCloseToABruteForceSearchWhereThePlannerCannotTryEveryWay) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     PlanRequest request = random_request(random, 6, 26);
-    request.ranks /= *request.chunks;
+    request.stages /= *request.chunks_per_stage;
     request.rows = *request.microbatches += 6;
     std::vector<Way> ways = every_way(request);
     draw_budget(random, request, ways);
@@ -140,15 +140,15 @@ TEST(Cuts, FollowTheWorkAndNotTheWeights) {
   EXPECT_EQ(make_plan(request).cuts, std::vector{4});
 }
 
-TEST(Cuts, GiveLessToARankWithFewerReplicas) {
+TEST(Cuts, GiveLessToAStageWithFewerReplicas) {
   PlanRequest request = request_for(even_chain(400), 3);
   request.schedule = "zb-h2";
   request.load = {1, 2, 2};
   const Plan plan = make_plan(request);
   EXPECT_EQ(plan.cuts, (std::vector{200, 300}));
   EXPECT_NEAR(idle_share(plan), 0, 1e-9);
-  // The last rank holds five micro-batches of 100 units twice over.
-  EXPECT_EQ(plan.ranks[2].peak_activation_bytes, 5 * (24 / plan.microbatches) * 100 * 100 * 2);
+  // The last stage holds five micro-batches of 100 units twice over.
+  EXPECT_EQ(plan.stages[2].peak_activation_bytes, 5 * (24 / plan.microbatches) * 100 * 100 * 2);
 }
 
 TEST(Cuts, MoveToAModuleBoundaryOnlyWhereThatCostsLittle) {

@@ -17,25 +17,25 @@ namespace {
 
 /// Some units cannot be cut before, and some cuts are named, also at such units.
 PlanRequest random_request(std::mt19937& random) {
-  const int ranks = between(random, 1, 4);
+  const int stages = between(random, 1, 4);
   const int units = between(random, 16, 40) * (between(random, 0, 3) == 0 ? 20 : 1);
   Chain chain = random_chain(random, units);
   for (int i = 0; i < units; ++i) {
     chain[i].can_cut = i % 2 == 0 || between(random, 0, 1) == 0;
     chain[i].cut_depth = between(random, 1, 4);
   }
-  PlanRequest request = request_for(chain, ranks);
+  PlanRequest request = request_for(chain, stages);
   std::set<int> cuts;
-  for (int count = between(random, -ranks, ranks - 1); count > 0; --count) {
+  for (int count = between(random, -stages, stages - 1); count > 0; --count) {
     cuts.insert(between(random, 1, units - 1));
   }
   request.cuts.assign(cuts.begin(), cuts.end());
   request.most_microbatches = 8;
   if (between(random, 0, 1) == 0) request.microbatches = between(random, 1, 9);
-  if (between(random, 0, 1) == 0) request.memory = between(random, 500, 3000) * units / ranks;
+  if (between(random, 0, 1) == 0) request.memory = between(random, 500, 3000) * units / stages;
   request.ranks_meet = between(random, 0, 1) == 0;
   if (between(random, 0, 3) == 0) {
-    for (int rank = 0; rank < ranks; ++rank) request.load.push_back(between(random, 2, 6) / 2.0);
+    for (int stage = 0; stage < stages; ++stage) request.load.push_back(between(random, 2, 6) / 2.0);
   }
   return request;
 }
@@ -49,8 +49,8 @@ TEST(Planner, KeepsToTheRequestWithEverySchedule) {
     const Plan plan = make_plan(request);
     EXPECT_EQ(broken_promise(plan.schedule, plan.microbatches), "");
     EXPECT_EQ(plan.microbatches, request.microbatches.value_or(std::min(plan.microbatches, 8)));
-    EXPECT_EQ(std::ssize(plan.ranks), request.ranks);
-    EXPECT_EQ(plan.cuts.size() + 1, plan.schedule.rank_of_stage.size());
+    EXPECT_EQ(std::ssize(plan.stages), request.stages);
+    EXPECT_EQ(plan.cuts.size() + 1, plan.schedule.stage_of_chunk.size());
     EXPECT_EQ(std::ranges::adjacent_find(plan.cuts, std::greater_equal()), plan.cuts.end());
     EXPECT_TRUE(std::ranges::includes(plan.cuts, request.cuts));
     const Chain chain = request.chain_at(1);
@@ -95,7 +95,7 @@ TEST(Planner, TheBudgetThatAFailedPlanNeedsIsEnough) {
   }
 }
 
-TEST(Planner, OneRankSplitsTheBatchOnlyToMeetTheBudget) {
+TEST(Planner, OneStageSplitsTheBatchOnlyToMeetTheBudget) {
   PlanRequest request = request_for(even_chain(10), 1);
   const Plan whole = make_plan(request);
   EXPECT_EQ(whole.microbatches, 1);

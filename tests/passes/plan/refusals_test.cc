@@ -28,13 +28,13 @@ class Refusal : public testing::Test {
 };
 
 TEST_F(Refusal, MoreStagesThanTheModelHasParts) {
-  request_.ranks = 64;
+  request_.stages = 64;
   EXPECT_EQ(message(),
             "cannot cut the model into 64 stages: it has only 5 places to cut; pass --stages 6 or fewer");
 }
 
 TEST_F(Refusal, MoreChunksThanTheModelHasParts) {
-  request_.ranks = 4;
+  request_.stages = 4;
   request_.schedule = "zb-v";
   EXPECT_THAT(message(), HasSubstr("into 4 stages of 2 chunks:"));
   EXPECT_THAT(message(), HasSubstr("pass --stages 3 or fewer, or --schedule auto"));
@@ -47,7 +47,7 @@ TEST_F(Refusal, AnUnknownSchedule) {
 
 TEST_F(Refusal, ChunksThatTheScheduleDoesNotTake) {
   request_.schedule = "1f1b";
-  request_.chunks = 2;
+  request_.chunks_per_stage = 2;
   EXPECT_THAT(message(), HasSubstr("1f1b takes 1 chunk on each stage, but --chunks is 2"));
 }
 
@@ -58,7 +58,7 @@ TEST_F(Refusal, MoreCutsThanTheScheduleCanHold) {
 }
 
 TEST_F(Refusal, MoreCutsThanTheChunksCanHold) {
-  request_.chunks = 1;
+  request_.chunks_per_stage = 1;
   request_.cuts = {1, 2};
   EXPECT_THAT(message(), HasSubstr("can hold only 2; pass --chunks 2"));
 }
@@ -69,9 +69,9 @@ TEST_F(Refusal, MoreMicrobatchesThanRows) {
 }
 
 TEST_F(Refusal, CountsBelowOne) {
-  request_.chunks = -1;
+  request_.chunks_per_stage = -1;
   EXPECT_THAT(message(), HasSubstr("--chunks is -1, but must be at least 1"));
-  request_.ranks = 0;
+  request_.stages = 0;
   EXPECT_THAT(message(), HasSubstr("--stages is 0"));
   request_.microbatches = 0;
   EXPECT_THAT(message(), HasSubstr("--microbatches is 0"));

@@ -35,7 +35,7 @@ Chain even_chain(int units) {
                        .bytes_until_weight = 100});
 }
 
-PlanRequest request_for(const Chain& for_one_row, int ranks) {
+PlanRequest request_for(const Chain& for_one_row, int stages) {
   PlanRequest request;
   request.chain_at = [for_one_row](std::int64_t rows) {
     Chain chain = for_one_row;
@@ -53,14 +53,14 @@ PlanRequest request_for(const Chain& for_one_row, int ranks) {
   };
   request.rows = 24;
   request.most_microbatches = 24;
-  request.ranks = ranks;
+  request.stages = stages;
   return request;
 }
 
 std::int64_t bytes_needed(const Plan& plan) {
   std::int64_t most = 0;
-  for (const RankEstimate& rank : plan.ranks)
-    most = std::max(most, rank.state_bytes + rank.peak_activation_bytes);
+  for (const StageEstimate& stage : plan.stages)
+    most = std::max(most, stage.state_bytes + stage.peak_activation_bytes);
   return most;
 }
 

@@ -17,9 +17,9 @@ Chain random_chain(std::mt19937& random, int units);
 Chain even_chain(int units);
 
 /// `for_one_row` is scaled by the rows of a micro-batch. There are 24 rows in a step.
-PlanRequest request_for(const Chain& for_one_row, int ranks);
+PlanRequest request_for(const Chain& for_one_row, int stages);
 
-/// What the fullest rank uses.
+/// What the fullest stage uses.
 std::int64_t bytes_needed(const Plan& plan);
 
 }  // namespace baton

@@ -4,7 +4,7 @@
 // RUN: baton-opt %t --baton-shard-weights=values=false | FileCheck %s --check-prefix=GRADIENTS --implicit-check-not=gather
 
 // CHECK: @first.weight trained {{.*}}unit = [[UNIT:[0-9]+]]
-// CHECK-LABEL: @stage0$forward
+// CHECK-LABEL: @chunk0$forward
 // CHECK: baton.shard gather [[UNIT]]
 // CHECK: baton.read @first.weight
 // CHECK: baton.shard release [[UNIT]]

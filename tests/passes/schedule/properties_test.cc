@@ -19,17 +19,17 @@ int between(std::mt19937& random, int least, int most) {
   return least + static_cast<int>(random() % (most - least + 1));
 }
 
-/// Many costs are 0, as those of a frozen stage are.
-Pipeline random_pipeline(std::mt19937& random, ChunkPlacement placement, int ranks, int chunks,
+/// Many costs are 0, as those of a frozen chunk are.
+Pipeline random_pipeline(std::mt19937& random, ChunkPlacement placement, int stages, int chunks_per_stage,
                          int microbatches) {
   const auto amount = [&] { return std::max(0, between(random, -20, 100)); };
-  Pipeline pipeline{.ranks = ranks,
+  Pipeline pipeline{.stages = stages,
                     .microbatches = microbatches,
-                    .rank_of_stage = place_stages(placement, ranks, chunks),
-                    .stages = {},
+                    .stage_of_chunk = place_chunks(placement, stages, chunks_per_stage),
+                    .chunks = {},
                     .ranks_meet = between(random, 0, 3) == 0};
-  for (int stage = 0; stage < ranks * chunks; ++stage) {
-    pipeline.stages.push_back({.forward_seconds = amount() * 1e-3,
+  for (int chunk = 0; chunk < stages * chunks_per_stage; ++chunk) {
+    pipeline.chunks.push_back({.forward_seconds = amount() * 1e-3,
                                .backward_seconds = amount() * 1e-3,
                                .weight_seconds = amount() * 1e-3,
                                .update_seconds = amount() * 1e-3,
@@ -55,23 +55,23 @@ void for_random_cases(int count, const Check& check) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const NamedSchedule& named = named_schedules()[seed % named_schedules().size()];
-    const int ranks = between(random, 1, 6);
-    const int chunks = between(random, named.least_chunks, std::min(named.most_chunks, 4));
+    const int stages = between(random, 1, 6);
+    const int chunks_per_stage = between(random, named.least_chunks, std::min(named.most_chunks, 4));
     const int microbatches = between(random, 1, 16);
-    check(random_pipeline(random, named.placement, ranks, chunks, microbatches),
-          named.order(ranks, chunks, microbatches));
+    check(random_pipeline(random, named.placement, stages, chunks_per_stage, microbatches),
+          named.order(stages, chunks_per_stage, microbatches));
   }
 }
 
-TEST(NamedSchedules, TakeAnyNumberOfRanksAndMicrobatches) {
+TEST(NamedSchedules, TakeAnyNumberOfStagesAndMicrobatches) {
   std::mt19937 random(0);
   for (const NamedSchedule& named : named_schedules()) {
-    for (int chunks = named.least_chunks; chunks <= std::min(named.most_chunks, 4); ++chunks) {
-      for (int ranks = 1; ranks <= 9; ++ranks) {
-        for (int count = 1; count <= (3 * ranks) + 2; ++count) {
-          const Pipeline pipeline = random_pipeline(random, named.placement, ranks, chunks, count);
-          ASSERT_EQ(broken_promise(simulate(pipeline, named.order(ranks, chunks, count)), count), "")
-              << fmt::format("{}: {} ranks, {} chunks, {} micro-batches", named.name, ranks, chunks, count);
+    for (int chunks_per_stage = named.least_chunks; chunks_per_stage <= std::min(named.most_chunks, 4); ++chunks_per_stage) {
+      for (int stages = 1; stages <= 9; ++stages) {
+        for (int count = 1; count <= (3 * stages) + 2; ++count) {
+          const Pipeline pipeline = random_pipeline(random, named.placement, stages, chunks_per_stage, count);
+          ASSERT_EQ(broken_promise(simulate(pipeline, named.order(stages, chunks_per_stage, count)), count), "")
+              << fmt::format("{}: {} stages of {} chunks, {} micro-batches", named.name, stages, chunks_per_stage, count);
         }
       }
     }
@@ -105,25 +105,25 @@ TEST(Search, GivesTheLeanestOrderWhereNothingFits) {
 /// Runs steps one after another by the definition alone, and returns the mean time of the later ones.
 double long_run_step_seconds(const Pipeline& pipeline, const Order& order) {
   constexpr int steps = 120;
-  std::vector<double> now(pipeline.ranks);
+  std::vector<double> now(pipeline.stages);
   double halfway = 0;
   for (int step = 0; step < 2 * steps; ++step) {
     if (step == steps) halfway = now[0];
     std::vector<double> arrival(pipeline.microbatches);
-    std::vector<double> link_free_at(pipeline.ranks);
+    std::vector<double> link_free_at(pipeline.stages);
     for (const Turn& turn : order) {
-      double& clock = now[pipeline.rank_of_stage[turn.stage]];
+      double& clock = now[pipeline.stage_of_chunk[turn.chunk]];
       if (turn.phase != Phase::weight) clock = std::max(clock, arrival[turn.microbatch]);
-      clock += pipeline.stages[turn.stage].seconds(turn.phase);
+      clock += pipeline.chunks[turn.chunk].seconds(turn.phase);
       if (turn.phase == Phase::weight) continue;
-      const double latency = pipeline.latency_after(turn.stage, turn.phase);
-      double& link = link_free_at[pipeline.rank_of_stage[turn.stage]];
+      const double latency = pipeline.latency_after(turn.chunk, turn.phase);
+      double& link = link_free_at[pipeline.stage_of_chunk[turn.chunk]];
       if (latency > 0) link = std::max(link, clock) + latency;
       arrival[turn.microbatch] = latency > 0 ? link : clock;
     }
     if (pipeline.ranks_meet) std::ranges::fill(now, std::ranges::max(now));
-    for (int stage = 0; stage < pipeline.stage_count(); ++stage) {
-      now[pipeline.rank_of_stage[stage]] += pipeline.stages[stage].update_seconds;
+    for (int chunk = 0; chunk < pipeline.chunk_count(); ++chunk) {
+      now[pipeline.stage_of_chunk[chunk]] += pipeline.chunks[chunk].update_seconds;
     }
   }
   return (now[0] - halfway) / steps;

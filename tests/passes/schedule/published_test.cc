@@ -16,7 +16,7 @@ namespace baton {
 namespace {
 
 struct Setting {
-  int ranks;
+  int stages;
   int microbatches;
   double forward, backward, weight, message;
 };
@@ -33,21 +33,21 @@ constexpr Row rows[] = {
     {{32, 96, 10.419, 10.207, 7.715, 0.408}, 0.2646, 0.1421, 0.0641, 0.0038},
 };
 
-/// What a rank holds for one micro-batch, from its F to its W.
+/// What a stage holds for one micro-batch, from its F to its W.
 constexpr std::int64_t activation_bytes = 12;
 
 Pipeline even_pipeline(const Setting& setting, ChunkPlacement placement = ChunkPlacement::round_robin,
-                       int chunks = 1) {
-  const StageCost cost{.forward_seconds = setting.forward / chunks,
-                       .backward_seconds = setting.backward / chunks,
-                       .weight_seconds = setting.weight / chunks,
+                       int chunks_per_stage = 1) {
+  const ChunkCost cost{.forward_seconds = setting.forward / chunks_per_stage,
+                       .backward_seconds = setting.backward / chunks_per_stage,
+                       .weight_seconds = setting.weight / chunks_per_stage,
                        .crossing_seconds = setting.message,
-                       .bytes_until_backward = activation_bytes / chunks,
-                       .bytes_until_weight = activation_bytes / chunks};
-  return {.ranks = setting.ranks,
+                       .bytes_until_backward = activation_bytes / chunks_per_stage,
+                       .bytes_until_weight = activation_bytes / chunks_per_stage};
+  return {.stages = setting.stages,
           .microbatches = setting.microbatches,
-          .rank_of_stage = place_stages(placement, setting.ranks, chunks),
-          .stages = std::vector(setting.ranks * chunks, cost)};
+          .stage_of_chunk = place_chunks(placement, setting.stages, chunks_per_stage),
+          .chunks = std::vector(setting.stages * chunks_per_stage, cost)};
 }
 
 struct Outcome {
@@ -67,7 +67,7 @@ Outcome outcome_of(const Pipeline& pipeline, const Order& order) {
 Outcome run(const std::string& name, const Setting& setting) {
   const NamedSchedule& schedule = *find_schedule(name);
   return outcome_of(even_pipeline(setting, schedule.placement, schedule.least_chunks),
-                    schedule.order(setting.ranks, schedule.least_chunks, setting.microbatches));
+                    schedule.order(setting.stages, schedule.least_chunks, setting.microbatches));
 }
 
 /// The published GPipe, 1F1B and interleaved schedules run B and W as one task and send after both.
@@ -90,13 +90,13 @@ TEST(PublishedFigures, TheSearchMatchesThePapersWithTwiceTheMemoryOf1F1B) {
     SCOPED_TRACE(row.setting.forward);
     Pipeline pipeline = even_pipeline(row.setting);
     // B frees what W does not need. The next test shows that the figures are out of reach otherwise.
-    for (StageCost& stage : pipeline.stages) stage.bytes_until_weight = activation_bytes / 2;
-    const int ranks = row.setting.ranks;
-    const Outcome found = outcome_of(pipeline, search_order(pipeline, 2 * ranks * activation_bytes));
+    for (ChunkCost& chunk : pipeline.chunks) chunk.bytes_until_weight = activation_bytes / 2;
+    const int stages = row.setting.stages;
+    const Outcome found = outcome_of(pipeline, search_order(pipeline, 2 * stages * activation_bytes));
     fmt::print("bubble rate {:.4f}, published {:.4f}\n", found.bubble_rate, row.searched);
     // The paper rounds to four decimals.
     EXPECT_LE(found.bubble_rate, row.searched + 5e-5);
-    EXPECT_LE(found.peak_memory, 2 * ranks);
+    EXPECT_LE(found.peak_memory, 2 * stages);
   }
 }
 
@@ -104,7 +104,7 @@ TEST(PublishedFigures, TheSearchIsNearALowerBoundWhereBFreesNothing) {
   for (const Row& row : rows) {
     const auto [p, m, f, b, w, c] = row.setting;
     const Pipeline pipeline = even_pipeline(row.setting);
-    // The last rank has room to put off 2p Ws until after its last B. Rank 0 waits for all else.
+    // The last stage has room to put off 2p Ws until after its last B. Stage 0 waits for all else.
     const double least_idle = ((p - 1) * (f + b + (2 * c))) - (((2 * p) - 1) * w);
     const double work = m * (f + b + w);
     EXPECT_GT(least_idle / (work + least_idle), row.searched);
@@ -120,10 +120,10 @@ TEST(PublishedFormulas, GiveEachSchedulesIdleTime) {
   for (int p = 1; p <= 8; ++p) {
     SCOPED_TRACE(p);
     const Setting setting{p, 4 * p, f, b, w, 0};
-    for (const auto& [name, chunks] : {std::pair("gpipe", 1), {"1f1b", 1}, {"interleaved", 2}}) {
-      EXPECT_NEAR(run(name, unsplit(setting)).idle_seconds, (p - 1) * (f + b + w) / chunks, 1e-9) << name;
+    for (const auto& [name, chunks_per_stage] : {std::pair("gpipe", 1), {"1f1b", 1}, {"interleaved", 2}}) {
+      EXPECT_NEAR(run(name, unsplit(setting)).idle_seconds, (p - 1) * (f + b + w) / chunks_per_stage, 1e-9) << name;
       // Baton sends B's result before W starts, which takes W off the critical path.
-      EXPECT_NEAR(run(name, setting).idle_seconds, (p - 1) * (f + b) / chunks, 1e-9) << name;
+      EXPECT_NEAR(run(name, setting).idle_seconds, (p - 1) * (f + b) / chunks_per_stage, 1e-9) << name;
     }
     EXPECT_NEAR(run("zb-h1", setting).idle_seconds, (p - 1) * (f + b - w), 1e-9);
     EXPECT_NEAR(run("zb-h2", setting).idle_seconds, (p - 1) * (f + b - (2 * w)), 1e-9);

@@ -11,17 +11,17 @@
 namespace baton {
 namespace {
 
-/// Two ranks and four micro-batches, where F, B and W take a second each.
-Pipeline two_ranks(ChunkPlacement placement = ChunkPlacement::round_robin, int chunks = 1) {
-  const StageCost cost{.forward_seconds = 1, .backward_seconds = 1, .weight_seconds = 1};
-  return {.ranks = 2,
+/// Two stages and four micro-batches, where F, B and W take a second each.
+Pipeline two_stages(ChunkPlacement placement = ChunkPlacement::round_robin, int chunks_per_stage = 1) {
+  const ChunkCost cost{.forward_seconds = 1, .backward_seconds = 1, .weight_seconds = 1};
+  return {.stages = 2,
           .microbatches = 4,
-          .rank_of_stage = place_stages(placement, 2, chunks),
-          .stages = std::vector(2 * chunks, cost)};
+          .stage_of_chunk = place_chunks(placement, 2, chunks_per_stage),
+          .chunks = std::vector(2 * chunks_per_stage, cost)};
 }
 
 Order order_of(const char* name, const Pipeline& pipeline) {
-  return find_schedule(name)->order(pipeline.ranks, pipeline.stage_count() / pipeline.ranks,
+  return find_schedule(name)->order(pipeline.stages, pipeline.chunk_count() / pipeline.stages,
                                     pipeline.microbatches);
 }
 
@@ -30,51 +30,51 @@ double step_seconds(const char* name, const Pipeline& pipeline) {
 }
 
 TEST(Simulator, RanksThatMeetLoseTheOverlapOfSteps) {
-  Pipeline pipeline = two_ranks();
+  Pipeline pipeline = two_stages();
   EXPECT_DOUBLE_EQ(step_seconds("zb-h2", pipeline), 12);
   pipeline.ranks_meet = true;
   EXPECT_DOUBLE_EQ(step_seconds("zb-h2", pipeline), 13);
 }
 
 TEST(Simulator, CountsTheOptimizer) {
-  Pipeline pipeline = two_ranks();
-  pipeline.stages[1].update_seconds = 5;
+  Pipeline pipeline = two_stages();
+  pipeline.chunks[1].update_seconds = 5;
   EXPECT_DOUBLE_EQ(step_seconds("zb-h2", pipeline), 17);
 }
 
 TEST(Simulator, ATiedWeightMakesItsHoldersMeet) {
-  Pipeline pipeline = two_ranks();
-  pipeline.stages[1].tied_seconds = 0.5;
+  Pipeline pipeline = two_stages();
+  pipeline.chunks[1].tied_seconds = 0.5;
   EXPECT_DOUBLE_EQ(step_seconds("zb-h2", pipeline), 13.5);
 }
 
 TEST(Simulator, AWeightTiedAcrossTheEndsOfAVCostsNothing) {
-  Pipeline pipeline = two_ranks(ChunkPlacement::v, 2);
+  Pipeline pipeline = two_stages(ChunkPlacement::v, 2);
   const double untied = step_seconds("zb-v", pipeline);
-  for (int stage = 1; stage < 4; ++stage) pipeline.stages[stage].tied_seconds = 0.5;
+  for (int chunk = 1; chunk < 4; ++chunk) pipeline.chunks[chunk].tied_seconds = 0.5;
   EXPECT_DOUBLE_EQ(step_seconds("zb-v", pipeline), untied);
 }
 
-TEST(Simulator, AMessageWithinARankTakesNoTime) {
-  Pipeline pipeline = two_ranks(ChunkPlacement::v, 2);
+TEST(Simulator, AMessageWithinAStageTakesNoTime) {
+  Pipeline pipeline = two_stages(ChunkPlacement::v, 2);
   const double before = step_seconds("zb-v", pipeline);
-  pipeline.stages[2].crossing_seconds = 10;
+  pipeline.chunks[2].crossing_seconds = 10;
   EXPECT_DOUBLE_EQ(step_seconds("zb-v", pipeline), before);
 }
 
 TEST(Simulator, CountsWhatWaitsForBAndForWAndWhatBNeeds) {
-  Pipeline pipeline = two_ranks();
-  for (StageCost& stage : pipeline.stages) {
-    stage.bytes_until_backward = 100;
-    stage.bytes_until_weight = 10;
-    stage.bytes_during_backward = 1;
+  Pipeline pipeline = two_stages();
+  for (ChunkCost& chunk : pipeline.chunks) {
+    chunk.bytes_until_backward = 100;
+    chunk.bytes_until_weight = 10;
+    chunk.bytes_during_backward = 1;
   }
   EXPECT_EQ(peak_activation_bytes(pipeline, order_of("zb-h1", pipeline)),
             (std::vector<std::int64_t>{201, 111}));
 }
 
 TEST(Chart, ShowsEachTaskAndEachGap) {
-  Pipeline pipeline = two_ranks();
+  Pipeline pipeline = two_stages();
   pipeline.microbatches = 2;
   EXPECT_EQ(text_chart(simulate(pipeline, order_of("zb-h1", pipeline)), 30),
             "stage 0  F0-F1-...B0-W0-B1-W1-\n"
@@ -84,10 +84,10 @@ TEST(Chart, ShowsEachTaskAndEachGap) {
 }
 
 TEST(Chart, KeepsItsWidthForManyTasksAndForTasksThatTakeNoTime) {
-  Pipeline pipeline = two_ranks(ChunkPlacement::v, 2);
+  Pipeline pipeline = two_stages(ChunkPlacement::v, 2);
   pipeline.microbatches = 300;
   EXPECT_EQ(text_chart(simulate(pipeline, order_of("zb-v", pipeline)), 60).find('\n'), 60U);
-  pipeline.stages.assign(4, {});
+  pipeline.chunks.assign(4, {});
   EXPECT_EQ(text_chart(simulate(pipeline, order_of("zb-v", pipeline)), 60).find('\n'), 60U);
 }
 
