@@ -22,7 +22,7 @@
 #include "passes/codegen/generate.h"
 #include "passes/distribute/proof.h"
 #include "passes/layout/batch_limits.h"
-#include "passes/partition/unit_costs.h"
+#include "passes/partition/block_costs.h"
 #include "runtime/data/batches.h"
 #include "runtime/data/length_check.h"
 #include "runtime/error/user_error.h"
@@ -176,14 +176,14 @@ void Compilation::run_phase(std::string_view phase) {
 
 void Compilation::match_cost_table() {
   const mlir::OwningOpRef<mlir::ModuleOp> measured = pipeline_.again_with(1, 1);
-  const Units units(*measured);
-  for (int unit = 0; unit < units.count(); ++unit) {
-    if (costs().table->operations.contains(signature_of(units, unit))) continue;
+  const Blocks blocks(*measured);
+  for (int block = 0; block < blocks.count(); ++block) {
+    if (costs().table->operations.contains(signature_of(blocks, block))) continue;
     throw UserError(fmt::format("{} is the cost table of another model: it has no time for {}",
-                                options_.costs.string(), ir::describe(units.anchor(unit))),
+                                options_.costs.string(), ir::describe(blocks.anchor(block))),
                     kProfileAgain);
   }
-  calibrate(pipeline_.options.costs, units);
+  calibrate(pipeline_.options.costs, blocks);
 }
 
 Emitted Compilation::finish() {

@@ -237,14 +237,14 @@ CostTable measure_costs(const Compilation& compilation, const CompileOptions& op
   }
   const mlir::OwningOpRef<mlir::ModuleOp> module = compilation.module().clone();
   const BatchLimits limits = batch_limits(*module);
-  const Units units(*module);
+  const Blocks blocks(*module);
   std::vector<std::string> signatures;
   std::vector<int> cuts;
-  for (int unit = 0; unit < units.count(); ++unit) {
-    signatures.push_back(signature_of(units, unit));
-    if (unit > 0) cuts.push_back(unit);
+  for (int block = 0; block < blocks.count(); ++block) {
+    signatures.push_back(signature_of(blocks, block));
+    if (block > 0) cuts.push_back(block);
   }
-  outline_chunks(units, cuts);
+  outline_chunks(blocks, cuts);
   Emitted emitted = emit_program(*module);
   emitted.program.device = options.device;
   const Program& program = emitted.program;

@@ -116,8 +116,8 @@ void add_split(mlir::ModuleOp module, Summary& summary) {
 void summarise_layout(const Layout& layout, const LayoutRequest& request, const CostModel& costs,
                       Summary& summary) {
   const Plan& plan = layout.plan;
-  const Units units(*layout.module);
-  if (const auto loss = units.module()->getAttrOfType<mlir::StringAttr>(ir::kLossChoice))
+  const Blocks blocks(*layout.module);
+  if (const auto loss = blocks.module()->getAttrOfType<mlir::StringAttr>(ir::kLossChoice))
     summary.loss = loss.str();
   summary.schedule = plan.schedule_name == "searched" ? "a searched schedule" : plan.schedule_name;
   summary.microbatches = plan.microbatches;
@@ -126,17 +126,17 @@ void summarise_layout(const Layout& layout, const LayoutRequest& request, const 
   summary.throughput = throughput_of(layout, costs.device);
   summary.measured_costs = costs.table.has_value();
   summary.optimizer_states = request.optimizer_states;
-  summary.modules = cuttable_modules(units);
-  for (int unit = 0; unit < units.count(); ++unit) {
-    mlir::Operation* op = units.anchor(unit);
+  summary.modules = cuttable_modules(blocks);
+  for (int block = 0; block < blocks.count(); ++block) {
+    mlir::Operation* op = blocks.anchor(block);
     if (op->hasAttr(ir::kRecompute) && !op->hasAttr(ir::kRemade) && !is_alias(op))
       ++summary.recomputed_operations;
   }
   for (std::size_t chunk = 0; chunk <= plan.cuts.size(); ++chunk) {
     const int first = chunk == 0 ? 0 : plan.cuts[chunk - 1];
-    const int end = chunk == plan.cuts.size() ? units.count() : plan.cuts[chunk];
+    const int end = chunk == plan.cuts.size() ? blocks.count() : plan.cuts[chunk];
     summary.chunks.push_back(
-        {.stage = plan.schedule.stage_of_chunk[chunk], .modules = describe_span(units, first, end)});
+        {.stage = plan.schedule.stage_of_chunk[chunk], .modules = describe_span(blocks, first, end)});
   }
   for (const auto& [replicas, estimate, memory] :
        llvm::zip(layout.arrangement.replicas, plan.stages, layout.memory)) {

@@ -41,8 +41,8 @@ inline constexpr llvm::StringLiteral kAfterStep = "baton.after_step";
 inline constexpr llvm::StringLiteral kPredicted = "baton.predicted";
 /// On a result of the step function: the output's name.
 inline constexpr llvm::StringLiteral kOutputName = "baton.name";
-/// On an operation: the number of the forward operation with which it shares a chunk.
-inline constexpr llvm::StringLiteral kUnit = "baton.unit";
+/// On an operation: the number of the forward operation from which no cut parts it.
+inline constexpr llvm::StringLiteral kBlock = "baton.block";
 /// On an operation or a function. An operation without it is part of the forward phase.
 inline constexpr llvm::StringLiteral kPhase = "baton.phase";
 inline constexpr llvm::StringLiteral kChunk = "baton.chunk";

@@ -32,7 +32,7 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
         derivatives_(module) {}
 
   void visit(mlir::Operation* op) {
-    unit_ = ir::integer_attribute(op, ir::kUnit).value_or(0);
+    block_ = ir::integer_attribute(op, ir::kBlock).value_or(0);
     if (auto report = mlir::dyn_cast<ir::ReportOp>(op); report && report.getMetric() == "loss") {
       add(report.getValue(), seed(report));
     } else if (auto call = mlir::dyn_cast<ir::AtenOp>(op)) {
@@ -66,7 +66,7 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
   };
 
   void notifyOperationInserted(mlir::Operation* op, mlir::OpBuilder::InsertPoint /*previous*/) override {
-    ir::set_integer_attribute(op, ir::kUnit, unit_);
+    ir::set_integer_attribute(op, ir::kBlock, block_);
     ir::set_phase(op, Phase::backward);
   }
 
@@ -125,14 +125,14 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
   Derivatives derivatives_;
   llvm::DenseMap<mlir::Value, mlir::Value> gradients_;
   std::map<std::string, Failure> failures_;
-  int unit_ = 0;
+  int block_ = 0;
 };
 
-/// What only leads to the weight gradients of its own unit can wait.
+/// What only leads to the weight gradients of its own block can wait.
 void mark_weight_phase(mlir::Block& step) {
   for (mlir::Operation& op : llvm::reverse(step)) {
     const auto can_wait = [&](mlir::Operation* user) {
-      return ir::phase_of(user) == Phase::weight && user->getAttr(ir::kUnit) == op.getAttr(ir::kUnit);
+      return ir::phase_of(user) == Phase::weight && user->getAttr(ir::kBlock) == op.getAttr(ir::kBlock);
     };
     if (ir::phase_of(&op) == Phase::backward && llvm::all_of(op.getUsers(), can_wait))
       ir::set_phase(&op, Phase::weight);
@@ -159,7 +159,7 @@ void differentiate(mlir::ModuleOp module) {
   mlir::Block& step = ir::step_function(module).front();
   const auto forward = llvm::to_vector(llvm::make_pointer_range(step.without_terminator()));
   for (const auto [number, op] : llvm::enumerate(forward)) {
-    if (!mlir::isa<ir::CutOp>(op)) ir::set_integer_attribute(op, ir::kUnit, int(number));
+    if (!mlir::isa<ir::CutOp>(op)) ir::set_integer_attribute(op, ir::kBlock, int(number));
   }
   BackwardBuilder backward(module);
   for (mlir::Operation* op : llvm::reverse(forward)) backward.visit(op);

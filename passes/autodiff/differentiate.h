@@ -4,7 +4,7 @@
 
 namespace baton {
 
-/// Appends the backward graph of the reported loss to the step function, and gives every operation its unit
+/// Appends the backward graph of the reported loss to the step function, and gives every operation its block
 /// and phase. Trained weights that get no gradient become frozen.
 void differentiate(mlir::ModuleOp module);
 

@@ -2,7 +2,7 @@
 
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
-#include "passes/partition/units.h"
+#include "passes/partition/blocks.h"
 
 namespace baton {
 namespace {
@@ -16,16 +16,16 @@ bool is_elementwise(mlir::Operation* op) {
 
 class Remaker {
  public:
-  explicit Remaker(mlir::ModuleOp module) : units_(module), rows_(ir::batch_size_of(module)) {
+  explicit Remaker(mlir::ModuleOp module) : blocks_(module), rows_(ir::batch_size_of(module)) {
     llvm::DenseSet<mlir::Value> needed;
-    for (mlir::Operation& op : units_.body()) {
-      if (units_.floats(&op) || ir::phase_of(&op) == Phase::forward) continue;
+    for (mlir::Operation& op : blocks_.body()) {
+      if (blocks_.floats(&op) || ir::phase_of(&op) == Phase::forward) continue;
       for (const mlir::Value operand : op.getOperands()) {
-        if (const mlir::Value value = units_.source(operand))
+        if (const mlir::Value value = blocks_.source(operand))
           (is_elementwise(&op) ? needed : at_hand_).insert(value);
       }
     }
-    for (mlir::Operation& op : units_.body()) {
+    for (mlir::Operation& op : blocks_.body()) {
       if (ir::phase_of(&op) != Phase::forward) continue;
       for (const mlir::Value result : op.getResults()) {
         if (needed.contains(result)) provide(result, kLongestChain);
@@ -38,7 +38,7 @@ class Remaker {
     if (depth == 0 || !is_elementwise(value.getDefiningOp())) return ir::type_of(value).bytes(rows_);
     std::int64_t bytes = 0;
     for (const mlir::Value operand : value.getDefiningOp()->getOperands()) {
-      const mlir::Value source = units_.source(operand);
+      const mlir::Value source = blocks_.source(operand);
       if (source && !at_hand_.contains(source))
         bytes += std::min(ir::type_of(source).bytes(rows_), bytes_to_remake(source, depth - 1));
     }
@@ -51,10 +51,10 @@ class Remaker {
       return;
     value.getDefiningOp()->setAttr(ir::kRemade, mlir::UnitAttr::get(value.getContext()));
     for (const mlir::Value operand : value.getDefiningOp()->getOperands())
-      provide(units_.source(operand), depth - 1);
+      provide(blocks_.source(operand), depth - 1);
   }
 
-  Units units_;
+  Blocks blocks_;
   std::int64_t rows_;
   /// The forward values that the backward pass has, kept or remade.
   llvm::DenseSet<mlir::Value> at_hand_;

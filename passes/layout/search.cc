@@ -114,10 +114,10 @@ class Search {
   }
 
   void plan_all() {
-    constexpr std::size_t kMostUnitsPlanned = 20'000;
+    constexpr std::size_t kMostBlocksPlanned = 20'000;
     std::size_t arrangements = 0;
     for (const Mesh& mesh : meshes_) arrangements += mesh.arranger->arrangements_on(mesh.replicas).size();
-    if (arrangements > 1 && arrangements * arrangers_.front().variants().units().count() > kMostUnitsPlanned)
+    if (arrangements > 1 && arrangements * arrangers_.front().variants().blocks().count() > kMostBlocksPlanned)
       return plan_promising();
     for (Mesh& mesh : meshes_) offer(mesh, [&] { return mesh.arranger->best_on(mesh.replicas); });
   }

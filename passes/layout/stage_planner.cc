@@ -83,7 +83,7 @@ bool first_chunk_never_waits(const Schedule& schedule) {
 
 StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, const Arrangement& arrangement) {
   const int width = std::ranges::max(arrangement.replicas);
-  const mlir::ModuleOp module = variants.units().module();
+  const mlir::ModuleOp module = variants.blocks().module();
   const BatchLimits& limits = variants.limits();
   check_division(limits, ir::batch_size_of(module), width, request.microbatches.value_or(1));
 
@@ -136,12 +136,12 @@ Overheads StagePlanner::overheads(const Plan& plan) const {
 
 mlir::OwningOpRef<mlir::ModuleOp> StagePlanner::apply(const Plan& plan) const {
   mlir::OwningOpRef<mlir::ModuleOp> planned = variant_->module->clone();
-  const Units units(*planned);
-  mark_cuts(units, plan.cuts);
+  const Blocks blocks(*planned);
+  mark_cuts(blocks, plan.cuts);
   if (options_.joined || plan.cuts.empty()) {
-    join_weight_phase(units, units.count());
+    join_weight_phase(blocks, blocks.count());
   } else if (first_chunk_never_waits(plan.schedule)) {
-    join_weight_phase(units, plan.cuts.front());
+    join_weight_phase(blocks, plan.cuts.front());
   }
   return planned;
 }

@@ -6,27 +6,27 @@
 namespace baton {
 namespace {
 
-Units marked_units(mlir::ModuleOp module, const CostModel& costs, std::int64_t rows, double share) {
-  Units units(module);
-  mark_recomputation(units, costs, rows, share);
-  return units;
+Blocks marked_blocks(mlir::ModuleOp module, const CostModel& costs, std::int64_t rows, double share) {
+  Blocks blocks(module);
+  mark_recomputation(blocks, costs, rows, share);
+  return blocks;
 }
 
 }  // namespace
 
-Variants::Variant::Variant(mlir::ModuleOp original, UnitTimes& times, double share, std::int64_t rows)
+Variants::Variant::Variant(mlir::ModuleOp original, BlockTimes& times, double share, std::int64_t rows)
     : module(original.clone()),
-      units(marked_units(*module, times.costs(), rows, share)),
-      chains(units, times) {}
+      blocks(marked_blocks(*module, times.costs(), rows, share)),
+      chains(blocks, times) {}
 
 Variants::Variants(mlir::ModuleOp module, const CostModel& costs)
-    : units_(module),
-      times_(units_, costs),
+    : blocks_(module),
+      times_(blocks_, costs),
       limits_(batch_limits(module)),
-      named_cuts_(marked_cuts(units_)) {}
+      named_cuts_(marked_cuts(blocks_)) {}
 
 Variants::Variant& Variants::recomputing(double share, std::int64_t rows) {
-  return variants_.try_emplace({share, share > 0 ? rows : 0}, units_.module(), times_, share, rows)
+  return variants_.try_emplace({share, share > 0 ? rows : 0}, blocks_.module(), times_, share, rows)
       .first->second;
 }
 

@@ -16,10 +16,10 @@ namespace baton {
 class Variants {
  public:
   struct Variant {
-    Variant(mlir::ModuleOp original, UnitTimes& times, double share, std::int64_t rows);
+    Variant(mlir::ModuleOp original, BlockTimes& times, double share, std::int64_t rows);
 
     mlir::OwningOpRef<mlir::ModuleOp> module;
-    Units units;
+    Blocks blocks;
     ChainBuilder chains;
   };
 
@@ -32,14 +32,14 @@ class Variants {
   /// Frees them all. No reference to one may be left.
   void forget() { variants_.clear(); }
 
-  const Units& units() const { return units_; }
+  const Blocks& blocks() const { return blocks_; }
   const CostModel& costs() const { return times_.costs(); }
   const BatchLimits& limits() const { return limits_; }
   const std::vector<int>& named_cuts() const { return named_cuts_; }
 
  private:
-  Units units_;
-  UnitTimes times_;
+  Blocks blocks_;
+  BlockTimes times_;
   BatchLimits limits_;
   std::vector<int> named_cuts_;
   std::map<std::pair<double, std::int64_t>, Variant> variants_;

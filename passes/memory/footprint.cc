@@ -3,7 +3,7 @@
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "passes/memory/scratch.h"
-#include "passes/partition/units.h"
+#include "passes/partition/blocks.h"
 
 namespace baton {
 namespace {

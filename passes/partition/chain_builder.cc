@@ -19,21 +19,21 @@ double among_holders(const Weight& weight, std::int64_t bytes, const ChainOption
   return link.ring_seconds(bytes, options.state.replicas / weight.dealt);
 }
 
-/// The first and the last unit that use each weight.
-llvm::StringMap<std::pair<int, int>> weight_users(const Units& units) {
+/// The first and the last block that use each weight.
+llvm::StringMap<std::pair<int, int>> weight_users(const Blocks& blocks) {
   llvm::StringMap<std::pair<int, int>> users;
-  for (ir::ReadOp read : units.body().getOps<ir::ReadOp>()) {
+  for (ir::ReadOp read : blocks.body().getOps<ir::ReadOp>()) {
     llvm::SetVector<mlir::Operation*> reached;
     reached.insert(read);
     for (std::size_t next = 0; next < reached.size(); ++next) {
       mlir::Operation* op = reached[next];
-      if (units.floats(op)) {
+      if (blocks.floats(op)) {
         reached.insert(op->user_begin(), op->user_end());
         continue;
       }
-      auto& [first, last] = users.try_emplace(read.getWeight(), units.home(op), units.home(op)).first->second;
-      first = std::min(first, units.home(op));
-      last = std::max(last, units.home(op));
+      auto& [first, last] = users.try_emplace(read.getWeight(), blocks.home(op), blocks.home(op)).first->second;
+      first = std::min(first, blocks.home(op));
+      last = std::max(last, blocks.home(op));
     }
   }
   return users;
@@ -41,14 +41,14 @@ llvm::StringMap<std::pair<int, int>> weight_users(const Units& units) {
 
 }  // namespace
 
-ChainBuilder::ChainBuilder(const Units& units, UnitTimes& times)
-    : units_(units), times_(times), lifetimes_(units), base_(units.count()), is_summed_(units.count()) {
-  for (int unit = 1; unit < units.count(); ++unit) {
-    base_[unit].can_cut = !units.obstacle(unit);
-    base_[unit].cut_depth = cut_depth(units, unit);
+ChainBuilder::ChainBuilder(const Blocks& blocks, BlockTimes& times)
+    : blocks_(blocks), times_(times), lifetimes_(blocks), base_(blocks.count()), is_summed_(blocks.count()) {
+  for (int block = 1; block < blocks.count(); ++block) {
+    base_[block].can_cut = !blocks.obstacle(block);
+    base_[block].cut_depth = cut_depth(blocks, block);
   }
-  const llvm::StringMap<std::pair<int, int>> users = weight_users(units);
-  for (ir::WeightOp weight : units.module().getOps<ir::WeightOp>()) {
+  const llvm::StringMap<std::pair<int, int>> users = weight_users(blocks);
+  for (ir::WeightOp weight : blocks.module().getOps<ir::WeightOp>()) {
     if (const auto found = users.find(weight.getSymName()); found != users.end())
       weights_.push_back({weight.declaration(), found->second.first, found->second.second});
   }
@@ -60,16 +60,16 @@ ChainBuilder::ChainBuilder(const Units& units, UnitTimes& times)
     ++kinds.try_emplace(key, UsedWeight{.weight = weight, .copies = 0}).first->second.copies;
   }
   llvm::append_range(kinds_, std::views::values(kinds));
-  for (ir::TotalOp total : units.body().getOps<ir::TotalOp>()) {
+  for (ir::TotalOp total : blocks.body().getOps<ir::TotalOp>()) {
     for (mlir::Operation* source : ir::sources_of(total.getTerm())) {
-      if (!units.floats(source)) is_summed_[units.home(source)] = true;
+      if (!blocks.floats(source)) is_summed_[blocks.home(source)] = true;
     }
   }
 }
 
 void ChainBuilder::add_weight(Chain& chain, const UsedWeight& used, const ChainOptions& options) const {
   const auto& [weight, first, last, copies] = used;
-  Unit& owner = chain[first];
+  Block& owner = chain[first];
   owner.state_bytes += copies * StateBytes(weight, options.state).total();
   if (weight.role != WeightRole::trained) return;
   const CostModel& costs = times_.costs();
@@ -87,7 +87,7 @@ void ChainBuilder::add_weight(Chain& chain, const UsedWeight& used, const ChainO
     owner.update_seconds +=
         among_holders(weight, shard == Sharding::none ? bytes : copies * weight.computed_bytes(), options);
   const double tied_seconds = 2 * options.links.between_stages.ring_seconds(bytes, 2);
-  for (int unit = first + 1; unit <= last; ++unit) chain[unit].tied_seconds += tied_seconds;
+  for (int block = first + 1; block <= last; ++block) chain[block].tied_seconds += tied_seconds;
 }
 
 /// The next weights arrive while the current ones are used and nothing else is on their link, so only what
@@ -107,19 +107,19 @@ double ChainBuilder::add_gathering(Chain& chain, const std::vector<UsedWeight>& 
       scattering += among_holders(used.weight, used.copies * used.weight.gradient_bytes(), options);
   }
   const DeviceDescription& device = times_.costs().device;
-  const int parts = ir::parts_of(units_.module());
+  const int parts = ir::parts_of(blocks_.module());
   const auto shares_link = [&](int members, int stride) {
     return device.ring_among(members, stride).is_network == options.links.between_replicas.is_network ? 1 : 0;
   };
   const PhaseSeconds tensor = times_.exchanges_at(rows).tensor.times(shares_link(parts, 1));
   const PhaseSeconds experts =
-      times_.exchanges_at(rows).experts.times(shares_link(ir::expert_parallel_of(units_.module()), parts));
+      times_.exchanges_at(rows).experts.times(shares_link(ir::expert_parallel_of(blocks_.module()), parts));
   double all_work = 0;
   for (const auto& [phase, taken] :
-       {std::pair(&Unit::forward_seconds, tensor.forward + experts.forward),
-        {&Unit::backward_seconds, tensor.backward + experts.backward + scattering}}) {
+       {std::pair(&Block::forward_seconds, tensor.forward + experts.forward),
+        {&Block::backward_seconds, tensor.backward + experts.backward + scattering}}) {
     double work = 0;
-    for (const Unit& unit : chain) work += unit.*phase;
+    for (const Block& block : chain) work += block.*phase;
     all_work += work;
     const double free = std::max(0.0, work - taken);
     if (gathering <= free) continue;
@@ -144,33 +144,33 @@ void ChainBuilder::add_activations(Chain& chain, std::int64_t rows) const {
   }
   for (const auto& [value, need] : lifetimes_.recomputed) {
     const std::int64_t bytes = ir::type_of(value).bytes(rows);
-    const int home = units_.home(value.getDefiningOp());
+    const int home = blocks_.home(value.getDefiningOp());
     if (need.by_weight_phase && !is_alias(value.getDefiningOp())) chain[home].bytes_until_weight += bytes;
     enters(home, need.last, bytes);
   }
   for (const mlir::Value value : lifetimes_.gradients) {
-    chain[units_.home(value.getDefiningOp())].bytes_until_weight += ir::type_of(value).bytes(rows);
+    chain[blocks_.home(value.getDefiningOp())].bytes_until_weight += ir::type_of(value).bytes(rows);
   }
   std::partial_sum(entry_changes.begin(), entry_changes.end(), entry_changes.begin());
-  const std::vector<std::int64_t> crossing = crossing_bytes(units_, lifetimes_, rows);
-  for (std::size_t unit = 0; unit < chain.size(); ++unit) {
-    chain[unit].entry_bytes = entry_changes[unit];
-    chain[unit].crossing_bytes = crossing[unit];
+  const std::vector<std::int64_t> crossing = crossing_bytes(blocks_, lifetimes_, rows);
+  for (std::size_t block = 0; block < chain.size(); ++block) {
+    chain[block].entry_bytes = entry_changes[block];
+    chain[block].crossing_bytes = crossing[block];
   }
 }
 
 Chain ChainBuilder::plain_at(std::int64_t rows) {
   Chain chain = base_;
   const std::vector<PhaseSeconds>& seconds = times_.at(rows);
-  const bool is_cut = rows < ir::batch_size_of(units_.module());
-  for (int unit = 0; unit < units_.count(); ++unit) {
-    const bool repeated = llvm::any_of(units_.anchor(unit)->getResults(), [&](mlir::Value result) {
+  const bool is_cut = rows < ir::batch_size_of(blocks_.module());
+  for (int block = 0; block < blocks_.count(); ++block) {
+    const bool repeated = llvm::any_of(blocks_.anchor(block)->getResults(), [&](mlir::Value result) {
       return lifetimes_.recomputed.contains(result);
     });
-    chain[unit].forward_seconds = seconds[unit].forward;
-    chain[unit].backward_seconds = seconds[unit].backward + (repeated ? seconds[unit].forward : 0);
-    chain[unit].weight_seconds = seconds[unit].weight;
-    if (is_cut && is_summed_[unit]) chain[unit].summing_seconds = seconds[unit].forward;
+    chain[block].forward_seconds = seconds[block].forward;
+    chain[block].backward_seconds = seconds[block].backward + (repeated ? seconds[block].forward : 0);
+    chain[block].weight_seconds = seconds[block].weight;
+    if (is_cut && is_summed_[block]) chain[block].summing_seconds = seconds[block].forward;
   }
   add_activations(chain, rows);
   return chain;
@@ -179,17 +179,17 @@ Chain ChainBuilder::plain_at(std::int64_t rows) {
 void ChainBuilder::apply(Chain& chain, const std::vector<UsedWeight>& weights, std::int64_t rows,
                          const ChainOptions& options) {
   for (const UsedWeight& used : weights) add_weight(chain, used, options);
-  for (Unit& unit : chain) {
+  for (Block& block : chain) {
     if (!options.joined) break;
-    unit.backward_seconds += std::exchange(unit.weight_seconds, 0);
-    unit.bytes_until_weight = 0;
+    block.backward_seconds += std::exchange(block.weight_seconds, 0);
+    block.bytes_until_weight = 0;
   }
   Link link = options.links.between_stages;
   if (options.state.shard == Sharding::full) {
     const double taken = add_gathering(chain, weights, rows, options);
     if (link.is_network == options.links.between_replicas.is_network) link.bytes_per_second /= 1 + taken;
   }
-  for (Unit& unit : chain) unit.crossing_seconds = link.message_seconds(unit.crossing_bytes);
+  for (Block& block : chain) block.crossing_seconds = link.message_seconds(block.crossing_bytes);
 }
 
 Chain ChainBuilder::at(std::int64_t rows, const ChainOptions& options) {
@@ -208,7 +208,7 @@ FoldedChain ChainBuilder::folded_at(std::int64_t rows, const ChainOptions& optio
 }
 
 Overheads ChainBuilder::overheads(std::int64_t rows, int microbatches, const ChainOptions& options) {
-  const auto step_seconds = [&](const Unit& sum) {
+  const auto step_seconds = [&](const Block& sum) {
     return (microbatches * (sum.forward_seconds + sum.backward_seconds + sum.weight_seconds)) +
            sum.update_seconds;
   };

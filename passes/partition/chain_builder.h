@@ -3,9 +3,9 @@
 #include <map>
 #include <vector>
 
+#include "passes/partition/block_costs.h"
 #include "passes/partition/lifetimes.h"
 #include "passes/partition/state_bytes.h"
-#include "passes/partition/unit_costs.h"
 #include "passes/plan/chain.h"
 #include "passes/plan/outlook.h"
 
@@ -27,10 +27,10 @@ struct Overheads {
   double summing_seconds = 0;
 };
 
-/// Describes the units to the planner, with the `baton.recompute` marks that they have at construction.
+/// Describes the blocks to the planner, with the `baton.recompute` marks that they have at construction.
 class ChainBuilder {
  public:
-  ChainBuilder(const Units& units, UnitTimes& times);
+  ChainBuilder(const Blocks& blocks, BlockTimes& times);
 
   Chain at(std::int64_t rows, const ChainOptions& options);
   /// Takes the weights that layers repeat only once.
@@ -40,7 +40,7 @@ class ChainBuilder {
  private:
   struct UsedWeight {
     Weight weight;
-    /// The first and the last unit that use it.
+    /// The first and the last block that use it.
     int first = 0;
     int last = 0;
     /// How many it stands for.
@@ -56,15 +56,15 @@ class ChainBuilder {
   double add_gathering(Chain& chain, const std::vector<UsedWeight>& weights, std::int64_t rows,
                        const ChainOptions& options);
 
-  const Units& units_;
-  UnitTimes& times_;
+  const Blocks& blocks_;
+  BlockTimes& times_;
   Lifetimes lifetimes_;
   std::vector<UsedWeight> weights_;
-  /// One for all weights that cost the same, with unit 0 as their user.
+  /// One for all weights that cost the same, with block 0 as their user.
   std::vector<UsedWeight> kinds_;
   /// All that does not depend on the rows either.
   Chain base_;
-  /// By unit: whether a total depends on it.
+  /// By block: whether a total depends on it.
   std::vector<bool> is_summed_;
   std::map<std::int64_t, FoldedChain> folded_;
 };

@@ -30,40 +30,40 @@ std::vector<std::string> lineage(const std::string& path) {
 
 std::string module_of(mlir::Operation* op) { return ir::place_of(op->getLoc()).module; }
 
-[[noreturn]] void refuse_unknown(const std::string& path, const Units& units,
+[[noreturn]] void refuse_unknown(const std::string& path, const Blocks& blocks,
                                  std::vector<std::string> modules) {
   if (llvm::is_contained(modules, path)) {
     throw UserError(fmt::format("cannot cut at '{}': it computes nothing that the loss needs", path),
                     fmt::format("name a module beside it; {}", kListHelp));
   }
-  llvm::append_range(modules, cuttable_modules(units));
+  llvm::append_range(modules, cuttable_modules(blocks));
   const std::string problem = fmt::format("--split-at names '{}', but the model has no such module", path);
   if (modules.empty())
     throw UserError(problem, "the file names no modules; pass --stages to have the cuts placed");
   throw UserError(problem, fmt::format("did you mean '{}'? {}", nearest_name(path, modules), kListHelp));
 }
 
-/// The first unit after the cut that `name` asks for.
-int unit_after(const std::string& name, const Units& units, const std::vector<std::string>& modules) {
+/// The first block after the cut that `name` asks for.
+int block_after(const std::string& name, const Blocks& blocks, const std::vector<std::string>& modules) {
   llvm::StringRef path = name;
   const bool after = path.consume_back(":end");
   std::vector<int> anchored;
   std::vector<int> floating;
   int next = 0;
-  for (mlir::Operation& op : units.body()) {
+  for (mlir::Operation& op : blocks.body()) {
     if (ir::phase_of(&op) != Phase::forward) continue;
-    const bool is_anchor = next < units.count() && units.anchor(next) == &op;
+    const bool is_anchor = next < blocks.count() && blocks.anchor(next) == &op;
     if (!path.empty() && is_within(module_of(&op), path)) (is_anchor ? anchored : floating).push_back(next);
     if (is_anchor) ++next;
   }
   if (!anchored.empty()) return after ? anchored.back() + 1 : anchored.front();
-  if (floating.empty()) refuse_unknown(path.str(), units, modules);
+  if (floating.empty()) refuse_unknown(path.str(), blocks, modules);
   return after ? floating.back() : floating.front();
 }
 
-void check_place(const Units& units, int unit, const std::string& where) {
-  if (units.obstacle(unit) == nullptr) return;
-  auto write = mlir::dyn_cast<ir::WriteOp>(units.obstacle(unit));
+void check_place(const Blocks& blocks, int block, const std::string& where) {
+  if (blocks.obstacle(block) == nullptr) return;
+  auto write = mlir::dyn_cast<ir::WriteOp>(blocks.obstacle(block));
   if (!write)
     throw UserError(fmt::format("cannot cut {}: the tokens are with their experts there", where),
                     "cut before or after the experts");
@@ -72,14 +72,14 @@ void check_place(const Units& units, int unit, const std::string& where) {
                   "cut elsewhere, or give each side a module of its own");
 }
 
-void mark_cut(const Units& units, int unit) {
-  mlir::OpBuilder(units.anchor(unit)).create<ir::CutOp>(units.anchor(unit)->getLoc());
+void mark_cut(const Blocks& blocks, int block) {
+  mlir::OpBuilder(blocks.anchor(block)).create<ir::CutOp>(blocks.anchor(block)->getLoc());
 }
 
-/// The outermost module that holds `unit` but not `neighbour`, or else the unit's own.
-std::string outermost_apart(const Units& units, int unit, int neighbour) {
-  std::string own = module_of(units, unit);
-  const std::string other = module_of(units, neighbour);
+/// The outermost module that holds `block` but not `neighbour`, or else the block's own.
+std::string outermost_apart(const Blocks& blocks, int block, int neighbour) {
+  std::string own = module_of(blocks, block);
+  const std::string other = module_of(blocks, neighbour);
   for (const std::string& path : lineage(own)) {
     if (!is_within(other, path)) return path;
   }
@@ -88,72 +88,72 @@ std::string outermost_apart(const Units& units, int unit, int neighbour) {
 
 }  // namespace
 
-std::string module_of(const Units& units, int unit) { return module_of(units.anchor(unit)); }
+std::string module_of(const Blocks& blocks, int block) { return module_of(blocks.anchor(block)); }
 
 void mark_named_cuts(mlir::ModuleOp module, const std::vector<std::string>& paths,
                      const std::vector<std::string>& modules) {
   if (paths.empty()) return;
-  const Units units(module);
+  const Blocks blocks(module);
   for (const std::string& path : paths) {
-    const int unit = unit_after(path, units, modules);
-    if (unit == 0 || unit == units.count()) {
+    const int block = block_after(path, blocks, modules);
+    if (block == 0 || block == blocks.count()) {
       throw UserError(
-          fmt::format("cannot cut at '{}': no work comes {} it", path, unit == 0 ? "before" : "after"),
+          fmt::format("cannot cut at '{}': no work comes {} it", path, block == 0 ? "before" : "after"),
           "--split-at PATH cuts before a module, and PATH:end after it");
     }
-    check_place(units, unit, fmt::format("at '{}'", path));
-    mark_cut(units, unit);
+    check_place(blocks, block, fmt::format("at '{}'", path));
+    mark_cut(blocks, block);
   }
 }
 
-std::vector<int> marked_cuts(const Units& units) {
+std::vector<int> marked_cuts(const Blocks& blocks) {
   std::set<int> cuts;
   int next = 0;
-  for (mlir::Operation& op : units.body()) {
-    if (next == units.count()) break;
-    if (units.anchor(next) == &op) ++next;
+  for (mlir::Operation& op : blocks.body()) {
+    if (next == blocks.count()) break;
+    if (blocks.anchor(next) == &op) ++next;
     if (!mlir::isa<ir::CutOp>(op) || next == 0) continue;
-    check_place(units, next, "in " + ir::describe(ir::place_of(op.getLoc())));
+    check_place(blocks, next, "in " + ir::describe(ir::place_of(op.getLoc())));
     cuts.insert(next);
   }
   return {cuts.begin(), cuts.end()};
 }
 
-void mark_cuts(const Units& units, const std::vector<int>& cuts) {
-  for (const ir::CutOp cut : llvm::make_early_inc_range(units.body().getOps<ir::CutOp>())) cut->erase();
-  for (const int unit : cuts) mark_cut(units, unit);
+void mark_cuts(const Blocks& blocks, const std::vector<int>& cuts) {
+  for (const ir::CutOp cut : llvm::make_early_inc_range(blocks.body().getOps<ir::CutOp>())) cut->erase();
+  for (const int block : cuts) mark_cut(blocks, block);
 }
 
-int cut_depth(const Units& units, int unit) {
-  const std::vector<std::string> before = lineage(module_of(units, unit - 1));
-  const std::vector<std::string> after = lineage(module_of(units, unit));
+int cut_depth(const Blocks& blocks, int block) {
+  const std::vector<std::string> before = lineage(module_of(blocks, block - 1));
+  const std::vector<std::string> after = lineage(module_of(blocks, block));
   const auto shared = static_cast<int>(std::ranges::mismatch(before, after).in1 - before.begin());
   if (shared < std::ssize(after)) return shared + 1;
   constexpr int kInsideAModule = 4;
   return shared + (shared < std::ssize(before) ? 2 : kInsideAModule);
 }
 
-std::vector<std::string> cuttable_modules(const Units& units) {
+std::vector<std::string> cuttable_modules(const Blocks& blocks) {
   std::set<std::string> seen;
   std::vector<std::string> modules;
-  for (int unit = 0; unit < units.count(); ++unit) {
-    for (const std::string& path : lineage(module_of(units, unit))) {
-      if (seen.insert(path).second && unit > 0 && !units.obstacle(unit)) modules.push_back(path);
+  for (int block = 0; block < blocks.count(); ++block) {
+    for (const std::string& path : lineage(module_of(blocks, block))) {
+      if (seen.insert(path).second && block > 0 && !blocks.obstacle(block)) modules.push_back(path);
     }
   }
   return modules;
 }
 
-std::string describe_span(const Units& units, int first, int end) {
+std::string describe_span(const Blocks& blocks, int first, int end) {
   int last = end - 1;
   const int start = first;
-  while (first < last && module_of(units, first).empty()) ++first;
-  while (first < last && module_of(units, last).empty()) --last;
-  if (module_of(units, first).empty()) return ir::describe(units.anchor(start));
-  const auto name = [&](int unit, int inward, int outward) {
-    std::string inner = outermost_apart(units, unit, inward);
-    if (outward < 0 || outward >= units.count()) return inner;
-    std::string outer = outermost_apart(units, unit, outward);
+  while (first < last && module_of(blocks, first).empty()) ++first;
+  while (first < last && module_of(blocks, last).empty()) --last;
+  if (module_of(blocks, first).empty()) return ir::describe(blocks.anchor(start));
+  const auto name = [&](int block, int inward, int outward) {
+    std::string inner = outermost_apart(blocks, block, inward);
+    if (outward < 0 || outward >= blocks.count()) return inner;
+    std::string outer = outermost_apart(blocks, block, outward);
     return outer.size() > inner.size() ? outer : inner;
   };
   const std::string from = name(first, last, first - 1);

@@ -39,15 +39,15 @@ std::vector<mlir::DictionaryAttr> slot_attributes(mlir::Builder builder, const s
 
 class Outliner {
  public:
-  Outliner(const Units& units, const std::vector<int>& cuts)
-      : units_(units), cuts_(cuts), slot_count_(static_cast<int>(units.body().getNumArguments())) {
+  Outliner(const Blocks& blocks, const std::vector<int>& cuts)
+      : blocks_(blocks), cuts_(cuts), slot_count_(static_cast<int>(blocks.body().getNumArguments())) {
     for (int chunk = 0; chunk <= std::ssize(cuts); ++chunk) {
       for (const Phase phase : kPhases) {
         Piece& piece = pieces_.emplace_back();
         piece.chunk = chunk;
         piece.phase = phase;
         piece.function =
-            ir::add_function(units.module(), fmt::format("chunk{}${}", chunk, ir::name_of(phase).str()));
+            ir::add_function(blocks.module(), fmt::format("chunk{}${}", chunk, ir::name_of(phase).str()));
       }
     }
   }
@@ -56,19 +56,19 @@ class Outliner {
     hasten_shared_weight_work();
     // Phase by phase, so that the weight phase finds what the backward phase has recomputed.
     for (const Phase phase : kPhases) {
-      for (mlir::Operation& op : units_.body()) {
-        if (!units_.floats(&op) && ir::phase_of(&op) == phase && !mlir::isa<ir::WriteOp>(op))
+      for (mlir::Operation& op : blocks_.body()) {
+        if (!blocks_.floats(&op) && ir::phase_of(&op) == phase && !mlir::isa<ir::WriteOp>(op))
           copy(&op, piece_of(&op));
       }
     }
-    for (const ir::WriteOp write : units_.body().getOps<ir::WriteOp>()) copy(write, piece_of(write));
+    for (const ir::WriteOp write : blocks_.body().getOps<ir::WriteOp>()) copy(write, piece_of(write));
     for (Piece& piece : pieces_) finish(piece);
-    units_.body().getParentOp()->erase();
+    blocks_.body().getParentOp()->erase();
   }
 
  private:
   int chunk_of(mlir::Operation* op) const {
-    return static_cast<int>(std::ranges::upper_bound(cuts_, units_.home(op)) - cuts_.begin());
+    return static_cast<int>(std::ranges::upper_bound(cuts_, blocks_.home(op)) - cuts_.begin());
   }
 
   Piece& piece(int chunk, Phase phase) {
@@ -79,10 +79,10 @@ class Outliner {
 
   /// No task waits for a weight phase, so what another task needs of it moves to the backward phase.
   void hasten_shared_weight_work() {
-    for (mlir::Operation& op : llvm::reverse(units_.body())) {
-      if (units_.floats(&op)) continue;
+    for (mlir::Operation& op : llvm::reverse(blocks_.body())) {
+      if (blocks_.floats(&op)) continue;
       for (const mlir::Value operand : op.getOperands()) {
-        const mlir::Value value = units_.source(operand);
+        const mlir::Value value = blocks_.source(operand);
         mlir::Operation* maker = value ? value.getDefiningOp() : nullptr;
         if (maker != nullptr && ir::phase_of(maker) == Phase::weight && &piece_of(maker) != &piece_of(&op)) {
           ir::set_phase(maker, Phase::backward);
@@ -98,7 +98,7 @@ class Outliner {
     }
     mlir::Operation* clone = mlir::OpBuilder(into.function.front().getTerminator()).clone(*op, into.values);
     if (random) mlir::cast<ir::RandomOp>(clone).getLikeMutable().clear();
-    clone->removeAttr(ir::kUnit);
+    clone->removeAttr(ir::kBlock);
     clone->removeAttr(ir::kPhase);
     clone->removeAttr(ir::kRemade);
     if (into.phase == Phase::forward) clone->removeAttr(ir::kRecompute);
@@ -121,7 +121,7 @@ class Outliner {
   /// The piece that hands `value` to `user`, or null where `user` computes it again.
   Piece* source_of(mlir::Value value, const Piece& user) {
     mlir::Operation* op = value.getDefiningOp();
-    if (units_.floats(op)) return nullptr;
+    if (blocks_.floats(op)) return nullptr;
     if (!op->hasAttr(ir::kRecompute) || chunk_of(op) != user.chunk) return &piece_of(op);
     Piece& backward = piece(user.chunk, Phase::backward);
     return backward.values.contains(value) ? &backward : nullptr;
@@ -159,7 +159,7 @@ class Outliner {
     ir::set_phase(function, piece.phase);
   }
 
-  const Units& units_;
+  const Blocks& blocks_;
   const std::vector<int>& cuts_;
   std::deque<Piece> pieces_;
   llvm::DenseMap<mlir::Value, int> slots_;
@@ -170,22 +170,22 @@ class Outliner {
 }  // namespace
 
 void outline_chunks(mlir::ModuleOp module) {
-  const Units units(module);
-  outline_chunks(units, marked_cuts(units));
+  const Blocks blocks(module);
+  outline_chunks(blocks, marked_cuts(blocks));
 }
 
-void outline_chunks(const Units& units, const std::vector<int>& cuts) {
-  if (mlir::func::FuncOp prepare = ir::prepare_function(units.module())) {
+void outline_chunks(const Blocks& blocks, const std::vector<int>& cuts) {
+  if (mlir::func::FuncOp prepare = ir::prepare_function(blocks.module())) {
     const auto slots = llvm::seq<int>(static_cast<int>(prepare.getNumResults()));
     prepare.setAllResultAttrs(slot_attributes(mlir::Builder(prepare), {slots.begin(), slots.end()}));
     ir::set_phase(prepare, Phase::prepare);
   }
-  Outliner(units, cuts).run();
+  Outliner(blocks, cuts).run();
 }
 
-void join_weight_phase(const Units& units, int end) {
-  for (int unit = 0; unit < end; ++unit) {
-    for (mlir::Operation* op : units.members(unit)) {
+void join_weight_phase(const Blocks& blocks, int end) {
+  for (int block = 0; block < end; ++block) {
+    for (mlir::Operation* op : blocks.members(block)) {
       if (ir::phase_of(op) == Phase::weight) ir::set_phase(op, Phase::backward);
     }
   }

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "passes/partition/units.h"
+#include "passes/partition/blocks.h"
 
 namespace baton {
 
@@ -11,10 +11,10 @@ namespace baton {
 void outline_chunks(mlir::ModuleOp module);
 
 /// The same for a chunk that starts at each of `cuts`, whatever the marks say.
-void outline_chunks(const Units& units, const std::vector<int>& cuts);
+void outline_chunks(const Blocks& blocks, const std::vector<int>& cuts);
 
-/// Makes the weight phase of the units before `end` part of their backward phase. Each gradient then dies
+/// Makes the weight phase of the blocks before `end` part of their backward phase. Each gradient then dies
 /// at once, where it would else be kept until the weight phase.
-void join_weight_phase(const Units& units, int end);
+void join_weight_phase(const Blocks& blocks, int end);
 
 }  // namespace baton

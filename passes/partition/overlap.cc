@@ -1,7 +1,7 @@
 #include "passes/partition/overlap.h"
 
 #include "compiler/ir/structure.h"
-#include "passes/partition/units.h"
+#include "passes/partition/blocks.h"
 
 namespace baton {
 namespace {

@@ -20,7 +20,7 @@ struct Candidate {
 
 void mark(mlir::Operation* op) { op->setAttr(ir::kRecompute, mlir::UnitAttr::get(op->getContext())); }
 
-/// Divides the units into runs. All checkpoints and one whole run are held at once, which is least where a
+/// Divides the blocks into runs. All checkpoints and one whole run are held at once, which is least where a
 /// run is the geometric mean of a checkpoint and of everything.
 std::vector<int> run_starts(const std::vector<double>& saved, const std::vector<std::int64_t>& crossing) {
   std::vector<double> before(saved.size() + 1);
@@ -28,13 +28,13 @@ std::vector<int> run_starts(const std::vector<double>& saved, const std::vector<
   std::vector<std::int64_t> sorted = crossing;
   std::ranges::sort(sorted);
   const double run_bytes = std::sqrt(before.back() * static_cast<double>(sorted[sorted.size() / 4]));
-  const auto unit_reaching = [&](double bytes) {
+  const auto block_reaching = [&](double bytes) {
     return std::ranges::lower_bound(before, bytes) - before.begin();
   };
   std::vector<int> starts;
   for (std::int64_t start = 0; before[start] + run_bytes < before.back();) {
-    const auto first = std::max(start + 1, unit_reaching(before[start] + (run_bytes / 2)));
-    const auto end = std::min(std::ssize(saved), unit_reaching(before[start] + (run_bytes * 3 / 2)) + 1);
+    const auto first = std::max(start + 1, block_reaching(before[start] + (run_bytes / 2)));
+    const auto end = std::min(std::ssize(saved), block_reaching(before[start] + (run_bytes * 3 / 2)) + 1);
     if (first >= end) break;
     start = std::min_element(crossing.begin() + first, crossing.begin() + end) - crossing.begin();
     starts.push_back(static_cast<int>(start));
@@ -43,53 +43,53 @@ std::vector<int> run_starts(const std::vector<double>& saved, const std::vector<
 }
 
 /// The operations with a result that a later run uses.
-llvm::DenseSet<mlir::Operation*> find_checkpoints(const Units& units, const Lifetimes& lifetimes,
+llvm::DenseSet<mlir::Operation*> find_checkpoints(const Blocks& blocks, const Lifetimes& lifetimes,
                                                   const std::vector<int>& starts) {
   llvm::DenseSet<mlir::Operation*> checkpoints;
   for (const auto& [value, last] : lifetimes.last_user) {
     mlir::Operation* op = value.getDefiningOp();
-    const auto next = std::ranges::upper_bound(starts, units.home(op));
+    const auto next = std::ranges::upper_bound(starts, blocks.home(op));
     if (next == starts.end() || *next > last) continue;
-    while (is_alias(op) && units.source(op->getOperand(0)))
-      op = units.source(op->getOperand(0)).getDefiningOp();
+    while (is_alias(op) && blocks.source(op->getOperand(0)))
+      op = blocks.source(op->getOperand(0)).getDefiningOp();
     checkpoints.insert(op);
   }
   return checkpoints;
 }
 
 /// Rounding could make a router choose otherwise the second time, and then nothing that was kept would fit.
-void keep_choices(const Units& units, mlir::Operation* op, llvm::DenseSet<mlir::Operation*>& checkpoints) {
+void keep_choices(const Blocks& blocks, mlir::Operation* op, llvm::DenseSet<mlir::Operation*>& checkpoints) {
   checkpoints.insert(op);
   for (const mlir::Value operand : op->getOperands()) {
-    const mlir::Value value = units.source(operand);
+    const mlir::Value value = blocks.source(operand);
     if (value && !is_floating(ir::type_of(value).dtype))
-      keep_choices(units, value.getDefiningOp(), checkpoints);
+      keep_choices(blocks, value.getDefiningOp(), checkpoints);
   }
 }
 
-std::vector<Candidate> find_candidates(const Units& units, const CostModel& costs, std::int64_t rows) {
-  const Lifetimes lifetimes(units);
-  std::vector<double> saved(units.count());
+std::vector<Candidate> find_candidates(const Blocks& blocks, const CostModel& costs, std::int64_t rows) {
+  const Lifetimes lifetimes(blocks);
+  std::vector<double> saved(blocks.count());
   for (const auto& [value, need] : lifetimes.saved) {
     mlir::Operation* op = value.getDefiningOp();
-    if (computes(op)) saved[units.home(op)] += static_cast<double>(ir::type_of(value).bytes(rows));
+    if (computes(op)) saved[blocks.home(op)] += static_cast<double>(ir::type_of(value).bytes(rows));
   }
   auto checkpoints =
-      find_checkpoints(units, lifetimes, run_starts(saved, crossing_bytes(units, lifetimes, rows)));
-  for (const ir::Mixture& mixture : ir::mixtures_in(units.body()))
-    keep_choices(units, mixture.route, checkpoints);
-  const std::vector<PhaseSeconds> seconds = unit_seconds(units, costs, rows);
+      find_checkpoints(blocks, lifetimes, run_starts(saved, crossing_bytes(blocks, lifetimes, rows)));
+  for (const ir::Mixture& mixture : ir::mixtures_in(blocks.body()))
+    keep_choices(blocks, mixture.route, checkpoints);
+  const std::vector<PhaseSeconds> seconds = block_seconds(blocks, costs, rows);
   std::vector<Candidate> candidates;
-  for (int unit = 0; unit < units.count(); ++unit) {
-    if (saved[unit] == 0 || checkpoints.contains(units.anchor(unit))) continue;
+  for (int block = 0; block < blocks.count(); ++block) {
+    if (saved[block] == 0 || checkpoints.contains(blocks.anchor(block))) continue;
     Candidate& candidate = candidates.emplace_back();
-    candidate.bytes = saved[unit];
-    candidate.ops.insert(units.anchor(unit));
+    candidate.bytes = saved[block];
+    candidate.ops.insert(blocks.anchor(block));
     for (std::size_t next = 0; next < candidate.ops.size(); ++next) {
       mlir::Operation* op = candidate.ops[next];
-      candidate.seconds += seconds[units.home(op)].forward;
+      candidate.seconds += seconds[blocks.home(op)].forward;
       for (const mlir::Value operand : op->getOperands()) {
-        const mlir::Value value = units.source(operand);
+        const mlir::Value value = blocks.source(operand);
         if (!value || lifetimes.saved.contains(value) || checkpoints.contains(value.getDefiningOp()))
           continue;
         if (computes(value.getDefiningOp())) candidate.ops.insert(value.getDefiningOp());
@@ -101,15 +101,15 @@ std::vector<Candidate> find_candidates(const Units& units, const CostModel& cost
 
 }  // namespace
 
-void mark_recomputation(const Units& units, const CostModel& costs, std::int64_t rows, double share) {
-  for (int unit = 0; unit < units.count(); ++unit) {
-    mlir::Operation* op = units.anchor(unit);
+void mark_recomputation(const Blocks& blocks, const CostModel& costs, std::int64_t rows, double share) {
+  for (int block = 0; block < blocks.count(); ++block) {
+    mlir::Operation* op = blocks.anchor(block);
     op->removeAttr(ir::kRecompute);
     // A kept slice would keep all of its base.
     if ((share > 0 && is_alias(op)) || op->hasAttr(ir::kRemade)) mark(op);
   }
   if (share <= 0) return;
-  std::vector<Candidate> candidates = find_candidates(units, costs, rows);
+  std::vector<Candidate> candidates = find_candidates(blocks, costs, rows);
   std::ranges::stable_sort(candidates, {}, [](const Candidate& each) { return each.seconds / each.bytes; });
   double wanted = 0;
   for (const Candidate& candidate : candidates) wanted += share * candidate.bytes;

@@ -35,7 +35,7 @@ FoldedChain fold(const Chain& chain) {
     const ChunkCost cost = segments.between(place, place + 1);
     const double seconds = cost.forward_seconds + cost.backward_seconds + cost.weight_seconds;
     if (all > 0) folded.uneven_seconds += seconds * seconds / all / 2;
-    crossings.push_back(chain[segments.unit_at(place)].crossing_bytes);
+    crossings.push_back(chain[segments.block_at(place)].crossing_bytes);
   }
   // The planner prefers the narrow places.
   const auto typical = crossings.begin() + (std::ssize(crossings) / 4);

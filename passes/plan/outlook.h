@@ -9,10 +9,10 @@ namespace baton {
 
 /// A chain without its order. What is done with it costs the same for any number of layers.
 struct FoldedChain {
-  /// Of all units, but what crosses is that of a typical cut.
-  Unit sum;
+  /// Of all blocks, but what crosses is that of a typical cut.
+  Block sum;
   int places = 0;
-  /// Cuts lie between units, so the busiest stage has about this much more than its share of a micro-batch.
+  /// Cuts lie between blocks, so the busiest stage has about this much more than its share of a micro-batch.
   double uneven_seconds = 0;
 };
 

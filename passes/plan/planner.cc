@@ -239,7 +239,7 @@ Plan plan_of(const Candidate& candidate) {
   plan.schedule_name = candidate.schedule_name;
   plan.microbatches = pipeline.microbatches;
   for (int chunk = 1; chunk < pipeline.chunk_count(); ++chunk) {
-    plan.cuts.push_back(candidate.segments->unit_at(candidate.bounds[chunk]));
+    plan.cuts.push_back(candidate.segments->block_at(candidate.bounds[chunk]));
   }
   plan.schedule = simulate(pipeline, candidate.order);
   plan.step_seconds = candidate.score.seconds;

@@ -23,7 +23,7 @@ struct PlanRequest {
   /// Bounds the planner's own choice of micro-batches.
   int most_microbatches = 1;
   std::string schedule = "auto";
-  /// Units before which there must be a cut, in increasing order.
+  /// Blocks before which there must be a cut, in increasing order.
   std::vector<int> cuts;
   /// Bytes that one rank may use.
   std::optional<std::int64_t> memory;
@@ -44,7 +44,7 @@ struct Plan {
   /// Never "auto": a named schedule, or "searched".
   std::string schedule_name;
   int microbatches = 1;
-  /// The first unit of each chunk but the first.
+  /// The first block of each chunk but the first.
   std::vector<int> cuts;
   Schedule schedule;
   double step_seconds = 0;

@@ -73,7 +73,7 @@ class Balancer {
            (overflow_weight * overflow) + (obscurity_weight * segments_.obscurity(start));
   }
 
-  /// Places that are spread evenly by count and by work, both sides of each large unit, and the named ones.
+  /// Places that are spread evenly by count and by work, both sides of each large block, and the named ones.
   Places landmarks(int stride) const {
     const auto mark = [&](int place) {
       const double seconds = seconds_of(segments_.between(0, place), microbatches_);

@@ -68,7 +68,7 @@ class LocalSearch {
     }
   }
 
-  /// Large units and a tight budget leave hollows that no small move gets out of. This throws a cut to
+  /// Large blocks and a tight budget leave hollows that no small move gets out of. This throws a cut to
   /// some other place, descends from there, and keeps the result if it is better.
   void restart() {
     std::mt19937 random(0);

@@ -14,11 +14,11 @@ using Bounds = std::vector<int>;
 /// A chain seen only at the places where it may be cut. Place 0 is its start and `last_place()` its end.
 class Segments {
  public:
-  /// `named_cuts` are units. They are places even where `can_cut` is false.
+  /// `named_cuts` are blocks. They are places even where `can_cut` is false.
   Segments(const Chain& chain, const std::vector<int>& named_cuts);
 
   int last_place() const { return static_cast<int>(places_.size()) - 1; }
-  int unit_at(int place) const { return places_[place].unit; }
+  int block_at(int place) const { return places_[place].block; }
   /// Whether the user asked for a cut there.
   bool is_named(int place) const { return places_[place].named; }
   /// From 0 at the outermost modules' boundaries to 1 deep inside them.
@@ -44,14 +44,14 @@ class Segments {
 
  private:
   struct Place {
-    int unit = 0;
+    int block = 0;
     bool named = false;
     double obscurity = 0;
     double crossing_seconds = 0;
     double tied_seconds = 0;
     std::int64_t crossing_bytes = 0;
     std::int64_t entry_bytes = 0;
-    /// Over all earlier units.
+    /// Over all earlier blocks.
     ChunkCost sum = {};
   };
 

@@ -175,7 +175,7 @@ struct Distribute : Wrapper<Distribute, impl::DistributeBase> {
 struct MarkRecomputation : Wrapper<MarkRecomputation, impl::MarkRecomputationBase> {
   using Wrapper::Wrapper;
   void run(PassPipeline& work) {
-    mark_recomputation(Units(work.module), work.options.costs, ir::batch_size_of(work.module), share);
+    mark_recomputation(Blocks(work.module), work.options.costs, ir::batch_size_of(work.module), share);
   }
 };
 

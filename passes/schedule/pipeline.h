@@ -17,7 +17,7 @@ enum class ChunkPlacement : std::uint8_t {
 /// The stage of each of the `stages * chunks_per_stage` chunks.
 std::vector<int> place_chunks(ChunkPlacement placement, int stages, int chunks_per_stage);
 
-/// What a chunk costs for one micro-batch. The fields are sums of those of `Unit`.
+/// What a chunk costs for one micro-batch. The fields are sums of those of `Block`.
 struct ChunkCost {
   double forward_seconds = 0;
   double backward_seconds = 0;

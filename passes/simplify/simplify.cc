@@ -68,7 +68,7 @@ void simplify_block(mlir::Block& block) {
         call.getResult(0).replaceAllUsesWith(value);
         continue;
       }
-      if (!call->hasAttr(ir::kUnit)) op = fold(call);
+      if (!call->hasAttr(ir::kBlock)) op = fold(call);
     }
     const auto [first, is_new] = seen.insert(op);
     if (!is_new) op->replaceAllUsesWith(*first);

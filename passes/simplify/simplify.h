@@ -5,7 +5,7 @@
 namespace baton {
 
 /// Folds constants, and removes idle, doubled and dead operations from every function.
-/// Once there is a backward graph, it moves no work to another unit or phase.
+/// Once there is a backward graph, it moves no work to another block or phase.
 void simplify(mlir::ModuleOp module);
 
 }  // namespace baton

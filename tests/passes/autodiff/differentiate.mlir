@@ -6,9 +6,9 @@
 
 // What only leads to a weight's gradient is in the weight phase, and the rest in the backward phase.
 // CHECK: baton.report "loss"
-// CHECK-DAG: baton.accumulate {{.*}} into @second.weight {baton.phase = "weight"
-// CHECK-DAG: baton.aten tanh_backward{{.*}} {baton.phase = "backward"
-// CHECK-DAG: baton.accumulate {{.*}} into @first.weight {baton.phase = "weight"
+// CHECK-DAG: baton.accumulate {{.*}} into @second.weight {{.*}}baton.phase = "weight"
+// CHECK-DAG: baton.aten tanh_backward{{.*}}baton.phase = "backward"
+// CHECK-DAG: baton.accumulate {{.*}} into @first.weight {{.*}}baton.phase = "weight"
 
 // FROZEN: baton.report "loss"
 // FROZEN-NOT: tanh_backward

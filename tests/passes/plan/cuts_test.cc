@@ -22,22 +22,22 @@ struct Way {
 std::vector<ChunkCost> chunks_of(const Chain& chain, const std::vector<int>& cuts) {
   std::vector<ChunkCost> chunks;
   for (int i = 0; i < std::ssize(chain); ++i) {
-    const Unit& unit = chain[i];
-    if (i == 0) chunks.push_back({.bytes_until_backward = unit.entry_bytes});
+    const Block& block = chain[i];
+    if (i == 0) chunks.push_back({.bytes_until_backward = block.entry_bytes});
     if (std::ranges::binary_search(cuts, i)) {
-      chunks.back().bytes_during_backward += unit.crossing_bytes;
-      chunks.push_back({.crossing_seconds = unit.crossing_seconds,
-                        .bytes_until_backward = unit.entry_bytes,
-                        .bytes_during_backward = unit.crossing_bytes});
+      chunks.back().bytes_during_backward += block.crossing_bytes;
+      chunks.push_back({.crossing_seconds = block.crossing_seconds,
+                        .bytes_until_backward = block.entry_bytes,
+                        .bytes_during_backward = block.crossing_bytes});
     }
     ChunkCost& chunk = chunks.back();
-    chunk.forward_seconds += unit.forward_seconds;
-    chunk.backward_seconds += unit.backward_seconds;
-    chunk.weight_seconds += unit.weight_seconds;
-    chunk.update_seconds += unit.update_seconds;
-    chunk.state_bytes += unit.state_bytes;
-    chunk.bytes_until_backward += unit.bytes_until_backward;
-    chunk.bytes_until_weight += unit.bytes_until_weight;
+    chunk.forward_seconds += block.forward_seconds;
+    chunk.backward_seconds += block.backward_seconds;
+    chunk.weight_seconds += block.weight_seconds;
+    chunk.update_seconds += block.update_seconds;
+    chunk.state_bytes += block.state_bytes;
+    chunk.bytes_until_backward += block.bytes_until_backward;
+    chunk.bytes_until_weight += block.bytes_until_weight;
   }
   return chunks;
 }
@@ -71,9 +71,9 @@ std::vector<Way> every_way(const PlanRequest& request) {
   return ways;
 }
 
-PlanRequest random_request(std::mt19937& random, int stages, int units) {
+PlanRequest random_request(std::mt19937& random, int stages, int blocks) {
   const NamedSchedule& named = named_schedules()[random() % named_schedules().size()];
-  PlanRequest request = request_for(random_chain(random, units), stages);
+  PlanRequest request = request_for(random_chain(random, blocks), stages);
   request.schedule = named.name;
   request.chunks_per_stage = named.least_chunks;
   request.microbatches = between(random, 1, 6);
@@ -94,9 +94,9 @@ TEST(Cuts, EqualThoseOfABruteForceSearchOnSmallCases) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const int stages = between(random, 2, 4);
-    const int units = between(random, 8, 14);
-    PlanRequest request = random_request(random, stages, units);
-    if (seed % 3 == 0) request.cuts = {between(random, 1, units - 1)};
+    const int blocks = between(random, 8, 14);
+    PlanRequest request = random_request(random, stages, blocks);
+    if (seed % 3 == 0) request.cuts = {between(random, 1, blocks - 1)};
     std::vector<Way> ways = every_way(request);
     draw_budget(random, request, ways);
     // Several ways can be equally fast, where a stage is off the critical path.
@@ -147,14 +147,14 @@ TEST(Cuts, GiveLessToAStageWithFewerReplicas) {
   const Plan plan = make_plan(request);
   EXPECT_EQ(plan.cuts, (std::vector{200, 300}));
   EXPECT_NEAR(idle_share(plan), 0, 1e-9);
-  // The last stage holds five micro-batches of 100 units twice over.
+  // The last stage holds five micro-batches of 100 blocks twice over.
   EXPECT_EQ(plan.stages[2].peak_activation_bytes, 5 * (24 / plan.microbatches) * 100 * 100 * 2);
 }
 
 TEST(Cuts, MoveToAModuleBoundaryOnlyWhereThatCostsLittle) {
   const auto cut_with_boundary_at = [](int boundary) {
     Chain chain = even_chain(1000);
-    for (Unit& unit : chain) unit.cut_depth = 5;
+    for (Block& block : chain) block.cut_depth = 5;
     chain[boundary].cut_depth = 1;
     PlanRequest request = request_for(chain, 2);
     request.schedule = "zb-h2";

@@ -15,24 +15,24 @@
 namespace baton {
 namespace {
 
-/// Some units cannot be cut before, and some cuts are named, also at such units.
+/// Some blocks cannot be cut before, and some cuts are named, also at such blocks.
 PlanRequest random_request(std::mt19937& random) {
   const int stages = between(random, 1, 4);
-  const int units = between(random, 16, 40) * (between(random, 0, 3) == 0 ? 20 : 1);
-  Chain chain = random_chain(random, units);
-  for (int i = 0; i < units; ++i) {
+  const int blocks = between(random, 16, 40) * (between(random, 0, 3) == 0 ? 20 : 1);
+  Chain chain = random_chain(random, blocks);
+  for (int i = 0; i < blocks; ++i) {
     chain[i].can_cut = i % 2 == 0 || between(random, 0, 1) == 0;
     chain[i].cut_depth = between(random, 1, 4);
   }
   PlanRequest request = request_for(chain, stages);
   std::set<int> cuts;
   for (int count = between(random, -stages, stages - 1); count > 0; --count) {
-    cuts.insert(between(random, 1, units - 1));
+    cuts.insert(between(random, 1, blocks - 1));
   }
   request.cuts.assign(cuts.begin(), cuts.end());
   request.most_microbatches = 8;
   if (between(random, 0, 1) == 0) request.microbatches = between(random, 1, 9);
-  if (between(random, 0, 1) == 0) request.memory = between(random, 500, 3000) * units / stages;
+  if (between(random, 0, 1) == 0) request.memory = between(random, 500, 3000) * blocks / stages;
   request.ranks_meet = between(random, 0, 1) == 0;
   if (between(random, 0, 3) == 0) {
     for (int stage = 0; stage < stages; ++stage) request.load.push_back(between(random, 2, 6) / 2.0);
@@ -110,7 +110,7 @@ TEST(Planner, WeighsTheBubbleAgainstEachMicrobatchsOverhead) {
   EXPECT_EQ(make_plan(request).microbatches, 24);
   request.chain_at = [scaled = request.chain_at](std::int64_t rows) {
     Chain chain = scaled(rows);
-    for (Unit& unit : chain) unit.forward_seconds += 4e-3;
+    for (Block& block : chain) block.forward_seconds += 4e-3;
     return chain;
   };
   // A step takes 2 (84 + 4 m + 144 / m) ms.
@@ -128,7 +128,7 @@ TEST(Planner, AutoTakesNoMoreChunksThanTheNamedCutsOrTheModelGive) {
 
 TEST(Planner, TheSearchBeatsEveryNamedScheduleWhereWIsShort) {
   Chain chain = even_chain(8);
-  for (Unit& unit : chain) unit.weight_seconds /= 2;
+  for (Block& block : chain) block.weight_seconds /= 2;
   PlanRequest request = request_for(chain, 8);
   const std::vector<Plan> plans = compare_schedules(request);
   EXPECT_EQ(plans.back().schedule_name, "searched");

@@ -10,11 +10,11 @@ namespace baton {
 /// The same numbers on every standard library.
 int between(std::mt19937& random, int least, int most);
 
-/// Units of very different sizes. Many have no weights.
-Chain random_chain(std::mt19937& random, int units);
+/// Blocks of very different sizes. Many have no weights.
+Chain random_chain(std::mt19937& random, int blocks);
 
-/// Units whose F, B and W take a millisecond each.
-Chain even_chain(int units);
+/// Blocks whose F, B and W take a millisecond each.
+Chain even_chain(int blocks);
 
 /// `for_one_row` is scaled by the rows of a micro-batch. There are 24 rows in a step.
 PlanRequest request_for(const Chain& for_one_row, int stages);

@@ -1,4 +1,4 @@
-#include "passes/partition/units.h"
+#include "passes/partition/blocks.h"
 
 #include <llvm/ADT/StringSet.h>
 
@@ -58,7 +58,7 @@ bool computes(mlir::Operation* op) { return mlir::isa<ir::AtenOp, ir::Collective
 
 bool is_alias(mlir::Operation* op) { return ir::is_view(op) && !may_copy(op); }
 
-Units::Units(mlir::ModuleOp module) : module_(module), body_(&ir::step_function(module).front()) {
+Blocks::Blocks(mlir::ModuleOp module) : module_(module), body_(&ir::step_function(module).front()) {
   classify();
   if (anchors_.empty()) {
     anchors_.push_back(body_->getTerminator());
@@ -73,7 +73,7 @@ Units::Units(mlir::ModuleOp module) : module_(module), body_(&ir::step_function(
   find_obstacles();
 }
 
-void Units::classify() {
+void Blocks::classify() {
   const mlir::SymbolTable symbols(module_);
   const std::int64_t rows = ir::batch_size_of(module_);
   llvm::StringSet<> written;
@@ -113,32 +113,32 @@ void Units::classify() {
       homes_[&op] = count();
       anchors_.push_back(&op);
       const int previous = numbers_.empty() ? 0 : numbers_.back();
-      numbers_.push_back(std::max(previous, ir::integer_attribute(&op, ir::kUnit).value_or(0)));
+      numbers_.push_back(std::max(previous, ir::integer_attribute(&op, ir::kBlock).value_or(0)));
     } else {
       homes_[&op] = -1;
     }
   }
 }
 
-mlir::Value Units::source(mlir::Value value) const {
+mlir::Value Blocks::source(mlir::Value value) const {
   while (followers_.contains(value.getDefiningOp())) value = value.getDefiningOp()->getOperand(0);
   return homes_.contains(value.getDefiningOp()) ? value : nullptr;
 }
 
-int Units::unit_numbered(mlir::Operation* op) const {
-  const auto next = std::ranges::lower_bound(numbers_, ir::integer_attribute(op, ir::kUnit).value_or(0));
+int Blocks::block_numbered(mlir::Operation* op) const {
+  const auto next = std::ranges::lower_bound(numbers_, ir::integer_attribute(op, ir::kBlock).value_or(0));
   return std::min(static_cast<int>(next - numbers_.begin()), count() - 1);
 }
 
-void Units::settle(mlir::Operation* op) {
+void Blocks::settle(mlir::Operation* op) {
   if (home(op) >= 0) return;
-  const int numbered = unit_numbered(op);
+  const int numbered = block_numbered(op);
   if (mlir::isa<ir::ReadOp>(op)) {
     // A changing buffer is read where it is first needed.
     int first = count();
     for (mlir::Operation* user : op->getUsers()) {
       if (is_forward(user))
-        first = std::min(first, homes_.lookup_or(user, -1) >= 0 ? home(user) : unit_numbered(user));
+        first = std::min(first, homes_.lookup_or(user, -1) >= 0 ? home(user) : block_numbered(user));
     }
     homes_[op] = first < count() ? first : numbered;
     return;
@@ -158,12 +158,12 @@ void Units::settle(mlir::Operation* op) {
     feeder = std::min(feeder.value_or(count()), home(value.getDefiningOp()));
   }
   // Effects, and the gradients of a weight's views, stay with what feeds them.
-  const bool of_anchor = ir::integer_attribute(op, ir::kUnit) == numbers_[numbered];
+  const bool of_anchor = ir::integer_attribute(op, ir::kBlock) == numbers_[numbered];
   const bool stays = op->getNumResults() == 0 || (ir::phase_of(op) == Phase::weight && !of_anchor);
   homes_[op] = stays ? feeder.value_or(numbered) : std::min(numbered, feeder.value_or(numbered));
 }
 
-void Units::find_obstacles() {
+void Blocks::find_obstacles() {
   llvm::StringMap<std::pair<int, int>> spans;
   const auto touch = [&](llvm::StringRef buffer, mlir::Operation* op) {
     auto& [first, last] = spans.try_emplace(buffer, home(op), home(op)).first->second;

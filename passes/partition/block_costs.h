@@ -8,7 +8,7 @@
 
 #include "passes/cost/device.h"
 #include "passes/cost/table.h"
-#include "passes/partition/units.h"
+#include "passes/partition/blocks.h"
 
 namespace baton {
 
@@ -20,32 +20,32 @@ struct CostModel {
   std::map<std::string, std::map<std::int64_t, double>> scales;
 };
 
-/// Is the same for units that run the same operators on the same shapes.
-std::string signature_of(const Units& units, int unit);
+/// Is the same for blocks that run the same operators on the same shapes.
+std::string signature_of(const Blocks& blocks, int block);
 
-/// Fills `costs.scales`. The table must hold every unit's signature.
-void calibrate(CostModel& costs, const Units& units);
+/// Fills `costs.scales`. The table must hold every block's signature.
+void calibrate(CostModel& costs, const Blocks& blocks);
 
-/// The time of each unit for a micro-batch of `rows`.
-std::vector<PhaseSeconds> unit_seconds(const Units& units, const CostModel& costs, std::int64_t rows);
+/// The time of each block for a micro-batch of `rows`.
+std::vector<PhaseSeconds> block_seconds(const Blocks& blocks, const CostModel& costs, std::int64_t rows);
 
-/// The part of all units' time that goes into messages, in all phases.
+/// The part of all blocks' time that goes into messages, in all phases.
 struct ExchangeSeconds {
   PhaseSeconds tensor;
   PhaseSeconds experts;
 };
 
-/// Remembers `unit_seconds`. Recomputation marks do not change them, so copies of a module can share one.
-class UnitTimes {
+/// Remembers `block_seconds`. Recomputation marks do not change them, so copies of a module can share one.
+class BlockTimes {
  public:
-  UnitTimes(const Units& units, const CostModel& costs) : units_(units), costs_(costs) {}
+  BlockTimes(const Blocks& blocks, const CostModel& costs) : blocks_(blocks), costs_(costs) {}
 
   const CostModel& costs() const { return costs_; }
   const std::vector<PhaseSeconds>& at(std::int64_t rows);
   const ExchangeSeconds& exchanges_at(std::int64_t rows);
 
  private:
-  const Units& units_;
+  const Blocks& blocks_;
   const CostModel& costs_;
   std::map<std::int64_t, std::vector<PhaseSeconds>> known_;
   std::map<std::int64_t, ExchangeSeconds> exchanges_;

@@ -1,4 +1,4 @@
-#include "passes/partition/unit_costs.h"
+#include "passes/partition/block_costs.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -24,20 +24,20 @@ std::string call_text(mlir::Operation* op) {
   return fmt::format("{}({})", operator_of(op), fmt::join(types, ", "));
 }
 
-std::vector<PhaseSeconds> estimated_seconds(const Units& units, const DeviceDescription& device,
+std::vector<PhaseSeconds> estimated_seconds(const Blocks& blocks, const DeviceDescription& device,
                                             std::int64_t rows) {
-  std::vector<PhaseSeconds> seconds(units.count());
+  std::vector<PhaseSeconds> seconds(blocks.count());
   // A floating operation runs once in each phase that needs it. Its first user pays.
   llvm::DenseSet<std::pair<mlir::Operation*, int>> paid;
-  for (int unit = 0; unit < units.count(); ++unit) {
-    for (mlir::Operation* member : units.members(unit)) {
+  for (int block = 0; block < blocks.count(); ++block) {
+    for (mlir::Operation* member : blocks.members(block)) {
       const Phase phase = ir::phase_of(member);
       for (llvm::SmallVector<mlir::Operation*> unpaid = {member}; !unpaid.empty();) {
         mlir::Operation* op = unpaid.pop_back_val();
-        seconds[unit].of(phase) += analytic_seconds(op, rows, device);
+        seconds[block].of(phase) += analytic_seconds(op, rows, device);
         for (const mlir::Value operand : op->getOperands()) {
           mlir::Operation* maker = operand.getDefiningOp();
-          if (maker != nullptr && units.floats(maker) && paid.insert({maker, static_cast<int>(phase)}).second)
+          if (maker != nullptr && blocks.floats(maker) && paid.insert({maker, static_cast<int>(phase)}).second)
             unpaid.push_back(maker);
         }
       }
@@ -55,55 +55,55 @@ double scale_of(mlir::Operation* anchor, const CostModel& costs, std::int64_t ro
 
 }  // namespace
 
-std::string signature_of(const Units& units, int unit) {
+std::string signature_of(const Blocks& blocks, int block) {
   std::string details;
-  for (mlir::Operation* op : units.members(unit)) {
+  for (mlir::Operation* op : blocks.members(block)) {
     details += ir::name_of(ir::phase_of(op)).str() + call_text(op);
     for (const mlir::Value result : op->getResults()) {
       if (ir::is_tensor(result)) details += to_string(ir::type_of(result));
     }
   }
-  return fmt::format("{} {:08x}", call_text(units.anchor(unit)),
+  return fmt::format("{} {:08x}", call_text(blocks.anchor(block)),
                      static_cast<std::uint32_t>(llvm::xxh3_64bits(details)));
 }
 
-void calibrate(CostModel& costs, const Units& units) {
+void calibrate(CostModel& costs, const Blocks& blocks) {
   for (const std::int64_t rows : std::views::keys(costs.table.value().operations.begin()->second)) {
-    const std::vector<PhaseSeconds> estimates = estimated_seconds(units, costs.device, rows);
+    const std::vector<PhaseSeconds> estimates = estimated_seconds(blocks, costs.device, rows);
     std::map<std::string, std::pair<double, double>> sums;
-    for (int unit = 0; unit < units.count(); ++unit) {
-      auto& [measured, estimated] = sums[operator_of(units.anchor(unit))];
-      measured += costs.table->seconds(signature_of(units, unit), rows).all();
-      estimated += estimates[unit].all();
+    for (int block = 0; block < blocks.count(); ++block) {
+      auto& [measured, estimated] = sums[operator_of(blocks.anchor(block))];
+      measured += costs.table->seconds(signature_of(blocks, block), rows).all();
+      estimated += estimates[block].all();
     }
     for (const auto& [name, sum] : sums)
       costs.scales[name][rows] = sum.second > 0 ? sum.first / sum.second : 1;
   }
 }
 
-std::vector<PhaseSeconds> unit_seconds(const Units& units, const CostModel& costs, std::int64_t rows) {
-  std::vector<PhaseSeconds> seconds = estimated_seconds(units, costs.device, rows);
-  const bool waits = ir::parts_of(units.module()) * ir::expert_parallel_of(units.module()) > 1;
-  for (int unit = 0; unit < units.count(); ++unit) {
-    PhaseSeconds& own = seconds[unit];
+std::vector<PhaseSeconds> block_seconds(const Blocks& blocks, const CostModel& costs, std::int64_t rows) {
+  std::vector<PhaseSeconds> seconds = estimated_seconds(blocks, costs.device, rows);
+  const bool waits = ir::parts_of(blocks.module()) * ir::expert_parallel_of(blocks.module()) > 1;
+  for (int block = 0; block < blocks.count(); ++block) {
+    PhaseSeconds& own = seconds[block];
     if (costs.table) {
-      const std::string signature = signature_of(units, unit);
+      const std::string signature = signature_of(blocks, block);
       own = costs.table->operations.contains(signature)
                 ? costs.table->seconds(signature, rows)
-                : own.times(scale_of(units.anchor(unit), costs, rows));
+                : own.times(scale_of(blocks.anchor(block), costs, rows));
     }
     if (!waits) continue;
     own = own.times(1 + costs.device.waiting_share);
-    for (mlir::Operation* member : units.members(unit))
+    for (mlir::Operation* member : blocks.members(block))
       own.of(ir::phase_of(member)) += exchange_seconds(member, rows, costs.device);
   }
   return seconds;
 }
 
-const ExchangeSeconds& UnitTimes::exchanges_at(std::int64_t rows) {
+const ExchangeSeconds& BlockTimes::exchanges_at(std::int64_t rows) {
   const auto [entry, is_new] = exchanges_.try_emplace(rows);
   if (!is_new) return entry->second;
-  for (mlir::Operation& op : units_.body()) {
+  for (mlir::Operation& op : blocks_.body()) {
     PhaseSeconds& sum = mlir::isa<ir::CollectiveOp>(op) ? entry->second.tensor : entry->second.experts;
     if (const double seconds = exchange_seconds(&op, rows, costs_.device); seconds > 0)
       sum.of(ir::phase_of(&op)) += seconds;
@@ -111,9 +111,9 @@ const ExchangeSeconds& UnitTimes::exchanges_at(std::int64_t rows) {
   return entry->second;
 }
 
-const std::vector<PhaseSeconds>& UnitTimes::at(std::int64_t rows) {
+const std::vector<PhaseSeconds>& BlockTimes::at(std::int64_t rows) {
   const auto [entry, is_new] = known_.try_emplace(rows);
-  if (is_new) entry->second = unit_seconds(units_, costs_, rows);
+  if (is_new) entry->second = block_seconds(blocks_, costs_, rows);
   return entry->second;
 }
 
