@@ -110,7 +110,7 @@ int rank_count(const LayoutRequest& layout, std::size_t named_cuts) {
   const std::int64_t listed = std::reduce(layout.replicas.begin(), layout.replicas.end(), std::int64_t{0});
   const std::int64_t stages =
       layout.replicas.size() > 1 ? 1 : layout.stages.value_or(static_cast<int>(named_cuts) + 1);
-  const std::int64_t ranks = stages * std::max<std::int64_t>(1, listed) * layout.parts.value_or(1);
+  const std::int64_t ranks = stages * std::max<std::int64_t>(1, listed) * layout.tensor_parallel.value_or(1);
   return layout.devices.value_or(static_cast<int>(std::min<std::int64_t>(ranks, INT_MAX)));
 }
 
@@ -229,7 +229,7 @@ void profile(const CompileOptions& given, std::optional<int> threads, const fs::
   check_output(table, given);
   // The times of split and dealt operations are derived from those of the whole ones.
   CompileOptions options = given;
-  options.layout.parts = options.layout.expert_parallel = 1;
+  options.layout.tensor_parallel = options.layout.expert_parallel = 1;
   const auto cores = static_cast<int>(llvm::hardware_concurrency().compute_thread_count());
   at::set_num_threads(
       threads.value_or(std::max(1, cores / rank_count(given.layout, options.split_at.size()))));

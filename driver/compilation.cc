@@ -160,7 +160,7 @@ std::vector<positions::Batch> Compilation::sample_batches() const {
 
 void Compilation::run_phase(std::string_view phase) {
   if (phase == "trace") trace();
-  if (phase == "outline") check_compilable(pipeline_.layout.grid.replicas, ir::parts_of(*module_));
+  if (phase == "outline") check_compilable(pipeline_.layout.grid.replicas, ir::tensor_parallel_of(*module_));
   pipeline_.run_phase(phase);
   if (phase == "trace") std::ranges::for_each(warnings_about(*module_, *model_, options_.freeze), warn);
   if (phase == "tensor") std::ranges::for_each(warnings_about_split(*module_, costs().device), warn);

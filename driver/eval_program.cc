@@ -24,7 +24,7 @@ CompileOptions options_for_evaluation(CompileOptions options, const Program& pro
     layout.replicas[rank.stage] = std::max(layout.replicas[rank.stage], rank.replica + 1);
   }
   layout.stages = static_cast<int>(layout.replicas.size());
-  layout.parts = program.parts();
+  layout.tensor_parallel = program.tensor_parallel();
   layout.expert_parallel = program.expert_parallel();
   layout.shard = program.shard;
   layout.devices.reset();

@@ -37,12 +37,12 @@ std::string replicas_flag(const Layout& layout) {
 
 std::string heading(const Layout& layout) {
   const auto& [replicas, shard, recomputed_share, whole_statistics] = layout.arrangement;
-  const int parts = ir::parts_of(*layout.module);
+  const int tensor_parallel = ir::tensor_parallel_of(*layout.module);
   return fmt::format("{} on {}: {} replica{}{}{}{}; memory is that of the fullest rank",
                      counted(std::ssize(replicas), "stage"),
-                     counted(parts * std::reduce(replicas.begin(), replicas.end()), "device"),
+                     counted(tensor_parallel * std::reduce(replicas.begin(), replicas.end()), "device"),
                      replicas_flag(layout), std::ranges::max(replicas) > 1 ? "s" : "",
-                     degrees_text(parts, ir::expert_parallel_of(*layout.module)),
+                     degrees_text(tensor_parallel, ir::expert_parallel_of(*layout.module)),
                      shard == Sharding::none ? ", not sharded" : sharding_text(shard),
                      recomputed_share > 0 ? ", with recomputation" : "");
 }
@@ -78,7 +78,7 @@ std::vector<Row> layout_rows(const PlanReport& report) {
   for (const Layout* layout : best_few(report.comparison)) {
     const Throughput speed = throughput_of(*layout, report.device);
     rows.push_back({std::to_string(layout->plan.stages.size()), replicas_flag(*layout),
-                    std::to_string(ir::parts_of(*layout->module)),
+                    std::to_string(ir::tensor_parallel_of(*layout->module)),
                     std::to_string(ir::expert_parallel_of(*layout->module)), shard_flag(*layout),
                     percent(layout->arrangement.recomputed_share), std::to_string(layout->plan.microbatches),
                     layout->plan.schedule_name, seconds_text(layout->plan.step_seconds),
@@ -111,7 +111,7 @@ std::string command_of(const PlanReport& report) {
   const Layout& layout = report.comparison.schedules.back();
   return fmt::format(
       "{} --stages {} --replicas {} --tensor-parallel {} --expert-parallel {} --shard {} --microbatches {}",
-      report.command, layout.plan.stages.size(), replicas_flag(layout), ir::parts_of(*layout.module),
+      report.command, layout.plan.stages.size(), replicas_flag(layout), ir::tensor_parallel_of(*layout.module),
       ir::expert_parallel_of(*layout.module), shard_flag(layout), layout.plan.microbatches);
 }
 
@@ -136,7 +136,7 @@ nlohmann::json json_of(const Layout& layout, const PlanReport& report) {
                           {"chunks", chunks_of(layout.plan)},
                           {"replicas", layout.arrangement.replicas},
                           {"stages", layout.arrangement.replicas.size()},
-                          {"tensor_parallel", ir::parts_of(*layout.module)},
+                          {"tensor_parallel", ir::tensor_parallel_of(*layout.module)},
                           {"expert_parallel", ir::expert_parallel_of(*layout.module)},
                           {"split_share", split_share(*layout.module)},
                           {"shard", shard_flag(layout)},
@@ -180,7 +180,7 @@ std::string PlanReport::json() const {
 std::string PlanReport::page(const std::string& title) const {
   const Layout& best = comparison.schedules.back();
   const MeshPicture mesh{.places = best.grid.places(),
-                         .parts = ir::parts_of(*best.module),
+                         .tensor_parallel = ir::tensor_parallel_of(*best.module),
                          .expert_parallel = ir::expert_parallel_of(*best.module),
                          .devices_per_node = device.devices_per_node};
   return page_start(title) + table(closing_rows(*this), false) + "<h2>Layouts</h2>\n" +

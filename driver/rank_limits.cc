@@ -10,10 +10,10 @@
 
 namespace baton {
 
-void check_compilable(const std::vector<int>& replicas, int parts) {
+void check_compilable(const std::vector<int>& replicas, int tensor_parallel) {
   // Each rank's program lists the ranks that it sums its gradients with.
   constexpr std::int64_t kMostPairs = std::int64_t{8192} * 8192;
-  const std::int64_t ranks = parts * std::reduce(replicas.begin(), replicas.end(), std::int64_t{0});
+  const std::int64_t ranks = tensor_parallel * std::reduce(replicas.begin(), replicas.end(), std::int64_t{0});
   const int most = std::ranges::max(replicas);
   if (ranks * most <= kMostPairs) return;
   throw UserError(

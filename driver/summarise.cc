@@ -154,7 +154,7 @@ void summarise_layout(const Layout& layout, const LayoutRequest& request, const 
   add_tasks(layout, summary);
   add_batch_notes(layout, summary);
   add_weight_notes(layout, summary);
-  if (ir::parts_of(*layout.module) > 1) add_split(*layout.module, summary);
+  if (ir::tensor_parallel_of(*layout.module) > 1) add_split(*layout.module, summary);
   if (request.shard > Sharding::optimizer && layout.arrangement.shard == Sharding::optimizer)
     summary.notes.emplace_back(
         "the stages have different numbers of replicas, so only the optimizer's state is sharded");
@@ -164,7 +164,7 @@ void summarise_program(const Program& program, const Model& model, Summary& summ
   const std::int64_t rows = program.rows_of(0, program.batch_size).count;
   for (const RankProgram& rank : program.ranks) {
     for (const Action& action : rank.actions) {
-      if (action.kind != Action::Kind::send || action.microbatch != 0 || rank.part != 0) continue;
+      if (action.kind != Action::Kind::send || action.microbatch != 0 || rank.tensor_rank != 0) continue;
       summary.stages[rank.stage].sent_bytes += program.slots[action.index].type.bytes(rows);
     }
   }

@@ -41,18 +41,18 @@ Lines warnings_about(mlir::ModuleOp module, const Model& model, const std::vecto
 
 std::vector<std::string> warnings_about_split(mlir::ModuleOp module, const DeviceDescription& device) {
   std::vector<std::string> warnings;
-  const int parts = ir::parts_of(module);
-  if (parts > 1 && split_share(module) == 0) {
+  const int tensor_parallel = ir::tensor_parallel_of(module);
+  if (tensor_parallel > 1 && split_share(module) == 0) {
     warnings.push_back(
         fmt::format("--tensor-parallel {0} finds no weight to split, so all {0} ranks do the same work; use "
                     "--replicas or --stages instead",
-                    parts));
+                    tensor_parallel));
   }
-  if (device.devices_per_node && parts > *device.devices_per_node) {
+  if (device.devices_per_node && tensor_parallel > *device.devices_per_node) {
     warnings.push_back(fmt::format(
         "--tensor-parallel {} is more than the {} devices of a node, so every layer waits for the network; "
         "use more --stages instead",
-        parts, *device.devices_per_node));
+        tensor_parallel, *device.devices_per_node));
   }
   return warnings;
 }

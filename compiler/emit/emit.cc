@@ -49,7 +49,7 @@ class Emitter {
       RankProgram& emitted = program_.ranks.emplace_back();
       emitted.stage = static_cast<int>(rank.getStage());
       emitted.replica = static_cast<int>(rank.getReplica());
-      emitted.part = static_cast<int>(rank.getPart());
+      emitted.tensor_rank = static_cast<int>(rank.getTensorRank());
       for (mlir::Operation& op : rank.getOps()) {
         emitted.actions.push_back(action_of(&op));
         program_.microbatches = std::max(program_.microbatches, emitted.actions.back().microbatch + 1);
@@ -92,7 +92,7 @@ class Emitter {
         })
         .Case([&](ir::OwnIndicesOp own) {
           Instruction instruction = with_operand(Opcode::own_indices, "");
-          instruction.split = {.segments = {own.getCountAttr().getInt()}, .parts = ir::parts_of(own)};
+          instruction.split = {.segments = {own.getCountAttr().getInt()}, .parts = ir::tensor_parallel_of(own)};
           if (own.getIgnored()) instruction.arguments.push_back(ir::integer(own.getIgnoredAttr().getInt()));
           return instruction;
         })

@@ -5,14 +5,14 @@
 namespace baton::ir {
 
 /// On the module: the ranks among which its split values are dealt. Without it there is one.
-inline constexpr llvm::StringLiteral kParts = "baton.parts";
+inline constexpr llvm::StringLiteral kTensorParallel = "baton.tensor_parallel";
 /// On the module: the replicas over which each layer's experts are dealt. Without it there is one.
 inline constexpr llvm::StringLiteral kExpertParallel = "baton.expert_parallel";
 /// On a classification loss whose classes are split.
 inline constexpr llvm::StringLiteral kSplitClasses = "baton.split_classes";
 
 /// Of the module that `op` is or is in.
-int parts_of(mlir::Operation* op);
+int tensor_parallel_of(mlir::Operation* op);
 int expert_parallel_of(mlir::Operation* op);
 
 /// Whole for a null attribute.

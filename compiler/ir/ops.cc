@@ -126,7 +126,7 @@ Weight WeightOp::declaration() {
                 .role = weight_role(),
                 .computed = dtype_named(getComputed().value_or("")),
                 .hollow = getHollow(),
-                .split = to_split(getSplitAttr(), parts_of(*this)),
+                .split = to_split(getSplitAttr(), tensor_parallel_of(*this)),
                 .unit = getUnit(),
                 .dealt = static_cast<int>(getDealt().value_or(1))};
   if (weight.role == WeightRole::trained) weight.master = dtype_named(getMaster().value_or(""));

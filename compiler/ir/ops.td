@@ -195,7 +195,7 @@ def Baton_CutOp : Baton_Op<"cut"> {
 def Baton_CollectiveOp : Baton_Op<"collective", [Pure]> {
   let summary = "Changes a value's placement among the ranks along one axis of the mesh";
   let description = [{
-    The axis is `tensor`, whose size is the module's `baton.parts`, or `replica`. All ranks along it run the same
+    The axis is `tensor`, whose size is the module's `baton.tensor_parallel`, or `replica`. All ranks along it run the same
     function, so they agree on which collectives run, and in which order.
 
     | Kind | From | To | Derivative |
@@ -267,7 +267,7 @@ def Baton_TaskOp : Baton_Op<"task", [HasParent<"ScheduleOp">]> {
 
 def Baton_RankOp : Baton_Op<"rank", [NoTerminator, SingleBlock, HasParent<"::mlir::ModuleOp">]> {
   let summary = "What one process does in a step, in order";
-  let arguments = (ins I32Attr:$stage, I32Attr:$replica, DefaultValuedOptionalAttr<I32Attr, "0">:$part);
+  let arguments = (ins I32Attr:$stage, I32Attr:$replica, DefaultValuedOptionalAttr<I32Attr, "0">:$tensor_rank);
   let regions = (region SizedRegion<1>:$actions);
   let assemblyFormat = "$stage `replica` $replica attr-dict-with-keyword $actions";
 }

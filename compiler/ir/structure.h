@@ -41,7 +41,7 @@ inline constexpr llvm::StringLiteral kAfterStep = "baton.after_step";
 inline constexpr llvm::StringLiteral kPredicted = "baton.predicted";
 /// On a result of the step function: the output's name.
 inline constexpr llvm::StringLiteral kOutputName = "baton.name";
-/// On an operation: the number of the forward operation from which no cut parts it.
+/// On an operation: the number of the forward operation whose side of every cut it is on.
 inline constexpr llvm::StringLiteral kBlock = "baton.block";
 /// On an operation or a function. An operation without it is part of the forward phase.
 inline constexpr llvm::StringLiteral kPhase = "baton.phase";

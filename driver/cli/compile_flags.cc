@@ -121,7 +121,7 @@ void add_layout_flags(CLI::App& command, CompileOptions& options) {
       ->type_name("R,...")
       ->default_str("1");
   command
-      .add_option("--tensor-parallel", layout.parts,
+      .add_option("--tensor-parallel", layout.tensor_parallel,
                   "Ranks that split the weights of each replica of a stage")
       ->transform(from_one_to(kMostRanks))
       ->type_name("T")

@@ -19,19 +19,19 @@ constexpr int kMostDrawn = 4096;
 constexpr std::array kColours = {"forward", "backward", "weight"};
 
 std::string rank_square(const MeshPicture& mesh, int rank, int x, int y) {
-  const auto [stage, replica] = mesh.places[rank / mesh.parts];
-  const int part = rank % mesh.parts;
+  const auto [stage, replica] = mesh.places[rank / mesh.tensor_parallel];
+  const int tensor_rank = rank % mesh.tensor_parallel;
   const std::string title = fmt::format(
       "rank {}: stage {}, replica {}{}{}", rank, stage, replica,
-      mesh.parts > 1 ? fmt::format(", part {}", part) : "",
+      mesh.tensor_parallel > 1 ? fmt::format(", part {}", tensor_rank) : "",
       mesh.expert_parallel > 1 ? fmt::format(", expert group {}", replica / mesh.expert_parallel) : "");
-  // The parts of a replica touch, and those that share their experts are equally pale.
+  // The ranks of a replica touch, and those that share their experts are equally pale.
   return fmt::format(
              "<rect class=\"rank {}\" x=\"{}\" y=\"{}\" width=\"{}\" height=\"{}\" "
              "opacity=\"{}\"><title>{}</title></rect>\n",
-             kColours.at(stage % kColours.size()), x, y, kCell - (part + 1 == mesh.parts ? 3 : 0), kCell - 3,
+             kColours.at(stage % kColours.size()), x, y, kCell - (tensor_rank + 1 == mesh.tensor_parallel ? 3 : 0), kCell - 3,
              replica / mesh.expert_parallel % 2 == 0 ? 1 : 0.7, title) +
-         (part == 0 ? text_at(x + ((kCell - 3) / 2.0), y + ((kCell - 3) / 2.0), std::to_string(stage),
+         (tensor_rank == 0 ? text_at(x + ((kCell - 3) / 2.0), y + ((kCell - 3) / 2.0), std::to_string(stage),
                               "label middle")
                     : "");
 }
@@ -39,7 +39,7 @@ std::string rank_square(const MeshPicture& mesh, int rank, int x, int y) {
 }  // namespace
 
 std::string mesh_drawing(const MeshPicture& mesh) {
-  const int ranks = static_cast<int>(mesh.places.size()) * mesh.parts;
+  const int ranks = static_cast<int>(mesh.places.size()) * mesh.tensor_parallel;
   const int drawn = std::min(ranks, kMostDrawn);
   const int per_node = std::min(drawn, mesh.devices_per_node.value_or(drawn));
   const int columns = std::min(per_node, kMostColumns);
@@ -64,7 +64,7 @@ std::string mesh_drawing(const MeshPicture& mesh) {
   }
   return fmt::format(
       "<p>Each block is a replica with the number of its stage{}{}. Point at a rank for its place.{}</p>\n{}",
-      mesh.parts > 1 ? fmt::format(", {} ranks wide", mesh.parts) : "",
+      mesh.tensor_parallel > 1 ? fmt::format(", {} ranks wide", mesh.tensor_parallel) : "",
       mesh.expert_parallel > 1 ? ". Neighbours of one shade share the experts" : "",
       drawn < ranks ? fmt::format(" These are the first {} of {} ranks.", drawn, ranks) : "",
       svg(bottom, "The ranks on their nodes", shapes));

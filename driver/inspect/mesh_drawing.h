@@ -10,7 +10,7 @@ namespace baton {
 struct MeshPicture {
   /// Each stage and replica, in the order of their numbers.
   std::vector<std::pair<int, int>> places;
-  int parts = 1;
+  int tensor_parallel = 1;
   int expert_parallel = 1;
   std::optional<int> devices_per_node;
 };

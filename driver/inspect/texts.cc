@@ -73,7 +73,7 @@ std::string layout_text(const Summary& summary, const Program& program) {
       "{}{} x {}{}, {} of {}{}, {}{}{}", counted(std::ssize(summary.stages), "stage"),
       chunks_per_stage > 1 ? fmt::format(" of {} chunks", chunks_per_stage) : "",
       least == most ? counted(most, "replica") : fmt::format("{} replicas", fmt::join(counts, ",")),
-      degrees_text(program.parts(), program.expert_parallel()), counted(summary.microbatches, "micro-batch"),
+      degrees_text(program.tensor_parallel(), program.expert_parallel()), counted(summary.microbatches, "micro-batch"),
       program.batch_size % program.microbatches == 0 ? "" : "up to ",
       counted(program.rows_of(0, program.batch_size).count, "row"), summary.schedule,
       sharding_text(program.shard), program.device == "cpu" ? "" : ", on " + program.device);
@@ -98,8 +98,8 @@ std::string percent(double share) { return fmt::format("{:.0f} %", 100 * share);
 
 std::string sharding_text(Sharding shard) { return kShardings.at(static_cast<std::size_t>(shard)); }
 
-std::string degrees_text(int parts, int expert_parallel) {
-  return (parts > 1 ? fmt::format(" x {} tensor-parallel ranks", parts) : "") +
+std::string degrees_text(int tensor_parallel, int expert_parallel) {
+  return (tensor_parallel > 1 ? fmt::format(" x {} tensor-parallel ranks", tensor_parallel) : "") +
          (expert_parallel > 1 ? fmt::format(", experts dealt over {}", counted(expert_parallel, "replica"))
                               : "");
 }
@@ -145,7 +145,7 @@ std::vector<Row> weight_rows(const std::vector<Weight>& weights) {
 std::vector<Row> fact_rows(const Summary& summary, const Program& program) {
   std::vector<Row> facts = {{"loss", summary.loss}, {"layout", layout_text(summary, program)}};
   std::ranges::move(weight_rows(program.weights), std::back_inserter(facts));
-  if (program.parts() > 1) {
+  if (program.tensor_parallel() > 1) {
     facts.push_back(
         {"split", fmt::format("{} of the weights{}", percent(summary.split_share),
                               summary.splits_sequence ? ", and the sequence between their regions" : "")});
@@ -260,7 +260,7 @@ std::string rank_text(const Program& program, int rank) {
   rows.reserve(own.actions.size());
   for (const Action& action : own.actions) rows.push_back(action_row(program, action));
   return fmt::format("rank {}: stage {}, replica {}{}\n{}", rank, own.stage, own.replica,
-                     program.parts() > 1 ? fmt::format(", part {}", own.part) : "", in_columns(rows));
+                     program.tensor_parallel() > 1 ? fmt::format(", part {}", own.tensor_rank) : "", in_columns(rows));
 }
 
 }  // namespace baton

@@ -39,7 +39,7 @@ Steps bars_by_step(const json& trace, const Summary& summary, const Program& pro
     const std::size_t rank = event.at("pid");
     if (rank >= program.ranks.size()) throw std::invalid_argument(fmt::format("it has a rank {}", rank));
     ranks.insert(rank);
-    if (program.ranks[rank].replica != 0 || program.ranks[rank].part != 0 || event.at("cat") == "receive")
+    if (program.ranks[rank].replica != 0 || program.ranks[rank].tensor_rank != 0 || event.at("cat") == "receive")
       continue;
     const json& details = event.at("args");
     Bar bar{.stage = program.ranks[rank].stage, .kind = "other", .description = event.at("name")};

@@ -55,17 +55,17 @@ double seconds_at_peak(mlir::Operation* op, std::int64_t rows, const DeviceDescr
 double exchange_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
   if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op);
       collective && collective.getKind() != "part" && !ir::is_only_predicted(op)) {
-    const int parts = ir::parts_of(op);
-    const Link ring = device.ring_among(parts, 1);
+    const int tensor_parallel = ir::tensor_parallel_of(op);
+    const Link ring = device.ring_among(tensor_parallel, 1);
     return (collective.getKind() == "all_reduce" ? 2 : 1) *
-           (ring.seconds + ring.ring_seconds(whole_bytes(collective, rows), parts));
+           (ring.seconds + ring.ring_seconds(whole_bytes(collective, rows), tensor_parallel));
   }
   if (!ir::is_routing(op) || ir::expert_parallel_of(op) == 1) return 0;
   // A route sends only counts.
   const mlir::Value guests =
       ir::made_by(op->getResult(0), "baton::combine") ? op->getOperand(0) : op->getResult(0);
   const auto bytes = static_cast<std::int64_t>(op->getNumResults() == 1 ? bytes_of(guests, rows) : 0);
-  return device.all_to_all_seconds(bytes, ir::expert_parallel_of(op), ir::parts_of(op)) +
+  return device.all_to_all_seconds(bytes, ir::expert_parallel_of(op), ir::tensor_parallel_of(op)) +
          (2 * static_cast<double>(bytes) / device.bytes_per_second);
 }
 

@@ -13,7 +13,7 @@ namespace baton {
 /// The time of one operation on `rows` rows, from its arithmetic and from the bytes that it moves.
 double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device);
 
-/// What it spends besides on messages to the other parts, or to the other replicas' experts.
+/// What it spends besides on messages to the other tensor ranks, or to the other replicas' experts.
 double exchange_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device);
 
 /// What the operation's multiplies would take at the device's peak.

@@ -122,11 +122,11 @@ double DeviceDescription::peak_for(DType dtype) const {
   return dtype == DType::f16 ? fp16_flops_per_second : flops_per_second;
 }
 
-Links DeviceDescription::links_for(int stages, int replicas, int parts, int expert_parallel) const {
-  if (!devices_per_node || std::int64_t{stages} * replicas * parts <= *devices_per_node)
+Links DeviceDescription::links_for(int stages, int replicas, int tensor_parallel, int expert_parallel) const {
+  if (!devices_per_node || std::int64_t{stages} * replicas * tensor_parallel <= *devices_per_node)
     return {link, link, link};
-  return {own_network(*this), ring_among(replicas, parts),
-          ring_among(replicas / expert_parallel, std::int64_t{parts} * expert_parallel)};
+  return {own_network(*this), ring_among(replicas, tensor_parallel),
+          ring_among(replicas / expert_parallel, std::int64_t{tensor_parallel} * expert_parallel)};
 }
 
 Link DeviceDescription::ring_among(int members, std::int64_t stride) const {

@@ -53,9 +53,9 @@ struct DeviceDescription {
   double waiting_share = 0;
 
   double peak_for(DType dtype) const;
-  /// The parts of a replica are neighbours. Replicas exchange the most after them, so they are taken to be
+  /// The tensor ranks of a replica are neighbours. Replicas exchange the most after them, so they are taken to be
   /// next.
-  Links links_for(int stages, int replicas, int parts, int expert_parallel) const;
+  Links links_for(int stages, int replicas, int tensor_parallel, int expert_parallel) const;
 
   // In the next two, `members` ranks that lie `stride` apart exchange, while all other such groups do the
   // same.

@@ -40,7 +40,7 @@ class Distributor {
   }
 
   void run() {
-    for (part_ = 0; part_ < parts_; ++part_) add_actions();
+    for (tensor_rank_ = 0; tensor_rank_ < tensor_parallel_; ++tensor_rank_) add_actions();
   }
 
  private:
@@ -57,7 +57,7 @@ class Distributor {
       if (callee->last_task != task) continue;
       for (const auto& [holders, weights] : callee->finished) reduce(weights, holders);
     }
-    for (int rank = 0; rank < std::ssize(blocks_); rank += parts_) at(rank).create<ir::UpdateOp>(location_);
+    for (int rank = 0; rank < std::ssize(blocks_); rank += tensor_parallel_) at(rank).create<ir::UpdateOp>(location_);
   }
 
   void add_ranks(const Grid& grid) {
@@ -74,9 +74,9 @@ class Distributor {
     for (const auto& [stage, replica] : Grid{replicas, grid.replicas_adjacent}.places()) {
       ranks_[stage].push_back(static_cast<int>(blocks_.size()));
       replicas_.push_back(replica);
-      for (int part = 0; part < parts_; ++part) {
+      for (int tensor_rank = 0; tensor_rank < tensor_parallel_; ++tensor_rank) {
         auto rank = builder_.create<ir::RankOp>(location_, stage, replica);
-        if (part > 0) rank.setPart(part);
+        if (tensor_rank > 0) rank.setTensorRank(tensor_rank);
         blocks_.push_back(&rank.getActions().emplaceBlock());
       }
     }
@@ -137,7 +137,7 @@ class Distributor {
       Callee* last = finishers.lookup(weight.getSymName());
       if (last == nullptr) continue;
       std::vector<std::vector<int>> alike(weight.getDealt().value_or(1));
-      for (const int rank : ranks) alike[replicas_[rank / parts_] % alike.size()].push_back(rank);
+      for (const int rank : ranks) alike[replicas_[rank / tensor_parallel_] % alike.size()].push_back(rank);
       for (const std::vector<int>& group : alike) {
         if (group.size() > 1) last->finished[group].push_back(weight);
       }
@@ -145,7 +145,7 @@ class Distributor {
   }
 
   mlir::OpBuilder& at(int rank) {
-    builder_.setInsertionPointToEnd(blocks_[rank + part_]);
+    builder_.setInsertionPointToEnd(blocks_[rank + tensor_rank_]);
     return builder_;
   }
 
@@ -159,14 +159,14 @@ class Distributor {
                                 builder_.getI32IntegerAttr(microbatch));
     for (const auto& [slot, stage, type] : callee.messages) {
       const int peer = rank_of(stage, microbatch);
-      at(rank).create<ir::SendOp>(location_, slot, microbatch, peer + part_, type);
-      at(peer).create<ir::RecvOp>(location_, slot, microbatch, rank + part_, type);
+      at(rank).create<ir::SendOp>(location_, slot, microbatch, peer + tensor_rank_, type);
+      at(peer).create<ir::RecvOp>(location_, slot, microbatch, rank + tensor_rank_, type);
     }
   }
 
   void reduce(const std::vector<ir::WeightOp>& weights, const std::vector<int>& holders) {
     std::vector<int> members = holders;
-    for (int& member : members) member += part_;
+    for (int& member : members) member += tensor_rank_;
     std::vector<mlir::Attribute> bucket;
     std::int64_t bytes = 0;
     for (ir::WeightOp weight : weights) {
@@ -186,12 +186,12 @@ class Distributor {
   mlir::Location location_;
   /// The most replicas of any stage.
   int width_ = 1;
-  int parts_ = ir::parts_of(module_);
-  /// The part whose actions are being added. Lists of ranks name the first part's.
-  int part_ = 0;
+  int tensor_parallel_ = ir::tensor_parallel_of(module_);
+  /// The tensor rank whose actions are being added. Lists of ranks name those of tensor rank 0.
+  int tensor_rank_ = 0;
   /// By stage and replica.
   std::vector<std::vector<int>> ranks_;
-  /// By rank, counting only the first parts.
+  /// By rank, counting only those of tensor rank 0.
   std::vector<int> replicas_;
   std::vector<mlir::Block*> blocks_;
   std::map<std::pair<int, Phase>, Callee> callees_;

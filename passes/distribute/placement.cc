@@ -7,7 +7,7 @@
 namespace baton {
 namespace {
 
-/// The bytes of one step, for one part.
+/// The bytes of one step, for one tensor rank.
 struct Traffic {
   /// From one stage to another, of all replicas together.
   std::map<std::pair<int, int>, double> messages;
@@ -37,11 +37,11 @@ Traffic traffic_of(mlir::ModuleOp module, std::span<const int> stage_of_chunk) {
   return traffic;
 }
 
-double bytes_between_nodes(const Traffic& traffic, const Grid& grid, int parts, int devices_per_node) {
+double bytes_between_nodes(const Traffic& traffic, const Grid& grid, int tensor_parallel, int devices_per_node) {
   std::vector<std::vector<int>> nodes(grid.replicas.size());
   int rank = 0;
   for (const auto& [stage, replica] : grid.places())
-    nodes[stage].push_back(std::exchange(rank, rank + parts) / devices_per_node);
+    nodes[stage].push_back(std::exchange(rank, rank + tensor_parallel) / devices_per_node);
   const auto node_of = [&](int stage, int copy) {
     return nodes[stage][copy % grid.replicas[stage]];
   };
@@ -73,7 +73,7 @@ Grid place_ranks(mlir::ModuleOp module, std::span<const int> stage_of_chunk, std
   if (replicas.size() != count || std::ranges::min(replicas) < 1) return pipelines;
   const Traffic traffic = traffic_of(module, stage_of_chunk);
   const auto cost = [&](const Grid& grid) {
-    return bytes_between_nodes(traffic, grid, ir::parts_of(module), devices_per_node);
+    return bytes_between_nodes(traffic, grid, ir::tensor_parallel_of(module), devices_per_node);
   };
   return traffic.replicas_meet || cost(copies) < cost(pipelines) ? copies : pipelines;
 }

@@ -195,7 +195,7 @@ class Rendezvous {
 
   LineKey line_through(const RankProgram& rank, MeshAxis axis) const {
     if (axis == MeshAxis::tensor) return {axis, rank.stage, rank.replica, 0};
-    return {axis, rank.stage, axis == MeshAxis::expert ? rank.replica / experts_ : 0, rank.part};
+    return {axis, rank.stage, axis == MeshAxis::expert ? rank.replica / experts_ : 0, rank.tensor_rank};
   }
 
   const Exchanges& exchanges_of(int rank) const { return exchanges_[action_of(rank).index]; }

@@ -38,7 +38,7 @@ std::int64_t estimated_peak(const Plan& plan) {
 Arranger::Arranger(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request)
     : variants_(module, costs),
       request_(request),
-      grids_(grids_of(request, variants_.named_cuts().size(), ir::parts_of(module),
+      grids_(grids_of(request, variants_.named_cuts().size(), ir::tensor_parallel_of(module),
                       ir::expert_parallel_of(module))) {}
 
 std::vector<Arrangement> Arranger::arrangements_on(const Replicas& replicas) const {

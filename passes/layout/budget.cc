@@ -42,7 +42,7 @@ void refuse_budget(const Layout& least, const LayoutRequest& request, std::optio
     remedies.emplace_back(std::ranges::max(least.arrangement.replicas) > 1 ? "--shard full"
                                                                            : "--replicas with --shard full");
   }
-  if (!request.devices && !request.parts) remedies.emplace_back("--tensor-parallel 2");
+  if (!request.devices && !request.tensor_parallel) remedies.emplace_back("--tensor-parallel 2");
   if (fullest.optimizer > 0) remedies.emplace_back("--optimizer sgd");
   throw UserError(problem, fmt::format("pass {}", fmt::join(remedies, ", or ")));
 }

@@ -15,19 +15,19 @@ namespace {
 
 using Replicas = std::vector<int>;
 
-constexpr int kMostPartsChosen = 8;
+constexpr int kMostTensorParallelChosen = 8;
 
-Replicas grid_of(const LayoutRequest& request, int default_stages, int parts) {
+Replicas grid_of(const LayoutRequest& request, int default_stages, int tensor_parallel) {
   Replicas replicas = request.replicas.empty() ? Replicas{1} : request.replicas;
   if (replicas.size() == 1) {
-    if (request.devices) default_stages = std::max(1, *request.devices / parts / replicas.front());
+    if (request.devices) default_stages = std::max(1, *request.devices / tensor_parallel / replicas.front());
     replicas.resize(request.stages.value_or(default_stages), replicas.front());
   } else if (request.stages && std::cmp_not_equal(*request.stages, replicas.size())) {
     throw UserError(
         fmt::format("--replicas has {} counts, but --stages is {}", replicas.size(), *request.stages),
         "give one count for all stages, or one for each");
   }
-  const std::int64_t ranks = parts * std::reduce(replicas.begin(), replicas.end(), std::int64_t{0});
+  const std::int64_t ranks = tensor_parallel * std::reduce(replicas.begin(), replicas.end(), std::int64_t{0});
   if (request.devices && ranks != *request.devices) {
     throw UserError(fmt::format("--devices is {}, but the stages and their replicas make {}",
                                 *request.devices, counted(ranks, "rank")),
@@ -40,15 +40,15 @@ Replicas grid_of(const LayoutRequest& request, int default_stages, int parts) {
   return replicas;
 }
 
-std::vector<Replicas> any_grids(const LayoutRequest& request, std::size_t named_cuts, int parts) {
-  if (request.devices && *request.devices % parts != 0) {
+std::vector<Replicas> any_grids(const LayoutRequest& request, std::size_t named_cuts, int tensor_parallel) {
+  if (request.devices && *request.devices % tensor_parallel != 0) {
     throw UserError(
-        fmt::format("--devices {} is no multiple of --tensor-parallel {}", *request.devices, parts),
+        fmt::format("--devices {} is no multiple of --tensor-parallel {}", *request.devices, tensor_parallel),
         "ranks in all are stages x replicas x --tensor-parallel");
   }
   if (!request.devices || !request.replicas.empty())
-    return {grid_of(request, static_cast<int>(named_cuts) + 1, parts)};
-  const int places = *request.devices / parts;
+    return {grid_of(request, static_cast<int>(named_cuts) + 1, tensor_parallel)};
+  const int places = *request.devices / tensor_parallel;
   std::vector<Replicas> grids;
   for (int stages = 1; stages <= places; ++stages) {
     if (places % stages == 0 && stages == request.stages.value_or(stages))
@@ -57,7 +57,7 @@ std::vector<Replicas> any_grids(const LayoutRequest& request, std::size_t named_
   if (grids.empty()) {
     throw UserError(
         fmt::format("--devices {} is no multiple of --stages {}{}", *request.devices, *request.stages,
-                    parts > 1 ? fmt::format(" x --tensor-parallel {}", parts) : ""),
+                    tensor_parallel > 1 ? fmt::format(" x --tensor-parallel {}", tensor_parallel) : ""),
         "leave out --stages, or give each stage its count with --replicas");
   }
   return grids;
@@ -79,9 +79,9 @@ std::vector<Replicas> any_grids(const LayoutRequest& request, std::size_t named_
 
 }  // namespace
 
-std::vector<Replicas> grids_of(const LayoutRequest& request, std::size_t named_cuts, int parts,
+std::vector<Replicas> grids_of(const LayoutRequest& request, std::size_t named_cuts, int tensor_parallel,
                                int expert_parallel) {
-  std::vector<Replicas> grids = any_grids(request, named_cuts, parts);
+  std::vector<Replicas> grids = any_grids(request, named_cuts, tensor_parallel);
   const Replicas widest = grids.front();
   std::erase_if(grids, [&](const Replicas& replicas) {
     return expert_parallel > 1 && (std::ranges::min(replicas) != std::ranges::max(replicas) ||
@@ -100,16 +100,16 @@ std::vector<int> open_expert_degrees(const LayoutRequest& request, std::int64_t 
   return degrees;
 }
 
-std::vector<int> open_parts(const LayoutRequest& request, std::optional<int> devices_per_node) {
+std::vector<int> open_tensor_degrees(const LayoutRequest& request, std::optional<int> devices_per_node) {
   std::vector<int> degrees;
-  if (request.parts || !request.devices || request.replicas.size() > 1 ||
+  if (request.tensor_parallel || !request.devices || request.replicas.size() > 1 ||
       (request.stages && !request.replicas.empty()))
     return degrees;
   const std::int64_t taken =
       std::int64_t{request.stages.value_or(1)} * (request.replicas.empty() ? 1 : request.replicas.front());
-  for (int parts = 2; parts <= kMostPartsChosen; parts *= 2) {
-    if (*request.devices % (taken * parts) == 0 && devices_per_node.value_or(parts) % parts == 0)
-      degrees.push_back(parts);
+  for (int tensor_parallel = 2; tensor_parallel <= kMostTensorParallelChosen; tensor_parallel *= 2) {
+    if (*request.devices % (taken * tensor_parallel) == 0 && devices_per_node.value_or(tensor_parallel) % tensor_parallel == 0)
+      degrees.push_back(tensor_parallel);
   }
   return degrees;
 }

@@ -10,8 +10,8 @@ namespace baton {
 inline constexpr int kMostDevices = 1 << 16;
 
 /// The replica counts of the stages that the flags allow, the shortest pipeline first, where each
-/// replica is `parts` ranks. Throws a UserError if the flags contradict each other.
-std::vector<std::vector<int>> grids_of(const LayoutRequest& request, std::size_t named_cuts, int parts,
+/// replica is `tensor_parallel` ranks. Throws a UserError if the flags contradict each other.
+std::vector<std::vector<int>> grids_of(const LayoutRequest& request, std::size_t named_cuts, int tensor_parallel,
                                        int expert_parallel);
 
 /// The degrees of expert parallelism above 1 that `--devices` leaves to choose from, ascending. Each divides
@@ -19,6 +19,6 @@ std::vector<std::vector<int>> grids_of(const LayoutRequest& request, std::size_t
 std::vector<int> open_expert_degrees(const LayoutRequest& request, std::int64_t experts);
 
 /// The degrees of tensor parallelism above 1 that `--devices` leaves to choose from, ascending.
-std::vector<int> open_parts(const LayoutRequest& request, std::optional<int> devices_per_node);
+std::vector<int> open_tensor_degrees(const LayoutRequest& request, std::optional<int> devices_per_node);
 
 }  // namespace baton

@@ -24,7 +24,7 @@ struct LayoutRequest {
   /// One count for all stages, or one for each.
   std::vector<int> replicas;
   /// The ranks that split each replica's weights.
-  std::optional<int> parts;
+  std::optional<int> tensor_parallel;
   /// The replicas over which each layer's experts are dealt.
   std::optional<int> expert_parallel;
   std::optional<int> devices;

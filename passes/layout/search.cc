@@ -29,9 +29,9 @@ class Search {
       : costs_(costs), request_(std::move(request)) {
     constexpr double kLeastShareSplit = 0.5;
     add_with_any_experts(module);
-    for (const int parts :
-         splitting ? open_parts(request_, costs.device.devices_per_node) : std::vector<int>()) {
-      const mlir::ModuleOp split = *modules_.emplace_back(splitting(parts));
+    for (const int tensor_parallel :
+         splitting ? open_tensor_degrees(request_, costs.device.devices_per_node) : std::vector<int>()) {
+      const mlir::ModuleOp split = *modules_.emplace_back(splitting(tensor_parallel));
       if (split_share(split) < kLeastShareSplit) break;
       add_with_any_experts(split);
     }

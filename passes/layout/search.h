@@ -7,7 +7,7 @@
 namespace baton {
 
 /// Gives the differentiated module again, with its weights split among that many ranks.
-using Splitting = std::function<mlir::OwningOpRef<mlir::ModuleOp>(int parts)>;
+using Splitting = std::function<mlir::OwningOpRef<mlir::ModuleOp>(int tensor_parallel)>;
 
 /// The layout with the shortest simulated step whose memory plan meets the budget. If there is none, throws
 /// a UserError that names the least budget that would do. With `splitting`, it may choose tensor parallelism.

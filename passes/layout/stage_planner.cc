@@ -108,7 +108,7 @@ StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, con
       std::max<std::int64_t>(1, request_.rows / request.microbatches.value_or(request_.stages));
   variant_ = &variants.recomputing(arrangement.recomputed_share, typical_rows);
   options_ = {.state = {request.optimizer_states, arrangement.shard, width},
-              .links = variants.costs().device.links_for(request_.stages, width, ir::parts_of(module),
+              .links = variants.costs().device.links_for(request_.stages, width, ir::tensor_parallel_of(module),
                                                          ir::expert_parallel_of(module)),
               .joined = joins_weight_phase(request, arrangement)};
   request_.chain_at = [this](std::int64_t rows) { return variant_->chains.at(rows, options_); };

@@ -16,7 +16,7 @@ bool goes_into_gradient(mlir::Operation* op, bool on_gpu) {
       ir::made_by(op->getResult(0), "baton::expert_outer"))
     return true;
   const bool adds_rows = on_gpu && ir::made_by(op->getResult(0), "embedding_dense_backward") &&
-                         ir::parts_of(op->getParentOfType<mlir::ModuleOp>()) == 1;
+                         ir::tensor_parallel_of(op->getParentOfType<mlir::ModuleOp>()) == 1;
   const bool multiplies =
       ir::made_by(op->getResult(0), "mm") && (on_gpu || !is_half(ir::type_of(op->getResult(0)).dtype));
   if (!adds_rows && !multiplies) return false;

@@ -83,7 +83,7 @@ void calibrate(CostModel& costs, const Blocks& blocks) {
 
 std::vector<PhaseSeconds> block_seconds(const Blocks& blocks, const CostModel& costs, std::int64_t rows) {
   std::vector<PhaseSeconds> seconds = estimated_seconds(blocks, costs.device, rows);
-  const bool waits = ir::parts_of(blocks.module()) * ir::expert_parallel_of(blocks.module()) > 1;
+  const bool waits = ir::tensor_parallel_of(blocks.module()) * ir::expert_parallel_of(blocks.module()) > 1;
   for (int block = 0; block < blocks.count(); ++block) {
     PhaseSeconds& own = seconds[block];
     if (costs.table) {

@@ -107,13 +107,13 @@ double ChainBuilder::add_gathering(Chain& chain, const std::vector<UsedWeight>& 
       scattering += among_holders(used.weight, used.copies * used.weight.gradient_bytes(), options);
   }
   const DeviceDescription& device = times_.costs().device;
-  const int parts = ir::parts_of(blocks_.module());
+  const int tensor_parallel = ir::tensor_parallel_of(blocks_.module());
   const auto shares_link = [&](int members, int stride) {
     return device.ring_among(members, stride).is_network == options.links.between_replicas.is_network ? 1 : 0;
   };
-  const PhaseSeconds tensor = times_.exchanges_at(rows).tensor.times(shares_link(parts, 1));
+  const PhaseSeconds tensor = times_.exchanges_at(rows).tensor.times(shares_link(tensor_parallel, 1));
   const PhaseSeconds experts =
-      times_.exchanges_at(rows).experts.times(shares_link(ir::expert_parallel_of(blocks_.module()), parts));
+      times_.exchanges_at(rows).experts.times(shares_link(ir::expert_parallel_of(blocks_.module()), tensor_parallel));
   double all_work = 0;
   for (const auto& [phase, taken] :
        {std::pair(&Block::forward_seconds, tensor.forward + experts.forward),

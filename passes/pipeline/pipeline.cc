@@ -51,9 +51,9 @@ void mark_device(PassPipeline& work) {
 
 void split(PassPipeline& work) {
   const CostModel& costs = work.options.costs;
-  if (costs.table || (work.options.layout.devices && !work.options.layout.parts))
+  if (costs.table || (work.options.layout.devices && !work.options.layout.tensor_parallel))
     work.unsplit = work.module.clone();
-  split_tensors(work.module, work.options.layout.parts.value_or(1));
+  split_tensors(work.module, work.options.layout.tensor_parallel.value_or(1));
 }
 
 void drop(PassPipeline& work) {
@@ -143,11 +143,11 @@ void PassPipeline::run_pass(std::string_view name) {
   std::ranges::find(kPasses, name, &Pass::name)->run(*this);
 }
 
-mlir::OwningOpRef<mlir::ModuleOp> PassPipeline::again_with(int parts,
+mlir::OwningOpRef<mlir::ModuleOp> PassPipeline::again_with(int tensor_parallel,
                                                            std::optional<int> expert_parallel) const {
   mlir::OwningOpRef<mlir::ModuleOp> copy = unsplit.get().clone();
   PassPipeline again{.module = *copy, .options = options};
-  again.options.layout.parts = parts;
+  again.options.layout.tensor_parallel = tensor_parallel;
   again.options.layout.expert_parallel = expert_parallel;
   for (const char* phase : {"tensor", "positions", "autodiff"}) again.run_phase(phase);
   return copy;
@@ -155,7 +155,7 @@ mlir::OwningOpRef<mlir::ModuleOp> PassPipeline::again_with(int parts,
 
 Splitting PassPipeline::splitting() const {
   if (!unsplit) return nullptr;
-  return [this](int parts) { return again_with(parts, options.layout.expert_parallel); };
+  return [this](int tensor_parallel) { return again_with(tensor_parallel, options.layout.expert_parallel); };
 }
 
 }  // namespace baton

@@ -40,7 +40,7 @@ struct PassPipeline {
   /// `name` is as `baton-opt` has it, without `baton-`.
   void run_pass(std::string_view name);
   /// Takes a copy of `unsplit` through differentiation.
-  mlir::OwningOpRef<mlir::ModuleOp> again_with(int parts, std::optional<int> expert_parallel) const;
+  mlir::OwningOpRef<mlir::ModuleOp> again_with(int tensor_parallel, std::optional<int> expert_parallel) const;
   /// For the search. Null without `unsplit`.
   Splitting splitting() const;
 

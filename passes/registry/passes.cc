@@ -93,7 +93,7 @@ struct SeparateRows : Wrapper<SeparateRows, impl::SeparateRowsBase> {
 
 struct SplitTensors : Wrapper<SplitTensors, impl::SplitTensorsBase> {
   using Wrapper::Wrapper;
-  void configure(PassPipeline& work) { work.options.layout.parts = std::max<int>(1, parts); }
+  void configure(PassPipeline& work) { work.options.layout.tensor_parallel = std::max<int>(1, degree); }
 };
 
 struct NameMasks : Wrapper<NameMasks, impl::NameMasksBase> {};

@@ -27,7 +27,7 @@ def SeparateRows : Baton_Pass<"separate-rows", "Makes the loss a sum over micro-
 }
 
 def SplitTensors : Baton_Pass<"split-tensors", "Derives tensor parallelism, and inserts its collectives"> {
-  let options = [Option<"parts", "parts", "int", "2", "The ranks that split the weights">];
+  let options = [Option<"degree", "degree", "int", "2", "The ranks that split the weights">];
 }
 
 def NameMasks : Baton_Pass<"name-masks", "Hands attention its masks as bands and choices of keys, and unrepeated heads">;

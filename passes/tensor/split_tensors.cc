@@ -42,8 +42,8 @@ void settle(const Region& region, Placements& settled) {
 
 class WeightSplitter {
  public:
-  WeightSplitter(mlir::ModuleOp module, int parts)
-      : module_(module), symbols_(module), parts_(parts), origins_(module) {}
+  WeightSplitter(mlir::ModuleOp module, int tensor_parallel)
+      : module_(module), symbols_(module), tensor_parallel_(tensor_parallel), origins_(module) {}
 
   void run() {
     std::vector<Seed> seeds = find_seeds();
@@ -90,7 +90,7 @@ class WeightSplitter {
   std::vector<std::int64_t> axes_for(const Seed& seed, Flow::Kind kind) const {
     std::vector<std::int64_t> axes;
     for (std::int64_t axis = ir::rank_of(seed.weight); axis-- > 0;) {
-      if (seed.length(axis) < parts_ || !ir::type_of(seed.weight).shape[axis].is_fixed()) continue;
+      if (seed.length(axis) < tensor_parallel_ || !ir::type_of(seed.weight).shape[axis].is_fixed()) continue;
       const std::optional<Flow> flow = follow(seed.call, seed.weight, {axis, {seed.length(axis)}, 1});
       if (flow && flow->kind == kind) axes.push_back(axis);
     }
@@ -120,7 +120,7 @@ class WeightSplitter {
         known = ends.size();
         std::vector<std::int64_t> segments;
         std::adjacent_difference(ends.begin(), ends.end(), std::back_inserter(segments));
-        const Split split = make_split(axis, segments, parts_);
+        const Split split = make_split(axis, segments, tensor_parallel_);
         if (known > 1 && split.is_padded()) break;
         if (obstacle = attempt(seed, split, Reach::region, region); !obstacle) return;
         if (*obstacle == nullptr) break;
@@ -131,8 +131,8 @@ class WeightSplitter {
         for (const std::int64_t cut : cuts_along(cutter, cut_axis)) ends.insert(std::min(cut, length));
       }
       for (const std::int64_t repeats : kRepeats) {
-        if (length % (repeats * parts_) == 0 &&
-            !attempt(seed, {axis, {length / repeats}, parts_}, Reach::region, region))
+        if (length % (repeats * tensor_parallel_) == 0 &&
+            !attempt(seed, {axis, {length / repeats}, tensor_parallel_}, Reach::region, region))
           return;
       }
     }
@@ -143,7 +143,7 @@ class WeightSplitter {
     for (const bool padded : {false, true}) {
       for (const Flow::Kind kind : {Flow::Kind::lookup, Flow::Kind::plain, Flow::Kind::sum}) {
         for (const std::int64_t axis : axes_for(seed, kind)) {
-          const Split split{axis, {seed.length(axis)}, parts_};
+          const Split split{axis, {seed.length(axis)}, tensor_parallel_};
           if (split.is_padded() != padded || attempt(seed, split, Reach::weight, region)) continue;
           if (!seed.obstacle.empty())
             explain(seed, fmt::format("{} needs all of its outputs", seed.obstacle));
@@ -153,7 +153,7 @@ class WeightSplitter {
     }
     const bool is_stored_split = !seed.weight.getDefiningOp<ir::ReadOp>() && split_source(seed);
     explain(seed, is_stored_split ? fmt::format("{} needs all of it", ir::describe(seed.call))
-                                  : fmt::format("of no size that {} ranks can split", parts_));
+                                  : fmt::format("of no size that {} ranks can split", tensor_parallel_));
   }
 
   /// A weight that is computed, as by weight norm, is made anew for each micro-batch anyway. So its parameter
@@ -163,7 +163,7 @@ class WeightSplitter {
       auto read = mlir::dyn_cast<ir::ReadOp>(source);
       if (!read || !origins_.is_weight(read) || ir::type_of(read).elements(0) != seed.elements()) continue;
       const std::int64_t length = ir::type_of(read).shape[0].fixed;
-      if (length % parts_ == 0) return settled_.splits.try_emplace(read, Split{0, {length}, parts_}).second;
+      if (length % tensor_parallel_ == 0) return settled_.splits.try_emplace(read, Split{0, {length}, tensor_parallel_}).second;
     }
     return false;
   }
@@ -178,28 +178,28 @@ class WeightSplitter {
 
   mlir::ModuleOp module_;
   mlir::SymbolTable symbols_;
-  int parts_;
+  int tensor_parallel_;
   Origins origins_;
   Placements settled_;
 };
 
 /// The positions of a row: flattened with the rows, or an axis of their own after them.
-Split along_sequence(const TensorType& type, int parts) {
+Split along_sequence(const TensorType& type, int tensor_parallel) {
   if (type.shape.size() < 2 || type.shape[0].fixed != 0 || type.has_variables()) return {};
   const bool is_flat = type.shape[0].per_row > 1;
   const std::int64_t length = is_flat ? type.shape[0].per_row : type.shape[1].fixed;
-  if ((!is_flat && type.shape.size() != 3) || length == 0 || length % parts != 0) return {};
-  return {is_flat ? 0 : 1, {length}, parts};
+  if ((!is_flat && type.shape.size() != 3) || length == 0 || length % tensor_parallel != 0) return {};
+  return {is_flat ? 0 : 1, {length}, tensor_parallel};
 }
 
 /// Between regions every rank would compute the same. Split by positions, each all-reduce becomes a
 /// reduce-scatter and an all-gather, which send as much.
-void split_sequences(mlir::ModuleOp module, int parts) {
+void split_sequences(mlir::ModuleOp module, int tensor_parallel) {
   const Origins origins(module);
   Placements settled;
   llvm::DenseSet<mlir::Value> tried;
   for (ir::CollectiveOp sum : ir::step_function(module).getOps<ir::CollectiveOp>()) {
-    const Split split = along_sequence(ir::type_of(sum), parts);
+    const Split split = along_sequence(ir::type_of(sum), tensor_parallel);
     if (sum.getKind() != "all_reduce" || !split || tried.contains(sum)) continue;
     const Region region = grow(sum, split, Reach::sequence, settled, origins);
     tried.insert_range(region.scattered);
@@ -213,12 +213,12 @@ void split_sequences(mlir::ModuleOp module, int parts) {
 
 }  // namespace
 
-void split_tensors(mlir::ModuleOp module, int parts) {
-  if (parts == 1) return;
-  ir::set_integer_attribute(module, ir::kParts, parts);
-  WeightSplitter(module, parts).run();
+void split_tensors(mlir::ModuleOp module, int tensor_parallel) {
+  if (tensor_parallel == 1) return;
+  ir::set_integer_attribute(module, ir::kTensorParallel, tensor_parallel);
+  WeightSplitter(module, tensor_parallel).run();
   move_collectives_around_experts(module);
-  split_sequences(module, parts);
+  split_sequences(module, tensor_parallel);
 }
 
 double split_share(mlir::ModuleOp module) {

@@ -196,7 +196,7 @@ class Decoder {
     get(object.stage, stored.stage());
     get(object.replica, stored.replica());
     get(object.actions, stored.actions());
-    get(object.part, stored.part());
+    get(object.tensor_rank, stored.tensor_rank());
   }
 
   static void fill(MachineCode& object, const schema::MachineCode& stored) {

@@ -146,8 +146,8 @@ class Encoder {
   }
 
   auto put(const RankProgram& object) {
-    const auto& [stage, replica, actions, part] = object;
-    return table(schema::CreateRankProgram, stage, replica, actions, part);
+    const auto& [stage, replica, actions, tensor_rank] = object;
+    return table(schema::CreateRankProgram, stage, replica, actions, tensor_rank);
   }
 
   auto put(const MachineCode& object) {

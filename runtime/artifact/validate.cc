@@ -85,16 +85,16 @@ class Validator {
 
   void check_mesh() {
     for (const RankProgram& rank : program_.ranks) {
-      require(indexes(rank.part, program_.ranks) && indexes(rank.replica, program_.ranks) &&
+      require(indexes(rank.tensor_rank, program_.ranks) && indexes(rank.replica, program_.ranks) &&
                   indexes(rank.stage, program_.ranks),
               "a rank outside the mesh");
     }
-    parts_ = program_.parts();
+    tensor_parallel_ = program_.tensor_parallel();
     experts_ = program_.expert_parallel();
-    require(experts_ >= 1 && std::ssize(program_.ranks) % (std::int64_t{parts_} * experts_) == 0,
+    require(experts_ >= 1 && std::ssize(program_.ranks) % (std::int64_t{tensor_parallel_} * experts_) == 0,
             "experts that cannot be dealt");
     for (int rank = 0; indexes(rank, program_.ranks); ++rank)
-      require(program_.ranks[rank].part == rank % parts_, "parts out of order");
+      require(program_.ranks[rank].tensor_rank == rank % tensor_parallel_, "parts out of order");
   }
 
   void check_kernel(const GpuKernel& kernel) const {
@@ -105,7 +105,7 @@ class Validator {
 
   void check_split(const Split& split) const {
     const auto is_sound = [](std::int64_t segment) { return segment > 0 && segment <= kMostRows; };
-    require(split.parts == parts_ && split.axis >= 0 && std::ranges::all_of(split.segments, is_sound),
+    require(split.parts == tensor_parallel_ && split.axis >= 0 && std::ranges::all_of(split.segments, is_sound),
             "a split out of range");
   }
 
@@ -289,7 +289,7 @@ class Validator {
 
   const Program& program_;
   std::string place_ = "the program";
-  int parts_ = 1;
+  int tensor_parallel_ = 1;
   int experts_ = 1;
   /// The first weight of each.
   std::map<std::int64_t, const Weight*> units_;

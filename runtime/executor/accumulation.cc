@@ -77,7 +77,7 @@ Accumulations::Kernel kernel_for(const Instruction& call, int value, bool transp
   if (call.name == "aten::embedding_dense_backward") {
     return [=, &context, otherwise = afterwards(0)](Stack& stack) {
       const bool scaled_by_frequency = stack[4].toBool();
-      // A GPU adds the rows in any order, and the parts' copies of a weight must keep the same bits.
+      // A GPU adds the rows in any order, and the tensor ranks' copies of a weight must keep the same bits.
       const at::Tensor& sum = context.gradients.sum_of(weight);
       const bool can_add = context.program.is_for_gpu()
                                ? sum.scalar_type() == at::kFloat && context.step.peers.tensor.size() <= 1

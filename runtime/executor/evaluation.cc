@@ -38,7 +38,7 @@ void count_labels(const Stack& stack, bool is_split, Context& context) {
   const at::Tensor counted = labels.ne(stack[4].toInt());
   const auto [best, guesses] = scores.max(scores.dim() > 1 ? 1 : 0);
   const at::Tensor correct = guesses.eq(labels).logical_and_(counted);
-  if (is_split) correct.logical_and_(stack_over_parts(best, peers).argmax(0).eq(peers.part));
+  if (is_split) correct.logical_and_(stack_over_parts(best, peers).argmax(0).eq(peers.tensor_rank));
   context.report(kCorrectLabels, correct.sum());
   context.report(kCountedLabels, counted.sum());
   context.report(

@@ -68,9 +68,9 @@ using Receipts = std::vector<Receipt>;
 
 at::Tensor take_part(const at::Tensor& whole, const Split& split, const Peers& peers, Receipts& /*open*/) {
   if (has_one_chunk(whole, split))
-    return whole.narrow(split.axis, peers.part * split.part_period(), split.part_period());
+    return whole.narrow(split.axis, peers.tensor_rank * split.part_period(), split.part_period());
   const at::Tensor own = at::empty(part_sizes(whole, split), whole.options());
-  fill_part(own, whole, split, peers.part);
+  fill_part(own, whole, split, peers.tensor_rank);
   return own;
 }
 
@@ -82,7 +82,7 @@ void gather_into(const at::Tensor& all, const at::Tensor& own, const Peers& peer
   for (const Receipt receipt :
        peers.transport->start_all_gather(plain(own).view(-1), all.view(-1), peers.tensor))
     peers.transport->wait(receipt);
-  // The other parts go on only once they have ours, and `own` may be overwritten.
+  // The other ranks go on only once they have ours, and `own` may be overwritten.
   for (const int peer : peers.tensor) peers.transport->flush(peer);
 }
 
@@ -166,7 +166,7 @@ Operation own_indices_operation(const Instruction& instruction, Context& context
                                    : at::ones_like(indices, at::kBool);
     at::_assert_async((indices.lt(0) | indices.ge(count)).logical_and_(counted).any().logical_not_(),
                       message);
-    const at::Tensor own = indices - (context.step.peers.part * chunk);
+    const at::Tensor own = indices - (context.step.peers.tensor_rank * chunk);
     frame.set(instruction.results.at(0), own.masked_fill_(own.lt(0) | own.ge(chunk) | ~counted, -1));
   };
 }

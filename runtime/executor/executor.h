@@ -25,15 +25,15 @@ class Transport;
 struct Peers {
   Transport* transport = nullptr;
   /// Which part of the split values the rank has.
-  int part = 0;
+  int tensor_rank = 0;
   /// Each includes the rank itself. Replicas that have no rows in this step are left out.
   std::vector<int> tensor;
   std::vector<int> replicas;
   /// The replicas that have the layers' experts between them, with or without rows.
   std::vector<int> experts;
 
-  /// What all parts compute alike counts once, so the first alone reports it.
-  bool reports() const { return part == 0; }
+  /// What all tensor ranks compute alike counts once, so the first alone reports it.
+  bool reports() const { return tensor_rank == 0; }
 };
 
 /// What all calls of one step share.

@@ -81,7 +81,7 @@ bool run_flash(Stack& stack, const Portion& rows, const Instruction& call, const
   for (const std::int64_t word :
        {given[kDraw].toInt(),
         rows.numbers.defined() ? *rows.numbers.const_data_ptr<std::int64_t>() : rows.first,
-        std::int64_t{given[kIsSplit].toBool() ? step.peers.part : 0}})
+        std::int64_t{given[kIsSplit].toBool() ? step.peers.tensor_rank : 0}})
     seed = absorb<std::uint64_t>(seed, word);
   const std::int64_t number = given[kLayout].toInt();
   const auto [layout, is_new] = rows.flash_layouts.try_emplace(number);

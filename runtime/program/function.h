@@ -25,7 +25,7 @@ struct Argument {
   bool operator==(const Argument&) const = default;
 };
 
-/// The ranks of a stage form a grid: its replicas, each of them split into parts. Runs of consecutive
+/// The ranks of a stage form a grid: its replicas, each of them split among tensor ranks. Runs of consecutive
 /// replicas deal the experts among them.
 enum class MeshAxis : std::uint8_t { none, tensor, replica, expert };
 

@@ -15,7 +15,7 @@ std::vector<std::vector<Mixture>> mixtures_by_stage(const Program& program) {
   std::vector<std::set<int>> functions(
       std::ranges::max_element(program.ranks, {}, &RankProgram::stage)->stage + 1);
   for (const RankProgram& rank : program.ranks) {
-    if (rank.replica != 0 || rank.part != 0) continue;
+    if (rank.replica != 0 || rank.tensor_rank != 0) continue;
     for (const Action& action : rank.actions) {
       if (action.kind == Action::Kind::call) functions[rank.stage].insert(action.index);
     }

@@ -72,14 +72,14 @@ std::vector<int> Program::ranks_along(MeshAxis axis, int rank) const {
   std::vector<int> members;
   for (int other = 0; other < std::ssize(ranks); ++other) {
     if (ranks[other].stage == own.stage &&
-        (axis == MeshAxis::tensor || ranks[other].part == own.part) &&
+        (axis == MeshAxis::tensor || ranks[other].tensor_rank == own.tensor_rank) &&
         (axis == MeshAxis::replica || ranks[other].replica / run == own.replica / run))
       members.push_back(other);
   }
   return members;
 }
 
-int Program::parts() const { return std::ranges::max_element(ranks, {}, &RankProgram::part)->part + 1; }
+int Program::tensor_parallel() const { return std::ranges::max_element(ranks, {}, &RankProgram::tensor_rank)->tensor_rank + 1; }
 
 int Program::expert_parallel() const {
   return weights.empty() ? 1 : std::ranges::max_element(weights, {}, &Weight::dealt)->dealt;

@@ -132,8 +132,8 @@ struct RankProgram {
   int stage = 0;
   int replica = 0;
   std::vector<Action> actions;
-  /// Which part of the split weights it holds. The parts of a replica are consecutive ranks.
-  int part = 0;
+  /// Which part of the split weights it holds. The ranks of a replica are consecutive.
+  int tensor_rank = 0;
 };
 
 struct RowRange {
@@ -208,7 +208,7 @@ struct Program {
   /// The ranks that differ from `rank` along that axis alone, with itself, ascending.
   std::vector<int> ranks_along(MeshAxis axis, int rank) const;
   /// The ranks of one replica of a stage.
-  int parts() const;
+  int tensor_parallel() const;
   /// The replicas over which each layer's experts are dealt.
   int expert_parallel() const;
 };

@@ -66,7 +66,7 @@ std::string layout_note(const Program& program, const std::string& plan) {
                {"stages", replicas.size()},
                {"chunks", std::max<std::size_t>(1, stages_of_chunks(program).size() / replicas.size())},
                {"replicas", replicas},
-               {"tensor_parallel", program.parts()},
+               {"tensor_parallel", program.tensor_parallel()},
                {"expert_parallel", program.expert_parallel()},
                {"shard", kShardings.at(static_cast<std::size_t>(program.shard))},
                {"batch_size", program.batch_size}};

@@ -60,7 +60,7 @@ class TraceWriter {
     const RankProgram& own = program_.ranks[rank];
     const std::string label =
         fmt::format("rank {} (stage {}, replica {}{})", rank, own.stage, own.replica,
-                    own.part > 0 ? fmt::format(", part {}", own.part) : "");
+                    own.tensor_rank > 0 ? fmt::format(", part {}", own.tensor_rank) : "");
     add({{"ph", "M"}, {"name", "process_name"}, {"args", {{"name", label}}}}, rank);
     const std::vector<int> ordinals = message_ordinals(own);
     for (const Span& span : spans) {

@@ -83,7 +83,7 @@ void save_weights(RankLoop& loop, const WeightSource& source, const std::functio
       if (declared.role == WeightRole::buffer) {
         buffers[{weight, stretch.first}].push_back(piece);
       } else {
-        for_each_run(declared, loop.program().ranks[rank].part, stretch.first, piece,
+        for_each_run(declared, loop.program().ranks[rank].tensor_rank, stretch.first, piece,
                      std::bind_front(&ModelWriter::put, &writer, weight));
       }
     }

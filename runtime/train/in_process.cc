@@ -42,7 +42,7 @@ StepGradients gradients_of_one_step(const Program& program,
     for (const Share& share : loop.keeper().shares()) {
       if (!share.primary) continue;
       const at::Tensor& whole = result.gradients.at(program.weights[share.weight].name);
-      for_each_run(program.weights[share.weight], loop.part(), share.first, share.gradient,
+      for_each_run(program.weights[share.weight], loop.tensor_rank(), share.first, share.gradient,
                    [&](std::int64_t first, const at::Tensor& run) {
                      whole.view(-1).narrow(0, first, run.numel()).copy_(run);
                    });

@@ -36,7 +36,7 @@ bool sums_over_replicas(const Program& program, const std::vector<Action>& actio
 RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device device,
                    const WeightSource& source, bool replays)
     : roles_(program, transport.rank()),
-      as_held_(program.parts() * program.expert_parallel() > 1 ? std::optional(with_held_types(program))
+      as_held_(program.tensor_parallel() * program.expert_parallel() > 1 ? std::optional(with_held_types(program))
                                                                : std::nullopt),
       program_(as_held_ ? *as_held_ : program),
       stopwatch_(device),
@@ -50,7 +50,7 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       metrics_({program_, roles_, transport_, device}),
       cells_(plan_.cells),
       filled_forwards_(program_.slots.size()),
-      parts_(program_.ranks_along(MeshAxis::tensor, transport.rank())),
+      tensor_peers_(program_.ranks_along(MeshAxis::tensor, transport.rank())),
       experts_(program_.ranks_along(MeshAxis::expert, transport.rank())),
       replicas_(program_.ranks_along(
           sums_over_replicas(program_, actions_) ? MeshAxis::replica : MeshAxis::none, transport.rank())) {
@@ -59,7 +59,7 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       filled_forwards_[result.slot] = function.phase <= Phase::forward;
   }
   const RankContext context{program_, roles_, transport_, device};
-  const WeightSource of_part = source_of_part(source, program.weights, part());
+  const WeightSource of_part = source_of_part(source, program.weights, tensor_rank());
   const WeightSource own = [&](int weight, std::int64_t first, const at::Tensor& into) {
     of_part(weight, context.first_held(weight) + first, into);
   };
@@ -138,7 +138,7 @@ const Portion& RankLoop::rows_of(const Action& action) const {
 void RankLoop::begin(Step step) {
   step_ = std::move(step);
   sighting_.reset();
-  step_.peers = {.transport = &transport_, .part = part(), .tensor = parts_, .experts = experts_};
+  step_.peers = {.transport = &transport_, .tensor_rank = tensor_rank(), .tensor = tensor_peers_, .experts = experts_};
   // Replicas that take statistics together have one micro-batch each.
   std::ranges::copy_if(replicas_, std::back_inserter(step_.peers.replicas), [&](int rank) {
     return program_.rows_of(program_.ranks[rank].replica, step_.rows).count > 0;

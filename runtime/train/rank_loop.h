@@ -47,7 +47,7 @@ class RankLoop {
 
   /// As this rank sees it: a split or dealt weight has the type of what it holds.
   const Program& program() const { return program_; }
-  int part() const { return program_.ranks[transport_.rank()].part; }
+  int tensor_rank() const { return program_.ranks[transport_.rank()].tensor_rank; }
   const Roles& roles() const { return roles_; }
   Transport& transport() const { return transport_; }
   c10::Device device() const { return device_; }
@@ -56,8 +56,8 @@ class RankLoop {
   MetricSums& metrics() { return metrics_; }
   /// The buffers that this rank changes.
   std::vector<int> written_buffers() const;
-  /// Those of them that it saves. All parts have the same.
-  std::vector<int> saved_buffers() const { return part() == 0 ? written_buffers() : std::vector<int>(); }
+  /// Those of them that it saves. All tensor ranks have the same.
+  std::vector<int> saved_buffers() const { return tensor_rank() == 0 ? written_buffers() : std::vector<int>(); }
   /// The first message of the last step that was not finite. Masks may be so, so it is no fault in itself.
   const std::optional<Sighting>& sighting() const { return sighting_; }
 
@@ -111,7 +111,7 @@ class RankLoop {
   std::vector<Cell> cells_;
   /// By slot: whether the forward pass fills it.
   std::vector<bool> filled_forwards_;
-  std::vector<int> parts_;
+  std::vector<int> tensor_peers_;
   std::vector<int> experts_;
   /// The replicas that take their batch statistics together, or this rank alone.
   std::vector<int> replicas_;

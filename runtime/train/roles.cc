@@ -31,9 +31,9 @@ Roles::Roles(const Program& program, int rank)
   const auto inputs = indices_by_name(program.inputs);
   std::vector<std::vector<int>> summers(program.weights.size());
   bool has_loss = false;
-  const int part = program.ranks.at(rank).part;
-  const int parts = program.parts();
-  for (int other = part; other < std::ssize(program.ranks); other += parts) {
+  const int tensor_rank = program.ranks.at(rank).tensor_rank;
+  const int tensor_parallel = program.tensor_parallel();
+  for (int other = tensor_rank; other < std::ssize(program.ranks); other += tensor_parallel) {
     for (const int function : functions_of(program, program.ranks[other])) {
       for (const Instruction& instruction : program.functions[function].instructions) {
         const Instruction::Opcode opcode = instruction.opcode;
@@ -43,7 +43,7 @@ Roles::Roles(const Program& program, int rank)
           enlist(holders[weights.at(name)], other);
         if (opcode == write) enlist(writers[weights.at(name)], other);
         if (opcode != report) continue;
-        enlist(reporters, other - part);
+        enlist(reporters, other - tensor_rank);
         has_loss |= name == metrics.front();
         if (std::ranges::find(metrics, name) == metrics.end()) metrics.push_back(name);
       }
@@ -73,7 +73,7 @@ Roles::Roles(const Program& program, int rank)
 
 std::vector<int> Roles::fixed_weights_of(const Program& program, int rank) const {
   std::vector<int> weights;
-  if (program.ranks[rank].part != 0) return weights;
+  if (program.ranks[rank].tensor_rank != 0) return weights;
   for (int index = 0; index < std::ssize(program.weights); ++index) {
     if (changing[index] || program.weights[index].role == WeightRole::constant) continue;
     if (program.ranks[rank].replica % program.weights[index].dealt != 0) continue;

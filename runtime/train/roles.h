@@ -27,7 +27,7 @@ struct Roles {
 
   /// The names of all metrics. The first is "loss".
   std::vector<std::string> metrics = {"loss"};
-  /// The ranks that report any of them. Each is the first part of its replica.
+  /// The ranks that report any of them. Each is the first rank of its replica.
   std::vector<int> reporters;
 };
 

@@ -93,7 +93,7 @@ void ShareWriter::copy_state(const FinishedStep& step) {
     const Weight& declared = loop_.program().weights[weight];
     at::Tensor& kept = copies_[piece_name(kind, first, declared.name)];
     if (declared.split)
-      copies_[piece_name(StateKind::split, 0, declared.name)] = describe_part(declared, loop_.part());
+      copies_[piece_name(StateKind::split, 0, declared.name)] = describe_part(declared, loop_.tensor_rank());
     if (!kept.defined())
       kept =
           at::empty(elements.sizes(), at::TensorOptions(elements.dtype()).pinned_memory(!elements.is_cpu()));
@@ -153,7 +153,7 @@ void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& check
       const WeightSource saved = [&](int weight, std::int64_t first, const at::Tensor& into) {
         checkpoint.read(kind, weights[weight].name, first, into);
       };
-      source_of_part(saved, weights, loop.part())(share.weight, share.first, moment);
+      source_of_part(saved, weights, loop.tensor_rank())(share.weight, share.first, moment);
     });
   }
 }

@@ -93,9 +93,9 @@ void WeightKeeper::after_update() {
 }
 
 void WeightKeeper::add_share(Share share) {
-  // Every part has the same copy of a weight that is not split.
+  // Every tensor rank has the same copy of a weight that is not split.
   share.primary = share.primary && (context_.program.weights[share.weight].split ||
-                                    context_.program.ranks[context_.transport.rank()].part == 0);
+                                    context_.program.ranks[context_.transport.rank()].tensor_rank == 0);
   share.first += context_.first_held(share.weight);
   if (share.value.numel() > 0) shares_.push_back(std::move(share));
 }

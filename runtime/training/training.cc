@@ -31,7 +31,7 @@ WeightSource starting_weights(const Job& job, const std::optional<Checkpoint>& c
                          job.initial_weights());
   // On another layout, the rank with the same number is not the same replica.
   const int own_rank =
-      checkpoint->manifest().shares.size() == program.ranks.size() ? rank - program.ranks[rank].part : -1;
+      checkpoint->manifest().shares.size() == program.ranks.size() ? rank - program.ranks[rank].tensor_rank : -1;
   return [&program, &checkpoint, own_rank, initial = job.initial_weights()](int index, std::int64_t first,
                                                                             const at::Tensor& into) {
     const Weight& weight = program.weights[index];

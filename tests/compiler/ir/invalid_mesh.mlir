@@ -1,6 +1,6 @@
 // RUN: baton-opt %s --split-input-file --verify-diagnostics
 
-module attributes {baton.parts = 2 : i64} {
+module attributes {baton.tensor_parallel = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{has the unknown kind shuffle}}
@@ -11,7 +11,7 @@ module attributes {baton.parts = 2 : i64} {
 
 // -----
 
-module attributes {baton.parts = 2 : i64} {
+module attributes {baton.tensor_parallel = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{cannot enter over replica}}
@@ -22,7 +22,7 @@ module attributes {baton.parts = 2 : i64} {
 
 // -----
 
-module attributes {baton.parts = 2 : i64} {
+module attributes {baton.tensor_parallel = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{takes no split}}
@@ -33,7 +33,7 @@ module attributes {baton.parts = 2 : i64} {
 
 // -----
 
-module attributes {baton.parts = 2 : i64} {
+module attributes {baton.tensor_parallel = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{needs a split of one of its axes}}
@@ -44,7 +44,7 @@ module attributes {baton.parts = 2 : i64} {
 
 // -----
 
-module attributes {baton.parts = 2 : i64} {
+module attributes {baton.tensor_parallel = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{has segments that do not fill axis 1}}
@@ -55,7 +55,7 @@ module attributes {baton.parts = 2 : i64} {
 
 // -----
 
-module attributes {baton.parts = 2 : i64} {
+module attributes {baton.tensor_parallel = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{gives f32[n,8], not f32[n,4]}}
@@ -66,7 +66,7 @@ module attributes {baton.parts = 2 : i64} {
 
 // -----
 
-module attributes {baton.parts = 2 : i64} {
+module attributes {baton.tensor_parallel = 2 : i64} {
   func.func @f() {
     %x = baton.input "x" : f32[n,4]
     // expected-error @+1 {{needs integers}}
@@ -79,14 +79,14 @@ module attributes {baton.parts = 2 : i64} {
 
 func.func @f() {
   %x = baton.input "x" : f32[n,4]
-  // expected-error @+1 {{needs a module with baton.parts}}
+  // expected-error @+1 {{needs a module with baton.tensor_parallel}}
   %y = baton.collective all_reduce over tensor %x : f32[n,4] -> f32[n,4]
   return
 }
 
 // -----
 
-module attributes {baton.parts = 2 : i64} {
+module attributes {baton.tensor_parallel = 2 : i64} {
   // expected-error @+1 {{has segments that do not fill axis 0}}
   baton.weight @w trained {split = array<i64: 0, 6>} : f32[4,4]
 }

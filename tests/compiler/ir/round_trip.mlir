@@ -19,7 +19,7 @@ func.func @model$step() {
   return
 }
 
-module attributes {baton.parts = 2 : i64} {
+module attributes {baton.tensor_parallel = 2 : i64} {
   func.func @gather() {
     %x = baton.input "x" : f32[n,6]
     // CHECK: baton.collective all_gather over tensor split [1, 4, 8] %0 : f32[n,6] -> f32[n,12]

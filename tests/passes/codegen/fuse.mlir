@@ -5,7 +5,7 @@
 // CHECK: chunk0$forward fuses aten::sigmoid, aten::mul.Tensor{{$}}
 // CHECK: chunk0$forward fuses aten::exp, aten::tanh{{$}}
 // CHECK: fuses {{.*}}tanh_backward
-module attributes {baton.batch_size = 64 : i64, baton.parts = 2 : i64} {
+module attributes {baton.batch_size = 64 : i64, baton.tensor_parallel = 2 : i64} {
   baton.data "x" : f32[n,256]
   baton.weight @weight trained : f32[256,256]
   func.func @model$step() {

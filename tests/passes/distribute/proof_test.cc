@@ -157,14 +157,14 @@ TEST(Proof, RejectsCollectivesThatDisagreeOrCross) {
   EXPECT_THAT(fault_of({{first, third}, {second, first}, {third, second}}), HasSubstr("wait for ever"));
 }
 
-/// Two parts of one replica. Each calls a function of its own, with these collectives.
-Program parts_with(const std::vector<std::string>& first, const std::vector<std::string>& second) {
+/// Two ranks of one replica. Each calls a function of its own, with these collectives.
+Program tensor_ranks_with(const std::vector<std::string>& first, const std::vector<std::string>& second) {
   Program program = program_of({{make(0)}, {make(1)}});
-  program.ranks[1].part = 1;
-  for (const int part : {0, 1}) {
-    Function& function = program.functions[part];
+  program.ranks[1].tensor_rank = 1;
+  for (const int tensor_rank : {0, 1}) {
+    Function& function = program.functions[tensor_rank];
     function.values = {{DType::f32, {{.fixed = 4}}}};
-    for (const std::string& name : part == 0 ? first : second) {
+    for (const std::string& name : tensor_rank == 0 ? first : second) {
       Instruction& collective = function.instructions.emplace_back();
       collective.opcode = Instruction::Opcode::collective;
       collective.name = name;
@@ -177,16 +177,16 @@ Program parts_with(const std::vector<std::string>& first, const std::vector<std:
 
 TEST(Proof, RejectsACollectiveThatOneRankLacksOrHasOutOfOrder) {
   const std::vector<std::string> both = {"all_reduce", "all_gather"};
-  EXPECT_EQ(fault_of(parts_with(both, both)), "none");
-  EXPECT_THAT(fault_of(parts_with(both, {"all_reduce"})),
+  EXPECT_EQ(fault_of(tensor_ranks_with(both, both)), "none");
+  EXPECT_THAT(fault_of(tensor_ranks_with(both, {"all_reduce"})),
               HasSubstr("all_gather of f32[4] among the parts meets nothing"));
-  EXPECT_THAT(fault_of(parts_with(both, {})), HasSubstr("rank 1 has reached its update"));
-  EXPECT_THAT(fault_of(parts_with(both, {"all_gather", "all_reduce"})),
+  EXPECT_THAT(fault_of(tensor_ranks_with(both, {})), HasSubstr("rank 1 has reached its update"));
+  EXPECT_THAT(fault_of(tensor_ranks_with(both, {"all_gather", "all_reduce"})),
               HasSubstr("all_reduce of f32[4] among the parts meets all_gather"));
 }
 
-TEST(Proof, RejectsPartsThatMeetWithOtherSizesOrMicrobatches) {
-  Program sizes = parts_with({"all_reduce"}, {"all_reduce"});
+TEST(Proof, RejectsTensorRanksThatMeetWithOtherSizesOrMicrobatches) {
+  Program sizes = tensor_ranks_with({"all_reduce"}, {"all_reduce"});
   Program microbatches = sizes;
   sizes.functions[1].values[0].shape[0].fixed = 5;
   EXPECT_THAT(fault_of(sizes), HasSubstr("meets all_reduce of f32[5]"));
@@ -195,7 +195,7 @@ TEST(Proof, RejectsPartsThatMeetWithOtherSizesOrMicrobatches) {
 }
 
 TEST(Proof, RejectsASendThatCrossesACollective) {
-  Program program = parts_with({"all_reduce"}, {"all_reduce"});
+  Program program = tensor_ranks_with({"all_reduce"}, {"all_reduce"});
   program.ranks[0].actions.insert(program.ranks[0].actions.begin() + 1, send(0, 1));
   program.ranks[1].actions.insert(program.ranks[1].actions.begin(), receive(0, 0));
   EXPECT_THAT(fault_of(program), HasSubstr("wait for ever"));

@@ -4,7 +4,7 @@
 // CHECK: %[[X:.*]] = baton.input
 // CHECK-NEXT: %[[OWN:.*]] = baton.collective reduce_scatter over tensor split [1, 4] %[[X]]
 // CHECK-NEXT: return %[[OWN]]
-module attributes {baton.parts = 2 : i64} {
+module attributes {baton.tensor_parallel = 2 : i64} {
   func.func @model$step() -> !baton.tensor<f32[n,2]> {
     %x = baton.input "x" : f32[n,4]
     %sum = baton.collective all_reduce over tensor %x : f32[n,4] -> f32[n,4]

@@ -3,7 +3,7 @@
 // RUN: baton-opt %s --split-input-file --baton-split-tensors | FileCheck %s
 
 // Two layers are a region: the first is split by its outputs, and the second by its inputs.
-// PAIR: baton.parts = 2
+// PAIR: baton.tensor_parallel = 2
 // PAIR: @first.weight trained {split = array<i64: 1, 64>} : f32[64,32]
 // PAIR: @second.weight trained {split = array<i64: 0, 64>} : f32[32,64]
 // PAIR-NOT: baton.collective
