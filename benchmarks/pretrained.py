@@ -58,14 +58,18 @@ def adapters(folder: Path) -> None:
     rows = [
         [
             str(index),
-            *(mebibytes([figure]) for figure in (rank["peak_bytes"], process, private)),
-            f"{private / rank['peak_bytes'] - 1:+.0%}",
+            *(mebibytes([figure]) for figure in (stage["peak_bytes"], process, private)),
+            f"{private / stage['peak_bytes'] - 1:+.0%}",
             f"{private / process - 1:+.0%}",
             mebibytes([peak]),
         ]
-        for index, (rank, process, private, peak) in enumerate(
+        for index, (stage, process, private, peak) in enumerate(
             zip(
-                plan["ranks"], plan["process_bytes"], training.private_bytes, training.peak_bytes, strict=True
+                plan["stages"],
+                plan["process_bytes"],
+                training.private_bytes,
+                training.peak_bytes,
+                strict=True,
             )
         )
     ]

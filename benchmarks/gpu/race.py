@@ -125,7 +125,7 @@ class Race:
         peaks = next(record["peak_tensor_bytes"] for record in records if "peak_tensor_bytes" in record)
         losses = [record["loss"] or math.nan for record in records if "loss" in record]
         planned = [
-            rank["peak_bytes"] for rank in json.loads(artifact.with_suffix(".json").read_text())["ranks"]
+            stage["peak_bytes"] for stage in json.loads(artifact.with_suffix(".json").read_text())["stages"]
         ]
         return Result((end - start) / (last - first), peaks, losses, planned)
 

@@ -170,7 +170,7 @@ class CommandLine {
         ->type_name("FILE");
     const std::vector<CLI::Option*> views = {
         command.add_flag("--modules", inspect_.modules, "The modules that --split-at can name"),
-        command.add_option("--chunk,--stage", inspect_.chunk, "A chunk's forward and backward IR")
+        command.add_option("--chunk", inspect_.chunk, "A chunk's forward and backward IR")
             ->transform(whole_number()),
         command.add_option("--rank", inspect_.rank, "A rank's calls and messages")->transform(whole_number()),
         command.add_flag("--chart", inspect_.chart, "The schedule as a text chart"),

@@ -39,13 +39,11 @@ int terminal_width() {
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : kWithoutTerminal;
 }
 
-/// The released keys `stages` and `stage` count chunks, so they have their true names beside them.
 nlohmann::json plan_json(const Summary& summary, const Program& program) {
-  nlohmann::json plan = stored_summary(summary);
+  constexpr int kVersion = 2;
+  nlohmann::json plan = summary_json(summary);
+  plan["version"] = kVersion;
   plan["process_bytes"] = process_bytes(summary, program);
-  for (const ChunkSummary& chunk : summary.chunks)
-    plan["chunks"].push_back({{"stage", chunk.stage}, {"modules", chunk.modules}});
-  for (nlohmann::json& task : plan["tasks"]) task["chunk"] = task.at("stage").get<int>();
   return plan;
 }
 

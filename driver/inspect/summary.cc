@@ -56,8 +56,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Summary, loss, schedule, microba
 // Released artifacts have this name for a chunk's text.
 std::string chunk_text_name(int chunk) { return "stage." + std::to_string(chunk); }
 
-nlohmann::json stored_summary(const Summary& summary) {
+nlohmann::json summary_json(const Summary& summary) {
   nlohmann::json value = summary;
+  return value;
+}
+
+nlohmann::json stored_summary(const Summary& summary) {
+  nlohmann::json value = summary_json(summary);
   for (const StoredKey& key : kStoredKeys) rename_key(value, key.list, key.own, key.stored);
   value["version"] = kStoredVersion;
   return value;

@@ -90,6 +90,8 @@ inline constexpr const char* kSummaryText = "summary";
 inline constexpr const char* kKernelsText = "kernels";
 std::string chunk_text_name(int chunk);
 
+/// Each field under its own name.
+nlohmann::json summary_json(const Summary& summary);
 /// With the keys that an artifact has.
 nlohmann::json stored_summary(const Summary& summary);
 /// Throws unless `text` is a sound stored summary of this version.

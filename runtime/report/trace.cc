@@ -40,10 +40,9 @@ json describe(const Program& program, const Action& action) {
   if (action.kind == Action::Kind::call) {
     const Function& function = program.functions[action.index];
     const char* phase = kPhaseNames.at(static_cast<std::size_t>(function.phase));
-    // `stage` is the released name of `chunk`.
     return {{"name", function.name},
             {"cat", phase},
-            {"args", {{"chunk", function.chunk}, {"stage", function.chunk}, {"phase", phase}}}};
+            {"args", {{"chunk", function.chunk}, {"phase", phase}}}};
   }
   const bool sends = action.kind == Action::Kind::send;
   return {{"name", fmt::format("{} rank {}", sends ? "send to" : "wait for", action.peer)},

@@ -104,8 +104,8 @@ def test_weight_gradients_are_made_while_a_collective_is_on_its_way(tmp_path):
 def test_the_plan_counts_the_sends_that_a_gpu_has_open(tmp_path):
     trial = TRIALS["mlp"](tmp_path)
     flags = {"split_at": "layers.2", "microbatches": 8, "schedule": "1f1b"}
-    on_cpu = json.loads(baton("inspect", trial.compile(**flags), json=True).output)["ranks"][0]
-    on_gpu = plan_of(trial, **flags)["ranks"][0]
+    on_cpu = json.loads(baton("inspect", trial.compile(**flags), json=True).output)["stages"][0]
+    on_gpu = plan_of(trial, **flags)["stages"][0]
     assert on_gpu["message_bytes"] - on_cpu["message_bytes"] == 4 * on_gpu["sent_bytes"]
 
 

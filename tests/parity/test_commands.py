@@ -55,11 +55,11 @@ def test_inspect_lists_the_modules_that_can_be_cut(artifact):
 
 
 def test_inspect_shows_each_stages_own_forward_and_backward(artifact):
-    encoder, decoder = inspect(artifact, stage=0), inspect(artifact, stage=1)
+    encoder, decoder = inspect(artifact, chunk=0), inspect(artifact, chunk=1)
     assert "convolution" in encoder
     assert "backward" in encoder
     assert "convolution" not in decoder
-    baton("inspect", artifact, stage=2).refused("2")
+    baton("inspect", artifact, chunk=2).refused("2")
 
 
 def test_two_stages_are_numbered_0_and_1_however_many_chunks_they_hold(tmp_path):
@@ -72,8 +72,13 @@ def test_two_stages_are_numbered_0_and_1_however_many_chunks_they_hold(tmp_path)
         assert set(re.findall(r"stage (\d+)", text)) == {"0", "1"}
     assert "chunk 3 on stage 0" in page.read_text()
     assert {line.split()[-1] for line in inspect(artifact, weights=True).splitlines()[1:]} == {"0", "1"}
-    assert [chunk["stage"] for chunk in json.loads(inspect(artifact, json=True))["chunks"]] == [0, 1, 1, 0]
-    baton("inspect", artifact, stage=4).refused("4 chunks")
+    plan = json.loads(inspect(artifact, json=True))
+    assert (plan["version"], len(plan["stages"])) == (2, 2)
+    assert [chunk["stage"] for chunk in plan["chunks"]] == [0, 1, 1, 0]
+    assert {task["chunk"] for task in plan["tasks"]} == {0, 1, 2, 3}
+    assert "ranks" not in plan
+    assert "stage" not in plan["tasks"][0]
+    baton("inspect", artifact, chunk=4).refused("4 chunks")
     reply = baton("run", artifact, **trial.run_flags, out=trial.new_out())
     assert "first seen by chunk 3 on stage 0" in reply.errors
 
@@ -109,8 +114,8 @@ def test_the_plan_of_a_process_counts_its_rings_and_the_runtime(tmp_path):
 
     def beyond_the_tensors(stages):
         plan = json.loads(baton("inspect", trial.compile(stages=stages), json=True).succeeded().output)
-        pairs = zip(plan["process_bytes"], plan["ranks"], strict=True)
-        return [process - rank["peak_bytes"] for process, rank in pairs]
+        pairs = zip(plan["process_bytes"], plan["stages"], strict=True)
+        return [process - stage["peak_bytes"] for process, stage in pairs]
 
     [runtime] = beyond_the_tensors(1)
     smallest_ring = 512 << 10

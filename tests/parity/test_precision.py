@@ -37,7 +37,7 @@ def test_messages_are_narrow_and_no_micro_batch_casts_a_weight(tmp_path):
     assert messages
     assert all("bf16[" in line for line in messages)
     assert "f32[24,12], computed in bf16" in baton("inspect", artifact, weights=True).succeeded().output
-    assert "(f32[24,12])" not in baton("inspect", artifact, stage=0).succeeded().output
+    assert "(f32[24,12])" not in baton("inspect", artifact, chunk=0).succeeded().output
 
 
 def test_all_ranks_skip_the_steps_that_overflow_while_the_scale_comes_down(tmp_path):

@@ -24,6 +24,7 @@ class TestStoredFiles:
     def test_the_artifact_trains_and_can_be_inspected(self, stored, tmp_path):
         self.train(stored, tmp_path / "run")
         assert "2 stages" in baton("inspect", stored / "model.baton").succeeded().output
+        assert "$forward" in baton("inspect", stored / "model.baton", chunk=1).succeeded().output
 
     def test_the_checkpoint_is_exported_and_resumes(self, stored, tmp_path):
         baton("export", stored / "run", output=tmp_path / "exported").succeeded()
