@@ -9,13 +9,13 @@
 #include <thread>
 
 #include "driver/cli/command_line.h"
-#include "runtime/artifact/artifact.h"
-#include "runtime/error/user_error.h"
+#include "runtime/program/artifact/artifact.h"
+#include "runtime/base/error/user_error.h"
 #include "runtime/program/torch_types.h"
-#include "runtime/train/collect.h"
-#include "runtime/train/saving.h"
-#include "runtime/training/step_loop.h"
-#include "runtime/transport/blocking.h"
+#include "runtime/engine/step/collect.h"
+#include "runtime/engine/step/saving.h"
+#include "runtime/app/training/step_loop.h"
+#include "runtime/engine/transport/blocking.h"
 
 namespace baton::api {
 namespace {

@@ -7,8 +7,8 @@ baton_binary(
     srcs = ["multiply.cc"],
     precompiled = "torch",
     deps = [
-        "//runtime/kernels:buffer",
-        "//runtime/kernels:layers",
-        "//runtime/kernels:products",
+        "//runtime/engine/kernels:buffer",
+        "//runtime/engine/kernels:layers",
+        "//runtime/engine/kernels:products",
     ],
 )

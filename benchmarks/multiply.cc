@@ -6,9 +6,9 @@
 
 #include <chrono>
 
-#include "runtime/kernels/buffer.h"
-#include "runtime/kernels/matmul.h"
-#include "runtime/kernels/tensors.h"
+#include "runtime/engine/kernels/buffer.h"
+#include "runtime/engine/kernels/matmul.h"
+#include "runtime/engine/kernels/tensors.h"
 
 namespace {
 

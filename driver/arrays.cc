@@ -10,8 +10,8 @@
 
 #include <algorithm>
 
-#include "runtime/data/batches.h"
-#include "runtime/error/user_error.h"
+#include "runtime/io/data/batches.h"
+#include "runtime/base/error/user_error.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/data/dataset.h"
+#include "runtime/io/data/dataset.h"
 #include "runtime/program/program.h"
 
 namespace baton {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "driver/options.h"
-#include "runtime/job/run_options.h"
+#include "runtime/app/job/run_options.h"
 
 // Each prints to standard output, and throws a UserError where the user is at fault.
 namespace baton {

@@ -23,9 +23,9 @@
 #include "passes/distribute/proof.h"
 #include "passes/layout/batch_limits.h"
 #include "passes/partition/block_costs.h"
-#include "runtime/data/batches.h"
-#include "runtime/data/length_check.h"
-#include "runtime/error/user_error.h"
+#include "runtime/io/data/batches.h"
+#include "runtime/io/data/length_check.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

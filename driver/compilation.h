@@ -14,7 +14,7 @@
 #include "driver/options.h"
 #include "driver/phase_display.h"
 #include "passes/pipeline/pipeline.h"
-#include "runtime/data/dataset.h"
+#include "runtime/io/data/dataset.h"
 
 namespace baton {
 

@@ -5,8 +5,8 @@
 #include <llvm/Support/FileUtilities.h>
 #include <llvm/Support/MemoryBuffer.h>
 
-#include "runtime/artifact/eval_program.h"
-#include "runtime/error/user_error.h"
+#include "runtime/program/artifact/eval_program.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

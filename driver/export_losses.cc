@@ -4,8 +4,8 @@
 
 #include "compiler/ir/constants.h"
 #include "compiler/ir/structure.h"
-#include "runtime/error/user_error.h"
-#include "runtime/names/names.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/names/names.h"
 
 namespace baton {
 namespace {

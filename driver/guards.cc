@@ -4,7 +4,7 @@
 #include <llvm/Support/Regex.h>
 
 #include "driver/lengths.h"
-#include "runtime/data/batches.h"
+#include "runtime/io/data/batches.h"
 #include "runtime/program/guards.h"
 
 namespace baton {

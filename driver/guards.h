@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/frontend/frontend.h"
-#include "runtime/data/dataset.h"
+#include "runtime/io/data/dataset.h"
 
 namespace baton {
 

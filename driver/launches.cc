@@ -6,9 +6,9 @@
 #include <regex>
 
 #include "driver/inspect/columns.h"
-#include "runtime/executor/arguments.h"
-#include "runtime/executor/predicting.h"
-#include "runtime/gpu/operands.h"
+#include "runtime/engine/executor/arguments.h"
+#include "runtime/engine/executor/predicting.h"
+#include "runtime/engine/gpu/operands.h"
 #include "runtime/program/gpu.h"
 #include "runtime/program/torch_types.h"
 

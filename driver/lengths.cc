@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -13,12 +13,12 @@
 #include "driver/arrays.h"
 #include "passes/layout/batch_limits.h"
 #include "passes/partition/outline.h"
-#include "runtime/data/data_check.h"
-#include "runtime/error/user_error.h"
-#include "runtime/executor/executor.h"
-#include "runtime/optim/optimizer.h"
+#include "runtime/io/data/data_check.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/engine/executor/executor.h"
+#include "runtime/engine/optim/optimizer.h"
 #include "runtime/program/torch_types.h"
-#include "runtime/train/dealing.h"
+#include "runtime/engine/step/dealing.h"
 
 namespace baton {
 namespace {

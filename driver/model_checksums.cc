@@ -11,7 +11,7 @@
 
 #include "compiler/ir/constants.h"
 #include "compiler/ir/structure.h"
-#include "runtime/job/model_checksums.h"
+#include "runtime/app/job/model_checksums.h"
 
 namespace baton {
 namespace {

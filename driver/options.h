@@ -9,7 +9,7 @@
 
 #include "compiler/frontend/loss_settings.h"
 #include "passes/layout/request.h"
-#include "runtime/data/options.h"
+#include "runtime/io/data/options.h"
 
 namespace baton {
 

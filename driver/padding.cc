@@ -5,8 +5,8 @@
 
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
-#include "runtime/data/batches.h"
-#include "runtime/error/user_error.h"
+#include "runtime/io/data/batches.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

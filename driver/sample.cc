@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "runtime/data/length_check.h"
-#include "runtime/data/safetensors.h"
+#include "runtime/io/data/length_check.h"
+#include "runtime/io/safetensors/safetensors.h"
 
 namespace baton {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 
-#include "runtime/data/options.h"
+#include "runtime/io/data/options.h"
 
 namespace baton {
 

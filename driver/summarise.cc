@@ -15,7 +15,7 @@
 #include "passes/layout/batch_limits.h"
 #include "passes/partition/cuts.h"
 #include "passes/tensor/split_tensors.h"
-#include "runtime/names/names.h"
+#include "runtime/base/names/names.h"
 
 namespace baton {
 namespace {

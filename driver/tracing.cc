@@ -1,7 +1,7 @@
 #include "driver/tracing.h"
 
 #include "driver/guards.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {

@@ -5,7 +5,7 @@
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "passes/tensor/split_tensors.h"
-#include "runtime/names/names.h"
+#include "runtime/base/names/names.h"
 
 namespace baton {
 namespace {

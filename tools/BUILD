@@ -6,7 +6,7 @@ baton_binary(
     name = "baton-run",
     srcs = ["baton_run.cc"],
     deps = [
-        "//runtime/cli:runner_command",
+        "//runtime/app/cli:runner_command",
         "//third_party:mimalloc",
     ],
 )

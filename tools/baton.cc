@@ -1,7 +1,7 @@
 #include <cstdlib>
 
 #include "driver/cli/command_line.h"
-#include "runtime/file/changes.h"
+#include "runtime/base/file/changes.h"
 
 int main(int count, char** arguments) {
   // LibTorch then puts large tensors on huge pages, so reading a model takes far fewer page faults.

@@ -2,7 +2,7 @@
 
 load("//tools:rules.bzl", "baton_library")
 
-package(default_visibility = ["//tools/floors:from_compiler"])
+package(default_visibility = ["//tools/layers:from_compiler"])
 
 baton_library(
     name = "model",
@@ -34,7 +34,7 @@ baton_library(
         "//compiler/frontend/torchscript",
         "//compiler/ir",
         "//compiler/tracer",
-        "//runtime/error",
-        "//runtime/names",
+        "//runtime/base/error",
+        "//runtime/base/names",
     ],
 )

@@ -2,7 +2,7 @@
 
 #include <torch/csrc/autograd/function.h>
 
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 

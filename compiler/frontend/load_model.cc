@@ -4,7 +4,7 @@
 #include "compiler/frontend/frontend.h"
 #include "compiler/frontend/onnx/onnx_model.h"
 #include "compiler/frontend/torchscript/script_model.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

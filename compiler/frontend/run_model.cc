@@ -3,7 +3,7 @@
 #include "compiler/frontend/buffer_gradients.h"
 #include "compiler/frontend/frontend.h"
 #include "compiler/tracer/autocast.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {

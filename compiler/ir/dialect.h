@@ -33,6 +33,10 @@ inline const TensorType& type_of(mlir::Value value) {
   return mlir::cast<ValueType>(value.getType()).getTensor();
 }
 
+using Shape = std::vector<Size>;
+
+inline const Shape& shape_of(mlir::Value value) { return type_of(value).shape; }
+
 inline bool is_tensor(mlir::Value value) { return mlir::isa<ValueType>(value.getType()); }
 
 inline std::int64_t rank_of(mlir::Value value) { return std::ssize(type_of(value).shape); }

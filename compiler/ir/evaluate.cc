@@ -1,7 +1,7 @@
 #include "compiler/ir/evaluate.h"
 
 #include "compiler/ir/arguments.h"
-#include "runtime/executor/arguments.h"
+#include "runtime/engine/executor/arguments.h"
 
 namespace baton::ir {
 

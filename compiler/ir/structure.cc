@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton::ir {
 namespace {

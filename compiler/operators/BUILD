@@ -7,7 +7,7 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "mlir",
-    visibility = ["//tools/floors:from_compiler"],
+    visibility = ["//tools/layers:from_compiler"],
     deps = [
         "//compiler/ir",
         "//runtime/program",

@@ -7,12 +7,12 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "mlir",
-    visibility = ["//tools/floors:from_compiler"],
+    visibility = ["//tools/layers:from_compiler"],
     deps = [
         "//compiler/frontend:model",
         "//compiler/ir",
-        "//runtime/error",
-        "//runtime/kernels:operators",
+        "//runtime/base/error",
+        "//runtime/engine/kernels:operators",
         "//runtime/program:torch_types",
     ],
     # The dispatcher's kernels are registered by static objects.

@@ -1,7 +1,7 @@
 #include "compiler/tracer/autocast.h"
 #include "compiler/tracer/interception.h"
 #include "compiler/tracer/recording.h"
-#include "runtime/kernels/operators.h"
+#include "runtime/engine/kernels/operators.h"
 
 namespace baton::tracing {
 namespace {

@@ -7,13 +7,13 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "mlir",
-    visibility = ["//tools/floors:from_driver"],
+    visibility = ["//tools/layers:from_driver"],
     deps = [
         "//compiler/frontend",
         "//compiler/ir",
         "//compiler/tracer",
-        "//runtime/executor",
+        "//runtime/engine/executor",
         "//runtime/program",
-        "//runtime/train",
+        "//runtime/engine/step",
     ],
 )

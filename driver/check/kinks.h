@@ -5,7 +5,7 @@
 #include <span>
 
 #include "compiler/tracer/call.h"
-#include "runtime/executor/portion.h"
+#include "runtime/engine/executor/portion.h"
 #include "runtime/program/program.h"
 
 namespace baton {

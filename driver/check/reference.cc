@@ -4,7 +4,7 @@
 
 #include "compiler/ir/location.h"
 #include "compiler/tracer/interception.h"
-#include "runtime/train/dealing.h"
+#include "runtime/engine/step/dealing.h"
 
 namespace baton {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "driver/check/check.h"
 #include "driver/check/kinks.h"
-#include "runtime/train/in_process.h"
+#include "runtime/engine/step/in_process.h"
 
 namespace baton {
 

@@ -10,14 +10,14 @@
 #include "driver/inspect/inspect.h"
 #include "driver/inspect/report.h"
 #include "driver/sample.h"
-#include "runtime/artifact/artifact.h"
-#include "runtime/checkpoint/export.h"
-#include "runtime/cli/parsing.h"
-#include "runtime/cli/run_flags.h"
-#include "runtime/cli/values.h"
-#include "runtime/error/user_error.h"
-#include "runtime/job/recall.h"
-#include "runtime/launch/run.h"
+#include "runtime/program/artifact/artifact.h"
+#include "runtime/io/checkpoint/export.h"
+#include "runtime/app/cli/parsing.h"
+#include "runtime/app/cli/run_flags.h"
+#include "runtime/app/cli/values.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/app/job/recall.h"
+#include "runtime/app/launch/run.h"
 
 namespace baton {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "passes/layout/amounts.h"
 #include "passes/plan/planner.h"
-#include "runtime/cli/run_flags.h"
-#include "runtime/cli/values.h"
-#include "runtime/job/flag_table.h"
+#include "runtime/app/cli/run_flags.h"
+#include "runtime/app/cli/values.h"
+#include "runtime/app/job/flag_table.h"
 
 namespace baton {
 namespace {

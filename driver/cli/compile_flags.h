@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "driver/options.h"
-#include "runtime/job/run_options.h"
+#include "runtime/app/job/run_options.h"
 
 namespace baton {
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "runtime/cli/parsing.h"
+#include "runtime/app/cli/parsing.h"
 
 namespace baton {
 

@@ -2,7 +2,7 @@
 
 load("//tools:rules.bzl", "baton_library")
 
-package(default_visibility = ["//tools/floors:from_driver"])
+package(default_visibility = ["//tools/layers:from_driver"])
 
 baton_library(
     name = "summary",
@@ -22,7 +22,7 @@ baton_library(
         "//passes/cost:device",
         "//passes/layout:request",
         "//passes/schedule",
-        "//runtime/error",
+        "//runtime/base/error",
         "//runtime/program",
     ],
 )
@@ -60,6 +60,6 @@ baton_library(
     deps = [
         ":page",
         ":summary",
-        "//runtime/artifact",
+        "//runtime/program/artifact",
     ],
 )

@@ -13,7 +13,7 @@
 #include "driver/inspect/markup.h"
 #include "driver/inspect/run_record.h"
 #include "passes/layout/amounts.h"
-#include "runtime/file/atomic_file.h"
+#include "runtime/base/file/atomic_file.h"
 
 namespace baton {
 namespace {

@@ -9,8 +9,8 @@
 #include <sstream>
 #include <utility>
 
-#include "runtime/error/user_error.h"
-#include "runtime/text/json.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/text/json.h"
 
 namespace baton {
 namespace {

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "runtime/text/json.h"
+#include "runtime/base/text/json.h"
 
 namespace baton {
 namespace {

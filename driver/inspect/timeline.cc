@@ -12,7 +12,7 @@
 
 #include "driver/inspect/texts.h"
 #include "passes/cost/json_file.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

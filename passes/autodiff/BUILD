@@ -7,11 +7,11 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "mlir",
-    visibility = ["//tools/floors:from_passes"],
+    visibility = ["//tools/layers:from_passes"],
     deps = [
         "//compiler/ir",
         "//compiler/operators",
         "//compiler/tracer",
-        "//runtime/error",
+        "//runtime/base/error",
     ],
 )

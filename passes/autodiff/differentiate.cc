@@ -10,7 +10,7 @@
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
 #include "passes/autodiff/derivatives.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

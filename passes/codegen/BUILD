@@ -7,11 +7,11 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "mlir",
-    visibility = ["//tools/floors:from_passes"],
+    visibility = ["//tools/layers:from_passes"],
     deps = [
         "//compiler/operators",
-        "//runtime/error",
-        "//runtime/executor:arguments",
+        "//runtime/base/error",
+        "//runtime/engine/executor:arguments",
         "//runtime/program",
     ],
 )

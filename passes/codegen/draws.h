@@ -2,7 +2,7 @@
 
 #include "passes/codegen/arithmetic.h"
 
-// The draws of runtime/kernels/random.h, bit for bit, inside a kernel.
+// The draws of runtime/engine/kernels/random.h, bit for bit, inside a kernel.
 
 namespace baton::codegen {
 

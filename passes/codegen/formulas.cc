@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "compiler/operators/table.h"
-#include "runtime/executor/arguments.h"
+#include "runtime/engine/executor/arguments.h"
 
 namespace baton::codegen {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "passes/codegen/formulas.h"
 #include "passes/codegen/moves.h"
-#include "runtime/executor/arguments.h"
-#include "runtime/executor/predicting.h"
+#include "runtime/engine/executor/arguments.h"
+#include "runtime/engine/executor/predicting.h"
 
 namespace baton::codegen {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "passes/codegen/target.h"
-#include "runtime/executor/arguments.h"
+#include "runtime/engine/executor/arguments.h"
 
 namespace baton::codegen {
 namespace {

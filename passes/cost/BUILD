@@ -2,7 +2,7 @@
 
 load("//tools:rules.bzl", "baton_library")
 
-package(default_visibility = ["//tools/floors:from_passes"])
+package(default_visibility = ["//tools/layers:from_passes"])
 
 baton_library(
     name = "device",
@@ -17,10 +17,10 @@ baton_library(
         "table.h",
     ],
     deps = [
-        "//runtime/error",
-        "//runtime/file",
+        "//runtime/base/error",
+        "//runtime/base/file",
         "//runtime/program",
-        "//runtime/text",
+        "//runtime/base/text",
     ],
 )
 

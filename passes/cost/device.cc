@@ -7,7 +7,7 @@
 #include <ranges>
 
 #include "passes/cost/json_file.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

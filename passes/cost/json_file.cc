@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "runtime/error/user_error.h"
-#include "runtime/text/json.h"
-#include "runtime/text/text_file.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/text/json.h"
+#include "runtime/base/text/text_file.h"
 
 namespace baton {
 

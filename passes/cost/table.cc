@@ -6,8 +6,8 @@
 #include <stdexcept>
 
 #include "passes/cost/json_file.h"
-#include "runtime/error/user_error.h"
-#include "runtime/file/atomic_file.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/atomic_file.h"
 
 namespace baton {
 namespace {

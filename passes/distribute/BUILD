@@ -6,7 +6,7 @@ baton_library(
     name = "proof",
     srcs = ["proof.cc"],
     hdrs = ["proof.h"],
-    visibility = ["//tools/floors:from_passes"],
+    visibility = ["//tools/layers:from_passes"],
     deps = ["//runtime/program"],
 )
 
@@ -26,11 +26,11 @@ baton_library(
         "schedule_op.h",
     ],
     precompiled = "mlir",
-    visibility = ["//tools/floors:from_passes"],
+    visibility = ["//tools/layers:from_passes"],
     deps = [
         "//compiler/ir",
         "//passes/plan",
         "//passes/schedule",
-        "//runtime/error",
+        "//runtime/base/error",
     ],
 )

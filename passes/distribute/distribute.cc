@@ -10,7 +10,7 @@
 #include "compiler/ir/structure.h"
 #include "passes/distribute/messages.h"
 #include "passes/distribute/schedule_op.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "compiler/ir/structure.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -1,7 +1,7 @@
 #include "passes/distribute/schedule_op.h"
 
 #include "compiler/ir/structure.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 

@@ -12,7 +12,7 @@
 #include "compiler/ir/mixtures.h"
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

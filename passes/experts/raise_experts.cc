@@ -9,7 +9,7 @@
 #include "compiler/ir/structure.h"
 #include "passes/experts/count_choices.h"
 #include "passes/experts/sorted_layer.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

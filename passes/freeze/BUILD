@@ -7,10 +7,10 @@ baton_library(
     srcs = ["freeze.cc"],
     hdrs = ["freeze.h"],
     precompiled = "mlir",
-    visibility = ["//tools/floors:from_passes"],
+    visibility = ["//tools/layers:from_passes"],
     deps = [
         "//compiler/ir",
-        "//runtime/error",
-        "//runtime/names",
+        "//runtime/base/error",
+        "//runtime/base/names",
     ],
 )

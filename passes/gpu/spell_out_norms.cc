@@ -1,15 +1,13 @@
 #include "passes/gpu/spell_out_norms.h"
 
 #include "compiler/ir/structure.h"
-#include "passes/positions/writer.h"
+#include "compiler/ir/call_builder.h"
 
 namespace baton {
 namespace {
 
-using positions::Writer;
-
 mlir::Value spelled_out(ir::AtenOp norm) {
-  Writer writer = Writer::before(norm);
+  ir::CallBuilder writer = ir::CallBuilder::before(norm);
   const auto apply = [&](llvm::StringRef callee, mlir::Value left, mlir::Value right) {
     return ir::build_binary(writer.builder, writer.location, callee, left, right);
   };

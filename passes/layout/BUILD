@@ -2,7 +2,7 @@
 
 load("//tools:rules.bzl", "baton_library")
 
-package(default_visibility = ["//tools/floors:from_passes"])
+package(default_visibility = ["//tools/layers:from_passes"])
 
 baton_library(
     name = "request",
@@ -16,7 +16,7 @@ baton_library(
         "request.h",
     ],
     deps = [
-        "//runtime/error",
+        "//runtime/base/error",
         "//runtime/program",
     ],
 )
@@ -51,6 +51,6 @@ baton_library(
         "//passes/plan",
         "//passes/replicas",
         "//passes/tensor",
-        "//runtime/error",
+        "//runtime/base/error",
     ],
 )

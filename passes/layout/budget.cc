@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "passes/layout/amounts.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "passes/layout/amounts.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -8,7 +8,7 @@
 #include "passes/layout/budget.h"
 #include "passes/layout/grids.h"
 #include "passes/tensor/split_tensors.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -10,7 +10,7 @@
 #include "passes/layout/amounts.h"
 #include "passes/partition/cuts.h"
 #include "passes/partition/outline.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -6,7 +6,7 @@
 #include "compiler/ir/dependence.h"
 #include "compiler/ir/location.h"
 #include "compiler/ir/structure.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -13,7 +13,7 @@ baton_library(
     ],
     hdrs = ["memory_plan.h"],
     precompiled = "mlir",
-    visibility = ["//tools/floors:from_passes"],
+    visibility = ["//tools/layers:from_passes"],
     deps = [
         "//compiler/ir",
         "//passes/distribute",

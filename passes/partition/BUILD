@@ -2,7 +2,7 @@
 
 load("//tools:rules.bzl", "baton_library")
 
-package(default_visibility = ["//tools/floors:from_passes"])
+package(default_visibility = ["//tools/layers:from_passes"])
 
 baton_library(
     name = "partition",
@@ -15,7 +15,7 @@ baton_library(
         "//passes/cost",
         "//passes/cost:device",
         "//passes/plan",
-        "//runtime/error",
-        "//runtime/names",
+        "//runtime/base/error",
+        "//runtime/base/names",
     ],
 )

@@ -28,10 +28,10 @@ baton_library(
         "planner.h",
     ],
     visibility = [
-        "//tools/floors:from_passes",
+        "//tools/layers:from_passes",
     ],
     deps = [
         "//passes/schedule",
-        "//runtime/error",
+        "//runtime/base/error",
     ],
 )

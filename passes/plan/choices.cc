@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -17,7 +17,7 @@
 #include "passes/plan/segments.h"
 #include "passes/schedule/named.h"
 #include "passes/schedule/simulator.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -15,19 +15,19 @@ mlir::Value before_repeating(mlir::Value heads) {
   ir::AtenOp joined = ir::made_by(heads, "reshape");
   ir::AtenOp repeated = joined ? ir::made_by(joined.getOperand(0), "expand") : nullptr;
   if (!repeated || ir::rank_of(repeated.getResult(0)) != 5) return nullptr;
-  Shape wanted = shape_of(heads);
-  wanted[1] = shape_of(repeated.getResult(0))[1];
+  ir::Shape wanted = ir::shape_of(heads);
+  wanted[1] = ir::shape_of(repeated.getResult(0))[1];
   wanted.insert(wanted.begin() + 2, kOne);
-  if (shape_of(repeated.getOperand(0)) != wanted) return nullptr;
-  wanted[2] = shape_of(repeated.getResult(0))[2];
-  return shape_of(repeated.getResult(0)) == wanted ? repeated.getOperand(0) : nullptr;
+  if (ir::shape_of(repeated.getOperand(0)) != wanted) return nullptr;
+  wanted[2] = ir::shape_of(repeated.getResult(0))[2];
+  return ir::shape_of(repeated.getResult(0)) == wanted ? repeated.getOperand(0) : nullptr;
 }
 
-void share_heads(Attention& attention, Writer& writer) {
+void share_heads(Attention& attention, ir::CallBuilder& writer) {
   const mlir::Value key = before_repeating(attention.key);
   const mlir::Value value = before_repeating(attention.value);
-  if (!key || !value || shape_of(key) != shape_of(value)) return;
-  Shape shape = shape_of(key);
+  if (!key || !value || ir::shape_of(key) != ir::shape_of(value)) return;
+  ir::Shape shape = ir::shape_of(key);
   shape.erase(shape.begin() + 2);
   const DType dtype = ir::type_of(attention.query).dtype;
   attention.key = writer.convert(writer.reshape(key, shape), dtype);
@@ -48,7 +48,7 @@ ir::RandomOp draw_of(const Attention& attention) {
 /// Empty if nothing does.
 std::string what_bars_flash(const Attention& attention) {
   if (!is_half(ir::type_of(attention.query).dtype)) return "it is not in bf16 or fp16";
-  const Size width = shape_of(attention.query).back();
+  const Size width = ir::shape_of(attention.query).back();
   if (!width.is_fixed() || width.fixed > kWidestFlashHead)
     return fmt::format("its heads are wider than {}", kWidestFlashHead);
   if (attention.mask || attention.sight.behind < 0 || attention.sight.ahead < 0)
@@ -60,7 +60,7 @@ std::string what_bars_flash(const Attention& attention) {
 
 }  // namespace
 
-mlir::Value Attention::build(Writer& writer, mlir::Value query_places, mlir::Value key_places) const {
+mlir::Value Attention::build(ir::CallBuilder& writer, mlir::Value query_places, mlir::Value key_places) const {
   return writer.call(
       "baton::banded_attention",
       {query, key, value, mask, keep, sight.visible, sight.query_groups, sight.key_groups, query_places,
@@ -74,8 +74,8 @@ std::optional<Attention> AttentionReader::read(ir::AtenOp call) {
   if (!is_banded && call.family() != "baton::attention") return std::nullopt;
   Attention attention{call.operand("query"), call.operand("key"), call.operand("value"), call.operand("mask"),
                       call.operand("keep")};
-  attention.queries = shape_of(attention.query)[2];
-  attention.keys = shape_of(attention.key)[2];
+  attention.queries = ir::shape_of(attention.query)[2];
+  attention.keys = ir::shape_of(attention.key)[2];
   attention.scale = *call.argument("scale");
   Sight& sight = attention.sight;
   if (is_banded) {
@@ -88,7 +88,7 @@ std::optional<Attention> AttentionReader::read(ir::AtenOp call) {
     sight.ahead = 0;
   }
   if (!attention.mask) return attention;
-  Shape scores = shape_of(attention.query);
+  ir::Shape scores = ir::shape_of(attention.query);
   scores.back() = attention.keys;
   const auto [known, is_new] = sights_.try_emplace({attention.mask.getAsOpaquePointer(), scores});
   if (is_new) known->second = read_mask(attention.mask, scores);
@@ -112,7 +112,7 @@ void name_masks(mlir::ModuleOp module) {
   for (ir::AtenOp call : llvm::to_vector(step.getOps<ir::AtenOp>())) {
     std::optional<Attention> attention = reader.read(call);
     if (!attention) continue;
-    Writer writer = Writer::before(call);
+    ir::CallBuilder writer = ir::CallBuilder::before(call);
     const Sight& sight = attention->sight;
     const bool is_plain = !sight.visible && !sight.query_groups && sight.behind == kNoBound &&
                           (sight.ahead == 0 || sight.ahead == kNoBound);
@@ -138,13 +138,13 @@ std::vector<std::string> use_flash(mlir::ModuleOp module) {
   mlir::Block& step = ir::step_function(module).front();
   AttentionReader reader;
   std::map<std::string, std::string> first_barred;
-  std::map<std::tuple<std::vector<void*>, Shape, std::int64_t, std::int64_t>, std::int64_t> layouts;
+  std::map<std::tuple<std::vector<void*>, ir::Shape, std::int64_t, std::int64_t>, std::int64_t> layouts;
   for (ir::AtenOp call : llvm::to_vector(step.getOps<ir::AtenOp>())) {
     const std::optional<Attention> attention = reader.read(call);
     if (!attention) continue;
     // A CPU's kernel is the same either way, and gains the logsumexp that it would have to compute again.
     if (!is_for_gpu && (call.family() == "baton::attention" || attention->mask || attention->keep ||
-                        !runs_banded(*attention) || shape_of(attention->key) != shape_of(attention->value)))
+                        !runs_banded(*attention) || ir::shape_of(attention->key) != ir::shape_of(attention->value)))
       continue;
     if (const std::string bar = is_for_gpu ? what_bars_flash(*attention) : ""; !bar.empty()) {
       first_barred.try_emplace(bar, ir::describe(ir::place_of(call.getLoc())));
@@ -172,7 +172,7 @@ std::vector<std::string> use_flash(mlir::ModuleOp module) {
          ir::flag(draw && draw != attention->keep.getDefiningOp())});
     TensorType logsumexp = ir::type_of(attention->query).as(DType::f32);
     logsumexp.shape.pop_back();
-    Writer writer = Writer::before(call);
+    ir::CallBuilder writer = ir::CallBuilder::before(call);
     call.getResult(0).replaceAllUsesWith(
         arguments
             .build(writer.builder, writer.location, kFlashAttention,

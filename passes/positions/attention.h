@@ -18,7 +18,7 @@ struct Attention {
   Argument scale;
 
   /// As `baton::banded_attention`.
-  mlir::Value build(Writer& writer, mlir::Value query_places = nullptr,
+  mlir::Value build(ir::CallBuilder& writer, mlir::Value query_places = nullptr,
                     mlir::Value key_places = nullptr) const;
 };
 
@@ -28,7 +28,7 @@ class AttentionReader {
   std::optional<Attention> read(ir::AtenOp call);
 
  private:
-  std::map<std::pair<void*, Shape>, std::optional<Sight>> sights_;
+  std::map<std::pair<void*, ir::Shape>, std::optional<Sight>> sights_;
 };
 
 /// Whether a kernel that takes bands, groups of heads and packed rows runs it. On GPUs that is flash

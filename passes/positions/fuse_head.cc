@@ -5,7 +5,7 @@
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "compiler/operators/axis_labels.h"
-#include "passes/positions/writer.h"
+#include "compiler/ir/call_builder.h"
 
 namespace baton {
 namespace {
@@ -22,8 +22,8 @@ bool serves_one_user(ir::AtenOp call) {
 bool keeps_classes(ir::AtenOp call) {
   if (call.family() == "_to_copy") return is_floating(ir::type_of(call.getResult(0)).dtype);
   if (!llvm::is_contained({"reshape", "slice", "index_select"}, call.family())) return false;
-  const Shape& from = shape_of(call.getOperand(0));
-  const Shape& to = shape_of(call.getResult(0));
+  const ir::Shape& from = ir::shape_of(call.getOperand(0));
+  const ir::Shape& to = ir::shape_of(call.getResult(0));
   if (from.size() < 2 || to.size() < 2 || from.back() != to.back()) return false;
   return call.family() == "reshape" ||
          operators::axes_in(call.argument("dim"), std::ssize(from))[0] + 1 < std::ssize(from);
@@ -31,7 +31,7 @@ bool keeps_classes(ir::AtenOp call) {
 
 bool is_linear_layer(ir::AtenOp call) {
   if (call.family() != "addmm") return call.family() == "mm";
-  return shape_of(call.getOperand(0)) == Shape{shape_of(call.getResult(0))[1]} &&
+  return ir::shape_of(call.getOperand(0)) == ir::Shape{ir::shape_of(call.getResult(0))[1]} &&
          *call.argument("alpha") == ir::integer(1) && *call.argument("beta") == ir::integer(1);
 }
 
@@ -55,10 +55,10 @@ std::vector<ir::AtenOp> way_to_head(ir::AtenOp loss) {
 }
 
 /// Does to the head's input what `call` does to its scores.
-mlir::Value redo(ir::AtenOp call, mlir::Value hidden, Writer& writer) {
+mlir::Value redo(ir::AtenOp call, mlir::Value hidden, ir::CallBuilder& writer) {
   if (call.family() == "_to_copy") return hidden;
-  TensorType type{ir::type_of(hidden).dtype, shape_of(call.getResult(0))};
-  type.shape.back() = shape_of(hidden).back();
+  TensorType type{ir::type_of(hidden).dtype, ir::shape_of(call.getResult(0))};
+  type.shape.back() = ir::shape_of(hidden).back();
   if (call.family() == "reshape") return writer.reshape(hidden, type.shape);
   mlir::IRMapping operands;
   operands.map(call.getOperand(0), hidden);
@@ -70,14 +70,14 @@ mlir::Value redo(ir::AtenOp call, mlir::Value hidden, Writer& writer) {
 void fuse(ir::AtenOp loss, std::vector<ir::AtenOp> way) {
   ir::AtenOp head = way.back();
   way.pop_back();
-  Writer writer{mlir::OpBuilder(loss), head.getLoc()};
+  ir::CallBuilder writer{mlir::OpBuilder(loss), head.getLoc()};
   mlir::Value hidden = head.getOperands().end()[-2];
   for (const ir::AtenOp call : llvm::reverse(way)) hidden = redo(call, hidden, writer);
   const mlir::Value right = head.getOperands().back();
   ir::AtenOp transposed = ir::made_by(right, "t");
   const mlir::Value weight = transposed ? transposed.getOperand(0) : writer.permute(right, {1, 0});
   const DType wide = ir::type_of(hidden).dtype == DType::f64 ? DType::f64 : DType::f32;
-  const Shape tokens = {shape_of(hidden)[0]};
+  const ir::Shape tokens = {ir::shape_of(hidden)[0]};
   llvm::SmallVector<mlir::Type> types;
   for (const TensorType& type :
        {TensorType{wide, tokens}, ir::type_of(hidden).as(wide), {wide, tokens}, {DType::i64, tokens}})

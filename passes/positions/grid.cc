@@ -6,7 +6,7 @@
 namespace baton::positions {
 namespace {
 
-std::optional<Grid> before_reshaping(const Shape& operand, const Shape& result, const Grid& grid) {
+std::optional<Grid> before_reshaping(const ir::Shape& operand, const ir::Shape& result, const Grid& grid) {
   const auto [first, second] = std::minmax(grid.row_axis, grid.position_axis);
   const Size before = product_of(std::span(result).first(first));
   const Size before_second =
@@ -45,9 +45,9 @@ std::optional<Passage> passage_by_labels(ir::AtenOp call, mlir::OpResult result,
     const auto find = [&](std::int64_t axis) -> std::optional<std::int64_t> {
       const std::int64_t place = std::ranges::find(axes, own[axis]) - axes.begin();
       if (place == std::ssize(axes)) return std::nullopt;
-      if (shape_of(value)[place] == kOne && !operators::of(call).has(operators::kNoBroadcast))
+      if (ir::shape_of(value)[place] == kOne && !operators::of(call).has(operators::kNoBroadcast))
         return std::nullopt;
-      fits = fits && shape_of(value)[place] == shape_of(result)[axis];
+      fits = fits && ir::shape_of(value)[place] == ir::shape_of(result)[axis];
       return place;
     };
     const std::optional<std::int64_t> rows = find(grid.row_axis);
@@ -87,7 +87,7 @@ std::optional<Passage> passage_through(mlir::OpResult result, const Grid& grid) 
   auto call = mlir::dyn_cast<ir::AtenOp>(result.getOwner());
   if (!call) return std::nullopt;
   if (call.family() != "reshape") return passage_by_labels(call, result, grid);
-  const std::optional<Grid> earlier = before_reshaping(shape_of(call.getOperand(0)), shape_of(result), grid);
+  const std::optional<Grid> earlier = before_reshaping(ir::shape_of(call.getOperand(0)), ir::shape_of(result), grid);
   return earlier ? std::optional(Passage{{{Share::Kind::own, *earlier}}, {grid}}) : std::nullopt;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/positions/writer.h"
+#include "compiler/ir/call_builder.h"
 
 namespace baton::positions {
 

@@ -133,7 +133,7 @@ class Analysis {
     if (operators::axes_in(call.argument("dim"), ir::rank_of(operand))[0] != grid.position_axis ||
         !start.is_fixed() || start.fixed < 0 || *call.argument("step") != ir::integer(1))
       return false;
-    const Grid longer{grid.row_axis, grid.position_axis, shape_of(operand)[grid.position_axis]};
+    const Grid longer{grid.row_axis, grid.position_axis, ir::shape_of(operand)[grid.position_axis]};
     const LiveSet moved = survey_.shifted(set, start.fixed, longer.length);
     need(operand, longer, moved);
     result.packed[call] = {set, {{{Share::Kind::own, longer}}, {grid}}, moved};
@@ -150,7 +150,7 @@ class Analysis {
 
   void visit_attention(ir::AtenOp call, const Attention& attention, const std::optional<LiveSet>& queries) {
     const bool has_rows =
-        shape_of(attention.query)[0] == kRowCount && attention.queries != kOne && attention.keys != kOne;
+        ir::shape_of(attention.query)[0] == kRowCount && attention.queries != kOne && attention.keys != kOne;
     if (!has_rows) return need_all(call.getOperands());
     const std::optional<LiveSet> keys =
         survey_.seen_by(queries, attention.sight, attention.queries, attention.keys);

@@ -24,14 +24,14 @@ struct Seen {
   /// For an operand that broadcasts to the value.
   Seen operand(mlir::Value other) const {
     Seen seen{other, {roles.end() - ir::rank_of(other), roles.end()}};
-    for (auto&& [role, size] : llvm::zip(seen.roles, shape_of(other)))
+    for (auto&& [role, size] : llvm::zip(seen.roles, ir::shape_of(other)))
       role = size == kOne ? Role::none : role;
     return seen;
   }
 };
 
 std::vector<Size> long_sides(mlir::Value value) {
-  Shape shape = shape_of(value);
+  ir::Shape shape = ir::shape_of(value);
   std::erase(shape, kOne);
   return shape;
 }
@@ -54,7 +54,7 @@ Seen source_of(Seen seen) {
   std::erase(seen.roles, Role::none);
   Seen earlier{operand};
   auto next = seen.roles.begin();
-  for (const Size size : shape_of(operand)) earlier.roles.push_back(size == kOne ? Role::none : *next++);
+  for (const Size size : ir::shape_of(operand)) earlier.roles.push_back(size == kOne ? Role::none : *next++);
   return source_of(earlier);
 }
 
@@ -153,7 +153,7 @@ bool are_one_group(mlir::Value queries, mlir::Value keys) {
 
 class MaskReader {
  public:
-  explicit MaskReader(const Shape& scores) : scores_(scores) {}
+  explicit MaskReader(const ir::Shape& scores) : scores_(scores) {}
 
   bool read_additive(const Seen& given) {
     const Seen seen = source_of(given);
@@ -171,7 +171,7 @@ class MaskReader {
     return is_hard && read(seen.operand(call.operand(fills ? "mask" : "condition")), if_true == 0);
   }
 
-  Sight build(Writer writer) {
+  Sight build(ir::CallBuilder writer) {
     const auto by_row = [&](mlir::Value value, const Seen& seen, Role role) {
       const Size length = scores_[static_cast<std::size_t>(role)];
       return writer.expand(writer.reshape(value, {seen.has(Role::row) ? scores_[0] : kOne, length}),
@@ -222,7 +222,7 @@ class MaskReader {
   bool is_list_of(const Seen& seen, Role role) const {
     const Size length = scores_[static_cast<std::size_t>(role)];
     return seen.has(role) &&
-           long_sides(seen.value) == (seen.has(Role::row) ? Shape{scores_[0], length} : Shape{length});
+           long_sides(seen.value) == (seen.has(Role::row) ? ir::Shape{scores_[0], length} : ir::Shape{length});
   }
 
   bool add_choice(const Seen& seen, bool wanted) {
@@ -291,7 +291,7 @@ class MaskReader {
     return true;
   }
 
-  const Shape& scores_;
+  const ir::Shape& scores_;
   Sight sight_;
   std::vector<std::pair<Seen, bool>> choices_;
   /// The queries' and the keys', or none.
@@ -300,11 +300,11 @@ class MaskReader {
 
 }  // namespace
 
-std::optional<Sight> read_mask(mlir::Value mask, const Shape& scores) {
+std::optional<Sight> read_mask(mlir::Value mask, const ir::Shape& scores) {
   MaskReader reader(scores);
   const Seen all{.roles = {Role::row, Role::head, Role::query, Role::key}};
   if (!mask.getDefiningOp() || !reader.read_additive(all.operand(mask))) return std::nullopt;
-  Writer writer = Writer::before(mask.getDefiningOp());
+  ir::CallBuilder writer = ir::CallBuilder::before(mask.getDefiningOp());
   writer.builder.setInsertionPointAfterValue(mask);
   return reader.build(writer);
 }

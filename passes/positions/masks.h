@@ -1,7 +1,7 @@
 #pragma once
 
-#include "passes/positions/writer.h"
-#include "runtime/kernels/operators.h"
+#include "compiler/ir/call_builder.h"
+#include "runtime/engine/kernels/operators.h"
 
 namespace baton::positions {
 
@@ -17,6 +17,6 @@ struct Sight {
 /// What a mask of zeros and minus infinity that is added to `scores`, [B, H, L, S], means. Nothing unless its
 /// graph shows it to be a band, a choice of keys, equal groups, or all of those. New values go after the
 /// mask.
-std::optional<Sight> read_mask(mlir::Value mask, const Shape& scores);
+std::optional<Sight> read_mask(mlir::Value mask, const ir::Shape& scores);
 
 }  // namespace baton::positions

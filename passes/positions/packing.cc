@@ -19,16 +19,16 @@ Order grid_first(const Grid& grid, std::int64_t rank) {
 
 /// Applies `change` to `value` with one first axis for its rows and positions, and gives the result the shape
 /// `wanted`.
-mlir::Value by_token(Writer& writer, mlir::Value value, const Grid& grid, const Shape& wanted,
+mlir::Value by_token(ir::CallBuilder& writer, mlir::Value value, const Grid& grid, const ir::Shape& wanted,
                      const auto& change) {
   const Order order = grid_first(grid, ir::rank_of(value));
   const mlir::Value ordered = writer.permute(value, order);
-  Shape flat = shape_of(ordered);
+  ir::Shape flat = ir::shape_of(ordered);
   if (!grid.is_flat()) {
     flat[1] = flat[0] * flat[1];
     flat.erase(flat.begin());
   }
-  Shape shape;
+  ir::Shape shape;
   Order back(order.size());
   for (const auto [place, axis] : llvm::enumerate(order)) {
     shape.push_back(wanted[axis]);
@@ -42,12 +42,12 @@ class Packer {
   explicit Packer(Survey& survey) : survey_(survey) {}
 
   void keep_whole(mlir::Operation* op) {
-    Writer writer = Writer::before(op);
+    ir::CallBuilder writer = ir::CallBuilder::before(op);
     for (mlir::OpOperand& use : op->getOpOperands()) use.set(whole(writer, use.get()));
   }
 
   void pack(mlir::Operation* op, const Packed& plan) {
-    Writer writer = Writer::before(op);
+    ir::CallBuilder writer = ir::CallBuilder::before(op);
     if (plan.other) return replace(op, plan, writer);
     for (const auto& [use, share] : llvm::zip(op->getOpOperands(), plan.passage.operands))
       use.set(provide(writer, use.get(), share, plan.set, ir::rank_of(op->getResult(0))));
@@ -60,7 +60,7 @@ class Packer {
     auto call = mlir::dyn_cast<ir::AtenOp>(op);
     if (call && (call.family() == "reshape" || call.family() == "expand"))
       call.set_argument(call.family() == "reshape" ? "shape" : "size",
-                        ir::sizes(shape_of(call.getResult(0))));
+                        ir::sizes(ir::shape_of(call.getResult(0))));
   }
 
  private:
@@ -71,7 +71,7 @@ class Packer {
   };
 
   /// For attention, and for a slice that is left with nothing to do.
-  void replace(mlir::Operation* op, const Packed& plan, Writer& writer) {
+  void replace(mlir::Operation* op, const Packed& plan, ir::CallBuilder& writer) {
     const std::vector<Share>& shares = plan.passage.operands;
     const LiveSet& other = plan.other.value();
     mlir::Value result;
@@ -84,19 +84,19 @@ class Packer {
     } else {
       // A value of its own, since it stands for other positions than its operand.
       const mlir::Value operand = at_set(writer, op->getOperand(0), shares[0].grid, other);
-      result = writer.call("reshape", {operand}, {ir::sizes(shape_of(operand))}, ir::type_of(operand));
+      result = writer.call("reshape", {operand}, {ir::sizes(ir::shape_of(operand))}, ir::type_of(operand));
     }
     forms_[result] = {plan.passage.results[0].value(), plan.set, ir::type_of(op->getResult(0))};
     op->getResult(0).replaceAllUsesWith(result);
   }
 
-  mlir::Value places(Writer& writer, const LiveSet& set) {
+  mlir::Value places(ir::CallBuilder& writer, const LiveSet& set) {
     mlir::Value& known = places_[set];
     if (!known) known = survey_.build_places(set, writer);
     return known;
   }
 
-  mlir::Value whole(Writer& writer, mlir::Value value) {
+  mlir::Value whole(ir::CallBuilder& writer, mlir::Value value) {
     if (!forms_.contains(value)) return value;
     mlir::Value& known = wholes_[value];
     if (known) return known;
@@ -112,7 +112,7 @@ class Packer {
            });
   }
 
-  mlir::Value at_set(Writer& writer, mlir::Value value, const Grid& grid, const LiveSet& set) {
+  mlir::Value at_set(ir::CallBuilder& writer, mlir::Value value, const Grid& grid, const LiveSet& set) {
     const auto form = forms_.find(value);
     // A loss leaves out its ignored positions whatever its users need.
     const bool has_all =
@@ -131,7 +131,7 @@ class Packer {
                             [&](mlir::Value tokens) { return writer.pick(tokens, 0, indices); });
   }
 
-  mlir::Value provide(Writer& writer, mlir::Value value, const Share& share, const LiveSet& set,
+  mlir::Value provide(ir::CallBuilder& writer, mlir::Value value, const Share& share, const LiveSet& set,
                       std::int64_t rank) {
     if (share.kind == Share::Kind::own) return at_set(writer, value, share.grid, set);
     value = whole(writer, value);
@@ -139,7 +139,7 @@ class Packer {
     mlir::Value& known = broadcasts_[{value.getAsOpaquePointer(), share.grid, set, rank}];
     if (known) return known;
     const auto& [row_axis, position_axis, length] = share.grid;
-    Shape shape = shape_of(value);
+    ir::Shape shape = ir::shape_of(value);
     shape.insert(shape.begin(), rank - ir::rank_of(value), kOne);
     value = writer.reshape(value, shape);
     if (share.kind == Share::Kind::by_position) {

@@ -6,7 +6,7 @@ namespace baton::positions {
 namespace {
 
 /// The rows first, and then or therein their positions.
-std::optional<Grid> leading_grid(const Shape& shape) {
+std::optional<Grid> leading_grid(const ir::Shape& shape) {
   const std::optional<Size> length = shape.empty() ? std::nullopt : divided(shape[0], kRowCount);
   if (!length || length->has_rows()) return std::nullopt;
   if (*length != kOne) return Grid{0, 0, *length};
@@ -16,17 +16,17 @@ std::optional<Grid> leading_grid(const Shape& shape) {
 
 /// The operand counts where the mask differs from `idle`.
 std::optional<Seed> masked(ir::AtenOp call, unsigned operand, mlir::Value mask, bool idle, Survey& survey) {
-  const Shape& shape = shape_of(call.getOperand(operand));
+  const ir::Shape& shape = ir::shape_of(call.getOperand(operand));
   const std::optional<Grid> grid = leading_grid(shape);
   if (!grid || !survey.can_see(mask) || survey.can_see(call.getOperand(operand)) ||
-      shape != shape_of(call.getResult(0)))
+      shape != ir::shape_of(call.getResult(0)))
     return std::nullopt;
   // A conversion makes no zero into something else.
   while (ir::made_by(mask, "expand") || (!idle && ir::made_by(mask, "_to_copy")))
     mask = mask.getDefiningOp()->getOperand(0);
-  Shape wanted(shape.begin(), shape.begin() + grid->position_axis + 1);
+  ir::Shape wanted(shape.begin(), shape.begin() + grid->position_axis + 1);
   wanted.resize(shape.size(), kOne);
-  if (shape_of(mask) != wanted) return std::nullopt;
+  if (ir::shape_of(mask) != wanted) return std::nullopt;
   const mlir::Value marks =
       survey.writer().each("ne.Scalar", {survey.copy(mask)}, {ir::integer(idle ? 1 : 0)}, DType::boolean);
   return Seed{operand, *grid, survey.marked(marks, grid->length)};
@@ -34,7 +34,7 @@ std::optional<Seed> masked(ir::AtenOp call, unsigned operand, mlir::Value mask, 
 
 /// `index` broadcasts to [n, 1], and counts from either end.
 Seed picked(const Grid& grid, mlir::Value index, Survey& survey) {
-  Writer& writer = survey.writer();
+  ir::CallBuilder& writer = survey.writer();
   const mlir::Value position =
       writer.each("remainder.Scalar", {index}, {ir::integer(grid.length)}, ir::type_of(index).dtype);
   const mlir::Value all = writer.expand(writer.count_to(grid.length), {kRowCount, grid.length});
@@ -42,9 +42,9 @@ Seed picked(const Grid& grid, mlir::Value index, Survey& survey) {
 }
 
 std::optional<Seed> picked_by(ir::AtenOp call, Survey& survey) {
-  const std::optional<Grid> grid = leading_grid(shape_of(call.getOperand(0)));
+  const std::optional<Grid> grid = leading_grid(ir::shape_of(call.getOperand(0)));
   if (!grid || grid->is_flat() || ir::rank_of(call.getOperand(0)) < 3) return std::nullopt;
-  Writer& writer = survey.writer();
+  ir::CallBuilder& writer = survey.writer();
   if (call.family() == "select") {
     if (operators::axes_in(call.argument("dim"), ir::rank_of(call.getOperand(0)))[0] != 1)
       return std::nullopt;
@@ -55,8 +55,8 @@ std::optional<Seed> picked_by(ir::AtenOp call, Survey& survey) {
   const std::optional<operators::AxisLabels> labels = operators::axis_labels(call);
   const bool has_one_a_row = labels && labels->counter == 1 && call.getNumOperands() == 3 &&
                              call.argument("indices")->list.size() == 2 &&
-                             shape_of(call.getOperand(1)) == Shape{kRowCount} &&
-                             shape_of(call.getOperand(2)) == Shape{kRowCount};
+                             ir::shape_of(call.getOperand(1)) == ir::Shape{kRowCount} &&
+                             ir::shape_of(call.getOperand(2)) == ir::Shape{kRowCount};
   if (!has_one_a_row || !survey.can_see(call.getOperand(2))) return std::nullopt;
   return picked(*grid, writer.reshape(survey.copy(call.getOperand(2)), {kRowCount, kOne}), survey);
 }
@@ -69,7 +69,7 @@ std::optional<Seed> labelled(ir::AtenOp loss, Survey& survey) {
     target = own.getIndices();
     ignored = ir::integer(own.getIgnoredAttr().getInt());
   }
-  const std::optional<Grid> grid = leading_grid(shape_of(target));
+  const std::optional<Grid> grid = leading_grid(ir::shape_of(target));
   if (!grid || !survey.can_see(target)) return std::nullopt;
   const mlir::Value marks =
       survey.writer().each("ne.Scalar", {survey.copy(target)}, {ignored}, DType::boolean);

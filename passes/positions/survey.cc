@@ -17,7 +17,7 @@ constexpr double kUnknownShare = 0.9;
 
 Survey::Survey(mlir::ModuleOp module, std::vector<Batch> samples)
     : function_(ir::add_function(module, ir::kSurveyFunction)),
-      writer_(Writer::before(function_.front().getTerminator())),
+      writer_(ir::CallBuilder::before(function_.front().getTerminator())),
       samples_(std::move(samples)),
       lengths_(static_cast<int>(lengths_of(ir::declared_inputs(module)).size())) {}
 
@@ -46,7 +46,7 @@ LiveSet Survey::marked(mlir::Value marks, Size length) {
   // The very first position is always live, so that no kernel meets an empty tensor.
   const mlir::Value first =
       writer_.each("eq.Scalar", {writer_.count_to(kRowCount * length)}, {ir::integer(0)}, kTruth);
-  const Shape shape = {kRowCount, length};
+  const ir::Shape shape = {kRowCount, length};
   return {add(
       {writer_.each("logical_or", {writer_.reshape(marks, shape), writer_.reshape(first, shape)}, {}, kTruth),
        length})};
@@ -156,7 +156,7 @@ Survey::Variable& Survey::variable_of(const LiveSet& set) {
 
 Size Survey::count_of(const LiveSet& set) { return Size::of(variable_of(set).count); }
 
-mlir::Value Survey::build_places(const LiveSet& set, Writer& writer) {
+mlir::Value Survey::build_places(const LiveSet& set, ir::CallBuilder& writer) {
   const Part* part = as_shifted(set);
   if (part == nullptr) {
     return writer.builder.create<ir::PlacesOp>(

@@ -22,7 +22,7 @@ class Survey {
   bool can_see(mlir::Value value);
   /// The survey's copy of such a value.
   mlir::Value copy(mlir::Value value);
-  Writer& writer() { return writer_; }
+  ir::CallBuilder& writer() { return writer_; }
 
   /// `marks` is one of the survey's values, with a truth value for each of [n, length].
   LiveSet marked(mlir::Value marks, Size length);
@@ -39,7 +39,7 @@ class Survey {
   Size length_of(const LiveSet& set) const { return parts_[*set.begin()].length; }
   Size count_of(const LiveSet& set);
   /// In the step function.
-  mlir::Value build_places(const LiveSet& set, Writer& writer);
+  mlir::Value build_places(const LiveSet& set, ir::CallBuilder& writer);
   /// Multiplications at each of the set's positions.
   void add_work(const LiveSet& set, double work, bool embeds);
 
@@ -73,7 +73,7 @@ class Survey {
                              llvm::DenseMap<mlir::Value, at::Tensor>& known);
 
   mlir::func::FuncOp function_;
-  Writer writer_;
+  ir::CallBuilder writer_;
   std::vector<Batch> samples_;
   int lengths_;
   llvm::DenseMap<mlir::Value, bool> seen_;

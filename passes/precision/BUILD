@@ -7,6 +7,6 @@ baton_library(
     srcs = ["weight_types.cc"],
     hdrs = ["weight_types.h"],
     precompiled = "mlir",
-    visibility = ["//tools/floors:from_passes"],
+    visibility = ["//tools/layers:from_passes"],
     deps = ["//compiler/ir"],
 )

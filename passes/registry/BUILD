@@ -15,13 +15,13 @@ baton_library(
     hdrs = ["passes.h"],
     precompiled = "mlir",
     textual_hdrs = [":pass_sources"],
-    visibility = ["//tools/floors:from_passes"],
+    visibility = ["//tools/layers:from_passes"],
     deps = [
         "//compiler/emit",
         "//compiler/ir",
         "//passes/codegen",
         "//passes/partition",
         "//passes/pipeline",
-        "//runtime/error",
+        "//runtime/base/error",
     ],
 )

@@ -8,7 +8,7 @@
 #include "passes/codegen/fuse.h"
 #include "passes/partition/recompute.h"
 #include "passes/pipeline/pipeline.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton::registry {
 

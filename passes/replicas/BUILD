@@ -7,7 +7,7 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "mlir",
-    visibility = ["//tools/floors:from_passes"],
+    visibility = ["//tools/layers:from_passes"],
     deps = [
         "//compiler/ir",
         "//runtime/program",

@@ -21,6 +21,6 @@ baton_library(
         "search.h",
         "simulator.h",
     ],
-    visibility = ["//tools/floors:from_passes"],
+    visibility = ["//tools/layers:from_passes"],
     deps = ["//runtime/program"],
 )

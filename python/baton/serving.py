@@ -23,7 +23,7 @@ from baton.results import with_nan
 from baton.spelling import check_words
 
 LONGEST_MESSAGE = 1 << 17
-# As runtime/supervisor/signals.cc has them.
+# As runtime/app/supervisor/signals.cc has them.
 STOP_SIGNALS = (
     signal.SIGINT,
     signal.SIGTERM,

@@ -2,7 +2,7 @@
 
 load("//tools:rules.bzl", "baton_library")
 
-package(default_visibility = ["//visibility:public"])
+package(default_visibility = ["//tools/layers:from_program"])
 
 baton_library(
     name = "program",
@@ -29,7 +29,7 @@ baton_library(
         "summing.h",
         "types.h",
     ],
-    deps = ["//runtime/names"],
+    deps = ["//runtime/base/names"],
 )
 
 baton_library(
@@ -47,6 +47,6 @@ baton_library(
     precompiled = "torch",
     deps = [
         ":program",
-        "//runtime/error",
+        "//runtime/base/error",
     ],
 )

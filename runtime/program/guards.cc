@@ -9,7 +9,7 @@
 #include <cmath>
 #include <map>
 
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

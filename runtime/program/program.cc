@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "runtime/names/names.h"
+#include "runtime/base/names/names.h"
 
 namespace baton {
 

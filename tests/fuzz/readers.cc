@@ -5,14 +5,14 @@
 
 #include "compiler/frontend/exported/exported_model.h"
 #include "compiler/frontend/onnx/onnx_model.h"
-#include "runtime/artifact/artifact.h"
-#include "runtime/artifact/malformed.h"
-#include "runtime/artifact/records.h"
-#include "runtime/artifact/version1/reader.h"
-#include "runtime/checkpoint/checkpoint.h"
-#include "runtime/data/dataset.h"
-#include "runtime/data/table.h"
-#include "runtime/error/user_error.h"
+#include "runtime/program/artifact/artifact.h"
+#include "runtime/program/artifact/malformed.h"
+#include "runtime/program/artifact/records.h"
+#include "runtime/program/artifact/version1/reader.h"
+#include "runtime/io/checkpoint/checkpoint.h"
+#include "runtime/io/data/dataset.h"
+#include "runtime/io/data/table.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

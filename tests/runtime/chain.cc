@@ -8,7 +8,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/artifact/version1/sharding.h"
+#include "runtime/program/artifact/version1/sharding.h"
 
 namespace baton {
 namespace {

@@ -9,7 +9,7 @@
 #include <iterator>
 #include <string>
 
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 

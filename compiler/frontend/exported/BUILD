@@ -20,8 +20,8 @@ baton_library(
     deps = [
         "//compiler/frontend:model",
         "//compiler/frontend/provenance",
-        "//runtime/error",
-        "//runtime/text",
+        "//runtime/base/error",
+        "//runtime/base/text",
         "//third_party:mlir",
     ],
 )

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "compiler/frontend/hollow.h"
-#include "runtime/error/user_error.h"
-#include "runtime/text/json.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/text/json.h"
 
 namespace baton::exported {
 namespace {

@@ -14,7 +14,7 @@
 #include "compiler/frontend/exported/interpreter.h"
 #include "compiler/frontend/exported/output_names.h"
 #include "compiler/frontend/provenance/place.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

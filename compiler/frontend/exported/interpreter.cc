@@ -12,7 +12,7 @@
 #include <span>
 
 #include "compiler/frontend/provenance/place.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton::exported {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "runtime/text/json.h"
+#include "runtime/base/text/json.h"
 
 namespace baton::exported {
 namespace {

@@ -23,13 +23,13 @@ baton_library(
         "ONNX_NAMESPACE=onnx",
     ],
     precompiled = "torch",
-    visibility = ["//tools/floors:from_compiler"],
+    visibility = ["//tools/layers:from_compiler"],
     deps = [
         "//compiler/frontend:model",
         "//compiler/frontend/onnx/operators",
         "//compiler/frontend/provenance",
-        "//runtime/error",
-        "//runtime/file",
+        "//runtime/base/error",
+        "//runtime/base/file",
         "//third_party:onnx",
     ],
 )

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "compiler/frontend/provenance/place.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton::onnx_frontend {
 namespace {

@@ -8,7 +8,7 @@
 #include "compiler/frontend/onnx/module_paths.h"
 #include "compiler/frontend/onnx/weight_names.h"
 #include "compiler/frontend/provenance/unsupported.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton::onnx_frontend {
 namespace {

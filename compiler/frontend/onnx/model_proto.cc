@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <onnx/defs/schema.h>
 
-#include "runtime/error/user_error.h"
-#include "runtime/file/input_file.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/input_file.h"
 
 namespace baton::onnx_frontend {
 namespace {

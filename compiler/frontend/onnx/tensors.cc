@@ -6,8 +6,8 @@
 #include <charconv>
 
 #include "compiler/frontend/onnx/operators/call.h"
-#include "runtime/error/user_error.h"
-#include "runtime/file/input_file.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/input_file.h"
 
 namespace baton::onnx_frontend {
 namespace {

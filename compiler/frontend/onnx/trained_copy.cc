@@ -7,8 +7,8 @@
 #include "compiler/frontend/onnx/loading.h"
 #include "compiler/frontend/onnx/onnx_model.h"
 #include "compiler/frontend/onnx/tensors.h"
-#include "runtime/error/user_error.h"
-#include "runtime/file/atomic_file.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/atomic_file.h"
 
 namespace baton {
 namespace onnx_frontend {

@@ -7,7 +7,7 @@
 
 #include "compiler/frontend/onnx/module_paths.h"
 #include "compiler/frontend/provenance/place.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton::onnx_frontend {
 namespace {

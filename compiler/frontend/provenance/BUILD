@@ -16,6 +16,6 @@ baton_library(
     visibility = ["//compiler/frontend:__subpackages__"],
     deps = [
         "//compiler/frontend:model",
-        "//runtime/error",
+        "//runtime/base/error",
     ],
 )

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "compiler/frontend/provenance/place.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 

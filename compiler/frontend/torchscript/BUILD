@@ -7,10 +7,10 @@ baton_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     precompiled = "torch",
-    visibility = ["//tools/floors:from_compiler"],
+    visibility = ["//tools/layers:from_compiler"],
     deps = [
         "//compiler/frontend:model",
         "//compiler/frontend/provenance",
-        "//runtime/error",
+        "//runtime/base/error",
     ],
 )

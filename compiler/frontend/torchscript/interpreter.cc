@@ -5,7 +5,7 @@
 
 #include "compiler/frontend/provenance/place.h"
 #include "compiler/frontend/torchscript/source_line.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "compiler/frontend/hollow.h"
 #include "compiler/frontend/torchscript/interpreter.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

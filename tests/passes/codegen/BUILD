@@ -14,8 +14,8 @@ baton_test(
         "//compiler/ir",
         "//compiler/tracer",
         "//passes/codegen",
-        "//runtime/executor",
-        "//runtime/gpu",
-        "//runtime/optim",
+        "//runtime/engine/executor",
+        "//runtime/engine/gpu",
+        "//runtime/engine/optim",
     ],
 )

@@ -5,7 +5,7 @@
 #include "compiler/emit/emit.h"
 #include "compiler/ir/structure.h"
 #include "compiler/tracer/fragment.h"
-#include "runtime/executor/executor.h"
+#include "runtime/engine/executor/executor.h"
 
 namespace baton {
 

@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 
 #include "passes/codegen/generate.h"
-#include "runtime/executor/executor.h"
-#include "runtime/gpu/head.h"
-#include "runtime/optim/optimizer.h"
+#include "runtime/engine/executor/executor.h"
+#include "runtime/engine/gpu/head.h"
+#include "runtime/engine/optim/optimizer.h"
 #include "runtime/program/torch_types.h"
 #include "tests/passes/codegen/chains.h"
 

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "passes/codegen/generate.h"
-#include "runtime/executor/generated_kernels.h"
+#include "runtime/engine/executor/generated_kernels.h"
 #include "tests/passes/codegen/chains.h"
 
 namespace baton {

@@ -14,7 +14,7 @@ baton_test(
     deps = [
         "//passes/plan",
         "//passes/schedule",
-        "//runtime/error",
+        "//runtime/base/error",
         "//tests/passes/schedule:validity",
     ],
 )

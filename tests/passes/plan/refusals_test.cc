@@ -4,7 +4,7 @@
 #include <string>
 
 #include "passes/plan/planner.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 #include "tests/passes/plan/requests.h"
 
 namespace baton {

@@ -1,11 +1,11 @@
-#include "runtime/artifact/artifact.h"
+#include "runtime/program/artifact/artifact.h"
 
 #include <ATen/ATen.h>
 
 #include <random>
 
-#include "runtime/artifact/malformed.h"
-#include "runtime/artifact/records.h"
+#include "runtime/program/artifact/malformed.h"
+#include "runtime/program/artifact/records.h"
 #include "tests/runtime/chain.h"
 #include "tests/runtime/memory_cap.h"
 #include "tests/runtime/scratch.h"

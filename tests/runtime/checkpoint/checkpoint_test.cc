@@ -1,8 +1,8 @@
 #include <ATen/ATen.h>
 
-#include "runtime/checkpoint/export.h"
-#include "runtime/checkpoint/shelf.h"
-#include "runtime/data/safetensors.h"
+#include "runtime/io/checkpoint/export.h"
+#include "runtime/io/checkpoint/shelf.h"
+#include "runtime/io/safetensors/safetensors.h"
 #include "tests/runtime/memory_cap.h"
 #include "tests/runtime/scratch.h"
 

@@ -1,9 +1,9 @@
 #include <ATen/ATen.h>
 
-#include "runtime/data/data_check.h"
-#include "runtime/data/dataset.h"
-#include "runtime/data/row_order.h"
-#include "runtime/data/safetensors.h"
+#include "runtime/io/data/data_check.h"
+#include "runtime/io/data/dataset.h"
+#include "runtime/io/data/row_order.h"
+#include "runtime/io/safetensors/safetensors.h"
 #include "tests/runtime/scratch.h"
 
 namespace baton {

@@ -11,8 +11,8 @@ baton_test(
     ]),
     precompiled = "torch",
     deps = [
-        "//runtime/error",
-        "//runtime/executor",
+        "//runtime/base/error",
+        "//runtime/engine/executor",
     ],
 )
 

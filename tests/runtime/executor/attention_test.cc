@@ -1,4 +1,4 @@
-#include "runtime/kernels/attention.h"
+#include "runtime/engine/kernels/attention.h"
 
 #include <gtest/gtest.h>
 #include <torch/csrc/autograd/autograd.h>

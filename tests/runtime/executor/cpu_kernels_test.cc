@@ -1,4 +1,4 @@
-#include "runtime/executor/cpu_kernels.h"
+#include "runtime/engine/executor/cpu_kernels.h"
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>
@@ -8,9 +8,9 @@
 #include <limits>
 #include <random>
 
-#include "runtime/error/user_error.h"
-#include "runtime/executor/dispatch.h"
-#include "runtime/kernels/half_product.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/engine/executor/dispatch.h"
+#include "runtime/engine/kernels/half_product.h"
 
 namespace baton {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/executor/executor.h"
+#include "runtime/engine/executor/executor.h"
 
 #include <ATen/ATen.h>
 #include <gmock/gmock.h>

@@ -1,4 +1,4 @@
-#include "runtime/gpu/flash.h"
+#include "runtime/engine/gpu/flash.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/gpu/graph.h"
+#include "runtime/engine/gpu/graph.h"
 
 #include <gtest/gtest.h>
 

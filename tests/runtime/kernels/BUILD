@@ -7,7 +7,7 @@ baton_test(
     srcs = glob(["*.cc"]),
     precompiled = "torch",
     deps = [
-        "//runtime/kernels:operators",
-        "//runtime/kernels:random",
+        "//runtime/engine/kernels:operators",
+        "//runtime/engine/kernels:random",
     ],
 )

@@ -1,9 +1,9 @@
-#include "runtime/kernels/operators.h"
+#include "runtime/engine/kernels/operators.h"
 
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 
-#include "runtime/kernels/portable_attention.h"
+#include "runtime/engine/kernels/portable_attention.h"
 
 namespace baton {
 namespace {

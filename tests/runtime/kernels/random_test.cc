@@ -1,4 +1,4 @@
-#include "runtime/kernels/random.h"
+#include "runtime/engine/kernels/random.h"
 
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>

@@ -6,5 +6,5 @@ baton_test(
     name = "optimizer_test",
     srcs = ["optimizer_test.cc"],
     precompiled = "torch",
-    deps = ["//runtime/optim"],
+    deps = ["//runtime/engine/optim"],
 )

@@ -1,4 +1,4 @@
-#include "runtime/optim/optimizer.h"
+#include "runtime/engine/optim/optimizer.h"
 
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>

@@ -8,9 +8,9 @@
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
 #include "runtime/program/gpu.h"
-#include "runtime/supervisor/pulse.h"
-#include "runtime/supervisor/supervisor.h"
-#include "runtime/transport/backend.h"
+#include "runtime/app/supervisor/pulse.h"
+#include "runtime/app/supervisor/supervisor.h"
+#include "runtime/engine/transport/backend.h"
 
 namespace baton {
 namespace {

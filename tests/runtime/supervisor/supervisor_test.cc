@@ -1,4 +1,4 @@
-#include "runtime/supervisor/supervisor.h"
+#include "runtime/app/supervisor/supervisor.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -6,7 +6,7 @@
 #include <atomic>
 #include <thread>
 
-#include "runtime/supervisor/pulse.h"
+#include "runtime/app/supervisor/pulse.h"
 
 namespace baton {
 namespace {

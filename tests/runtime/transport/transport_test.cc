@@ -4,11 +4,11 @@
 #include <thread>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
-#include "runtime/file/descriptor.h"
-#include "runtime/transport/blocking.h"
-#include "runtime/transport/gloo.h"
-#include "runtime/transport/mixed.h"
-#include "runtime/transport/shared_memory.h"
+#include "runtime/base/file/descriptor.h"
+#include "runtime/engine/transport/blocking.h"
+#include "runtime/engine/transport/gloo.h"
+#include "runtime/engine/transport/mixed.h"
+#include "runtime/engine/transport/shared_memory.h"
 
 namespace baton {
 namespace {

@@ -1,8 +1,8 @@
-#include "runtime/weights/given_weights.h"
+#include "runtime/io/weights/given_weights.h"
 
 #include <ATen/ATen.h>
 
-#include "runtime/weights/model_writer.h"
+#include "runtime/io/weights/model_writer.h"
 #include "tests/runtime/scratch.h"
 
 namespace baton {

@@ -1,11 +1,11 @@
-#include "runtime/weights/model_folder.h"
+#include "runtime/io/weights/model_folder.h"
 
 #include <ATen/ATen.h>
 
 #include <fstream>
 
-#include "runtime/weights/config_text.h"
-#include "runtime/weights/model_writer.h"
+#include "runtime/io/weights/config_text.h"
+#include "runtime/io/weights/model_writer.h"
 #include "tests/runtime/scratch.h"
 
 namespace baton {

@@ -8,5 +8,5 @@ baton_library(
     hdrs = glob(["*.h"]),
     precompiled = "torch",
     visibility = ["//compiler/frontend/onnx:__pkg__"],
-    deps = ["//runtime/error"],
+    deps = ["//runtime/base/error"],
 )

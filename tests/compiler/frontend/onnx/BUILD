@@ -16,7 +16,7 @@ baton_test(
     precompiled = "torch",
     deps = [
         "//compiler/frontend/onnx",
-        "//runtime/error",
+        "//runtime/base/error",
         "//third_party:onnx",
     ],
 )

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "compiler/frontend/onnx/onnx_model.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 

@@ -6,7 +6,7 @@
 
 #include "compiler/frontend/onnx/onnx_model.h"
 #include "compiler/frontend/onnx/tensors.h"
-#include "runtime/error/user_error.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/program/artifact/artifact.h"
+#include "runtime/io/data/dataset.h"
+#include "runtime/app/job/run_options.h"
+
+// Opens a job's data so that its classes and columns are those that the model knows.
+namespace baton {
+
+Dataset open_training_data(const Artifact& artifact, const RunOptions& options);
+Dataset open_validation_data(const RunOptions& options, const Dataset& training);
+
+}  // namespace baton

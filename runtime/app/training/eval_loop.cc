@@ -1,0 +1,62 @@
+#include "runtime/app/training/eval_loop.h"
+
+#include <ATen/ops/zeros.h>
+#include <fmt/format.h>
+
+#include <random>
+
+#include "runtime/program/artifact/eval_program.h"
+#include "runtime/io/safetensors/safetensors.h"
+#include "runtime/engine/step/collect.h"
+
+namespace baton {
+namespace {
+
+/// Nothing is updated, so no weight needs a wider master.
+Program without_masters(Program program) {
+  for (Weight& weight : program.weights) weight.master = weight.computed;
+  return program;
+}
+
+WeightSource by_name(const Job& job, const WeightSource& source) {
+  if (!job.eval_artifact) return source;
+  return [&source, own = *job.eval_artifact, shared = shared_weights(job.eval_program(), job.program())](
+             int weight, std::int64_t first, const at::Tensor& into) {
+    shared[weight] >= 0 ? source(shared[weight], first, into) : own.weight(weight).read(first, into);
+  };
+}
+
+/// Returns once all ranks have called it.
+std::int64_t sum_of_all(const RankLoop& loop, std::int64_t own) {
+  const at::Tensor sum = at::zeros({1}, at::TensorOptions(at::kDouble).device(loop.device())).add_(own);
+  loop.sum_over_all_ranks(sum);
+  return sum.item<std::int64_t>();
+}
+
+}  // namespace
+
+EvalLoop::EvalLoop(const Job& job, Transport& transport, c10::Device device, const WeightSource& source)
+    : program_(without_masters(job.eval_program())),
+      loop_(program_, transport, device, by_name(job, source)) {}
+
+std::unique_ptr<EvalLoop> EvalLoop::beside(RankLoop& training, const Job& job, const WeightSource& source) {
+  const bool is_first = training.transport().rank() == 0;
+  // A new name each time, which no host can have in its cache.
+  const std::filesystem::path file =
+      job.options.out /
+      fmt::format(".baton-{:08x}", sum_of_all(training, is_first ? std::random_device()() : 0));
+  const std::vector<Weight>& weights = job.program().weights;
+  save_weights(training, source, [&] { return ModelWriter(file, weights, {}, training.roles().changing); });
+  sum_of_all(training, 0);
+  const Safetensors changed = map_safetensors(file);
+  const WeightSource current = [&](int weight, std::int64_t first, const at::Tensor& into) {
+    const auto found = changed.tensors.find(weights[weight].name);
+    found != changed.tensors.end() ? found->second.read(first, into) : source(weight, first, into);
+  };
+  auto loop = std::make_unique<EvalLoop>(job, training.transport(), training.device(), current);
+  sum_of_all(training, 0);
+  if (is_first) std::filesystem::remove(file);
+  return loop;
+}
+
+}  // namespace baton

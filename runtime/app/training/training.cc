@@ -1,0 +1,298 @@
+#include "runtime/app/training/training.h"
+
+#include <ATen/ops/zeros.h>
+#include <fmt/format.h>
+
+#include <cstdio>
+
+#include "runtime/io/checkpoint/shelf.h"
+#include "runtime/io/safetensors/safetensors.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/engine/executor/levers.h"
+#include "runtime/engine/gpu/transfers.h"
+#include "runtime/app/job/job_warnings.h"
+#include "runtime/app/job/run_files.h"
+#include "runtime/engine/step/collect.h"
+#include "runtime/engine/step/evaluator.h"
+#include "runtime/engine/step/memory_use.h"
+#include "runtime/engine/step/saving.h"
+#include "runtime/app/training/eval_loop.h"
+#include "runtime/app/training/reporter.h"
+#include "runtime/app/training/saver.h"
+#include "runtime/app/training/step_loop.h"
+
+namespace baton {
+namespace {
+
+WeightSource starting_weights(const Job& job, const std::optional<Checkpoint>& checkpoint, int rank) {
+  if (!checkpoint) return job.initial_weights();
+  const Program& program = job.program();
+  checkpoint->check_base(program.weights, Roles(program).fixed_weights_of(program, rank),
+                         job.initial_weights());
+  // On another layout, the rank with the same number is not the same replica.
+  const int own_rank =
+      checkpoint->manifest().shares.size() == program.ranks.size() ? rank - program.ranks[rank].tensor_rank : -1;
+  return [&program, &checkpoint, own_rank, initial = job.initial_weights()](int index, std::int64_t first,
+                                                                            const at::Tensor& into) {
+    const Weight& weight = program.weights[index];
+    if (weight.role == WeightRole::constant || !checkpoint->holds(weight)) return initial(index, first, into);
+    checkpoint->read_value(weight, first, into, own_rank);
+  };
+}
+
+Loader loader_of(std::unique_ptr<BatchSource> source, const RankLoop& loop, const RunOptions& options) {
+  return {std::move(source), loop, {.seed = options.seed, .use_generated_kernels = !options.no_codegen}};
+}
+
+/// Returns the rows, or nothing if it was told to stop.
+std::optional<std::int64_t> evaluate_all(Evaluator& evaluator, Loader loader,
+                                         const std::function<bool(std::int64_t)>& may_begin) {
+  std::int64_t rows = 0;
+  while (std::optional<Step> batch = loader.next()) {
+    if (!may_begin(batch->number)) return std::nullopt;
+    rows += batch->rows;
+    evaluator.evaluate(std::move(*batch));
+  }
+  return loader.source().is_cut_short() ? std::nullopt : std::optional(rows);
+}
+
+bool replays_steps(const Job& job, int rank) {
+  if (!job.options.cuda_graphs) return false;
+  const bool uses_kernels = !job.options.no_codegen && Levers(c10::kCUDA).on(Lever::codegen);
+  const std::string bar = what_bars_recording(job.program(), uses_kernels);
+  if (!bar.empty() && rank == 0) warn("--cuda-graphs has no effect on this model, since " + bar);
+  return bar.empty();
+}
+
+class Training final : StepHooks {
+ public:
+  Training(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device, Pulse& pulse,
+           Caller& caller, FileWatch& files)
+      : job_(job),
+        options_(job.options),
+        pulse_(pulse),
+        caller_(caller),
+        files_(files),
+        shelf_(options_.out),
+        checkpoint_(resumed_step > 0 ? std::optional<Checkpoint>(shelf_.path_of(resumed_step))
+                                     : std::nullopt),
+        source_(starting_weights(job, checkpoint_, transport.rank())),
+        loop_(job.program(), transport, device, source_, replays_steps(job, transport.rank())),
+        trainer_(loop_, job.update_options()),
+        saver_(job, resumed_step, loop_, trainer_, source_, pulse, caller),
+        step_(resumed_step),
+        validated_step_(resumed_step),
+        last_traced_(options_.trace.empty() ? 0 : resumed_step + most_traced_steps(job.program())) {
+    if (transport.rank() == 0) reporter_.emplace(job, loop_.roles().metrics, resumed_step + 1);
+    if (reporter_) reporter_->describe_data();
+    if (checkpoint_) restore_optimizer(loop_, trainer_, *checkpoint_);
+  }
+
+  std::string run() {
+    try {
+      train();
+      if (interrupted_) return stop();
+      write_result();
+      return "";
+    } catch (const PeerLost&) {
+      throw;
+    } catch (const NotFinite& error) {
+      saver_.take_back(error.step());
+      saver_.rescue();
+      throw;
+    } catch (const std::exception&) {
+      saver_.rescue();
+      throw;
+    }
+  }
+
+ private:
+  void train() {
+    Loader loader = loader_of(caller_.training_batches(step_, shelf_.path_of(step_)), loop_, options_);
+    if (checkpoint_) {
+      caller_.tell_checkpoint(checkpoint_->path());
+      say("going on from " + checkpoint_->path().string());
+      position_.epoch = trainer_.patience().due_in_epoch;
+      if (position_.epoch > 0 && job_.validates()) validate();
+    }
+    train_steps(loop_, trainer_, loader, step_, *this);
+    interrupted_ |= loader.source().is_cut_short();
+    // The loader may have ended before --steps.
+    if (!interrupted_ && validated_step_ < step_ && job_.validates()) validate();
+    if (options_.save_every || has_saved_by_clock_ || interrupted_) saver_.save();
+    if (!options_.trace.empty()) save_trace(loop_, spans_, options_.trace);
+  }
+
+  std::string stop() const {
+    caller_.tell_stopped(step_);
+    if (step_ == 0) return "stopped before the first step\n";
+    return fmt::format("\nstopped after step {}, and saved {}\ngo on with --resume\n", step_,
+                       shelf_.path_of(step_).string());
+  }
+
+  void write_result() {
+    if (step_ < job_.steps && is_out_of_patience())
+      say(fmt::format("stopped early: the last {} validations were no better than the best",
+                      *options_.patience));
+
+    const RankTotals own{trainer_.busy_share(), trainer_.peak_state_bytes(),
+                         peak_tensor_bytes(loop_.device())};
+    const std::vector<RankTotals> totals = collect_records(loop_, own);
+    const std::filesystem::path result =
+        options_.out / (job_.writes_model_folder() ? kModelFolder : kWeightsFile);
+    if (job_.writes_model_folder()) {
+      save_weights(loop_, checked_source(),
+                   [&] { return ModelWriter(result, *job_.given, metadata_of(preparation_of(job_.data))); });
+    } else {
+      write_weights(result);
+    }
+    caller_.tell_result(result.filename());
+    if (reporter_) reporter_->summarise(totals);
+    say("wrote " + result.string());
+    // If rank 0 cannot write, the others must still be there to save a checkpoint.
+    loop_.sum_over_all_ranks(at::zeros({1}, loop_.device()));
+    await_device(loop_.device());
+  }
+
+  bool is_out_of_patience() {
+    return options_.patience && trainer_.patience().validations_since_best >= *options_.patience;
+  }
+
+  bool may_begin(std::int64_t step) override {
+    if ((step > job_.steps && !job_.ends_with_loader()) || is_out_of_patience() || has_ended()) return false;
+    interrupted_ = interrupted_ || !pulse_.may_begin(step);
+    return !interrupted_;
+  }
+
+  bool has_ended() const {
+    return job_.ends_with_loader() && position_.ends_epoch && position_.epoch == options_.epochs.value_or(1);
+  }
+
+  std::vector<Span>* before(const Step& step) override {
+    return step.number <= last_traced_ ? &spans_ : nullptr;
+  }
+
+  bool before_update() override {
+    files_.check();
+    return saver_.is_due();
+  }
+
+  bool after_update(std::int64_t step, const Position& position) override {
+    step_ = step;
+    position_ = position;
+    trainer_.patience().due_in_epoch = is_validation_due() ? position.epoch : 0;
+    saver_.note_finished(step_, position_);
+    return is_validation_due();
+  }
+
+  bool is_validation_due() const {
+    return job_.validates_after(step_, position_.epoch, position_.ends_epoch);
+  }
+
+  void after(const StepReport& report) override {
+    if (reporter_) tell(reporter_->record(report, position_.epoch));
+    if (is_validation_due()) validate();
+    has_saved_by_clock_ |= report.wants_checkpoint;
+    if (report.wants_checkpoint || (options_.save_every && step_ % *options_.save_every == 0)) saver_.save();
+  }
+
+  void tell(const NamedNumbers& figures) {
+    if (!caller_.tell_figures(step_, position_.epoch, figures)) pulse_.ask_to_stop();
+  }
+
+  void validate() {
+    const std::unique_ptr<EvalLoop> apart =
+        job_.eval_artifact ? EvalLoop::beside(loop_, job_, source_) : nullptr;
+    RankLoop& loop = apart ? apart->loop() : loop_;
+    Evaluator evaluator(loop);
+    validated_step_ = step_;
+    if (!evaluate_all(evaluator, loader_of(caller_.validation_batches(), loop, options_),
+                      [](std::int64_t /*batch*/) { return true; })) {
+      interrupted_ = true;
+      return;
+    }
+    files_.check();
+    const bool is_best = trainer_.patience().after_validation(evaluator.means().front().second);
+    if (is_best) write_weights(options_.out / kBestWeightsFile);
+    saver_.note_finished(step_, position_);
+    if (reporter_) tell(reporter_->record_validation(step_, position_.epoch, evaluator.means(), is_best));
+  }
+
+  /// The weights that never change come from files that may.
+  WeightSource checked_source() {
+    return [this](int weight, std::int64_t first, const at::Tensor& into) {
+      source_(weight, first, into);
+      files_.check();
+    };
+  }
+
+  void write_weights(const std::filesystem::path& file) {
+    Metadata metadata = metadata_of(preparation_of(job_.data));
+    if (options_.only_trained && job_.given) metadata[kNeedsBase] = "true";
+    save_weights(loop_, checked_source(), [&] {
+      return ModelWriter(file, job_.program().weights, metadata,
+                         options_.only_trained ? std::optional(loop_.roles().changing) : std::nullopt);
+    });
+  }
+
+  void say(const std::string& line) {
+    if (reporter_) reporter_->say(line);
+  }
+
+  const Job& job_;
+  const RunOptions& options_;
+  Pulse& pulse_;
+  Caller& caller_;
+  FileWatch& files_;
+  CheckpointShelf shelf_;
+  std::optional<Checkpoint> checkpoint_;
+  WeightSource source_;
+  RankLoop loop_;
+  std::optional<Reporter> reporter_;
+  Trainer trainer_;
+  Saver saver_;
+  std::vector<Span> spans_;
+  std::int64_t step_;
+  Position position_;
+  std::int64_t validated_step_;
+  std::int64_t last_traced_;
+  bool interrupted_ = false;
+  bool has_saved_by_clock_ = false;
+};
+
+std::string evaluate_rank(const Job& job, Transport& transport, c10::Device device, Pulse& pulse,
+                          Caller& caller, FileWatch& files) {
+  EvalLoop evaluation(job, transport, device, job.initial_weights());
+  RankLoop& loop = evaluation.loop();
+  const std::filesystem::path& file = job.options.predictions;
+  Evaluator evaluator(loop, file.empty() ? 0 : job.data.rows());
+  const std::optional<std::int64_t> rows =
+      evaluate_all(evaluator, loader_of(caller.validation_batches(), loop, job.options),
+                   std::bind_front(&Pulse::may_begin, &pulse));
+  if (!rows) return "stopped before all rows were evaluated\n";
+  files.check();
+  caller.tell_figures(0, 0, evaluator.means());
+  if (transport.rank() != 0) return "";
+  for (const auto& [name, value] : job.given ? job.given->preparation() : Settings()) {
+    if (name.starts_with("--") && preparation_of(job.data)[name] == value)
+      fmt::print("as in training: {} {}\n", name, value);
+  }
+  fmt::print("{} rows  {}\n", *rows, figures_text(evaluator.means()));
+  if (file.empty()) return "";
+  write_safetensors(file, evaluator.predictions());
+  fmt::print("wrote {}\n", file.string());
+  return "";
+}
+
+}  // namespace
+
+std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device,
+                       Pulse& pulse, const Callers& callers, bool watches_files) {
+  FileWatch files(watches_files ? job.mapped_files() : std::vector<FileStamp>());
+  Caller caller(job, callers, transport.rank());
+  if (transport.rank() == 0) std::ranges::for_each(warnings_about(job), warn);
+  if (job.options.eval) return evaluate_rank(job, transport, device, pulse, caller, files);
+  return Training(job, resumed_step, transport, device, pulse, caller, files).run();
+}
+
+}  // namespace baton

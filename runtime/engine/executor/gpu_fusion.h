@@ -1,0 +1,23 @@
+#pragma once
+
+#include "runtime/engine/executor/draws.h"
+#include "runtime/engine/executor/operation.h"
+
+namespace baton {
+
+/// A fusion that a GPU's kernel runs.
+class GpuFusion {
+ public:
+  GpuFusion(const Function& function, const Fusion& fusion, const Context& context);
+
+  /// Computes its outputs. Returns false, having changed nothing, if its instructions are to run one by one.
+  bool run(Frame& frame);
+
+ private:
+  const Function& function_;
+  const Fusion& fusion_;
+  const Context& context_;
+  std::vector<DrawOperands> draws_;
+};
+
+}  // namespace baton

@@ -1,0 +1,128 @@
+#include "runtime/engine/executor/operation.h"
+
+#include <c10/util/accumulate.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "runtime/engine/executor/draws.h"
+#include "runtime/engine/executor/exchanges.h"
+#include "runtime/program/torch_types.h"
+
+namespace baton {
+namespace {
+
+template <class Item>
+int index_named(const std::vector<Item>& items, const std::string& name, std::string_view what) {
+  const auto found = std::ranges::find(items, name, &Item::name);
+  if (found == items.end()) throw std::runtime_error(fmt::format("the program has no {} `{}`", what, name));
+  return static_cast<int>(found - items.begin());
+}
+
+at::Tensor rows_of(const at::Tensor& whole, const RowAxis& axis, const Portion& rows) {
+  const at::Tensor apart =
+      whole.unflatten(axis.axis, {axis.outer.at(rows.extent()), -1, axis.inner.at(rows.extent())});
+  return rows.of(apart, axis.axis + 1).flatten(axis.axis, axis.axis + 2);
+}
+
+Operation read_operation(int weight, int result, DType dtype, Context& context) {
+  WeightStore& store = context.weights;
+  const bool is_cast = dtype != context.program.weights[weight].computed_type();
+  return [=, &store, narrow = to_torch(dtype)](Frame& frame) {
+    if (store.mover != nullptr) store.mover->await(weight);
+    if (!is_cast) return frame.set(result, store.values[weight]);
+    at::Tensor& cast = store.casts[{weight, narrow}];
+    if (!cast.defined()) cast = store.values[weight].to(narrow);
+    frame.set(result, cast);
+  };
+}
+
+at::Tensor total_of(const std::string& name, const at::Tensor& term, Context& context) {
+  if (context.step.summing && context.step.peers.reports()) {
+    at::Tensor& sum = context.terms[name];
+    sum = sum.defined() ? sum.add_(term) : term.to(at::kDouble, false, true);
+  }
+  const auto total = context.step.totals.find(name);
+  return total == context.step.totals.end() ? term : total->second;
+}
+
+}  // namespace
+
+int Context::weight_named(const std::string& name) const {
+  return index_named(program.weights, name, "weight");
+}
+
+void Context::report(const std::string& metric, const at::Tensor& part) {
+  if (step.summing) return;
+  at::Tensor& sum = metrics[metric];
+  if (sum.defined()) {
+    sum.add_(part.reshape({}));
+  } else {
+    sum = part.reshape({}).to(at::kDouble, false, true);
+  }
+}
+
+Operation builtin_operation(const Instruction& instruction, const Function& function,
+                            const std::set<int>& dying, Context& context) {
+  const int operand = instruction.arguments.empty() ? -1 : instruction.arguments[0].value;
+  const int result = instruction.results.empty() ? -1 : instruction.results[0];
+  switch (instruction.opcode) {
+    case Instruction::Opcode::input:
+      return [=, &context, input = index_named(context.program.inputs, instruction.name, "input")](
+                 Frame& frame) { frame.set(result, frame.rows->of(context.step.inputs.at(input))); };
+    case Instruction::Opcode::read:
+      if (result < 0) return [](Frame&) {};
+      return read_operation(context.weight_named(instruction.name), result, function.values.at(result).dtype,
+                            context);
+    case Instruction::Opcode::rows_of:
+      return [=, axis = instruction.rows](Frame& frame) {
+        frame.set(result, rows_of(frame.values[operand], axis, *frame.rows));
+      };
+    case Instruction::Opcode::random:
+      if (result < 0) return [](Frame&) {};
+      return random_operation(instruction, function.values.at(result), context);
+    case Instruction::Opcode::accumulate:
+      return [=, &context, weight = context.weight_named(instruction.name)](Frame& frame) {
+        context.gradients.add(weight, frame.values[operand]);
+      };
+    case Instruction::Opcode::write:
+      return [=, &context, weight = context.weight_named(instruction.name),
+              later = instruction.writes_after_step()](Frame& frame) {
+        if (!context.step.has_backward()) return;
+        // A copy, since the operand may be an alias of a weight or of a message's buffer.
+        at::Tensor& buffer = context.weights.values[weight];
+        (later ? context.next_buffers[weight] : buffer) =
+            buffer.new_empty(buffer.sizes()).copy_(frame.values[operand]);
+      };
+    case Instruction::Opcode::report:
+      return [=, &context, name = instruction.name](Frame& frame) {
+        if (context.step.peers.reports()) context.report(name, frame.values[operand]);
+      };
+    case Instruction::Opcode::predict:
+      return [=, &context, name = instruction.name](Frame& frame) {
+        if (!context.step.predicting || context.step.summing || !context.step.peers.reports()) return;
+        context.predictions.push_back({name, frame.rows->row_numbers(), frame.values[operand]});
+      };
+    case Instruction::Opcode::total:
+      return [=, &context, name = instruction.name](Frame& frame) {
+        frame.set(result, total_of(name, frame.values[operand], context));
+      };
+    case Instruction::Opcode::collective:
+      return collective_operation(instruction, dying.contains(operand), context);
+    case Instruction::Opcode::own_indices:
+      return own_indices_operation(instruction, context);
+    case Instruction::Opcode::shard:
+      return shard_operation(instruction, context);
+    case Instruction::Opcode::places:
+      return [=, variable = instruction.arguments[0].integer.fixed](Frame& frame) {
+        frame.set(result, frame.rows->places.at(variable));
+      };
+    case Instruction::Opcode::live:
+    case Instruction::Opcode::call:
+      break;
+  }
+  throw std::logic_error("not a built-in opcode");
+}
+
+}  // namespace baton

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "runtime/engine/executor/executor.h"
+#include "runtime/engine/executor/generated_kernels.h"
+#include "runtime/engine/executor/gradients.h"
+#include "runtime/engine/executor/host_values.h"
+#include "runtime/engine/executor/levers.h"
+#include "runtime/engine/executor/packed_weights.h"
+#include "runtime/engine/executor/weight_store.h"
+#include "runtime/engine/gpu/kernels.h"
+#include "runtime/program/program.h"
+#include "runtime/program/summing.h"
+#include "runtime/engine/transport/transport.h"
+
+namespace baton {
+
+/// What all operations of a rank share.
+struct Context {
+  const Program& program;
+  WeightStore& weights;
+  c10::Device device;
+  /// A CPU that emulates a GPU has only the levers of that.
+  Levers levers{program.is_for_gpu() ? c10::kCUDA : device.type()};
+  Gradients gradients{weights, levers, program.is_for_gpu()};
+  PackedWeights packed;
+  std::map<std::pair<ConvolutionShape, Direction>, Convolution> convolutions;
+  Step step;
+  std::map<std::string, at::Tensor> metrics;
+  std::vector<Prediction> predictions;
+  std::map<std::string, at::Tensor> terms;
+  /// By a mixture's variable: how often each micro-batch of the step chose each expert.
+  std::map<int, std::vector<at::Tensor>> choices;
+  Summing summing{program};
+  /// What buffers hold once the step ends, by their index.
+  std::map<int, at::Tensor> next_buffers;
+  GeneratedKernels kernels{program.is_for_gpu() ? MachineCode() : program.code};
+  GpuKernels gpu_kernels{program, device};
+  /// Where generated kernels find what the step's draws start from, and the number of each row.
+  at::Tensor draw_state;
+  at::Tensor row_numbers;
+  HostValues host{*this};
+
+  bool uses_gpu_kernels() const {
+    return gpu_kernels.usable() && levers.on(Lever::codegen) && step.use_generated_kernels;
+  }
+
+  /// The index in Program::weights.
+  int weight_named(const std::string& name) const;
+  /// Adds a single element to a metric.
+  void report(const std::string& metric, const at::Tensor& part);
+};
+
+/// The state of one call of a function.
+struct Frame {
+  const Portion* rows = nullptr;
+  std::vector<at::Tensor> values;
+  /// Of the collectives whose results nothing has needed yet.
+  std::vector<Receipt> arrivals;
+
+  void set(int value, at::Tensor tensor) {
+    if (value >= 0) values[value] = std::move(tensor);
+  }
+};
+
+/// An instruction with everything looked up.
+using Operation = std::function<void(Frame&)>;
+
+/// For every opcode but `call`. Nothing uses the values in `dying` afterwards.
+Operation builtin_operation(const Instruction& instruction, const Function& function,
+                            const std::set<int>& dying, Context& context);
+
+}  // namespace baton

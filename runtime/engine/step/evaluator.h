@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/io/report/event_log.h"
+#include "runtime/engine/step/rank_loop.h"
+
+namespace baton {
+
+/// Takes a model forwards through batches, with dropout off and running statistics on. Every rank makes the
+/// same calls and gets the same figures. The loop must outlive it.
+class Evaluator {
+ public:
+  /// With `predicted_rows`, the rows of all batches together, rank 0 keeps the model's outputs.
+  explicit Evaluator(RankLoop& loop, std::int64_t predicted_rows = 0);
+
+  void evaluate(Step batch);
+  /// The loss first, then the model's other scalars, and `accuracy` if it has one classification loss.
+  NamedNumbers means() const;
+  const std::map<std::string, at::Tensor>& predictions() const { return predictions_; }
+
+ private:
+  void average_replicas_buffers();
+  void gather_predictions(std::int64_t rows);
+
+  RankLoop& loop_;
+  std::vector<std::string> names_;
+  /// Each batch's metrics, times its weight or its rows.
+  std::vector<double> sums_;
+  double weight_ = 0;
+  std::int64_t rows_ = 0;
+  std::map<std::string, TensorType> output_types_;
+  std::map<std::string, at::Tensor> predictions_;
+};
+
+}  // namespace baton

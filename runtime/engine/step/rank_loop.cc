@@ -1,0 +1,283 @@
+#include "runtime/engine/step/rank_loop.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+#include "runtime/program/torch_types.h"
+#include "runtime/engine/step/sharded_weights.h"
+
+namespace baton {
+
+namespace {
+
+Program with_held_types(Program program) {
+  for (Weight& weight : program.weights) weight.type = weight.held_type();
+  return program;
+}
+
+bool sums_over_replicas(const Program& program, const std::vector<Action>& actions) {
+  return std::ranges::any_of(actions, [&](const Action& action) {
+    return action.kind == Action::Kind::call &&
+           std::ranges::count(program.functions[action.index].instructions, MeshAxis::replica,
+                              &Instruction::over) > 0;
+  });
+}
+
+}  // namespace
+
+RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device device,
+                   const WeightSource& source, bool replays)
+    : roles_(program, transport.rank()),
+      as_held_(program.tensor_parallel() * program.expert_parallel() > 1 ? std::optional(with_held_types(program))
+                                                               : std::nullopt),
+      program_(as_held_ ? *as_held_ : program),
+      stopwatch_(device),
+      recorder_(replays ? std::make_unique<Recorder>(transport, stopwatch_, device) : nullptr),
+      transport_(recorder_ ? *recorder_ : transport),
+      device_(device),
+      actions_(program_.ranks.at(transport.rank()).actions),
+      plan_(program_, transport.rank()),
+      dealer_(program_, transport.rank(), device),
+      total_types_(operand_types(program_, Instruction::Opcode::total)),
+      metrics_({program_, roles_, transport_, device}),
+      cells_(plan_.cells),
+      filled_forwards_(program_.slots.size()),
+      tensor_peers_(program_.ranks_along(MeshAxis::tensor, transport.rank())),
+      experts_(program_.ranks_along(MeshAxis::expert, transport.rank())),
+      replicas_(program_.ranks_along(
+          sums_over_replicas(program_, actions_) ? MeshAxis::replica : MeshAxis::none, transport.rank())) {
+  for (const Function& function : program_.functions) {
+    for (const Binding result : function.results)
+      filled_forwards_[result.slot] = function.phase <= Phase::forward;
+  }
+  const RankContext context{program_, roles_, transport_, device};
+  const WeightSource of_part = source_of_part(source, program.weights, tensor_rank());
+  const WeightSource own = [&](int weight, std::int64_t first, const at::Tensor& into) {
+    of_part(weight, context.first_held(weight) + first, into);
+  };
+  keeper_ =
+      program.shard == Sharding::none ? keep_whole_weights(context, own) : keep_sharded_weights(context, own);
+  executor_ = std::make_unique<Executor>(program_, transport.rank(), keeper_->store(), device);
+  if (recorder_) replays_.emplace(*recorder_, *keeper_, written_buffers());
+}
+
+void RankLoop::compute_gradients(Step step) {
+  add_totals(step);
+  // A trace needs the single actions.
+  const bool repeats = replays_ && step.rows == program_.batch_size && !stopwatch_.is_tracing();
+  if (repeats) replays_->place_inputs(step.inputs);
+  begin(std::move(step));
+  const auto work = [this] {
+    run_actions();
+    share_buffers_with_idle_replicas();
+    transport_.poll();
+    const Stopwatch::Lap until_summed(stopwatch_, static_cast<int>(actions_.size()) - 1, /*is_busy=*/false);
+    {
+      const Stopwatch::Lap lap(stopwatch_, std::nullopt, /*is_busy=*/true);
+      keeper_->finish_gradients(*executor_);
+    }
+    transport_.wait_all();
+    return executor_->metrics();
+  };
+  metrics_.add(repeats ? replays_->run(work) : work());
+}
+
+void RankLoop::run_forward(Step step) {
+  step.training = false;
+  add_totals(step);
+  run_forward_actions(std::move(step));
+  metrics_.add(executor_->metrics());
+}
+
+void RankLoop::add_totals(Step& step) {
+  if (total_types_.empty() || program_.microbatches == 1) return;
+  Step first = step;
+  first.summing = true;
+  run_forward_actions(std::move(first));
+  std::map<std::string, at::Tensor> terms = executor_->take_terms();
+  for (const auto& [name, type] : total_types_) {
+    const at::Tensor sum =
+        at::zeros(type.sizes(deal_.whole.extent()), at::TensorOptions(at::kDouble).device(device_));
+    if (terms.contains(name)) sum.copy_(terms[name]);
+    if (sum.numel() > 0) sum_over_all_ranks(sum.view(-1));
+    step.totals[name] = sum.to(to_torch(type.dtype));
+  }
+}
+
+void RankLoop::run_forward_actions(Step step) {
+  begin(std::move(step));
+  run_actions();
+  transport_.wait_all();
+}
+
+void RankLoop::sum_over_all_ranks(const at::Tensor& tensor) const {
+  std::vector<int> everyone(transport_.ranks());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  transport_.all_reduce(tensor, everyone);
+}
+
+/// Where only the forward pass runs, or a part of it, the other messages have none.
+const Portion& RankLoop::rows_of(const Action& action) const {
+  static const Portion none;
+  if (!step_.has_backward()) {
+    const bool is_message = action.kind == Action::Kind::send || action.kind == Action::Kind::receive;
+    if (is_message && !(step_.summing ? executor_->sums_with(action.index) : filled_forwards_[action.index]))
+      return none;
+  }
+  return action.microbatch < 0 ? deal_.whole : deal_.microbatches[action.microbatch];
+}
+
+void RankLoop::begin(Step step) {
+  step_ = std::move(step);
+  sighting_.reset();
+  step_.peers = {.transport = &transport_, .tensor_rank = tensor_rank(), .tensor = tensor_peers_, .experts = experts_};
+  // Replicas that take statistics together have one micro-batch each.
+  std::ranges::copy_if(replicas_, std::back_inserter(step_.peers.replicas), [&](int rank) {
+    return program_.rows_of(program_.ranks[rank].replica, step_.rows).count > 0;
+  });
+  executor_->begin_step(step_);
+  deal_ = dealer_.deal(step_, *executor_);
+}
+
+void RankLoop::run_actions() {
+  last_started_sum_ = -1;
+  for (int index = 0; index < std::ssize(actions_); ++index) {
+    const Action& action = actions_[index];
+    const Portion& rows = rows_of(action);
+    if (action.kind == Action::Kind::all_reduce) {
+      const Stopwatch::Lap lap(stopwatch_, traced(index), /*is_busy=*/false);
+      if (step_.has_backward() && index > last_started_sum_) keeper_->at_all_reduce(index, *executor_);
+    } else if (action.kind == Action::Kind::call) {
+      call(index, rows);
+    } else if (rows.count == 0) {
+      skip(index);
+    } else if (action.kind == Action::Kind::send) {
+      send(index, rows);
+    } else if (action.kind == Action::Kind::receive) {
+      receive(index, rows);
+    }
+  }
+  executor_->end_step();
+}
+
+void RankLoop::share_buffers_with_idle_replicas() {
+  for (const int idle : std::span(replicas_).subspan(std::max<std::size_t>(1, step_.peers.replicas.size()))) {
+    for (const int buffer : written_buffers()) {
+      at::Tensor& value = keeper_->store().values[buffer];
+      if (value.numel() == 0) continue;
+      if (transport_.rank() == replicas_.front()) transport_.send(idle, value);
+      if (transport_.rank() == idle)
+        transport_.receive(replicas_.front(), value = value.new_empty(value.sizes()));
+    }
+  }
+}
+
+std::vector<int> RankLoop::written_buffers() const {
+  std::vector<int> buffers;
+  for (int weight = 0; weight < std::ssize(roles_.writers); ++weight) {
+    if (std::ranges::binary_search(roles_.writers[weight], transport_.rank())) buffers.push_back(weight);
+  }
+  return buffers;
+}
+
+at::Tensor RankLoop::take(CellAccess read) {
+  Cell& cell = cells_[read.cell];
+  if (cell.arrival) {
+    const Stopwatch::Lap lap(stopwatch_, traced(cell.action), /*is_busy=*/false);
+    transport_.wait(*cell.arrival);
+    cell.arrival.reset();
+  }
+  return read.needed_later ? cell.tensor : std::move(cell.tensor);
+}
+
+std::function<void(int)> RankLoop::starter_of_sums(int call) {
+  const PlannedAction& planned = plan_.actions[call];
+  if (planned.early_sums == 0 || !step_.has_backward() || !transport_.works_in_background()) return {};
+  last_started_sum_ = call;
+  return [this, last = call + planned.early_sums,
+          open = std::set(planned.completes.begin(), planned.completes.end())](int weight) mutable {
+    open.erase(weight);
+    const auto is_open = [&](int each) { return open.contains(each); };
+    while (last_started_sum_ < last && std::ranges::none_of(actions_[last_started_sum_ + 1].weights, is_open))
+      keeper_->at_all_reduce(++last_started_sum_, *executor_);
+  };
+}
+
+void RankLoop::call(int index, const Portion& rows) {
+  if (!step_.has_backward() && program_.functions[actions_[index].index].phase > Phase::forward)
+    return skip(index);
+  const PlannedAction& planned = plan_.actions[index];
+  std::vector<at::Tensor> arguments;
+  arguments.reserve(planned.reads.size());
+  for (const CellAccess read : planned.reads) arguments.push_back(take(read));
+  transport_.poll();
+
+  const Stopwatch::Lap lap(stopwatch_, traced(index), /*is_busy=*/true);
+  std::vector<at::Tensor> results =
+      rows.count > 0
+          ? executor_->call(actions_[index].index, rows, std::move(arguments), starter_of_sums(index))
+          : executor_->call_without_rows(actions_[index].index, rows, std::move(arguments));
+  // Parts that were kept for one large multiply take their time here, where the schedule has room for it.
+  if (!planned.completes.empty() && rows.count > 0) executor_->finish_gradients(planned.completes);
+  for (std::size_t result = 0; result < results.size(); ++result) {
+    const CellAccess write = planned.writes[result];
+    if (write.needed_later) cells_[write.cell] = {.tensor = std::move(results[result]), .action = index};
+  }
+}
+
+void RankLoop::send(int index, const Portion& rows) {
+  const Action& action = actions_[index];
+  const Slot& slot = program_.slots[action.index];
+  const at::Tensor tensor = take(plan_.actions[index].reads[0]);
+  // Messages carry no sizes, so a wrong one would silently shift all that follow.
+  if (tensor.scalar_type() != to_torch(slot.type.dtype) ||
+      tensor.numel() != slot.type.elements(extent_of(slot, rows))) {
+    throw std::logic_error(fmt::format("slot {} holds a {}[{}], but the program says {} with n = {}",
+                                       action.index, c10::toString(tensor.scalar_type()),
+                                       fmt::join(tensor.sizes(), ","), to_string(slot.type),
+                                       extent_of(slot, rows).rows));
+  }
+  if (tensor.numel() == 0) return;
+  const Stopwatch::Lap lap(stopwatch_, traced(index), /*is_busy=*/false);
+  const bool lazy = tensor.is_conj() || tensor.is_neg();
+  const at::Tensor message = (lazy ? tensor.resolve_conj().resolve_neg() : tensor).contiguous();
+  transport_.send(action.peer, message);
+  look_for_infinities(cells_[plan_.actions[index].reads[0].cell], message);
+}
+
+void RankLoop::receive(int index, const Portion& rows) {
+  const Action& action = actions_[index];
+  const Slot& slot = program_.slots[action.index];
+  Cell cell{.tensor = at::empty(slot.type.sizes(extent_of(slot, rows)),
+                                at::TensorOptions(to_torch(slot.type.dtype)).device(device_)),
+            .action = index};
+  if (cell.tensor.numel() > 0) cell.arrival = transport_.receive(action.peer, cell.tensor);
+  const CellAccess write = plan_.actions[index].writes[0];
+  if (write.needed_later) cells_[write.cell] = std::move(cell);
+}
+
+void RankLoop::look_for_infinities(const Cell& cell, const at::Tensor& message) {
+  const Action& maker = actions_[cell.action];
+  if (maker.kind != Action::Kind::call || program_.is_for_gpu() || all_finite(message)) return;
+  const Function& function = program_.functions[maker.index];
+  const bool forward = function.phase <= Phase::forward;
+  const Sighting seen{function.chunk, forward,
+                      forward ? "the results of its forward pass" : "the gradients of its inputs"};
+  if (!sighting_ || seen.order() < sighting_->order()) sighting_ = seen;
+}
+
+void RankLoop::skip(int index) {
+  for (const CellAccess read : plan_.actions[index].reads) {
+    if (!read.needed_later) cells_[read.cell] = {};
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <exception>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <thread>
+
+#include "runtime/io/checkpoint/checkpoint.h"
+#include "runtime/engine/step/trainer.h"
+
+namespace baton {
+
+/// What a rank has after a step, and may lose before the next one's update. Its weights and the optimizer's
+/// state last until then.
+struct FinishedStep {
+  std::int64_t number = 0;
+  /// By weight, those that the rank saves.
+  std::map<int, at::Tensor> buffers;
+  LossScale loss_scale;
+  Patience patience;
+
+  static FinishedStep of(std::int64_t number, RankLoop& loop, Trainer& trainer);
+};
+
+/// Writes one rank's shares of checkpoints while training goes on. The loop and the trainer must outlive it.
+class ShareWriter {
+ public:
+  struct Listener {
+    std::function<void(std::int64_t step, const ShareFile&)> saved;
+    std::function<void(const std::exception&)> failed;
+  };
+
+  /// `source` gives the weights that never change. With `only_trained`, their fingerprints stand in for them,
+  /// as they do for any whose file is written to from now on.
+  /// `source` and `listener` are called on the writer's thread.
+  ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained, Listener listener);
+
+  /// Waits for the last share to be written, starts copying the rank's state, and returns.
+  void save(const FinishedStep& step, const std::filesystem::path& checkpoint);
+
+ private:
+  void copy_state(const FinishedStep& step);
+  void write(const std::filesystem::path& path);
+  std::uint64_t fingerprint(int weight) const;
+  /// Stores the fingerprints of those that the source no longer gives. Returns whether there were any.
+  bool leave_out_changed_weights();
+  void leave_out(int weight);
+
+  RankLoop& loop_;
+  Trainer& trainer_;
+  WeightSource source_;
+  Listener listener_;
+  /// By piece name. Each save reuses the memory of the last.
+  std::map<std::string, at::Tensor> copies_;
+  /// The weights that never change and are saved whole, with their fingerprints.
+  std::map<int, std::uint64_t> fixed_;
+  std::jthread thread_;
+};
+
+/// Fills the optimizer's state for the rank's shares, the loss scale and the patience.
+void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& checkpoint);
+
+}  // namespace baton

@@ -1,0 +1,257 @@
+#include "runtime/engine/step/trainer.h"
+
+#include <ATen/OpMathType.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "runtime/engine/gpu/emulation.h"
+#include "runtime/io/report/layout_note.h"
+#include "runtime/engine/step/memory_use.h"
+
+namespace baton {
+namespace {
+
+std::vector<at::Tensor> pick(const std::vector<Share>& shares, at::Tensor Share::* member) {
+  std::vector<at::Tensor> picked;
+  picked.reserve(shares.size());
+  for (const Share& share : shares) picked.push_back(share.*member);
+  return picked;
+}
+
+int last_chunk_with(const Program& program, Instruction::Opcode opcode, const std::string& name) {
+  int chunk = 0;
+  for (const Function& function : program.functions) {
+    const auto matches = [&](const Instruction& instruction) {
+      return instruction.opcode == opcode && instruction.name == name;
+    };
+    if (std::ranges::any_of(function.instructions, matches)) chunk = std::max(chunk, function.chunk);
+  }
+  return chunk;
+}
+
+/// Puts the place before what was seen there, as the message has it.
+Sighting placed(const Program& program, Sighting sighting) {
+  sighting.what = fmt::format("{}, in {}", chunk_place(program, sighting.chunk), sighting.what);
+  return sighting;
+}
+
+std::vector<Tuning> tunings_of(RankLoop& loop, const UpdateOptions& options) {
+  std::vector<Tuning> tunings;
+  for (const Share& share : loop.keeper().shares()) {
+    Tuning& tuning = tunings.emplace_back(options.learning_rate, options.optimizer.weight_decay);
+    for (const ParameterGroup& group : options.groups) {
+      if (!loop.program().weights[share.weight].matches(group.pattern)) continue;
+      tuning = {group.learning_rate.value_or(tuning.learning_rate),
+                group.weight_decay.value_or(tuning.weight_decay)};
+    }
+  }
+  return tunings;
+}
+
+std::optional<OnEmulatedGpu> counting_for(const RankLoop& loop) {
+  return loop.emulates_gpu() ? std::optional<OnEmulatedGpu>(std::in_place) : std::nullopt;
+}
+
+/// One double.
+at::Tensor sum_of_squares(const std::vector<at::Tensor>& norms, c10::Device device) {
+  if (norms.empty()) return at::zeros({1}, at::TensorOptions(at::kDouble).device(device));
+  return at::stack(norms).to(at::kDouble).square().sum().view(1);
+}
+
+void add_metrics(const at::Tensor& table, std::size_t metrics, StepReport& report) {
+  report.metrics.resize(metrics);
+  for (std::int64_t rank = 0; rank < table.size(0); ++rank) {
+    const std::span row(table.const_data_ptr<double>() + (rank * table.size(1)), table.size(1));
+    std::ranges::transform(report.metrics, row, report.metrics.begin(), std::plus());
+    const std::span extras = row.subspan(metrics);
+    if (!extras.empty())
+      report.ranks.push_back({extras[0], extras[1], extras[2], {extras.begin() + 3, extras.end()}});
+  }
+}
+
+}  // namespace
+
+Trainer::Trainer(RankLoop& loop, const UpdateOptions& options)
+    : loop_(loop),
+      options_(options),
+      optimizer_(options.optimizer, pick(loop.keeper().shares(), &Share::value),
+                 pick(loop.keeper().shares(), &Share::gradient), tunings_of(loop, options),
+                 pick(loop.keeper().shares(), &Share::narrow)) {
+  const std::vector<Weight>& weights = loop.program().weights;
+  const auto scale = std::ranges::find(weights, kLossScale, &Weight::name);
+  if (scale != weights.end()) scale_weight_ = scale - weights.begin();
+  for (const Share& share : loop.keeper().shares()) {
+    if (share.primary) counted_.push_back(share);
+  }
+  const std::vector<std::vector<Mixture>> all = mixtures_by_stage(loop.program());
+  mixtures_ = all[loop.program().ranks[loop.transport().rank()].stage];
+  for (const std::vector<Mixture>& mixtures : all) {
+    std::int64_t experts = 0;
+    for (const Mixture& mixture : mixtures) experts += mixture.experts;
+    most_experts_ = std::max(most_experts_, experts);
+  }
+}
+
+void Trainer::compute_gradients(Step step, std::vector<Span>* spans) {
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  const auto counting = counting_for(loop_);
+  latest_ = {.step = step.number,
+             .learning_rate = options_.learning_rate * options_.schedule.share_at(step.number),
+             .rows = step.rows};
+  if (scale_weight_) {
+    latest_.loss_scale = loss_scale_.factor;
+    const at::Tensor& scale = loop_.keeper().store().values[*scale_weight_];
+    if (scale.defined()) scale.fill_(loss_scale_.factor);
+  }
+  loop_.stopwatch().begin_step(step.number, spans);
+  loop_.compute_gradients(std::move(step));
+  latest_.tokens = loop_.deal().tokens;
+}
+
+void Trainer::update(const BeforeUpdate& before_update) {
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  const auto counting = counting_for(loop_);
+  const std::size_t last_action = loop_.program().ranks[loop_.transport().rank()].actions.size() - 1;
+  const bool with_statistics =
+      options_.statistics_every > 0 && (latest_.step - 1) % options_.statistics_every == 0;
+  Unreported step{.report = latest_, .loss = loop_.metrics().own_loss()};
+  at::Tensor squares;
+  if (with_statistics || options_.clip_norm || loop_.program().is_for_gpu()) {
+    step.norms = gradient_norms();
+    squares = sum_of_squares(step.norms, loop_.device());
+  }
+  const bool wants_checkpoint = before_update && before_update();
+  loop_.metrics().start_collecting(with_statistics ? take_statistics(squares) : at::Tensor());
+  {
+    const Stopwatch::Lap lap(loop_.stopwatch(), static_cast<int>(last_action), /*is_busy=*/false);
+    const at::Tensor sums = sums_of_all_ranks(squares, step.loss, wants_checkpoint);
+    step.sums = start_download(sums);
+    if (loop_.transport().rank() == 0) step.metrics = start_download(loop_.metrics().collect());
+    step.arrival.emplace(loop_.device());
+    if (!may_report_late()) await_device(loop_.device());
+    const bool is_due = may_report_late() || has_finite_gradients(step);
+    is_updating_ = true;
+    if (is_due) apply(latest_.step, sums);
+  }
+  loop_.stopwatch().end_step();
+  is_updating_ = false;
+  unreported_ = std::move(step);
+}
+
+StepReport Trainer::report() {
+  const auto counting = counting_for(loop_);
+  Unreported step = std::exchange(unreported_, std::nullopt).value();
+  if (may_report_late()) {
+    if (step.report.step == latest_.step) note_synchronization();
+    step.arrival.value().await();
+    has_finite_gradients(step);
+  }
+  step.report.wants_checkpoint = step.sums.const_data_ptr<double>()[kWishesToSave] > 0;
+  if (step.metrics.defined()) add_metrics(step.metrics, loop_.roles().metrics.size(), step.report);
+  return step.report;
+}
+
+at::Tensor Trainer::sums_of_all_ranks(const at::Tensor& squares, const at::Tensor& loss,
+                                      bool wants_checkpoint) const {
+  // Finite squares settle it, but finite gradients may have squares that overflow.
+  const bool is_faulty = !loop_.program().is_for_gpu() &&
+                         !(squares.defined() && std::isfinite(squares.item<double>())) &&
+                         !std::ranges::all_of(counted_, all_finite, &Share::gradient);
+  const at::Tensor votes = at::tensor({is_faulty ? 1.0 : 0.0, wants_checkpoint ? 1.0 : 0.0}, at::kDouble);
+  const at::Tensor sums = at::cat({upload(votes, loop_.device()), loss, squares.defined() ? squares : loss});
+  loop_.sum_over_all_ranks(sums);
+  loop_.transport().wait_all();
+  return sums;
+}
+
+bool Trainer::has_finite_gradients(const Unreported& step) {
+  const double* sum = step.sums.const_data_ptr<double>();
+  if (loop_.program().is_for_gpu() ? std::isfinite(sum[kSquares]) : sum[kFaults] == 0) return true;
+  // A loss without labels is NaN, and has gradients of zero. With a finite loss, its scale may be at fault.
+  if (scales_loss() && std::isfinite(sum[kLoss]) && loss_scale_.after_overflow()) return false;
+  throw NotFinite(step.report.step, first_sighting(step));
+}
+
+void Trainer::apply(std::int64_t number, const at::Tensor& sums) {
+  constexpr double kAgainstZeroNorm = 1e-6;
+  const at::Tensor squares = sums.narrow(0, kSquares, 1);
+  const double unscaling = scales_loss() ? 1 / loss_scale_.factor : 1;
+  at::Tensor factor = at::full_like(squares, unscaling);
+  if (options_.clip_norm)
+    factor *= (*options_.clip_norm / ((squares.sqrt() * unscaling) + kAgainstZeroNorm)).clamp_max(1);
+  {
+    const Stopwatch::Lap lap(loop_.stopwatch(), std::nullopt, /*is_busy=*/true);
+    const std::int64_t counted = number - loss_scale_.skipped_steps;
+    const double share = options_.schedule.share_at(number);
+    if (loop_.program().is_for_gpu()) {
+      factor.masked_fill_(~squares.isfinite(), std::numeric_limits<double>::quiet_NaN());
+      optimizer_.step_on_gpu(counted, share, factor.to(at::kFloat), loop_.gpu_kernels());
+    } else {
+      optimizer_.step(counted, share, factor.item<double>() == 1 ? at::Tensor() : factor.to(at::kFloat));
+    }
+  }
+  if (scales_loss()) loss_scale_.after_clean_step();
+  loop_.keeper().after_update();
+}
+
+std::int64_t Trainer::peak_state_bytes() const {
+  std::int64_t bytes = loop_.keeper().peak_bytes();
+  for (const auto* moments : {&optimizer_.first_moments(), &optimizer_.second_moments()}) {
+    for (const at::Tensor& moment : *moments)
+      bytes += moment.defined() ? static_cast<std::int64_t>(moment.nbytes()) : 0;
+  }
+  return bytes;
+}
+
+std::vector<at::Tensor> Trainer::gradient_norms() const {
+  std::map<c10::ScalarType, std::vector<at::Tensor>> by_type;
+  for (const Share& share : counted_) by_type[share.gradient.scalar_type()].push_back(share.gradient);
+  // The norm of gradients in float16 overflows long before any of them does.
+  for (auto& [type, tensors] : by_type) tensors = at::_foreach_norm(tensors, 2, at::toOpMathType(type));
+  std::map<c10::ScalarType, std::size_t> taken;
+  std::vector<at::Tensor> norms;
+  for (const Share& share : counted_) {
+    const c10::ScalarType type = share.gradient.scalar_type();
+    norms.push_back(by_type[type][taken[type]++]);
+  }
+  return norms;
+}
+
+at::Tensor Trainer::take_statistics(const at::Tensor& squares) {
+  const double idle_share = 1 - loop_.stopwatch().take_recent().busy_share();
+  const auto peak = static_cast<double>(peak_tensor_bytes(loop_.device()));
+  std::vector numbers = {squares, upload(at::tensor({idle_share, peak}, at::kDouble), loop_.device())};
+  std::int64_t spare = most_experts_;
+  for (const Mixture& mixture : mixtures_)
+    spare -= numbers.emplace_back(upload(loop_.choices(mixture), loop_.device())).numel();
+  return at::constant_pad_nd(at::cat(numbers), {0, spare});
+}
+
+Sighting Trainer::first_sighting(const Unreported& step) const {
+  const Program& program = loop_.program();
+  std::vector<Sighting> sightings;
+  if (loop_.sighting()) sightings.push_back(*loop_.sighting());
+  if (!all_finite(step.loss)) {
+    sightings.push_back({last_chunk_with(program, Instruction::Opcode::report, loop_.roles().metrics.front()),
+                         true, "the loss"});
+  }
+  for (std::size_t index = 0; index < counted_.size(); ++index) {
+    const Share& share = counted_[index];
+    if (all_finite(program.is_for_gpu() ? step.norms[index] : share.gradient)) continue;
+    const std::string& name = program.weights[share.weight].name;
+    sightings.push_back({last_chunk_with(program, Instruction::Opcode::accumulate, name), false,
+                         fmt::format("the gradient of '{}'", name)});
+  }
+  if (sightings.empty()) return placed(program, {.what = "the norm of all gradients"});
+  return placed(program, std::ranges::min(sightings, {}, &Sighting::order));
+}
+
+}  // namespace baton

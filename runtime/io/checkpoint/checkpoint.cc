@@ -1,0 +1,157 @@
+#include "runtime/io/checkpoint/checkpoint.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <ranges>
+#include <string_view>
+
+#include "runtime/io/checkpoint/damaged.h"
+#include "runtime/io/safetensors/safetensors.h"
+#include "runtime/base/names/names.h"
+#include "runtime/io/weights/model_writer.h"
+
+namespace baton {
+namespace {
+
+// In the order of StateKind.
+constexpr std::array<std::string_view, 6> kKindNames = {"value",    "first_moment", "second_moment",
+                                                        "counters", "fingerprint",  "split"};
+
+std::string_view name_of(StateKind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
+
+}  // namespace
+
+std::string piece_name(StateKind kind, std::int64_t first, const std::string& weight) {
+  return fmt::format("{}:{}:{}", name_of(kind), first, weight);
+}
+
+at::Tensor describe_part(const Weight& weight, int part) {
+  std::vector<std::int64_t> numbers = {part, weight.split.parts,
+                                       SplitElements::of(weight.split, weight.type).stride};
+  numbers.insert(numbers.end(), weight.split.segments.begin(), weight.split.segments.end());
+  return at::tensor(numbers);
+}
+
+Checkpoint::Checkpoint(const std::filesystem::path& path) : path_(path), manifest_(read_manifest(path)) {
+  try {
+    for (int rank = 0; rank < std::ssize(manifest_.shares); ++rank) add_share(rank);
+  } catch (const UserError& error) {
+    throw DamagedCheckpoint(path, error.what());
+  }
+  for (std::vector<Piece>& pieces : std::views::values(pieces_))
+    std::ranges::stable_sort(pieces, {}, &Piece::first);
+}
+
+/// Returns the part.
+int Checkpoint::read_split(const std::string& weight, const MappedTensor& description) {
+  const at::Tensor stored = description.read(0, description.elements()).to(at::kLong);
+  const std::span numbers(stored.const_data_ptr<std::int64_t>(), stored.numel());
+  const auto is_sound = [](std::int64_t number) { return number > 0 && number <= INT32_MAX; };
+  if (numbers.size() < 4 || !std::ranges::all_of(numbers.subspan(1), is_sound))
+    throw UserError(fmt::format("the split of '{}' makes no sense", weight), "");
+  splits_[weight] = {
+      .split = {.segments = {numbers.begin() + 3, numbers.end()}, .parts = static_cast<int>(numbers[1])},
+      .stride = numbers[2]};
+  return static_cast<int>(numbers[0]);
+}
+
+void Checkpoint::add_share(int rank) {
+  const auto tensors = map_safetensors(share_path(path_, rank)).tensors;
+  for (const auto& [name, tensor] : tensors) {
+    const std::size_t kind_end = name.find(':');
+    const auto* kind = std::ranges::find(kKindNames, name.substr(0, kind_end));
+    Piece piece{.rank = rank, .first = -1, .tensor = tensor};
+    const char* end =
+        std::from_chars(name.data() + (kind_end + 1), name.data() + name.size(), piece.first).ptr;
+    if (kind == kKindNames.end() || piece.first < 0 || *end != ':') {
+      throw UserError(fmt::format("the share of rank {} holds the unknown array '{}'", rank, name), "");
+    }
+    const std::string weight = name.substr(end + 1 - name.data());
+    if (const auto split = tensors.find(piece_name(StateKind::split, 0, weight)); split != tensors.end())
+      piece.part = read_split(weight, split->second);
+    pieces_[{static_cast<StateKind>(kind - kKindNames.begin()), weight}].push_back(std::move(piece));
+  }
+}
+
+void Checkpoint::verify() const {
+  for (std::size_t rank = 0; rank < manifest_.shares.size(); ++rank) {
+    if (ShareFile::of(share_path(path_, rank)) == manifest_.shares[rank]) continue;
+    throw DamagedCheckpoint(path_, fmt::format("the checksum of {} is wrong", share_path("", rank).string()));
+  }
+}
+
+const std::vector<Checkpoint::Piece>& Checkpoint::pieces_of(StateKind kind, const std::string& weight) const {
+  const auto found = pieces_.find({kind, weight});
+  if (found == pieces_.end())
+    throw DamagedCheckpoint(path_, fmt::format("it lacks the {} of '{}'", name_of(kind), weight));
+  return found->second;
+}
+
+void Checkpoint::check_base(const std::vector<Weight>& weights, const std::vector<int>& indices,
+                            const WeightSource& base) const {
+  std::vector<std::string> changed;
+  for (const int index : indices) {
+    const Weight& weight = weights[index];
+    if (holds(weight)) continue;
+    const at::Tensor saved = at::empty({1}, at::kLong);
+    read(StateKind::fingerprint, weight.name, 0, saved);
+    if (static_cast<std::uint64_t>(saved.item<std::int64_t>()) != fingerprint_of(base, index, weight.type))
+      changed.push_back(weight.name);
+  }
+  if (changed.empty()) return;
+  throw UserError(fmt::format("the frozen base has changed since the checkpoint {}, which holds only the "
+                              "trained weights\n  {} had other values then",
+                              path_.string(), first_few(changed)),
+                  "give the model file and the --init-from that the run started with");
+}
+
+void Checkpoint::read_value(const Weight& weight, std::int64_t first, const at::Tensor& into,
+                            int own_rank) const {
+  const std::vector<Piece>& pieces = pieces_of(StateKind::value, weight.name);
+  if (pieces.size() == 1 || pieces.back().first > 0 || splits_.contains(weight.name))
+    return read(StateKind::value, weight.name, first, into);
+  std::vector<at::Tensor> copies;
+  for (const Piece& piece : pieces) {
+    if (piece.tensor.elements() != weight.type.elements(0))
+      throw DamagedCheckpoint(path_, fmt::format("'{}' has the wrong size", weight.name));
+    if (piece.rank == own_rank) return piece.tensor.read(first, into);
+    copies.push_back(piece.tensor.read(first, into.numel()));
+  }
+  into.copy_(merge_copies(copies));
+}
+
+void Checkpoint::read(StateKind kind, const std::string& weight, std::int64_t first,
+                      const at::Tensor& into) const {
+  const auto split = splits_.find(weight);
+  if (split == splits_.end()) return read_part(kind, weight, 0, first, into);
+  for (std::int64_t done = 0; done < into.numel();) {
+    const SplitElements::Run run = split->second.from_whole(first + done);
+    const std::int64_t count = std::min(run.count, into.numel() - done);
+    read_part(kind, weight, run.part, run.in_part, into.narrow(0, done, count));
+    done += count;
+  }
+}
+
+void Checkpoint::read_part(StateKind kind, const std::string& weight, int part, std::int64_t first,
+                           const at::Tensor& into) const {
+  std::int64_t filled = 0;
+  for (const Piece& piece : pieces_of(kind, weight)) {
+    if (piece.part != part) continue;
+    const std::int64_t skipped = first + filled - piece.first;
+    const bool converts = c10::isFloatingType(piece.tensor.dtype) && into.is_floating_point();
+    if (skipped < 0 || (piece.tensor.dtype != into.scalar_type() && !converts)) break;
+    const std::int64_t count = std::min(piece.tensor.elements() - skipped, into.numel() - filled);
+    if (count <= 0) continue;
+    piece.tensor.read(skipped, into.narrow(0, filled, count));
+    filled += count;
+  }
+  if (filled < into.numel())
+    throw DamagedCheckpoint(path_, fmt::format("it lacks a part of the {} of '{}'", name_of(kind), weight));
+}
+
+}  // namespace baton
