@@ -99,7 +99,7 @@ Compilation::Compilation(const CompileOptions& options) : options_(options), dis
       .masters = !options.no_masters,
       .drops_positions = !options.keep_positions,
       .is_for_gpu = options.device == "cuda",
-      .generates_gpu_kernels = options.device == "cuda" && options.gpu_kernels != false && options.codegen,
+      .generates_kernels = options.codegen && (options.device != "cuda" || options.gpu_kernels != false),
       .fused_dropout = options.fused_dropout.value_or(options.device == "cuda"),
       .split_at = options.split_at,
       .layout = options.layout,
@@ -198,18 +198,14 @@ Emitted Compilation::finish() {
   if (module()->hasAttr(ir::kFixedBatch))
     program.whole_batches_only = "the model file was exported at one fixed batch size";
   summarise_program(program, *model_, summary_);
-  if (options_.codegen && options_.device == "cpu") {
+  if (pipeline_.options.generates_kernels) {
     display_.show("generating kernels");
-    const bool has_avx512 = llvm::sys::getHostCPUFeatures().lookup("avx512vl");
-    kernel_listing_ = generate_kernels(
-        program, options_.cpu.value_or(has_avx512 ? InstructionSet::avx512 : InstructionSet::avx2));
-  }
-  if (pipeline_.options.generates_gpu_kernels) {
-    display_.show("generating kernels");
-    kernel_listing_ = generate_gpu_kernels(program);
+    const InstructionSet own = llvm::sys::getHostCPUFeatures().lookup("avx512vl") ? InstructionSet::avx512 : InstructionSet::avx2;
+    kernel_listing_ = program.is_for_gpu() ? generate_gpu_kernels(*module_, program)
+                                           : generate_kernels(*module_, program, options_.cpu.value_or(own));
   }
   if (program.is_for_gpu()) {
-    const std::vector<Launch> launches = launches_of(program);
+    const std::vector<Launch> launches = launches_of(*module_, program);
     summarise_launches(launches, program.microbatches, summary_);
     kernel_listing_.insert(0, launches_text(launches) + "\n");
   }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "driver/inspect/summary.h"
-#include "runtime/program/program.h"
+#include "compiler/ir/dialect.h"
 
 namespace baton {
 
@@ -21,7 +21,7 @@ struct Launch {
 
 /// What one micro-batch's forward and backward launch on GPUs, with the copies that strides force. An
 /// operator of LibTorch counts as one kernel, apart from flash attention.
-std::vector<Launch> launches_of(const Program& program);
+std::vector<Launch> launches_of(mlir::ModuleOp module, const Program& program);
 
 void summarise_launches(const std::vector<Launch>& launches, int microbatches, Summary& summary);
 std::string launches_text(const std::vector<Launch>& launches);

@@ -93,7 +93,7 @@ std::string scalars_of(const Compilation& compilation) {
     if (read ? !parameters.contains(read.getWeight().str()) : llvm::none_of(op.getOperands(), is_reached))
       continue;
     reached.insert(&op);
-    auto call = mlir::dyn_cast<ir::AtenOp>(op);
+    auto call = mlir::dyn_cast<ir::OperatorCall>(op);
     if (!call) continue;
     if (call.family().contains("loss")) scalars.insert(call.family().str());
     for (const Argument& argument : call.arguments()) {

@@ -15,7 +15,7 @@ namespace baton {
 
 /// In the order in which they run.
 inline constexpr std::array kCompilerPhases = {"trace",     "loss",     "simplify", "rows",    "tensor",
-                                               "positions", "autodiff", "plan",     "outline", "distribute"};
+                                               "positions", "autodiff", "plan",     "outline", "distribute", "fuse"};
 
 inline constexpr std::int64_t kDefaultBatchSize = 64;
 

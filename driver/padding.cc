@@ -7,6 +7,7 @@
 #include "compiler/operators/table.h"
 #include "runtime/io/data/batches.h"
 #include "runtime/base/error/user_error.h"
+#include "compiler/operators/elements.h"
 
 namespace baton {
 namespace {
@@ -14,26 +15,10 @@ namespace {
 /// Whether the choice is of the elements below 0, or of a marker among those: how labels are made into
 /// tokens.
 bool finds_markers(mlir::Value condition) {
-  auto test = condition.getDefiningOp<ir::AtenOp>();
+  auto test = condition.getDefiningOp<ir::OperatorCall>();
   const Argument* other = test ? test.argument("other") : nullptr;
   return other != nullptr && other->kind == Argument::Kind::integer &&
          other->integer.fixed < (llvm::is_contained({"lt", "ge"}, test.family()) ? 1 : 0);
-}
-
-/// The operands whose elements a call passes on.
-llvm::SmallVector<mlir::Value> passed_on(ir::AtenOp call) {
-  const llvm::StringRef family = call.family();
-  const operators::Operator& known = operators::of(call);
-  if (known.has(operators::kKeepsElements) || known.has(operators::kRearranges) ||
-      family.ends_with("_scatter") || family == "copy")
-    return call.getOperands();
-  if (family == "where") return call.getOperands().drop_front();
-  if (family == "index_put") return {call.getOperand(0), call.getOperands().back()};
-  const bool picks =
-      llvm::is_contained({"slice", "select", "split", "split_with_sizes", "unbind", "index", "index_select",
-                          "gather", "constant_pad_nd", "masked_fill", "_to_copy", "detach"},
-                         family);
-  return picks ? llvm::SmallVector<mlir::Value>{call.getOperand(0)} : llvm::SmallVector<mlir::Value>();
 }
 
 /// The arrays whose elements reach `value`. `follows` says which choices to look through.
@@ -44,10 +29,10 @@ std::set<std::string> arrays_in(mlir::Value value,
   for (llvm::SmallVector<mlir::Value> open = {value}; !open.empty();) {
     const mlir::Value next = open.pop_back_val();
     if (auto input = next.getDefiningOp<ir::InputOp>()) arrays.insert(input.getArray().str());
-    auto call = next.getDefiningOp<ir::AtenOp>();
+    auto call = next.getDefiningOp<ir::OperatorCall>();
     if (!call || !seen.insert(next).second) continue;
-    const mlir::Value condition = call.operand(call.family() == "where" ? "condition" : "mask");
-    if (!condition || follows(condition)) llvm::append_range(open, passed_on(call));
+    const mlir::Value condition = call.operand(call.operand("condition") ? "condition" : "mask");
+    if (!condition || follows(condition)) llvm::append_range(open, operators::passed_on(call));
   }
   return arrays;
 }
@@ -55,21 +40,21 @@ std::set<std::string> arrays_in(mlir::Value value,
 /// Whether a loss goes into a sum as it is. One that is not reduced at once may be masked first.
 bool is_unmasked(mlir::Value loss) {
   return llvm::any_of(loss.getUsers(), [](mlir::Operation* user) {
-    auto call = mlir::dyn_cast<ir::AtenOp>(user);
+    auto call = mlir::dyn_cast<ir::OperatorCall>(user);
     if (!call) return false;
-    if (call.family() == "sum" || call.family() == "mean") return true;
+    if (operators::has(call, operators::kSums)) return true;
     return operators::of(call).has(operators::kKeepsElements) && is_unmasked(call.getResult(0));
   });
 }
 
 struct Uses {
   explicit Uses(mlir::Block& step) {
-    for (ir::AtenOp call : step.getOps<ir::AtenOp>()) {
-      if (call.family() == "embedding") {
+    for (ir::OperatorCall call : step.getOps<ir::OperatorCall>()) {
+      if (operators::has(call, operators::kEmbedding)) {
         for (const std::string& array : arrays_in(call.getOperand(1), std::not_fn(finds_markers)))
           tokens[array] = std::max(tokens[array], call.argument("padding_idx")->integer.fixed);
       }
-      if (!call.family().starts_with("nll_loss")) continue;
+      if (!operators::has(call, operators::kNllLoss)) continue;
       for (const std::string& array : arrays_in(call.getOperand(1), [](mlir::Value) { return true; }))
         ignored[array] = call.argument("ignore_index")->integer.fixed;
       if (ir::rank_of(call.getResult(0)) == 0 || is_unmasked(call.getResult(0)))

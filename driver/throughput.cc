@@ -5,6 +5,7 @@
 #include "compiler/ir/dependence.h"
 #include "compiler/ir/structure.h"
 #include "passes/cost/analytic.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
@@ -12,8 +13,8 @@ namespace {
 /// The length of the longest array of integers from which an embedding's indices come; 0 if there is none.
 std::int64_t tokens_per_row(mlir::Block& step) {
   std::int64_t most = 0;
-  for (ir::AtenOp call : step.getOps<ir::AtenOp>()) {
-    if (call.family() != "embedding") continue;
+  for (ir::OperatorCall call : step.getOps<ir::OperatorCall>()) {
+    if (!operators::has(call, operators::kEmbedding)) continue;
     for (mlir::Operation* source : ir::sources_of(call.operand("indices"))) {
       if (!mlir::isa<ir::InputOp>(source)) continue;
       const TensorType& type = ir::type_of(source->getResult(0));

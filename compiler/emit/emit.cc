@@ -75,7 +75,7 @@ class Emitter {
       return Instruction{.opcode = opcode, .name = name.str(), .arguments = {ir::operand(0)}};
     };
     return llvm::TypeSwitch<mlir::Operation*, Instruction>(op)
-        .Case([](ir::AtenOp call) {
+        .Case([](ir::OperatorCall call) {
           Instruction instruction{.name = ir::qualified_name(call.getCallee()),
                                   .arguments = call.arguments()};
           if (call->hasAttr(ir::kSplitClasses)) instruction.over = MeshAxis::tensor;
@@ -143,7 +143,11 @@ class Emitter {
                              .arguments = {ir::integer(std::int64_t{places.variable()})}};
         })
         .Case([&](ir::TotalOp total) { return with_operand(Opcode::total, total.getLabel()); })
-        .Case([&](ir::AccumulateOp sum) { return with_operand(Opcode::accumulate, sum.getWeight()); })
+        .Case([&](ir::AccumulateOp sum) {
+          Instruction instruction = with_operand(Opcode::accumulate, sum.getWeight());
+          instruction.fused = sum.getFused();
+          return instruction;
+        })
         .Case([&](ir::WriteOp write) {
           Instruction instruction = with_operand(Opcode::write, write.getWeight());
           if (write->hasAttr(ir::kAfterStep)) instruction.arguments.push_back(ir::integer(std::int64_t{1}));
@@ -156,36 +160,56 @@ class Emitter {
         });
   }
 
+  int define(mlir::Value value, Function& function) {
+    function.values.push_back(ir::type_of(value));
+    return numbers_[value] = static_cast<int>(function.values.size()) - 1;
+  }
+
+  void add_instruction(mlir::Operation& op, Function& function) {
+    Instruction instruction = instruction_of(&op);
+    std::vector<int> operands;
+    for (const mlir::Value operand : op.getOperands()) operands.push_back(numbers_.at(operand));
+    renumber(instruction.arguments, operands);
+    for (const mlir::Value result : op.getResults())
+      instruction.results.push_back(ir::is_tensor(result) && !result.use_empty() ? define(result, function) : -1);
+    instruction.place = ir::describe(ir::place_of(op.getLoc()));
+    function.instructions.push_back(std::move(instruction));
+  }
+
+  /// Its members stay instructions, for a rank that does not run its kernel.
+  void add_fusion(ir::FusionOp op, Function& function) {
+    Fusion fusion{.first = static_cast<int>(function.instructions.size()), .reduces = op.getReduces()};
+    for (mlir::Operation& member : op.getBody()->without_terminator()) add_instruction(member, function);
+    fusion.count = static_cast<int>(function.instructions.size()) - fusion.first;
+    fusion.domain = static_cast<int>(std::ranges::find(function.values, op.domain_type()) - function.values.begin());
+    for (const mlir::Value input : op.inputs()) fusion.inputs.push_back({numbers_.at(input), op.has_columns(input)});
+    for (const auto [output, result] : llvm::zip(op.yielded(), op.getResults())) {
+      fusion.outputs.push_back({numbers_.at(output), op.has_columns(output)});
+      numbers_[result] = fusion.outputs.back().value;
+    }
+    function.fusions.push_back(std::move(fusion));
+  }
+
   void add_function(FuncOp op) {
     functions_[op.getSymName()] = static_cast<int>(program_.functions.size());
     Function function{.name = op.getSymName().str(),
                       .chunk = ir::integer_attribute(op, ir::kChunk).value_or(0),
                       .phase = ir::phase_of(op)};
-    llvm::DenseMap<mlir::Value, int> numbers;
-    const auto define = [&](mlir::Value value) {
-      function.values.push_back(ir::type_of(value));
-      return numbers[value] = static_cast<int>(function.values.size()) - 1;
-    };
     const auto slot_in = [](mlir::IntegerAttr slot) { return static_cast<int>(slot.getInt()); };
     for (const mlir::BlockArgument argument : op.getArguments()) {
       const auto slot = op.getArgAttrOfType<mlir::IntegerAttr>(argument.getArgNumber(), ir::kSlot);
-      function.arguments.push_back({.value = define(argument), .slot = slot_in(slot)});
+      function.arguments.push_back({.value = define(argument, function), .slot = slot_in(slot)});
     }
     for (mlir::Operation& inner : op.front().without_terminator()) {
-      if (mlir::isa<ir::CutOp>(inner)) continue;
-      Instruction instruction = instruction_of(&inner);
-      std::vector<int> operands;
-      for (const mlir::Value operand : inner.getOperands()) operands.push_back(numbers.at(operand));
-      renumber(instruction.arguments, operands);
-      for (const mlir::Value result : inner.getResults()) {
-        instruction.results.push_back(ir::is_tensor(result) && !result.use_empty() ? define(result) : -1);
+      if (auto fusion = mlir::dyn_cast<ir::FusionOp>(inner)) {
+        add_fusion(fusion, function);
+      } else if (!mlir::isa<ir::CutOp>(inner)) {
+        add_instruction(inner, function);
       }
-      instruction.place = ir::describe(ir::place_of(inner.getLoc()));
-      function.instructions.push_back(std::move(instruction));
     }
     for (const auto [index, result] : llvm::enumerate(op.front().getTerminator()->getOperands())) {
       const int slot = slot_in(op.getResultAttrOfType<mlir::IntegerAttr>(index, ir::kSlot));
-      function.results.push_back({.value = numbers.at(result), .slot = slot});
+      function.results.push_back({.value = numbers_.at(result), .slot = slot});
       if (slot >= std::ssize(program_.slots)) program_.slots.resize(slot + 1);
       program_.slots[slot] = {.type = ir::type_of(result), .whole_batch = function.phase == Phase::prepare};
     }
@@ -219,6 +243,7 @@ class Emitter {
   mlir::ModuleOp module_;
   Emitted emitted_;
   Program& program_;
+  llvm::DenseMap<mlir::Value, int> numbers_;
   llvm::StringMap<int> weights_;
   llvm::StringMap<int> functions_;
   llvm::StringSet<> arrays_;

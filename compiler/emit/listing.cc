@@ -43,14 +43,23 @@ std::string listing_of(mlir::func::FuncOp function, Sources& sources) {
   llvm::raw_string_ostream stream(plain);
   function.print(stream, mlir::OpPrintingFlags().useLocalScope().assumeVerified().elideLargeElementsAttrs(
                              kMostElementsShown));
-  // The signature and each operation take one line.
-  auto [line, rest] = llvm::StringRef(plain).split('\n');
-  std::string text = line.str() + "\n";
-  for (mlir::Operation& op : function.front().without_terminator()) {
+  // The signature, each operation and the end of each fusion take one line.
+  llvm::StringRef rest = plain;
+  std::string text;
+  const auto add_line = [&](const std::string& comment = "") {
+    llvm::StringRef line;
     std::tie(line, rest) = rest.split('\n');
-    text += line.str() + "  // " + sources.comment_on(&op) + "\n";
-  }
-  return text + rest.rtrim().str() + "\n";
+    if (!comment.empty()) text += line.take_while(llvm::isSpace).str() + "// " + comment + "\n";
+    text += line.str() + "\n";
+  };
+  add_line();
+  std::string shown;
+  function.front().walk<mlir::WalkOrder::PreOrder>([&](mlir::Operation* op) {
+    const std::string source = op->hasTrait<mlir::OpTrait::IsTerminator>() ? shown : sources.comment_on(op);
+    add_line(source == std::exchange(shown, source) ? "" : source);
+    if (mlir::isa<ir::YieldOp>(op)) add_line();
+  });
+  return text + "}\n";
 }
 
 }  // namespace

@@ -23,7 +23,20 @@ tablegen(
         "ops.cc.inc": "-gen-op-defs",
         "ops.h.inc": "-gen-op-decls",
     },
-    includes = ["dialect.td"],
+    includes = [
+        "dialect.td",
+        "interfaces.td",
+        "operator_ops.td",
+    ],
+)
+
+tablegen(
+    name = "interface_sources",
+    src = "interfaces.td",
+    outs = {
+        "interfaces.cc.inc": "-gen-op-interface-defs",
+        "interfaces.h.inc": "-gen-op-interface-decls",
+    },
 )
 
 baton_library(
@@ -33,6 +46,7 @@ baton_library(
     precompiled = "mlir",
     textual_hdrs = [
         ":dialect_sources",
+        ":interface_sources",
         ":op_sources",
     ],
     visibility = ["//tools/layers:from_compiler"],

@@ -1,11 +1,12 @@
 #include "compiler/ir/assembly.h"
 
 #include <fmt/format.h>
+#include <llvm/ADT/StringExtras.h>
 
 #include <cmath>
 
 #include "compiler/ir/arguments.h"
-#include "compiler/ir/dialect.h"
+#include "compiler/ir/calls.h"
 
 namespace baton::ir {
 namespace {
@@ -156,13 +157,37 @@ void print_arguments(mlir::AsmPrinter& printer, mlir::MLIRContext* context,
   });
 }
 
-mlir::ParseResult parse_tensors(mlir::AsmParser& parser, Delimiter delimiter,
-                                llvm::SmallVectorImpl<mlir::Type>& types) {
-  return parser.parseCommaSeparatedList(delimiter, [&] { return parseTensor(parser, types.emplace_back()); });
-}
+/// The operands that a call's arguments name, and then its attributes and types.
+struct CallParser {
+  mlir::OptionalParseResult operator()(int& number) {
+    mlir::OpAsmParser::UnresolvedOperand name;
+    const mlir::OptionalParseResult parsed = parser.parseOptionalOperand(name);
+    if (parsed.has_value()) {
+      number = static_cast<int>(operands.size());
+      operands.push_back(name);
+    }
+    return parsed;
+  }
 
-void print_tensors(mlir::AsmPrinter& printer, mlir::TypeRange types) {
-  llvm::interleaveComma(types, printer, [&](mlir::Type type) { printTensor(printer, nullptr, type); });
+  mlir::ParseResult finish(mlir::OperationState& result) {
+    llvm::SmallVector<mlir::Type> types;
+    const auto type = [&] { return parseTensor(parser, types.emplace_back()); };
+    return mlir::failure(parser.parseOptionalAttrDict(result.attributes) || parser.parseColon() ||
+                         parser.parseCommaSeparatedList(Delimiter::Paren, type) || parser.parseArrow() ||
+                         parseTensors(parser, result.types) ||
+                         parser.resolveOperands(operands, types, parser.getNameLoc(), result.operands));
+  }
+
+  mlir::OpAsmParser& parser;
+  llvm::SmallVector<mlir::OpAsmParser::UnresolvedOperand> operands;
+};
+
+void print_signature(mlir::OpAsmPrinter& printer, mlir::Operation* op, llvm::ArrayRef<llvm::StringRef> shown) {
+  printer.printOptionalAttrDict(op->getAttrDictionary().getValue(), shown);
+  printer << " : (";
+  printTensors(printer, op, op->getOperandTypes());
+  printer << ") -> ";
+  printTensors(printer, op, op->getResultTypes());
 }
 
 }  // namespace
@@ -187,6 +212,14 @@ mlir::ParseResult parseTensor(mlir::AsmParser& parser, mlir::Type& type) {
 void printTensor(mlir::AsmPrinter& printer, mlir::Operation* op, mlir::Type type) {
   const auto value = mlir::dyn_cast<ValueType>(type);
   printer << (value ? to_string(value.getTensor()) : "none");
+}
+
+mlir::ParseResult parseTensors(mlir::AsmParser& parser, llvm::SmallVectorImpl<mlir::Type>& types) {
+  return parser.parseCommaSeparatedList([&] { return parseTensor(parser, types.emplace_back()); });
+}
+
+void printTensors(mlir::AsmPrinter& printer, mlir::Operation* op, mlir::TypeRange types) {
+  llvm::interleaveComma(types, printer, [&](mlir::Type type) { printTensor(printer, op, type); });
 }
 
 mlir::ParseResult parseTensorAttr(mlir::AsmParser& parser, mlir::TypeAttr& type) {
@@ -239,27 +272,11 @@ void ArgumentsAttr::print(mlir::AsmPrinter& odsPrinter) const {
 }
 
 mlir::ParseResult AtenOp::parse(mlir::OpAsmParser& parser, mlir::OperationState& result) {
-  const llvm::SMLoc location = parser.getCurrentLocation();
-  llvm::SmallVector<mlir::OpAsmParser::UnresolvedOperand> operands;
-  const auto operand = [&](int& number) {
-    mlir::OpAsmParser::UnresolvedOperand name;
-    const mlir::OptionalParseResult parsed = parser.parseOptionalOperand(name);
-    if (parsed.has_value()) {
-      number = static_cast<int>(operands.size());
-      operands.push_back(name);
-    }
-    return parsed;
-  };
+  CallParser call{parser};
   mlir::StringAttr callee;
   std::vector<Argument> arguments;
-  llvm::SmallVector<mlir::Type> operand_types;
-  if (parseWord(parser, callee) || parse_arguments(parser, Delimiter::Paren, operand, arguments) ||
-      parser.parseOptionalAttrDict(result.attributes) || parser.parseColon() ||
-      parse_tensors(parser, Delimiter::Paren, operand_types) || parser.parseArrow() ||
-      parse_tensors(parser, Delimiter::None, result.types) ||
-      parser.resolveOperands(operands, operand_types, location, result.operands)) {
+  if (parseWord(parser, callee) || parse_arguments(parser, Delimiter::Paren, call, arguments) || call.finish(result))
     return mlir::failure();
-  }
   if (const auto handle = find_operator(callee.getValue())) append_defaults(handle->schema(), arguments);
   auto& properties = result.getOrAddProperties<Properties>();
   properties.callee = callee;
@@ -268,18 +285,50 @@ mlir::ParseResult AtenOp::parse(mlir::OpAsmParser& parser, mlir::OperationState&
 }
 
 void AtenOp::print(mlir::OpAsmPrinter& p) {
-  const llvm::ArrayRef<Argument> all = arguments();
+  const llvm::ArrayRef<Argument> all = getPattern().getList();
   p << ' ';
   p.printKeywordOrString(getCallee());
   p << '(';
   print_arguments(p, getContext(), all.take_front(count_without_defaults(schema_of(getCallee()), all)),
                   [&](int number) { p << getOperand(number); });
   p << ')';
-  p.printOptionalAttrDict((*this)->getDiscardableAttrDictionary().getValue());
-  p << " : (";
-  print_tensors(p, getOperandTypes());
-  p << ") -> ";
-  print_tensors(p, getResultTypes());
+  print_signature(p, *this, getAttributeNames());
+}
+
+mlir::ParseResult parse_operator_op(mlir::OpAsmParser& parser, mlir::OperationState& result, llvm::StringRef callee) {
+  const std::vector<c10::Argument>& schema = schema_of(callee).arguments();
+  CallParser call{parser};
+  std::vector<Argument> arguments;
+  const auto item = [&]() -> mlir::ParseResult {
+    llvm::StringRef name;
+    if (mlir::succeeded(parser.parseOptionalKeyword(&name)) && parser.parseEqual()) return mlir::failure();
+    while (!name.empty() && arguments.size() < schema.size() && schema[arguments.size()].name() != name)
+      arguments.emplace_back();
+    if (arguments.size() == schema.size())
+      return parser.emitError(parser.getCurrentLocation()) << "expected the arguments of " << c10::toString(schema_of(callee));
+    return parse_argument(parser, call, arguments.emplace_back());
+  };
+  if (parser.parseCommaSeparatedList(Delimiter::Paren, item) || call.finish(result)) return mlir::failure();
+  arguments.resize(schema.size());
+  add_attributes(result, callee, arguments);
+  return mlir::success();
+}
+
+void print_operator_op(mlir::OpAsmPrinter& printer, mlir::Operation* op) {
+  auto call = mlir::cast<OperatorCall>(op);
+  llvm::SmallVector<llvm::StringRef> shown = {"operandSegmentSizes"};
+  llvm::ListSeparator comma;
+  bool by_name = false;
+  printer << '(';
+  for (const auto& [argument, declared] : llvm::zip(call.arguments(), schema_of(call.getCallee()).arguments())) {
+    shown.push_back(declared.name());
+    by_name = by_name || declared.type()->kind() != c10::TypeKind::TensorType;
+    if (argument.kind == Kind::none) continue;
+    printer << llvm::StringRef(comma) << (by_name ? declared.name() + " = " : "");
+    print_arguments(printer, op->getContext(), argument, [&](int number) { printer << op->getOperand(number); });
+  }
+  printer << ')';
+  print_signature(printer, op, shown);
 }
 
 }  // namespace baton::ir

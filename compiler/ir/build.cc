@@ -34,7 +34,7 @@ CallArguments::CallArguments(std::initializer_list<mlir::Value> tensors,
   list.insert(list.end(), rest);
 }
 
-AtenOp CallArguments::build(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
+OperatorCall CallArguments::build(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
                             mlir::TypeRange results) const {
   return build_call(builder, location, callee, list, operands, results);
 }

@@ -19,7 +19,7 @@ mlir::Value build_full(mlir::OpBuilder& builder, mlir::Location location, const 
 struct CallArguments {
   CallArguments(std::initializer_list<mlir::Value> tensors, std::initializer_list<Argument> rest);
 
-  AtenOp build(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
+  OperatorCall build(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
                mlir::TypeRange results) const;
 
   std::vector<Argument> list;

@@ -12,7 +12,7 @@ llvm::DenseSet<mlir::Value> differentiable_values(mlir::ModuleOp module) {
       if (symbols.lookup<WeightOp>(read.getWeight()).weight_role() == WeightRole::trained)
         values.insert(read);
     }
-    auto call = mlir::dyn_cast<AtenOp>(op);
+    auto call = mlir::dyn_cast<OperatorCall>(op);
     if (call ? call.family() == "detach" : !mlir::isa<CollectiveOp>(op)) continue;
     if (llvm::none_of(op.getOperands(), [&](mlir::Value operand) { return values.contains(operand); }))
       continue;

@@ -31,6 +31,7 @@ llvm::hash_code hash_value(const std::vector<Argument>& arguments) {
 #include "compiler/ir/types.cc.inc"
 #define GET_ATTRDEF_CLASSES
 #include "compiler/ir/attributes.cc.inc"
+#include "compiler/ir/interfaces.cc.inc"
 #define GET_OP_CLASSES
 #include "compiler/ir/ops.cc.inc"
 

@@ -10,6 +10,7 @@
 #include <mlir/IR/SymbolTable.h>
 #include <mlir/Interfaces/SideEffectInterfaces.h>
 
+#include "runtime/program/gpu.h"
 #include "runtime/program/program.h"
 
 namespace baton {
@@ -24,6 +25,16 @@ llvm::hash_code hash_value(const std::vector<Argument>& arguments);
 #include "compiler/ir/types.h.inc"
 #define GET_ATTRDEF_CLASSES
 #include "compiler/ir/attributes.h.inc"
+#include "compiler/ir/interfaces.h.inc"
+
+namespace baton::ir {
+
+/// For Baton's own operators: from the operands and attributes to the arguments of the schema, and back.
+ArgumentsAttr pattern_of(mlir::Operation* op, llvm::StringRef callee);
+void set_pattern(mlir::Operation* op, llvm::StringRef callee, ArgumentsAttr pattern);
+
+}  // namespace baton::ir
+
 #define GET_OP_CLASSES
 #include "compiler/ir/ops.h.inc"
 
@@ -42,13 +53,13 @@ inline bool is_tensor(mlir::Value value) { return mlir::isa<ValueType>(value.get
 inline std::int64_t rank_of(mlir::Value value) { return std::ssize(type_of(value).shape); }
 
 /// The call that makes `value`, if its operator is of `family`.
-AtenOp made_by(mlir::Value value, llvm::StringRef family);
+OperatorCall made_by(mlir::Value value, llvm::StringRef family);
 
 /// Whether the results share the memory of operand 0, at least where its strides allow.
 bool is_view(mlir::Operation* op);
 
-/// Builds a call. Trailing arguments that are left out take their defaults.
-AtenOp build_call(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
+/// Builds `baton.aten`, or the operation of one of Baton's own operators. Trailing arguments that are left out take their defaults.
+OperatorCall build_call(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
                   std::vector<Argument> arguments, mlir::ValueRange operands, mlir::TypeRange results);
 
 RowAxis to_row_axis(ArgumentsAttr rows);

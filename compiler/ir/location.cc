@@ -31,7 +31,7 @@ std::string describe(const Place& place) {
 }
 
 std::string describe(mlir::Operation* op) {
-  auto call = mlir::dyn_cast<AtenOp>(op);
+  auto call = mlir::isa<AtenOp>(op) ? mlir::cast<OperatorCall>(op) : nullptr;
   const llvm::StringRef name = call ? call.family().ltrim('_') : op->getName().stripDialect();
   return fmt::format("{} in {}", name.str(), describe(place_of(op->getLoc())));
 }

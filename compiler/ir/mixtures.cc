@@ -3,7 +3,6 @@
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/structure.h"
-#include "runtime/program/mixtures.h"
 
 namespace baton::ir {
 
@@ -13,8 +12,8 @@ std::vector<Mixture> mixtures_in(mlir::Block& block) {
   llvm::DenseMap<mlir::Value, std::size_t> owners;
   for (mlir::Operation& op : block) {
     if (phase_of(&op) != Phase::forward) continue;
-    auto call = mlir::dyn_cast<AtenOp>(op);
-    if (call && call.family() == llvm::StringRef(kRoute)) {
+    auto call = mlir::dyn_cast<OperatorCall>(op);
+    if (mlir::isa<RouteOp>(op)) {
       for (const mlir::Value result : call.getResults().drop_front()) owners[result] = mixtures.size();
       mixtures.push_back({.route = call});
       continue;
@@ -23,7 +22,7 @@ std::vector<Mixture> mixtures_in(mlir::Block& block) {
         llvm::find_if(op.getOperands(), [&](mlir::Value each) { return owners.contains(each); });
     if (owned == op.operand_end()) continue;
     const std::size_t owner = owners.at(*owned);
-    if (call && call.family() == llvm::StringRef(kCombine)) {
+    if (mlir::isa<CombineOp>(op)) {
       mixtures[owner].combine = call;
       continue;
     }
@@ -33,27 +32,24 @@ std::vector<Mixture> mixtures_in(mlir::Block& block) {
   return mixtures;
 }
 
-bool is_routing(mlir::Operation* op) {
-  auto call = mlir::dyn_cast<AtenOp>(op);
-  return call && baton::is_routing(call.getCallee());
-}
+bool is_routing(mlir::Operation* op) { return mlir::isa<RouteOp, DispatchOp, CombineOp>(op); }
 
 mlir::Value build_dispatch(mlir::OpBuilder& builder, mlir::Location location, mlir::Value tokens,
-                           AtenOp route) {
+                           OperatorCall route) {
   const TensorType type{type_of(tokens).dtype,
                         {type_of(route.getResult(1)).shape[0], type_of(tokens).shape.back()}};
   return CallArguments({tokens, route.getResult(0), route.getResult(1), route.getResult(2)}, {})
-      .build(builder, location, kDispatch, ValueType::get(builder.getContext(), type))
+      .build(builder, location, DispatchOp::kCallee, ValueType::get(builder.getContext(), type))
       .getResult(0);
 }
 
-mlir::Value build_combine(mlir::OpBuilder& builder, mlir::Location location, mlir::Value guests, AtenOp route,
+mlir::Value build_combine(mlir::OpBuilder& builder, mlir::Location location, mlir::Value guests, OperatorCall route,
                           bool sums) {
   TensorType type = type_of(route.getResult(0)).as(type_of(guests).dtype);
   if (sums) type.shape.pop_back();
   type.shape.push_back(type_of(guests).shape.back());
   return CallArguments({guests, route.getResult(0), route.getResult(1), route.getResult(2)}, {flag(sums)})
-      .build(builder, location, kCombine, ValueType::get(builder.getContext(), type))
+      .build(builder, location, CombineOp::kCallee, ValueType::get(builder.getContext(), type))
       .getResult(0);
 }
 

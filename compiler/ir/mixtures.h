@@ -13,11 +13,11 @@ inline constexpr const char* kHowToRoute =
 /// A layer of routed experts in a forward graph. Its *guests* are the tokens that a rank's experts work on,
 /// once for each expert that they chose, sorted by expert.
 struct Mixture {
-  AtenOp route;
-  std::vector<AtenOp> dispatches;
+  OperatorCall route;
+  std::vector<OperatorCall> dispatches;
   /// What runs on the guests, in program order.
   std::vector<mlir::Operation*> hosted;
-  AtenOp combine;
+  OperatorCall combine;
 
   std::int64_t experts() { return route.argument("experts")->integer.fixed; }
 };
@@ -30,8 +30,8 @@ bool is_routing(mlir::Operation* op);
 
 /// Moves tokens between their own order and that of the guests, as `route` has found it.
 mlir::Value build_dispatch(mlir::OpBuilder& builder, mlir::Location location, mlir::Value tokens,
-                           AtenOp route);
-mlir::Value build_combine(mlir::OpBuilder& builder, mlir::Location location, mlir::Value guests, AtenOp route,
+                           OperatorCall route);
+mlir::Value build_combine(mlir::OpBuilder& builder, mlir::Location location, mlir::Value guests, OperatorCall route,
                           bool sums);
 
 }  // namespace baton::ir

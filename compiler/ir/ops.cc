@@ -1,3 +1,5 @@
+#include <mlir/Transforms/RegionUtils.h>
+
 #include <algorithm>
 
 #include "compiler/ir/arguments.h"
@@ -8,21 +10,15 @@
 namespace baton::ir {
 namespace {
 
-/// Operands are numbered in the order in which the arguments name them.
-bool numbers_operands_in_order(const std::vector<Argument>& arguments, int& count) {
-  return std::ranges::all_of(arguments, [&](const Argument& argument) {
-    if (argument.kind == Argument::Kind::value) return argument.value == count++;
-    return numbers_operands_in_order(argument.list, count);
-  });
-}
-
 mlir::LogicalResult verify_weight_use(mlir::Operation* op, mlir::FlatSymbolRefAttr name, mlir::Value value,
                                       std::optional<WeightRole> role, mlir::SymbolTableCollection& symbols) {
   auto weight = symbols.lookupNearestSymbolFrom<WeightOp>(op, name);
   if (!weight) return op->emitOpError() << "names " << name << ", which is no weight";
   const Weight declared = weight.declaration();
   const TensorType& used = type_of(value);
-  if (used.shape != declared.type.shape ||
+  const bool fits = mlir::isa<AccumulateOp>(op) ? product_of(used.shape) == product_of(declared.type.shape)
+                                                : used.shape == declared.type.shape;
+  if (!fits ||
       (used.dtype != declared.computed_type() && !(declared.is_parameter() && is_half(used.dtype)))) {
     return op->emitOpError() << "uses " << to_string(type_of(value)) << " for a weight of type "
                              << to_string(declared.type.as(declared.computed_type()));
@@ -46,23 +42,6 @@ mlir::LogicalResult verify_rows(mlir::Operation* op, ArgumentsAttr rows, mlir::V
 
 }  // namespace
 
-AtenOp made_by(mlir::Value value, llvm::StringRef family) {
-  auto call = value.getDefiningOp<AtenOp>();
-  return call && call.family() == family ? call : nullptr;
-}
-
-bool is_view(mlir::Operation* op) {
-  auto call = mlir::dyn_cast_if_present<AtenOp>(op);
-  return call && schema_of(call.getCallee()).returns().front().alias_info() != nullptr;
-}
-
-AtenOp build_call(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
-                  std::vector<Argument> arguments, mlir::ValueRange operands, mlir::TypeRange results) {
-  append_defaults(schema_of(callee), arguments);
-  return builder.create<AtenOp>(location, results, callee,
-                                ArgumentsAttr::get(builder.getContext(), std::move(arguments)), operands);
-}
-
 RowAxis to_row_axis(ArgumentsAttr rows) {
   const std::vector<Argument>& list = rows.getList();
   return {list[0].integer.fixed, list[1].integer, list[2].integer};
@@ -70,48 +49,6 @@ RowAxis to_row_axis(ArgumentsAttr rows) {
 
 ArgumentsAttr to_attribute(mlir::MLIRContext* context, RowAxis rows) {
   return ArgumentsAttr::get(context, sizes({{.fixed = rows.axis}, rows.outer, rows.inner}).list);
-}
-
-const Argument* AtenOp::argument(llvm::StringRef name) {
-  const std::optional<int> index = schema_of(getCallee()).argumentIndexWithName(name);
-  return index ? &arguments()[*index] : nullptr;
-}
-
-mlir::Value AtenOp::operand(llvm::StringRef name) {
-  const Argument* found = argument(name);
-  return found != nullptr && found->kind == Argument::Kind::value ? getOperand(found->value) : nullptr;
-}
-
-void AtenOp::set_argument(llvm::StringRef name, Argument argument) {
-  std::vector<Argument> changed = arguments();
-  changed.at(this->argument(name) - arguments().data()) = std::move(argument);
-  setPatternAttr(ArgumentsAttr::get(getContext(), std::move(changed)));
-}
-
-mlir::LogicalResult AtenOp::verify() {
-  const std::optional<c10::OperatorHandle> handle = find_operator(getCallee());
-  if (!handle) return emitOpError() << "calls the unknown operator " << getCallee();
-  const c10::FunctionSchema& schema = handle->schema();
-  if (schema.is_mutable()) return emitOpError() << "calls " << getCallee() << ", which changes its operands";
-  if (arguments().size() != schema.arguments().size()) {
-    return emitOpError() << "has " << arguments().size() << " arguments for " << c10::toString(schema);
-  }
-  for (const auto& [given, declared] : llvm::zip(arguments(), schema.arguments())) {
-    if (!fits(given, declared)) {
-      return emitOpError() << "needs a " << declared.type()->str() << " for '" << declared.name() << "'";
-    }
-  }
-  int count = 0;
-  if (!numbers_operands_in_order(arguments(), count) || std::cmp_not_equal(count, getNumOperands())) {
-    return emitOpError("must name each operand once, in order");
-  }
-  const bool returns_list = std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
-    return result.type()->kind() == c10::TypeKind::ListType;
-  });
-  if (getNumResults() == 0 || (!returns_list && getNumResults() != schema.returns().size())) {
-    return emitOpError() << "has " << getNumResults() << " results for " << c10::toString(schema);
-  }
-  return mlir::success();
 }
 
 WeightRole WeightOp::weight_role() { return role_named(getRole()).value_or(WeightRole::constant); }
@@ -181,6 +118,30 @@ mlir::LogicalResult PlacesOp::verify() {
 mlir::LogicalResult ReportOp::verify() {
   const TensorType& type = type_of(getValue());
   return type.is_fixed() && type.elements(0) == 1 ? mlir::success() : emitOpError("needs a single element");
+}
+
+const TensorType& FusionOp::domain_type() { return mlir::cast<ValueType>(getDomain()).getTensor(); }
+
+llvm::SmallVector<mlir::Value> FusionOp::inputs() {
+  llvm::SetVector<mlir::Value> values;
+  mlir::getUsedValuesDefinedAbove(getChain(), getChain(), values);
+  return llvm::to_vector(values);
+}
+
+mlir::OperandRange FusionOp::yielded() { return getBody()->getTerminator()->getOperands(); }
+
+bool FusionOp::has_columns(mlir::Value value) {
+  const auto columns = [](const Shape& shape) { return shape.empty() ? kOne : shape.back(); };
+  const Size own = columns(shape_of(value));
+  // A GPU's kernel also reads slices of wider operands.
+  if ((*this)->getParentOfType<mlir::ModuleOp>()->hasAttr(kForGpu)) return own != kOne;
+  return product_of(shape_of(value)) != kOne && own == columns(domain_type().shape);
+}
+
+mlir::LogicalResult FusionOp::verify() {
+  auto yield = getBody()->empty() ? nullptr : mlir::dyn_cast<YieldOp>(getBody()->back());
+  return yield && yield.getValues().getTypes() == getResultTypes() ? mlir::success()
+                                                                   : emitOpError("must yield its results");
 }
 
 mlir::LogicalResult TaskOp::verify() {

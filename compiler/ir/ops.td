@@ -1,7 +1,7 @@
 #ifndef BATON_OPS_TD
 #define BATON_OPS_TD
 
-include "compiler/ir/dialect.td"
+include "compiler/ir/operator_ops.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -45,7 +45,7 @@ def Baton_WeightOp : Baton_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]>
 
 //===--- Computation ---===//
 
-def Baton_AtenOp : Baton_Op<"aten", [Pure]> {
+def Baton_AtenOp : Baton_Op<"aten", [Pure, Baton_OperatorCall]> {
   let summary = "Calls an operator of the LibTorch dispatcher";
   let description = [{
     The arguments are those of the operator's schema, in order; trailing defaults are not written.
@@ -59,16 +59,6 @@ def Baton_AtenOp : Baton_Op<"aten", [Pure]> {
   let results = (outs Variadic<AnyTypeOf<[Baton_Value, NoneType]>>:$outputs);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    /// The operator without its overload: `sum` for `sum.dim_IntList`.
-    ::llvm::StringRef family() { return getCallee().split('.').first; }
-    const ::std::vector<::baton::Argument>& arguments() { return getPattern().getList(); }
-    /// Null if the schema has no argument of that name.
-    const ::baton::Argument* argument(::llvm::StringRef name);
-    /// Null unless that argument is an operand.
-    ::mlir::Value operand(::llvm::StringRef name);
-    void set_argument(::llvm::StringRef name, ::baton::Argument argument);
-  }];
 }
 
 def Baton_ConstantOp : Baton_Op<"constant", [Pure]> {
@@ -168,7 +158,10 @@ def Baton_WriteOp : Baton_Op<"write", [UsesSymbol]> {
 
 def Baton_AccumulateOp : Baton_Op<"accumulate", [UsesSymbol]> {
   let summary = "Adds to a weight's gradient";
-  let arguments = (ins Baton_Value:$value, FlatSymbolRefAttr:$weight);
+  let description = [{
+    The value has the weight's elements in any shape. With `fused`, the operation that makes it adds it there itself.
+  }];
+  let arguments = (ins Baton_Value:$value, FlatSymbolRefAttr:$weight, UnitAttr:$fused);
   let assemblyFormat = "$value `into` $weight attr-dict `:` custom<Tensor>(type($value))";
 }
 
@@ -183,6 +176,30 @@ def Baton_PredictOp : Baton_Op<"predict"> {
   let summary = "Offers an output of the model, with the rows first, to `baton eval`";
   let arguments = (ins StrAttr:$output, Baton_Value:$value);
   let assemblyFormat = "$output `,` $value attr-dict `:` custom<Tensor>(type($value))";
+}
+
+def Baton_FusionOp : Baton_Op<"fusion", [SingleBlock, RecursiveMemoryEffects]> {
+  let summary = "A chain of operations that runs as one generated kernel";
+  let description = [{ All operands broadcast to the shape of `domain`. `kernel` is the number that `inspect --kernels` shows. }];
+  let arguments = (ins TypeAttrOf<Baton_Value>:$domain, UnitAttr:$reduces, OptionalAttr<I32Attr>:$kernel);
+  let results = (outs Variadic<Baton_Value>:$outputs);
+  let regions = (region SizedRegion<1>:$chain);
+  let assemblyFormat = "`over` custom<TensorAttr>($domain) attr-dict-with-keyword `->` custom<Tensors>(type($outputs)) $chain";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    const ::baton::TensorType& domain_type();
+    /// What the chain reads, in the order of first use.
+    ::llvm::SmallVector<::mlir::Value> inputs();
+    ::mlir::OperandRange yielded();
+    /// Whether one of those varies along the domain's last axis.
+    bool has_columns(::mlir::Value value);
+  }];
+}
+
+def Baton_YieldOp : Baton_Op<"yield", [Pure, Terminator, HasParent<"FusionOp">]> {
+  let summary = "Gives a fusion its results";
+  let arguments = (ins Variadic<Baton_Value>:$values);
+  let assemblyFormat = "$values attr-dict `:` custom<Tensors>(type($values))";
 }
 
 def Baton_CutOp : Baton_Op<"cut"> {

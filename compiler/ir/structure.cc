@@ -101,7 +101,7 @@ void mark_predictions(mlir::Block& block) {
     return mlir::isa<PredictOp>(user) || user->hasAttr(kPredicted);
   };
   for (mlir::Operation& op : llvm::reverse(block)) {
-    if (mlir::isa<AtenOp, CollectiveOp>(op) && !op.use_empty() && llvm::all_of(op.getUsers(), predicts))
+    if (mlir::isa<OperatorCall, CollectiveOp>(op) && !op.use_empty() && llvm::all_of(op.getUsers(), predicts))
       op.setAttr(kPredicted, mlir::UnitAttr::get(op.getContext()));
   }
 }

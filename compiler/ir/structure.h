@@ -50,6 +50,8 @@ inline constexpr llvm::StringLiteral kChunk = "baton.chunk";
 inline constexpr llvm::StringLiteral kRecompute = "baton.recompute";
 /// On a forward operation: a generated kernel computes it again for nothing, so it is always recomputed.
 inline constexpr llvm::StringLiteral kRemade = "baton.remade";
+/// On an operation of the step function: the number of the chain that it will be fused in.
+inline constexpr llvm::StringLiteral kChain = "baton.chain";
 /// On an argument or a result of a chunk's function.
 inline constexpr llvm::StringLiteral kSlot = "baton.slot";
 

@@ -11,21 +11,21 @@ using Result = std::optional<AxisLabels>;
 std::int64_t rank_of(mlir::Value value) { return ir::is_tensor(value) ? ir::rank_of(value) : 0; }
 
 template <typename Label>
-AxisLabels label_each(ir::AtenOp call, Label label) {
+AxisLabels label_each(ir::OperatorCall call, Label label) {
   AxisLabels labels;
   for (const mlir::Value operand : call.getOperands()) labels.operands.push_back(label(operand));
   for (const mlir::Value result : call.getResults()) labels.results.push_back(label(result));
   return labels;
 }
 
-std::int64_t highest_rank(ir::AtenOp call) {
+std::int64_t highest_rank(ir::OperatorCall call) {
   std::int64_t rank = rank_of(call.getResult(0));
   for (const mlir::Value operand : call.getOperands()) rank = std::max(rank, rank_of(operand));
   return rank;
 }
 
 /// Axes line up from the right, and those in `mixed` have no label.
-AxisLabels aligned(ir::AtenOp call, const std::vector<std::int64_t>& mixed) {
+AxisLabels aligned(ir::OperatorCall call, const std::vector<std::int64_t>& mixed) {
   const std::int64_t rank = highest_rank(call);
   return label_each(call, [&](mlir::Value value) {
     Labels labels;
@@ -36,13 +36,13 @@ AxisLabels aligned(ir::AtenOp call, const std::vector<std::int64_t>& mixed) {
   });
 }
 
-std::vector<std::int64_t> last_axes(ir::AtenOp call, std::int64_t count) {
+std::vector<std::int64_t> last_axes(ir::OperatorCall call, std::int64_t count) {
   const auto axes = llvm::seq(highest_rank(call) - count, highest_rank(call));
   return {axes.begin(), axes.end()};
 }
 
 /// The values of the highest rank have `axes`, and the others lack them.
-AxisLabels with_and_without(ir::AtenOp call, const std::vector<std::int64_t>& axes, bool reduces) {
+AxisLabels with_and_without(ir::OperatorCall call, const std::vector<std::int64_t>& axes, bool reduces) {
   const std::int64_t rank = highest_rank(call);
   return label_each(call, [&](mlir::Value value) {
     Labels labels;
@@ -58,14 +58,14 @@ AxisLabels with_and_without(ir::AtenOp call, const std::vector<std::int64_t>& ax
   });
 }
 
-Result reduce_loss(ir::AtenOp call, AxisLabels labels) {
+Result reduce_loss(ir::OperatorCall call, AxisLabels labels) {
   labels.sums = call.argument("reduction")->integer.fixed == kSum;
   return labels;
 }
 
 /// Only the first `count` axes are labelled, in the first `operands` operands and the first `results`
 /// results.
-AxisLabels leading(ir::AtenOp call, std::int64_t count, int operands, int results) {
+AxisLabels leading(ir::OperatorCall call, std::int64_t count, int operands, int results) {
   AxisLabels labels = label_each(call, [](mlir::Value value) { return Labels(rank_of(value), kMixed); });
   const auto number = [&](Labels& each) { std::iota(each.begin(), each.begin() + count, 0); };
   std::ranges::for_each(labels.operands | std::views::take(operands), number);
@@ -77,20 +77,20 @@ AxisLabels leading(ir::AtenOp call, std::int64_t count, int operands, int result
 
 namespace axes {
 
-Result pointwise(ir::AtenOp call) { return aligned(call, {}); }
+Result pointwise(ir::OperatorCall call) { return aligned(call, {}); }
 
-Result along_axes(ir::AtenOp call) {
+Result along_axes(ir::OperatorCall call) {
   const Argument* axes = call.argument("dim") != nullptr ? call.argument("dim") : call.argument("dims");
   return aligned(call, axes_in(axes, highest_rank(call)));
 }
 
-Result on_matrices(ir::AtenOp call) { return aligned(call, last_axes(call, 2)); }
+Result on_matrices(ir::OperatorCall call) { return aligned(call, last_axes(call, 2)); }
 
-Result layer_norm(ir::AtenOp call) {
+Result layer_norm(ir::OperatorCall call) {
   return aligned(call, last_axes(call, std::ssize(call.argument("normalized_shape")->list)));
 }
 
-Result pad(ir::AtenOp call) {
+Result pad(ir::OperatorCall call) {
   const std::vector<Argument>& widths = call.arguments()[1].list;
   std::vector<std::int64_t> mixed;
   for (std::int64_t index = 0; index < std::ssize(widths); ++index) {
@@ -99,7 +99,7 @@ Result pad(ir::AtenOp call) {
   return aligned(call, mixed);
 }
 
-Result repeat(ir::AtenOp call) {
+Result repeat(ir::OperatorCall call) {
   AxisLabels labels = aligned(call, {});
   const std::vector<Size>& source = ir::type_of(call.getOperand(0)).shape;
   for (const auto [size, label] : llvm::zip(source, labels.operands[0])) {
@@ -111,18 +111,18 @@ Result repeat(ir::AtenOp call) {
   return labels;
 }
 
-Result adds_or_drops_axis(ir::AtenOp call) {
+Result adds_or_drops_axis(ir::OperatorCall call) {
   return with_and_without(call, axes_in(call.argument("dim"), highest_rank(call)), false);
 }
 
-Result reduction(ir::AtenOp call) {
+Result reduction(ir::OperatorCall call) {
   if (call.getNumOperands() != 1) return std::nullopt;
   AxisLabels labels = with_and_without(call, axes_in(call.argument("dim"), highest_rank(call)), true);
   labels.sums = call.family() == "sum" || call.family() == "nansum";
   return labels;
 }
 
-Result permutation(ir::AtenOp call) {
+Result permutation(ir::OperatorCall call) {
   AxisLabels labels = aligned(call, {});
   Labels& order = labels.results[0];
   const auto axis = [&](const Argument* argument) { return axes_in(argument, std::ssize(order)); };
@@ -134,7 +134,7 @@ Result permutation(ir::AtenOp call) {
   return labels;
 }
 
-Result product(ir::AtenOp call) {
+Result product(ir::OperatorCall call) {
   // 0 is the batch of matrices, 1 their rows, 2 their columns, and 3 is summed.
   const std::size_t first = call.getNumOperands() - 2;
   const std::int64_t left = rank_of(call.getOperand(first));
@@ -152,11 +152,11 @@ Result product(ir::AtenOp call) {
   return labels;
 }
 
-Result batch_first(ir::AtenOp call) { return leading(call, 1, 1, 1); }
+Result batch_first(ir::OperatorCall call) { return leading(call, 1, 1, 1); }
 
-Result group_norm(ir::AtenOp call) { return leading(call, 1, 1, 3); }
+Result group_norm(ir::OperatorCall call) { return leading(call, 1, 1, 3); }
 
-Result attention(ir::AtenOp call) {
+Result attention(ir::OperatorCall call) {
   const bool is_banded =
       call.operand("visible") || call.operand("query_groups") || call.operand("query_places");
   if (is_banded || ir::type_of(call.getOperand(0)).shape[1] != ir::type_of(call.getOperand(1)).shape[1])
@@ -164,14 +164,14 @@ Result attention(ir::AtenOp call) {
   return leading(call, 2, 5, 2);
 }
 
-Result head_loss(ir::AtenOp call) {
+Result head_loss(ir::OperatorCall call) {
   AxisLabels labels = leading(call, 1, 1, 4);
   labels.operands.back() = {0};
   return labels;
 }
 
 /// The rows are the second axis of the inputs and outputs, and the first of the states.
-Result recurrence(ir::AtenOp call) {
+Result recurrence(ir::OperatorCall call) {
   AxisLabels labels = label_each(call, [](mlir::Value value) { return Labels(rank_of(value), kMixed); });
   labels.operands[0][1] = labels.results[0][1] = labels.results[1][0] = 0;
   for (const char* state : {"hidden", "cell"}) {
@@ -181,35 +181,35 @@ Result recurrence(ir::AtenOp call) {
 }
 
 /// Only the tokens have a label. Guests come from other ranks too, so they are nobody's rows.
-Result routing(ir::AtenOp call) {
-  if (call.family() == "baton::route") return leading(call, 1, 1, 1);
-  const bool dispatches = call.family() == "baton::dispatch";
+Result routing(ir::OperatorCall call) {
+  if (mlir::isa<ir::RouteOp>(call)) return leading(call, 1, 1, 1);
+  const bool dispatches = mlir::isa<ir::DispatchOp>(call);
   AxisLabels labels = leading(call, 1, dispatches ? 1 : 0, dispatches ? 0 : 1);
   labels.operands[1][0] = 0;
   return labels;
 }
 
 /// 0 is the columns of the result, and 1 is summed.
-Result by_expert(ir::AtenOp call) {
-  if (call.family() == "baton::expert_rows")
+Result by_expert(ir::OperatorCall call) {
+  if (mlir::isa<ir::ExpertRowsOp>(call))
     return AxisLabels{.operands = {{kMixed, 0}, {kMixed}}, .results = {{kMixed, 0}}};
   return AxisLabels{
       .operands = {{kMixed, 1}, {kMixed, 1, 0}, {kMixed}}, .results = {{kMixed, 0}}, .sums = true};
 }
 
-Result resampling(ir::AtenOp call) { return leading(call, 2, 1, 1); }
+Result resampling(ir::OperatorCall call) { return leading(call, 2, 1, 1); }
 
-Result pooling(ir::AtenOp call) {
+Result pooling(ir::OperatorCall call) {
   return leading(call, rank_of(call.getOperand(0)) - (call.family().contains("3d") ? 3 : 2), 1, 2);
 }
 
-Result images(ir::AtenOp call) {
+Result images(ir::OperatorCall call) {
   // Without a batch axis, these operators take the first one for channels, and some of them mix those.
   const std::int64_t least_rank = call.family() == "col2im" || call.family().contains("pool") ? 3 : 4;
   return rank_of(call.getOperand(0)) >= least_rank ? Result(leading(call, 1, 2, 2)) : std::nullopt;
 }
 
-Result batch_norm(ir::AtenOp call) {
+Result batch_norm(ir::OperatorCall call) {
   AxisLabels labels = leading(call, 2, 1, 1);
   const Size channels = ir::type_of(call.getOperand(0)).shape[1];
   const auto label_channels = [&](mlir::ValueRange values, std::vector<Labels>& all) {
@@ -222,7 +222,7 @@ Result batch_norm(ir::AtenOp call) {
   return labels;
 }
 
-Result convolution(ir::AtenOp call) {
+Result convolution(ir::OperatorCall call) {
   constexpr int kFilters = 1;
   constexpr int kChannels = 2;
   AxisLabels labels = leading(call, 1, 1, 1);
@@ -244,7 +244,7 @@ Result convolution(ir::AtenOp call) {
   return labels;
 }
 
-Result unfold(ir::AtenOp call) {
+Result unfold(ir::OperatorCall call) {
   AxisLabels labels = label_each(call, [](mlir::Value value) { return Labels(rank_of(value), kMixed); });
   const std::int64_t rank = rank_of(call.getOperand(0));
   for (int axis = 0; axis < rank; ++axis) {
@@ -255,7 +255,7 @@ Result unfold(ir::AtenOp call) {
 }
 
 /// One side has a last axis that the other spreads along the diagonal of `dim1` and `dim2`.
-Result diagonal(ir::AtenOp call) {
+Result diagonal(ir::OperatorCall call) {
   const std::int64_t rank = highest_rank(call);
   const std::array square = {axes_in(call.argument("dim1"), rank)[0],
                              axes_in(call.argument("dim2"), rank)[0]};
@@ -269,7 +269,7 @@ Result diagonal(ir::AtenOp call) {
 }
 
 /// Linear algebra on a batch of matrices, whose results may have any further axes.
-Result matrix_by_matrix(ir::AtenOp call) {
+Result matrix_by_matrix(ir::OperatorCall call) {
   const std::int64_t rank = rank_of(call.getOperand(0));
   if (llvm::any_of(call.getOperands(), [&](mlir::Value each) { return rank_of(each) != rank; }))
     return std::nullopt;
@@ -281,7 +281,7 @@ Result matrix_by_matrix(ir::AtenOp call) {
 }
 
 /// From each of the first operand's vectors to each of the second's.
-Result distances(ir::AtenOp call) {
+Result distances(ir::OperatorCall call) {
   AxisLabels labels = aligned(call, {});
   const int rank = int(highest_rank(call));
   labels.operands[0].back() = labels.operands[1].back() = kMixed;
@@ -290,7 +290,7 @@ Result distances(ir::AtenOp call) {
 }
 
 /// Each element of the first operand is looked for in all of the second.
-Result searching(ir::AtenOp call) {
+Result searching(ir::OperatorCall call) {
   if (call.getNumOperands() != 2) return std::nullopt;
   AxisLabels labels = aligned(call, {});
   std::ranges::fill(labels.operands[1], kMixed);
@@ -298,11 +298,11 @@ Result searching(ir::AtenOp call) {
 }
 
 /// One side has a last axis for the real and the imaginary part.
-Result complex_view(ir::AtenOp call) { return with_and_without(call, {highest_rank(call) - 1}, false); }
+Result complex_view(ir::OperatorCall call) { return with_and_without(call, {highest_rank(call) - 1}, false); }
 
-Result elementwise_loss(ir::AtenOp call) { return reduce_loss(call, aligned(call, {})); }
+Result elementwise_loss(ir::OperatorCall call) { return reduce_loss(call, aligned(call, {})); }
 
-Result class_loss(ir::AtenOp call) {
+Result class_loss(ir::OperatorCall call) {
   if (rank_of(call.getOperand(0)) < 2) return std::nullopt;
   AxisLabels labels = leading(call, 1, 2, 0);
   if (!labels.results[0].empty()) labels.results[0][0] = 0;

@@ -26,7 +26,7 @@ std::optional<int> counting_axis(mlir::Value index, Size size, std::int64_t batc
 }
 
 /// For `index` and `index_put`. The result has the labels of what is looked up.
-std::optional<AxisLabels> advanced_index(ir::AtenOp call, std::int64_t batch_size) {
+std::optional<AxisLabels> advanced_index(ir::OperatorCall call, std::int64_t batch_size) {
   const TensorType& self = ir::type_of(call.getOperand(0));
   const int rank = int(self.shape.size());
   std::vector<int> indexed;
@@ -59,7 +59,7 @@ std::optional<AxisLabels> advanced_index(ir::AtenOp call, std::int64_t batch_siz
   return labels;
 }
 
-std::optional<AxisLabels> index_put(ir::AtenOp call, std::int64_t batch_size) {
+std::optional<AxisLabels> index_put(ir::OperatorCall call, std::int64_t batch_size) {
   std::optional<AxisLabels> labels = advanced_index(call, batch_size);
   const Labels places = labels ? labels->results[0] : Labels();
   const std::int64_t rank = ir::rank_of(call.getOperands().back());
@@ -70,7 +70,7 @@ std::optional<AxisLabels> index_put(ir::AtenOp call, std::int64_t batch_size) {
 }
 
 /// Axis `axis` of the table is replaced by the axes of the indices.
-AxisLabels look_up(ir::AtenOp call, std::int64_t axis) {
+AxisLabels look_up(ir::OperatorCall call, std::int64_t axis) {
   const std::int64_t rank = ir::rank_of(call.getOperand(0));
   const Labels indices = count_from(rank, ir::rank_of(call.getOperand(1)));
   AxisLabels labels{.operands = {count_from(0, rank), indices}, .results = {count_from(0, rank)}};
@@ -90,19 +90,19 @@ bool counts_from_zero(mlir::Value value) {
     const at::Tensor contents = ir::contents_of(constant).flatten();
     return contents.equal(at::arange(contents.numel(), at::kLong).to(contents.dtype()));
   }
-  if (ir::AtenOp call = ir::made_by(value, "arange")) {
+  if (ir::OperatorCall call = ir::made_by(value, "arange")) {
     const auto is = [&](llvm::StringRef name, int number) {
       return call.argument(name) == nullptr || *call.argument(name) == ir::integer(number);
     };
     return is("start", 0) && is("step", 1);
   }
-  auto call = value.getDefiningOp<ir::AtenOp>();
+  auto call = value.getDefiningOp<ir::OperatorCall>();
   return call && llvm::is_contained({"reshape", "select", "_to_copy"}, call.family()) &&
          ir::type_of(call.getOperand(0)).elements(2) == ir::type_of(value).elements(2) &&
          counts_from_zero(call.getOperand(0));
 }
 
-std::optional<AxisLabels> axes::indexing(ir::AtenOp call) {
+std::optional<AxisLabels> axes::indexing(ir::OperatorCall call) {
   if (call.getNumOperands() < 2 || ir::rank_of(call.getOperand(0)) == 0) return std::nullopt;
   const llvm::StringRef family = call.family();
   if (family == "index" || family == "index_put") {

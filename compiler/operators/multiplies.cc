@@ -18,7 +18,7 @@ double side(mlir::Value value, std::int64_t axis, std::int64_t rows) {
              : 1;
 }
 
-Multiplies of_convolution(ir::AtenOp op, mlir::Value output, double passes, std::int64_t rows) {
+Multiplies of_convolution(ir::OperatorCall op, mlir::Value output, double passes, std::int64_t rows) {
   const mlir::Value weight = op.operand("weight");
   const bool transposed = op.argument("transposed")->boolean;
   const auto groups = static_cast<double>(op.argument("groups")->integer.fixed);
@@ -29,7 +29,7 @@ Multiplies of_convolution(ir::AtenOp op, mlir::Value output, double passes, std:
           .k = elements(weight, rows) / channels};
 }
 
-Multiplies of_attention(ir::AtenOp op, double passes, std::int64_t rows) {
+Multiplies of_attention(ir::OperatorCall op, double passes, std::int64_t rows) {
   const mlir::Value query = op.operand("query");
   const double length = side(query, -2, rows);
   const double width = side(query, -1, rows);
@@ -39,7 +39,7 @@ Multiplies of_attention(ir::AtenOp op, double passes, std::int64_t rows) {
           .k = width};
 }
 
-Multiplies of_recurrence(ir::AtenOp op, double passes, std::int64_t rows) {
+Multiplies of_recurrence(ir::OperatorCall op, double passes, std::int64_t rows) {
   const mlir::Value weight = op.operand("weight");
   return {.count = passes * side(op.operand("inputs"), 0, rows),
           .m = side(op.operand("inputs"), 1, rows),
@@ -49,11 +49,11 @@ Multiplies of_recurrence(ir::AtenOp op, double passes, std::int64_t rows) {
 
 }  // namespace
 
-Multiplies recurrence(ir::AtenOp call, std::int64_t rows) { return of_recurrence(call, 1, rows); }
+Multiplies recurrence(ir::OperatorCall call, std::int64_t rows) { return of_recurrence(call, 1, rows); }
 
-Multiplies recurrence_backward(ir::AtenOp call, std::int64_t rows) { return of_recurrence(call, 3, rows); }
+Multiplies recurrence_backward(ir::OperatorCall call, std::int64_t rows) { return of_recurrence(call, 3, rows); }
 
-Multiplies experts(ir::AtenOp call, std::int64_t rows) {
+Multiplies experts(ir::OperatorCall call, std::int64_t rows) {
   const double guests = side(call.getOperand(0), 0, rows);
   const double busy = std::min(guests, side(call.operand("loads"), 0, rows));
   return {.count = busy,
@@ -62,7 +62,7 @@ Multiplies experts(ir::AtenOp call, std::int64_t rows) {
           .k = side(call.getOperand(0), 1, rows)};
 }
 
-Multiplies head_loss(ir::AtenOp call, std::int64_t rows) {
+Multiplies head_loss(ir::OperatorCall call, std::int64_t rows) {
   const mlir::Value weight = call.operand("weight");
   return {.count = 2,
           .m = side(call.operand("hidden"), 0, rows),
@@ -70,21 +70,21 @@ Multiplies head_loss(ir::AtenOp call, std::int64_t rows) {
           .k = side(weight, 1, rows)};
 }
 
-Multiplies attention(ir::AtenOp call, std::int64_t rows) { return of_attention(call, 2, rows); }
+Multiplies attention(ir::OperatorCall call, std::int64_t rows) { return of_attention(call, 2, rows); }
 
-Multiplies attention_backward(ir::AtenOp call, std::int64_t rows) { return of_attention(call, 5, rows); }
+Multiplies attention_backward(ir::OperatorCall call, std::int64_t rows) { return of_attention(call, 5, rows); }
 
-Multiplies convolution(ir::AtenOp call, std::int64_t rows) {
+Multiplies convolution(ir::OperatorCall call, std::int64_t rows) {
   return of_convolution(call, call.getResult(0), 1, rows);
 }
 
-Multiplies convolution_backward(ir::AtenOp call, std::int64_t rows) {
+Multiplies convolution_backward(ir::OperatorCall call, std::int64_t rows) {
   const std::vector<Argument>& wanted = call.argument("output_mask")->list;
   const auto passes = std::count_if(wanted.begin(), wanted.end() - 1, std::mem_fn(&Argument::boolean));
   return of_convolution(call, call.operand("grad_output"), static_cast<double>(passes), rows);
 }
 
-Multiplies matrices(ir::AtenOp call, std::int64_t rows) {
+Multiplies matrices(ir::OperatorCall call, std::int64_t rows) {
   const mlir::Value left = call.getOperand(call.getNumOperands() - 2);
   return {.count = side(left, -3, rows),
           .m = side(left, -2, rows),

@@ -15,16 +15,16 @@ struct Multiplies {
 // The rules that the table of operators names.
 namespace multiplies {
 
-Multiplies attention(ir::AtenOp call, std::int64_t rows);
-Multiplies attention_backward(ir::AtenOp call, std::int64_t rows);
-Multiplies convolution(ir::AtenOp call, std::int64_t rows);
-Multiplies convolution_backward(ir::AtenOp call, std::int64_t rows);
+Multiplies attention(ir::OperatorCall call, std::int64_t rows);
+Multiplies attention_backward(ir::OperatorCall call, std::int64_t rows);
+Multiplies convolution(ir::OperatorCall call, std::int64_t rows);
+Multiplies convolution_backward(ir::OperatorCall call, std::int64_t rows);
 /// With even loads.
-Multiplies experts(ir::AtenOp call, std::int64_t rows);
-Multiplies head_loss(ir::AtenOp call, std::int64_t rows);
-Multiplies matrices(ir::AtenOp call, std::int64_t rows);
-Multiplies recurrence(ir::AtenOp call, std::int64_t rows);
-Multiplies recurrence_backward(ir::AtenOp call, std::int64_t rows);
+Multiplies experts(ir::OperatorCall call, std::int64_t rows);
+Multiplies head_loss(ir::OperatorCall call, std::int64_t rows);
+Multiplies matrices(ir::OperatorCall call, std::int64_t rows);
+Multiplies recurrence(ir::OperatorCall call, std::int64_t rows);
+Multiplies recurrence_backward(ir::OperatorCall call, std::int64_t rows);
 
 }  // namespace multiplies
 }  // namespace baton::operators

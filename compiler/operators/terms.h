@@ -8,25 +8,25 @@
 
 namespace baton::operators {
 
-/// An instruction's arguments as terms.
+/// A call's arguments as terms. `value` gives that of an operand, by its number.
 struct Terms {
-  const Instruction& instruction;
+  const std::vector<Argument>& arguments;
   Expression& expression;
   const std::function<Term(int)>& value;
 
   Term operator[](int position) const {
-    const Argument& argument = instruction.arguments.at(position);
+    const Argument& argument = arguments.at(position);
     return argument.kind == Argument::Kind::value ? value(argument.value)
                                                   : expression.constant(number(position));
   }
   double number(int position) const {
-    const Argument& argument = instruction.arguments.at(position);
+    const Argument& argument = arguments.at(position);
     if (argument.kind == Argument::Kind::boolean) return argument.boolean ? 1 : 0;
     return argument.kind == Argument::Kind::real ? argument.real
                                                  : static_cast<double>(argument.integer.fixed);
   }
   bool says(int position, std::string_view text) const {
-    return instruction.arguments.at(position).text == text;
+    return arguments.at(position).text == text;
   }
 };
 

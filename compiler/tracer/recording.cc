@@ -108,7 +108,7 @@ bool Recording::carries_gradient(mlir::Value value) {
   if (auto read = value.getDefiningOp<ir::ReadOp>()) return trained_.contains(read.getWeight());
   if (const auto found = carries_gradient_.find(value); found != carries_gradient_.end())
     return found->second;
-  auto call = value.getDefiningOp<ir::AtenOp>();
+  auto call = value.getDefiningOp<ir::OperatorCall>();
   const bool carries =
       call && llvm::any_of(call.getOperands(), [&](mlir::Value each) { return carries_gradient(each); });
   return carries_gradient_[value] = carries;
@@ -170,7 +170,7 @@ std::vector<mlir::Value> Recording::build(const Form& form, const std::vector<Te
     types.push_back(result.defined() ? mlir::Type(ir::type_like(cursor_.builder.getContext(), result))
                                      : cursor_.builder.getNoneType());
   }
-  ir::AtenOp op =
+  ir::OperatorCall op =
       ir::build_call(cursor_.builder, cursor_.location, form.callee, form.arguments, operands, types);
   return {op->result_begin(), op->result_end()};
 }

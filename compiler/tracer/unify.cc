@@ -112,19 +112,19 @@ class Unifier {
                     other->operand_end(), same_value)) {
       return false;
     }
-    if (auto call = mlir::dyn_cast<ir::AtenOp>(first))
-      return call.getCallee() == mlir::cast<ir::AtenOp>(other).getCallee();
+    if (auto call = mlir::dyn_cast<ir::OperatorCall>(first))
+      return call.getCallee() == mlir::cast<ir::OperatorCall>(other).getCallee();
     return first->getAttrDictionary() == other->getAttrDictionary();
   }
 
   bool unify(const std::vector<mlir::Operation*>& ops) {
     if (!std::ranges::all_of(ops, [&](mlir::Operation* op) { return matches(ops[0], op); })) return false;
-    if (auto call = mlir::dyn_cast<ir::AtenOp>(ops[0])) {
+    if (auto call = mlir::dyn_cast<ir::OperatorCall>(ops[0])) {
       // An integer in place of a real must not change the result's type.
       reals_may_vary_ = call.getNumOperands() == 0 || is_floating(ir::type_of(call.getOperand(0)).dtype);
       std::vector<Argument> arguments = call.arguments();
       if (!unify(arguments,
-                 each_of(ops, [](mlir::Operation* op) { return &mlir::cast<ir::AtenOp>(op).arguments(); })))
+                 each_of(ops, [](mlir::Operation* op) { return &mlir::cast<ir::OperatorCall>(op).arguments(); })))
         return false;
       if (sizes_ != nullptr)
         call.setPatternAttr(ir::ArgumentsAttr::get(call.getContext(), std::move(arguments)));

@@ -20,11 +20,16 @@ std::string listing_table(const std::string& listing) {
   std::istringstream lines(listing);
   for (std::string line; std::getline(lines, line);) {
     if (line == "}" || line.starts_with("  return")) continue;
+    // A source line stands above its operations. Up to version 2, it stands beside each.
     const std::size_t comment = line.find(kComment);
-    std::string place = comment == std::string::npos ? "" : line.substr(comment + kComment.size());
-    if (const std::size_t source = place.find("  "); source != std::string::npos) place[source] = '\n';
-    if (groups.empty() || groups.back().first != place) groups.emplace_back(place, "");
-    groups.back().second += line.substr(0, comment) + "\n";
+    if (comment != std::string::npos) {
+      std::string place = line.substr(comment + kComment.size());
+      if (const std::size_t source = place.find("  "); source != std::string::npos) place[source] = '\n';
+      if (groups.empty() || groups.back().first != place) groups.emplace_back(place, "");
+    } else if (groups.empty() || line.starts_with("func.")) {
+      groups.emplace_back();
+    }
+    if (line.find_first_not_of(' ') < comment) groups.back().second += line.substr(0, comment) + "\n";
   }
   std::string html = "<table class=\"listing\">\n";
   for (const auto& [place, code] : groups)

@@ -8,6 +8,7 @@
 #include "compiler/ir/structure.h"
 #include "compiler/tracer/recording.h"
 #include "passes/autodiff/own_derivatives.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 using Tensors = std::vector<at::Tensor>;
 
 /// `tensors` are the call's operands, then the results that it has, then the gradients that are given.
-Tensors run_autograd(ir::AtenOp call, const std::vector<mlir::Value>& gradients,
+Tensors run_autograd(ir::OperatorCall call, const std::vector<mlir::Value>& gradients,
                      const std::vector<bool>& wanted, const Tensors& tensors, const Extent& extent) {
   const at::AutoGradMode with_gradients(true);
   const Tensors operands(tensors.begin(), tensors.begin() + call.getNumOperands());
@@ -40,7 +41,7 @@ Tensors run_autograd(ir::AtenOp call, const std::vector<mlir::Value>& gradients,
   // A convolution's two gradients cost as much as each other, so B and W get a call each.
   std::array<std::vector<std::size_t>, 2> groups;
   for (std::size_t index = 0; index < wanted.size(); ++index) {
-    if (wanted[index]) groups.at(call.family() == "convolution" && index > 0 ? 1 : 0).push_back(index);
+    if (wanted[index]) groups.at(operators::of(call).axes == operators::axes::convolution && index > 0 ? 1 : 0).push_back(index);
   }
   Tensors answer(operands.size());
   for (const std::vector<std::size_t>& group : groups) {
@@ -56,14 +57,14 @@ Tensors run_autograd(ir::AtenOp call, const std::vector<mlir::Value>& gradients,
 
 }  // namespace
 
-std::vector<mlir::Value> Derivatives::build(mlir::OpBuilder& builder, ir::AtenOp call,
+std::vector<mlir::Value> Derivatives::build(mlir::OpBuilder& builder, ir::OperatorCall call,
                                             const std::vector<mlir::Value>& gradients,
                                             const std::vector<bool>& wanted) {
   if (auto own = own_derivative(builder, call, gradients, wanted)) return *own;
 
   llvm::SmallVector<mlir::Value> arguments = call.getOperands();
   llvm::append_range(arguments, llvm::make_filter_range(call.getResults(), ir::is_tensor));
-  std::vector<const void*> key = {call.getCalleeAttr().getAsOpaquePointer(),
+  std::vector<const void*> key = {call.getCallee().data(),
                                   call.getPattern().getAsOpaquePointer()};
   for (const mlir::Value gradient : gradients) {
     if (gradient) arguments.push_back(gradient);

@@ -16,7 +16,7 @@ class Derivatives {
   /// `gradients` has one for each result, and the answer one for each operand. Either may hold nulls, and the
   /// answer has a null for each operand that is not `wanted`. Throws what LibTorch does if it has no
   /// derivative.
-  std::vector<mlir::Value> build(mlir::OpBuilder& builder, ir::AtenOp call,
+  std::vector<mlir::Value> build(mlir::OpBuilder& builder, ir::OperatorCall call,
                                  const std::vector<mlir::Value>& gradients, const std::vector<bool>& wanted);
 
  private:

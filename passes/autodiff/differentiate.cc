@@ -17,10 +17,9 @@ namespace {
 
 /// Whether the value is a weight with its elements rearranged or converted.
 bool is_weight_view(mlir::Value value) {
-  auto call = value.getDefiningOp<ir::AtenOp>();
+  auto call = value.getDefiningOp<ir::OperatorCall>();
   if (!call) return value.getDefiningOp<ir::ReadOp>() != nullptr;
-  return (operators::of(call).has(operators::kRearranges) ||
-          llvm::is_contained({"expand", "_to_copy"}, call.family())) &&
+  return operators::has(call, operators::kRearranges | operators::kBroadcasts | operators::kConverts) && call.getNumOperands() > 0 &&
          is_weight_view(call.getOperand(0));
 }
 
@@ -35,7 +34,7 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
     block_ = ir::integer_attribute(op, ir::kBlock).value_or(0);
     if (auto report = mlir::dyn_cast<ir::ReportOp>(op); report && report.getMetric() == "loss") {
       add(report.getValue(), seed(report));
-    } else if (auto call = mlir::dyn_cast<ir::AtenOp>(op)) {
+    } else if (auto call = mlir::dyn_cast<ir::OperatorCall>(op)) {
       std::vector<mlir::Value> gradients;
       for (const mlir::Value result : call.getResults()) gradients.push_back(gradients_.lookup(result));
       if (llvm::any_of(gradients, [](mlir::Value each) { return bool(each); })) pass_back(call, gradients);
@@ -87,7 +86,7 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
                                 gradient, ir::split_of(collective));
   }
 
-  void pass_back(ir::AtenOp call, const std::vector<mlir::Value>& gradients) {
+  void pass_back(ir::OperatorCall call, const std::vector<mlir::Value>& gradients) {
     std::vector<bool> wanted;
     for (const mlir::Value operand : call.getOperands()) wanted.push_back(differentiable_.contains(operand));
     std::vector<mlir::Value> found;
@@ -113,7 +112,7 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
     if (auto read = value.getDefiningOp<ir::ReadOp>()) {
       builder_.create<ir::AccumulateOp>(gradient.getLoc(), gradient, read.getWeight());
     } else if (is_weight_view(value)) {
-      pass_back(value.getDefiningOp<ir::AtenOp>(), {gradient});
+      pass_back(value.getDefiningOp<ir::OperatorCall>(), {gradient});
     } else {
       mlir::Value& sum = gradients_[value];
       sum = sum ? ir::build_binary(builder_, gradient.getLoc(), "add.Tensor", sum, gradient) : gradient;
@@ -164,8 +163,8 @@ void differentiate(mlir::ModuleOp module) {
   BackwardBuilder backward(module);
   for (mlir::Operation* op : llvm::reverse(forward)) backward.visit(op);
   backward.refuse_failures();
-  module.walk([](ir::AtenOp call) {
-    if (call.family() == "detach") call.getResult(0).replaceAllUsesWith(call.getOperand(0));
+  module.walk([](ir::OperatorCall call) {
+    if (operators::has(call, operators::kDetaches)) call.getResult(0).replaceAllUsesWith(call.getOperand(0));
   });
   for (ir::CollectiveOp collective : step.getOps<ir::CollectiveOp>()) {
     if (collective.getKind() == "enter") collective.replaceAllUsesWith(collective.getInput());

@@ -4,26 +4,26 @@
 #include "compiler/ir/build.h"
 #include "compiler/ir/mixtures.h"
 #include "compiler/ir/structure.h"
-#include "runtime/program/gpu.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
 
 using Values = std::vector<mlir::Value>;
 
-Values attention(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient) {
+Values attention(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value gradient) {
   const ir::CallArguments arguments(
       {gradient, call.operand("query"), call.operand("key"), call.operand("value"), call.operand("mask"),
        call.getResult(0), call.getResult(1)},
       {*call.argument("causal"), *call.argument("scale")});
-  ir::AtenOp backward = arguments.build(builder, call.getLoc(), "baton::attention_backward",
+  ir::OperatorCall backward = arguments.build(builder, call.getLoc(), ir::AttentionBackwardOp::kCallee,
                                         call.getOperands().take_front(3).getTypes());
   return {backward->result_begin(), backward->result_end()};
 }
 
 /// Calls the operator's `_backward`, which takes `first` and then the call's own arguments. It gives a result
 /// for each name.
-Values call_backward(mlir::OpBuilder& builder, ir::AtenOp call, std::initializer_list<mlir::Value> first,
+Values call_backward(mlir::OpBuilder& builder, ir::OperatorCall call, std::initializer_list<mlir::Value> first,
                      std::initializer_list<const char*> names) {
   ir::CallArguments arguments(first, {});
   for (Argument argument : call.arguments()) {
@@ -34,7 +34,7 @@ Values call_backward(mlir::OpBuilder& builder, ir::AtenOp call, std::initializer
   std::vector<mlir::Type> types;
   for (const char* name : names)
     types.push_back(call.operand(name) ? call.operand(name).getType() : builder.getNoneType());
-  ir::AtenOp backward = arguments.build(builder, call.getLoc(), call.getCallee().str() + "_backward", types);
+  ir::OperatorCall backward = arguments.build(builder, call.getLoc(), call.getCallee().str() + "_backward", types);
   Values answer(call.getNumOperands());
   for (const auto [name, result] : llvm::zip(names, backward.getResults())) {
     if (call.operand(name)) answer[call.argument(name)->value] = result;
@@ -52,7 +52,7 @@ mlir::Value transposed(mlir::OpBuilder& builder, mlir::Location location, mlir::
 
 /// Null unless the scores are few enough. Then the forward call keeps their gradient, and this is the
 /// weight's.
-mlir::Value from_kept_scores(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value column) {
+mlir::Value from_kept_scores(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value column) {
   auto module = call->getParentOfType<mlir::ModuleOp>();
   const mlir::Value hidden = call.operand("hidden");
   const mlir::Value weight = call.operand("weight");
@@ -60,7 +60,7 @@ mlir::Value from_kept_scores(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Va
                           {ir::type_of(hidden).shape[0], ir::type_of(weight).shape[0]}};
   const std::int64_t most = std::int64_t{ir::integer_attribute(module, kKeptScores).value_or(0)} << 20;
   if (call.operand("bias") || scores.bytes(ir::batch_size_of(module)) > most) return nullptr;
-  call.setCallee(kKeepingHeadLoss);
+  mlir::cast<ir::LinearCrossEntropyOp>(*call).setKeepsGradient(true);
   call.getResult(2).setType(ir::ValueType::get(call.getContext(), scores));
   const mlir::Value weighted =
       ir::build_convert(builder, call.getLoc(),
@@ -70,7 +70,7 @@ mlir::Value from_kept_scores(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Va
       .getResult(0);
 }
 
-Values head_loss(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient, bool trains_weight) {
+Values head_loss(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value gradient, bool trains_weight) {
   const mlir::Value column =
       ir::build_reshape(builder, call.getLoc(), gradient, {ir::type_of(gradient).shape[0], kOne});
   Values answer(call.getNumOperands());
@@ -83,9 +83,10 @@ Values head_loss(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient
   return answer;
 }
 
-Values batch_norm(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient,
+Values batch_norm(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value gradient,
                   const std::vector<bool>& wanted) {
-  const bool training = call.family() == "baton::batch_norm";
+  TORCH_CHECK(gradient, "only its statistics are used");
+  const bool training = mlir::isa<ir::BatchNormOp>(call);
   Argument mask{.kind = Argument::Kind::list};
   std::vector<mlir::Type> types;
   for (const llvm::StringRef name : {"input", "weight", "bias"}) {
@@ -99,7 +100,7 @@ Values batch_norm(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradien
        only_if(!training, call.operand("running_mean")), only_if(!training, call.operand("running_var")),
        only_if(training, call.getResult(1)), only_if(training, call.getResult(2))},
       {ir::flag(training), *call.argument("eps"), mask});
-  ir::AtenOp backward = arguments.build(builder, call.getLoc(), "native_batch_norm_backward", types);
+  ir::OperatorCall backward = arguments.build(builder, call.getLoc(), "native_batch_norm_backward", types);
   Values answer(call.getNumOperands());
   for (const auto [name, result] : llvm::zip(std::array{"input", "weight", "bias"}, backward.getResults())) {
     if (ir::is_tensor(result)) answer[call.argument(name)->value] = result;
@@ -107,12 +108,12 @@ Values batch_norm(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradien
   return answer;
 }
 
-mlir::Value call_shaped_like(mlir::OpBuilder& builder, ir::AtenOp at, llvm::StringRef callee,
+mlir::Value call_shaped_like(mlir::OpBuilder& builder, ir::OperatorCall at, llvm::StringRef callee,
                              std::initializer_list<mlir::Value> tensors, mlir::Value like) {
   return ir::CallArguments(tensors, {}).build(builder, at.getLoc(), callee, like.getType()).getResult(0);
 }
 
-Values expert_mm(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient) {
+Values expert_mm(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value gradient) {
   const mlir::Value guests = call.operand("guests");
   const mlir::Value weight = call.operand("weight");
   TensorType type = ir::type_of(weight);
@@ -122,15 +123,15 @@ Values expert_mm(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient
           .build(builder, call.getLoc(), "transpose.int", ir::ValueType::get(call.getContext(), type))
           .getResult(0);
   return {
-      call_shaped_like(builder, call, "baton::expert_mm", {gradient, swapped, call.operand("loads")}, guests),
-      call_shaped_like(builder, call, "baton::expert_outer", {guests, gradient, call.operand("loads")},
+      call_shaped_like(builder, call, ir::ExpertMmOp::kCallee, {gradient, swapped, call.operand("loads")}, guests),
+      call_shaped_like(builder, call, ir::ExpertOuterOp::kCallee, {guests, gradient, call.operand("loads")},
                        weight)};
 }
 
 /// Whether `call` swaps the sides of each expert's matrix, for a gradient that can as well be made that way
 /// round.
-bool transposes_experts(ir::AtenOp call, mlir::Value gradient) {
-  if (call.family() != "transpose" || !gradient || !ir::made_by(gradient, "baton::expert_outer") ||
+bool transposes_experts(ir::OperatorCall call, mlir::Value gradient) {
+  if (call.family() != "transpose" || !gradient || !gradient.getDefiningOp<ir::ExpertOuterOp>() ||
       !gradient.use_empty())
     return false;
   const auto axis = [&](const char* name) { return (call.argument(name)->integer.fixed + 3) % 3; };
@@ -138,8 +139,8 @@ bool transposes_experts(ir::AtenOp call, mlir::Value gradient) {
 }
 
 /// A linear layer's weight gradient is then one product that has the weight's own layout.
-mlir::Value transposed_gradient(mlir::OpBuilder& builder, ir::AtenOp call, mlir::Value gradient) {
-  ir::AtenOp product = ir::made_by(gradient, "mm");
+mlir::Value transposed_gradient(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value gradient) {
+  ir::OperatorCall product = operators::made_by(gradient, operators::kMatmul);
   if (!product || !gradient.use_empty() || !call.getOperand(0).getDefiningOp<ir::ReadOp>())
     return transposed(builder, call.getLoc(), gradient);
   const Values factors = {transposed(builder, product.getLoc(), product.getOperand(1)),
@@ -149,54 +150,49 @@ mlir::Value transposed_gradient(mlir::OpBuilder& builder, ir::AtenOp call, mlir:
       .getResult(0);
 }
 
+std::optional<Values> of_aten(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value gradient,
+                              const std::vector<bool>& wanted) {
+  if (operators::has(call, operators::kReshapes))
+    return Values{ir::build_reshape(builder, call.getLoc(), gradient, ir::shape_of(call.getOperand(0)))};
+  if (call.family() == "t") return Values{transposed_gradient(builder, call, gradient)};
+  if (operators::of(call).axes == operators::axes::batch_norm) return batch_norm(builder, call, gradient, wanted);
+  if (!transposes_experts(call, gradient)) return std::nullopt;
+  auto outer = gradient.getDefiningOp<ir::ExpertOuterOp>();
+  return Values{call_shaped_like(builder, call, ir::ExpertOuterOp::kCallee,
+                                 {outer.getRight(), outer.getLeft(), outer.getLoads()}, call.getOperand(0))};
+}
+
 }  // namespace
 
-std::optional<Values> own_derivative(mlir::OpBuilder& builder, ir::AtenOp call, const Values& gradients,
+std::optional<Values> own_derivative(mlir::OpBuilder& builder, ir::OperatorCall call, const Values& gradients,
                                      const std::vector<bool>& wanted) {
   const mlir::Value gradient = gradients[0];
-  const llvm::StringRef family = call.family();
-  Values answer;
-  if (family == "reshape") {
-    answer = {ir::build_reshape(builder, call.getLoc(), gradient, ir::type_of(call.getOperand(0)).shape)};
-  } else if (family == "t") {
-    answer = {transposed_gradient(builder, call, gradient)};
-  } else if (transposes_experts(call, gradient)) {
-    const mlir::ValueRange factors = gradient.getDefiningOp()->getOperands();
-    answer = {call_shaped_like(builder, call, "baton::expert_outer", {factors[1], factors[0], factors[2]},
-                               call.getOperand(0))};
-  } else if (family == "baton::expert_mm") {
-    answer = expert_mm(builder, call, gradient);
-  } else if (family == "baton::expert_rows") {
-    answer = {call_shaped_like(builder, call, "baton::expert_sums", {gradient, call.operand("loads")},
-                               call.getOperand(0))};
-  } else if (family == "baton::dispatch") {
-    answer = {ir::build_combine(builder, call.getLoc(), gradient,
-                                call.operand("order").getDefiningOp<ir::AtenOp>(),
-                                ir::rank_of(call.getOperand(0)) == 2)};
-  } else if (family == "baton::combine") {
-    answer = {ir::build_dispatch(builder, call.getLoc(), gradient,
-                                 call.operand("order").getDefiningOp<ir::AtenOp>())};
-  } else if (family == "baton::attention") {
-    answer = attention(builder, call, gradient);
-  } else if (family == "baton::banded_attention") {
-    answer = call_backward(builder, call, {gradient}, {"query", "key", "value"});
-  } else if (family == "baton::flash_attention") {
-    answer = call_backward(builder, call, {gradient, call.getResult(0), call.getResult(1)},
-                           {"query", "key", "value"});
-  } else if (family == "baton::head_loss") {
-    answer = head_loss(builder, call, gradient, wanted[1]);
-  } else if (family == "baton::recurrence") {
-    answer = call_backward(builder, call, {gradient, gradients[1]},
-                           {"inputs", "weight", "bias", "hidden", "cell"});
-  } else if (family == "baton::batch_norm" || family == "native_batch_norm") {
-    TORCH_CHECK(gradient, "only its statistics are used");
-    answer = batch_norm(builder, call, gradient, wanted);
-  } else {
-    return std::nullopt;
-  }
-  answer.resize(wanted.size());
-  for (std::size_t index = 0; index < answer.size(); ++index) {
-    if (!wanted[index]) answer[index] = nullptr;
+  const auto route = [&] { return call.operand("order").getDefiningOp<ir::RouteOp>(); };
+  std::optional<Values> answer =
+      llvm::TypeSwitch<mlir::Operation*, std::optional<Values>>(call)
+          .Case([&](ir::AttentionOp) { return attention(builder, call, gradient); })
+          .Case([&](ir::BandedAttentionOp) { return call_backward(builder, call, {gradient}, {"query", "key", "value"}); })
+          .Case([&](ir::FlashAttentionOp flash) {
+            return call_backward(builder, call, {gradient, flash.getOut(), flash.getLogsumexp()}, {"query", "key", "value"});
+          })
+          .Case([&](ir::LinearCrossEntropyOp) { return head_loss(builder, call, gradient, wanted[1]); })
+          .Case([&](ir::DispatchOp dispatch) {
+            return Values{ir::build_combine(builder, call.getLoc(), gradient, route(), ir::rank_of(dispatch.getTokens()) == 2)};
+          })
+          .Case([&](ir::CombineOp) { return Values{ir::build_dispatch(builder, call.getLoc(), gradient, route())}; })
+          .Case([&](ir::ExpertMmOp) { return expert_mm(builder, call, gradient); })
+          .Case([&](ir::ExpertRowsOp rows) {
+            return Values{call_shaped_like(builder, call, ir::ExpertSumsOp::kCallee, {gradient, rows.getLoads()}, rows.getTable())};
+          })
+          .Case([&](ir::BatchNormOp) { return batch_norm(builder, call, gradient, wanted); })
+          .Case([&](ir::RecurrenceOp) {
+            return call_backward(builder, call, {gradient, gradients[1]}, {"inputs", "weight", "bias", "hidden", "cell"});
+          })
+          .Default([&](mlir::Operation*) { return of_aten(builder, call, gradient, wanted); });
+  if (!answer) return std::nullopt;
+  answer->resize(wanted.size());
+  for (auto [each, is_wanted] : llvm::zip(*answer, wanted)) {
+    if (!is_wanted) each = nullptr;
   }
   return answer;
 }

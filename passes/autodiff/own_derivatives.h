@@ -12,7 +12,7 @@ inline constexpr llvm::StringLiteral kKeptScores = "baton.kept_scores";
 
 /// The operands' gradients, for the operators that LibTorch has no derivative of, or none that suits every
 /// device. `gradients` are those of the results, or null. Nothing for other operators.
-std::optional<std::vector<mlir::Value>> own_derivative(mlir::OpBuilder& builder, ir::AtenOp call,
+std::optional<std::vector<mlir::Value>> own_derivative(mlir::OpBuilder& builder, ir::OperatorCall call,
                                                        const std::vector<mlir::Value>& gradients,
                                                        const std::vector<bool>& wanted);
 

@@ -1,4 +1,4 @@
-# Fuses chains of element-wise operations and row reductions, and compiles them to machine code and to PTX.
+# Compiles fused chains of element-wise operations and row reductions to machine code and to PTX.
 
 load("//tools:rules.bzl", "baton_library")
 
@@ -11,7 +11,7 @@ baton_library(
     deps = [
         "//compiler/operators",
         "//runtime/base/error",
-        "//runtime/engine/executor:arguments",
+        "//compiler/ir",
         "//runtime/program",
     ],
 )

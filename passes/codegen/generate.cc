@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
-#include "passes/codegen/fuse.h"
 #include "passes/codegen/machine_code.h"
 #include "passes/codegen/ptx.h"
 #include "passes/codegen/step_kernels.h"
@@ -29,17 +28,16 @@ class Kernels {
  public:
   mlir::ModuleOp module() const { return *module_; }
 
-  /// Fuses all functions. `append` adds a fusion's function to the module. Repeated layers share theirs, and
-  /// each fusion's entry becomes the number of its own.
-  void add_fusions(Program& program, codegen::Target target,
-                   llvm::function_ref<void(const Function&, const Fusion&)> append) {
+  /// `append` adds a fusion's function to the module. Repeated layers share theirs, and each fusion's entry
+  /// becomes the number of its own.
+  void add_fusions(mlir::ModuleOp source, Program& program, llvm::function_ref<void(ir::FusionOp)> append) {
     std::map<std::string, std::int64_t> numbers;
-    for (Function& function : program.functions) {
-      codegen::fuse(function, program.rows_of(0, program.batch_size).count, target);
-      for (Fusion& fusion : function.fusions) {
-        append(function, fusion);
+    for (auto [origin, function] : llvm::zip_equal(source.getOps<FuncOp>(), program.functions)) {
+      for (auto [op, fusion] : llvm::zip_equal(origin.getOps<ir::FusionOp>(), function.fusions)) {
+        append(op);
         const auto [known, is_new] = numbers.try_emplace(text_of(last()), numbers.size());
         fusion.entry = known->second;
+        op.setKernel(fusion.entry);
         is_new ? last().setName(name_of(fusion)) : last().erase();
         const auto members = std::span(function.instructions).subspan(fusion.first, fusion.count);
         listing_ += fmt::format("{} in {} on {}, at {}: {}\n", name_of(fusion), function.name,
@@ -62,11 +60,9 @@ class Kernels {
 
 }  // namespace
 
-std::string generate_kernels(Program& program, InstructionSet instructions) {
+std::string generate_kernels(mlir::ModuleOp module, Program& program, InstructionSet instructions) {
   Kernels kernels;
-  kernels.add_fusions(program, codegen::Target::cpu, [&](const Function& function, const Fusion& fusion) {
-    codegen::to_linalg(function, fusion, kernels.module());
-  });
+  kernels.add_fusions(module, program, [&](ir::FusionOp fusion) { codegen::to_linalg(fusion, kernels.module()); });
   if (kernels.empty()) return "";
   std::string listing = kernels.listing();
   codegen::vectorize(kernels.module(), instructions == InstructionSet::avx512 ? 16 : 8);
@@ -78,16 +74,14 @@ std::string generate_kernels(Program& program, InstructionSet instructions) {
   return listing;
 }
 
-std::string generate_gpu_kernels(Program& program) {
+std::string generate_gpu_kernels(mlir::ModuleOp module, Program& program) {
   Kernels kernels;
   std::map<mlir::Operation*, GpuKernel> launches;
   const auto append = [&](const codegen::KernelSource& source) {
     const GpuKernel kernel = codegen::to_threads(source, kernels.module());
     launches[kernels.last()] = kernel;
   };
-  kernels.add_fusions(program, codegen::Target::gpu, [&](const Function& function, const Fusion& fusion) {
-    append(codegen::source_of(function, fusion));
-  });
+  kernels.add_fusions(module, program, [&](ir::FusionOp fusion) { append(codegen::source_of(fusion)); });
   for (const auto& [name, source] : codegen::step_kernels(program)) {
     append(source);
     kernels.last().setName(name);

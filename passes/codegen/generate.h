@@ -2,14 +2,15 @@
 
 #include <string>
 
-#include "runtime/program/program.h"
+#include "compiler/ir/dialect.h"
 
 namespace baton {
 
-/// Gives the program's functions their fusions, and the program their kernels. Returns a listing of both.
-std::string generate_kernels(Program& program, InstructionSet instructions);
+/// Compiles the fusions of `module` into `program`, which was emitted from it, and numbers their kernels in both.
+/// Returns a listing.
+std::string generate_kernels(mlir::ModuleOp module, Program& program, InstructionSet instructions);
 
 /// The same for GPUs, with the kernels of the blocked losses and the updates.
-std::string generate_gpu_kernels(Program& program);
+std::string generate_gpu_kernels(mlir::ModuleOp module, Program& program);
 
 }  // namespace baton

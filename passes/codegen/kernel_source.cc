@@ -1,8 +1,6 @@
 #include "passes/codegen/kernel_source.h"
 
-#include <map>
 #include <numeric>
-#include <span>
 
 #include "compiler/operators/terms.h"
 #include "passes/codegen/formulas.h"
@@ -24,63 +22,56 @@ Term rounded(Expression& expression, Term term, DType dtype) {
 
 class FusionReader {
  public:
-  FusionReader(const Function& function, const Fusion& fusion, KernelSource& source)
-      : function_(function), source_(source) {
-    const Size columns = function.values[fusion.domain].shape.back();
+  FusionReader(ir::FusionOp fusion, KernelSource& source) : fusion_(fusion), source_(source) {
+    const Size columns = fusion.domain_type().shape.back();
     std::int64_t lanes = columns.is_fixed() ? std::gcd(columns.fixed, kMostLanes) : 1;
     bool shifts = false;
-    const auto members = std::span(function.instructions).subspan(fusion.first, fusion.count);
-    for (const Instruction& member : members) {
-      makers_[member.results[0]] = &member;
-      for (const ColumnRun& run : column_runs(member, function)) {
+    for (mlir::Operation& member : fusion.getOps()) {
+      for (const ColumnRun& run : column_runs(&member)) {
         shifts = true;
         lanes = std::gcd(std::gcd(lanes, run.shift), std::gcd(run.end, width_of(run.value)));
       }
     }
-    for (const FusionOperand input : fusion.inputs) {
-      positions_[input.value] = static_cast<int>(source.operands.size());
-      source.operands.push_back(
-          {function.values[input.value].dtype, input.has_columns, shifts ? width_of(input.value) : 0});
+    for (const mlir::Value input : fusion.inputs()) {
+      positions_[input] = static_cast<int>(source.operands.size());
+      source.operands.push_back({ir::type_of(input).dtype, fusion.has_columns(input), shifts ? width_of(input) : 0});
     }
-    for (const Instruction& member : members) {
-      if (member.opcode != Instruction::Opcode::random) continue;
-      positions_[member.results[0]] = static_cast<int>(source.operands.size());
+    for (const ir::RandomOp random : fusion.getOps<ir::RandomOp>()) {
+      positions_[random->getResult(0)] = static_cast<int>(source.operands.size());
       source.operands.insert(source.operands.end(), kDrawOperands, {.dtype = DType::i64});
     }
-    source.axes = static_cast<int>(function.values[fusion.domain].shape.size()) - 1;
+    source.axes = static_cast<int>(fusion.domain_type().shape.size()) - 1;
     source.columns = columns;
     source.lanes = static_cast<int>(lanes);
   }
 
   /// Each result is rounded as it would be in memory, so that fusing changes nothing.
-  Term term_of(int value, std::int64_t shift) {
+  Term term_of(mlir::Value value, std::int64_t shift) {
     if (width_of(value) == 1) shift = 0;
     if (const auto known = terms_.find({value, shift}); known != terms_.end()) return known->second;
-    const auto maker = makers_.find(value);
-    const int position = positions_.contains(value) ? positions_.at(value) : -1;
-    const Term term = maker == makers_.end()
-                          ? source_.expression.input(position, source_.operands[position].has_columns, shift)
-                          : result_of(*maker->second, shift);
-    return terms_.emplace(std::pair(value, shift), term).first->second;
+    const int position = positions_.lookup(value);
+    const Term term = value.getParentBlock() == fusion_.getBody()
+                          ? result_of(value, shift)
+                          : source_.expression.input(position, source_.operands[position].has_columns, shift);
+    return terms_.try_emplace({value, shift}, term).first->second;
   }
 
  private:
   /// 0 where it varies.
-  std::int64_t width_of(int value) const {
-    const std::vector<Size>& shape = function_.values[value].shape;
+  static std::int64_t width_of(mlir::Value value) {
+    const ir::Shape& shape = ir::shape_of(value);
     if (shape.empty()) return 1;
     return shape.back().is_fixed() ? shape.back().fixed : 0;
   }
 
-  Term result_of(const Instruction& instruction, std::int64_t shift) {
-    if (regroups_rows(instruction, function_)) return term_of(instruction.arguments[0].value, shift);
-    if (const std::vector<ColumnRun> runs = column_runs(instruction, function_); !runs.empty())
-      return moved(runs, width_of(instruction.results[0]), shift);
-    const Term exact = instruction.opcode == Instruction::Opcode::random
-                           ? mask(instruction, shift)
-                           : formula_of(instruction, source_.expression,
-                                        [&](int operand) { return term_of(operand, shift); });
-    return rounded(source_.expression, exact, function_.values[instruction.results[0]].dtype);
+  Term result_of(mlir::Value result, std::int64_t shift) {
+    mlir::Operation* op = result.getDefiningOp();
+    if (regroups_rows(op)) return term_of(op->getOperand(0), shift);
+    if (const std::vector<ColumnRun> runs = column_runs(op); !runs.empty()) return moved(runs, width_of(result), shift);
+    auto random = mlir::dyn_cast<ir::RandomOp>(op);
+    const Term exact = random ? mask(random, shift)
+                              : formula_of(op, source_.expression, [&](mlir::Value operand) { return term_of(operand, shift); });
+    return rounded(source_.expression, exact, ir::type_of(result).dtype);
   }
 
   Term moved(const std::vector<ColumnRun>& runs, std::int64_t width, std::int64_t shift) {
@@ -93,21 +84,17 @@ class FusionReader {
     return runs[0].begin == 0 ? term : where(column < static_cast<double>(runs[0].begin), 0, term);
   }
 
-  Term mask(const Instruction& draw, std::int64_t shift) {
-    const double probability = draw.arguments.at(1).real;
-    const int result = draw.results[0];
-    const Term is_below =
-        source_.expression.uniform(positions_.at(result), shift, width_of(result) != 1) < probability;
-    return draw.name == "bernoulli" ? is_below
-                                    : where(is_below, 0, probability < 1 ? 1 / (1 - probability) : 0);
+  Term mask(ir::RandomOp random, std::int64_t shift) {
+    const double probability = random.getP().convertToDouble();
+    const Term is_below = source_.expression.uniform(positions_.at(random), shift, width_of(random) != 1) < probability;
+    return random.getDistribution() == "bernoulli" ? is_below : where(is_below, 0, probability < 1 ? 1 / (1 - probability) : 0);
   }
 
-  const Function& function_;
+  ir::FusionOp fusion_;
   KernelSource& source_;
-  std::map<int, const Instruction*> makers_;
-  /// By value: the operand that an input is, or the first that a draw reads.
-  std::map<int, int> positions_;
-  std::map<std::pair<int, std::int64_t>, Term> terms_;
+  /// The operand that an input is, or the first that a draw reads.
+  llvm::DenseMap<mlir::Value, int> positions_;
+  llvm::DenseMap<std::pair<mlir::Value, std::int64_t>, Term> terms_;
 };
 
 }  // namespace
@@ -122,11 +109,11 @@ void KernelSource::write(Term term, DType dtype, bool has_columns) {
   results.push_back(term.node_in(expression));
 }
 
-KernelSource source_of(const Function& function, const Fusion& fusion) {
+KernelSource source_of(ir::FusionOp fusion) {
   KernelSource source;
-  FusionReader reader(function, fusion, source);
-  for (const FusionOperand output : fusion.outputs)
-    source.write(reader.term_of(output.value, 0), function.values[output.value].dtype, output.has_columns);
+  FusionReader reader(fusion, source);
+  for (const mlir::Value output : fusion.yielded())
+    source.write(reader.term_of(output, 0), ir::type_of(output).dtype, fusion.has_columns(output));
   return source;
 }
 

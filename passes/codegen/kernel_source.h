@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "compiler/operators/expression.h"
-#include "runtime/program/function.h"
+#include "compiler/ir/dialect.h"
 
 namespace baton::codegen {
 
@@ -31,6 +31,6 @@ struct KernelSource {
 };
 
 /// Its operands are the fusion's inputs, those of each draw, and the fusion's outputs.
-KernelSource source_of(const Function& function, const Fusion& fusion);
+KernelSource source_of(ir::FusionOp fusion);
 
 }  // namespace baton::codegen

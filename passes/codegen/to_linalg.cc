@@ -169,42 +169,42 @@ class RowBuilder {
 
 }  // namespace
 
-void to_linalg(const Function& function, const Fusion& fusion, mlir::ModuleOp module) {
+void to_linalg(ir::FusionOp fusion, mlir::ModuleOp module) {
   module.getContext()
       ->loadDialect<arith::ArithDialect, mlir::func::FuncDialect, mlir::linalg::LinalgDialect,
                     math::MathDialect, memref::MemRefDialect>();
   Expression expression;
-  std::map<int, Term> terms;
-  for (const auto [position, input] : llvm::enumerate(fusion.inputs)) {
-    terms.emplace(input.value, expression.input(static_cast<int>(position), input.has_columns));
-  }
-  for (const Instruction& instruction :
-       llvm::ArrayRef(function.instructions).slice(fusion.first, fusion.count)) {
-    const int result = instruction.results[0];
-    const Term term = formula_of(instruction, expression, [&](int value) { return terms.at(value); });
+  const llvm::SmallVector<Value> inputs = fusion.inputs();
+  llvm::DenseMap<Value, Term> terms;
+  for (const auto [position, input] : llvm::enumerate(inputs))
+    terms.try_emplace(input, expression.input(static_cast<int>(position), fusion.has_columns(input)));
+  for (mlir::Operation& op : fusion.getBody()->without_terminator()) {
+    const Value result = op.getResult(0);
+    const Term term = formula_of(&op, expression, [&](Value value) { return terms.at(value); });
     // Each result is rounded as it would be in memory, so that fusing changes nothing.
-    terms.emplace(
-        result, function.values[result].dtype == DType::bf16 ? expression.apply(Kind::narrow, {term}) : term);
+    terms.try_emplace(result, ir::type_of(result).dtype == DType::bf16 ? expression.apply(Kind::narrow, {term}) : term);
   }
   std::vector<int> results;
-  results.reserve(fusion.outputs.size());
-  for (const FusionOperand& output : fusion.outputs)
-    results.push_back(terms.at(output.value).node_in(expression));
+  llvm::SmallVector<Value> operands = inputs;
+  for (const Value output : fusion.yielded()) {
+    results.push_back(terms.at(output).node_in(expression));
+    operands.push_back(output);
+  }
 
   Builder b = Builder::atBlockEnd(module.getLoc(), module.getBody());
   llvm::SmallVector<mlir::Type> types;
-  for (const FusionOperand& operand : llvm::concat<const FusionOperand>(fusion.inputs, fusion.outputs)) {
-    const mlir::Type element = element_type(b, function.values[operand.value].dtype);
+  for (const Value operand : operands) {
+    const mlir::Type element = element_type(b, ir::type_of(operand).dtype);
     types.push_back(mlir::MemRefType::get(
-        llvm::SmallVector<std::int64_t>(operand.has_columns ? 1 : 0, mlir::ShapedType::kDynamic), element));
+        llvm::SmallVector<std::int64_t>(fusion.has_columns(operand) ? 1 : 0, mlir::ShapedType::kDynamic), element));
   }
   auto row = b.create<mlir::func::FuncOp>("unnamed", b.getFunctionType(types, {}));
   b.setInsertionPointToStart(row.addEntryBlock());
   const mlir::ValueRange arguments = row.getArguments();
   const auto longest =
-      std::ranges::find(fusion.inputs, true, &FusionOperand::has_columns) - fusion.inputs.begin();
+      llvm::find_if(inputs, [&](Value input) { return fusion.has_columns(input); }) - inputs.begin();
   RowBuilder(b, expression.nodes(), arguments, arguments[longest])
-      .build(results, arguments.drop_front(fusion.inputs.size()));
+      .build(results, arguments.drop_front(inputs.size()));
   b.create<mlir::func::ReturnOp>();
 }
 

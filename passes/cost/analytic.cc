@@ -5,11 +5,12 @@
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/mixtures.h"
 #include "compiler/operators/table.h"
+#include "compiler/ir/structure.h"
 
 namespace baton {
 namespace {
 
-operators::Multiplies multiplies_of(ir::AtenOp op, std::int64_t rows) {
+operators::Multiplies multiplies_of(ir::OperatorCall op, std::int64_t rows) {
   const auto rule = operators::of(op).multiplies;
   return rule != nullptr ? rule(op, rows) : operators::Multiplies();
 }
@@ -22,14 +23,16 @@ double bytes_of(mlir::ValueRange values, std::int64_t rows) {
   return bytes;
 }
 
-double moved_bytes(ir::AtenOp op, std::int64_t rows) {
+double passes_of(ir::OperatorCall op) { return operators::named(op.family().split("_backward").first).passes; }
+
+double moved_bytes(ir::OperatorCall op, std::int64_t rows) {
   const double written = bytes_of(op.getResults(), rows);
   const double read = operators::of(op).has(operators::kPicks) ? written : bytes_of(op.getOperands(), rows);
-  return (written + read) * operators::named(op.family().split("_backward").first).passes;
+  return (written + read) * passes_of(op);
 }
 
-double peak_of(ir::AtenOp call, const DeviceDescription& device) {
-  if (call.family() == "baton::head_loss_backward")
+double peak_of(ir::OperatorCall call, const DeviceDescription& device) {
+  if (mlir::isa<ir::LinearCrossEntropyBackwardOp>(call))
     return device.peak_for(ir::type_of(call.operand("hidden")).dtype);
   return call.getNumOperands() == 0 ? device.flops_per_second
                                     : device.peak_for(ir::type_of(call.getOperand(0)).dtype);
@@ -43,12 +46,12 @@ std::int64_t whole_bytes(ir::CollectiveOp collective, std::int64_t rows) {
 }  // namespace
 
 double seconds_at_peak(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
-  auto call = mlir::dyn_cast<ir::AtenOp>(op);
+  auto call = mlir::dyn_cast<ir::OperatorCall>(op);
   if (!call || ir::is_only_predicted(op)) return 0;
   auto [count, m, n, k] = multiplies_of(call, rows);
   // These backward passes make their scores again, which is no progress.
-  if (call.family().ends_with("attention_backward")) count *= 4.0 / 5;
-  if (call.family() == "baton::head_loss_backward") count /= 2;
+  if (operators::of(call).multiplies == operators::multiplies::attention_backward) count *= 4.0 / 5;
+  if (mlir::isa<ir::LinearCrossEntropyBackwardOp>(call)) count /= 2;
   return 2 * count * m * n * k / peak_of(call, device);
 }
 
@@ -63,7 +66,7 @@ double exchange_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDesc
   if (!ir::is_routing(op) || ir::expert_parallel_of(op) == 1) return 0;
   // A route sends only counts.
   const mlir::Value guests =
-      ir::made_by(op->getResult(0), "baton::combine") ? op->getOperand(0) : op->getResult(0);
+      mlir::isa<ir::CombineOp>(op) ? op->getOperand(0) : op->getResult(0);
   const auto bytes = static_cast<std::int64_t>(op->getNumResults() == 1 ? bytes_of(guests, rows) : 0);
   return device.all_to_all_seconds(bytes, ir::expert_parallel_of(op), ir::tensor_parallel_of(op)) +
          (2 * static_cast<double>(bytes) / device.bytes_per_second);
@@ -74,7 +77,7 @@ double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDesc
   if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op))
     return device.operation_seconds +
            (static_cast<double>(whole_bytes(collective, rows)) / device.bytes_per_second);
-  auto call = mlir::dyn_cast<ir::AtenOp>(op);
+  auto call = mlir::dyn_cast<ir::OperatorCall>(op);
   if (!call) {
     if (!mlir::isa<ir::RandomOp, ir::AccumulateOp, ir::WriteOp>(op)) return 0;
     const double bytes = bytes_of(op->getOperands(), rows) + (4 * bytes_of(op->getResults(), rows));
@@ -90,6 +93,19 @@ double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDesc
   return (calls * device.operation_seconds) +
          std::max(padded_flops / (device.sustained_share * peak_of(call, device)),
                   moved_bytes(call, rows) / device.bytes_per_second);
+}
+
+double fused_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
+  const mlir::Attribute chain = op->getAttr(ir::kChain);
+  const double alone = analytic_seconds(op, rows, device);
+  if (!chain) return alone;
+  const auto is_outside = [&](mlir::Operation* other) { return other == nullptr || other->getAttr(ir::kChain) != chain; };
+  const bool is_written = llvm::any_of(op->getUsers(), is_outside);
+  auto call = mlir::dyn_cast<ir::OperatorCall>(op);
+  // Only what enters or leaves the chain goes through memory. A slow formula still takes its further passes.
+  double bytes = bytes_of(op->getResults(), rows) * ((call ? passes_of(call) : 2) - (is_written ? 0 : 1));
+  for (const mlir::Value operand : op->getOperands()) bytes += is_outside(operand.getDefiningOp()) ? bytes_of(operand, rows) : 0;
+  return std::min(alone, (is_written ? device.operation_seconds : 0) + (bytes / device.bytes_per_second));
 }
 
 }  // namespace baton

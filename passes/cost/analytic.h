@@ -13,6 +13,9 @@ namespace baton {
 /// The time of one operation on `rows` rows, from its arithmetic and from the bytes that it moves.
 double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device);
 
+/// The same where the chains that `mark_chains` has found run as generated kernels.
+double fused_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device);
+
 /// What it spends besides on messages to the other tensor ranks, or to the other replicas' experts.
 double exchange_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device);
 

@@ -10,12 +10,12 @@ namespace {
 bool is_all(mlir::Value value, std::int64_t number) {
   if (auto constant = value.getDefiningOp<ir::ConstantOp>())
     return ir::contents_of(constant).eq(number).all().item<bool>();
-  ir::AtenOp full = ir::made_by(value, "full");
+  ir::OperatorCall full = ir::made_by(value, "full");
   return full && (*full.argument("fill_value") == ir::integer(number) ||
                   *full.argument("fill_value") == ir::real(static_cast<double>(number)));
 }
 
-bool fills_bins(ir::AtenOp call) {
+bool fills_bins(ir::OperatorCall call) {
   return call && call.family() == "scatter_add" && ir::rank_of(call.getOperand(0)) == 1 &&
          is_all(call.getOperand(0), 0) &&
          ir::type_of(call.operand("index")).shape == ir::type_of(call.operand("src")).shape;
@@ -26,7 +26,7 @@ mlir::Value before_reshapes(mlir::Value value) {
   return value;
 }
 
-void count_by_token(ir::AtenOp scatter) {
+void count_by_token(ir::OperatorCall scatter) {
   mlir::OpBuilder builder(scatter);
   const mlir::Location location = scatter.getLoc();
   const TensorType& bins = ir::type_of(scatter.getResult(0));
@@ -37,7 +37,7 @@ void count_by_token(ir::AtenOp scatter) {
   choices = ir::build_reshape(builder, location, choices, shape);
 
   // A mask that is repeated for each of a token's choices.
-  ir::AtenOp repeated = ir::made_by(before_reshapes(scatter.operand("src")), "expand");
+  ir::OperatorCall repeated = ir::made_by(before_reshapes(scatter.operand("src")), "expand");
   const bool is_masked = repeated && ir::type_of(repeated.getResult(0)).shape == shape &&
                          ir::type_of(repeated.getOperand(0)).shape == std::vector{shape[0], kOne};
   const mlir::Value amounts = is_masked || is_all(scatter.operand("src"), 1)
@@ -57,12 +57,12 @@ void count_by_token(ir::AtenOp scatter) {
 }  // namespace
 
 mlir::Value counted_indices(mlir::Value counts) {
-  auto call = counts.getDefiningOp<ir::AtenOp>();
+  auto call = counts.getDefiningOp<ir::OperatorCall>();
   return fills_bins(call) && is_all(call.operand("src"), 1) ? call.operand("index") : nullptr;
 }
 
 void count_choices_by_token(mlir::Block& step, const std::set<std::int64_t>& expert_counts) {
-  for (ir::AtenOp call : llvm::to_vector(step.getOps<ir::AtenOp>())) {
+  for (ir::OperatorCall call : llvm::to_vector(step.getOps<ir::OperatorCall>())) {
     if (fills_bins(call) && ir::rank_of(before_reshapes(call.operand("index"))) > 0 &&
         expert_counts.contains(ir::type_of(call.getResult(0)).shape[0].fixed))
       count_by_token(call);

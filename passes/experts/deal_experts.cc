@@ -22,22 +22,21 @@ constexpr const char* kWithout =
 
 /// Whether each expert's part of the result comes from that of the operand, whatever their number.
 bool keeps_experts_apart(mlir::Operation* op) {
-  auto call = mlir::dyn_cast_if_present<ir::AtenOp>(op);
-  return call && llvm::is_contained({"transpose", "permute", "_to_copy"}, call.family()) &&
+  auto call = mlir::dyn_cast_if_present<ir::OperatorCall>(op);
+  return call && (operators::of(call).axes == operators::axes::permutation || operators::has(call, operators::kConverts)) &&
          operators::axis_labels(call)->results[0][0] == 0;
 }
 
 bool is_expert_operand(mlir::OpOperand& use) {
-  auto call = mlir::dyn_cast<ir::AtenOp>(use.getOwner());
-  return call && ((call.family() == "baton::expert_mm" && use.getOperandNumber() == 1) ||
-                  (call.family() == "baton::expert_rows" && use.getOperandNumber() == 0));
+  return use.getOperandNumber() == 1 ? mlir::isa<ir::ExpertMmOp>(use.getOwner())
+                                     : use.getOperandNumber() == 0 && mlir::isa<ir::ExpertRowsOp>(use.getOwner());
 }
 
 /// A replica without rows has only these at hand.
 bool is_weight_or_constant(mlir::Value value) {
   mlir::Operation* op = value.getDefiningOp();
   return mlir::isa_and_present<ir::ReadOp, ir::ConstantOp>(op) ||
-         (op != nullptr && (ir::is_view(op) || ir::made_by(value, "full")) &&
+         (op != nullptr && (ir::is_view(op) || operators::has(op, operators::kBroadcasts)) &&
           llvm::all_of(op->getOperands(), is_weight_or_constant));
 }
 

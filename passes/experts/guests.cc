@@ -3,6 +3,7 @@
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/mixtures.h"
 #include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
@@ -28,10 +29,10 @@ void count_guests(mlir::ModuleOp module) {
                                   .number = variable++,
                                   .base = product_of(ir::type_of(mixture.route.getResult(0)).shape)});
     resize(mixture.route.getResult(1), guests);
-    for (ir::AtenOp dispatch : mixture.dispatches) resize(dispatch.getResult(0), guests);
+    for (ir::OperatorCall dispatch : mixture.dispatches) resize(dispatch.getResult(0), guests);
     for (mlir::Operation* op : mixture.hosted) {
       for (const mlir::Value result : op->getResults()) resize(result, guests);
-      experts::restate_sizes(op);
+      operators::restate_shape(op);
     }
   }
 }
@@ -40,13 +41,6 @@ Size experts::provisional_guests(Size choices, mlir::ModuleOp module) {
   const std::int64_t rows = ir::batch_size_of(module);
   // A size of 1 would broadcast.
   return {.fixed = std::max<std::int64_t>(2, choices.at(Extent::usual(rows)) / rows)};
-}
-
-void experts::restate_sizes(mlir::Operation* op) {
-  auto call = mlir::dyn_cast<ir::AtenOp>(op);
-  if (call && (call.family() == "reshape" || call.family() == "expand"))
-    call.set_argument(call.family() == "reshape" ? "shape" : "size",
-                      ir::sizes(ir::type_of(call.getResult(0)).shape));
 }
 
 }  // namespace baton

@@ -14,8 +14,5 @@ namespace experts {
 /// rows and positions see none among them.
 Size provisional_guests(Size choices, mlir::ModuleOp module);
 
-/// Makes the arguments of a `reshape` or an `expand` agree with its result.
-void restate_sizes(mlir::Operation* op);
-
 }  // namespace experts
 }  // namespace baton

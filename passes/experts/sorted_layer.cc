@@ -14,9 +14,8 @@
 namespace baton::experts {
 namespace {
 
-using Shape = std::vector<Size>;
-
-const Shape& shape_of(mlir::Value value) { return ir::type_of(value).shape; }
+using ir::Shape;
+using ir::shape_of;
 
 bool is_number(const Argument* argument, std::int64_t number) {
   return argument != nullptr &&
@@ -30,14 +29,14 @@ mlir::Value without_casts(mlir::Value value) {
 }
 
 /// The indices by which a call picks along its operand's first axis; null for any other call.
-mlir::Value picking_indices(ir::AtenOp call) {
+mlir::Value picking_indices(ir::OperatorCall call) {
   const bool picks = (call.family() == "index" && call.argument("indices")->list.size() == 1) ||
                      (call.family() == "index_select" && is_number(call.argument("dim"), 0));
   return picks && call.getNumOperands() == 2 && ir::rank_of(call.getOperand(1)) == 1 ? call.getOperand(1)
                                                                                      : nullptr;
 }
 
-bool is_ascending_sort(ir::AtenOp call) {
+bool is_ascending_sort(ir::OperatorCall call) {
   return call.family() == "sort" && ir::rank_of(call.getOperand(0)) == 1 &&
          !call.argument("descending")->boolean;
 }
@@ -58,7 +57,7 @@ enum class Role : std::uint8_t {
 /// Follows the sorted order through the operations after the sort, and builds each again for the guests.
 class SortedLayer {
  public:
-  explicit SortedLayer(ir::AtenOp sort)
+  explicit SortedLayer(ir::OperatorCall sort)
       : sort_(sort), builder_(sort), choices_(shape_of(sort.getOperand(0))[0]) {
     roles_[sort.getResult(0)] = Role::expert;
     roles_[sort.getResult(1)] = Role::choice;
@@ -75,7 +74,7 @@ class SortedLayer {
     build_route(*tokens);
     for (mlir::Operation* op = sort_->getNextNode(); op != nullptr; op = op->getNextNode()) {
       builder_.setInsertionPoint(op);
-      auto call = mlir::dyn_cast<ir::AtenOp>(op);
+      auto call = mlir::dyn_cast<ir::OperatorCall>(op);
       const bool is_hosted =
           llvm::any_of(op->getOperands(), [&](mlir::Value each) { return hosted_.contains(each); });
       if (is_hosted ? !call || !follow_guests(call) : call && !follow_indices(call)) return;
@@ -88,7 +87,7 @@ class SortedLayer {
 
   /// 0 unless `op` divides by a number and rounds down.
   static std::int64_t divisor_of(mlir::Operation* op) {
-    auto call = mlir::dyn_cast<ir::AtenOp>(op);
+    auto call = mlir::dyn_cast<ir::OperatorCall>(op);
     if (!call || (call.family() != "floor_divide" && call.family() != "div") ||
         is_floating(ir::type_of(call.getResult(0)).dtype))
       return 0;
@@ -99,7 +98,7 @@ class SortedLayer {
     if (ir::rank_of(divisor) > 0) return 0;
     if (auto constant = divisor.getDefiningOp<ir::ConstantOp>())
       return ir::contents_of(constant).item<std::int64_t>();
-    ir::AtenOp full = ir::made_by(divisor, "full");
+    ir::OperatorCall full = ir::made_by(divisor, "full");
     return full && ir::is_fixed(*full.argument("fill_value")) ? full.argument("fill_value")->integer.fixed
                                                               : 0;
   }
@@ -107,7 +106,7 @@ class SortedLayer {
   /// From the first grouped multiply of tokens in this order.
   std::optional<std::int64_t> count_experts() {
     for (mlir::Operation* op = sort_->getNextNode(); op != nullptr; op = op->getNextNode()) {
-      auto call = mlir::dyn_cast<ir::AtenOp>(op);
+      auto call = mlir::dyn_cast<ir::OperatorCall>(op);
       if (!call || !is_grouped_mm(call)) continue;
       const std::int64_t experts = shape_of(call.getOperand(1))[0].fixed;
       return ends_groups(call.operand("offs"), experts) ? std::optional(experts) : std::nullopt;
@@ -117,17 +116,17 @@ class SortedLayer {
 
   /// Whether `ends` adds up how often each expert is chosen.
   bool ends_groups(mlir::Value ends, std::int64_t experts) {
-    ir::AtenOp sums = ir::made_by(without_casts(ends), "cumsum");
+    ir::OperatorCall sums = ir::made_by(without_casts(ends), "cumsum");
     if (!sums || shape_of(ends) != Shape{{.fixed = experts}}) return false;
     const mlir::Value counts = without_casts(sums.getOperand(0));
     mlir::Value counted = counted_indices(counts);
-    if (ir::AtenOp bins = ir::made_by(counts, "histc");
+    if (ir::OperatorCall bins = ir::made_by(counts, "histc");
         bins && is_number(bins.argument("min"), 0) &&
         (is_number(bins.argument("max"), experts - 1) || is_number(bins.argument("max"), experts)))
       counted = bins.getOperand(0);
     if (!counted) return false;
     counted = without_casts(counted);
-    if (auto pick = counted.getDefiningOp<ir::AtenOp>(); pick && picking_indices(pick) == sort_.getResult(1))
+    if (auto pick = counted.getDefiningOp<ir::OperatorCall>(); pick && picking_indices(pick) == sort_.getResult(1))
       counted = pick.getOperand(0);
     return counted == sort_.getResult(0) || without_casts(counted) == without_casts(sort_.getOperand(0));
   }
@@ -142,11 +141,11 @@ class SortedLayer {
                                              integers({{.fixed = 2}, {.fixed = experts_}}),
                                              integers({{.fixed = experts_}})};
     route_ = ir::CallArguments({reshape(sort_.getOperand(0), by_token, sort_)}, {ir::integer(experts_)})
-                 .build(builder_, sort_.getLoc(), "baton::route", types);
+                 .build(builder_, sort_.getLoc(), ir::RouteOp::kCallee, types);
   }
 
   /// From what earlier reshapes began with, since a flat list of choices hides the positions.
-  mlir::Value reshape(mlir::Value value, const Shape& shape, ir::AtenOp at) {
+  mlir::Value reshape(mlir::Value value, const Shape& shape, ir::OperatorCall at) {
     while (ir::made_by(value, "reshape") && shape_of(value) != shape)
       value = value.getDefiningOp()->getOperand(0);
     return ir::build_reshape(builder_, at.getLoc(), value, shape);
@@ -158,7 +157,7 @@ class SortedLayer {
     return ir::ValueType::get(builder_.getContext(), type);
   }
 
-  void host(ir::AtenOp call, mlir::Value value) {
+  void host(ir::OperatorCall call, mlir::Value value) {
     Shape shape = shape_of(call.getResult(0));
     shape[0] = guests_;
     hosted_.map(call.getResult(0), ir::build_reshape(builder_, call.getLoc(), value, shape));
@@ -171,7 +170,7 @@ class SortedLayer {
     });
   }
 
-  bool follow_indices(ir::AtenOp call) {
+  bool follow_indices(ir::OperatorCall call) {
     if (call.getNumOperands() == 0) return true;
     const Role first = role_of(call.getOperand(0));
     const mlir::Value result = call.getResult(0);
@@ -186,7 +185,7 @@ class SortedLayer {
       const mlir::Type type =
           ir::ValueType::get(call.getContext(), TensorType{ir::type_of(table).dtype, {guests_, width}});
       host(call, ir::CallArguments({table, route_.getResult(3)}, {})
-                     .build(builder_, call.getLoc(), "baton::expert_rows", type)
+                     .build(builder_, call.getLoc(), ir::ExpertRowsOp::kCallee, type)
                      .getResult(0));
     } else if (first == Role::choice && divisor_of(call) == per_token_) {
       roles_[result] = Role::token;
@@ -204,20 +203,20 @@ class SortedLayer {
     return true;
   }
 
-  bool keeps_experts(ir::AtenOp call) const {
+  bool keeps_experts(ir::OperatorCall call) const {
     return call.getCallee() == "clamp" && is_number(call.argument("max"), experts_ - 1) &&
            (*call.argument("min") == Argument() || is_number(call.argument("min"), 0));
   }
 
   /// `places[choices] = arange(len(choices))`
-  bool inverts_choices(ir::AtenOp call) const {
+  bool inverts_choices(ir::OperatorCall call) const {
     if (call.family() != "index_put" || call.getNumOperands() != 3 || call.argument("accumulate")->boolean ||
         role_of(call.getOperand(1)) != Role::choice || shape_of(call.getResult(0)) != Shape{choices_})
       return false;
     return shape_of(call.getOperand(2)) == Shape{choices_} && operators::counts_from_zero(call.getOperand(2));
   }
 
-  bool dispatch(ir::AtenOp pick, Role indices) {
+  bool dispatch(ir::OperatorCall pick, Role indices) {
     const mlir::Value source = pick.getOperand(0);
     Shape shape = shape_of(route_.getResult(0));
     if (indices == Role::token) shape.pop_back();
@@ -227,7 +226,7 @@ class SortedLayer {
     return true;
   }
 
-  bool follow_guests(ir::AtenOp call) {
+  bool follow_guests(ir::OperatorCall call) {
     const mlir::Value first = hosted_.lookupOrNull(call.getOperand(0));
     if (first && role_of(picking_indices(call)) == Role::place) return combine(call, first);
     if (call.family() == "index_add" && role_of(call.getOperand(1)) == Role::token) return combine_into(call);
@@ -241,21 +240,21 @@ class SortedLayer {
       if (!first || !ends_groups(call.operand("offs"), experts_) || hosted_.contains(call.getOperand(1)))
         return false;
       host(call, ir::CallArguments({first, call.getOperand(1), route_.getResult(3)}, {})
-                     .build(builder_, call.getLoc(), "baton::expert_mm", for_guests(call.getResult(0)))
+                     .build(builder_, call.getLoc(), ir::ExpertMmOp::kCallee, for_guests(call.getResult(0)))
                      .getResult(0));
       return true;
     }
     if (!works_guest_by_guest(call)) return false;
-    auto clone = mlir::cast<ir::AtenOp>(builder_.clone(*call, hosted_));
+    auto clone = mlir::cast<ir::OperatorCall>(builder_.clone(*call, hosted_));
     for (mlir::Value result : clone.getResults()) result.setType(for_guests(result));
-    restate_sizes(clone);
+    operators::restate_shape(clone);
     llvm::append_range(sorted_, call.getResults());
     if (llvm::is_contained({"mul", "reshape", "_to_copy"}, call.family()) && takes_zeroed(call))
       zeroed_.insert(call.getResult(0));
     return true;
   }
 
-  bool works_guest_by_guest(ir::AtenOp call) const {
+  bool works_guest_by_guest(ir::OperatorCall call) const {
     const auto is_sorted = [&](mlir::Value value) {
       return ir::is_tensor(value) && ir::rank_of(value) > 0 && shape_of(value)[0] == choices_;
     };
@@ -276,13 +275,13 @@ class SortedLayer {
            });
   }
 
-  mlir::Value by_choice(ir::AtenOp at, mlir::Value guests) {
+  mlir::Value by_choice(ir::OperatorCall at, mlir::Value guests) {
     const Shape flat = {guests_, product_of(std::span(shape_of(guests)).subspan(1))};
     return ir::build_combine(builder_, at.getLoc(), ir::build_reshape(builder_, at.getLoc(), guests, flat),
                              route_, /*sums=*/false);
   }
 
-  bool takes_zeroed(ir::AtenOp call) const {
+  bool takes_zeroed(ir::OperatorCall call) const {
     return llvm::any_of(call.getOperands(), [&](mlir::Value each) { return zeroed_.contains(each); });
   }
 
@@ -290,26 +289,26 @@ class SortedLayer {
   bool may_stray() const {
     mlir::Value choices = sort_->getOperand(0);
     while (ir::made_by(choices, "reshape")) choices = choices.getDefiningOp()->getOperand(0);
-    ir::AtenOp best = ir::made_by(choices, "topk");
+    ir::OperatorCall best = ir::made_by(choices, "topk");
     if (!best || choices != best.getResult(1)) return true;
     const Shape& scores = shape_of(best.getOperand(0));
     const std::int64_t axis = best.argument("dim")->integer.fixed;
     return scores[axis < 0 ? axis + scores.size() : axis] != Size{.fixed = experts_};
   }
 
-  bool leave_by(ir::AtenOp call, mlir::Value value) {
+  bool leave_by(ir::OperatorCall call, mlir::Value value) {
     route_.set_argument("drops_strays", ir::flag(takes_zeroed(call) && may_stray()));
     exit_ = call.getResult(0);
     return !std::exchange(returned_, value);
   }
 
-  bool combine(ir::AtenOp pick, mlir::Value guests) {
+  bool combine(ir::OperatorCall pick, mlir::Value guests) {
     return leave_by(pick, ir::build_reshape(builder_, pick.getLoc(), by_choice(pick, guests),
                                             shape_of(pick.getResult(0))));
   }
 
   /// `base.index_add(0, tokens, guests)`
-  bool combine_into(ir::AtenOp call) {
+  bool combine_into(ir::OperatorCall call) {
     const mlir::Value base = call.getOperand(0);
     const mlir::Value guests = hosted_.lookupOrNull(call.getOperand(2));
     if (!guests || hosted_.contains(base) || ir::rank_of(base) != 2 ||
@@ -322,14 +321,14 @@ class SortedLayer {
     return leave_by(call, ir::build_binary(builder_, call.getLoc(), "add.Tensor", base, sums));
   }
 
-  ir::AtenOp sort_;
+  ir::OperatorCall sort_;
   mlir::OpBuilder builder_;
   /// Of all tokens together.
   Size choices_;
   std::int64_t per_token_ = 1;
   std::int64_t experts_ = 0;
   Size guests_;
-  ir::AtenOp route_;
+  ir::OperatorCall route_;
   llvm::DenseMap<mlir::Value, Role> roles_;
   /// The values in the sorted order, and what stands for each.
   std::vector<mlir::Value> sorted_;
@@ -343,13 +342,13 @@ class SortedLayer {
 
 }  // namespace
 
-bool is_grouped_mm(ir::AtenOp call) {
-  return (call.family() == "_grouped_mm" || call.family() == "baton::grouped_mm") &&
+bool is_grouped_mm(ir::OperatorCall call) {
+  return (call.family() == "_grouped_mm" || mlir::isa<ir::GroupedMmOp>(call)) &&
          call.getNumOperands() == 3 && call.operand("offs") && ir::rank_of(call.getOperand(0)) == 2 &&
          ir::rank_of(call.getOperand(1)) == 3;
 }
 
-void raise_sorted_layer(ir::AtenOp sort) {
+void raise_sorted_layer(ir::OperatorCall sort) {
   if (is_ascending_sort(sort) && !is_floating(ir::type_of(sort.getOperand(0)).dtype))
     SortedLayer(sort).raise();
 }

@@ -4,10 +4,10 @@
 
 namespace baton::experts {
 
-bool is_grouped_mm(ir::AtenOp call);
+bool is_grouped_mm(ir::OperatorCall call);
 
 /// If `sort` orders the choices of a layer of experts, puts a mixture in that layer's place. Either way it
 /// leaves dead code.
-void raise_sorted_layer(ir::AtenOp sort);
+void raise_sorted_layer(ir::OperatorCall sort);
 
 }  // namespace baton::experts

@@ -10,7 +10,7 @@ namespace {
 constexpr int kLongestChain = 12;
 
 bool is_elementwise(mlir::Operation* op) {
-  auto call = mlir::dyn_cast<ir::AtenOp>(op);
+  auto call = mlir::dyn_cast<ir::OperatorCall>(op);
   return call && operators::of(call).formula != nullptr && !operators::of(call).has(operators::kReduces);
 }
 

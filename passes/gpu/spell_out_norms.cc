@@ -6,7 +6,7 @@
 namespace baton {
 namespace {
 
-mlir::Value spelled_out(ir::AtenOp norm) {
+mlir::Value spelled_out(ir::OperatorCall norm) {
   ir::CallBuilder writer = ir::CallBuilder::before(norm);
   const auto apply = [&](llvm::StringRef callee, mlir::Value left, mlir::Value right) {
     return ir::build_binary(writer.builder, writer.location, callee, left, right);
@@ -35,7 +35,7 @@ mlir::Value spelled_out(ir::AtenOp norm) {
 
 void spell_out_norms(mlir::ModuleOp module) {
   mlir::Block& step = ir::step_function(module).front();
-  for (ir::AtenOp call : llvm::to_vector(step.getOps<ir::AtenOp>())) {
+  for (ir::OperatorCall call : llvm::to_vector(step.getOps<ir::OperatorCall>())) {
     if (call.family() == "native_layer_norm" && call.argument("normalized_shape")->list.size() == 1 &&
         ir::type_of(call.getResult(0)).dtype != DType::f64 && call.getResult(1).use_empty() &&
         call.getResult(2).use_empty())

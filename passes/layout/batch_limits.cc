@@ -10,9 +10,9 @@ BatchLimits batch_limits(mlir::ModuleOp module) {
   BatchLimits limits;
   if (const auto reason = module->getAttrOfType<mlir::StringAttr>(ir::kCoupled))
     limits.coupling = reason.str();
-  module.walk([&](ir::AtenOp op) {
+  module.walk([&](ir::OperatorCall op) {
     if (op.family() == "_grouped_mm") limits.has_unraised_experts = true;
-    if (op.getCallee() != "baton::batch_norm" && op.getCallee() != "baton::batch_norm_by") return;
+    if (!mlir::isa<ir::BatchNormOp, ir::BatchNormByOp>(op)) return;
     const TensorType& input = ir::type_of(op.getOperand(0));
     if (!has_statistics_over_rows(op.getOperand(0))) return;
     const bool one_value_a_row = input.elements(1) == input.shape.at(1).fixed;

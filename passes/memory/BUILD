@@ -15,7 +15,7 @@ baton_library(
     precompiled = "mlir",
     visibility = ["//tools/layers:from_passes"],
     deps = [
-        "//compiler/ir",
+        "//compiler/ir", "//compiler/operators",
         "//passes/distribute",
         "//passes/partition",
         "//passes/plan",

@@ -4,24 +4,21 @@
 #include "compiler/ir/structure.h"
 #include "passes/memory/scratch.h"
 #include "passes/partition/blocks.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
 
 using mlir::func::FuncOp;
 
-/// A matrix multiply adds straight into a gradient, on a CPU unless that is wider.
-bool goes_into_gradient(mlir::Operation* op, bool on_gpu) {
-  if (ir::made_by(op->getResult(0), "baton::head_loss_backward") ||
-      ir::made_by(op->getResult(0), "baton::expert_outer"))
-    return true;
-  const bool adds_rows = on_gpu && ir::made_by(op->getResult(0), "embedding_dense_backward") &&
-                         ir::tensor_parallel_of(op->getParentOfType<mlir::ModuleOp>()) == 1;
-  const bool multiplies =
-      ir::made_by(op->getResult(0), "mm") && (on_gpu || !is_half(ir::type_of(op->getResult(0)).dtype));
-  if (!adds_rows && !multiplies) return false;
-  while (op->hasOneUse() && is_alias(*op->user_begin())) op = *op->user_begin();
-  return op->hasOneUse() && mlir::isa<ir::AccumulateOp>(*op->user_begin());
+/// A fused gradient takes no memory, unless its kernel makes it whole before it adds it.
+bool goes_into_gradient(mlir::Value result, bool on_gpu) {
+  auto sum = result.hasOneUse() ? mlir::dyn_cast<ir::AccumulateOp>(*result.user_begin()) : nullptr;
+  if (!sum || !sum.getFused()) return false;
+  auto maker = result.getDefiningOp<ir::OperatorCall>();
+  if (operators::has(maker, operators::kMatmul)) return on_gpu || !is_half(ir::type_of(result).dtype);
+  if (maker.operand("indices")) return on_gpu && ir::tensor_parallel_of(maker) == 1;
+  return !mlir::isa<ir::AtenOp>(maker);
 }
 
 }  // namespace
@@ -52,10 +49,10 @@ Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_si
     const int base = is_alias(&op) ? numbers.at(op.getOperand(0)) : -1;
     for (const mlir::Value result : op.getResults()) {
       const bool allocates = (computes(&op) || mlir::isa<ir::RandomOp>(op)) && ir::is_tensor(result) &&
-                             !ir::is_only_predicted(&op) && !goes_into_gradient(&op, on_gpu);
+                             !ir::is_only_predicted(&op) && !goes_into_gradient(result, on_gpu);
       print.events.push_back({define(result), allocates ? ir::type_of(result).bytes(rows) : 0, base});
     }
-    if (auto call = mlir::dyn_cast<ir::AtenOp>(op); call && on_gpu) {
+    if (auto call = mlir::dyn_cast<ir::OperatorCall>(op); call && on_gpu) {
       if (const std::int64_t bytes = gpu_scratch_bytes(call, rows); bytes > 0) {
         print.events.insert(print.events.end(), {{print.values, bytes}, {.value = print.values}});
         ++print.values;

@@ -4,17 +4,16 @@
 
 namespace baton {
 
-std::int64_t gpu_scratch_bytes(ir::AtenOp call, std::int64_t rows) {
+std::int64_t gpu_scratch_bytes(ir::OperatorCall call, std::int64_t rows) {
   const auto type_of = [&](const char* name) -> const TensorType& { return ir::type_of(call.operand(name)); };
-  const llvm::StringRef family = call.family();
-  if (family.starts_with("baton::head_loss")) {
+  if (mlir::isa<ir::LinearCrossEntropyOp, ir::LinearCrossEntropyBackwardOp>(call)) {
     const TensorType& weight = type_of("weight");
     const std::int64_t scores = type_of("target").elements(rows) * weight.shape[0].fixed;
     const std::int64_t padded = weight.shape[0].fixed % kHeadAlignment == 0 ? 0 : weight.bytes(0);
-    if (call.getCallee() == llvm::StringRef(kKeepingHeadLoss)) return padded;
+    if (auto head = mlir::dyn_cast<ir::LinearCrossEntropyOp>(*call); head && head.getKeepsGradient()) return padded;
     return (std::min(scores, kMostHeadScores) * bytes_of(weight.dtype)) + padded;
   }
-  if (family == llvm::StringRef(kFlashAttentionBackward)) {
+  if (mlir::isa<ir::FlashAttentionBackwardOp>(call)) {
     // The query's gradient is summed in float32, and grouped keys and values first get one for each query
     // head.
     const TensorType& query = type_of("query");
@@ -27,10 +26,10 @@ std::int64_t gpu_scratch_bytes(ir::AtenOp call, std::int64_t rows) {
             : rows * kQueriesOfABlock * query.shape[1].at(rows) * query.shape[3].at(rows);
     return ((query.elements(rows) + spare) * bytes_of(DType::f32)) + (is_grouped ? 2 * query.bytes(rows) : 0);
   }
-  if (family.starts_with("baton::banded_attention")) {
+  if (mlir::isa<ir::BandedAttentionOp, ir::BandedAttentionBackwardOp>(call)) {
     const std::vector<std::int64_t> query = type_of("query").sizes(rows);
     const std::int64_t of_a_row = query[1] * query[2] * type_of("key").sizes(rows)[2];
-    const std::int64_t squares = family.ends_with("_backward") ? 4 : 3;
+    const std::int64_t squares = mlir::isa<ir::BandedAttentionOp>(call) ? 3 : 4;
     return squares * bytes_of(DType::f32) *
            std::min(query[0] * of_a_row, std::max(of_a_row, kMostAttentionScores));
   }

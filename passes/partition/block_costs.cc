@@ -14,7 +14,7 @@ namespace baton {
 namespace {
 
 std::string operator_of(mlir::Operation* op) {
-  auto call = mlir::dyn_cast<ir::AtenOp>(op);
+  auto call = mlir::dyn_cast<ir::OperatorCall>(op);
   return (call ? call.getCallee() : op->getName().stripDialect()).str();
 }
 
@@ -25,7 +25,7 @@ std::string call_text(mlir::Operation* op) {
 }
 
 std::vector<PhaseSeconds> estimated_seconds(const Blocks& blocks, const DeviceDescription& device,
-                                            std::int64_t rows) {
+std::int64_t rows, decltype(&analytic_seconds) seconds_of) {
   std::vector<PhaseSeconds> seconds(blocks.count());
   // A floating operation runs once in each phase that needs it. Its first user pays.
   llvm::DenseSet<std::pair<mlir::Operation*, int>> paid;
@@ -34,7 +34,7 @@ std::vector<PhaseSeconds> estimated_seconds(const Blocks& blocks, const DeviceDe
       const Phase phase = ir::phase_of(member);
       for (llvm::SmallVector<mlir::Operation*> unpaid = {member}; !unpaid.empty();) {
         mlir::Operation* op = unpaid.pop_back_val();
-        seconds[block].of(phase) += analytic_seconds(op, rows, device);
+        seconds[block].of(phase) += seconds_of(op, rows, device);
         for (const mlir::Value operand : op->getOperands()) {
           mlir::Operation* maker = operand.getDefiningOp();
           if (maker != nullptr && blocks.floats(maker) && paid.insert({maker, static_cast<int>(phase)}).second)
@@ -69,7 +69,7 @@ std::string signature_of(const Blocks& blocks, int block) {
 
 void calibrate(CostModel& costs, const Blocks& blocks) {
   for (const std::int64_t rows : std::views::keys(costs.table.value().operations.begin()->second)) {
-    const std::vector<PhaseSeconds> estimates = estimated_seconds(blocks, costs.device, rows);
+    const std::vector<PhaseSeconds> estimates = estimated_seconds(blocks, costs.device, rows, analytic_seconds);
     std::map<std::string, std::pair<double, double>> sums;
     for (int block = 0; block < blocks.count(); ++block) {
       auto& [measured, estimated] = sums[operator_of(blocks.anchor(block))];
@@ -82,14 +82,17 @@ void calibrate(CostModel& costs, const Blocks& blocks) {
 }
 
 std::vector<PhaseSeconds> block_seconds(const Blocks& blocks, const CostModel& costs, std::int64_t rows) {
-  std::vector<PhaseSeconds> seconds = estimated_seconds(blocks, costs.device, rows);
+  std::vector<PhaseSeconds> seconds = estimated_seconds(blocks, costs.device, rows, fused_seconds);
+  const std::vector<PhaseSeconds> unfused = costs.table ? estimated_seconds(blocks, costs.device, rows, analytic_seconds) : seconds;
   const bool waits = ir::tensor_parallel_of(blocks.module()) * ir::expert_parallel_of(blocks.module()) > 1;
   for (int block = 0; block < blocks.count(); ++block) {
     PhaseSeconds& own = seconds[block];
     if (costs.table) {
       const std::string signature = signature_of(blocks, block);
+      // Each block was measured alone, so without its generated kernels.
+      const double left = unfused[block].all() > 0 ? own.all() / unfused[block].all() : 1;
       own = costs.table->operations.contains(signature)
-                ? costs.table->seconds(signature, rows)
+                ? costs.table->seconds(signature, rows).times(left)
                 : own.times(scale_of(blocks.anchor(block), costs, rows));
     }
     if (!waits) continue;

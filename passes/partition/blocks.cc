@@ -19,7 +19,7 @@ constexpr int kDeepestFloatingChain = 24;
 /// Stands for the depth of a parameter, on which only views float.
 constexpr int kParameter = kDeepestFloatingChain;
 
-bool is_light(ir::AtenOp op) {
+bool is_light(ir::OperatorCall op) {
   return op.getNumOperands() == 0 || operators::of(op).has(operators::kLight) ||
          ir::find_operator(op.getCallee())->hasTag(at::Tag::pointwise);
 }
@@ -40,21 +40,21 @@ bool is_forward(mlir::Operation* op) { return ir::phase_of(op) == Phase::forward
 
 /// Whether `op` is a `reshape` that may have to copy, since its operand is strided.
 bool may_copy(mlir::Operation* op) {
-  if (!ir::made_by(op->getResult(0), "reshape")) return false;
+  if (!operators::has(op, operators::kReshapes)) return false;
   mlir::Value operand = op->getOperand(0);
   if (long_sides(operand) == long_sides(op->getResult(0))) return false;
-  while (ir::made_by(operand, "reshape") &&
+  while (operators::made_by(operand, operators::kReshapes) &&
          long_sides(operand) == long_sides(operand.getDefiningOp()->getOperand(0))) {
     operand = operand.getDefiningOp()->getOperand(0);
   }
   // Splitting an axis works with any strides.
-  return ir::is_view(operand.getDefiningOp()) && !ir::made_by(operand, "reshape") &&
+  return ir::is_view(operand.getDefiningOp()) && !operators::made_by(operand, operators::kReshapes) &&
          long_sides(op->getResult(0)).size() <= long_sides(operand).size();
 }
 
 }  // namespace
 
-bool computes(mlir::Operation* op) { return mlir::isa<ir::AtenOp, ir::CollectiveOp, ir::OwnIndicesOp>(op); }
+bool computes(mlir::Operation* op) { return mlir::isa<ir::OperatorCall, ir::CollectiveOp, ir::OwnIndicesOp>(op); }
 
 bool is_alias(mlir::Operation* op) { return ir::is_view(op) && !may_copy(op); }
 
@@ -90,7 +90,7 @@ void Blocks::classify() {
     }
     const bool selects = mlir::isa<ir::RowsOfOp, ir::OwnIndicesOp>(op) ||
                          (op->getNumResults() == 1 && ir::collective_making(op->getResult(0), "part"));
-    if (!selects && !mlir::isa<ir::AtenOp>(op)) return std::nullopt;
+    if (!selects && !mlir::isa<ir::OperatorCall>(op)) return std::nullopt;
     int deepest = 0;
     for (const mlir::Value operand : op->getOperands()) {
       if (mlir::isa<mlir::BlockArgument>(operand)) continue;
@@ -99,7 +99,7 @@ void Blocks::classify() {
       deepest = std::max(deepest, found->second);
     }
     if (selects || ir::is_view(op)) return deepest;
-    if (deepest < kDeepestFloatingChain && is_light(mlir::cast<ir::AtenOp>(op))) return deepest + 1;
+    if (deepest < kDeepestFloatingChain && is_light(mlir::cast<ir::OperatorCall>(op))) return deepest + 1;
     return std::nullopt;
   };
 

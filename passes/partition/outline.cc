@@ -101,6 +101,9 @@ class Outliner {
     clone->removeAttr(ir::kBlock);
     clone->removeAttr(ir::kPhase);
     clone->removeAttr(ir::kRemade);
+    clone->removeAttr(ir::kChain);
+    if (auto sum = mlir::dyn_cast<ir::AccumulateOp>(clone); sum && sum.getValue().getDefiningOp() == nullptr)
+      sum.setFused(false);
     if (into.phase == Phase::forward) clone->removeAttr(ir::kRecompute);
   }
 

@@ -14,7 +14,7 @@ baton_library(
         "//passes/distribute",
         "//passes/experts",
         "//passes/freeze",
-        "//passes/gpu",
+        "//passes/fusion", "//passes/gpu",
         "//passes/layout",
         "//passes/loss",
         "//passes/partition",

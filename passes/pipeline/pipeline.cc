@@ -27,6 +27,7 @@
 #include "passes/rows/separate_rows.h"
 #include "passes/simplify/simplify.h"
 #include "passes/tensor/split_tensors.h"
+#include "passes/fusion/fuse.h"
 
 namespace baton {
 namespace {
@@ -103,22 +104,27 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"positions", "use-flash",
      [](PassPipeline& work) { llvm::append_range(work.position_notes, positions::use_flash(work.module)); }},
     {"positions", "fuse-head",
-     [](PassPipeline& work) { fuse_head(work.module, work.options.least_fused_scores); }},
+     [](PassPipeline& work) { llvm::append_range(work.position_notes, fuse_head(work.module, work.options.least_fused_scores)); }},
     {"positions", "count-guests", [](PassPipeline& work) { count_guests(work.module); }},
     {"autodiff", "assign-weight-types",
      [](PassPipeline& work) { assign_weight_types(work.module, work.options.masters); }},
     {"autodiff", "spell-out-norms",
      [](PassPipeline& work) {
-       if (work.options.generates_gpu_kernels) spell_out_norms(work.module);
+       if (work.options.is_for_gpu && work.options.generates_kernels) spell_out_norms(work.module);
      }},
     {"autodiff", "differentiate", [](PassPipeline& work) { differentiate(work.module); }},
     {"autodiff", "simplify", [](PassPipeline& work) { simplify(work.module); }},
     {"autodiff", "mark-remade",
      [](PassPipeline& work) {
-       if (work.options.generates_gpu_kernels) mark_remade(work.module);
+       if (work.options.is_for_gpu && work.options.generates_kernels) mark_remade(work.module);
      }},
     {"autodiff", "deal-experts",
      [](PassPipeline& work) { deal_experts(work.module, work.options.layout.expert_parallel.value_or(1)); }},
+    {"autodiff", "fuse-accumulations", [](PassPipeline& work) { fuse_accumulations(work.module); }},
+    {"autodiff", "mark-chains",
+     [](PassPipeline& work) {
+       if (work.options.generates_kernels) mark_chains(work.module);
+     }},
     {"autodiff", "split-at",
      [](PassPipeline& work) { mark_named_cuts(work.module, work.options.split_at, work.options.modules); }},
     {"plan", "plan", plan},
@@ -129,6 +135,10 @@ constexpr auto kPasses = std::to_array<Pass>({
        shard_weights(work.module, schedule_of(work.module).getStages(), work.layout.arrangement.shard);
      }},
     {"distribute", "distribute", add_ranks},
+    {"fuse", "fuse-chains",
+     [](PassPipeline& work) {
+       if (work.options.generates_kernels) fuse_chains(work.module);
+     }},
 });
 
 }  // namespace

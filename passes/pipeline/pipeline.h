@@ -20,7 +20,7 @@ struct PassOptions {
   bool masters = true;
   bool drops_positions = true;
   bool is_for_gpu = false;
-  bool generates_gpu_kernels = false;
+  bool generates_kernels = false;
   bool fused_dropout = false;
   /// Null without data.
   std::function<std::vector<positions::Batch>()> samples;

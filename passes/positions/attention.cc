@@ -11,9 +11,9 @@ namespace {
 /// The [B, H, 1, S, D] of which each head is repeated to give `heads`. Null if there is none.
 mlir::Value before_repeating(mlir::Value heads) {
   // Autocast narrows them only as attention takes them.
-  if (ir::AtenOp cast = ir::made_by(heads, "_to_copy")) heads = cast.getOperand(0);
-  ir::AtenOp joined = ir::made_by(heads, "reshape");
-  ir::AtenOp repeated = joined ? ir::made_by(joined.getOperand(0), "expand") : nullptr;
+  if (ir::OperatorCall cast = ir::made_by(heads, "_to_copy")) heads = cast.getOperand(0);
+  ir::OperatorCall joined = ir::made_by(heads, "reshape");
+  ir::OperatorCall repeated = joined ? ir::made_by(joined.getOperand(0), "expand") : nullptr;
   if (!repeated || ir::rank_of(repeated.getResult(0)) != 5) return nullptr;
   ir::Shape wanted = ir::shape_of(heads);
   wanted[1] = ir::shape_of(repeated.getResult(0))[1];
@@ -62,16 +62,16 @@ std::string what_bars_flash(const Attention& attention) {
 
 mlir::Value Attention::build(ir::CallBuilder& writer, mlir::Value query_places, mlir::Value key_places) const {
   return writer.call(
-      "baton::banded_attention",
+      ir::BandedAttentionOp::kCallee,
       {query, key, value, mask, keep, sight.visible, sight.query_groups, sight.key_groups, query_places,
        key_places},
       {ir::integer(queries), ir::integer(keys), ir::integer(sight.behind), ir::integer(sight.ahead), scale},
       ir::type_of(query));
 }
 
-std::optional<Attention> AttentionReader::read(ir::AtenOp call) {
-  const bool is_banded = call.family() == "baton::banded_attention";
-  if (!is_banded && call.family() != "baton::attention") return std::nullopt;
+std::optional<Attention> AttentionReader::read(ir::OperatorCall call) {
+  const bool is_banded = mlir::isa<ir::BandedAttentionOp>(call);
+  if (!is_banded && !mlir::isa<ir::AttentionOp>(call)) return std::nullopt;
   Attention attention{call.operand("query"), call.operand("key"), call.operand("value"), call.operand("mask"),
                       call.operand("keep")};
   attention.queries = ir::shape_of(attention.query)[2];
@@ -109,7 +109,7 @@ bool runs_banded(const Attention& attention) {
 void name_masks(mlir::ModuleOp module) {
   mlir::Block& step = ir::step_function(module).front();
   AttentionReader reader;
-  for (ir::AtenOp call : llvm::to_vector(step.getOps<ir::AtenOp>())) {
+  for (ir::OperatorCall call : llvm::to_vector(step.getOps<ir::OperatorCall>())) {
     std::optional<Attention> attention = reader.read(call);
     if (!attention) continue;
     ir::CallBuilder writer = ir::CallBuilder::before(call);
@@ -139,11 +139,11 @@ std::vector<std::string> use_flash(mlir::ModuleOp module) {
   AttentionReader reader;
   std::map<std::string, std::string> first_barred;
   std::map<std::tuple<std::vector<void*>, ir::Shape, std::int64_t, std::int64_t>, std::int64_t> layouts;
-  for (ir::AtenOp call : llvm::to_vector(step.getOps<ir::AtenOp>())) {
+  for (ir::OperatorCall call : llvm::to_vector(step.getOps<ir::OperatorCall>())) {
     const std::optional<Attention> attention = reader.read(call);
     if (!attention) continue;
     // A CPU's kernel is the same either way, and gains the logsumexp that it would have to compute again.
-    if (!is_for_gpu && (call.family() == "baton::attention" || attention->mask || attention->keep ||
+    if (!is_for_gpu && (mlir::isa<ir::AttentionOp>(call) || attention->mask || attention->keep ||
                         !runs_banded(*attention) || ir::shape_of(attention->key) != ir::shape_of(attention->value)))
       continue;
     if (const std::string bar = is_for_gpu ? what_bars_flash(*attention) : ""; !bar.empty()) {
@@ -175,7 +175,7 @@ std::vector<std::string> use_flash(mlir::ModuleOp module) {
     ir::CallBuilder writer = ir::CallBuilder::before(call);
     call.getResult(0).replaceAllUsesWith(
         arguments
-            .build(writer.builder, writer.location, kFlashAttention,
+            .build(writer.builder, writer.location, ir::FlashAttentionOp::kCallee,
                    {attention->query.getType(), ir::ValueType::get(call.getContext(), logsumexp)})
             .getResult(0));
   }

@@ -25,7 +25,7 @@ struct Attention {
 class AttentionReader {
  public:
   /// Nothing for other calls. Calls that share a mask get the same values for its meaning.
-  std::optional<Attention> read(ir::AtenOp call);
+  std::optional<Attention> read(ir::OperatorCall call);
 
  private:
   std::map<std::pair<void*, ir::Shape>, std::optional<Sight>> sights_;

@@ -16,7 +16,7 @@ using namespace positions;
 constexpr double kLeastSaving = 0.02;
 
 double multiplications_of_a_row(mlir::Operation* op) {
-  auto call = mlir::dyn_cast<ir::AtenOp>(op);
+  auto call = mlir::dyn_cast<ir::OperatorCall>(op);
   if (!call || operators::of(call).multiplies == nullptr) return 0;
   const auto [count, m, n, k] = operators::of(call).multiplies(call, 1);
   return count * m * n * k;
@@ -60,7 +60,7 @@ std::vector<std::string> drop_positions(mlir::ModuleOp module, std::vector<Batch
         100 * saved / all));
   }
   const auto embeds = [](mlir::Operation* op) {
-    return static_cast<bool>(ir::made_by(op->getResult(0), "embedding"));
+    return operators::has(op, operators::kEmbedding);
   };
   const bool reaches_start = pays && llvm::any_of(llvm::make_first_range(liveness.packed), embeds);
   if (liveness.obstacle != nullptr && !reaches_start && (pays || is_padded)) {

@@ -4,8 +4,9 @@
 
 namespace baton {
 
-/// Turns a linear layer and its cross entropy into `baton::head_loss`, where a row has at least
-/// `least_scores` scores. That costs one multiplication more, and keeps none of them.
-void fuse_head(mlir::ModuleOp module, std::int64_t least_scores);
+/// Turns a linear layer and its cross-entropy into `baton.linear_cross_entropy`, where a sample has at least
+/// `least_scores` logits. That costs one matmul more, and keeps none of them. Returns a note for each such loss
+/// that stays as it is.
+std::vector<std::string> fuse_head(mlir::ModuleOp module, std::int64_t least_scores);
 
 }  // namespace baton

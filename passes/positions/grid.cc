@@ -26,15 +26,9 @@ std::optional<Grid> before_reshaping(const ir::Shape& operand, const ir::Shape& 
   return std::nullopt;
 }
 
-/// Its labels do not show that it takes statistics, or that an argument repeats a size.
-bool needs_all_positions(ir::AtenOp call) {
-  return operators::of(call).has(operators::kNamesSizes) || call.family().contains("batch_norm") ||
-         call.family() == "convolution";
-}
-
-std::optional<Passage> passage_by_labels(ir::AtenOp call, mlir::OpResult result, const Grid& grid) {
+std::optional<Passage> passage_by_labels(ir::OperatorCall call, mlir::OpResult result, const Grid& grid) {
   const std::optional<operators::AxisLabels> labels = operators::axis_labels(call);
-  if (!labels || labels->counter || needs_all_positions(call)) return std::nullopt;
+  if (!labels || labels->counter || operators::has(call, operators::kNamesSizes | operators::kMixesTokens)) return std::nullopt;
   const std::vector<int>& own = labels->results[result.getResultNumber()];
   if (own[grid.row_axis] == operators::kMixed || own[grid.position_axis] == operators::kMixed)
     return std::nullopt;
@@ -84,9 +78,9 @@ std::optional<Passage> passage_through(mlir::OpResult result, const Grid& grid) 
     if (split && (split.axis == grid.row_axis || split.axis == grid.position_axis)) return std::nullopt;
     return Passage{{{Share::Kind::own, grid}}, {grid}};
   }
-  auto call = mlir::dyn_cast<ir::AtenOp>(result.getOwner());
+  auto call = mlir::dyn_cast<ir::OperatorCall>(result.getOwner());
   if (!call) return std::nullopt;
-  if (call.family() != "reshape") return passage_by_labels(call, result, grid);
+  if (!operators::has(call, operators::kReshapes)) return passage_by_labels(call, result, grid);
   const std::optional<Grid> earlier = before_reshaping(ir::shape_of(call.getOperand(0)), ir::shape_of(result), grid);
   return earlier ? std::optional(Passage{{{Share::Kind::own, *earlier}}, {grid}}) : std::nullopt;
 }

@@ -4,6 +4,7 @@
 #include "compiler/ir/structure.h"
 #include "compiler/operators/axis_labels.h"
 #include "passes/positions/seeds.h"
+#include "compiler/operators/table.h"
 
 namespace baton::positions {
 namespace {
@@ -79,7 +80,7 @@ class Analysis {
     LiveSet set;
     const mlir::OpResult needed = partly_needed(op, set);
     const Grid grid = needed ? demands_.at(needed).grid : Grid();
-    auto call = mlir::dyn_cast<ir::AtenOp>(op);
+    auto call = mlir::dyn_cast<ir::OperatorCall>(op);
     if (const std::optional<Attention> attention = call ? reader_.read(call) : std::nullopt)
       return visit_attention(
           call, *attention,
@@ -91,7 +92,7 @@ class Analysis {
       seed && seed->operand == use.getOperandNumber() ? need(use.get(), seed->grid, seed->set)
                                                       : need_all(use.get());
     }
-    if (seed && call.family() == "nll_loss_forward" && is_sparse(seed->set)) pack_loss(call, *seed);
+    if (seed && operators::has(call, operators::kNllLoss) && is_sparse(seed->set)) pack_loss(call, *seed);
   }
 
   bool pass_on(mlir::OpResult needed, const Grid& grid, const LiveSet& set) {
@@ -121,13 +122,13 @@ class Analysis {
       return &(result.packed[op] = {combined.set, passage});
     };
     for (mlir::Operation* op : mixture.hosted) pack(op, 0);
-    for (const ir::AtenOp dispatch : mixture.dispatches) pack(dispatch, 2);
+    for (const ir::OperatorCall dispatch : mixture.dispatches) pack(dispatch, 2);
     pack(mixture.route, 1)->passage.results[0] = own.grid;
   }
 
   /// As `logits[:, :-1]` does.
-  bool shift(ir::AtenOp call, const Grid& grid, const LiveSet& set) {
-    if (call.family() != "slice" || grid.is_flat()) return false;
+  bool shift(ir::OperatorCall call, const Grid& grid, const LiveSet& set) {
+    if (!operators::has(call, operators::kSlices) || call.argument("step") == nullptr || grid.is_flat()) return false;
     const mlir::Value operand = call.getOperand(0);
     const Size start = call.argument("start")->integer;
     if (operators::axes_in(call.argument("dim"), ir::rank_of(operand))[0] != grid.position_axis ||
@@ -140,7 +141,7 @@ class Analysis {
     return true;
   }
 
-  void pack_loss(ir::AtenOp loss, const Seed& seed) {
+  void pack_loss(ir::OperatorCall loss, const Seed& seed) {
     Passage passage{{{Share::Kind::own, seed.grid}, {Share::Kind::own, seed.grid}},
                     {std::nullopt, std::nullopt}};
     passage.operands.resize(loss.getNumOperands());
@@ -148,7 +149,7 @@ class Analysis {
     result.packed[loss] = {seed.set, passage};
   }
 
-  void visit_attention(ir::AtenOp call, const Attention& attention, const std::optional<LiveSet>& queries) {
+  void visit_attention(ir::OperatorCall call, const Attention& attention, const std::optional<LiveSet>& queries) {
     const bool has_rows =
         ir::shape_of(attention.query)[0] == kRowCount && attention.queries != kOne && attention.keys != kOne;
     if (!has_rows) return need_all(call.getOperands());

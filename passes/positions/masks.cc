@@ -19,7 +19,7 @@ struct Seen {
   std::vector<Role> roles;
 
   bool has(Role role) const { return llvm::is_contained(roles, role); }
-  ir::AtenOp call() const { return value.getDefiningOp<ir::AtenOp>(); }
+  ir::OperatorCall call() const { return value.getDefiningOp<ir::OperatorCall>(); }
 
   /// For an operand that broadcasts to the value.
   Seen operand(mlir::Value other) const {
@@ -38,7 +38,7 @@ std::vector<Size> long_sides(mlir::Value value) {
 
 /// The earliest value with the same elements at the same queries and keys.
 Seen source_of(Seen seen) {
-  ir::AtenOp call = seen.call();
+  ir::OperatorCall call = seen.call();
   if (!call || call.getNumOperands() != 1) return seen;
   const mlir::Value operand = call.getOperand(0);
   const DType from = ir::type_of(operand).dtype;
@@ -69,7 +69,7 @@ std::optional<double> number_in(const Argument& argument) {
 std::optional<double> number_in(const Seen& user, const Argument& argument) {
   if (argument.kind != Argument::Kind::value) return number_in(argument);
   const Seen seen = source_of(user.operand(user.call().getOperand(argument.value)));
-  if (ir::AtenOp full = ir::made_by(seen.value, "full")) return number_in(*full.argument("fill_value"));
+  if (ir::OperatorCall full = ir::made_by(seen.value, "full")) return number_in(*full.argument("fill_value"));
   auto constant = seen.value.getDefiningOp<ir::ConstantOp>();
   if (!constant) return std::nullopt;
   const at::Tensor all = ir::contents_of(constant).flatten();
@@ -92,7 +92,7 @@ std::optional<Line> line_in(const Seen& user, const Argument& argument);
 
 std::optional<Line> counting_line(const Seen& seen) {
   std::optional<double> start;
-  if (ir::AtenOp range = ir::made_by(seen.value, "arange")) {
+  if (ir::OperatorCall range = ir::made_by(seen.value, "arange")) {
     if (range.argument("step") != nullptr && *range.argument("step") != ir::integer(1)) return std::nullopt;
     start = range.argument("start") != nullptr ? number_in(*range.argument("start")) : 0;
   } else if (auto constant = seen.value.getDefiningOp<ir::ConstantOp>()) {
@@ -107,7 +107,7 @@ std::optional<Line> counting_line(const Seen& seen) {
 std::optional<Line> line_of(const Seen& given) {
   const Seen seen = source_of(given);
   if (ir::type_of(seen.value).dtype != DType::i64) return std::nullopt;
-  ir::AtenOp call = seen.call();
+  ir::OperatorCall call = seen.call();
   if (!call || (call.family() != "add" && call.family() != "sub")) return counting_line(seen);
   const std::optional<Line> left = line_in(seen, call.arguments()[0]);
   const std::optional<Line> right = line_in(seen, call.arguments()[1]);
@@ -129,7 +129,7 @@ std::optional<Line> line_in(const Seen& user, const Argument& argument) {
 at::Tensor known_contents(mlir::Value value, llvm::DenseMap<mlir::Value, at::Tensor>& known) {
   if (known.contains(value)) return known.at(value);
   if (auto constant = value.getDefiningOp<ir::ConstantOp>()) return ir::contents_of(constant);
-  auto call = value.getDefiningOp<ir::AtenOp>();
+  auto call = value.getDefiningOp<ir::OperatorCall>();
   if (!call || call.getNumResults() != 1 || ir::type_of(value).has_variables() ||
       !product_of(ir::sizes_in(call.arguments())).variables().empty())
     return {};
@@ -161,7 +161,7 @@ class MaskReader {
       const at::Tensor all = ir::contents_of(constant);
       return (all.eq(0) | all.isneginf()).all().item<bool>() && read_table(seen, all.eq(0));
     }
-    ir::AtenOp call = seen.call();
+    ir::OperatorCall call = seen.call();
     if (!call || (call.family() != "where" && call.family() != "masked_fill")) return false;
     const bool fills = call.family() == "masked_fill";
     const std::optional<double> if_true = number_in(seen, call.arguments()[fills ? 2 : 1]);
@@ -200,7 +200,7 @@ class MaskReader {
   bool read_operation(const Seen& seen, bool wanted) {
     if (auto constant = seen.value.getDefiningOp<ir::ConstantOp>())
       return read_table(seen, ir::contents_of(constant).eq(wanted));
-    ir::AtenOp call = seen.call();
+    ir::OperatorCall call = seen.call();
     if (!call) return false;
     const llvm::StringRef family = call.family();
     const auto read_operand = [&](mlir::Value operand) {
@@ -252,7 +252,7 @@ class MaskReader {
   }
 
   bool read_comparison(const Seen& seen, bool wanted) {
-    ir::AtenOp call = seen.call();
+    ir::OperatorCall call = seen.call();
     const std::int64_t sign = call.family().starts_with("g") == wanted ? 1 : -1;
     const Line strictness{.offset = call.family().ends_with("t") == wanted ? -1 : 0};
     const std::optional<Line> right = line_in(seen, call.arguments()[1]);
@@ -268,7 +268,7 @@ class MaskReader {
   }
 
   bool read_triangle(const Seen& seen, bool wanted) {
-    ir::AtenOp call = seen.call();
+    ir::OperatorCall call = seen.call();
     const std::optional<double> diagonal = number_in(*call.argument("diagonal"));
     if (!diagonal || seen.roles.end()[-2] != Role::query || seen.roles.back() != Role::key ||
         number_in(seen, call.arguments()[0]) != 1)

@@ -1,5 +1,7 @@
 #include "passes/positions/packing.h"
 
+#include "compiler/operators/table.h"
+
 #include <numeric>
 
 namespace baton::positions {
@@ -57,10 +59,7 @@ class Packer {
       result.setType(ir::ValueType::get(op->getContext(),
                                         grid->packed(ir::type_of(result), survey_.count_of(plan.set))));
     }
-    auto call = mlir::dyn_cast<ir::AtenOp>(op);
-    if (call && (call.family() == "reshape" || call.family() == "expand"))
-      call.set_argument(call.family() == "reshape" ? "shape" : "size",
-                        ir::sizes(ir::shape_of(call.getResult(0))));
+    operators::restate_shape(op);
   }
 
  private:

@@ -15,7 +15,7 @@ std::optional<Grid> leading_grid(const ir::Shape& shape) {
 }
 
 /// The operand counts where the mask differs from `idle`.
-std::optional<Seed> masked(ir::AtenOp call, unsigned operand, mlir::Value mask, bool idle, Survey& survey) {
+std::optional<Seed> masked(ir::OperatorCall call, unsigned operand, mlir::Value mask, bool idle, Survey& survey) {
   const ir::Shape& shape = ir::shape_of(call.getOperand(operand));
   const std::optional<Grid> grid = leading_grid(shape);
   if (!grid || !survey.can_see(mask) || survey.can_see(call.getOperand(operand)) ||
@@ -41,7 +41,7 @@ Seed picked(const Grid& grid, mlir::Value index, Survey& survey) {
   return {0, grid, survey.marked(writer.each("eq.Tensor", {all, position}, {}, DType::boolean), grid.length)};
 }
 
-std::optional<Seed> picked_by(ir::AtenOp call, Survey& survey) {
+std::optional<Seed> picked_by(ir::OperatorCall call, Survey& survey) {
   const std::optional<Grid> grid = leading_grid(ir::shape_of(call.getOperand(0)));
   if (!grid || grid->is_flat() || ir::rank_of(call.getOperand(0)) < 3) return std::nullopt;
   ir::CallBuilder& writer = survey.writer();
@@ -61,7 +61,7 @@ std::optional<Seed> picked_by(ir::AtenOp call, Survey& survey) {
   return picked(*grid, writer.reshape(survey.copy(call.getOperand(2)), {kRowCount, kOne}), survey);
 }
 
-std::optional<Seed> labelled(ir::AtenOp loss, Survey& survey) {
+std::optional<Seed> labelled(ir::OperatorCall loss, Survey& survey) {
   mlir::Value target = loss.operand("target");
   Argument ignored = *loss.argument("ignore_index");
   // All parts of a split vocabulary must drop the same positions.
@@ -78,7 +78,7 @@ std::optional<Seed> labelled(ir::AtenOp loss, Survey& survey) {
 
 }  // namespace
 
-std::optional<Seed> seed_of(ir::AtenOp call, Survey& survey) {
+std::optional<Seed> seed_of(ir::OperatorCall call, Survey& survey) {
   const llvm::StringRef family = call.family();
   if (family == "nll_loss_forward") return labelled(call, survey);
   if (family == "select" || family == "index") return picked_by(call, survey);

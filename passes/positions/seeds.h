@@ -13,6 +13,6 @@ struct Seed {
 };
 
 /// For the labels of a loss, the mask of a product or a choice, and a token that is picked from each row.
-std::optional<Seed> seed_of(ir::AtenOp call, Survey& survey);
+std::optional<Seed> seed_of(ir::OperatorCall call, Survey& survey);
 
 }  // namespace baton::positions

@@ -24,7 +24,7 @@ Survey::Survey(mlir::ModuleOp module, std::vector<Batch> samples)
 bool Survey::can_see(mlir::Value value) {
   if (const auto known = seen_.find(value); known != seen_.end()) return known->second;
   mlir::Operation* op = value.getDefiningOp();
-  const bool sees = mlir::isa_and_present<ir::InputOp, ir::ConstantOp, ir::AtenOp>(op) &&
+  const bool sees = mlir::isa_and_present<ir::InputOp, ir::ConstantOp, ir::OperatorCall>(op) &&
                     llvm::all_of(op->getOperands(), [&](mlir::Value operand) { return can_see(operand); });
   return seen_[value] = sees;
 }
@@ -119,7 +119,7 @@ at::Tensor Survey::evaluate(mlir::Value value, const Batch& sample,
     known[value] = sample.array(input.getArray().str());
   if (auto constant = value.getDefiningOp<ir::ConstantOp>()) return ir::contents_of(constant);
   if (known.contains(value)) return known[value];
-  auto call = value.getDefiningOp<ir::AtenOp>();
+  auto call = value.getDefiningOp<ir::OperatorCall>();
   std::vector<at::Tensor> operands;
   for (const mlir::Value operand : call.getOperands())
     operands.push_back(evaluate(operand, sample, known).contiguous());

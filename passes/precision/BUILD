@@ -8,5 +8,5 @@ baton_library(
     hdrs = ["weight_types.h"],
     precompiled = "mlir",
     visibility = ["//tools/layers:from_passes"],
-    deps = ["//compiler/ir"],
+    deps = ["//compiler/ir", "//compiler/operators",],
 )

@@ -1,6 +1,7 @@
 #include "passes/precision/weight_types.h"
 
 #include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
@@ -19,7 +20,7 @@ llvm::SmallVector<mlir::Operation*> views_of_read(mlir::Value value) {
   return chain;
 }
 
-void fold_cast(ir::AtenOp cast, const mlir::SymbolTable& symbols) {
+void fold_cast(ir::OperatorCall cast, const mlir::SymbolTable& symbols) {
   const DType narrow = ir::type_of(cast.getResult(0)).dtype;
   const llvm::SmallVector<mlir::Operation*> chain = views_of_read(cast.getOperand(0));
   if (!is_half(narrow) || chain.empty()) return;
@@ -40,8 +41,8 @@ void fold_cast(ir::AtenOp cast, const mlir::SymbolTable& symbols) {
 void assign_weight_types(mlir::ModuleOp module, bool masters) {
   const mlir::SymbolTable symbols(module);
   mlir::Block& step = ir::step_function(module).front();
-  for (ir::AtenOp call : step.getOps<ir::AtenOp>()) {
-    if (call.family() == "_to_copy") fold_cast(call, symbols);
+  for (ir::OperatorCall call : step.getOps<ir::OperatorCall>()) {
+    if (operators::has(call, operators::kConverts)) fold_cast(call, symbols);
   }
   ir::erase_dead_code(step);
 

@@ -17,9 +17,7 @@ baton_library(
     textual_hdrs = [":pass_sources"],
     visibility = ["//tools/layers:from_passes"],
     deps = [
-        "//compiler/emit",
         "//compiler/ir",
-        "//passes/codegen",
         "//passes/partition",
         "//passes/pipeline",
         "//runtime/base/error",

@@ -1,11 +1,8 @@
 #include "passes/registry/passes.h"
 
-#include <fmt/ranges.h>
 #include <mlir/Pass/Pass.h>
 
-#include "compiler/emit/emit.h"
 #include "compiler/ir/structure.h"
-#include "passes/codegen/fuse.h"
 #include "passes/partition/recompute.h"
 #include "passes/pipeline/pipeline.h"
 #include "runtime/base/error/user_error.h"
@@ -29,7 +26,9 @@ namespace baton::registry {
 #define GEN_PASS_DEF_SPLITTENSORS
 #define GEN_PASS_DEF_SHARESTATISTICS
 #define GEN_PASS_DEF_SHARDWEIGHTS
-#define GEN_PASS_DEF_FUSE
+#define GEN_PASS_DEF_FUSEACCUMULATIONS
+#define GEN_PASS_DEF_MARKCHAINS
+#define GEN_PASS_DEF_FUSECHAINS
 #define GEN_PASS_DEF_NAMEMASKS
 #define GEN_PASS_DEF_DROPPOSITIONS
 #define GEN_PASS_DEF_USEFLASH
@@ -55,7 +54,7 @@ struct Wrapper : Base<Derived> {  // NOLINT(bugprone-crtp-constructor-accessibil
   void runOnOperation() override {
     mlir::ModuleOp module = this->getOperation();
     try {
-      PassPipeline work{.module = module};
+      PassPipeline work{.module = module, .options = {.generates_kernels = true}};
       static_cast<Derived*>(this)->configure(work);
       static_cast<Derived*>(this)->run(work);
     } catch (const std::exception& error) {
@@ -103,11 +102,11 @@ struct DropPositions : Wrapper<DropPositions, impl::DropPositionsBase> {};
 struct UseFlash : Wrapper<UseFlash, impl::UseFlashBase> {};
 
 struct SpellOutNorms : Wrapper<SpellOutNorms, impl::SpellOutNormsBase> {
-  static void configure(PassPipeline& work) { work.options.generates_gpu_kernels = true; }
+  static void configure(PassPipeline& work) { work.options.is_for_gpu = true; }
 };
 
 struct MarkRemade : Wrapper<MarkRemade, impl::MarkRemadeBase> {
-  static void configure(PassPipeline& work) { work.options.generates_gpu_kernels = true; }
+  static void configure(PassPipeline& work) { work.options.is_for_gpu = true; }
 };
 
 struct FuseHead : Wrapper<FuseHead, impl::FuseHeadBase> {
@@ -170,28 +169,17 @@ struct Distribute : Wrapper<Distribute, impl::DistributeBase> {
   }
 };
 
-// These two are steps within `plan` and after `emit`, which only a test runs alone.
+struct FuseAccumulations : Wrapper<FuseAccumulations, impl::FuseAccumulationsBase> {};
 
+struct MarkChains : Wrapper<MarkChains, impl::MarkChainsBase> {};
+
+struct FuseChains : Wrapper<FuseChains, impl::FuseChainsBase> {};
+
+/// A step within `plan`, which only a test runs alone.
 struct MarkRecomputation : Wrapper<MarkRecomputation, impl::MarkRecomputationBase> {
   using Wrapper::Wrapper;
   void run(PassPipeline& work) {
     mark_recomputation(Blocks(work.module), work.options.costs, ir::batch_size_of(work.module), share);
-  }
-};
-
-struct Fuse : Wrapper<Fuse, impl::FuseBase> {
-  static void run(PassPipeline& work) {
-    Program program = emit_program(work.module).program;
-    for (Function& function : program.functions) {
-      codegen::fuse(function, program.batch_size,
-                    work.module->hasAttr(ir::kForGpu) ? codegen::Target::gpu : codegen::Target::cpu);
-      for (const Fusion& fusion : function.fusions) {
-        const auto members = std::span(function.instructions).subspan(fusion.first, fusion.count);
-        mlir::emitRemark(work.module.getLoc(),
-                         fmt::format("{} fuses {}", function.name,
-                                     fmt::join(std::views::transform(members, &Instruction::name), ", ")));
-      }
-    }
   }
 };
 
@@ -207,6 +195,6 @@ void baton::register_passes() {
   using namespace registry;
   register_all<Freeze, FindLoss, Simplify, GeneralizeRows, SeparateRows, AssignWeightTypes, Differentiate,
                SplitTensors, SplitAt, MarkRecomputation, PlanStages, Outline, ShareStatistics, ShardWeights,
-               Distribute, Fuse, NameMasks, DropPositions, FuseHead, RaiseExperts, CountGuests, DealExperts,
+               Distribute, FuseAccumulations, MarkChains, FuseChains, NameMasks, DropPositions, FuseHead, RaiseExperts, CountGuests, DealExperts,
                UseFlash, SpellOutNorms, MarkRemade>();
 }

@@ -56,6 +56,10 @@ def DealExperts : Baton_Pass<"deal-experts", "Leaves each replica its own expert
   let options = [Option<"degree", "degree", "int", "2", "The replicas that share the experts">];
 }
 
+def FuseAccumulations : Baton_Pass<"fuse-accumulations", "Lets matmuls and their kin add a weight's gradient up themselves">;
+
+def MarkChains : Baton_Pass<"mark-chains", "Marks the chains that will be fused, for the planner to price">;
+
 def SplitAt : Baton_Pass<"split-at", "Marks a cut before each module, or after PATH:end"> {
   let options = [ListOption<"paths", "paths", "std::string", "Module paths">];
 }
@@ -89,6 +93,6 @@ def Distribute : Baton_Pass<"distribute", "Makes each rank's calls, messages and
   ];
 }
 
-def Fuse : Baton_Pass<"fuse", "Reports, as remarks, the chains in the chunks' functions that become generated kernels">;
+def FuseChains : Baton_Pass<"fuse-chains", "Puts each chain that becomes a generated kernel into a fusion">;
 
 #endif  // BATON_PASSES_TD

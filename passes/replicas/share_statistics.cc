@@ -15,7 +15,7 @@ mlir::Type sums_type(mlir::Value input) {
 }
 
 /// Null operands are absent.
-ir::AtenOp call_with(mlir::OpBuilder& builder, ir::AtenOp at, llvm::StringRef callee,
+ir::OperatorCall call_with(mlir::OpBuilder& builder, ir::OperatorCall at, llvm::StringRef callee,
                      std::initializer_list<mlir::Value> tensors, mlir::TypeRange results) {
   return ir::CallArguments(tensors, {}).build(builder, at.getLoc(), callee, results);
 }
@@ -24,29 +24,33 @@ mlir::Value over_replicas(mlir::OpBuilder& builder, mlir::Value sums) {
   return ir::build_collective(builder, sums.getLoc(), "all_reduce", sums, {}, MeshAxis::replica);
 }
 
-void share_forward(ir::AtenOp norm) {
+void share_forward(ir::OperatorCall norm) {
   mlir::OpBuilder builder(norm);
   const mlir::Value input = norm.operand("input");
   const mlir::Value moments = over_replicas(
-      builder, call_with(builder, norm, "baton::batch_moments", {input}, sums_type(input)).getResult(0));
+      builder, call_with(builder, norm, ir::BatchMomentsOp::kCallee, {input}, sums_type(input)).getResult(0));
   std::vector<Argument> arguments = norm.arguments();
   arguments.push_back(ir::operand(static_cast<int>(norm.getNumOperands())));
-  norm.setCallee("baton::batch_norm_by");
-  norm.setPatternAttr(ir::ArgumentsAttr::get(norm.getContext(), std::move(arguments)));
-  norm.getTensorsMutable().append(moments);
+  llvm::SmallVector<mlir::Value> operands = norm.getOperands();
+  operands.push_back(moments);
+  const ir::OperatorCall shared =
+      ir::build_call(builder, norm.getLoc(), ir::BatchNormByOp::kCallee, arguments, operands, norm.getResultTypes());
+  shared->setDiscardableAttrs(norm->getDiscardableAttrDictionary());
+  norm->replaceAllUsesWith(shared->getResults());
+  norm.erase();
 }
 
-void share_backward(ir::AtenOp backward) {
+void share_backward(ir::OperatorCall backward) {
   mlir::OpBuilder builder(backward);
   const mlir::Value grad = backward.operand("grad_out");
   const mlir::Value input = backward.operand("input");
   const mlir::Value mean = backward.operand("save_mean");
   const mlir::Value invstd = backward.operand("save_invstd");
-  ir::AtenOp own = call_with(builder, backward, "baton::batch_norm_sums", {grad, input, mean, invstd},
+  ir::OperatorCall own = call_with(builder, backward, ir::BatchNormSumsOp::kCallee, {grad, input, mean, invstd},
                              {mean.getType(), mean.getType(), sums_type(input)});
   const mlir::Value sums = over_replicas(builder, own.getResult(2));
-  ir::AtenOp gradient =
-      call_with(builder, backward, "baton::batch_norm_gradient",
+  ir::OperatorCall gradient =
+      call_with(builder, backward, ir::BatchNormGradientOp::kCallee,
                 {grad, input, backward.operand("weight"), mean, invstd, sums}, input.getType());
   backward->replaceAllUsesWith(mlir::ValueRange{gradient.getResult(0), own.getResult(0), own.getResult(1)});
   backward.erase();
@@ -59,8 +63,8 @@ bool has_statistics_over_rows(mlir::Value input) {
 }
 
 void share_statistics(mlir::ModuleOp module) {
-  module.walk([](ir::AtenOp call) {
-    const bool is_forward = call.family() == "baton::batch_norm";
+  module.walk([](ir::OperatorCall call) {
+    const bool is_forward = mlir::isa<ir::BatchNormOp>(call);
     // The gradients of the weight and the bias are sums over the rows already.
     const bool is_backward = call.family() == "native_batch_norm_backward" &&
                              call.argument("train")->boolean && !call.getResult(0).use_empty();

@@ -8,6 +8,7 @@
 #include "compiler/ir/mixtures.h"
 #include "compiler/ir/structure.h"
 #include "passes/rows/flow.h"
+#include "compiler/operators/table.h"
 
 namespace baton::rows {
 namespace {
@@ -39,16 +40,10 @@ struct State {
 
 bool has_rows(mlir::Value value) { return ir::is_tensor(value) && ir::type_of(value).has_rows(); }
 
-bool is_one_of(ir::AtenOp call, std::initializer_list<llvm::StringRef> families) {
-  return llvm::is_contained(families, call.family());
-}
-
-bool adds_terms(ir::AtenOp call) { return is_one_of(call, {"add", "sub", "rsub", "cat", "stack", "where"}); }
-
 /// For a call without rows in its operands, which repeats the same for each row.
-std::optional<Flow> spread(ir::AtenOp call) {
-  if (!is_one_of(call, {"expand", "repeat", "full"})) return std::nullopt;
-  if (call.family() == "full" && ir::depends_on_rows(*call.argument("fill_value"))) return std::nullopt;
+std::optional<Flow> spread(ir::OperatorCall call) {
+  if (!operators::has(call, operators::kBroadcasts | operators::kTiles)) return std::nullopt;
+  if (const Argument* fill = call.argument("fill_value"); fill != nullptr && ir::depends_on_rows(*fill)) return std::nullopt;
   std::optional<RowAxis> layout = plain_layout(ir::type_of(call.getResult(0)));
   if (!layout) return std::nullopt;
   return Flow{.operands = std::vector<std::optional<RowAxis>>(call.getNumOperands()), .results = {layout}};
@@ -68,14 +63,11 @@ class Analysis {
     for (auto report : step.getOps<ir::ReportOp>()) {
       if (report.getMetric() == "loss") of_loss_ = ir::sources_of(report.getValue());
     }
-    for (ir::AtenOp call : step.getOps<ir::AtenOp>()) {
-      if (call.family() == "baton::batch_norm")
-        normalising_modules_.insert(ir::place_of(call.getLoc()).module);
-    }
+    for (auto norm : step.getOps<ir::BatchNormOp>()) normalising_modules_.insert(ir::place_of(norm.getLoc()).module);
     for (mlir::Operation& op : step.without_terminator()) {
       llvm::TypeSwitch<mlir::Operation*>(&op)
           .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::WriteOp, ir::ReportOp,
-                ir::PredictOp, ir::AtenOp>([&](auto each) { visit(each); });
+                ir::PredictOp, ir::OperatorCall>([&](auto each) { visit(each); });
     }
   }
 
@@ -107,7 +99,7 @@ class Analysis {
 
   /// Whether the value is an integer buffer plus a number, in a module that takes batch statistics.
   bool counts_batches(mlir::Value value) const {
-    ir::AtenOp sum = ir::made_by(value, "add");
+    ir::OperatorCall sum = ir::made_by(value, "add");
     return sum && !is_floating(ir::type_of(value).dtype) && state(value).kind == Kind::shared &&
            sum.getOperand(0).getDefiningOp<ir::ReadOp>() &&
            normalising_modules_.contains(ir::place_of(sum.getLoc()).module);
@@ -115,9 +107,9 @@ class Analysis {
 
   void visit(ir::WriteOp write) {
     mlir::Value value = write.getValue();
-    if (ir::AtenOp detach = ir::made_by(value, "detach")) value = detach.getOperand(0);
+    if (ir::OperatorCall detach = operators::made_by(value, operators::kDetaches)) value = detach.getOperand(0);
     // Batch norm's statistics are a micro-batch's.
-    if (ir::made_by(value, "baton::batch_norm") || counts_batches(value)) return;
+    if (value.getDefiningOp<ir::BatchNormOp>() || counts_batches(value)) return;
     if (state(value).kind == Kind::shared && !state(value).from_total)
       return result.step_writes.push_back(write);
     couple(write, fmt::format("changes the buffer {} once a batch", write.getWeight().str()));
@@ -142,7 +134,7 @@ class Analysis {
     result.imports.push_back({&use});
   }
 
-  void visit(ir::AtenOp call) {
+  void visit(ir::OperatorCall call) {
     const auto any = [&](auto test) {
       return llvm::any_of(call.getOperands(), [&](mlir::Value operand) { return test(state(operand)); });
     };
@@ -165,12 +157,12 @@ class Analysis {
     }
     const bool hides_rows =
         any([](State each) { return each.hides_rows; }) ||
-        (call.family() == "reshape" && has_rows(call.getOperand(0)) && !has_rows(call.getResult(0)));
+        (operators::has(call, operators::kReshapes) && has_rows(call.getOperand(0)) && !has_rows(call.getResult(0)));
     for (const mlir::Value each : call.getResults())
       states_[each] = {Kind::whole, {}, from_data_alone, hides_rows};
   }
 
-  std::optional<Flow> find_flow(ir::AtenOp call) const {
+  std::optional<Flow> find_flow(ir::OperatorCall call) const {
     // What depends on the data alone can be had in any layout, so the other operands decide.
     const auto say = [&](mlir::Value operand) {
       return has_rows(operand)
@@ -184,14 +176,13 @@ class Analysis {
         state(leader).kind == Kind::rows ? state(leader).layout : plain_layout(ir::type_of(leader));
     if (!layout) return std::nullopt;
     const bool only_sizes_vary = std::ranges::none_of(call.arguments(), ir::depends_on_rows) ||
-                                 is_one_of(call, {"reshape", "expand", "repeat", "native_group_norm",
-                                                  "as_strided", "affine_grid_generator"});
+                                 operators::of(call).shape_argument != nullptr || operators::has(call, operators::kTiles | operators::kNamesSizes);
     std::optional<Flow> flow = only_sizes_vary ? follow(call, leader, *layout, kSomeRows) : std::nullopt;
     return flow ? flow : follow_along_rows(call, *layout);
   }
 
   /// Sets the results' states, if the operands can be had as `flow` wants them.
-  bool take(ir::AtenOp call, const Flow& flow, bool sees_rows, bool from_data_alone) {
+  bool take(ir::OperatorCall call, const Flow& flow, bool sees_rows, bool from_data_alone) {
     const auto agrees = [](mlir::Value value, std::optional<RowAxis> layout) {
       return layout ? has_layout(ir::type_of(value), *layout) : !has_rows(value);
     };
@@ -224,7 +215,7 @@ class Analysis {
 
   bool is_partial(mlir::Value value) const { return value && state(value).kind == Kind::partial; }
 
-  void visit_function_of_sums(ir::AtenOp call, bool sees_rows) {
+  void visit_function_of_sums(ir::OperatorCall call, bool sees_rows) {
     if (only_counts_ && !sees_rows && takes_counts(call)) return;
     const bool linear = is_linear(call);
     for (const mlir::Value each : call.getResults())
@@ -248,13 +239,13 @@ class Analysis {
     return is_partial(value) && !differentiable_.contains(value) && !state(value).from_total;
   }
 
-  bool has_total(ir::AtenOp call) const {
+  bool has_total(ir::OperatorCall call) const {
     return llvm::any_of(call.getOperands(), [&](mlir::Value each) { return state(each).from_total; });
   }
 
   /// A product of two sums is linear in one, once the other is a total.
-  bool takes_counts(ir::AtenOp call) {
-    if (!is_one_of(call, {"mul", "mm", "bmm", "mv", "dot"}) || call.getNumOperands() != 2 ||
+  bool takes_counts(ir::OperatorCall call) {
+    if (!operators::has(call, operators::kBilinear) || call.getNumOperands() != 2 ||
         call.getOperand(0) == call.getOperand(1))
       return false;
     for (const unsigned side : {0, 1}) {
@@ -269,24 +260,24 @@ class Analysis {
   }
 
   /// Whether the call's results are still terms of a sum over the micro-batches.
-  bool is_linear(ir::AtenOp call) const {
+  bool is_linear(ir::OperatorCall call) const {
     // The terms are added up before any total is known, so those that follow one had better need none.
     const auto partial = [&](mlir::Value each) { return is_partial(each); };
     if (has_total(call) && (!only_counts_ || llvm::none_of(call.getOperands(), partial))) return false;
-    if (adds_terms(call)) {
+    if (operators::has(call, operators::kAdditive)) {
       return is_floating(ir::type_of(call.getResult(0)).dtype) &&
-             (call.family() != "where" || call.getNumOperands() == 3);
+             (!call.operand("condition") || call.getNumOperands() == 3);
     }
     if (llvm::count_if(call.getOperands(), partial) > 1) return false;
-    if (call.family() == "div") return partial(call.operand("self")) && !call.getCallee().ends_with("_mode");
-    if (call.family() == "_to_copy") return is_floating(ir::type_of(call.getResult(0)).dtype);
-    return ir::is_view(call) ||
-           is_one_of(call, {"mul", "mm", "bmm", "mv", "dot", "neg", "sum", "mean", "trace"});
+    if (operators::has(call, operators::kBilinear | operators::kLinear)) return true;
+    if (operators::has(call, operators::kScales)) return partial(call.operand("self")) && call.argument("rounding_mode") == nullptr;
+    if (operators::has(call, operators::kConverts)) return is_floating(ir::type_of(call.getResult(0)).dtype);
+    return ir::is_view(call);
   }
 
-  void share_other_terms(ir::AtenOp call) {
-    if (!adds_terms(call)) return;
-    for (mlir::OpOperand& use : call->getOpOperands().drop_front(call.family() == "where" ? 1 : 0)) {
+  void share_other_terms(ir::OperatorCall call) {
+    if (!operators::has(call, operators::kAdditive)) return;
+    for (mlir::OpOperand& use : call->getOpOperands().drop_front(call.operand("condition") ? 1 : 0)) {
       if (!is_partial(use.get())) result.shared_terms.push_back(&use);
     }
     if (call.getNumOperands() == 1 && call.argument("other") != nullptr)

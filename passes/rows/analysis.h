@@ -23,7 +23,7 @@ struct Separation {
   /// Terms of a sum over micro-batches that each would add in full. Each must add its share instead.
   std::vector<mlir::OpOperand*> shared_terms;
   /// Calls with such a term that is a number.
-  std::vector<ir::AtenOp> shared_numbers;
+  std::vector<ir::OperatorCall> shared_numbers;
   /// Terms of a sum over micro-batches where the whole sum is needed, and so a second forward pass.
   std::vector<mlir::OpOperand*> totals;
   /// No total of the loss has a gradient, as with the counts of a balance loss. What is linear in the other

@@ -19,7 +19,7 @@ mlir::Value build_product(mlir::OpBuilder& builder, mlir::Location location, con
   return build_count(builder, location, ir::integer(product_of(sizes)));
 }
 
-mlir::Value build_label_weight(mlir::OpBuilder& builder, ir::AtenOp loss) {
+mlir::Value build_label_weight(mlir::OpBuilder& builder, ir::OperatorCall loss) {
   const std::int64_t ignored = loss.argument("ignore_index")->integer.fixed;
   const mlir::ValueRange operands = loss.getOperands().drop_front();
   const auto total = [&](const std::vector<at::Tensor>& tensors, const Extent&) -> std::vector<at::Tensor> {
@@ -33,10 +33,10 @@ mlir::Value build_label_weight(mlir::OpBuilder& builder, ir::AtenOp loss) {
 }
 
 /// What a mean divides by. Null for any other call, and for a mean that does not reach over the rows.
-mlir::Value build_denominator(mlir::OpBuilder& builder, ir::AtenOp call) {
+mlir::Value build_denominator(mlir::OpBuilder& builder, ir::OperatorCall call) {
   if (call.getNumOperands() == 0 || !ir::type_of(call.getOperand(0)).has_rows()) return nullptr;
   const std::vector<Size>& shape = ir::type_of(call.getOperand(0)).shape;
-  if (call.family() == "mean") {
+  if (operators::has(call, operators::kAverages)) {
     std::vector<Size> reduced;
     for (const std::int64_t axis : operators::axes_in(call.argument("dim"), std::ssize(shape)))
       reduced.push_back(shape[axis]);
@@ -44,8 +44,8 @@ mlir::Value build_denominator(mlir::OpBuilder& builder, ir::AtenOp call) {
   }
   if (call.argument("reduction") == nullptr || *call.argument("reduction") != ir::integer(operators::kMean))
     return nullptr;
-  if (call.family().starts_with("nll_loss")) return build_label_weight(builder, call);
-  if (call.family() == "multi_margin_loss" && shape.size() == 2)
+  if (operators::has(call, operators::kNllLoss)) return build_label_weight(builder, call);
+  if (operators::of(call).axes == operators::axes::class_loss && shape.size() == 2)
     return build_product(builder, call.getLoc(), {shape[0]});
   const bool alike = operators::of(call).axes == operators::axes::elementwise_loss &&
                      ir::type_of(call.getOperand(1)).shape == shape;
@@ -53,7 +53,7 @@ mlir::Value build_denominator(mlir::OpBuilder& builder, ir::AtenOp call) {
 }
 
 /// A batch's sum or count soon passes 65504, the most that fp16 holds.
-void widen_if_half(ir::AtenOp call) {
+void widen_if_half(ir::OperatorCall call) {
   if (ir::type_of(call.getResult(0)).dtype != DType::f16) return;
   mlir::OpBuilder builder(call);
   for (mlir::OpOperand& operand : call->getOpOperands()) {
@@ -72,8 +72,8 @@ void widen_if_half(ir::AtenOp call) {
 
 }  // namespace
 
-void replace_numbers(ir::AtenOp call, const std::function<mlir::Value(const Argument&)>& replace) {
-  if (!llvm::is_contained({"add", "sub", "rsub", "mul", "div"}, call.family())) return;
+void replace_numbers(ir::OperatorCall call, const std::function<mlir::Value(const Argument&)>& replace) {
+  if (!operators::has(call, operators::kArithmetic)) return;
   std::vector<Argument> arguments = call.arguments();
   llvm::SmallVector<mlir::Value> operands;
   for (Argument& side : arguments | std::views::take(2)) {
@@ -84,14 +84,14 @@ void replace_numbers(ir::AtenOp call, const std::function<mlir::Value(const Argu
     operands.push_back(value);
   }
   if (operands.size() == call.getNumOperands()) return;
-  call.setCallee(
-      fmt::format("{}.Tensor{}", call.family().str(), call.getCallee().ends_with("_mode") ? "_mode" : ""));
+  mlir::cast<ir::AtenOp>(*call).setCallee(
+      fmt::format("{}.Tensor{}", call.family().str(), call.argument("rounding_mode") != nullptr ? "_mode" : ""));
   call.setPatternAttr(ir::ArgumentsAttr::get(call.getContext(), std::move(arguments)));
   call->setOperands(operands);
 }
 
 void expose_sums(mlir::Block& step) {
-  for (ir::AtenOp call : llvm::to_vector(step.getOps<ir::AtenOp>())) {
+  for (ir::OperatorCall call : llvm::to_vector(step.getOps<ir::OperatorCall>())) {
     mlir::OpBuilder builder(call);
     const unsigned operands = call.getNumOperands();
     replace_numbers(call, [&](const Argument& number) {
@@ -101,8 +101,8 @@ void expose_sums(mlir::Block& step) {
     const mlir::Value denominator = build_denominator(builder, call);
     if (!denominator) continue;
     widen_if_half(call);
-    if (call.family() == "mean") {
-      call.setCallee(call.getCallee() == "mean" ? "sum" : "sum.dim_IntList");
+    if (operators::has(call, operators::kAverages)) {
+      mlir::cast<ir::AtenOp>(*call).setCallee(call.argument("dim") == nullptr ? "sum" : "sum.dim_IntList");
     } else {
       call.set_argument("reduction", ir::integer(operators::kSum));
     }

@@ -11,6 +11,6 @@ namespace baton::rows {
 void expose_sums(mlir::Block& step);
 
 /// In a call such as `div`, puts `replace(number)` in the place of each number for which that is not null.
-void replace_numbers(ir::AtenOp call, const std::function<mlir::Value(const Argument&)>& replace);
+void replace_numbers(ir::OperatorCall call, const std::function<mlir::Value(const Argument&)>& replace);
 
 }  // namespace baton::rows

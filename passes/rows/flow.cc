@@ -24,7 +24,7 @@ Layout reshaped(mlir::Value from, RowAxis layout, mlir::Value to, std::int64_t r
 }
 
 /// As `stft` cuts frames: each row of the result must lie within the same row of the operand.
-bool strides_by_row(ir::AtenOp call, RowAxis layout, std::int64_t rows) {
+bool strides_by_row(ir::OperatorCall call, RowAxis layout, std::int64_t rows) {
   const std::vector<Argument>& sizes = call.argument("size")->list;
   const std::vector<Argument>& strides = call.argument("stride")->list;
   const Size whole = product_of(ir::type_of(call.getOperand(0)).shape).with_rows(rows);
@@ -36,7 +36,7 @@ bool strides_by_row(ir::AtenOp call, RowAxis layout, std::int64_t rows) {
          rows * strides[0].integer.with_rows(rows) == whole && last < whole.at(0) / rows;
 }
 
-std::optional<Flow> follow_labels(ir::AtenOp call, mlir::Value value, RowAxis layout, std::int64_t rows) {
+std::optional<Flow> follow_labels(ir::OperatorCall call, mlir::Value value, RowAxis layout, std::int64_t rows) {
   const std::optional<AxisLabels> labels = operators::axis_labels(call);
   if (!labels) return std::nullopt;
   const std::vector<int>& own =
@@ -68,28 +68,27 @@ std::optional<Flow> follow_labels(ir::AtenOp call, mlir::Value value, RowAxis la
 
 }  // namespace
 
-std::optional<Flow> follow(ir::AtenOp call, mlir::Value value, RowAxis layout, std::int64_t rows) {
+std::optional<Flow> follow(ir::OperatorCall call, mlir::Value value, RowAxis layout, std::int64_t rows) {
   if (call.family() == "as_strided") {
     return strides_by_row(call, layout, rows) ? std::optional(Flow{{layout}, {layout}}) : std::nullopt;
   }
-  if (call.family() != "reshape") return follow_labels(call, value, layout, rows);
+  if (!operators::has(call, operators::kReshapes)) return follow_labels(call, value, layout, rows);
   const bool forwards = value == call.getOperand(0);
   const Layout other = reshaped(value, layout, forwards ? call.getResult(0) : call.getOperand(0), rows);
   if (!other) return std::nullopt;
   return forwards ? Flow{{layout}, {other}} : Flow{{other}, {layout}};
 }
 
-std::optional<Flow> follow_along_rows(ir::AtenOp call, RowAxis layout) {
+std::optional<Flow> follow_along_rows(ir::OperatorCall call, RowAxis layout) {
   const std::int64_t rank = call.getNumOperands() == 0 ? 0 : ir::rank_of(call.getOperand(0));
-  const llvm::StringRef family = call.family();
   const auto blocks_in = [&](Size size) { return divided(size, kRowCount * layout.inner); };
-  if (family == "repeat") {
+  if (operators::has(call, operators::kTiles)) {
     if (ir::rank_of(call.getResult(0)) != rank) return std::nullopt;
-  } else if (!llvm::is_contained({"cat", "slice", "split", "split_with_sizes"}, family) ||
+  } else if (!operators::has(call, operators::kSlices | operators::kConcatenates) ||
              operators::axes_in(call.argument("dim"), rank)[0] != layout.axis) {
     return std::nullopt;
   }
-  if (family == "slice" &&
+  if (call.argument("step") != nullptr &&
       (!blocks_in(call.argument("start")->integer) || *call.argument("step") != ir::integer(1))) {
     return std::nullopt;
   }

@@ -19,11 +19,11 @@ struct Flow {
 
 /// How rows go through a call, given that `value`, an operand or a result, keeps `rows` of them along
 /// `layout`. Nothing if the call mixes them, or is not known to keep them apart.
-std::optional<Flow> follow(ir::AtenOp call, mlir::Value value, RowAxis layout, std::int64_t rows);
+std::optional<Flow> follow(ir::OperatorCall call, mlir::Value value, RowAxis layout, std::int64_t rows);
 
 /// The same for a call that joins or cuts tensors along the axis of their rows, as `cat([a, b])` and
 /// `chunk(2)` do.
-std::optional<Flow> follow_along_rows(ir::AtenOp call, RowAxis layout);
+std::optional<Flow> follow_along_rows(ir::OperatorCall call, RowAxis layout);
 
 /// The layout in which the rows are outermost. Nothing unless exactly one size is a multiple of `n`.
 std::optional<RowAxis> plain_layout(const TensorType& type);

@@ -4,6 +4,7 @@
 #include "compiler/ir/build.h"
 #include "compiler/ir/structure.h"
 #include "passes/rows/flow.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
@@ -14,13 +15,11 @@ TensorType with_rows(TensorType type, RowAxis layout) {
 }
 
 /// Makes the arguments that repeat the result's sizes agree with its type.
-void rewrite_sizes(ir::AtenOp call, RowAxis layout) {
+void rewrite_sizes(ir::OperatorCall call, RowAxis layout) {
   const std::vector<Size>& shape = ir::type_of(call.getResult(0)).shape;
-  if (call.family() == "reshape") call.set_argument("shape", ir::sizes(shape));
-  if (llvm::is_contained({"expand", "full", "as_strided"}, call.family()))
-    call.set_argument("size", ir::sizes(shape));
-  if (call.family() == "native_group_norm") call.set_argument("N", ir::integer(shape[0]));
-  if (call.family() == "repeat" && !ir::type_of(call.getOperand(0)).has_rows()) {
+  operators::restate_shape(call);
+  if (operators::of(call).axes == operators::axes::group_norm) call.set_argument("N", ir::integer(shape[0]));
+  if (operators::has(call, operators::kTiles) && !ir::type_of(call.getOperand(0)).has_rows()) {
     Argument repeats = *call.argument("repeats");
     repeats.list[layout.axis] = ir::integer(shape[layout.axis]);
     call.set_argument("repeats", repeats);
@@ -38,7 +37,7 @@ class Generalizer {
     if (leader == op->operand_end() || mlir::isa<ir::PredictOp>(op)) return;
     const RowAxis layout = layouts_.at(*leader);
     if (mlir::isa<ir::RandomOp>(op) && batch_size_ > 1) return retype(op->getResult(0), layout);
-    auto call = mlir::dyn_cast<ir::AtenOp>(op);
+    auto call = mlir::dyn_cast<ir::OperatorCall>(op);
     // With one row, nothing tells the rows from an axis that broadcasts.
     const std::optional<rows::Flow> flow =
         call && batch_size_ > 1 ? rows::follow(call, *leader, layout, batch_size_) : std::nullopt;
@@ -63,7 +62,7 @@ class Generalizer {
     use.set(ir::build_reshape(builder, use.getOwner()->getLoc(), use.get(), of_whole_batch(use.get()).shape));
   }
 
-  void adopt(ir::AtenOp call, const rows::Flow& flow) {
+  void adopt(ir::OperatorCall call, const rows::Flow& flow) {
     for (const auto [use, layout] : llvm::zip(call->getOpOperands(), flow.operands)) {
       if (!layout) {
         fix(use);
@@ -78,11 +77,11 @@ class Generalizer {
     if (flow.results[0]) rewrite_sizes(call, *flow.results[0]);
   }
 
-  static mlir::Value counter(ir::AtenOp user, mlir::Value fixed, RowAxis layout) {
+  static mlir::Value counter(ir::OperatorCall user, mlir::Value fixed, RowAxis layout) {
     mlir::OpBuilder builder(user);
     const TensorType type = with_rows(ir::type_of(fixed), layout);
     const Size count = type.shape[layout.axis];
-    ir::AtenOp numbers =
+    ir::OperatorCall numbers =
         ir::build_call(builder, user.getLoc(), "arange", {ir::integer(count), ir::element_type(type.dtype)},
                        {}, ir::ValueType::get(user.getContext(), TensorType{type.dtype, {count}}));
     return ir::build_reshape(builder, user.getLoc(), numbers.getResult(0), type.shape);
@@ -96,12 +95,12 @@ class Generalizer {
     if (const mlir::Value copy = copies_.lookup(key)) return copy;
     mlir::OpBuilder builder(value.getContext());
     builder.setInsertionPointAfterValue(value);
-    auto maker = value.getDefiningOp<ir::AtenOp>();
+    auto maker = value.getDefiningOp<ir::OperatorCall>();
     const std::optional<rows::Flow> flow =
         maker && !layouts_.contains(value) ? rows::follow(maker, value, layout, batch_size_) : std::nullopt;
     mlir::Value copy;
     if (flow) {
-      auto clone = mlir::cast<ir::AtenOp>(builder.clone(*maker));
+      auto clone = mlir::cast<ir::OperatorCall>(builder.clone(*maker));
       adopt(clone, *flow);
       copy = clone.getResult(mlir::cast<mlir::OpResult>(value).getResultNumber());
     } else {

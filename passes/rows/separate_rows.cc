@@ -102,7 +102,7 @@ void apply(const rows::Separation& separation, mlir::ModuleOp module) {
     const DType dtype = ir::type_of(sum->getNumResults() == 0 ? use->get() : sum->getResult(0)).dtype;
     use->set(share_of(builder, sum->getLoc(), use->get(), dtype, preparation));
   }
-  for (ir::AtenOp sum : separation.shared_numbers) {
+  for (ir::OperatorCall sum : separation.shared_numbers) {
     mlir::OpBuilder builder(sum);
     const DType dtype = ir::type_of(sum.getResult(0)).dtype;
     rows::replace_numbers(sum, [&](const Argument& number) {

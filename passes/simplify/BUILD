@@ -9,6 +9,6 @@ baton_library(
     precompiled = "mlir",
     visibility = ["//tools/layers:from_passes"],
     deps = [
-        "//compiler/ir",
+        "//compiler/ir", "//compiler/operators",
     ],
 )

@@ -4,7 +4,7 @@
 
 namespace baton {
 
-/// Computes a call on constants now, where that pays. Returns the operation that now gives its result.
-mlir::Operation* fold(ir::AtenOp call);
+/// A constant for the call's result, if its operands are constants and it is small. Otherwise null.
+mlir::Value fold(mlir::OpBuilder& builder, ir::OperatorCall call);
 
 }  // namespace baton

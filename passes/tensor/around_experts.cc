@@ -3,11 +3,12 @@
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/mixtures.h"
 #include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
 
 namespace baton::tensor {
 namespace {
 
-void enter_before(ir::AtenOp dispatch) {
+void enter_before(ir::OperatorCall dispatch) {
   if (!dispatch->hasOneUse()) return;
   auto entry = mlir::dyn_cast<ir::CollectiveOp>(*dispatch->user_begin());
   if (!entry || entry.getKind() != "enter") return;
@@ -18,21 +19,21 @@ void enter_before(ir::AtenOp dispatch) {
 
 /// The only user of `term`, if it is one of the linear steps by which the choices become one result for each
 /// token.
-ir::AtenOp next_linear_step(mlir::Value term) {
-  auto call = term.hasOneUse() ? mlir::dyn_cast<ir::AtenOp>(*term.user_begin()) : nullptr;
+ir::OperatorCall next_linear_step(mlir::Value term) {
+  auto call = term.hasOneUse() ? mlir::dyn_cast<ir::OperatorCall>(*term.user_begin()) : nullptr;
   if (!call || !is_floating(ir::type_of(call.getResult(0)).dtype)) return nullptr;
   const bool has_choices = ir::rank_of(term) == 3 && llvm::is_contained({"mul", "sum"}, call.family());
-  const bool narrows = call.family() == "_to_copy" && is_half(ir::type_of(call.getResult(0)).dtype);
+  const bool narrows = operators::has(call, operators::kConverts) && is_half(ir::type_of(call.getResult(0)).dtype);
   return has_choices || narrows ? call : nullptr;
 }
 
-void sum_after(ir::AtenOp combine) {
+void sum_after(ir::OperatorCall combine) {
   ir::CollectiveOp sum = ir::collective_making(combine.getOperand(0), "all_reduce");
   if (!sum || !sum->hasOneUse()) return;
   combine.setOperand(0, sum.getInput());
   mlir::Value term = combine.getResult(0);
   mlir::OpBuilder builder(combine);
-  for (ir::AtenOp step = next_linear_step(term); step; step = next_linear_step(term)) {
+  for (ir::OperatorCall step = next_linear_step(term); step; step = next_linear_step(term)) {
     builder.setInsertionPoint(step);
     for (mlir::OpOperand& use : step->getOpOperands()) {
       if (use.get() != term) use.set(ir::build_collective(builder, step.getLoc(), "enter", use.get()));

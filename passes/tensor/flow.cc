@@ -15,11 +15,11 @@ constexpr std::int64_t kMostSegments = 64;
 
 Size size_of(mlir::Value value, std::int64_t axis) { return ir::type_of(value).shape.at(axis); }
 
-std::int64_t axis_of(ir::AtenOp call) {
+std::int64_t axis_of(ir::OperatorCall call) {
   return operators::axes_in(call.argument("dim"), ir::rank_of(call.getOperand(0)))[0];
 }
 
-Flow all_whole(ir::AtenOp call) {
+Flow all_whole(ir::OperatorCall call) {
   return {.operands = std::vector<Split>(call.getNumOperands()),
           .results = std::vector<Split>(call.getNumResults())};
 }
@@ -49,7 +49,7 @@ Split reshaped(const TensorType& from, const Split& split, const TensorType& to)
   return {};
 }
 
-std::optional<Flow> follow_reshape(ir::AtenOp call, mlir::Value value, const Split& split) {
+std::optional<Flow> follow_reshape(ir::OperatorCall call, mlir::Value value, const Split& split) {
   const bool forwards = value == call.getOperand(0);
   const Split other =
       reshaped(ir::type_of(value), split, ir::type_of(forwards ? call.getResult(0) : call.getOperand(0)));
@@ -75,15 +75,15 @@ struct Piece {
 
 /// The results of a `slice` or a `split`, or the operands of a `cat`. None unless the call is one along
 /// `axis`.
-std::vector<Piece> pieces_of(ir::AtenOp call, std::int64_t axis) {
-  if (!llvm::is_contained({"slice", "split", "split_with_sizes", "cat"}, call.family()) ||
+std::vector<Piece> pieces_of(ir::OperatorCall call, std::int64_t axis) {
+  if (!operators::has(call, operators::kSlices | operators::kConcatenates) ||
       axis_of(call) != axis)
     return {};
-  const bool joins = call.family() == "cat";
+  const bool joins = operators::has(call, operators::kConcatenates);
   const mlir::Value whole = joins ? call.getResult(0) : call.getOperand(0);
   if (!size_of(whole, axis).is_fixed() || !std::ranges::all_of(call.arguments(), ir::is_fixed)) return {};
   std::int64_t first = 0;
-  if (call.family() == "slice") {
+  if (call.argument("step") != nullptr) {
     if (*call.argument("step") != ir::integer(1)) return {};
     first = call.argument("start")->integer.fixed;
     if (first < 0) first = std::max<std::int64_t>(0, first + size_of(whole, axis).fixed);
@@ -99,9 +99,9 @@ std::vector<Piece> pieces_of(ir::AtenOp call, std::int64_t axis) {
 }
 
 /// Each piece must be a run of the whole's segments.
-std::optional<Flow> follow_pieces(ir::AtenOp call, const std::vector<Piece>& pieces, mlir::Value value,
+std::optional<Flow> follow_pieces(ir::OperatorCall call, const std::vector<Piece>& pieces, mlir::Value value,
                                   const Split& split) {
-  const bool joins = call.family() == "cat";
+  const bool joins = operators::has(call, operators::kConcatenates);
   const mlir::Value whole = joins ? call.getResult(0) : call.getOperand(0);
   const std::int64_t length = size_of(whole, split.axis).fixed;
   Segments ends = value == whole ? Segments() : cuts_along(call, split.axis);
@@ -129,18 +129,18 @@ std::optional<Flow> follow_pieces(ir::AtenOp call, const std::vector<Piece>& pie
 }
 
 /// The calls whose first operand may be split along an axis that they mix.
-std::optional<Flow> follow_vocabulary(ir::AtenOp call, mlir::Value value, const Split& split) {
+std::optional<Flow> follow_vocabulary(ir::OperatorCall call, mlir::Value value, const Split& split) {
   if (call.getNumOperands() == 0 || value != call.getOperand(0) ||
       size_of(value, split.axis) != Size{.fixed = split.segments[0]})
     return std::nullopt;
   Flow flow = all_whole(call);
   flow.operands[0] = split;
-  if (call.family() == "embedding" && split.axis == 0 && !call.argument("scale_grad_by_freq")->boolean) {
+  if (operators::has(call, operators::kEmbedding) && split.axis == 0 && !call.argument("scale_grad_by_freq")->boolean) {
     flow.kind = Flow::Kind::lookup;
-  } else if (call.family() == "_log_softmax" && split.axis == axis_of(call)) {
+  } else if (operators::has(call, operators::kLogSoftmax) && split.axis == axis_of(call)) {
     flow.kind = Flow::Kind::softmax;
     flow.results[0] = split;
-  } else if (llvm::is_contained({"nll_loss_forward", "nll_loss2d_forward"}, call.family()) &&
+  } else if (operators::has(call, operators::kNllLoss) &&
              split.axis == 1 && *call.argument("reduction") != ir::integer(operators::kMean) &&
              call.getResult(1).use_empty()) {
     flow.kind = Flow::Kind::class_loss;
@@ -151,22 +151,22 @@ std::optional<Flow> follow_vocabulary(ir::AtenOp call, mlir::Value value, const 
   return flow;
 }
 
-bool bears_padding(ir::AtenOp call) {
+bool bears_padding(ir::OperatorCall call) {
   const auto is_plain_number = [&](const Argument* number) {
     return call.getNumOperands() == 1 && number != nullptr && number->kind != Argument::Kind::value;
   };
   return operators::of(call).has(operators::kBearsPadding) ||
-         (llvm::is_contained({"mul", "div"}, call.family()) && is_plain_number(call.argument("other")));
+         (operators::has(call, operators::kScales) && is_plain_number(call.argument("other")));
 }
 
-bool adds_plainly(ir::AtenOp call) {
+bool adds_plainly(ir::OperatorCall call) {
   return std::ranges::all_of(std::array{"alpha", "beta"}, [&](const char* name) {
     return call.argument(name) == nullptr || *call.argument(name) == ir::integer(1) ||
            *call.argument(name) == ir::real(1);
   });
 }
 
-std::optional<Flow> follow_labels(ir::AtenOp call, mlir::Value value, const Split& split) {
+std::optional<Flow> follow_labels(ir::OperatorCall call, mlir::Value value, const Split& split) {
   const operators::Operator& traits = operators::of(call);
   const std::optional<operators::AxisLabels> labels = operators::axis_labels(call);
   if (!labels || traits.has(operators::kNamesSizes) || traits.axes == operators::axes::routing)
@@ -197,7 +197,7 @@ std::optional<Flow> follow_labels(ir::AtenOp call, mlir::Value value, const Spli
     fits = fits && (flow.results.back() || !matters);
   }
   if (!flow.results[0]) {
-    fits = fits && labels->sums && (!labels->addend || (call.family() != "addmv" && adds_plainly(call)));
+    fits = fits && labels->sums && (!labels->addend || (ir::rank_of(call.getResult(0)) > 1 && adds_plainly(call)));
     flow.kind = Flow::Kind::sum;
     flow.addend = labels->addend;
   }
@@ -220,17 +220,17 @@ Split make_split(std::int64_t axis, Segments segments, int parts) {
   return {axis, std::move(segments), parts};
 }
 
-std::vector<std::int64_t> cuts_along(ir::AtenOp call, std::int64_t axis) {
+std::vector<std::int64_t> cuts_along(ir::OperatorCall call, std::int64_t axis) {
   std::set<std::int64_t> cuts;
   for (const Piece& piece : pieces_of(call, axis)) cuts.insert({piece.first, piece.first + piece.length});
   if (cuts.empty()) return {};
   cuts.erase(0);
-  cuts.erase(size_of(call.family() == "cat" ? call.getResult(0) : call.getOperand(0), axis).fixed);
+  cuts.erase(size_of(operators::has(call, operators::kConcatenates) ? call.getResult(0) : call.getOperand(0), axis).fixed);
   return {cuts.begin(), cuts.end()};
 }
 
-std::optional<Flow> follow(ir::AtenOp call, mlir::Value value, const Split& split) {
-  if (call.family() == "reshape") return follow_reshape(call, value, split);
+std::optional<Flow> follow(ir::OperatorCall call, mlir::Value value, const Split& split) {
+  if (operators::has(call, operators::kReshapes)) return follow_reshape(call, value, split);
   if (call.getNumOperands() == 0) return std::nullopt;
   if (const std::vector<Piece> pieces = pieces_of(call, split.axis); !pieces.empty())
     return follow_pieces(call, pieces, value, split);
@@ -238,26 +238,25 @@ std::optional<Flow> follow(ir::AtenOp call, mlir::Value value, const Split& spli
   return flow ? flow : follow_labels(call, value, split);
 }
 
-void shrink_arguments(ir::AtenOp call, const Flow& flow) {
+void shrink_arguments(ir::OperatorCall call, const Flow& flow) {
   const Split& split = flow.results[0];
   if (!split) return;
   const std::vector<Size> shape = split.part_of(ir::type_of(call.getResult(0))).shape;
-  const llvm::StringRef family = call.family();
   const std::vector<Piece> pieces = pieces_of(call, split.axis);
-  if (family == "reshape" || family == "expand") {
-    call.set_argument(family == "reshape" ? "shape" : "size", ir::sizes(shape));
-  } else if (family == "repeat" && !flow.operands[0]) {
+  operators::restate_shape(call, shape);
+  const auto cuts_by = [&](const char* name) { return !pieces.empty() && call.argument(name) != nullptr; };
+  if (operators::has(call, operators::kTiles) && !flow.operands[0]) {
     Argument repeats = *call.argument("repeats");
     repeats.list[split.axis] = ir::integer(shape[split.axis]);
     call.set_argument("repeats", repeats);
-  } else if (family == "convolution" && split.axis == 1 && flow.operands[0]) {
+  } else if (operators::of(call).axes == operators::axes::convolution && split.axis == 1 && flow.operands[0]) {
     call.set_argument("groups", ir::integer(shape[1]));
-  } else if (family == "slice" && !pieces.empty()) {
+  } else if (cuts_by("step")) {
     call.set_argument("start", ir::integer(pieces[0].first / split.parts));
     call.set_argument("end", ir::integer((pieces[0].first + pieces[0].length) / split.parts));
-  } else if (family == "split" && !pieces.empty()) {
+  } else if (cuts_by("split_size")) {
     call.set_argument("split_size", ir::integer(shape[split.axis]));
-  } else if (family == "split_with_sizes" && !pieces.empty()) {
+  } else if (cuts_by("split_sizes")) {
     std::vector<Size> lengths;
     lengths.reserve(pieces.size());
     for (const Piece& piece : pieces) lengths.push_back({.fixed = piece.length / split.parts});

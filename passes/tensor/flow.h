@@ -30,15 +30,15 @@ struct Flow {
 
 /// Given the split of `value`, an operand or a result. Nothing if the call needs all of that axis, or is not
 /// known not to.
-std::optional<Flow> follow(ir::AtenOp call, mlir::Value value, const Split& split);
+std::optional<Flow> follow(ir::OperatorCall call, mlir::Value value, const Split& split);
 
 /// The positions at which a `slice` or a `split` cuts that axis of its operand. None for any other call.
-std::vector<std::int64_t> cuts_along(ir::AtenOp call, std::int64_t axis);
+std::vector<std::int64_t> cuts_along(ir::OperatorCall call, std::int64_t axis);
 
 /// With the fewest segments that say the same.
 Split make_split(std::int64_t axis, std::vector<std::int64_t> segments, int parts);
 
 /// Makes the arguments that name sizes agree with the parts. The call's types must still be the whole ones.
-void shrink_arguments(ir::AtenOp call, const Flow& flow);
+void shrink_arguments(ir::OperatorCall call, const Flow& flow);
 
 }  // namespace baton::tensor

@@ -74,7 +74,7 @@ class Growth {
   }
 
   bool adopt(mlir::Operation* op, mlir::Value value, const Split& split) {
-    auto call = mlir::dyn_cast<ir::AtenOp>(op);
+    auto call = mlir::dyn_cast<ir::OperatorCall>(op);
     const std::optional<Flow> flow = call ? follow(call, value, split) : std::nullopt;
     if (!flow || origins_.is_local(call.getResult(0))) return false;
     const bool multiplies = operators::of(call).multiplies != nullptr;

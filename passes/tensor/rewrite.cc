@@ -5,6 +5,7 @@
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "passes/tensor/vocabulary.h"
+#include "compiler/operators/table.h"
 
 namespace baton::tensor {
 namespace {
@@ -15,7 +16,7 @@ class Rewriter {
       : symbols_(module), builder_(module), placements_(placements), origins_(origins) {}
 
   void run(mlir::Block& step) {
-    for (const auto& [op, flow] : placements_.flows) shrink_arguments(mlir::cast<ir::AtenOp>(op), flow);
+    for (const auto& [op, flow] : placements_.flows) shrink_arguments(mlir::cast<ir::OperatorCall>(op), flow);
     for (mlir::Operation* op : llvm::to_vector(llvm::make_pointer_range(step))) visit(op);
     ir::erase_dead_code(step);
   }
@@ -36,7 +37,7 @@ class Rewriter {
     }
     if (auto read = mlir::dyn_cast<ir::ReadOp>(op); read && placements_.splits.contains(read))
       split_weight(read);
-    if (flow != nullptr) run_on_parts(mlir::cast<ir::AtenOp>(op), *flow);
+    if (flow != nullptr) run_on_parts(mlir::cast<ir::OperatorCall>(op), *flow);
   }
 
   void shrink(mlir::Value value, const Split& split) {
@@ -54,7 +55,7 @@ class Rewriter {
     weight.setSplitAttr(ir::to_attribute(read.getContext(), split));
   }
 
-  void run_on_parts(ir::AtenOp call, const Flow& flow) {
+  void run_on_parts(ir::OperatorCall call, const Flow& flow) {
     for (const auto [result, split] : llvm::zip(call.getResults(), flow.results)) shrink(result, split);
     const Split& split = flow.operands[0];
     switch (flow.kind) {
@@ -75,13 +76,13 @@ class Rewriter {
     }
   }
 
-  mlir::Value summed(ir::AtenOp call, std::optional<unsigned> addend) {
+  mlir::Value summed(ir::OperatorCall call, std::optional<unsigned> addend) {
     const mlir::Location location = call.getLoc();
     if (!addend)
       return ir::build_collective(builder_, location, "all_reduce", builder_.clone(*call)->getResult(0));
     mlir::Value bias = call.getOperand(*addend);
-    ir::AtenOp term;
-    if (call.family() == "convolution") {
+    ir::OperatorCall term;
+    if (operators::of(call).axes == operators::axes::convolution) {
       std::vector<Argument> arguments = call.arguments();
       arguments[*addend] = {};
       term = ir::build_call(builder_, location, call.getCallee(), arguments, call.getOperands().drop_back(),
@@ -90,7 +91,7 @@ class Rewriter {
       shape[0] = ir::type_of(bias).shape[0];
       bias = ir::build_reshape(builder_, location, bias, shape);
     } else {
-      term = ir::build_call(builder_, location, call.family() == "addmm" ? "mm" : "bmm",
+      term = ir::build_call(builder_, location, ir::rank_of(call.getResult(0)) == 2 ? "mm" : "bmm",
                             {ir::operand(0), ir::operand(1)}, call.getOperands().drop_front(),
                             call.getResultTypes());
     }

@@ -26,7 +26,7 @@ constexpr std::array kRepeats = {2, 3, 4, 6, 12};
 
 /// A call's operand that is a weight.
 struct Seed {
-  ir::AtenOp call;
+  ir::OperatorCall call;
   mlir::Value weight;
   /// Why it is in no region.
   std::string obstacle;
@@ -48,7 +48,7 @@ class WeightSplitter {
   void run() {
     std::vector<Seed> seeds = find_seeds();
     for (Seed& seed : seeds) {
-      if (is_open(seed) && seed.call.family() != "embedding") find_region(seed);
+      if (is_open(seed) && !operators::has(seed.call, operators::kEmbedding)) find_region(seed);
     }
     std::erase_if(seeds, [&](const Seed& seed) { return !is_open(seed); });
     std::ranges::stable_sort(seeds, {}, &Seed::elements);
@@ -70,8 +70,8 @@ class WeightSplitter {
   std::vector<Seed> find_seeds() const {
     std::vector<Seed> seeds;
     llvm::DenseSet<mlir::Value> seen;
-    for (ir::AtenOp call : ir::step_function(module_).getOps<ir::AtenOp>()) {
-      if (operators::of(call).multiplies == nullptr && call.family() != "embedding") continue;
+    for (ir::OperatorCall call : ir::step_function(module_).getOps<ir::OperatorCall>()) {
+      if (operators::of(call).multiplies == nullptr && !operators::has(call, operators::kEmbedding)) continue;
       for (const mlir::Value operand : call.getOperands()) {
         const TensorType& type = ir::type_of(operand);
         if (origins_.is_weight(operand) && type.shape.size() > 1 && type.elements(1) > 0 &&
@@ -126,7 +126,7 @@ class WeightSplitter {
         if (*obstacle == nullptr) break;
         seed.obstacle = ir::describe((*obstacle)->getOwner());
         const std::int64_t cut_axis = region.placements.splits.at((*obstacle)->get()).axis;
-        auto cutter = mlir::dyn_cast<ir::AtenOp>((*obstacle)->getOwner());
+        auto cutter = mlir::dyn_cast<ir::OperatorCall>((*obstacle)->getOwner());
         if (!cutter || ir::type_of((*obstacle)->get()).shape[cut_axis].fixed != length) break;
         for (const std::int64_t cut : cuts_along(cutter, cut_axis)) ends.insert(std::min(cut, length));
       }

@@ -44,7 +44,7 @@ struct Writer {
 
 }  // namespace
 
-mlir::Value split_lookup(mlir::OpBuilder& builder, ir::AtenOp embedding, const Split& split) {
+mlir::Value split_lookup(mlir::OpBuilder& builder, ir::OperatorCall embedding, const Split& split) {
   const Writer write{builder, embedding.getLoc()};
   const mlir::Value indices = embedding.operand("indices");
   const mlir::Value own = write.own_indices(indices, split);
@@ -60,7 +60,7 @@ mlir::Value split_lookup(mlir::OpBuilder& builder, ir::AtenOp embedding, const S
   }));
 }
 
-mlir::Value split_log_softmax(mlir::OpBuilder& builder, ir::AtenOp call, const Split& split) {
+mlir::Value split_log_softmax(mlir::OpBuilder& builder, ir::OperatorCall call, const Split& split) {
   const Writer write{builder, call.getLoc()};
   const std::int64_t axis = split.axis;
   mlir::Value scores = call.getOperand(0);
@@ -86,10 +86,10 @@ mlir::Value split_log_softmax(mlir::OpBuilder& builder, ir::AtenOp call, const S
   return ir::build_convert(builder, call.getLoc(), result, ir::type_of(call.getResult(0)).dtype);
 }
 
-mlir::Value split_class_loss(mlir::OpBuilder& builder, ir::AtenOp loss, const Split& split) {
+mlir::Value split_class_loss(mlir::OpBuilder& builder, ir::OperatorCall loss, const Split& split) {
   const Writer write{builder, loss.getLoc()};
   const mlir::Value labels = write.own_indices(loss.operand("target"), split, loss.argument("ignore_index"));
-  auto own = mlir::cast<ir::AtenOp>(builder.clone(*loss));
+  auto own = mlir::cast<ir::OperatorCall>(builder.clone(*loss));
   own.setOperand(1, labels);
   own.set_argument("ignore_index", ir::integer(-1));
   own->setAttr(ir::kSplitClasses, builder.getUnitAttr());

@@ -7,12 +7,12 @@
 namespace baton::tensor {
 
 /// Each rank looks up the entries that it has, and zeros for the others.
-mlir::Value split_lookup(mlir::OpBuilder& builder, ir::AtenOp embedding, const Split& split);
+mlir::Value split_lookup(mlir::OpBuilder& builder, ir::OperatorCall embedding, const Split& split);
 
 /// From the ranks' maxima and their sums of exponentials. The result is split as the operand is.
-mlir::Value split_log_softmax(mlir::OpBuilder& builder, ir::AtenOp call, const Split& split);
+mlir::Value split_log_softmax(mlir::OpBuilder& builder, ir::OperatorCall call, const Split& split);
 
 /// Each rank counts the labels among its own classes.
-mlir::Value split_class_loss(mlir::OpBuilder& builder, ir::AtenOp loss, const Split& split);
+mlir::Value split_class_loss(mlir::OpBuilder& builder, ir::OperatorCall loss, const Split& split);
 
 }  // namespace baton::tensor

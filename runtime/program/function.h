@@ -25,6 +25,9 @@ struct Argument {
   bool operator==(const Argument&) const = default;
 };
 
+/// The values that the arguments use, with repeats.
+std::vector<int> values_in(const std::vector<Argument>& arguments);
+
 /// The ranks of a stage form a grid: its replicas, each of them split among tensor ranks. Runs of consecutive
 /// replicas deal the experts among them.
 enum class MeshAxis : std::uint8_t { none, tensor, replica, expert };
@@ -48,7 +51,7 @@ struct Instruction {
     /// An element depends only on the seed, the step, that number, its row in the whole batch and its place
     /// in the row.
     random,
-    /// Adds argument 0, which may be narrower, to the gradient of the weight `name`.
+    /// Adds argument 0, which may be narrower or of another shape, to the gradient of the weight `name`.
     accumulate,
     /// Replaces the buffer `name` with argument 0. Values that were read before keep the old contents.
     /// With an argument 1, all of the step's reads do.
@@ -91,6 +94,8 @@ struct Instruction {
   /// On a `call` of a classification loss, its classes are split along this axis. On one that routes, the
   /// experts are.
   MeshAxis over = MeshAxis::none;
+  /// On an `accumulate`: the call that makes its operand, which has no other use, adds it up itself.
+  bool fused = false;
 
   /// The axis along which other ranks must run the same instruction.
   MeshAxis meets() const {

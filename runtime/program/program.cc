@@ -13,6 +13,15 @@ std::vector<std::string> Weight::names() const {
   return all;
 }
 
+std::vector<int> values_in(const std::vector<Argument>& arguments) {
+  std::vector<int> values;
+  for (const Argument& argument : arguments) {
+    if (argument.kind == Argument::Kind::value) values.push_back(argument.value);
+    if (argument.kind == Argument::Kind::list) std::ranges::copy(values_in(argument.list), std::back_inserter(values));
+  }
+  return values;
+}
+
 TensorType Weight::held_type() const {
   TensorType held = split.part_of(type);
   if (dealt > 1) held.shape.at(0).fixed /= dealt;

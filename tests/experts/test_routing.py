@@ -109,7 +109,7 @@ def test_rows_of_any_length_send_no_padding_to_the_experts(tmp_path, changes):
     ragged = Ragged(tmp_path, Causal(**changes), sentences())
     ragged.assert_exact(**DEALT | {"stages": 2})
     listing = ragged.call("compile", compile_to="positions").succeeded().output
-    routes = re.findall(r"baton::route.\(.*?: \(i64\[(.)", listing)
+    routes = re.findall(r"baton\.route\(.*?: \(i64\[(.)", listing)
     assert routes == ["t", "t"]
 
 

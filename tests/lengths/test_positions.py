@@ -96,7 +96,7 @@ def test_predictions_and_accuracy_cover_all_positions(tmp_path, vocabulary):
     trial.loss = lambda model, arrays: model(**arrays)["loss"]
     trial.assert_exact(**flags, val_data=trial.flags["data"])
     text = trial.call("compile", **flags, compile_to="positions").succeeded().output
-    assert ("baton::head_loss" in text) == (vocabulary > VOCABULARY)
+    assert ("baton.linear_cross_entropy" in text) == (vocabulary > VOCABULARY)
 
     arrays = padded(trial.rows)
     trial.model.load_state_dict(load_file(trial.out / "weights.safetensors"))

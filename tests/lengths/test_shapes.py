@@ -59,7 +59,7 @@ class Recurrent(nn.Module):
 def test_a_recurrent_layer_is_one_operation(tmp_path, kind, form):
     trial = Ragged(tmp_path, Recurrent(kind), signals(3, 12), form)
     trial.assert_exact(**PIPELINE)
-    assert trial.call("compile", compile_to="rows").succeeded().output.count("baton::recurrence") == 4
+    assert trial.call("compile", compile_to="rows").succeeded().output.count("baton.recurrence") == 4
 
 
 class InBlocks(nn.Module):

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/program/artifact/version1/sharding.h"
+#include "runtime/program/sharding.h"
 
 namespace baton {
 namespace {
@@ -66,7 +66,7 @@ class StageWriter {
       const int transposed =
           add(call, "aten::t", {value(inner)}, {.shape = {{.fixed = chain_.width}, {.per_row = 1}}});
       const int part = add(call, "aten::mm", {value(transposed), value(output)}, square());
-      function_.instructions.push_back({accumulate, name_of(layer), {value(part)}});
+      function_.instructions.push_back({.opcode = accumulate, .name = name_of(layer), .arguments = {value(part)}, .fused = true});
       if (layer > 0) gradient = add(call, "aten::mm", {value(inner), value(weight(layer))}, rows());
     }
     if (first_ > 0) function_.results.push_back({gradient, chain_.layers + 1 + first_});
@@ -130,6 +130,20 @@ void add_passes(const Chain& chain, int stage, RankProgram& rank) {
   }
 }
 
+void add_moves(const Program& program, Function& function) {
+  std::vector<Instruction>& instructions = function.instructions;
+  std::vector<UnitUse> uses;
+  for (std::size_t position = 0; position < instructions.size(); ++position) {
+    const auto weight = std::ranges::find(program.weights, instructions[position].name, &Weight::name);
+    if (weight != program.weights.end() && weight->unit)
+      uses.push_back({position, *weight->unit, instructions[position].opcode == accumulate});
+  }
+  for (int added = 0; const auto& [position, name, unit] : plan_moves(uses, program.shard)) {
+    instructions.insert(instructions.begin() + static_cast<int>(position) + added++,
+                        {shard, name, {{.kind = Argument::Kind::integer, .integer = {.fixed = unit}}}});
+  }
+}
+
 }  // namespace
 
 Program Chain::program() const {
@@ -145,10 +159,12 @@ Program Chain::program() const {
   program.slots.assign(2 * (layers + 1), {types.rows()});
 
   std::vector<std::set<int>> holders(weights());
+  std::vector<std::set<int>> stages(program.weights.size());
   for (int stage = 0; stage < std::ssize(replicas); ++stage) {
     program.functions.push_back(StageWriter(*this, stage, Phase::forward).forward());
     StageWriter backward(*this, stage, Phase::backward);
     program.functions.push_back(backward.backward());
+    for (int layer = backward.first(); layer < backward.end(); ++layer) stages[weight_of(layer)].insert(stage);
     for (int replica = 0; replica < replicas[stage]; ++replica) {
       for (int layer = backward.first(); layer < backward.end(); ++layer)
         holders[weight_of(layer)].insert(static_cast<int>(program.ranks.size()));
@@ -162,7 +178,9 @@ Program Chain::program() const {
     for (const int rank : sum.ranks) program.ranks[rank].actions.push_back(sum);
   }
   for (RankProgram& rank : program.ranks) rank.actions.push_back({.kind = Action::Kind::update});
-  version1::spell_out_sharding(program);
+  program.shard = effective_sharding(shard, replicas);
+  assign_units(program.weights, stages, program.shard);
+  for (Function& function : program.functions) add_moves(program, function);
   return program;
 }
 

@@ -35,8 +35,7 @@ void recall_training(RunOptions& options) {
   const bool resumes = options.resume && !options.eval;
   if (const auto saved = resumes ? newest_settings(CheckpointShelf(options.out)) : std::nullopt) {
     reading.is_resumed = true;
-    // Checkpoints of version 1 do not list the classes, and their runs always sorted them as text.
-    reading.classes_as_text |= !saved->contains(kClassesSetting);
+    reading.classes_as_text |= saved->contains(kClassesAsTextSetting);
     reading.earlier_classes = names_in(*saved, kClassesSetting);
     reading.columns = names_in(*saved, kColumnsSetting);
     return;

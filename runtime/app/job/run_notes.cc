@@ -34,13 +34,9 @@ bool is_sealed_in(const std::string& config, const fs::path& classes) {
   return fs::exists(classes) && config.find(": " + seal_of(text_in(classes))) != std::string::npos;
 }
 
-bool is_written_by_a_run(const std::string& config, const fs::path& out) {
-  if (const std::size_t seal = config.rfind("# Written by Baton: "); seal != std::string::npos)
-    return config.ends_with(seal_of(config.substr(0, seal)) + "\n");
-  // Releases without the seal wrote every default, and no comment.
-  return config.find("\ndecay-factor = ") != std::string::npos &&
-         config.find("\n[compile]\n") != std::string::npos && config.find('#') == std::string::npos &&
-         fs::exists(out / "tensorboard");
+bool is_written_by_a_run(const std::string& config) {
+  const std::size_t seal = config.rfind("# Written by Baton: ");
+  return seal != std::string::npos && config.ends_with(seal_of(config.substr(0, seal)) + "\n");
 }
 
 }  // namespace
@@ -50,7 +46,7 @@ std::vector<fs::path> run_notes_in(const fs::path& out) {
   for (const std::string prefix : {"", "baton."}) {
     const fs::path config = out / (prefix + "config.toml");
     const std::string text = text_in(config);
-    if (!is_written_by_a_run(text, out)) continue;
+    if (!is_written_by_a_run(text)) continue;
     notes.push_back(config);
     for (const char* name : {"classes.txt", "baton.classes.txt"}) {
       if (is_sealed_in(text, out / name) && std::ranges::count(notes, out / name) == 0)
@@ -63,7 +59,7 @@ std::vector<fs::path> run_notes_in(const fs::path& out) {
 void write_run_notes(const Job& job) {
   const fs::path& out = job.options.out;
   fs::path config_file = out / "config.toml";
-  if (fs::exists(config_file) && !is_written_by_a_run(text_in(config_file), out)) {
+  if (fs::exists(config_file) && !is_written_by_a_run(text_in(config_file))) {
     warn(fmt::format("{} is yours, so this run's flags go into baton.config.toml beside it",
                      config_file.string()));
     config_file = out / "baton.config.toml";

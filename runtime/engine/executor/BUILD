@@ -4,14 +4,8 @@ load("//tools:rules.bzl", "baton_library")
 
 baton_library(
     name = "arguments",
-    srcs = [
-        "arguments.cc",
-        "predicting.cc",
-    ],
-    hdrs = [
-        "arguments.h",
-        "predicting.h",
-    ],
+    srcs = ["arguments.cc"],
+    hdrs = ["arguments.h"],
     precompiled = "torch",
     visibility = ["//tools/layers:from_compiler"],
     deps = [
@@ -24,17 +18,11 @@ baton_library(
     name = "executor",
     srcs = glob(
         ["*.cc"],
-        exclude = [
-            "arguments.cc",
-            "predicting.cc",
-        ],
+        exclude = ["arguments.cc"],
     ),
     hdrs = glob(
         ["*.h"],
-        exclude = [
-            "arguments.h",
-            "predicting.h",
-        ],
+        exclude = ["arguments.h"],
     ),
     precompiled = "torch",
     visibility = ["//tools/layers:from_engine"],

@@ -11,7 +11,7 @@
 
 namespace baton {
 
-/// Finds the calls whose result is only added to a gradient, and that can add it there themselves.
+/// The kernels of the calls whose `accumulate` is fused.
 struct Accumulations {
   /// Runs in place of a call's kernel, and leaves the accumulated result undefined.
   using Kernel = std::function<void(torch::jit::Stack&)>;
@@ -20,7 +20,7 @@ struct Accumulations {
 
   /// By the index of the call.
   std::map<std::size_t, Kernel> kernels;
-  /// The `accumulate` instructions and the views before them, which those kernels make needless.
+  /// The `accumulate` instructions that those kernels make needless.
   std::set<std::size_t> absorbed;
 };
 

@@ -69,15 +69,6 @@ c10::IValue convert(const Argument& argument, const c10::TypePtr& declared, cons
 
 }  // namespace
 
-std::vector<int> values_in(const std::vector<Argument>& arguments) {
-  std::vector<int> values;
-  for (const Argument& argument : arguments) {
-    if (argument.kind == Kind::value) values.push_back(argument.value);
-    if (argument.kind == Kind::list) std::ranges::copy(values_in(argument.list), std::back_inserter(values));
-  }
-  return values;
-}
-
 c10::IValue to_ivalue(const Argument& argument, const c10::Argument& declared, const Extent& extent,
                       c10::Device device, const std::function<at::Tensor(int)>& value) {
   return convert(argument, declared.type(), extent, device, value);

@@ -17,7 +17,4 @@ namespace baton {
 c10::IValue to_ivalue(const Argument& argument, const c10::Argument& declared, const Extent& extent,
                       c10::Device device, const std::function<at::Tensor(int)>& value);
 
-/// The values that the arguments use, with repeats.
-std::vector<int> values_in(const std::vector<Argument>& arguments);
-
 }  // namespace baton

@@ -120,24 +120,21 @@ bool run_grouped(Stack& stack, bool is_outer, Context& context) {
 }  // namespace
 
 GpuCall gpu_call_for(const Instruction& call, const Function& function, Context& context) {
-  if (is_head_loss(call.name))
-    return
-        [&](Stack& stack, const Portion&) { return run_head(stack, context, call.name == kKeepingHeadLoss); };
-  if (const bool is_outer = call.name == "baton::expert_outer"; is_outer || call.name == "baton::expert_mm")
-    return [&, is_outer](Stack& stack, const Portion&) { return run_grouped(stack, is_outer, context); };
-  if (call.name == "baton::expert_rows") {
-    return [&](Stack& stack, const Portion& rows) {
-      const std::int64_t guests = function.values[call.results[0]].shape[0].at(rows.extent());
-      return give(stack, expert_rows(stack[0].toTensor(), stack[1].toTensor(), guests));
-    };
-  }
-  if (call.name == "baton::expert_sums") {
-    return [](Stack& stack, const Portion&) {
-      return give(stack, expert_sums(stack[0].toTensor(), stack[1].toTensor()));
-    };
-  }
-  if (!call.name.starts_with(kFlashAttention)) return nullptr;
-  return [&](Stack& stack, const Portion& rows) { return run_flash(stack, rows, call, function, context); };
+  const auto head = [&](bool keeps) { return [&context, keeps](Stack& stack, const Portion&) { return run_head(stack, context, keeps); }; };
+  const auto grouped = [&](bool is_outer) {
+    return [&context, is_outer](Stack& stack, const Portion&) { return run_grouped(stack, is_outer, context); };
+  };
+  const auto flash = [&](Stack& stack, const Portion& rows) { return run_flash(stack, rows, call, function, context); };
+  const auto repeat = [&](Stack& stack, const Portion& rows) {
+    const std::int64_t guests = function.values[call.results[0]].shape[0].at(rows.extent());
+    return give(stack, expert_rows(stack[0].toTensor(), stack[1].toTensor(), guests));
+  };
+  const auto sum = [](Stack& stack, const Portion&) { return give(stack, expert_sums(stack[0].toTensor(), stack[1].toTensor())); };
+  std::map<std::string_view, GpuCall> calls = {
+      {"baton::expert_mm", grouped(false)}, {"baton::expert_outer", grouped(true)}, {"baton::expert_rows", repeat},
+      {"baton::expert_sums", sum}, {kFlashAttention, flash}, {kFlashAttentionBackward, flash},
+      {"baton::head_loss", head(false)}, {kKeepingHeadLoss, head(true)}};
+  return calls[call.name];
 }
 
 bool run_head(Stack& stack, const Context& context, bool keeps) {

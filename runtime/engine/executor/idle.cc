@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "runtime/engine/executor/arguments.h"
 #include "runtime/program/mixtures.h"
 
 namespace baton {

@@ -84,7 +84,7 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       return random_operation(instruction, function.values.at(result), context);
     case Instruction::Opcode::accumulate:
       return [=, &context, weight = context.weight_named(instruction.name)](Frame& frame) {
-        context.gradients.add(weight, frame.values[operand]);
+        context.gradients.add(weight, frame.values[operand].reshape_as(context.gradients.sum_of(weight)));
       };
     case Instruction::Opcode::write:
       return [=, &context, weight = context.weight_named(instruction.name),

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/engine/executor/arguments.h"
 
 namespace baton {
 

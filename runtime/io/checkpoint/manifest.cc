@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "runtime/io/checkpoint/damaged.h"
+#include "runtime/io/checkpoint/version1.h"
 #include "runtime/base/file/atomic_file.h"
 #include "runtime/base/file/input_file.h"
 #include "runtime/base/text/json.h"
@@ -120,7 +121,7 @@ CheckpointManifest read_manifest(const std::filesystem::path& checkpoint) {
         "use the Baton that wrote it");
   }
   try {
-    return manifest_from(contents);
+    return contents["version"] == 1 ? version1::upgraded(manifest_from(contents)) : manifest_from(contents);
   } catch (const std::exception& error) {
     throw DamagedCheckpoint(checkpoint, fmt::format("in its manifest, {}", error.what()));
   }

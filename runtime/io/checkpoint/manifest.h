@@ -19,6 +19,9 @@ struct ShareFile {
   bool operator==(const ShareFile&) const = default;
 };
 
+/// Among the settings of a run that numbers its classes as `--classes-as-text` does, without that flag.
+inline constexpr const char* kClassesAsTextSetting = "classes sorted as text";
+
 /// What a checkpoint holds. A folder without one is an unfinished checkpoint.
 struct CheckpointManifest {
   std::int64_t step = 0;

@@ -17,6 +17,8 @@ baton_library(
         "version1/decoder.h",
         "version1/reader.cc",
         "version1/sharding.cc",
+        "version1/sharding.h",
+        "version2/accumulations.cc",
         ":schema",
     ],
     hdrs = [
@@ -25,7 +27,7 @@ baton_library(
         "records.h",
         "validate.h",
         "version1/reader.h",
-        "version1/sharding.h",
+        "version2/accumulations.h",
     ],
     visibility = [
         "//runtime/app/launch:__pkg__",

@@ -20,6 +20,7 @@
 #include "runtime/base/file/atomic_file.h"
 #include "runtime/base/file/input_file.h"
 #include "runtime/program/torch_types.h"
+#include "runtime/program/artifact/version2/accumulations.h"
 
 namespace baton {
 namespace {
@@ -27,7 +28,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
 constexpr std::array<char, 8> kMagic = {'B', 'A', 'T', 'O', 'N', '\r', '\n', '\x1a'};
-constexpr std::uint64_t kVersion = 2;
+constexpr std::uint64_t kVersion = 3;
 constexpr std::uint64_t kAlignment = 64;
 constexpr std::uint64_t kVerifiedAtOnce = 1 << 18;
 constexpr const char* kCompileAgain = "copy the file again, or make it anew with `baton compile`";
@@ -95,6 +96,7 @@ struct Artifact::State {
       const bool first = header.version == 1;
       manifest = (first ? version1::decode_contents : decode_contents)(read(header.manifest, "the manifest"));
       program = (first ? version1::decode_program : decode_program)(read(manifest.program, "the program"));
+      if (header.version <= 2) version2::mark_fused_accumulations(program);
     } catch (const Malformed& error) {
       refuse(error.what());
     }

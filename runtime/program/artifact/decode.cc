@@ -117,6 +117,7 @@ class Decoder {
     get(object.rows, stored.rows());
     get(object.split, stored.split());
     get(object.over, stored.over());
+    get(object.fused, stored.fused());
     get(object.place, stored.place());
   }
 

@@ -94,8 +94,8 @@ class Encoder {
   }
 
   auto put(const Instruction& object) {
-    const auto& [opcode, name, arguments, results, rows, place, split, over] = object;
-    return table(schema::CreateInstruction, opcode, name, arguments, results, rows, place, split, over);
+    const auto& [opcode, name, arguments, results, rows, place, split, over, fused] = object;
+    return table(schema::CreateInstruction, opcode, name, arguments, results, rows, place, split, over, fused);
   }
 
   auto put(const Binding& object) {

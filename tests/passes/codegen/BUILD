@@ -13,7 +13,7 @@ baton_test(
         "//compiler/emit",
         "//compiler/ir",
         "//compiler/tracer",
-        "//passes/codegen",
+        "//passes/codegen", "//passes/fusion",
         "//runtime/engine/executor",
         "//runtime/engine/gpu",
         "//runtime/engine/optim",

@@ -5,6 +5,8 @@
 #include "compiler/emit/emit.h"
 #include "compiler/ir/structure.h"
 #include "compiler/tracer/fragment.h"
+#include "passes/codegen/generate.h"
+#include "passes/fusion/fuse.h"
 #include "runtime/engine/executor/executor.h"
 
 namespace baton {
@@ -41,30 +43,41 @@ const std::map<std::string, Chain>& chains() {
   return all;
 }
 
-Program program_of(const Chain& chain, std::int64_t columns, DType dtype) {
+Program program_of(const std::vector<TensorType>& arguments,
+                   const std::function<mlir::Value(mlir::OpBuilder&, mlir::ValueRange)>& body, Kernels kernels) {
   mlir::MLIRContext context;
   ir::load_dialects(context);
   mlir::OpBuilder builder(&context);
   const mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(builder.getUnknownLoc());
   ir::set_integer_attribute(*module, ir::kBatchSize, 1000);
+  if (kernels.for_gpu) module.get()->setAttr(ir::kForGpu, builder.getUnitAttr());
   mlir::func::FuncOp function = ir::add_function(*module, "chain");
-  const std::vector<Size> full = {{.per_row = 1}, {.fixed = 3}, {.fixed = columns}};
-  for (const std::vector<Size>& shape : {full, full, {full[2]}, {full[0], full[1], {.fixed = 1}}}) {
-    function.front().addArgument(ir::ValueType::get(&context, TensorType{.dtype = dtype, .shape = shape}),
-                                 builder.getUnknownLoc());
-  }
-  const auto fragment = tracing::Fragment::trace(
-      &context, function.front().getArgumentTypes(),
-      [&](const auto& x, const Extent&) { return std::vector{chain(x[0], x[1], x[2], x[3])}; });
+  for (const TensorType& type : arguments)
+    function.front().addArgument(ir::ValueType::get(&context, type), builder.getUnknownLoc());
   builder.setInsertionPointToStart(&function.front());
-  function.front().getTerminator()->setOperands(
-      fragment.value().insert(builder, builder.getUnknownLoc(), function.getArguments()));
+  function.front().getTerminator()->setOperands(body(builder, function.getArguments()));
   ir::update_signature(function);
-  for (int slot = 0; slot < 4; ++slot) function.setArgAttr(slot, ir::kSlot, builder.getI64IntegerAttr(slot));
-  function.setResultAttr(0, ir::kSlot, builder.getI64IntegerAttr(4));
+  const int result = static_cast<int>(arguments.size());
+  for (int slot = 0; slot < result; ++slot) function.setArgAttr(slot, ir::kSlot, builder.getI64IntegerAttr(slot));
+  function.setResultAttr(0, ir::kSlot, builder.getI64IntegerAttr(result));
+  if (kernels.generated) fuse_chains(*module);
   Program program = emit_program(*module).program;
   program.ranks = {{.actions = {{.microbatch = 0}}}};
+  if (!kernels.generated) return program;
+  program.device = kernels.for_gpu ? "cuda" : "cpu";
+  kernels.for_gpu ? generate_gpu_kernels(*module, program) : generate_kernels(*module, program, kernels.instructions);
   return program;
+}
+
+Program program_of(const Chain& chain, std::int64_t columns, Kernels kernels, DType dtype) {
+  const ir::Shape full = {{.per_row = 1}, {.fixed = 3}, {.fixed = columns}};
+  const auto body = [&](mlir::OpBuilder& builder, mlir::ValueRange arguments) {
+    const auto fragment = tracing::Fragment::trace(
+        builder.getContext(), arguments.getTypes(),
+        [&](const auto& x, const Extent&) { return std::vector{chain(x[0], x[1], x[2], x[3])}; });
+    return fragment.value().insert(builder, builder.getUnknownLoc(), arguments)[0];
+  };
+  return program_of({{dtype, full}, {dtype, full}, {dtype, {full[2]}}, {dtype, {full[0], full[1], kOne}}}, body, kernels);
 }
 
 Tensor operand(const TensorType& type, std::int64_t rows, bool strided, bool wild) {

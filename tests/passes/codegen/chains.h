@@ -7,7 +7,7 @@
 #include <random>
 #include <string>
 
-#include "runtime/program/program.h"
+#include "compiler/ir/dialect.h"
 
 // Chains of operators that kernels are generated for, as programs and as calls of LibTorch.
 
@@ -24,8 +24,18 @@ using Chain =
 
 const std::map<std::string, Chain>& chains();
 
-/// With one rank, whose one function has the chain's four arguments.
-Program program_of(const Chain& chain, std::int64_t columns, DType dtype = DType::f32);
+struct Kernels {
+  bool for_gpu = false;
+  bool generated = true;
+  InstructionSet instructions = InstructionSet::avx2;
+};
+
+/// With one rank, whose one function returns what `body` builds from its arguments.
+Program program_of(const std::vector<TensorType>& arguments,
+                   const std::function<mlir::Value(mlir::OpBuilder&, mlir::ValueRange)>& body, Kernels kernels);
+
+/// Its function has the chain's four arguments.
+Program program_of(const Chain& chain, std::int64_t columns, Kernels kernels, DType dtype = DType::f32);
 
 /// With gaps between its rows if `strided`, and with a few infinities and NaNs if `wild`.
 Tensor operand(const TensorType& type, std::int64_t rows, bool strided, bool wild);

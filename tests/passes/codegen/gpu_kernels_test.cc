@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/build.h"
 #include "passes/codegen/generate.h"
 #include "runtime/engine/executor/executor.h"
 #include "runtime/engine/gpu/head.h"
@@ -10,9 +12,14 @@
 namespace baton {
 namespace {
 
+constexpr Kernels kForGpu = {.for_gpu = true};
+
+/// Those of its updates.
 Program with_kernels(Program program) {
+  mlir::MLIRContext context;
+  const mlir::OwningOpRef<mlir::ModuleOp> empty = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   program.device = "cuda";
-  generate_gpu_kernels(program);
+  generate_gpu_kernels(*empty, program);
   return program;
 }
 
@@ -29,7 +36,7 @@ class GpuKernelTwins : public testing::Test {
  protected:
   void SetUp() override {
     at::manual_seed(0);
-    if (!GpuKernels(with_kernels(program_of(chains().begin()->second, 8)), at::kCPU).usable())
+    if (!GpuKernels(program_of(chains().begin()->second, 8, kForGpu), at::kCPU).usable())
       GTEST_SKIP() << "this CPU lacks AVX2";
   }
 
@@ -41,7 +48,7 @@ TEST_F(GpuKernelTwins, AgreeWithLibTorchOnOddSizesStridesInfinitiesAndNans) {
     // Single numbers in one warp, and whole vectors in several.
     for (const std::int64_t columns : {77, 1048}) {
       SCOPED_TRACE(fmt::format("{} on {} columns", text, columns));
-      const Program program = with_kernels(program_of(chain, columns));
+      const Program program = program_of(chain, columns, kForGpu);
       if (program.functions[0].instructions.size() > 1) ASSERT_FALSE(program.functions[0].fusions.empty());
       expect_as_libtorch(program, chain, generator_);
     }
@@ -58,7 +65,7 @@ TEST_F(GpuKernelTwins, MoveColumnsAndRegroupRowsInOneKernel) {
   for (const auto& [text, chain] : moving) {
     for (const std::int64_t columns : {14, 48}) {
       SCOPED_TRACE(fmt::format("{} on {} columns", text, columns));
-      const Program program = with_kernels(program_of(chain, columns));
+      const Program program = program_of(chain, columns, kForGpu);
       ASSERT_EQ(program.functions[0].fusions.size(), 1);
       EXPECT_GE(program.functions[0].fusions[0].count + 2, std::ssize(program.functions[0].instructions));
       expect_as_libtorch(program, chain, generator_);
@@ -76,7 +83,7 @@ TEST_F(GpuKernelTwins, LeaveOutWhatOneKernelCannotDo) {
   };
   for (const auto& [text, chain] : awkward) {
     SCOPED_TRACE(text);
-    expect_as_libtorch(with_kernels(program_of(chain, 16)), chain, generator_);
+    expect_as_libtorch(program_of(chain, 16, kForGpu), chain, generator_);
   }
 }
 
@@ -88,7 +95,7 @@ TEST_F(GpuKernelTwins, RoundEachResultAsLibTorchDoes) {
   };
   for (const auto& [text, chain] : narrow_chains) {
     for (const DType dtype : {DType::bf16, DType::f16}) {
-      const Program program = with_kernels(program_of(chain, 48, dtype));
+      const Program program = program_of(chain, 48, kForGpu, dtype);
       ASSERT_EQ(program.functions[0].fusions.size(), 1) << text;
       std::vector<Tensor> x;
       for (const Binding argument : program.functions[0].arguments)
@@ -117,17 +124,14 @@ TEST_F(GpuKernelTwins, DrawWhatTheCpuDraws) {
       {{three, length}, {}},
   };
   for (const auto& [shape, rows] : shapes) {
-    const Instruction draw{.opcode = Instruction::Opcode::random,
-                           .name = shape.back() == kOne ? "bernoulli" : "dropout",
-                           .arguments = {{.kind = Argument::Kind::integer, .integer = three},
-                                         {.kind = Argument::Kind::real, .real = 0.4}},
-                           .results = {0},
-                           .rows = rows};
-    const Program plain{
-        .batch_size = 40,
-        .functions = {{.values = {{DType::f32, shape}}, .instructions = {draw}, .results = {{}}}},
-        .ranks = {{.actions = {{.microbatch = 0}}}}};
-    const Program generated = with_kernels(plain);
+    const auto draw = [&](mlir::OpBuilder& builder, mlir::ValueRange) -> mlir::Value {
+      return builder.create<ir::RandomOp>(
+          builder.getUnknownLoc(), ir::ValueType::get(builder.getContext(), TensorType{DType::f32, shape}),
+          builder.getStringAttr(shape.back() == kOne ? "bernoulli" : "dropout"), builder.getI64IntegerAttr(3),
+          builder.getF64FloatAttr(0.4), ir::to_attribute(builder.getContext(), rows), mlir::Value());
+    };
+    const Program plain = program_of({}, draw, {.generated = false});
+    const Program generated = program_of({}, draw, kForGpu);
     ASSERT_EQ(generated.functions[0].fusions.size(), 1);
     for (const Portion& portion :
          {Portion{.first = 5, .count = 20, .variables = {7}},
@@ -145,10 +149,14 @@ TEST_F(GpuKernelTwins, DrawWhatTheCpuDraws) {
 
 TEST_F(GpuKernelTwins, GiveTheLossAndGradientsOfAHead) {
   constexpr std::int64_t kClasses = 1237;
-  const Argument weight{.kind = Argument::Kind::value};
-  const Program program = with_kernels(
-      {.functions = {{.values = {TensorType::fixed(DType::f32, {kClasses, 12})},
-                      .instructions = {{.name = "baton::head_loss", .arguments = {weight, weight}}}}}});
+  const auto loss = [](mlir::OpBuilder& builder, mlir::ValueRange x) {
+    const mlir::Type each = ir::ValueType::get(builder.getContext(), TensorType::fixed(DType::f32, {5}));
+    return ir::CallArguments({x[0], x[1], nullptr, x[2]}, {ir::integer(7)})
+        .build(builder, builder.getUnknownLoc(), ir::LinearCrossEntropyOp::kCallee, {each, x[0].getType(), each, x[2].getType()})
+        .getResult(0);
+  };
+  const Program program = program_of({TensorType::fixed(DType::f32, {5, 12}), TensorType::fixed(DType::f32, {kClasses, 12}),
+                                      TensorType::fixed(DType::i64, {5})}, loss, kForGpu);
   const GpuKernels kernels(program, at::kCPU);
   const Tensor target = at::tensor({0L, 7L, kClasses - 1, 5L, 600L});
   const Head head{at::randn({5, 12}) * 9, at::randn({kClasses, 12}), at::randn({kClasses}), target, 7};

@@ -2,7 +2,6 @@
 
 #include <random>
 
-#include "passes/codegen/generate.h"
 #include "runtime/engine/executor/generated_kernels.h"
 #include "tests/passes/codegen/chains.h"
 
@@ -18,8 +17,7 @@ TEST_P(GeneratedKernel, AgreesWithLibTorchOnOddSizesStridesInfinitiesAndNans) {
     for (const std::int64_t columns :
          {std::int64_t{9}, static_cast<std::int64_t>(16 + (generator() % 200))}) {
       SCOPED_TRACE(fmt::format("{} on {} columns", text, columns));
-      Program program = program_of(chain, columns);
-      generate_kernels(program, GetParam());
+      const Program program = program_of(chain, columns, {.instructions = GetParam()});
       const GeneratedKernels kernels(program.code);
       const Function& function = program.functions[0];
       ASSERT_FALSE(function.fusions.empty());
@@ -37,8 +35,7 @@ TEST_P(GeneratedKernel, RoundsEachResultToBf16AsLibTorchDoes) {
   };
   at::manual_seed(0);
   for (const auto& [text, chain] : narrow_chains) {
-    Program program = program_of(chain, 77, DType::bf16);
-    generate_kernels(program, GetParam());
+    const Program program = program_of(chain, 77, {.instructions = GetParam()}, DType::bf16);
     const GeneratedKernels kernels(program.code);
     if (!kernels.usable()) GTEST_SKIP() << "this CPU lacks the instructions";
     const Function& function = program.functions[0];
@@ -53,8 +50,7 @@ TEST_P(GeneratedKernel, RoundsEachResultToBf16AsLibTorchDoes) {
 }
 
 TEST_P(GeneratedKernel, RunsOnRowsAndDeclinesOperandsWithGapsBetweenTheirColumns) {
-  Program program = program_of(chains().at("(a + row).relu() + b"), 20);
-  generate_kernels(program, GetParam());
+  const Program program = program_of(chains().at("(a + row).relu() + b"), 20, {.instructions = GetParam()});
   const GeneratedKernels kernels(program.code);
   if (!kernels.usable()) GTEST_SKIP() << "this CPU lacks the instructions";
   const Function& function = program.functions[0];

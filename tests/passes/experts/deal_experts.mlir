@@ -4,8 +4,8 @@
 
 // CHECK: baton.expert_parallel = 2
 // CHECK: @experts trained {dealt = 2 : i32} : f32[2,6,5]
-// CHECK: baton::route"(%{{.*}}, 4) {{.*}}, i64[2,4], i64[2]
-// CHECK: baton::expert_outer{{.*}} -> f32[2,6,5]
+// CHECK: baton.route(%{{.*}}, experts = 4, drops_strays = false) {{.*}}, i64[2,4], i64[2]
+// CHECK: baton.expert_outer{{.*}} -> f32[2,6,5]
 
 // THREE: does not divide the layers' 4 experts
 // THREE: pass one of 1, 2, 4

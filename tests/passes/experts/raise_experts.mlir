@@ -1,8 +1,8 @@
 // RUN: baton-opt %S/../Inputs/experts.mlir --baton-raise-experts --baton-separate-rows \
 // RUN:   | FileCheck %s --implicit-check-not=sort --implicit-check-not=baton.coupled
 
-// CHECK: %[[ROUTE:.*]]:4 = baton.aten "baton::route"(%{{.*}}, 4) : (i64[n,2])
-// CHECK: %[[GUESTS:.*]] = baton.aten "baton::dispatch"(
-// CHECK: %[[PRODUCT:.*]] = baton.aten "baton::expert_mm"(%[[GUESTS]], %{{.*}}, %[[ROUTE]]#3)
+// CHECK: %[[ROUTE:.*]]:4 = baton.route(%{{.*}}, experts = 4, drops_strays = false) : (i64[n,2])
+// CHECK: %[[GUESTS:.*]] = baton.dispatch(
+// CHECK: %[[PRODUCT:.*]] = baton.expert_mm(%[[GUESTS]], %{{.*}}, %[[ROUTE]]#3)
 // CHECK: %[[ACTIVE:.*]] = baton.aten tanh(%[[PRODUCT]])
-// CHECK: baton::combine"(%[[ACTIVE]], {{.*}} -> f32[n,2,5]
+// CHECK: baton.combine(%[[ACTIVE]], {{.*}} -> f32[n,2,5]

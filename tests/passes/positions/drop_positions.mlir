@@ -12,7 +12,7 @@
 // CHECK: baton.live 1, %{{.*}} : bool[n,l0<9>]
 
 // FUSED-NOT: ,20]
-// FUSED: baton::head_loss{{.*}} (f32[t1<n*l0<9>>,4], f32[20,4], i64[t1<n*l0<9>>])
+// FUSED: baton.linear_cross_entropy{{.*}} (f32[t1<n*l0<9>>,4], f32[20,4], i64[t1<n*l0<9>>])
 // FUSED-NOT: nll_loss
 
 // SMALL-NOT: head_loss

@@ -3,12 +3,12 @@
 
 // A window of 4 over the real keys, with two queries to each head of keys.
 // CHECK-NOT: l0<64>,l0<64>
-// CHECK: baton::banded_attention{{.*}}, none, none, %{{.*}}, none, none, none, none, l0<64>, l0<64>, 3, 0, 0.5)
+// CHECK: baton.banded_attention({{[^=]*}}, visible = %{{[0-9]+}}, queries = l0<64>, keys = l0<64>, behind = 3, ahead = 0, scale = 0.5)
 // CHECK-SAME: (f32[n,4,l0<64>,8], f32[n,2,l0<64>,8], f32[n,2,l0<64>,8], bool[n,l0<64>])
-// CHECK: "baton::attention"({{.*}}, none, true, 0.5)
+// CHECK: baton.attention({{[^=]*}}, causal = true, scale = 0.5)
 
-// GPU: "baton::attention"(%{{[0-9]+}}, %{{[0-9]+}}, %{{[0-9]+}}, %{{[0-9]+}}, false, 0.5)
-// GPU: "baton::attention"({{.*}}, none, true, 0.5)
+// GPU: baton.attention(%{{[0-9]+}}, %{{[0-9]+}}, %{{[0-9]+}}, mask = %{{[0-9]+}}, causal = false, scale = 0.5)
+// GPU: baton.attention({{[^=]*}}, causal = true, scale = 0.5)
 module attributes {baton.batch_size = 8 : i64} {
   baton.data "q" : f32[n,4,l0<64>,8]
   baton.data "k" : f32[n,2,1,l0<64>,8]
@@ -31,11 +31,11 @@ module attributes {baton.batch_size = 8 : i64} {
     %zero = baton.aten full([], 0.0, f32) : () -> f32[]
     %never = baton.aten full([], 0xFFF0000000000000 : f64, f32) : () -> f32[]
     %mask = baton.aten where.self(%sees, %zero, %never) : (bool[n,1,l0<64>,l0<64>], f32[], f32[]) -> f32[n,1,l0<64>,l0<64>]
-    %a:2 = baton.aten "baton::attention"(%q, %k, %k, %mask, false, 0.5)
+    %a:2 = baton.attention(%q, %k, %k, mask = %mask, causal = false, scale = 0.5)
         : (f32[n,4,l0<64>,8], f32[n,4,l0<64>,8], f32[n,4,l0<64>,8], f32[n,1,l0<64>,l0<64>])
         -> f32[n,4,l0<64>,8], f32[n,4,l0<64>]
     %causal = baton.aten where.self(%past, %zero, %never) : (bool[1,1,l0<64>,l0<64>], f32[], f32[]) -> f32[1,1,l0<64>,l0<64>]
-    %b:2 = baton.aten "baton::attention"(%a#0, %q, %q, %causal, false, 0.5)
+    %b:2 = baton.attention(%a#0, %q, %q, mask = %causal, causal = false, scale = 0.5)
         : (f32[n,4,l0<64>,8], f32[n,4,l0<64>,8], f32[n,4,l0<64>,8], f32[1,1,l0<64>,l0<64>])
         -> f32[n,4,l0<64>,8], f32[n,4,l0<64>]
     %loss = baton.aten sum(%b#0) : (f32[n,4,l0<64>,8]) -> f32[]

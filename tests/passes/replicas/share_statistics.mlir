@@ -14,7 +14,7 @@ module attributes {baton.batch_size = 8 : i64} {
     %x = baton.input "x" : f32[n,4]
     %w = baton.read @scale : f32[4]
     %a = baton.aten mul.Tensor(%x, %w) : (f32[n,4], f32[4]) -> f32[n,4]
-    %b:5 = baton.aten "baton::batch_norm"(%a, none, none, none, none, 0.1, 1.0e-5)
+    %b:5 = baton.batch_norm(%a, momentum = 0.1, eps = 1.0e-5)
         : (f32[n,4]) -> f32[n,4], f32[4], f32[4], f32[0], f32[0]
     %loss = baton.aten sum(%b#0) : (f32[n,4]) -> f32[]
     baton.report "loss", %loss : f32[]

@@ -74,7 +74,8 @@ TEST_F(OneFunction, PackedWeightsFollowAnUpdate) {
 TEST_F(OneFunction, ProductsAreSummedOverMicroBatchesOfAnySize) {
   const TensorType& type = weight({90, 70});
   const Argument x = argument();
-  add(accumulate, "w", {call("t", {call("mm", {call("t", {x}), argument()})}, type)});
+  add(accumulate, "w", {call("mm", {call("t", {argument()}), x}, type)});
+  function.instructions.back().fused = true;
   Executor& executor = start();
   for (const std::vector<std::int64_t>& parts :
        {std::vector<std::int64_t>{3, 2}, {300, 1, 30, 30, 5}, {0, 4}, {}}) {
@@ -109,6 +110,7 @@ TEST_F(OneFunction, FilterGradientsAreSummedWithAndWithoutGroups) {
                                  type);
     function.instructions.back().results = {-1, result.value, -1};
     add(accumulate, "w", {result});
+    function.instructions.back().fused = true;
     const at::Tensor grads = at::randn({5, 32, 2, 2}), inputs = at::randn({5, 32, 2, 2});
     start().call(0, {}, {grads.slice(0, 0, 3), inputs.slice(0, 0, 3)});
     executor_->call(0, {}, {grads.slice(0, 3), inputs.slice(0, 3)});
@@ -123,6 +125,7 @@ TEST_F(OneFunction, EmbeddingGradientsSkipThePaddingRow) {
   const Argument grad = argument();
   add(accumulate, "w",
       {call("embedding_dense_backward", {grad, argument(), number(6), number(2), flag(false)}, type)});
+  function.instructions.back().fused = true;
   const at::Tensor grads = at::randn({4, 7, 5}), indices = at::randint(6, {4, 7}, at::kLong);
   start().call(0, {}, {grads, indices});
   executor_->call(0, {}, {grads, indices});

@@ -1,10 +1,19 @@
 // RUN: baton-opt %s --baton-differentiate --baton-plan="stages=1 microbatches=1" --baton-outline --baton-distribute \
-// RUN:   --baton-fuse -o /dev/null 2>&1 | FileCheck %s
+// RUN:   --baton-fuse-chains | baton-opt | FileCheck %s
 
 // A chain ends at a multiply, and at a collective.
-// CHECK: chunk0$forward fuses aten::sigmoid, aten::mul.Tensor{{$}}
-// CHECK: chunk0$forward fuses aten::exp, aten::tanh{{$}}
-// CHECK: fuses {{.*}}tanh_backward
+// CHECK: @chunk0$forward
+// CHECK: baton.fusion over f32[n,256] -> f32[n,256], f32[n,256] {
+// CHECK-NEXT: sigmoid
+// CHECK-NEXT: mul.Tensor
+// CHECK-NEXT: baton.yield
+// CHECK: baton.fusion
+// CHECK-NEXT: exp
+// CHECK-NEXT: tanh
+// CHECK-NEXT: baton.yield
+// CHECK: baton.fusion
+// CHECK-NOT: baton.yield
+// CHECK: tanh_backward
 module attributes {baton.batch_size = 64 : i64, baton.tensor_parallel = 2 : i64} {
   baton.data "x" : f32[n,256]
   baton.weight @weight trained : f32[256,256]

@@ -1,9 +1,23 @@
 // RUN: baton-opt %s --baton-differentiate --baton-plan="stages=1 microbatches=1" --baton-outline --baton-distribute \
-// RUN:   --baton-fuse -o /dev/null 2>&1 | FileCheck %s
+// RUN:   --baton-fuse-chains | FileCheck %s
 
 // A rotation and its dropout are one kernel in each direction.
-// CHECK: chunk0$forward fuses aten::neg, aten::cat, dropout, aten::mul.Tensor{{$}}
-// CHECK: chunk0$backward fuses {{.*}}dropout, aten::mul.Tensor, {{.*}}aten::slice_backward, aten::add.Tensor{{$}}
+// CHECK: @chunk0$forward
+// CHECK: baton.fusion
+// CHECK-NEXT: neg
+// CHECK-NEXT: cat
+// CHECK-NEXT: dropout
+// CHECK-NEXT: mul.Tensor
+// CHECK-NEXT: baton.yield
+// CHECK: @chunk0$backward
+// CHECK: baton.fusion
+// CHECK-NOT: baton.yield
+// CHECK: dropout
+// CHECK-NOT: baton.yield
+// CHECK: slice_backward
+// CHECK-NOT: baton.yield
+// CHECK: add.Tensor
+// CHECK-NEXT: baton.yield
 module attributes {baton.batch_size = 4 : i64, baton.for_gpu} {
   baton.data "x" : f16[n,16]
   baton.weight @weight trained : f16[16,16]
