@@ -49,7 +49,7 @@ std::string listing_of(mlir::func::FuncOp function, Sources& sources) {
   const auto add_line = [&](const std::string& comment = "") {
     llvm::StringRef line;
     std::tie(line, rest) = rest.split('\n');
-    if (!comment.empty()) text += line.take_while(llvm::isSpace).str() + "// " + comment + "\n";
+    if (!comment.empty()) text += std::string(line.find_first_not_of(' '), ' ') + "// " + comment + "\n";
     text += line.str() + "\n";
   };
   add_line();

@@ -100,7 +100,7 @@ defvar HeadArguments = (ins Baton_Axes<2>:$hidden, Baton_Axes<2>:$weight, Baton_
 def Baton_LinearCrossEntropyOp : Baton_OperatorOp<"linear_cross_entropy", [], "head_loss"> {
   let summary = "A linear layer and its cross-entropy, without all logits at once";
   let description = [{ With `keeps_gradient`, the third result is the loss's gradient by all logits. }];
-  let overload = "getKeepsGradient() ? ::llvm::StringRef(::baton::kKeepingHeadLoss) : kCallee";
+  let overload = "getKeepsGradient() ? ::baton::kKeepingHeadLoss : ::std::string_view(kCallee)";
   let arguments = !con(HeadArguments, (ins UnitAttr:$keeps_gradient));
   let results = (outs Baton_Axes<1>:$losses, Baton_Axes<2>:$grad_hidden, Baton_Value:$logsumexp,
                       Baton_Axes<1>:$predictions);

@@ -11,8 +11,6 @@
 namespace baton {
 namespace {
 
-using namespace positions;
-
 bool serves_one_user(ir::OperatorCall call) {
   return llvm::count_if(call->getUsers(), [](mlir::Operation* user) {
            return !mlir::isa<ir::PredictOp>(user) && !user->hasAttr(ir::kPredicted);

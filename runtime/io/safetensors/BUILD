@@ -7,7 +7,7 @@ baton_library(
     srcs = ["safetensors.cc"],
     hdrs = ["safetensors.h"],
     precompiled = "torch",
-    visibility = ["//tools/floors:from_io"],
+    visibility = ["//tools/layers:from_io"],
     deps = [
         "//runtime/base/error",
         "//runtime/base/file",
