@@ -13,9 +13,9 @@ baton_library(
     precompiled = "torch",
     deps = [
         "//driver/cli",
-        "//runtime/program/artifact",
         "//runtime/app/training",
         "//runtime/engine/transport:blocking",
+        "//runtime/program/artifact",
     ],
     alwayslink = True,
 )

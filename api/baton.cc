@@ -9,13 +9,13 @@
 #include <thread>
 
 #include "driver/cli/command_line.h"
-#include "runtime/program/artifact/artifact.h"
+#include "runtime/app/training/step_loop.h"
 #include "runtime/base/error/user_error.h"
-#include "runtime/program/torch_types.h"
 #include "runtime/engine/step/collect.h"
 #include "runtime/engine/step/saving.h"
-#include "runtime/app/training/step_loop.h"
 #include "runtime/engine/transport/blocking.h"
+#include "runtime/program/artifact/artifact.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton::api {
 namespace {
@@ -36,16 +36,16 @@ class TensorBatch final : public Batch {
     return {static_cast<std::byte*>(named(input).mutable_data_ptr()), named(input).nbytes()};
   }
 
-  baton::Batch first_rows(std::int64_t step, std::int64_t rows) const {
-    const bool is_short = rows < capacity();
-    if (rows < 0 || rows > capacity() || (is_short && !program_.whole_batches_only.empty())) {
-      throw UserError(fmt::format("the data source gave {} rows for a batch of {}", rows, capacity()),
+  baton::Batch first_samples(std::int64_t step, std::int64_t samples) const {
+    const bool is_short = samples < capacity();
+    if (samples < 0 || samples > capacity() || (is_short && !program_.whole_batches_only.empty())) {
+      throw UserError(fmt::format("the data source gave {} samples for a batch of {}", samples, capacity()),
                       "give a whole batch, or 0 at the end");
     }
     Source source;
     for (std::size_t input = 0; input < tensors_.size(); ++input)
       source.arrays[program_.inputs[input].name] =
-          stored_array({Stored::of(tensors_[input].narrow(0, 0, rows))});
+          stored_array({Stored::of(tensors_[input].narrow(0, 0, samples))});
     return checked_batch(program_, step,
                          Dataset(fmt::format("the batch of step {}", step), std::move(source), {}),
                          /*trains=*/true);
@@ -79,7 +79,8 @@ class SharedBatches {
       std::optional<baton::Batch>& batch = open_[step].first;
       note_failure_of([&] {
         TensorBatch room(program_);
-        if (const std::int64_t rows = source_(step, room); rows != 0) batch = room.first_rows(step, rows);
+        if (const std::int64_t samples = source_(step, room); samples != 0)
+          batch = room.first_samples(step, samples);
       });
       asked_ = step;
     }
@@ -180,7 +181,7 @@ void train(const std::filesystem::path& artifact, const TrainingOptions& options
     if (program.device != "cpu")
       throw UserError("a program's own threads train only on the CPU", "start `baton run` for GPUs");
     const auto ranks = static_cast<int>(program.ranks.size());
-    if (std::ranges::any_of(program.weights, &Weight::hollow))
+    if (std::ranges::any_of(program.weights, &Weight::is_meta))
       throw UserError("the model was exported on the meta device, so it has no weights",
                       "start `baton run` with --init-from");
     compiled.verify();

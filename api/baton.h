@@ -23,14 +23,14 @@ class Batch {
 
   /// The batch size that the model was compiled for.
   virtual std::int64_t capacity() const = 0;
-  /// An input's elements, row after row. Each throws if the input has another type.
+  /// An input's elements, sample after sample. Each throws if the input has another type.
   virtual std::span<float> floats(const std::string& input) = 0;
   virtual std::span<std::int64_t> integers(const std::string& input) = 0;
   /// For an input of any type.
   virtual std::span<std::byte> bytes(const std::string& input) = 0;
 };
 
-/// Fills the batch of a step, which counts from 1, and returns its rows. None end the training.
+/// Fills the batch of a step, which counts from 1, and returns its samples. None end the training.
 using DataSource = std::function<std::int64_t(std::int64_t step, Batch& batch)>;
 
 struct StepResult {

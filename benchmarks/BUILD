@@ -3,8 +3,8 @@
 load("//tools:rules.bzl", "baton_binary")
 
 baton_binary(
-    name = "multiply",
-    srcs = ["multiply.cc"],
+    name = "matmul",
+    srcs = ["matmul.cc"],
     precompiled = "torch",
     deps = [
         "//runtime/engine/kernels:buffer",

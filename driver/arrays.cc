@@ -10,8 +10,8 @@
 
 #include <algorithm>
 
-#include "runtime/io/data/batches.h"
 #include "runtime/base/error/user_error.h"
+#include "runtime/io/data/batches.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -24,7 +24,7 @@ std::pair<std::string, TensorType> parse_input(const std::string& text,
   const auto refusal = [&](std::string_view why) {
     return UserError(
         fmt::format("cannot read --input '{}': {}", text, why),
-        "write NAME=TYPE[DIMS] with the rows first, such as 'x=f32[n,3,32,32]' or 'target=i64[n]'");
+        "write NAME=TYPE[DIMS] with the samples first, such as 'x=f32[n,3,32,32]' or 'target=i64[n]'");
   };
   const auto [name, type] = llvm::StringRef(text).rsplit('=');
   auto [element, dims] = type.split('[');
@@ -35,9 +35,10 @@ std::pair<std::string, TensorType> parse_input(const std::string& text,
   dims.split(sides, ',');
   TensorType result{.dtype = *dtype};
   for (const llvm::StringRef side : sides) {
-    const bool is_rows = result.shape.empty();
+    const bool is_samples = result.shape.empty();
     std::int64_t size = 1;
-    if (!is_rows && side.trim() != "n" && !side.trim().empty() && llvm::all_of(side.trim(), llvm::isAlpha)) {
+    if (!is_samples && side.trim() != "n" && !side.trim().empty() &&
+        llvm::all_of(side.trim(), llvm::isAlpha)) {
       if (max_length.value_or(0) < 1 || *max_length > kMostElements / result.elements(1))
         throw refusal(
             fmt::format("'{}' is no positive size, and as a length it needs a --max-length", side.str()));
@@ -46,24 +47,24 @@ std::pair<std::string, TensorType> parse_input(const std::string& text,
           Size::of({.kind = Factor::Kind::length, .number = number, .base = {.fixed = *max_length}}));
       continue;
     }
-    if (!(is_rows && side.trim() == "n") && (side.trim().getAsInteger(10, size) || size < 1)) {
+    if (!(is_samples && side.trim() == "n") && (side.trim().getAsInteger(10, size) || size < 1)) {
       throw refusal(fmt::format("'{}' is no positive size", side.str()));
     }
-    if (size > kMostElements / result.elements(1)) throw refusal("a row would be too large");
-    result.shape.push_back(is_rows ? Size{.per_row = 1} : Size{.fixed = size});
+    if (size > kMostElements / result.elements(1)) throw refusal("a sample would be too large");
+    result.shape.push_back(is_samples ? Size{.per_sample = 1} : Size{.fixed = size});
   }
   return {name.str(), result};
 }
 
-at::Tensor random_rows(const std::string& name, const TensorType& type, const Program& program,
-                       std::int64_t rows, const at::Generator& generator) {
+at::Tensor random_samples(const std::string& name, const TensorType& type, const Program& program,
+                          std::int64_t samples, const at::Generator& generator) {
   const c10::ScalarType element = to_torch(type.dtype);
-  if (is_floating(type.dtype)) return at::rand(type.sizes(rows), generator).to(element);
+  if (is_floating(type.dtype)) return at::rand(type.sizes(samples), generator).to(element);
   const auto input = std::ranges::find(program.inputs, name, &Input::name);
   // Ones are valid as masks, as lengths and as indices.
-  if (input == program.inputs.end() || input->limits.empty()) return at::ones(type.sizes(rows), element);
+  if (input == program.inputs.end() || input->limits.empty()) return at::ones(type.sizes(samples), element);
   const std::int64_t count = std::ranges::min(input->limits, {}, &IndexLimit::count).count;
-  return at::randint(count, type.sizes(rows), generator, at::kLong).to(element);
+  return at::randint(count, type.sizes(samples), generator, at::kLong).to(element);
 }
 
 }  // namespace
@@ -89,17 +90,17 @@ std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data
 
 std::map<std::string, at::Tensor> sample_batch(const std::optional<Dataset>& data,
                                                const std::map<std::string, TensorType>& types,
-                                               const Program& program, std::int64_t rows,
+                                               const Program& program, std::int64_t samples,
                                                std::uint64_t seed) {
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   std::map<std::string, at::Tensor> batch;
-  std::vector<std::int64_t> first(data ? std::min(rows, data->rows()) : 0);
+  std::vector<std::int64_t> first(data ? std::min(samples, data->samples()) : 0);
   std::iota(first.begin(), first.end(), 0);
   for (const auto& [name, type] : types) {
     const auto input = std::ranges::find(program.inputs, name, &Input::name);
     batch[name] = data ? gather_input(*data, input == program.inputs.end() ? Input{name, type} : *input,
                                       first, batch_lengths(*data, program.inputs, first))
-                       : random_rows(name, type, program, rows, generator);
+                       : random_samples(name, type, program, samples, generator);
   }
   return batch;
 }

@@ -18,9 +18,10 @@ std::map<std::string, TensorType> array_types(const std::optional<Dataset>& data
                                               const std::vector<std::string>& inputs,
                                               std::optional<std::int64_t> max_length);
 
-/// The first `rows` rows of the data, or all if it has fewer. Without data, seeded random rows.
+/// The first `samples` samples of the data, or all if it has fewer. Without data, seeded random samples.
 std::map<std::string, at::Tensor> sample_batch(const std::optional<Dataset>& data,
                                                const std::map<std::string, TensorType>& types,
-                                               const Program& program, std::int64_t rows, std::uint64_t seed);
+                                               const Program& program, std::int64_t samples,
+                                               std::uint64_t seed);
 
 }  // namespace baton

@@ -26,18 +26,18 @@
 #include "driver/plan_table.h"
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
-#include "runtime/program/artifact/artifact.h"
-#include "runtime/program/artifact/eval_program.h"
-#include "runtime/io/data/data_check.h"
-#include "runtime/io/safetensors/safetensors.h"
-#include "runtime/base/error/user_error.h"
-#include "runtime/base/file/atomic_file.h"
 #include "runtime/app/job/run_files.h"
-#include "runtime/engine/kernels/buffer.h"
 #include "runtime/app/launch/device.h"
 #include "runtime/app/launch/placement.h"
 #include "runtime/app/launch/run.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/atomic_file.h"
+#include "runtime/engine/kernels/buffer.h"
+#include "runtime/io/data/data_check.h"
+#include "runtime/io/safetensors/safetensors.h"
 #include "runtime/io/weights/given_weights.h"
+#include "runtime/program/artifact/artifact.h"
+#include "runtime/program/artifact/eval_program.h"
 
 namespace baton {
 namespace {
@@ -116,7 +116,7 @@ int rank_count(const LayoutRequest& layout, std::size_t named_cuts) {
 
 /// The uncut model needs all of them in memory.
 void give_weights(const Model& model, const Program& program, const std::vector<std::string>& paths) {
-  if (paths.empty()) return refuse_hollow(program.weights);
+  if (paths.empty()) return refuse_meta_weights(program.weights);
   const GivenWeights given(paths, program.weights, needs_of(program));
   given.check_tied_copies();
   std::ranges::for_each(given.warnings(), warn);
@@ -190,7 +190,8 @@ int train(const CompileOptions& options, const RunOptions& run_options,
 int check(CompileOptions options, const RunOptions& run_options) {
   const std::uint64_t seed = run_options.seed;
   if (std::exchange(options.fused_dropout, false) == true)
-    throw UserError("the uncut model cannot repeat the draws of --fused-dropout", "check without that flag");
+    throw UserError("the uncut model cannot repeat the random numbers of --fused-dropout",
+                    "check without that flag");
   check_ranks_of_one_host(rank_count(options.layout, options.split_at.size()));
   Compilation compilation(options);
   const Emitted emitted = compilation.finish();
@@ -204,9 +205,9 @@ int check(CompileOptions options, const RunOptions& run_options) {
   request.loss_output = compilation.module()->getAttrOfType<mlir::StringAttr>(ir::kLossOutput).str();
   request.seed = seed;
   request.frozen = compilation.frozen();
-  if (const auto places = compilation.module()->getAttrOfType<mlir::ArrayAttr>(ir::kWidePlaces)) {
+  if (const auto places = compilation.module()->getAttrOfType<mlir::ArrayAttr>(ir::kFloat32Places)) {
     for (const llvm::StringRef place : places.getAsValueRange<mlir::StringAttr>())
-      request.wide_places.emplace(place);
+      request.float32_places.emplace(place);
   }
   return check_gradients(compilation.model(), emitted.program, compilation.contents(emitted), request,
                          std::cout);
@@ -227,7 +228,7 @@ void print_plans(const CompileOptions& options, const PlanViews& views) {
 
 void profile(const CompileOptions& given, std::optional<int> threads, const fs::path& table) {
   check_output(table, given);
-  // The times of split and dealt operations are derived from those of the whole ones.
+  // The times of split operations, and those of sharded experts, are derived from those of the whole ones.
   CompileOptions options = given;
   options.layout.tensor_parallel = options.layout.expert_parallel = 1;
   const auto cores = static_cast<int>(llvm::hardware_concurrency().compute_thread_count());
@@ -241,7 +242,7 @@ void profile(const CompileOptions& given, std::optional<int> threads, const fs::
   write_cost_table(table, measured);
   fmt::print("timed {} at {} on {}\nwrote {}\n",
              counted(std::ssize(measured.operations), "distinct operation"),
-             counted(std::ssize(measured.operations.begin()->second), "row count"),
+             counted(std::ssize(measured.operations.begin()->second), "sample count"),
              counted(at::get_num_threads(), "thread"), table.string());
 }
 

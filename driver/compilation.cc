@@ -23,9 +23,9 @@
 #include "passes/distribute/proof.h"
 #include "passes/layout/batch_limits.h"
 #include "passes/partition/block_costs.h"
+#include "runtime/base/error/user_error.h"
 #include "runtime/io/data/batches.h"
 #include "runtime/io/data/length_check.h"
-#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {
@@ -97,7 +97,7 @@ Compilation::Compilation(const CompileOptions& options) : options_(options), dis
       .loss_output = options.loss_output,
       .totals = options.layout.cuts_batch(),
       .masters = !options.no_masters,
-      .drops_positions = !options.keep_positions,
+      .drops_tokens = !options.keep_tokens,
       .is_for_gpu = options.device == "cuda",
       .generates_kernels = options.codegen && (options.device != "cuda" || options.gpu_kernels != false),
       .fused_dropout = options.fused_dropout.value_or(options.device == "cuda"),
@@ -140,20 +140,20 @@ void Compilation::trace() {
   if (data_) check_lengths(*data_, ir::declared_inputs(*module_));
   pipeline_.module = *module_;
   pipeline_.options.modules = model_->modules();
-  if (data_) pipeline_.options.samples = [this] { return sample_batches(); };
+  if (data_) pipeline_.options.sample_batches = [this] { return sample_batches(); };
 }
 
-std::vector<positions::Batch> Compilation::sample_batches() const {
+std::vector<tokens::Batch> Compilation::sample_batches() const {
   std::vector<Input> inputs = ir::declared_inputs(*module_);
-  std::vector<positions::Batch> batches;
-  for (const std::vector<std::int64_t>& rows : sample_rows(data_->rows(), options_.batch_size)) {
-    std::vector<std::int64_t> lengths = padded_lengths(*data_, inputs, rows);
+  std::vector<tokens::Batch> batches;
+  for (const std::vector<std::int64_t>& samples : pick_batches(data_->samples(), options_.batch_size)) {
+    std::vector<std::int64_t> lengths = padded_lengths(*data_, inputs, samples);
     for (const Factor& length : lengths_of(inputs))
       lengths[length.number] = std::max(lengths[length.number], length.least);
-    batches.push_back({std::ssize(rows), lengths, [this, inputs, rows, lengths](const std::string& array) {
-                         return gather_input(*data_, *std::ranges::find(inputs, array, &Input::name), rows,
-                                             lengths);
-                       }});
+    batches.push_back(
+        {std::ssize(samples), lengths, [this, inputs, samples, lengths](const std::string& array) {
+           return gather_input(*data_, *std::ranges::find(inputs, array, &Input::name), samples, lengths);
+         }});
   }
   return batches;
 }
@@ -164,12 +164,12 @@ void Compilation::run_phase(std::string_view phase) {
   pipeline_.run_phase(phase);
   if (phase == "trace") std::ranges::for_each(warnings_about(*module_, *model_, options_.freeze), warn);
   if (phase == "tensor") std::ranges::for_each(warnings_about_split(*module_, costs().device), warn);
-  if (phase == "positions") llvm::append_range(summary_.notes, pipeline_.position_notes);
+  if (phase == "positions") llvm::append_range(summary_.notes, pipeline_.token_notes);
   if (phase == "autodiff" && costs().table) match_cost_table();
   if (phase != "plan") return;
   for (const std::string& metric : pipeline_.unlogged)
     summary_.notes.push_back(
-        fmt::format("'{}' is not logged, since it is no sum or mean over the rows", metric));
+        fmt::format("'{}' is not logged, since it is no sum or mean over the samples", metric));
   summarise_layout(pipeline_.layout, options_.layout, costs(), summary_);
   pipeline_.layout.module = nullptr;
 }
@@ -194,13 +194,14 @@ Emitted Compilation::finish() {
   program.device = options_.device;
   program.shard = pipeline_.layout.arrangement.shard;
   program.guards = guards_of(*model_, trace_);
-  program.least_microbatch_rows = batch_limits(*module_).least_rows;
+  program.least_microbatch_size = batch_limits(*module_).least_samples;
   if (module()->hasAttr(ir::kFixedBatch))
     program.whole_batches_only = "the model file was exported at one fixed batch size";
   summarise_program(program, *model_, summary_);
   if (pipeline_.options.generates_kernels) {
     display_.show("generating kernels");
-    const InstructionSet own = llvm::sys::getHostCPUFeatures().lookup("avx512vl") ? InstructionSet::avx512 : InstructionSet::avx2;
+    const InstructionSet own =
+        llvm::sys::getHostCPUFeatures().lookup("avx512vl") ? InstructionSet::avx512 : InstructionSet::avx2;
     kernel_listing_ = program.is_for_gpu() ? generate_gpu_kernels(*module_, program)
                                            : generate_kernels(*module_, program, options_.cpu.value_or(own));
   }

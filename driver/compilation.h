@@ -52,7 +52,7 @@ class Compilation {
   void run_phase(std::string_view phase);
   void trace();
   /// Some batches of the data, for the passes to see what it is usually like.
-  std::vector<positions::Batch> sample_batches() const;
+  std::vector<tokens::Batch> sample_batches() const;
   void match_cost_table();
 
   const CompileOptions& options_;

@@ -5,8 +5,8 @@
 #include <llvm/Support/FileUtilities.h>
 #include <llvm/Support/MemoryBuffer.h>
 
-#include "runtime/program/artifact/eval_program.h"
 #include "runtime/base/error/user_error.h"
+#include "runtime/program/artifact/eval_program.h"
 
 namespace baton {
 namespace {
@@ -43,7 +43,7 @@ void share_weights(Program& evaluation, const Program& training) {
   for (const auto [weight, index] : llvm::zip(evaluation.weights, shared)) {
     if (index < 0) continue;
     if (weight.type.shape != training.weights[index].type.shape) refuse(weight);
-    weight.hollow = true;
+    weight.is_meta = true;
   }
   std::set<std::string> written;
   for (const Function& function : training.functions) {

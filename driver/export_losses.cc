@@ -55,7 +55,7 @@ void refuse_constant_parameters(mlir::ModuleOp module, const Model& model,
   std::vector<std::string> copied;
   for (const ModelWeight& weight : model.weights()) {
     const Weight named{.name = weight.name, .aliases = weight.aliases};
-    if (weight.role == WeightRole::trained && !read.contains(weight.name) && !weight.hollow &&
+    if (weight.role == WeightRole::trained && !read.contains(weight.name) && !weight.is_meta &&
         !weight.value.is_complex() &&
         std::ranges::none_of(freeze, std::bind_front(&Weight::matches, &named)) &&
         has_constant_copy(module, model, weight.value))

@@ -10,9 +10,9 @@
 namespace baton {
 namespace {
 
-/// An axis of an input is the rows, a number, or a length plus a number.
+/// An axis of an input is the samples, a number, or a length plus a number.
 std::string term_for(Size size) {
-  if (size.has_rows()) return "n";
+  if (size.has_samples()) return "n";
   if (size.is_fixed()) return std::to_string(size.fixed);
   return fmt::format("(l{} + {})", size.variables().front().number, size.fixed);
 }
@@ -57,10 +57,10 @@ void check_usual_batches(const Model& model, const TraceRequest& request, const 
   const std::vector<Input> inputs = bound_inputs(model, request);
   if (lengths_of(inputs).empty()) return guards.check(request.batch_size, inputs, "a batch");
   if (data == nullptr) return;
-  const std::vector<std::vector<std::int64_t>> batches = sample_rows(data->rows(), request.batch_size);
+  const std::vector<std::vector<std::int64_t>> batches = pick_batches(data->samples(), request.batch_size);
   std::size_t broken = 0;
-  for (const std::vector<std::int64_t>& rows : batches) {
-    const std::vector<std::int64_t> lengths = padded_lengths(*data, inputs, rows);
+  for (const std::vector<std::int64_t>& samples : batches) {
+    const std::vector<std::int64_t> lengths = padded_lengths(*data, inputs, samples);
     const Extent batch(request.batch_size, lengths);
     if (guards.broken(batch) != nullptr && 2 * ++broken > batches.size())
       guards.check(batch, inputs, "a usual batch of the data");

@@ -27,7 +27,8 @@ std::int64_t distinct_bytes(const at::Tensor& tensor) {
 /// Follows the functions on tensors that have strides but no contents.
 class Walk {
  public:
-  explicit Walk(const Program& program) : program_(program), rows_(program.rows_of(0, program.batch_size).count) {}
+  explicit Walk(const Program& program)
+      : program_(program), samples_(program.samples_of(0, program.batch_size).count) {}
 
   void visit(mlir::func::FuncOp function) {
     const auto slot_in = [](mlir::Attribute slot) { return mlir::cast<mlir::IntegerAttr>(slot).getInt(); };
@@ -53,7 +54,7 @@ class Walk {
 
   at::Tensor dense(Value value) const {
     const TensorType& type = ir::type_of(value);
-    return at::empty(type.sizes(rows_), at::TensorOptions(at::kMeta).dtype(to_torch(type.dtype)));
+    return at::empty(type.sizes(samples_), at::TensorOptions(at::kMeta).dtype(to_torch(type.dtype)));
   }
 
   /// Element-wise kernels keep the order in which an operand's axes lie.
@@ -66,12 +67,16 @@ class Walk {
 
   std::int64_t bytes_of(mlir::ValueRange values) const {
     std::int64_t bytes = 0;
-    for (const Value value : llvm::DenseSet<Value>(values.begin(), values.end())) bytes += distinct_bytes(tensor(value));
+    for (const Value value : llvm::DenseSet<Value>(values.begin(), values.end()))
+      bytes += distinct_bytes(tensor(value));
     return bytes;
   }
-  std::int64_t traffic_of(mlir::Operation* op) const { return bytes_of(op->getOperands()) + bytes_of(op->getResults()); }
+  std::int64_t traffic_of(mlir::Operation* op) const {
+    return bytes_of(op->getOperands()) + bytes_of(op->getResults());
+  }
 
-  void add(mlir::Operation* op, const std::string& what, std::int64_t bytes, int kernels = 1, std::int64_t flops = 0) {
+  void add(mlir::Operation* op, const std::string& what, std::int64_t bytes, int kernels = 1,
+           std::int64_t flops = 0) {
     if (ir::is_only_predicted(op)) return;
     launch_of_[op] = launches.size();
     launches.push_back({op->getParentOfType<mlir::func::FuncOp>().getSymName().str(), what,
@@ -84,11 +89,13 @@ class Walk {
       if (ir::is_tensor(result) && !result.use_empty()) values_[result] = dense(result);
     }
     // The hash and its places, in LibTorch's operators on 64-bit words.
-    constexpr int kPlainDraw = 30;
-    constexpr std::int64_t kBytesOfAPlainDraw = 465;
+    constexpr int kPlainRandom = 30;
+    constexpr std::int64_t kBytesOfAPlainRandom = 465;
     llvm::TypeSwitch<mlir::Operation*>(op)
         .Case<ir::FusionOp, ir::AccumulateOp, ir::OperatorCall>([&](auto each) { count(each); })
-        .Case([&](ir::RandomOp random) { add(op, "a draw", kBytesOfAPlainDraw * dense(random).numel(), kPlainDraw); })
+        .Case([&](ir::RandomOp random) {
+          add(op, "random numbers", kBytesOfAPlainRandom * dense(random).numel(), kPlainRandom);
+        })
         .Case([&](ir::ReportOp) { add(op, "report", traffic_of(op)); })
         .Case([&](ir::ShardOp shard) {
           if (shard.getMove() != "release") add(op, shard.getMove().str(), 0);
@@ -103,7 +110,7 @@ class Walk {
     const llvm::SmallVector<Value> inputs = fusion.inputs();
     mlir::Operation* last = fusion.getBody()->getTerminator();
     for (const Value input : inputs) {
-      const at::Tensor view = along_rows(tensor(input), fusion.domain_type().sizes(rows_));
+      const at::Tensor view = along_rows(tensor(input), fusion.domain_type().sizes(samples_));
       if (!view.is_alias_of(tensor(input)) || !suits_lanes(view, kernel.lanes)) add_copy(last, input);
     }
     lay_out_like(inputs, fusion.getResults());
@@ -112,7 +119,8 @@ class Walk {
   }
 
   void count(ir::AccumulateOp sum) {
-    const std::int64_t bytes = std::ranges::find(program_.weights, sum.getWeight().str(), &Weight::name)->gradient_bytes();
+    const std::int64_t bytes =
+        std::ranges::find(program_.weights, sum.getWeight().str(), &Weight::name)->gradient_bytes();
     if (!sum.getFused()) return add(sum, "accumulate", bytes_of(sum.getValue()) + bytes);
     launches[launch_of_.at(sum.getValue().getDefiningOp())].bytes += bytes - bytes_of(sum.getValue());
   }
@@ -121,24 +129,27 @@ class Walk {
     if (ir::is_view(call)) return count_view(call);
     if (mlir::isa<ir::FlashAttentionOp, ir::FlashAttentionBackwardOp>(call)) return count_flash(call);
     if (mlir::isa<ir::LinearCrossEntropyOp, ir::LinearCrossEntropyBackwardOp>(call)) return count_head(call);
-    if (ir::find_operator(call.getCallee())->hasTag(at::Tag::pointwise)) lay_out_like(call.getOperands(), call.getResult(0));
+    if (ir::find_operator(call.getCallee())->hasTag(at::Tag::pointwise))
+      lay_out_like(call.getOperands(), call.getResult(0));
     const operators::Operator& known = operators::of(call);
-    const bool multiplies = known.multiplies == operators::multiplies::matrices;
-    add(call, ir::qualified_name(call.getCallee()), known.has(operators::kPicks) ? 2 * bytes_of(call.getResults()) : traffic_of(call), 1,
-        multiplies ? 2 * dense(call.getResult(0)).numel() * tensor(call.getOperands().back()).size(-2) : 0);
+    const bool matmuls = known.matmuls == operators::matmuls::matrices;
+    add(call, ir::qualified_name(call.getCallee()),
+        known.has(operators::kPicks) ? 2 * bytes_of(call.getResults()) : traffic_of(call), 1,
+        matmuls ? 2 * dense(call.getResult(0)).numel() * tensor(call.getOperands().back()).size(-2) : 0);
   }
 
-  /// A block's scores are written by a multiply, changed by a kernel, and read by another multiply. Both
-  /// multiplies read the operand that is not cut into blocks.
+  /// A block's logits are written by a matmul, changed by a kernel, and read by another matmul. Both
+  /// matmuls read the operand that is not cut into blocks.
   void count_head(ir::OperatorCall call) {
     auto forward = mlir::dyn_cast<ir::LinearCrossEntropyOp>(*call);
     const bool keeps = forward && forward.getKeepsGradient();
     const at::Tensor hidden = tensor(call.operand("hidden"));
     const at::Tensor weight = tensor(call.operand("weight"));
     const std::int64_t scores = hidden.size(0) * weight.size(0);
-    const std::int64_t blocks = keeps ? 1 : (scores + kMostHeadScores - 1) / kMostHeadScores;
+    const std::int64_t blocks = keeps ? 1 : (scores + kMostHeadLogits - 1) / kMostHeadLogits;
     add(call, call.getCallee().str(),
-        ((keeps ? 3 : 4) * scores * weight.element_size()) + (2 * blocks * distinct_bytes(forward ? weight : hidden)) +
+        ((keeps ? 3 : 4) * scores * weight.element_size()) +
+            (2 * blocks * distinct_bytes(forward ? weight : hidden)) +
             distinct_bytes(forward ? hidden : weight) + bytes_of(call.getResults()),
         3 * static_cast<int>(blocks), 4 * scores * hidden.size(1));
   }
@@ -146,7 +157,7 @@ class Walk {
   void count_view(ir::OperatorCall call) {
     // These depend on strides that only the executor gives their operands.
     if (call.family() == "as_strided" || call.family().starts_with("view")) return;
-    const std::vector<at::Tensor> views = ir::evaluate(call, tensors(call.getOperands()), rows_);
+    const std::vector<at::Tensor> views = ir::evaluate(call, tensors(call.getOperands()), samples_);
     for (const auto [result, view] : llvm::zip(call.getResults(), views)) values_[result] = view;
     if (!views[0].is_alias_of(tensor(call.getOperand(0)))) add_copy(call, call.getOperand(0));
   }
@@ -166,7 +177,7 @@ class Walk {
   }
 
   const Program& program_;
-  std::int64_t rows_;
+  std::int64_t samples_;
   llvm::DenseMap<Value, at::Tensor> values_;
   std::map<std::int64_t, at::Tensor> slots_;
   llvm::DenseMap<mlir::Operation*, std::size_t> launch_of_;
@@ -187,7 +198,7 @@ void summarise_launches(const std::vector<Launch>& launches, int microbatches, S
   std::map<std::string, int> by_layer;
   for (const Launch& launch : launches) {
     summary.launches += launch.kernels;
-    summary.multiply_flops += microbatches * launch.flops;
+    summary.matmul_flops += microbatches * launch.flops;
     summary.moved_bytes += microbatches * launch.bytes;
     if (std::smatch found; std::regex_search(launch.place, found, layer))
       by_layer[found.str()] += launch.kernels;

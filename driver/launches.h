@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "driver/inspect/summary.h"
 #include "compiler/ir/dialect.h"
+#include "driver/inspect/summary.h"
 
 namespace baton {
 
@@ -15,7 +15,7 @@ struct Launch {
   int kernels = 1;
   /// What it reads and writes: each operand and result once, without what a view repeats.
   std::int64_t bytes = 0;
-  /// The floating-point operations of its matrix multiplies, apart from attention's.
+  /// The floating-point operations of its matmuls, apart from attention's.
   std::int64_t flops = 0;
 };
 

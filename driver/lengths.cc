@@ -9,14 +9,14 @@
 namespace baton {
 namespace {
 
-constexpr std::int64_t kLongestRow = 1 << 28;
+constexpr std::int64_t kLongestSample = 1 << 28;
 
-/// An axis of an array, after that of the rows.
+/// An axis of an array, after that of the samples.
 struct Axis {
   std::string array;
   std::size_t index = 0;
   OpenAxis declared;
-  /// Of each row of all the data.
+  /// Of each sample of all the data.
   std::vector<std::int32_t> sizes;
 };
 
@@ -27,9 +27,10 @@ std::vector<std::int32_t> sizes_along(const LengthRequest& request, const std::s
   for (const Dataset* data : request.data) {
     // `check_data` explains what is wrong with it.
     if (!data->types().contains(array) || data->types().at(array).shape.size() != rank) continue;
-    if (!data->is_ragged(array)) sizes.insert(sizes.end(), data->rows(), data->sizes_of(array, 0)[index - 1]);
-    for (std::int64_t row = 0; data->is_ragged(array) && row < data->rows(); ++row)
-      sizes.push_back(static_cast<std::int32_t>(data->sizes_of(array, row)[index - 1]));
+    if (!data->is_ragged(array))
+      sizes.insert(sizes.end(), data->samples(), data->sizes_of(array, 0)[index - 1]);
+    for (std::int64_t sample = 0; data->is_ragged(array) && sample < data->samples(); ++sample)
+      sizes.push_back(static_cast<std::int32_t>(data->sizes_of(array, sample)[index - 1]));
   }
   return sizes;
 }
@@ -45,7 +46,7 @@ std::optional<std::int64_t> offset_between(const Axis& axis, const Axis& other, 
     alike += one - another == offset ? 1 : 0;
     equal += one == another ? 1 : 0;
   }
-  // Rows of one size say nothing of two sizes that differ.
+  // Samples of one size say nothing of two sizes that differ.
   if (alike == axis.sizes.size() && (offset == 0 || !llvm::all_equal(axis.sizes))) return offset;
   return ties == Ties::likely && 2 * equal >= axis.sizes.size() ? std::optional(0) : std::nullopt;
 }
@@ -80,7 +81,7 @@ Factor length_of(Family& family, int number, const Dataset& data, std::int64_t b
   for (auto& [axis, offset] : family) {
     offset -= lead;
     length.least = std::max(length.least, axis->declared.least - offset);
-    const std::int64_t most = axis->declared.most.value_or(kLongestRow) - offset;
+    const std::int64_t most = axis->declared.most.value_or(kLongestSample) - offset;
     if (asked > most) {
       throw UserError(
           fmt::format("--max-length is {}, but the model file takes a length of at most {} in '{}'", *asked,
@@ -90,10 +91,11 @@ Factor length_of(Family& family, int number, const Dataset& data, std::int64_t b
     length.base.fixed = std::min(length.base.fixed, most);
   }
   length.base.fixed = std::max(length.base.fixed, length.least);
-  const std::vector<std::vector<std::int64_t>> batches = sample_rows(data.rows(), batch_size);
+  const std::vector<std::vector<std::int64_t>> batches = pick_batches(data.samples(), batch_size);
   double sum = 0;
-  for (const std::vector<std::int64_t>& rows : batches)
-    sum += leader->sizes[std::ranges::max(rows, {}, [&](std::int64_t row) { return leader->sizes[row]; })];
+  for (const std::vector<std::int64_t>& samples : batches)
+    sum += leader->sizes[std::ranges::max(samples, {},
+                                          [&](std::int64_t sample) { return leader->sizes[sample]; })];
   length.usual = std::min(1.0, sum / static_cast<double>(std::ssize(batches) * length.base.fixed));
   return length;
 }
@@ -106,15 +108,15 @@ bool is_ragged(const LengthRequest& request, const std::string& array) {
   });
 }
 
-std::vector<std::vector<std::int64_t>> sample_rows(std::int64_t rows, std::int64_t batch_size) {
+std::vector<std::vector<std::int64_t>> pick_batches(std::int64_t samples, std::int64_t batch_size) {
   constexpr std::int64_t kBatches = 16;
-  constexpr std::int64_t kMostRows = 256;
-  const std::int64_t size = std::min({batch_size, rows, kMostRows});
-  std::mt19937_64 generator(rows);
-  std::vector<std::vector<std::int64_t>> batches(std::min(kBatches, kMostRows / size),
+  constexpr std::int64_t kMostSamples = 256;
+  const std::int64_t size = std::min({batch_size, samples, kMostSamples});
+  std::mt19937_64 generator(samples);
+  std::vector<std::vector<std::int64_t>> batches(std::min(kBatches, kMostSamples / size),
                                                  std::vector<std::int64_t>(size));
   for (std::vector<std::int64_t>& batch : batches)
-    std::ranges::generate(batch, [&] { return static_cast<std::int64_t>(generator() % rows); });
+    std::ranges::generate(batch, [&] { return static_cast<std::int64_t>(generator() % samples); });
   return batches;
 }
 
@@ -139,7 +141,7 @@ void choose_lengths(const Model& model, const LengthRequest& request, TraceReque
                 is_open && input->open_axes.contains(index) ? input->open_axes.at(index) : OpenAxis(),
                 sizes_along(request, array, index)};
       // Other features in the validation data are a mistake, and no length.
-      const auto own = std::span(axis.sizes).first(data.rows());
+      const auto own = std::span(axis.sizes).first(data.samples());
       if (type.shape.size() > 2 && !is_open && llvm::all_equal(own)) continue;
       if (is_declared && !is_open) {
         if (!llvm::all_equal(axis.sizes))

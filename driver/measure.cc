@@ -13,28 +13,28 @@
 #include "driver/arrays.h"
 #include "passes/layout/batch_limits.h"
 #include "passes/partition/outline.h"
-#include "runtime/io/data/data_check.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/engine/executor/executor.h"
 #include "runtime/engine/optim/optimizer.h"
+#include "runtime/engine/step/assignment.h"
+#include "runtime/io/data/data_check.h"
 #include "runtime/program/torch_types.h"
-#include "runtime/engine/step/dealing.h"
 
 namespace baton {
 namespace {
 
 constexpr int kMostMicrobatches = 8;
-/// The row counts take turns, so that a busy moment of the machine does not make one of them look slow.
+/// The sample counts take turns, so that a busy moment of the machine does not make one of them look slow.
 constexpr int kTurns = 5;
 constexpr int kMostRoundsPerTurn = 10;
 constexpr double kSecondsPerTurn = 0.1;
 
 /// Seconds, by function.
-using Samples = std::map<int, std::vector<double>>;
+using Timings = std::map<int, std::vector<double>>;
 
-double median(std::vector<double> samples) {
-  std::ranges::sort(samples);
-  return samples[samples.size() / 2];
+double median(std::vector<double> timings) {
+  std::ranges::sort(timings);
+  return timings[timings.size() / 2];
 }
 
 /// The functions of one chunk for each signature, in an order in which they can run.
@@ -44,7 +44,7 @@ std::vector<int> distinct_functions(const Program& program, const std::vector<st
   std::vector<int> order;
   for (int index = 0; index < std::ssize(program.functions); ++index) {
     const Function& function = program.functions[index];
-    if (program.survey == index) continue;
+    if (program.token_finder == index) continue;
     if (function.phase == Phase::prepare || first_chunks.at(signatures[function.chunk]) == function.chunk)
       order.push_back(index);
   }
@@ -76,9 +76,9 @@ class Bench {
     weights_.gradients.resize(indices.size());
     program_.ranks.resize(1);
     std::vector<int> called = order_;
-    if (program_.survey) called.push_back(*program_.survey);
+    if (program_.token_finder) called.push_back(*program_.token_finder);
     for (const int function : called) {
-      if (program_.survey != function)
+      if (program_.token_finder != function)
         program_.ranks.front().actions.push_back({.index = function, .microbatch = 0});
       for (const Binding argument : program_.functions[function].arguments)
         last_readers_[argument.slot] = function;
@@ -90,7 +90,7 @@ class Bench {
         at::Tensor& value = weights_.values[weight];
         const Weight& declared = program_.weights[weight];
         if (!value.defined()) {
-          value = (declared.hollow ? made_up(declared.type) : contents(declared))
+          value = (declared.is_meta ? made_up(declared.type) : contents(declared))
                       .to(device, to_torch(declared.computed_type()))
                       .clone(at::MemoryFormat::Contiguous);
         }
@@ -103,16 +103,17 @@ class Bench {
   }
 
   /// Adds the seconds of each function for one micro-batch.
-  void time_functions(const Step& step, std::int64_t rows, Samples& samples) {
-    program_.microbatches = static_cast<int>(std::min<std::int64_t>(step.rows / rows, kMostMicrobatches));
+  void time_functions(const Step& step, std::int64_t samples, Timings& timings) {
+    program_.microbatches =
+        static_cast<int>(std::min<std::int64_t>(step.samples / samples, kMostMicrobatches));
     Executor executor(program_, 0, weights_, device_);
     double spent = 0;
     for (int round = 0; spent < kSecondsPerTurn && round <= kMostRoundsPerTurn; ++round) {
       executor.begin_step(step);
-      for (const auto [function, seconds] : time_step(executor, rows, step)) {
+      for (const auto [function, seconds] : time_step(executor, samples, step)) {
         // The first round makes the kernels and warms the allocator.
         if (round == 0) continue;
-        samples[function].push_back(seconds / program_.microbatches);
+        timings[function].push_back(seconds / program_.microbatches);
         spent += seconds;
       }
     }
@@ -131,14 +132,14 @@ class Bench {
       bytes += kPasses * values.back().nbytes();
     }
     Optimizer optimizer({.kind = OptimizerKind::adam}, values, gradients, std::vector<Tuning>(values.size()));
-    std::vector<double> samples;
+    std::vector<double> timings;
     for (std::int64_t step = 1; step <= kTurns; ++step) {
-      samples.push_back(seconds_of([&] {
+      timings.push_back(seconds_of([&] {
         device_.is_cpu() ? optimizer.step(step, 0, {})
                          : optimizer.step_on_gpu(step, 0, at::ones({1}, device_), nullptr);
       }));
     }
-    return median(samples) / static_cast<double>(bytes);
+    return median(timings) / static_cast<double>(bytes);
   }
 
  private:
@@ -168,12 +169,12 @@ class Bench {
     return stand_in;
   }
 
-  std::map<int, double> time_step(Executor& executor, std::int64_t rows, const Step& step) {
+  std::map<int, double> time_step(Executor& executor, std::int64_t samples, const Step& step) {
     std::map<int, double> seconds;
     for (int microbatch = 0; microbatch < program_.microbatches; ++microbatch) {
-      const Portion whole{.count = step.rows, .variables = step.lengths};
-      Portion own{.first = microbatch * rows, .count = rows, .variables = step.lengths};
-      if (program_.survey) find_live_sets(executor, own, device_);
+      const Microbatch whole{.count = step.samples, .variables = step.lengths};
+      Microbatch own{.first = microbatch * samples, .count = samples, .variables = step.lengths};
+      if (program_.token_finder) find_live_sets(executor, own, device_);
       for (const int index : order_) {
         const Function& function = program_.functions[index];
         const bool prepares = function.phase == Phase::prepare;
@@ -215,13 +216,13 @@ Step sample_step(const Compilation& compilation, const Program& program, c10::De
   if (compilation.data()) check_data(*compilation.data(), program);
   const auto batch =
       sample_batch(compilation.data(), compilation.trace_request().arrays, program, program.batch_size, 0);
-  Step step{.rows = program.batch_size};
+  Step step{.samples = program.batch_size};
   for (const Input& input : program.inputs) {
-    const at::Tensor& rows = batch.at(input.name);
-    std::vector<std::int64_t> repeats(rows.dim(), 1);
-    repeats.front() = llvm::divideCeilSigned(step.rows, rows.size(0));
+    const at::Tensor& samples = batch.at(input.name);
+    std::vector<std::int64_t> repeats(samples.dim(), 1);
+    repeats.front() = llvm::divideCeilSigned(step.samples, samples.size(0));
     step.inputs.push_back(
-        step.inputs_on_host.emplace_back(rows.repeat(repeats).slice(0, 0, step.rows)).to(device));
+        step.inputs_on_host.emplace_back(samples.repeat(repeats).slice(0, 0, step.samples)).to(device));
   }
   step.lengths = lengths_in(program.inputs, step.inputs);
   return step;
@@ -251,23 +252,24 @@ CostTable measure_costs(const Compilation& compilation, const CompileOptions& op
   Bench bench(program, distinct_functions(program, signatures), compilation.contents(emitted), device);
   const Step step = sample_step(compilation, program, device);
 
-  const std::int64_t least = limits.coupling.empty() ? std::min(limits.least_rows, step.rows) : step.rows;
-  std::set<std::int64_t> row_counts = {least};
-  for (std::int64_t rows = llvm::divideCeilSigned(step.rows, options.layout.microbatches.value_or(1));
-       rows > least; rows = (rows + 1) / 2) {
-    row_counts.insert(rows);
+  const std::int64_t least =
+      limits.coupling.empty() ? std::min(limits.least_samples, step.samples) : step.samples;
+  std::set<std::int64_t> microbatch_sizes = {least};
+  for (std::int64_t samples = llvm::divideCeilSigned(step.samples, options.layout.microbatches.value_or(1));
+       samples > least; samples = (samples + 1) / 2) {
+    microbatch_sizes.insert(samples);
   }
-  std::map<std::int64_t, Samples> samples;
+  std::map<std::int64_t, Timings> timings;
   for (int turn = 0; turn < kTurns; ++turn) {
-    for (const std::int64_t rows : row_counts) bench.time_functions(step, rows, samples[rows]);
+    for (const std::int64_t samples : microbatch_sizes) bench.time_functions(step, samples, timings[samples]);
   }
   CostTable table{.device = options.device};
-  for (const std::int64_t rows : row_counts) {
-    for (const std::string& signature : signatures) table.operations[signature][rows] = {};
-    for (const auto& [index, seconds] : samples[rows]) {
+  for (const std::int64_t samples : microbatch_sizes) {
+    for (const std::string& signature : signatures) table.operations[signature][samples] = {};
+    for (const auto& [index, seconds] : timings[samples]) {
       const Function& function = program.functions[index];
       if (function.phase != Phase::prepare)
-        table.operations[signatures[function.chunk]][rows].of(function.phase) = median(seconds);
+        table.operations[signatures[function.chunk]][samples].of(function.phase) = median(seconds);
     }
   }
   table.update_seconds_per_byte = bench.update_seconds_per_byte();

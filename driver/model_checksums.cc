@@ -47,7 +47,7 @@ std::string conditions_of(const Compilation& compilation) {
       static_cast<int>(options.precision), module->hasAttr(ir::kFixedBatch) ? options.batch_size : 0);
   for (const Input& input : ir::declared_inputs(module))
     text += fmt::format(" {}={}", input.name, to_string(input.type));
-  if (std::ranges::any_of(compilation.model().weights(), &ModelWeight::hollow)) text += " meta";
+  if (std::ranges::any_of(compilation.model().weights(), &ModelWeight::is_meta)) text += " meta";
   return checksum_of(text).substr(0, 8);
 }
 
@@ -68,7 +68,7 @@ std::string graph_checksum(const Compilation& compilation) {
   }
   // No checkpoint holds these.
   for (const ModelWeight& weight : compilation.model().weights()) {
-    if (weight.role == WeightRole::constant && !weight.hollow) stream << digest_of(weight.value);
+    if (weight.role == WeightRole::constant && !weight.is_meta) stream << digest_of(weight.value);
   }
   return checksum_of(text);
 }

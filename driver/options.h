@@ -14,8 +14,9 @@
 namespace baton {
 
 /// In the order in which they run.
-inline constexpr std::array kCompilerPhases = {"trace",     "loss",     "simplify", "rows",    "tensor",
-                                               "positions", "autodiff", "plan",     "outline", "distribute", "fuse"};
+inline constexpr std::array kCompilerPhases = {"trace",   "loss",       "simplify", "rows",
+                                               "tensor",  "positions",  "autodiff", "plan",
+                                               "outline", "distribute", "fuse"};
 
 inline constexpr std::int64_t kDefaultBatchSize = 64;
 
@@ -33,7 +34,7 @@ struct CompileOptions {
   DataOptions reading;
   bool fixed_length = false;
   std::optional<std::int64_t> pad_token;
-  bool keep_positions = false;
+  bool keep_tokens = false;
   /// Each is `NAME=TYPE[DIMS]`.
   std::vector<std::string> inputs;
   std::int64_t batch_size = kDefaultBatchSize;

@@ -4,10 +4,10 @@
 #include <fmt/ranges.h>
 
 #include "compiler/ir/structure.h"
-#include "compiler/operators/table.h"
-#include "runtime/io/data/batches.h"
-#include "runtime/base/error/user_error.h"
 #include "compiler/operators/elements.h"
+#include "compiler/operators/table.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/io/data/batches.h"
 
 namespace baton {
 namespace {
@@ -102,14 +102,14 @@ void declare_padding(mlir::ModuleOp module, const LengthRequest& request, const 
     }
     if (options.loss && array == "target" && !uses.ignored.contains(array) && is_ragged(request, array)) {
       throw UserError(
-          fmt::format("the rows of 'target' differ in length, and --loss {} would count their padding",
+          fmt::format("the samples of 'target' differ in length, and --loss {} would count their padding",
                       *options.loss),
           "return a masked loss from the model");
     }
   }
   if (!values.empty())
     notes.push_back(
-        fmt::format("short rows are padded with {}; --pad changes that", fmt::join(values, ", ")));
+        fmt::format("short samples are padded with {}; --pad changes that", fmt::join(values, ", ")));
 }
 
 }  // namespace baton

@@ -5,8 +5,8 @@
 
 namespace baton {
 
-/// Gives the arrays whose rows may be short their padding: a loss's labels what it ignores, and all else 0.
-/// Appends those values to `notes`, and throws a UserError if the padding would count as labels.
+/// Gives the arrays whose samples may be short their padding: a loss's labels what it ignores, and all else
+/// 0. Appends those values to `notes`, and throws a UserError if the padding would count as labels.
 void declare_padding(mlir::ModuleOp module, const LengthRequest& request, const CompileOptions& options,
                      std::vector<std::string>& notes);
 

@@ -74,7 +74,7 @@ std::vector<Row> layout_rows(const PlanReport& report) {
   std::vector<Row> rows = {{"stages", "replicas", "T", "E", "shard", "recomputes", "micro-batches",
                             "schedule", "step", "peak memory",
                             rate_unit(throughput_of(report.comparison.schedules.back(), report.device)),
-                            "of the peak", "limited by"}};
+                            "MFU", "limited by"}};
   for (const Layout* layout : best_few(report.comparison)) {
     const Throughput speed = throughput_of(*layout, report.device);
     rows.push_back({std::to_string(layout->plan.stages.size()), replicas_flag(*layout),
@@ -91,8 +91,7 @@ std::vector<Row> layout_rows(const PlanReport& report) {
 std::vector<Row> schedule_rows(const PlanReport& report) {
   const std::vector<Layout>& layouts = report.comparison.schedules;
   std::vector<Row> rows = {{"schedule", "micro-batches", "chunks", "step", "idle", "peak memory",
-                            "activations", rate_unit(throughput_of(layouts.back(), report.device)),
-                            "of the peak"}};
+                            "activations", rate_unit(throughput_of(layouts.back(), report.device)), "MFU"}};
   for (const Layout& layout : layouts) {
     const Plan& plan = layout.plan;
     const StageMemory& busiest = *std::ranges::max_element(layout.memory, {}, activation_bytes);
@@ -111,8 +110,9 @@ std::string command_of(const PlanReport& report) {
   const Layout& layout = report.comparison.schedules.back();
   return fmt::format(
       "{} --stages {} --replicas {} --tensor-parallel {} --expert-parallel {} --shard {} --microbatches {}",
-      report.command, layout.plan.stages.size(), replicas_flag(layout), ir::tensor_parallel_of(*layout.module),
-      ir::expert_parallel_of(*layout.module), shard_flag(layout), layout.plan.microbatches);
+      report.command, layout.plan.stages.size(), replicas_flag(layout),
+      ir::tensor_parallel_of(*layout.module), ir::expert_parallel_of(*layout.module), shard_flag(layout),
+      layout.plan.microbatches);
 }
 
 std::vector<Row> closing_rows(const PlanReport& report) {

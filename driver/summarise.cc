@@ -25,11 +25,11 @@ void add_batch_notes(const Layout& layout, Summary& summary) {
   const std::int64_t parts =
       std::int64_t{layout.plan.microbatches} * std::ranges::max(layout.arrangement.replicas);
   if (!limits.batch_norm.empty() && parts > 1 && !layout.arrangement.whole_statistics) {
-    const std::int64_t rows = ir::batch_size_of(*layout.module);
+    const std::int64_t samples = ir::batch_size_of(*layout.module);
     summary.notes.push_back(
         fmt::format("batch norm takes its statistics from each micro-batch of {}, not from all {}; "
                     "--batch-norm whole gives one device's result, with one micro-batch for each replica",
-                    counted(llvm::divideCeilSigned(rows, parts), "row"), rows));
+                    counted(llvm::divideCeilSigned(samples, parts), "sample"), samples));
   }
   if (layout.arrangement.whole_statistics && layout.plan.stages.size() > 1) {
     summary.notes.push_back(fmt::format(
@@ -79,7 +79,7 @@ void add_tasks(const Layout& layout, Summary& summary) {
 
 void add_weight_notes(const Layout& layout, Summary& summary) {
   const std::vector<Weight> weights = ir::declared_weights(*layout.module);
-  if (std::ranges::any_of(weights, &Weight::hollow))
+  if (std::ranges::any_of(weights, &Weight::is_meta))
     summary.notes.emplace_back("the model file lacks the values of weights, so a run needs --init-from");
   const auto may_underflow = [](const Weight& weight) {
     return weight.role == WeightRole::trained && weight.computed_type() == DType::f16;
@@ -129,7 +129,7 @@ void summarise_layout(const Layout& layout, const LayoutRequest& request, const 
   summary.modules = cuttable_modules(blocks);
   for (int block = 0; block < blocks.count(); ++block) {
     mlir::Operation* op = blocks.anchor(block);
-    if (op->hasAttr(ir::kRecompute) && !op->hasAttr(ir::kRemade) && !is_alias(op))
+    if (op->hasAttr(ir::kRecompute) && !op->hasAttr(ir::kRematerialized) && !is_alias(op))
       ++summary.recomputed_operations;
   }
   for (std::size_t chunk = 0; chunk <= plan.cuts.size(); ++chunk) {
@@ -141,15 +141,15 @@ void summarise_layout(const Layout& layout, const LayoutRequest& request, const 
   for (const auto& [replicas, estimate, memory] :
        llvm::zip(layout.arrangement.replicas, plan.stages, layout.memory)) {
     summary.stages.push_back({.replicas = replicas,
-                             .parameters = memory.parameters,
-                             .busy_seconds = estimate.busy_seconds,
-                             .peak_bytes = memory.total(),
-                             .weight_bytes = memory.weights,
-                             .gradient_bytes = memory.gradients,
-                             .optimizer_bytes = memory.optimizer,
-                             .batch_bytes = memory.batch,
-                             .activation_bytes = memory.activations,
-                             .message_bytes = memory.messages});
+                              .parameters = memory.parameters,
+                              .busy_seconds = estimate.busy_seconds,
+                              .peak_bytes = memory.total(),
+                              .weight_bytes = memory.weights,
+                              .gradient_bytes = memory.gradients,
+                              .optimizer_bytes = memory.optimizer,
+                              .batch_bytes = memory.batch,
+                              .activation_bytes = memory.activations,
+                              .message_bytes = memory.messages});
   }
   add_tasks(layout, summary);
   add_batch_notes(layout, summary);
@@ -161,11 +161,11 @@ void summarise_layout(const Layout& layout, const LayoutRequest& request, const 
 }
 
 void summarise_program(const Program& program, const Model& model, Summary& summary) {
-  const std::int64_t rows = program.rows_of(0, program.batch_size).count;
+  const std::int64_t samples = program.samples_of(0, program.batch_size).count;
   for (const RankProgram& rank : program.ranks) {
     for (const Action& action : rank.actions) {
       if (action.kind != Action::Kind::send || action.microbatch != 0 || rank.tensor_rank != 0) continue;
-      summary.stages[rank.stage].sent_bytes += program.slots[action.index].type.bytes(rows);
+      summary.stages[rank.stage].sent_bytes += program.slots[action.index].type.bytes(samples);
     }
   }
   for (const ModelWeight& weight : model.weights()) {

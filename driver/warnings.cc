@@ -26,7 +26,7 @@ Lines warnings_about(mlir::ModuleOp module, const Model& model, const std::vecto
     bool frozen = weight.role == WeightRole::frozen;
     for (const std::string& pattern : freeze) {
       frozen |= named.matches(pattern);
-      if (named.matches(pattern) && (read.contains(weight.name) || weight.hollow)) effective.insert(pattern);
+      if (named.matches(pattern) && (read.contains(weight.name) || weight.is_meta)) effective.insert(pattern);
     }
     if (!frozen) still_trained.push_back(weight.name);
   }

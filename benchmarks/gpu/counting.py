@@ -111,4 +111,4 @@ def print_counts() -> None:
                 [f"{name}, {label}", f"{each.kernels}", f"{each.bytes / 1e9:.1f}", f"{each.flops / 1e12:.1f}"]
             )
         rows.append(["ratio", *(f"{a / b:.2f}" for a, b in zip(astuple(own), astuple(peer), strict=True))])
-    print_table(["Forward and backward", "Kernels", "GB moved", "TFLOP of multiplies"], rows)
+    print_table(["Forward and backward", "Kernels", "GB moved", "TFLOP of matmuls"], rows)

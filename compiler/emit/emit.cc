@@ -44,7 +44,8 @@ class Emitter {
       if (arrays_.contains(input.name) || input.type.has_variables())
         program_.inputs.push_back(std::move(input));
     }
-    if (functions_.contains(ir::kSurveyFunction)) program_.survey = functions_.at(ir::kSurveyFunction);
+    if (functions_.contains(ir::kTokenFinderFunction))
+      program_.token_finder = functions_.at(ir::kTokenFinderFunction);
     for (ir::RankOp rank : module_.getOps<ir::RankOp>()) {
       RankProgram& emitted = program_.ranks.emplace_back();
       emitted.stage = static_cast<int>(rank.getStage());
@@ -92,7 +93,8 @@ class Emitter {
         })
         .Case([&](ir::OwnIndicesOp own) {
           Instruction instruction = with_operand(Opcode::own_indices, "");
-          instruction.split = {.segments = {own.getCountAttr().getInt()}, .parts = ir::tensor_parallel_of(own)};
+          instruction.split = {.segments = {own.getCountAttr().getInt()},
+                               .parts = ir::tensor_parallel_of(own)};
           if (own.getIgnored()) instruction.arguments.push_back(ir::integer(own.getIgnoredAttr().getInt()));
           return instruction;
         })
@@ -119,17 +121,17 @@ class Emitter {
           return Instruction{.opcode = Opcode::read, .name = name};
         })
         .Case([](ir::RandomOp random) {
-          return Instruction{
-              .opcode = Opcode::random,
-              .name = random.getDistribution().str(),
-              .arguments = {ir::integer(static_cast<std::int64_t>(random.getStream())),
-                            ir::real(random.getP().convertToDouble())},
-              .rows = random.getRowsAttr() ? ir::to_row_axis(random.getRowsAttr()) : RowAxis()};
+          return Instruction{.opcode = Opcode::random,
+                             .name = random.getDistribution().str(),
+                             .arguments = {ir::integer(static_cast<std::int64_t>(random.getStream())),
+                                           ir::real(random.getP().convertToDouble())},
+                             .samples = random.getSamplesAttr() ? ir::to_sample_axis(random.getSamplesAttr())
+                                                                : SampleAxis()};
         })
-        .Case([](ir::RowsOfOp part) {
-          return Instruction{.opcode = Opcode::rows_of,
+        .Case([](ir::SamplesOfOp part) {
+          return Instruction{.opcode = Opcode::samples_of,
                              .arguments = {ir::operand(0)},
-                             .rows = ir::to_row_axis(part.getRowsAttr())};
+                             .samples = ir::to_sample_axis(part.getSamplesAttr())};
         })
         .Case([&](ir::LiveOp live) {
           Instruction instruction = with_operand(Opcode::live, "");
@@ -171,7 +173,8 @@ class Emitter {
     for (const mlir::Value operand : op.getOperands()) operands.push_back(numbers_.at(operand));
     renumber(instruction.arguments, operands);
     for (const mlir::Value result : op.getResults())
-      instruction.results.push_back(ir::is_tensor(result) && !result.use_empty() ? define(result, function) : -1);
+      instruction.results.push_back(ir::is_tensor(result) && !result.use_empty() ? define(result, function)
+                                                                                 : -1);
     instruction.place = ir::describe(ir::place_of(op.getLoc()));
     function.instructions.push_back(std::move(instruction));
   }
@@ -181,8 +184,10 @@ class Emitter {
     Fusion fusion{.first = static_cast<int>(function.instructions.size()), .reduces = op.getReduces()};
     for (mlir::Operation& member : op.getBody()->without_terminator()) add_instruction(member, function);
     fusion.count = static_cast<int>(function.instructions.size()) - fusion.first;
-    fusion.domain = static_cast<int>(std::ranges::find(function.values, op.domain_type()) - function.values.begin());
-    for (const mlir::Value input : op.inputs()) fusion.inputs.push_back({numbers_.at(input), op.has_columns(input)});
+    fusion.domain =
+        static_cast<int>(std::ranges::find(function.values, op.domain_type()) - function.values.begin());
+    for (const mlir::Value input : op.inputs())
+      fusion.inputs.push_back({numbers_.at(input), op.has_columns(input)});
     for (const auto [output, result] : llvm::zip(op.yielded(), op.getResults())) {
       fusion.outputs.push_back({numbers_.at(output), op.has_columns(output)});
       numbers_[result] = fusion.outputs.back().value;

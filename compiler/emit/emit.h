@@ -9,7 +9,7 @@
 namespace baton {
 
 struct Emitted {
-  /// Complete but for its device and its limits on a batch's rows.
+  /// Complete but for its device and its limits on a batch's samples.
   Program program;
   /// The weights of the program that the model does not have, by name. They live as long as the module.
   std::map<std::string, ir::ConstantOp> constants;

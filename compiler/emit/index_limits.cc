@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "compiler/ir/location.h"
-#include "compiler/operators/table.h"
 #include "compiler/operators/elements.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
@@ -20,7 +20,7 @@ void add_limit(mlir::Value indices, const IndexLimit& limit, Limits& limits) {
     if (std::ranges::none_of(known, same)) known.push_back(limit);
   } else if (ir::OperatorCall pick = operators::made_by(indices, operators::kPicks);
              pick && pick.operand("index") && pick.operand("index").getDefiningOp<ir::PlacesOp>()) {
-    // PyTorch would refuse the dropped positions too.
+    // PyTorch would refuse the dropped tokens too.
     add_limit(pick.getOperand(0), limit, limits);
   } else if (auto op = indices.getDefiningOp<ir::OperatorCall>();
              op && op.getNumResults() == 1 && operators::keeps_all_elements(op)) {
@@ -31,7 +31,9 @@ void add_limit(mlir::Value indices, const IndexLimit& limit, Limits& limits) {
 void add_limits_of(ir::OperatorCall op, Limits& limits) {
   const std::optional<operators::IndexUse> use = operators::index_use(op);
   if (use && use->count.is_fixed())
-    add_limit(use->indices, {use->count.fixed, use->ignored, use->counted, ir::describe(ir::place_of(op.getLoc()))}, limits);
+    add_limit(use->indices,
+              {use->count.fixed, use->ignored, use->counted, ir::describe(ir::place_of(op.getLoc()))},
+              limits);
 }
 
 }  // namespace

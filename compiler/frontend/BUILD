@@ -6,10 +6,10 @@ package(default_visibility = ["//tools/layers:from_compiler"])
 
 baton_library(
     name = "model",
-    srcs = ["hollow.cc"],
+    srcs = ["meta_tensor.cc"],
     hdrs = [
-        "hollow.h",
         "loss_settings.h",
+        "meta_tensor.h",
         "model.h",
     ],
     precompiled = "torch",
@@ -20,7 +20,7 @@ baton_library(
     name = "frontend",
     srcs = glob(
         ["*.cc"],
-        exclude = ["hollow.cc"],
+        exclude = ["meta_tensor.cc"],
     ) + [
         "any_length.h",
         "buffer_gradients.h",

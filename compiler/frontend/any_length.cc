@@ -12,8 +12,9 @@ namespace {
 constexpr std::int64_t kOrdinaryLength = 4;
 
 [[noreturn]] void refuse(const std::string& why) {
-  throw UserError("the rows differ in length, but the model has no one graph for all lengths\n  " + why,
-                  "export it with a dynamic length, or pass --fixed-length to pad all rows to the longest");
+  throw UserError(
+      "the samples differ in length, but the model has no one graph for all lengths\n  " + why,
+      "export it with a dynamic length, or pass --fixed-length to pad all samples to the longest");
 }
 
 /// Raises the range to the lengths at which the model has the graph of `longest`.
@@ -40,7 +41,7 @@ void narrow(tracing::Range& range, const std::function<std::unique_ptr<mlir::Blo
   const auto lengths = std::views::iota(range.low + 1, range.high);
   range.variable.least = range.low =
       range.low + 1 + (std::ranges::partition_point(lengths, std::not_fn(is_alike)) - lengths.begin());
-  // A loop over strided positions is alike for the last few lengths.
+  // A loop over strided tokens is alike for the last few lengths.
   if (range.high - range.low <= range.high / 10) refuse(obstacle);
 }
 
@@ -55,23 +56,23 @@ tracing::Generalized try_generalizing(const tracing::TraceAt& trace_at, const tr
 }  // namespace
 
 std::unique_ptr<mlir::Block> for_any_length(const tracing::TraceAt& trace_at,
-                                            std::optional<std::int64_t> rows,
+                                            std::optional<std::int64_t> samples,
                                             std::map<std::string, TensorType>& arrays) {
   std::vector<Input> inputs;
   inputs.reserve(arrays.size());
   for (const auto& [name, type] : arrays) inputs.push_back({name, type});
-  tracing::Unknowns unknowns{.rows = rows};
+  tracing::Unknowns unknowns{.samples = samples};
   std::vector<std::int64_t> most;
   for (const Factor& length : lengths_of(inputs)) {
     most.push_back(length.at(0));
     unknowns.ranges.push_back({length, length.least, most.back()});
   }
-  const std::unique_ptr<mlir::Block> longest = trace_at(rows.value_or(2));
+  const std::unique_ptr<mlir::Block> longest = trace_at(samples.value_or(2));
   for (tracing::Range& range : unknowns.ranges) {
     const auto at_length = [&](std::int64_t length) {
       std::vector<std::int64_t> lengths = most;
       lengths[range.variable.number] = length;
-      return trace_at({rows.value_or(2), lengths});
+      return trace_at({samples.value_or(2), lengths});
     };
     narrow(range, at_length, *longest);
   }

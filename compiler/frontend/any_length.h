@@ -8,9 +8,9 @@
 namespace baton {
 
 /// The model's graph for all lengths of `arrays`, whose least values it raises to where that graph holds.
-/// `rows` is given if the model takes no other number. Throws a UserError if there is no such graph.
+/// `samples` is given if the model takes no other number. Throws a UserError if there is no such graph.
 std::unique_ptr<mlir::Block> for_any_length(const tracing::TraceAt& trace_at,
-                                            std::optional<std::int64_t> rows,
+                                            std::optional<std::int64_t> samples,
                                             std::map<std::string, TensorType>& arrays);
 
 }  // namespace baton

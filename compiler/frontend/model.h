@@ -53,10 +53,10 @@ struct ModelWeight {
   /// Why it has that role, where the format leaves the decision to Baton.
   std::string reason;
   /// It was on the meta device, and `value` has no contents.
-  bool hollow = false;
+  bool is_meta = false;
 
   /// Other constants become part of the graph.
-  bool is_declared() const { return role != WeightRole::constant || hollow; }
+  bool is_declared() const { return role != WeightRole::constant || is_meta; }
 };
 
 struct ModelOutput {
@@ -77,7 +77,7 @@ class RunObserver {
 
 /// A model file, as an interpreter that executes it by calling ATen.
 ///
-/// Under the tracer, tensors that depend on inputs, weights or random draws have shapes but no contents,
+/// Under the tracer, tensors that depend on inputs, weights or random numbers have shapes but no contents,
 /// and reading those throws. All other tensors are ordinary ones.
 class Model {
  public:
@@ -101,7 +101,7 @@ class Model {
   virtual void eval() {}
 
   /// Runs the forward pass, and returns the tensors among its outputs. Buffers are updated in place.
-  /// It is called many times, at several row counts.
+  /// It is called many times, at several sample counts.
   virtual std::vector<ModelOutput> run(const std::vector<at::Tensor>& inputs, RunObserver& observer) = 0;
 };
 

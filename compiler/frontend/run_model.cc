@@ -25,7 +25,7 @@ void check_declaration(const ModelInput& input, const Tensor& array) {
   if (!input.sizes->empty() &&
       std::ranges::equal(*input.sizes | std::views::drop(1), array.sizes().slice(1), fits)) {
     throw UserError(
-        fmt::format("the model was exported for batches of {} rows, not {}", input.sizes->front(),
+        fmt::format("the model was exported for batches of {} samples, not {}", input.sizes->front(),
                     array.size(0)),
         fmt::format("pass --batch-size {}, or export it with a dynamic batch axis", input.sizes->front()));
   }
@@ -59,7 +59,7 @@ Tensor classes_second(const Tensor& scores, const Tensor& target, std::optional<
   const bool second = scores.sizes().slice(2) == target.sizes().slice(1);
   const bool last = scores.sizes().slice(0, target.dim()) == target.sizes();
   if (second && last) {
-    throw UserError(fmt::format("the logits are [{}], so --loss cannot tell the classes from the positions",
+    throw UserError(fmt::format("the logits are [{}], so --loss cannot tell the classes from the tokens",
                                 fmt::join(scores.sizes(), ",")),
                     "pass --class-axis last for a sequence model, or --class-axis 1 as in PyTorch's losses");
   }
@@ -97,7 +97,7 @@ Tensor added_loss(const TraceRequest& request, const Tensor& prediction, Tensor 
   if (name.starts_with("bce") && target.scalar_type() == at::kLong && target.dim() == 1 &&
       output.dim() == 2 && output.size(1) > 1)
     target = at::zeros_like(output).scatter(1, target.unsqueeze(1), 1);
-  // Broadcasting would silently compare every row with every other.
+  // Broadcasting would silently compare every sample with every other.
   if (output.numel() != target.numel() || output.squeeze().sizes() != target.squeeze().sizes()) {
     throw UserError(
         fmt::format("--loss {} compares an output of the shape [{}] with a target of the shape [{}]", name,

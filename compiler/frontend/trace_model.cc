@@ -38,7 +38,7 @@ class ModelTracer {
     builder.create<mlir::func::ReturnOp>(builder.getUnknownLoc(), results);
     ir::erase_dead_code(*block);
     eval_layers = recording.eval_layers();
-    wide_places = recording.wide_places();
+    float32_places = recording.float32_places();
     return block;
   }
 
@@ -49,7 +49,7 @@ class ModelTracer {
   std::vector<std::string> output_names;
   std::set<std::string> arrays;
   tracing::EvalLayers eval_layers;
-  std::set<std::string> wide_places;
+  std::set<std::string> float32_places;
 
  private:
   std::vector<mlir::Value> run(tracing::Recording& recording, const Extent& extent) {
@@ -86,14 +86,14 @@ class ModelTracer {
 };
 
 /// Null if the graph is only right for the batch size.
-std::unique_ptr<mlir::Block> for_any_rows(ModelTracer& tracer, mlir::Block& whole_batch,
-                                          std::int64_t batch_size) {
+std::unique_ptr<mlir::Block> for_any_samples(ModelTracer& tracer, mlir::Block& whole_batch,
+                                             std::int64_t batch_size) {
   const auto trace_at = [&](const Extent& extent) { return tracer.trace(extent); };
-  if (batch_size > 3) return tracing::unify_rows(trace_at, whole_batch, batch_size);
+  if (batch_size > 3) return tracing::unify_samples(trace_at, whole_batch, batch_size);
   if (batch_size == 1) return nullptr;
-  constexpr std::int64_t confirming_rows = 7;
+  constexpr std::int64_t confirming_samples = 7;
   try {
-    return tracing::unify_rows(trace_at, *tracer.trace(confirming_rows), confirming_rows);
+    return tracing::unify_samples(trace_at, *tracer.trace(confirming_samples), confirming_samples);
   } catch (const UserError&) {
     return nullptr;
   }
@@ -106,7 +106,7 @@ void declare_weights(mlir::OpBuilder& builder, const Model& model) {
     builder.create<ir::WeightOp>(builder.getUnknownLoc(), weight.name, ir::name_of(weight.role),
                                  ir::type_like(builder.getContext(), weight.value),
                                  aliases.empty() ? nullptr : builder.getStrArrayAttr(aliases), nullptr,
-                                 nullptr, weight.hollow, nullptr, nullptr, nullptr);
+                                 nullptr, weight.is_meta, nullptr, nullptr, nullptr);
   }
 }
 
@@ -158,7 +158,7 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model&
   std::unique_ptr<mlir::Block> body = tracer.trace(request.batch_size);
   const std::vector<std::string> output_names = tracer.output_names;
   note_eval_mode(tracer.eval_layers, notes);
-  std::unique_ptr<mlir::Block> general = for_any_rows(tracer, *body, request.batch_size);
+  std::unique_ptr<mlir::Block> general = for_any_samples(tracer, *body, request.batch_size);
   if (!general) module.get()->setAttr(ir::kFixedBatch, builder.getUnitAttr());
   if (tracer.lengths_vary()) {
     general = for_any_length([&](const Extent& extent) { return tracer.trace(extent); },
@@ -168,11 +168,11 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model&
 
   ir::set_integer_attribute(*module, ir::kBatchSize, request.batch_size);
   if (request.precision == DType::f16) module.get()->setAttr(ir::kScaledLoss, builder.getUnitAttr());
-  if (!tracer.wide_places.empty()) {
-    const std::vector<std::string> places(tracer.wide_places.begin(), tracer.wide_places.end());
-    module.get()->setAttr(ir::kWidePlaces,
+  if (!tracer.float32_places.empty()) {
+    const std::vector<std::string> places(tracer.float32_places.begin(), tracer.float32_places.end());
+    module.get()->setAttr(ir::kFloat32Places,
                           builder.getStrArrayAttr(llvm::to_vector_of<llvm::StringRef>(places)));
-    notes.push_back(fmt::format("the multiplies in {} stay in float32", first_few(places)));
+    notes.push_back(fmt::format("the matmuls in {} stay in float32", first_few(places)));
   }
   if (request.loss) {
     module.get()->setAttr(ir::kLossChoice, builder.getStringAttr(fmt::format(

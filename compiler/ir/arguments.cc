@@ -67,8 +67,8 @@ Argument sizes(const std::vector<Size>& shape) {
   return result;
 }
 
-bool depends_on_rows(const Argument& argument) {
-  return argument.integer.has_rows() || std::ranges::any_of(argument.list, depends_on_rows);
+bool depends_on_samples(const Argument& argument) {
+  return argument.integer.has_samples() || std::ranges::any_of(argument.list, depends_on_samples);
 }
 
 bool is_fixed(const Argument& argument) {

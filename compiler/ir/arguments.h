@@ -21,8 +21,8 @@ inline Argument real(double value) { return {.kind = Argument::Kind::real, .real
 inline Argument element_type(DType dtype) { return {.kind = Argument::Kind::dtype, .dtype = dtype}; }
 Argument sizes(const std::vector<Size>& shape);
 
-bool depends_on_rows(const Argument& argument);
-/// Whether none of its integers varies, with the rows or otherwise.
+bool depends_on_samples(const Argument& argument);
+/// Whether none of its integers varies, with the samples or otherwise.
 bool is_fixed(const Argument& argument);
 /// Those that vary.
 std::vector<Size> sizes_in(const std::vector<Argument>& arguments);

@@ -182,7 +182,8 @@ struct CallParser {
   llvm::SmallVector<mlir::OpAsmParser::UnresolvedOperand> operands;
 };
 
-void print_signature(mlir::OpAsmPrinter& printer, mlir::Operation* op, llvm::ArrayRef<llvm::StringRef> shown) {
+void print_signature(mlir::OpAsmPrinter& printer, mlir::Operation* op,
+                     llvm::ArrayRef<llvm::StringRef> shown) {
   printer.printOptionalAttrDict(op->getAttrDictionary().getValue(), shown);
   printer << " : (";
   printTensors(printer, op, op->getOperandTypes());
@@ -275,7 +276,8 @@ mlir::ParseResult AtenOp::parse(mlir::OpAsmParser& parser, mlir::OperationState&
   CallParser call{parser};
   mlir::StringAttr callee;
   std::vector<Argument> arguments;
-  if (parseWord(parser, callee) || parse_arguments(parser, Delimiter::Paren, call, arguments) || call.finish(result))
+  if (parseWord(parser, callee) || parse_arguments(parser, Delimiter::Paren, call, arguments) ||
+      call.finish(result))
     return mlir::failure();
   if (const auto handle = find_operator(callee.getValue())) append_defaults(handle->schema(), arguments);
   auto& properties = result.getOrAddProperties<Properties>();
@@ -295,7 +297,8 @@ void AtenOp::print(mlir::OpAsmPrinter& p) {
   print_signature(p, *this, getAttributeNames());
 }
 
-mlir::ParseResult parse_operator_op(mlir::OpAsmParser& parser, mlir::OperationState& result, llvm::StringRef callee) {
+mlir::ParseResult parse_operator_op(mlir::OpAsmParser& parser, mlir::OperationState& result,
+                                    llvm::StringRef callee) {
   const std::vector<c10::Argument>& schema = schema_of(callee).arguments();
   CallParser call{parser};
   std::vector<Argument> arguments;
@@ -305,7 +308,8 @@ mlir::ParseResult parse_operator_op(mlir::OpAsmParser& parser, mlir::OperationSt
     while (!name.empty() && arguments.size() < schema.size() && schema[arguments.size()].name() != name)
       arguments.emplace_back();
     if (arguments.size() == schema.size())
-      return parser.emitError(parser.getCurrentLocation()) << "expected the arguments of " << c10::toString(schema_of(callee));
+      return parser.emitError(parser.getCurrentLocation())
+             << "expected the arguments of " << c10::toString(schema_of(callee));
     return parse_argument(parser, call, arguments.emplace_back());
   };
   if (parser.parseCommaSeparatedList(Delimiter::Paren, item) || call.finish(result)) return mlir::failure();
@@ -320,12 +324,14 @@ void print_operator_op(mlir::OpAsmPrinter& printer, mlir::Operation* op) {
   llvm::ListSeparator comma;
   bool by_name = false;
   printer << '(';
-  for (const auto& [argument, declared] : llvm::zip(call.arguments(), schema_of(call.getCallee()).arguments())) {
+  for (const auto& [argument, declared] :
+       llvm::zip(call.arguments(), schema_of(call.getCallee()).arguments())) {
     shown.push_back(declared.name());
     by_name = by_name || declared.type()->kind() != c10::TypeKind::TensorType;
     if (argument.kind == Kind::none) continue;
     printer << llvm::StringRef(comma) << (by_name ? declared.name() + " = " : "");
-    print_arguments(printer, op->getContext(), argument, [&](int number) { printer << op->getOperand(number); });
+    print_arguments(printer, op->getContext(), argument,
+                    [&](int number) { printer << op->getOperand(number); });
   }
   printer << ')';
   print_signature(printer, op, shown);

@@ -20,7 +20,8 @@ mlir::ParseResult parseWord(mlir::AsmParser& parser, mlir::StringAttr& word);
 void printWord(mlir::AsmPrinter& printer, mlir::Operation* op, mlir::StringAttr word);
 
 /// The syntax that all of operator_ops.td shares.
-mlir::ParseResult parse_operator_op(mlir::OpAsmParser& parser, mlir::OperationState& result, llvm::StringRef callee);
+mlir::ParseResult parse_operator_op(mlir::OpAsmParser& parser, mlir::OperationState& result,
+                                    llvm::StringRef callee);
 void print_operator_op(mlir::OpAsmPrinter& printer, mlir::Operation* op);
 
 }  // namespace baton::ir

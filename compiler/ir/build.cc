@@ -35,7 +35,7 @@ CallArguments::CallArguments(std::initializer_list<mlir::Value> tensors,
 }
 
 OperatorCall CallArguments::build(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
-                            mlir::TypeRange results) const {
+                                  mlir::TypeRange results) const {
   return build_call(builder, location, callee, list, operands, results);
 }
 

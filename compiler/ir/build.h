@@ -20,7 +20,7 @@ struct CallArguments {
   CallArguments(std::initializer_list<mlir::Value> tensors, std::initializer_list<Argument> rest);
 
   OperatorCall build(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
-               mlir::TypeRange results) const;
+                     mlir::TypeRange results) const;
 
   std::vector<Argument> list;
   std::vector<mlir::Value> operands;

@@ -3,16 +3,15 @@
 namespace baton::ir {
 
 mlir::Value CallBuilder::call(llvm::StringRef callee, std::initializer_list<mlir::Value> tensors,
-                         std::initializer_list<Argument> rest, const TensorType& type) {
+                              std::initializer_list<Argument> rest, const TensorType& type) {
   return CallArguments(tensors, rest)
       .build(builder, location, callee, ValueType::get(builder.getContext(), type))
       .getResult(0);
 }
 
 mlir::Value CallBuilder::expand(mlir::Value value, const Shape& shape) {
-  return shape_of(value) == shape
-             ? value
-             : call("expand", {value}, {sizes(shape)}, {type_of(value).dtype, shape});
+  return shape_of(value) == shape ? value
+                                  : call("expand", {value}, {sizes(shape)}, {type_of(value).dtype, shape});
 }
 
 mlir::Value CallBuilder::permute(mlir::Value value, const std::vector<std::int64_t>& order) {
@@ -25,9 +24,8 @@ mlir::Value CallBuilder::permute(mlir::Value value, const std::vector<std::int64
 mlir::Value CallBuilder::pick(mlir::Value value, std::int64_t axis, mlir::Value indices) {
   TensorType type = type_of(value);
   type.shape[axis] = shape_of(indices)[0];
-  return build_call(builder, location, "index_select",
-                        {operand(0), integer(axis), operand(1)}, {value, indices},
-                        ValueType::get(builder.getContext(), type))
+  return build_call(builder, location, "index_select", {operand(0), integer(axis), operand(1)},
+                    {value, indices}, ValueType::get(builder.getContext(), type))
       .getResult(0);
 }
 

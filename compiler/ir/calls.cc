@@ -109,7 +109,7 @@ bool is_view(mlir::Operation* op) {
 }
 
 OperatorCall build_call(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
-                  std::vector<Argument> arguments, mlir::ValueRange operands, mlir::TypeRange results) {
+                        std::vector<Argument> arguments, mlir::ValueRange operands, mlir::TypeRange results) {
   append_defaults(schema_of(callee), arguments);
   const auto name = operation_names().find(callee);
   if (name == operation_names().end()) {

@@ -11,14 +11,14 @@ namespace baton {
 
 llvm::hash_code hash_value(const TensorType& type) {
   llvm::hash_code hash = llvm::hash_value(type.dtype);
-  for (const Size size : type.shape) hash = llvm::hash_combine(hash, size.per_row, size.fixed, size.terms);
+  for (const Size size : type.shape) hash = llvm::hash_combine(hash, size.per_sample, size.fixed, size.terms);
   return hash;
 }
 
 llvm::hash_code hash_value(const std::vector<Argument>& arguments) {
   llvm::hash_code hash = llvm::hash_value(arguments.size());
   for (const Argument& argument : arguments) {
-    hash = llvm::hash_combine(hash, argument.kind, argument.integer.per_row, argument.integer.fixed,
+    hash = llvm::hash_combine(hash, argument.kind, argument.integer.per_sample, argument.integer.fixed,
                               std::bit_cast<std::uint64_t>(argument.real), hash_value(argument.list));
   }
   return hash;

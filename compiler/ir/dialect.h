@@ -58,12 +58,13 @@ OperatorCall made_by(mlir::Value value, llvm::StringRef family);
 /// Whether the results share the memory of operand 0, at least where its strides allow.
 bool is_view(mlir::Operation* op);
 
-/// Builds `baton.aten`, or the operation of one of Baton's own operators. Trailing arguments that are left out take their defaults.
+/// Builds `baton.aten`, or the operation of one of Baton's own operators. Trailing arguments that are left
+/// out take their defaults.
 OperatorCall build_call(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
-                  std::vector<Argument> arguments, mlir::ValueRange operands, mlir::TypeRange results);
+                        std::vector<Argument> arguments, mlir::ValueRange operands, mlir::TypeRange results);
 
-RowAxis to_row_axis(ArgumentsAttr rows);
-ArgumentsAttr to_attribute(mlir::MLIRContext* context, RowAxis rows);
+SampleAxis to_sample_axis(ArgumentsAttr samples);
+ArgumentsAttr to_attribute(mlir::MLIRContext* context, SampleAxis samples);
 
 /// Loads the dialects that Baton's IR uses.
 void load_dialects(mlir::MLIRContext& context);

@@ -17,7 +17,7 @@ def Baton_Value : TypeDef<Baton_Dialect, "Value"> {
   let summary = "tensor";
   let description = [{
     An immutable tensor without strides, such as `!baton.tensor<f32[n,12]>`. Operations write it as `f32[n,12]`.
-    Each size is a polynomial in `n`, the number of rows that the enclosing function runs on, and in variables with
+    Each size is a polynomial in `n`, the number of samples that the enclosing function runs on, and in variables with
     their most: `l0<512>` is a length that the batch is padded to, and `t1<n*l0<512>>` counts the positions of a
     live set. `div(l0<512>+1,2)` rounds down.
   }];

@@ -5,7 +5,8 @@
 
 namespace baton::ir {
 
-std::vector<at::Tensor> evaluate(OperatorCall call, std::span<const at::Tensor> operands, const Extent& extent) {
+std::vector<at::Tensor> evaluate(OperatorCall call, std::span<const at::Tensor> operands,
+                                 const Extent& extent) {
   const c10::OperatorHandle op = find_operator(call.getCallee()).value();
   torch::jit::Stack stack;
   for (const auto& [argument, declared] : llvm::zip(call.arguments(), op.schema().arguments())) {

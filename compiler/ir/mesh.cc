@@ -31,7 +31,9 @@ mlir::DenseI64ArrayAttr to_attribute(mlir::MLIRContext* context, const Split& sp
   return split ? mlir::DenseI64ArrayAttr::get(context, numbers) : nullptr;
 }
 
-Split split_of(CollectiveOp collective) { return to_split(collective.getSplitAttr(), tensor_parallel_of(collective)); }
+Split split_of(CollectiveOp collective) {
+  return to_split(collective.getSplitAttr(), tensor_parallel_of(collective));
+}
 
 mlir::Value build_collective(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef kind,
                              mlir::Value input, const Split& split, MeshAxis over) {
@@ -67,7 +69,8 @@ mlir::LogicalResult CollectiveOp::verify() {
     return emitOpError() << "has the unknown kind " << getKind();
   if (getOver() != "tensor" && (getOver() != "replica" || getKind() != "all_reduce"))
     return emitOpError() << "cannot " << getKind() << " over " << getOver();
-  if (getOver() == "tensor" && tensor_parallel_of(*this) < 2) return emitOpError() << "needs a module with " << kTensorParallel;
+  if (getOver() == "tensor" && tensor_parallel_of(*this) < 2)
+    return emitOpError() << "needs a module with " << kTensorParallel;
   const Split split = split_of(*this);
   if (!splits && getSplit()) return emitOpError("takes no split");
   if (splits && mlir::failed(verify_split(*this, split, type_of(getInput()), getKind() == "all_gather")))

@@ -4,9 +4,9 @@
 
 namespace baton::ir {
 
-/// On the module: the ranks among which its split values are dealt. Without it there is one.
+/// On the module: the ranks among which its split values are divided. Without it there is one.
 inline constexpr llvm::StringLiteral kTensorParallel = "baton.tensor_parallel";
-/// On the module: the replicas over which each layer's experts are dealt. Without it there is one.
+/// On the module: the replicas over which each layer's experts are sharded. Without it there is one.
 inline constexpr llvm::StringLiteral kExpertParallel = "baton.expert_parallel";
 /// On a classification loss whose classes are split.
 inline constexpr llvm::StringLiteral kSplitClasses = "baton.split_classes";

@@ -8,7 +8,7 @@ namespace baton::ir {
 
 std::vector<Mixture> mixtures_in(mlir::Block& block) {
   std::vector<Mixture> mixtures;
-  // The results of each route but its slots, and all values for its guests.
+  // The results of each route but its slots, and all values for its routed tokens.
   llvm::DenseMap<mlir::Value, std::size_t> owners;
   for (mlir::Operation& op : block) {
     if (phase_of(&op) != Phase::forward) continue;
@@ -43,12 +43,12 @@ mlir::Value build_dispatch(mlir::OpBuilder& builder, mlir::Location location, ml
       .getResult(0);
 }
 
-mlir::Value build_combine(mlir::OpBuilder& builder, mlir::Location location, mlir::Value guests, OperatorCall route,
-                          bool sums) {
-  TensorType type = type_of(route.getResult(0)).as(type_of(guests).dtype);
+mlir::Value build_combine(mlir::OpBuilder& builder, mlir::Location location, mlir::Value routed,
+                          OperatorCall route, bool sums) {
+  TensorType type = type_of(route.getResult(0)).as(type_of(routed).dtype);
   if (sums) type.shape.pop_back();
-  type.shape.push_back(type_of(guests).shape.back());
-  return CallArguments({guests, route.getResult(0), route.getResult(1), route.getResult(2)}, {flag(sums)})
+  type.shape.push_back(type_of(routed).shape.back());
+  return CallArguments({routed, route.getResult(0), route.getResult(1), route.getResult(2)}, {flag(sums)})
       .build(builder, location, CombineOp::kCallee, ValueType::get(builder.getContext(), type))
       .getResult(0);
 }

@@ -137,13 +137,13 @@ def Baton_DispatchOp : Baton_OperatorOp<"dispatch"> {
 
 def Baton_CombineOp : Baton_OperatorOp<"combine"> {
   let summary = "Takes routed tokens back, and with `sums` adds up those of each token";
-  let arguments = !con((ins Baton_Value:$guests), Routes, (ins BoolAttr:$sums));
+  let arguments = !con((ins Baton_Value:$routed), Routes, (ins BoolAttr:$sums));
   let results = (outs Baton_Value:$tokens);
 }
 
 def Baton_ExpertMmOp : Baton_OperatorOp<"expert_mm"> {
   let summary = "Multiplies each expert's tokens by its matrix";
-  let arguments = (ins Baton_Axes<2>:$guests, Baton_Axes<3>:$weight, Baton_Axes<1>:$loads);
+  let arguments = (ins Baton_Axes<2>:$routed, Baton_Axes<3>:$weight, Baton_Axes<1>:$loads);
   let results = (outs Baton_Axes<2>:$out);
 }
 
@@ -161,7 +161,7 @@ def Baton_ExpertRowsOp : Baton_OperatorOp<"expert_rows"> {
 
 def Baton_ExpertSumsOp : Baton_OperatorOp<"expert_sums"> {
   let summary = "Adds up each expert's tokens";
-  let arguments = (ins Baton_Axes<2>:$guests, Baton_Axes<1>:$loads);
+  let arguments = (ins Baton_Axes<2>:$routed, Baton_Axes<1>:$loads);
   let results = (outs Baton_Axes<2>:$out);
 }
 

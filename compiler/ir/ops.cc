@@ -30,10 +30,10 @@ mlir::LogicalResult verify_weight_use(mlir::Operation* op, mlir::FlatSymbolRefAt
   return mlir::success();
 }
 
-mlir::LogicalResult verify_rows(mlir::Operation* op, ArgumentsAttr rows, mlir::Value value) {
+mlir::LogicalResult verify_samples(mlir::Operation* op, ArgumentsAttr samples, mlir::Value value) {
   const std::vector<Size>& shape = type_of(value).shape;
-  if (rows.getList().size() == 3) {
-    const RowAxis layout = to_row_axis(rows);
+  if (samples.getList().size() == 3) {
+    const SampleAxis layout = to_sample_axis(samples);
     if (layout.axis >= 0 && layout.axis < std::ssize(shape) && shape[layout.axis] == layout.size())
       return mlir::success();
   }
@@ -42,13 +42,13 @@ mlir::LogicalResult verify_rows(mlir::Operation* op, ArgumentsAttr rows, mlir::V
 
 }  // namespace
 
-RowAxis to_row_axis(ArgumentsAttr rows) {
-  const std::vector<Argument>& list = rows.getList();
+SampleAxis to_sample_axis(ArgumentsAttr samples) {
+  const std::vector<Argument>& list = samples.getList();
   return {list[0].integer.fixed, list[1].integer, list[2].integer};
 }
 
-ArgumentsAttr to_attribute(mlir::MLIRContext* context, RowAxis rows) {
-  return ArgumentsAttr::get(context, sizes({{.fixed = rows.axis}, rows.outer, rows.inner}).list);
+ArgumentsAttr to_attribute(mlir::MLIRContext* context, SampleAxis samples) {
+  return ArgumentsAttr::get(context, sizes({{.fixed = samples.axis}, samples.outer, samples.inner}).list);
 }
 
 WeightRole WeightOp::weight_role() { return role_named(getRole()).value_or(WeightRole::constant); }
@@ -62,10 +62,10 @@ Weight WeightOp::declaration() {
                 .type = tensor_type(),
                 .role = weight_role(),
                 .computed = dtype_named(getComputed().value_or("")),
-                .hollow = getHollow(),
+                .is_meta = getIsMeta(),
                 .split = to_split(getSplitAttr(), tensor_parallel_of(*this)),
                 .unit = getUnit(),
-                .dealt = static_cast<int>(getDealt().value_or(1))};
+                .expert_parallel = static_cast<int>(getExpertParallel().value_or(1))};
   if (weight.role == WeightRole::trained) weight.master = dtype_named(getMaster().value_or(""));
   if (const auto aliases = getAliases()) {
     for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>())
@@ -79,7 +79,7 @@ mlir::LogicalResult WeightOp::verify() {
     if (name && !dtype_named(*name)) return emitOpError() << "has the unknown element type " << *name;
   }
   if (!role_named(getRole())) return emitOpError() << "has the unknown role " << getRole();
-  if (!tensor_type().is_fixed()) return emitOpError("cannot have a size that depends on the rows");
+  if (!tensor_type().is_fixed()) return emitOpError("cannot have a size that depends on the samples");
   return getSplit() ? verify_split(*this, declaration().split, tensor_type(), true) : mlir::success();
 }
 
@@ -95,10 +95,10 @@ mlir::LogicalResult RandomOp::verify() {
   if (!llvm::is_contained({"uniform", "normal", "bernoulli", "dropout"}, getDistribution())) {
     return emitOpError() << "has the unknown distribution " << getDistribution();
   }
-  return getRowsAttr() ? verify_rows(*this, getRowsAttr(), getResult()) : mlir::success();
+  return getSamplesAttr() ? verify_samples(*this, getSamplesAttr(), getResult()) : mlir::success();
 }
 
-mlir::LogicalResult RowsOfOp::verify() { return verify_rows(*this, getRowsAttr(), getResult()); }
+mlir::LogicalResult SamplesOfOp::verify() { return verify_samples(*this, getSamplesAttr(), getResult()); }
 
 mlir::LogicalResult LiveOp::verify() {
   return type_of(getMarks()).dtype == DType::boolean ? mlir::success() : emitOpError("needs truth values");

@@ -13,7 +13,7 @@ defvar UsesSymbol = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
 
 def Baton_DataOp : Baton_Op<"data", [HasParent<"::mlir::ModuleOp">]> {
   let summary = "Declares an array of the training data";
-  let description = [{ With a `padding`, its rows may be shorter than its type, and are filled up with that. }];
+  let description = [{ With a `padding`, its samples may be shorter than its type, and are filled up with that. }];
   let arguments = (ins StrAttr:$array, TypeAttrOf<Baton_Value>:$type, OptionalAttr<F64Attr>:$padding);
   let assemblyFormat = "$array attr-dict `:` custom<TensorAttr>($type)";
 }
@@ -23,16 +23,16 @@ def Baton_WeightOp : Baton_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]>
   let description = [{
     The role is `trained`, `frozen`, `buffer` or `constant`. `aliases` are a tied weight's other names.
     The type is the stored one. `computed` and `master` name the element types that a rank computes with and that
-    it updates, where those differ. A `hollow` weight gets its contents when a run starts.
+    it updates, where those differ. A weight that `is_meta` gets its contents when a run starts.
     With a `split`, as `baton.collective` has it, the type is that of one rank's part. The replicas shard the
-    weights of a `unit` as one. The experts along the first axis of a `dealt` weight are dealt over that many replicas,
+    weights of a `unit` as one. The experts along the first axis of an `expert_parallel` weight are sharded over that many replicas,
     and the type is that of one's.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$role, TypeAttrOf<Baton_Value>:$type,
                        OptionalAttr<StrArrayAttr>:$aliases, OptionalAttr<StrAttr>:$computed,
-                       OptionalAttr<StrAttr>:$master, UnitAttr:$hollow,
+                       OptionalAttr<StrAttr>:$master, UnitAttr:$is_meta,
                        OptionalAttr<DenseI64ArrayAttr>:$split, OptionalAttr<I32Attr>:$unit,
-                       OptionalAttr<I32Attr>:$dealt);
+                       OptionalAttr<I32Attr>:$expert_parallel);
   let assemblyFormat = "$sym_name custom<Word>($role) attr-dict `:` custom<TensorAttr>($type)";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
@@ -70,7 +70,7 @@ def Baton_ConstantOp : Baton_Op<"constant", [Pure]> {
 }
 
 def Baton_InputOp : Baton_Op<"input", [Pure]> {
-  let summary = "The rows at hand of an array of the training data";
+  let summary = "The samples at hand of an array of the training data";
   let arguments = (ins StrAttr:$array);
   let results = (outs Baton_Value:$result);
   let assemblyFormat = "$array attr-dict `:` custom<Tensor>(type($result))";
@@ -85,18 +85,18 @@ def Baton_ReadOp : Baton_Op<"read", [Pure, UsesSymbol]> {
 }
 
 def Baton_RandomOp : Baton_Op<"random", [Pure]> {
-  let summary = "Random draws that do not depend on the layout";
+  let summary = "Random numbers that do not depend on the layout";
   let description = [{
     The distribution is `uniform`, `normal`, `bernoulli`, which is 1 with probability `p`, or `dropout`,
     which is 0 with probability `p` and else 1 / (1 - p). In evaluation the last two give their means.
-    `stream` tells the draws of one step apart. `rows` is <axis, outer, inner>; until that is known,
-    `like` may give a tensor that keeps its rows in the same way.
+    `stream` tells the random operations of one step apart. `samples` is <axis, outer, inner>; until that is known,
+    `like` may give a tensor that keeps its samples in the same way.
   }];
   let arguments = (ins StrAttr:$distribution, I64Attr:$stream, DefaultValuedOptionalAttr<F64Attr, "0.0">:$p,
-                       OptionalAttr<Baton_Arguments>:$rows, Optional<Baton_Value>:$like);
+                       OptionalAttr<Baton_Arguments>:$samples, Optional<Baton_Value>:$like);
   let results = (outs Baton_Value:$result);
   let assemblyFormat = [{
-    custom<Word>($distribution) $stream (`rows` `` $rows^)? (`like` $like^ `:` qualified(type($like)))? attr-dict
+    custom<Word>($distribution) $stream (`samples` `` $samples^)? (`like` $like^ `:` qualified(type($like)))? attr-dict
     `->` custom<Tensor>(type($result))
   }];
   let hasVerifier = 1;
@@ -108,20 +108,20 @@ def Baton_LossScaleOp : Baton_Op<"loss_scale", [Pure]> {
   let assemblyFormat = "attr-dict `:` custom<Tensor>(type($result))";
 }
 
-def Baton_RowsOfOp : Baton_Op<"rows_of", [Pure, AllTypesMatch<["whole", "result"]>]> {
-  let summary = "The rows at hand of a value that was computed for the whole batch";
-  let description = [{ `rows` is <axis, outer, inner>: that axis is a flattened [outer, n, inner]. }];
-  let arguments = (ins Baton_Value:$whole, Baton_Arguments:$rows);
+def Baton_SamplesOfOp : Baton_Op<"samples_of", [Pure, AllTypesMatch<["whole", "result"]>]> {
+  let summary = "The samples at hand of a value that was computed for the whole batch";
+  let description = [{ `samples` is <axis, outer, inner>: that axis is a flattened [outer, n, inner]. }];
+  let arguments = (ins Baton_Value:$whole, Baton_Arguments:$samples);
   let results = (outs Baton_Value:$result);
-  let assemblyFormat = "$whole $rows attr-dict `:` custom<Tensor>(type($whole))";
+  let assemblyFormat = "$whole $samples attr-dict `:` custom<Tensor>(type($whole))";
   let hasVerifier = 1;
 }
 
 def Baton_LiveOp : Baton_Op<"live"> {
-  let summary = "Marks the positions that can reach the loss through some values";
+  let summary = "Marks the tokens that can reach the loss through some values";
   let description = [{
-    It stands in the survey function, which sees only the data. `variable` counts the marks, and `work` is the
-    multiplications that each costs. `tokens` says that the model embeds these positions.
+    It stands in the token finder function, which sees only the data. `variable` counts the marks, and `work` is the
+    multiplications that each costs. `tokens` says that the model embeds these tokens.
   }];
   let arguments = (ins I32Attr:$variable, Baton_Value:$marks, F64Attr:$work, UnitAttr:$tokens);
   let assemblyFormat = "$variable `,` $marks attr-dict `:` custom<Tensor>(type($marks))";
@@ -129,7 +129,7 @@ def Baton_LiveOp : Baton_Op<"live"> {
 }
 
 def Baton_PlacesOp : Baton_Op<"places", [Pure]> {
-  let summary = "The flat indices of the positions in a live set, ascending";
+  let summary = "The flat indices of the tokens in a live set, ascending";
   let description = [{ The size of the result is the variable that counts the set. }];
   let results = (outs Baton_Value:$result);
   let assemblyFormat = "attr-dict `:` custom<Tensor>(type($result))";
@@ -173,7 +173,7 @@ def Baton_ReportOp : Baton_Op<"report"> {
 }
 
 def Baton_PredictOp : Baton_Op<"predict"> {
-  let summary = "Offers an output of the model, with the rows first, to `baton eval`";
+  let summary = "Offers an output of the model, with the samples first, to `baton eval`";
   let arguments = (ins StrAttr:$output, Baton_Value:$value);
   let assemblyFormat = "$output `,` $value attr-dict `:` custom<Tensor>(type($value))";
 }

@@ -66,7 +66,7 @@ void set_integer_attribute(mlir::Operation* op, llvm::StringRef name, int value)
 }
 
 std::int64_t batch_size_of(mlir::ModuleOp module) {
-  if (const std::optional<int> rows = integer_attribute(module, kBatchSize)) return *rows;
+  if (const std::optional<int> samples = integer_attribute(module, kBatchSize)) return *samples;
   throw UserError("the module does not say its batch size", fmt::format("give it a {}", kBatchSize.str()));
 }
 

@@ -12,10 +12,10 @@ namespace baton::ir {
 /// Neither name can be a weight's.
 inline constexpr llvm::StringLiteral kStepFunction = "model$step";
 inline constexpr llvm::StringLiteral kPrepareFunction = "model$prepare";
-/// Finds the live sets of some rows.
-inline constexpr llvm::StringLiteral kSurveyFunction = "model$survey";
+/// Finds the live sets of some samples.
+inline constexpr llvm::StringLiteral kTokenFinderFunction = "model$token_finder";
 
-/// On the module: the rows of an optimizer step.
+/// On the module: the samples of an optimizer step.
 inline constexpr llvm::StringLiteral kBatchSize = "baton.batch_size";
 /// On the module: the model file fixes the batch size.
 inline constexpr llvm::StringLiteral kFixedBatch = "baton.fixed_batch";
@@ -30,7 +30,7 @@ inline constexpr llvm::StringLiteral kLossOutput = "baton.loss_output";
 /// On the module: the backward graph starts from the runtime's loss scale instead of 1.
 inline constexpr llvm::StringLiteral kScaledLoss = "baton.scaled_loss";
 /// On the module: the places, in words, whose products were kept out of autocast.
-inline constexpr llvm::StringLiteral kWidePlaces = "baton.wide_places";
+inline constexpr llvm::StringLiteral kFloat32Places = "baton.wide_places";
 /// On the module: the ranks run on GPUs.
 inline constexpr llvm::StringLiteral kForGpu = "baton.for_gpu";
 /// On the module: attention may draw its dropout inside flash attention.
@@ -49,7 +49,7 @@ inline constexpr llvm::StringLiteral kChunk = "baton.chunk";
 /// On a forward operation: the backward phase computes it again instead of keeping its results.
 inline constexpr llvm::StringLiteral kRecompute = "baton.recompute";
 /// On a forward operation: a generated kernel computes it again for nothing, so it is always recomputed.
-inline constexpr llvm::StringLiteral kRemade = "baton.remade";
+inline constexpr llvm::StringLiteral kRematerialized = "baton.rematerialized";
 /// On an operation of the step function: the number of the chain that it will be fused in.
 inline constexpr llvm::StringLiteral kChain = "baton.chain";
 /// On an argument or a result of a chunk's function.

@@ -170,7 +170,7 @@ Result head_loss(ir::OperatorCall call) {
   return labels;
 }
 
-/// The rows are the second axis of the inputs and outputs, and the first of the states.
+/// The samples are the second axis of the inputs and outputs, and the first of the states.
 Result recurrence(ir::OperatorCall call) {
   AxisLabels labels = label_each(call, [](mlir::Value value) { return Labels(rank_of(value), kMixed); });
   labels.operands[0][1] = labels.results[0][1] = labels.results[1][0] = 0;
@@ -180,7 +180,7 @@ Result recurrence(ir::OperatorCall call) {
   return labels;
 }
 
-/// Only the tokens have a label. Guests come from other ranks too, so they are nobody's rows.
+/// Only the tokens have a label. Routed tokens come from other ranks too, so they are nobody's samples.
 Result routing(ir::OperatorCall call) {
   if (mlir::isa<ir::RouteOp>(call)) return leading(call, 1, 1, 1);
   const bool dispatches = mlir::isa<ir::DispatchOp>(call);

@@ -26,12 +26,14 @@ bool keeps_all_elements(ir::OperatorCall call) {
 
 std::optional<IndexUse> index_use(ir::OperatorCall call) {
   if (has(call, kEmbedding))
-    return IndexUse{call.operand("indices"), ir::shape_of(call.operand("weight"))[0], std::nullopt, "embeddings"};
+    return IndexUse{call.operand("indices"), ir::shape_of(call.operand("weight"))[0], std::nullopt,
+                    "embeddings"};
   if (auto head = mlir::dyn_cast<ir::LinearCrossEntropyOp>(*call))
     return IndexUse{head.getTarget(), ir::shape_of(head.getWeight())[0], head.getIgnoreIndexAttr().getInt()};
   if (has(call, kNllLoss)) {
     const ir::Shape& scores = ir::shape_of(call.getOperand(0));
-    return IndexUse{call.operand("target"), scores[scores.size() > 1 ? 1 : 0], call.argument("ignore_index")->integer.fixed};
+    return IndexUse{call.operand("target"), scores[scores.size() > 1 ? 1 : 0],
+                    call.argument("ignore_index")->integer.fixed};
   }
   // This is how labels are made one-hot by hand.
   if (call.family() != "scatter" || !call.operand("index") || call.operand("src")) return std::nullopt;

@@ -28,9 +28,9 @@ struct Node {
     /// Rounds to the nearest bf16.
     narrow,
     /// The same for fp16. This and the next two are for GPUs only.
-    narrow_to_fp16,
+    downcast_to_fp16,
     column,
-    /// A draw in [0, 1), from the four inputs that start at `number`.
+    /// A random number in [0, 1), from the four inputs that start at `number`.
     uniform,
     sum,
     maximum,
@@ -43,7 +43,7 @@ struct Node {
   double number = 0;
   /// Whether it differs from column to column.
   bool varies = false;
-  /// How many columns further on an input, a draw or the column's number is taken.
+  /// How many columns further on an input, a random number or the column's number is taken.
   std::int64_t shift = 0;
 
   bool is_reduction() const { return kind == Kind::sum || kind == Kind::maximum; }

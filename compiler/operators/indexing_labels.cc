@@ -21,7 +21,7 @@ std::optional<int> counting_axis(mlir::Value index, Size size, std::int64_t batc
   if (std::ranges::count_if(shape, is_long) != 1 || !counts_from_zero(index)) return std::nullopt;
   const auto found = std::ranges::find_if(shape, is_long);
   // A graph for one batch size still writes that size as a number.
-  const bool whole = *found == size || *found == size.with_rows(batch_size);
+  const bool whole = *found == size || *found == size.with_samples(batch_size);
   return whole ? std::optional(int(found - shape.begin())) : std::nullopt;
 }
 
@@ -43,7 +43,7 @@ std::optional<AxisLabels> advanced_index(ir::OperatorCall call, std::int64_t bat
     const mlir::Value index = call.getOperand(number + 1);
     labels.operands.push_back(count_from(rank + broadcast - ir::rank_of(index), ir::rank_of(index)));
     labels.operands[0][axis] = kMixed;
-    if (!self.shape[axis].has_rows() || labels.counter) continue;
+    if (!self.shape[axis].has_samples() || labels.counter) continue;
     if (const std::optional<int> along = counting_axis(index, self.shape[axis], batch_size)) {
       labels.operands[0][axis] = labels.operands.back()[*along];
       labels.counter = number + 1;

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "compiler/operators/axis_labels.h"
-#include "compiler/operators/multiplies.h"
+#include "compiler/operators/matmuls.h"
 #include "compiler/operators/terms.h"
 
 namespace baton::operators {
@@ -82,7 +82,7 @@ struct Operator {
   unsigned traits = 0;
   /// How many times longer than a copy it takes over its bytes. Its derivative takes as long.
   double passes = 1;
-  Multiplies (*multiplies)(ir::OperatorCall, std::int64_t rows) = nullptr;
+  Matmuls (*matmuls)(ir::OperatorCall, std::int64_t samples) = nullptr;
   /// One element of its result, for generated kernels.
   Term (*formula)(const Terms&) = nullptr;
   /// The argument that repeats the shape of its result.

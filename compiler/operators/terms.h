@@ -25,9 +25,7 @@ struct Terms {
     return argument.kind == Argument::Kind::real ? argument.real
                                                  : static_cast<double>(argument.integer.fixed);
   }
-  bool says(int position, std::string_view text) const {
-    return arguments.at(position).text == text;
-  }
+  bool says(int position, std::string_view text) const { return arguments.at(position).text == text; }
 };
 
 // What the operators' formulas are written in.

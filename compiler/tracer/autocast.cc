@@ -10,10 +10,10 @@ namespace {
 namespace autocast = at::autocast;
 
 thread_local bool narrows = false;
-thread_local bool widens_as_on_cuda = false;
+thread_local bool upcasts_as_on_cuda = false;
 
-std::optional<Stack> widen(Call& call) {
-  if (!widens_as_on_cuda || (call.has("dtype") && !call["dtype"].isNone())) return std::nullopt;
+std::optional<Stack> upcast(Call& call) {
+  if (!upcasts_as_on_cuda || (call.has("dtype") && !call["dtype"].isNone())) return std::nullopt;
   call = call.with_tensors([](const at::Tensor& operand) {
     return c10::isReducedFloatingType(operand.scalar_type()) ? operand.to(at::kFloat) : operand;
   });
@@ -32,14 +32,14 @@ Autocast::Autocast(c10::ScalarType dtype, bool as_on_cuda)
   // A cached cast would outlive the trace that made it.
   autocast::set_autocast_cache_enabled(false);
   narrows = true;
-  widens_as_on_cuda = as_on_cuda;
+  upcasts_as_on_cuda = as_on_cuda;
 }
 
 Autocast::~Autocast() {
   autocast::set_autocast_enabled(at::kCPU, was_enabled_);
   autocast::set_autocast_dtype(at::kCPU, earlier_dtype_);
   autocast::set_autocast_cache_enabled(cached_);
-  narrows = widens_as_on_cuda = false;
+  narrows = upcasts_as_on_cuda = false;
 }
 
 at::Tensor Autocast::lowered(const at::Tensor& tensor) {
@@ -51,24 +51,24 @@ void Autocast::cast_as_listed(Call& call) {
   if (!narrows || !autocast::is_autocast_enabled(at::kCPU)) return;
   const std::string callee = ir::callee_of(call.schema());
   // The CPU's list has convolutions only under the names that files have lost.
-  if (narrowed_operators().contains(callee) &&
-      (widens_as_on_cuda || call.family().ends_with("convolution"))) {
+  if (downcast_operators().contains(callee) &&
+      (upcasts_as_on_cuda || call.family().ends_with("convolution"))) {
     call = call.with_tensors(lowered);
   } else if (promoted_operators().contains(callee) &&
              std::ranges::count(call.tensors(), at::kFloat, &at::Tensor::scalar_type) > 0) {
-    widen(call);
+    upcast(call);
   }
 }
 
-bool Autocast::would_narrow(const Call& call) {
+bool Autocast::would_downcast(const Call& call) {
   return narrows && autocast::is_autocast_enabled(at::kCPU) &&
-         narrowed_operators().contains(ir::callee_of(call.schema())) &&
+         downcast_operators().contains(ir::callee_of(call.schema())) &&
          std::ranges::none_of(call.tensors(), c10::isReducedFloatingType, &at::Tensor::scalar_type);
 }
 
 #define BATON_NAME(name, ...) #name __VA_OPT__("." #__VA_ARGS__)
 
-const std::set<std::string>& narrowed_operators() {
+const std::set<std::string>& downcast_operators() {
 #define BATON_LIST(...) BATON_NAME(__VA_ARGS__),
   // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): the macro joins an operator and its overload.
   static const std::set<std::string> names = {AT_FORALL_LOWER_PRECISION_FP(BATON_LIST)};
@@ -83,13 +83,13 @@ const std::set<std::string>& promoted_operators() {
   return names;
 }
 
-const Replacements& widening_replacements() {
+const Replacements& upcast_replacements() {
   static const Replacements replacements = [] {
     Replacements all;
-#define BATON_WIDEN(...) all[BATON_NAME(__VA_ARGS__)] = widen;
-    AT_FORALL_FP32(BATON_WIDEN)
-    AT_FORALL_FP32_SET_OPT_DTYPE(BATON_WIDEN)
-#undef BATON_WIDEN
+#define BATON_UPCAST(...) all[BATON_NAME(__VA_ARGS__)] = upcast;
+    AT_FORALL_FP32(BATON_UPCAST)
+    AT_FORALL_FP32_SET_OPT_DTYPE(BATON_UPCAST)
+#undef BATON_UPCAST
     return all;
   }();
   return replacements;

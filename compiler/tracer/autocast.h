@@ -17,8 +17,9 @@ class Autocast {
   static at::Tensor lowered(const at::Tensor& tensor);
   /// Casts the operands where the device's autocast would, and the CPU's, which does the rest, would not.
   static void cast_as_listed(Call& call);
-  /// Whether one lives that would cast the call's operands, which are all wide, to its narrow type.
-  static bool would_narrow(const Call& call);
+  /// Whether one lives that would cast the call's operands, which are all float32, to its half-precision
+  /// type.
+  static bool would_downcast(const Call& call);
 
  private:
   bool was_enabled_;
@@ -27,12 +28,12 @@ class Autocast {
 };
 
 /// Matrix products and the like, with their overloads.
-const std::set<std::string>& narrowed_operators();
+const std::set<std::string>& downcast_operators();
 
 /// Those whose operands CUDA's autocast brings to the widest of their types.
 const std::set<std::string>& promoted_operators();
 
-/// They widen the operands of the operators that only CUDA's autocast keeps in float32.
-const Replacements& widening_replacements();
+/// They upcast the operands of the operators that only CUDA's autocast keeps in float32.
+const Replacements& upcast_replacements();
 
 }  // namespace baton::tracing

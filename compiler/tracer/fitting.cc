@@ -6,7 +6,7 @@ namespace baton::tracing {
 namespace {
 
 constexpr std::int64_t kLargestDivisor = 1 << 12;
-/// Products of two such numbers and the rows stay in range.
+/// Products of two such numbers and the samples stay in range.
 constexpr std::int64_t kLargestFactor = 1 << 24;
 
 Series combined(const Series& left, const Series& right, const auto& operation) {
@@ -50,7 +50,7 @@ std::vector<Size> quotients_of(Size size, const Series& basis, const Series& ser
 
 Series Fitter::series_of(Size size) const {
   Series series;
-  for (const Sample& sample : samples_) series.push_back(size.at(sample.extent()));
+  for (const TracePoint& point : points_) series.push_back(size.at(point.extent()));
   return series;
 }
 
@@ -70,7 +70,7 @@ std::vector<Size> Fitter::polynomials(const Series& series) const {
   };
   for (const auto& [size, basis] : known_) offer(basis, [&] { return size; });
   if (!found.empty()) return found;
-  const Series rows = series_of(kRowCount);
+  const Series samples = series_of(kSampleCount);
   for (std::size_t index = 0; index < known_.size(); ++index) {
     const auto& [one, ones] = known_[index];
     for (const auto& [other, others] : std::span(known_).first(index + 1)) {
@@ -79,8 +79,8 @@ std::vector<Size> Fitter::polynomials(const Series& series) const {
       if (std::ranges::max(ones) > kLargestFactor || std::ranges::max(others) > kLargestFactor) continue;
       const Series products = combined(ones, others, std::multiplies());
       offer(products, [&] { return one * other; });
-      if (!llvm::all_equal(rows))
-        offer(combined(products, rows, std::multiplies()), [&] { return kRowCount * one * other; });
+      if (!llvm::all_equal(samples))
+        offer(combined(products, samples, std::multiplies()), [&] { return kSampleCount * one * other; });
     }
   }
   return found;
@@ -91,7 +91,7 @@ std::vector<Size> Fitter::quotients(const Series& series) const {
     for (const bool is_multiple : {false, true}) {
       std::vector<Size> found;
       for (const auto& [size, basis] : llvm::reverse(known_)) {
-        if (size.has_rows()) continue;
+        if (size.has_samples()) continue;
         Series rest = combined(series, basis,
                                [&](std::int64_t own, std::int64_t known) { return own - (sign * known); });
         std::int64_t step = is_multiple ? 0 : 1;

@@ -4,18 +4,18 @@
 
 namespace baton::tracing {
 
-/// The rows and the variables of one trace.
-struct Sample {
-  std::int64_t rows = 0;
+/// The samples and the variables of one trace.
+struct TracePoint {
+  std::int64_t samples = 0;
   std::vector<std::int64_t> variables;
 
-  Extent extent() const { return {rows, variables}; }
+  Extent extent() const { return {samples, variables}; }
 };
 
 /// Finds the sizes that give a series, from those that are known.
 class Fitter {
  public:
-  explicit Fitter(std::span<const Sample> samples) : samples_(samples) {}
+  explicit Fitter(std::span<const TracePoint> points) : points_(points) {}
 
   void learn(Size size);
   /// Multiples, sums and products of known sizes, plus a number. Only those of the simplest kind that has
@@ -27,7 +27,7 @@ class Fitter {
  private:
   Series series_of(Size size) const;
 
-  std::span<const Sample> samples_;
+  std::span<const TracePoint> points_;
   std::vector<std::pair<Size, Series>> known_;
 };
 

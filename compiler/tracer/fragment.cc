@@ -8,7 +8,7 @@
 namespace baton::tracing {
 namespace {
 
-constexpr std::int64_t kConfirmingRows = 5;
+constexpr std::int64_t kConfirmingSamples = 5;
 
 std::unique_ptr<mlir::Block> record(mlir::MLIRContext* context, mlir::TypeRange types,
                                     const Fragment::Code& code, const Extent& extent,
@@ -37,8 +37,8 @@ std::unique_ptr<mlir::Block> record(mlir::MLIRContext* context, mlir::TypeRange 
 
 /// The first traces start where no size is 1 any more, which would hide how it broadcasts.
 Range range_of(const Factor& variable, const std::vector<Size>& sizes) {
-  constexpr std::int64_t kFewPositions = 26;
-  if (variable.kind == Factor::Kind::count) return {variable, 2, kFewPositions};
+  constexpr std::int64_t kFewTokens = 26;
+  if (variable.kind == Factor::Kind::count) return {variable, 2, kFewTokens};
   Range range{variable, variable.least, variable.at(0)};
   const auto is_small_at = [&](std::int64_t value) {
     std::vector<std::int64_t> values(variable.number + 1, value);
@@ -66,9 +66,9 @@ std::optional<Fragment> Fragment::trace(mlir::MLIRContext* context, mlir::TypeRa
     for (const Factor& variable : size.variables()) variables.emplace(variable.number, variable);
   }
   if (variables.empty()) {
-    fragment.block_ = trace_at(kConfirmingRows);
-    if (std::ranges::any_of(sizes, &Size::has_rows))
-      fragment.block_ = unify_rows(trace_at, *fragment.block_, kConfirmingRows);
+    fragment.block_ = trace_at(kConfirmingSamples);
+    if (std::ranges::any_of(sizes, &Size::has_samples))
+      fragment.block_ = unify_samples(trace_at, *fragment.block_, kConfirmingSamples);
   } else {
     Unknowns unknowns{.sizes = sizes};
     for (const Factor& variable : std::views::values(variables))
@@ -79,9 +79,9 @@ std::optional<Fragment> Fragment::trace(mlir::MLIRContext* context, mlir::TypeRa
 }
 
 Fragment Fragment::trace_at(mlir::MLIRContext* context, mlir::TypeRange types, const Code& code,
-                            std::int64_t rows) {
+                            std::int64_t samples) {
   Fragment fragment;
-  fragment.block_ = record(context, types, code, rows, fragment.defined_);
+  fragment.block_ = record(context, types, code, samples, fragment.defined_);
   return fragment;
 }
 

@@ -16,13 +16,13 @@ class Fragment {
   /// Takes a tensor for each type, and what the unknowns stand for. Its results may be undefined.
   using Code = std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>&, const Extent&)>;
 
-  /// For any rows and lengths. Nothing if the operations change with those. `sizes` are others that the code
-  /// uses.
+  /// For any samples and lengths. Nothing if the operations change with those. `sizes` are others that the
+  /// code uses.
   static std::optional<Fragment> trace(mlir::MLIRContext* context, mlir::TypeRange types, const Code& code,
                                        std::vector<Size> sizes = {});
-  /// For `rows` alone: its results have fixed sizes.
+  /// For `samples` alone: its results have fixed sizes.
   static Fragment trace_at(mlir::MLIRContext* context, mlir::TypeRange types, const Code& code,
-                           std::int64_t rows);
+                           std::int64_t samples);
 
   /// Gives a value for each of the code's results; null for an undefined one.
   std::vector<mlir::Value> insert(mlir::OpBuilder& builder, mlir::Location location,

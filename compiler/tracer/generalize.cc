@@ -21,7 +21,7 @@ class Generalizer {
   Generalized run() {
     for (std::size_t index = 0; index < 5 + unknowns_.ranges.size(); ++index) add(first_sample(index));
     add_corners();
-    while (samples_.size() < kMostTraces) {
+    while (points_.size() < kMostTraces) {
       std::vector<mlir::Block*> blocks;
       blocks.reserve(traces_.size());
       for (const std::unique_ptr<mlir::Block>& block : traces_) blocks.push_back(block.get());
@@ -31,7 +31,7 @@ class Generalizer {
         return {.obstacle = fmt::format("{} changes with the length",
                                         culprit ? ir::describe(culprit) : "an operand")};
       std::map<Series, Size> sizes;
-      if (const std::optional<Sample> wanted = fit(*found, sizes)) {
+      if (const std::optional<TracePoint> wanted = fit(*found, sizes)) {
         add(*wanted);
       } else if (sizes.size() == found->size()) {
         unify(blocks, sizes);
@@ -45,9 +45,9 @@ class Generalizer {
 
  private:
   /// The two ends, and then scattered values of both parities.
-  Sample first_sample(std::size_t index) const {
-    constexpr std::array kRows = {2, 3, 5, 2, 7, 3};
-    Sample sample{.rows = unknowns_.rows.value_or(kRows.at(index % kRows.size()))};
+  TracePoint first_sample(std::size_t index) const {
+    constexpr std::array kSamples = {2, 3, 5, 2, 7, 3};
+    TracePoint point{.samples = unknowns_.samples.value_or(kSamples.at(index % kSamples.size()))};
     for (const auto [place, range] : llvm::enumerate(unknowns_.ranges)) {
       constexpr double kGoldenRatio = 0.6180339887;
       const double share =
@@ -57,22 +57,22 @@ class Generalizer {
       if (index < 2) value = index == 0 ? range.high : range.low;
       // Two neighbours differ in every remainder.
       if (index == 3) value = range.low + 1;
-      sample.variables.resize(std::max<std::size_t>(sample.variables.size(), range.variable.number + 1));
-      sample.variables[range.variable.number] = std::clamp(value, range.low, range.high);
+      point.variables.resize(std::max<std::size_t>(point.variables.size(), range.variable.number + 1));
+      point.variables[range.variable.number] = std::clamp(value, range.low, range.high);
     }
-    return sample;
+    return point;
   }
 
-  void add(const Sample& sample) {
-    traces_.push_back(trace_at_(sample.extent()));
-    samples_.push_back(sample);
+  void add(const TracePoint& point) {
+    traces_.push_back(trace_at_(point.extent()));
+    points_.push_back(point);
   }
 
   /// Otherwise the smaller of two lengths could pass for one of them.
   void add_corners() {
     for (const Range& range : unknowns_.ranges) {
       if (unknowns_.ranges.size() == 1 || range.variable.kind != Factor::Kind::length) continue;
-      Sample corner = samples_[0];
+      TracePoint corner = points_[0];
       corner.variables[range.variable.number] = range.low;
       add(corner);
     }
@@ -80,24 +80,24 @@ class Generalizer {
 
   /// A length on either side of the last steps of a quotient, unless all have been traced. A rounded share of
   /// the length agrees with some quotient at a few lengths, but steps elsewhere.
-  std::optional<Sample> sample_at_steps(Size quotient) const {
+  std::optional<TracePoint> sample_at_steps(Size quotient) const {
     constexpr int kSteps = 2;
     for (const Range& range : unknowns_.ranges) {
       if (!llvm::is_contained(quotient.variables(), range.variable)) continue;
-      Sample sample = samples_[0];
-      std::int64_t& value = sample.variables[range.variable.number];
+      TracePoint point = points_[0];
+      std::int64_t& value = point.variables[range.variable.number];
       const auto is_traced = [&] {
         return std::ranges::any_of(
-            samples_, [&](const Sample& each) { return each.variables[range.variable.number] == value; });
+            points_, [&](const TracePoint& each) { return each.variables[range.variable.number] == value; });
       };
       for (int steps = 0; steps < kSteps && value > range.low;) {
-        const std::int64_t above = quotient.at(sample.extent());
+        const std::int64_t above = quotient.at(point.extent());
         --value;
-        if (quotient.at(sample.extent()) == above) continue;
+        if (quotient.at(point.extent()) == above) continue;
         ++steps;
-        if (!is_traced()) return sample;
+        if (!is_traced()) return point;
         ++value;
-        if (!is_traced()) return sample;
+        if (!is_traced()) return point;
         --value;
       }
     }
@@ -105,7 +105,7 @@ class Generalizer {
   }
 
   /// Nothing if they all agree within the ranges.
-  std::optional<Sample> sample_between(const std::vector<Size>& rivals) {
+  std::optional<TracePoint> sample_between(const std::vector<Size>& rivals) {
     for (std::size_t count = 1; count < rivals.size(); ++count) {
       // Starting in the middle halves the rivals with each trace.
       const Size difference =
@@ -113,14 +113,14 @@ class Generalizer {
       if (always_zero_.contains(difference)) continue;
       for (const Range& range : unknowns_.ranges) {
         if (!llvm::is_contained(difference.variables(), range.variable)) continue;
-        Sample sample = samples_[2];
-        sample.rows = unknowns_.rows.value_or(sample.rows - 1);
-        std::int64_t& value = sample.variables[range.variable.number];
+        TracePoint point = points_[2];
+        point.samples = unknowns_.samples.value_or(point.samples - 1);
+        std::int64_t& value = point.variables[range.variable.number];
         for (value = range.low; value <= std::min(range.high, range.low + kLongestSearch); ++value) {
-          if (difference.at(sample.extent()) != 0) return sample;
+          if (difference.at(point.extent()) != 0) return point;
         }
         for (value = range.low; value >= range.variable.least && !unknowns_.sizes.empty(); --value) {
-          if (difference.at(sample.extent()) != 0) return sample;
+          if (difference.at(point.extent()) != 0) return point;
         }
       }
       always_zero_.insert(difference);
@@ -129,17 +129,17 @@ class Generalizer {
   }
 
   /// Fits what it can, unless it first needs the trace that it returns.
-  std::optional<Sample> fit(const std::vector<Series>& all, std::map<Series, Size>& sizes) {
-    Fitter fitter(samples_);
-    if (!unknowns_.rows) fitter.learn(kRowCount);
+  std::optional<TracePoint> fit(const std::vector<Series>& all, std::map<Series, Size>& sizes) {
+    Fitter fitter(points_);
+    if (!unknowns_.samples) fitter.learn(kSampleCount);
     for (const Range& range : unknowns_.ranges) fitter.learn(Size::of(range.variable));
     for (const Size size : unknowns_.sizes) {
       fitter.learn(size);
       // A size that has not varied yet would pass for a number.
-      const Size first{.fixed = size.at(samples_[0].extent())};
-      const auto is_same = [&](const Sample& sample) { return size.at(sample.extent()) == first.fixed; };
-      if (size.is_fixed() || !std::ranges::all_of(samples_, is_same)) continue;
-      if (std::optional<Sample> wanted = sample_between({size, first})) return wanted;
+      const Size first{.fixed = size.at(points_[0].extent())};
+      const auto is_same = [&](const TracePoint& point) { return size.at(point.extent()) == first.fixed; };
+      if (size.is_fixed() || !std::ranges::all_of(points_, is_same)) continue;
+      if (std::optional<TracePoint> wanted = sample_between({size, first})) return wanted;
     }
     // A quotient is only looked for once nothing simpler is left.
     for (bool divides = false;;) {
@@ -148,8 +148,8 @@ class Generalizer {
         if (sizes.contains(series)) continue;
         const std::vector<Size> rivals = divides ? fitter.quotients(series) : fitter.polynomials(series);
         if (rivals.empty()) continue;
-        if (std::optional<Sample> wanted = sample_between(rivals)) return wanted;
-        if (std::optional<Sample> wanted = divides ? sample_at_steps(rivals.front()) : std::nullopt)
+        if (std::optional<TracePoint> wanted = sample_between(rivals)) return wanted;
+        if (std::optional<TracePoint> wanted = divides ? sample_at_steps(rivals.front()) : std::nullopt)
           return wanted;
         fitter.learn(sizes[series] = rivals.front());
         if (divides) break;
@@ -161,7 +161,7 @@ class Generalizer {
 
   const TraceAt& trace_at_;
   const Unknowns& unknowns_;
-  std::vector<Sample> samples_;
+  std::vector<TracePoint> points_;
   std::set<Size> always_zero_;
   std::vector<std::unique_ptr<mlir::Block>> traces_;
 };

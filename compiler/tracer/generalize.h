@@ -13,7 +13,7 @@ struct Range {
 
 struct Unknowns {
   /// Nothing where they vary too.
-  std::optional<std::int64_t> rows;
+  std::optional<std::int64_t> samples;
   std::vector<Range> ranges;
   /// Sizes that the block is known to have.
   std::vector<Size> sizes;

@@ -10,9 +10,9 @@ thread_local const Interception* current_interception = nullptr;
 
 void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   Call call = Call::pop(op, *stack);
-  replace(widening_replacements(), call);
+  replace(upcast_replacements(), call);
   std::optional<c10::impl::ExcludeDispatchKeyGuard> wide;
-  if (Autocast::would_narrow(call) && Interception::current().stays_wide(call)) {
+  if (Autocast::would_downcast(call) && Interception::current().stays_float32(call)) {
     wide.emplace(c10::DispatchKey::AutocastCPU);
     keys = keys.remove(c10::DispatchKey::AutocastCPU);
   } else {
@@ -34,8 +34,8 @@ void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* s
 TORCH_LIBRARY_IMPL(aten, PreDispatch, library) {
   Replacements all = random_replacements();
   all.merge(Replacements(portable_replacements()));
-  all.merge(Replacements(widening_replacements()));
-  for (const std::string& name : narrowed_operators()) all.try_emplace(name);
+  all.merge(Replacements(upcast_replacements()));
+  for (const std::string& name : downcast_operators()) all.try_emplace(name);
   for (const std::string& name : promoted_operators()) all.try_emplace(name);
   for (const std::string& name : kinked_operators()) all.try_emplace(name);
   for (const std::string& name : std::views::keys(all)) {
@@ -59,10 +59,10 @@ std::optional<Stack> replace(const Replacements& replacements, Call& call) {
   return found == replacements.end() ? std::nullopt : found->second(call);
 }
 
-Interception::Interception(RandomSource source, Handler handler, StaysWide stays_wide)
+Interception::Interception(RandomSource source, Handler handler, StaysFloat32 stays_float32)
     : source_(std::move(source)),
       handler_(std::move(handler)),
-      stays_wide_(std::move(stays_wide)),
+      stays_float32_(std::move(stays_float32)),
       outer_(std::exchange(current_interception, this)) {}
 
 Interception::~Interception() { current_interception = outer_; }

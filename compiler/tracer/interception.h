@@ -16,22 +16,22 @@ struct RandomRequest {
   double probability = 0;
   std::vector<std::int64_t> sizes;
   c10::ScalarType dtype = c10::kFloat;
-  /// Where defined, a tensor of these sizes that keeps its rows in the same way.
+  /// Where defined, a tensor of these sizes that keeps its samples in the same way.
   at::Tensor like;
 };
 
 using RandomSource = std::function<at::Tensor(const RandomRequest&)>;
 
-/// While it lives, this thread's random operators take their draws from `source`.
+/// While it lives, this thread's random operators take their numbers from `source`.
 class Interception {
  public:
   /// Is offered the other calls that a table of replacements names.
   using Handler = std::function<std::optional<Stack>(Call&)>;
 
-  /// Is asked about each call that `--precision` would narrow.
-  using StaysWide = std::function<bool(const Call&)>;
+  /// Is asked about each call that `--precision` would downcast.
+  using StaysFloat32 = std::function<bool(const Call&)>;
 
-  Interception(RandomSource source, Handler handler, StaysWide stays_wide);
+  Interception(RandomSource source, Handler handler, StaysFloat32 stays_float32);
   Interception(const Interception&) = delete;
   ~Interception();
 
@@ -39,12 +39,12 @@ class Interception {
   static const Interception& current();
   at::Tensor draw(const RandomRequest& request) const { return source_(request); }
   std::optional<Stack> handle(Call& call) const { return handler_(call); }
-  bool stays_wide(const Call& call) const { return stays_wide_(call); }
+  bool stays_float32(const Call& call) const { return stays_float32_(call); }
 
  private:
   RandomSource source_;
   Handler handler_;
-  StaysWide stays_wide_;
+  StaysFloat32 stays_float32_;
   const Interception* outer_;
   c10::impl::IncludeDispatchKeyGuard key_{c10::DispatchKey::PreDispatch};
 };
@@ -57,8 +57,8 @@ using Replacements = std::map<std::string, Replacement>;
 const Replacements& random_replacements();
 /// They give attention, normalisation and the like the one form that they have on every device.
 const Replacements& portable_replacements();
-/// The part of those that shows the rows to be kept apart.
-const Replacements& row_replacements();
+/// The part of those that shows the samples to be kept apart.
+const Replacements& sample_replacements();
 /// The part of those that keeps a recurrent layer in one piece where the lengths vary.
 const Replacements& recurrent_replacements();
 

@@ -51,7 +51,7 @@ bool suits_one_operator(AttentionOperands& operands) {
 }
 
 /// Attention from plain operators, which can drop out its weights and differentiate its mask.
-Tensor spelled_out_attention(const Call& call) {
+Tensor decomposed_attention(const Call& call) {
   const auto [query, key, value, mask, scale] = attention_operands(call);
   Tensor scores = at::matmul(query * scale, key.transpose(-2, -1));
   if (mask.defined()) scores = scores + mask;
@@ -69,7 +69,7 @@ Results fused_attention(Call& call) {
   // DeepSeek's values are narrower than its keys.
   const std::int64_t width = value.size(-1);
   if (width < key.size(-1)) value = at::constant_pad_nd(value, {0, key.size(-1) - width});
-  if (!suits_one_operator(operands)) return Stack{spelled_out_attention(call)};
+  if (!suits_one_operator(operands)) return Stack{decomposed_attention(call)};
   const Tensor out =
       std::get<0>(attention(query, key, value, if_defined(mask), call["is_causal"].toBool(), scale));
   return Stack{width < out.size(-1) ? out.slice(-1, 0, width) : out};
@@ -116,7 +116,7 @@ Results cosine_similarity(Call& call) {
   return Stack{(unit(both[0]) * unit(both[1])).sum(axis)};
 }
 
-/// One matrix multiply whatever the input's strides are.
+/// One matmul whatever the input's strides are.
 Results linear(Call& call) {
   const Tensor input = call.tensor("input");
   const Tensor weight = call.tensor("weight");
@@ -215,8 +215,8 @@ Results index_put(Call& call) {
   return Stack{call.schema().is_mutable() ? self.copy_(result) : result};
 }
 
-Replacements with_row_replacements(Replacements own) {
-  own.merge(Replacements(row_replacements()));
+Replacements with_sample_replacements(Replacements own) {
+  own.merge(Replacements(sample_replacements()));
   own.merge(Replacements(recurrent_replacements()));
   return own;
 }
@@ -227,7 +227,7 @@ Tensor dropping_attention(const Call& call) {
   const double probability = call["dropout_p"].toDouble();
   AttentionOperands operands = attention_operands(call);
   if (!Recording::is_active() || probability >= 1 || !suits_one_operator(operands))
-    return spelled_out_attention(call);
+    return decomposed_attention(call);
   const auto& [query, key, value, mask, scale] = operands;
   const Tensor keep =
       Interception::current().draw({"dropout",
@@ -244,7 +244,7 @@ Tensor dropping_attention(const Call& call) {
 }
 
 const Replacements& portable_replacements() {
-  static const Replacements replacements = with_row_replacements({
+  static const Replacements replacements = with_sample_replacements({
       {"_convolution", plain_convolution},
       {"_convolution.deprecated", plain_convolution},
       {"_native_batch_norm_legit", any_batch_norm},

@@ -68,7 +68,7 @@ Recording::Recording(mlir::MLIRContext* context, mlir::Block& block, bool length
       outer_(std::exchange(current_recording, this)),
       interception_([this](const RandomRequest& request) { return draw(request); },
                     [](Call& call) { return replace(portable_replacements(), call); },
-                    [this](const Call& call) { return stays_wide(call); }) {
+                    [this](const Call& call) { return stays_float32(call); }) {
   // With it, recurrent layers become operators that only CPUs have.
   at::globalContext().setUserEnabledMkldnn(false);
   cursor_.builder.setInsertionPointToEnd(&block);
@@ -92,7 +92,7 @@ void Recording::add_weight(const ModelWeight& weight) {
 
 Tensor Recording::stand_in(mlir::Value value) {
   const TensorType& type = ir::type_of(value);
-  Tensor tensor = hollow_tensor(type.sizes(0), to_torch(type.dtype));
+  Tensor tensor = meta_tensor(type.sizes(0), to_torch(type.dtype));
   table_.add(tensor, value, false);
   return tensor;
 }
@@ -114,12 +114,12 @@ bool Recording::carries_gradient(mlir::Value value) {
   return carries_gradient_[value] = carries;
 }
 
-bool Recording::stays_wide(const Call& call) {
+bool Recording::stays_float32(const Call& call) {
   const Unrecorded unrecorded;
   const bool wide = std::ranges::all_of(call.tensors(), [&](const Tensor& operand) {
-    return table_.is_known(operand) || widths_.is_meant_wide(table_.value_of(operand));
+    return table_.is_known(operand) || widths_.is_meant_float32(table_.value_of(operand));
   });
-  if (wide) wide_places_.insert(ir::describe(place_));
+  if (wide) float32_places_.insert(ir::describe(place_));
   return wide;
 }
 
@@ -152,7 +152,7 @@ void Recording::cut() { cursor_.builder.create<ir::CutOp>(cursor_.location); }
 
 Tensor Recording::draw(const RandomRequest& request) {
   const mlir::Type type =
-      ir::type_like(cursor_.builder.getContext(), hollow_tensor(request.sizes, request.dtype));
+      ir::type_like(cursor_.builder.getContext(), meta_tensor(request.sizes, request.dtype));
   const mlir::Value like = request.like.defined() ? use(request.like) : nullptr;
   return stand_in(cursor_.builder.create<ir::RandomOp>(cursor_.location, type, request.distribution,
                                                        streams_++, llvm::APFloat(request.probability),
@@ -183,8 +183,8 @@ Stack Recording::record(Call call) {
   if (call.has("pin_memory")) call["pin_memory"] = c10::IValue();
   if (call.op.hasTag(at::Tag::nondeterministic_seeded)) {
     throw Untraceable(
-        fmt::format("the random operator {} cannot draw the same on every layout", call.family()),
-        "derive the draws from torch.rand or torch.randn");
+        fmt::format("the random operator {} cannot give the same numbers on every layout", call.family()),
+        "derive the random numbers from torch.rand or torch.randn");
   }
   if (call.schema().is_mutable()) return mutate(call);
   // Assertions and the like.

@@ -15,7 +15,7 @@ struct EvalLayers {
 };
 
 /// While it lives, the ATen calls of this thread become operations at the end of a block. Calls on
-/// tensors that depend on data, weights or random draws compute only shapes.
+/// tensors that depend on data, weights or random numbers compute only shapes.
 class Recording : public RunObserver {
  public:
   Recording(mlir::MLIRContext* context, mlir::Block& block, bool lengths_vary = false);
@@ -33,7 +33,7 @@ class Recording : public RunObserver {
   at::Tensor input(const std::string& array, const TensorType& type);
   /// The tensor's value, behind a `detach` where autograd would not pass a gradient to it.
   mlir::Value use(const at::Tensor& tensor);
-  /// Whether the tensor has contents: it is small, and depends neither on data, weights nor random draws.
+  /// Whether the tensor has contents: it is small, and depends neither on data, weights nor random numbers.
   bool is_known(const at::Tensor& tensor) { return table_.is_known(tensor); }
   /// Makes `tensor` stand for the value of `equal`.
   void identify(const at::Tensor& tensor, const at::Tensor& equal);
@@ -48,7 +48,7 @@ class Recording : public RunObserver {
   void note_frozen_batch_norm() { eval_layers_.batch_norm = true; }
   EvalLayers eval_layers() const { return eval_layers_; }
   /// Where a computation was kept out of autocast.
-  const std::set<std::string>& wide_places() const { return wide_places_; }
+  const std::set<std::string>& float32_places() const { return float32_places_; }
 
   /// Records a call that has reached the bottom of the dispatcher, and returns its results.
   Stack record(Call call);
@@ -64,7 +64,7 @@ class Recording : public RunObserver {
   at::Tensor draw(const RandomRequest& request);
   std::vector<mlir::Value> build(const Form& form, const std::vector<at::Tensor>& results);
   bool carries_gradient(mlir::Value value);
-  bool stays_wide(const Call& call);
+  bool stays_float32(const Call& call);
   bool can_afford_contents(std::int64_t elements);
   static bool is_tracked_by_autograd(const at::Tensor& tensor) {
     return at::GradMode::is_enabled() && tensor.requires_grad();
@@ -77,7 +77,7 @@ class Recording : public RunObserver {
   llvm::StringSet<> trained_;
   llvm::DenseMap<mlir::Value, bool> carries_gradient_;
   Widths widths_;
-  std::set<std::string> wide_places_;
+  std::set<std::string> float32_places_;
   std::int64_t large_known_elements_ = 0;
   std::int64_t streams_ = 0;
   EvalLayers eval_layers_;

@@ -54,7 +54,7 @@ Stack convolution(const Call& call) {
   return {at::empty(sizes, input.options().device(at::kMeta), input.suggest_memory_format())};
 }
 
-/// Under autocast, a norm's weight and statistics keep float32 beside a narrower input.
+/// Under autocast, a norm's weight and statistics keep float32 beside a half-precision input.
 Tensor widest(const Call& call) { return call.tensor(call.tensor("weight").defined() ? "weight" : "input"); }
 
 /// The gradients of an input, a weight and a bias, as far as `output_mask` asks for them.
@@ -215,7 +215,7 @@ Stack infer_results(const Call& call) {
   check_element_types(call);
   const std::optional<Stack> by_rule = infer_by_rule(call);
   return with_tensors(by_rule ? *by_rule : run_on_zeros(call), [](const Tensor& result) {
-    return hollow_tensor(result.sizes(), result.strides(), result.scalar_type());
+    return meta_tensor(result.sizes(), result.strides(), result.scalar_type());
   });
 }
 

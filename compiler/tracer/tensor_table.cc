@@ -1,6 +1,6 @@
 #include "compiler/tracer/tensor_table.h"
 
-#include "compiler/frontend/hollow.h"
+#include "compiler/frontend/meta_tensor.h"
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/constants.h"
@@ -96,7 +96,7 @@ bool TensorTable::is_known(const at::Tensor& tensor) { return find(tensor).memor
 
 mlir::Value TensorTable::snapshot(const at::Tensor& tensor) {
   const TensorType& type = ir::type_like(cursor_.builder.getContext(), tensor).getTensor();
-  // Unlike a constant, `full` can take sizes and values that depend on the rows.
+  // Unlike a constant, `full` can take sizes and values that depend on the samples.
   if (tensor.numel() == 1 && !tensor.is_complex()) {
     return ir::build_full(cursor_.builder, cursor_.location, type, to_argument(tensor.item()));
   }
@@ -163,7 +163,7 @@ void TensorTable::write(const at::Tensor& target, const at::Tensor& source, mlir
     target.copy_(source);
   } else if (memory.known) {
     memory.known = false;
-    hollow_out(target);
+    move_to_meta(target);
   }
 }
 

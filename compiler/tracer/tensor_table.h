@@ -30,7 +30,7 @@ class TensorTable {
   /// Makes `tensor` stand for `value`, which must be equal to what it holds.
   void rebind(const at::Tensor& tensor, mlir::Value value);
 
-  /// Whether the tensor depends neither on data nor on weights nor on random draws, and so has contents.
+  /// Whether the tensor depends neither on data nor on weights nor on random numbers, and so has contents.
   bool is_known(const at::Tensor& tensor);
   mlir::Value value_of(const at::Tensor& tensor);
   /// The value of the tensor that owns the memory of `tensor`.

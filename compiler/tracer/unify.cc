@@ -8,8 +8,8 @@
 namespace baton::tracing {
 namespace {
 
-/// One row would hide which axes broadcast.
-constexpr std::int64_t kFirstRows = 2;
+/// One sample would hide which axes broadcast.
+constexpr std::int64_t kFirstSamples = 2;
 
 template <typename Item, typename Part>
 auto each_of(const std::vector<Item>& items, const Part& part) {
@@ -123,8 +123,9 @@ class Unifier {
       // An integer in place of a real must not change the result's type.
       reals_may_vary_ = call.getNumOperands() == 0 || is_floating(ir::type_of(call.getOperand(0)).dtype);
       std::vector<Argument> arguments = call.arguments();
-      if (!unify(arguments,
-                 each_of(ops, [](mlir::Operation* op) { return &mlir::cast<ir::OperatorCall>(op).arguments(); })))
+      if (!unify(arguments, each_of(ops, [](mlir::Operation* op) {
+                   return &mlir::cast<ir::OperatorCall>(op).arguments();
+                 })))
         return false;
       if (sizes_ != nullptr)
         call.setPatternAttr(ir::ArgumentsAttr::get(call.getContext(), std::move(arguments)));
@@ -156,12 +157,13 @@ void unify(std::span<mlir::Block* const> blocks, const std::map<Series, Size>& s
   Unifier(&sizes).unify(std::vector(blocks.begin(), blocks.end()));
 }
 
-std::unique_ptr<mlir::Block> unify_rows(const TraceAt& trace_at, mlir::Block& confirming, std::int64_t rows) {
+std::unique_ptr<mlir::Block> unify_samples(const TraceAt& trace_at, mlir::Block& confirming,
+                                           std::int64_t samples) {
   std::unique_ptr<mlir::Block> first;
   std::unique_ptr<mlir::Block> second;
   try {
-    first = trace_at(kFirstRows);
-    second = trace_at(kFirstRows + 1);
+    first = trace_at(kFirstSamples);
+    second = trace_at(kFirstSamples + 1);
   } catch (const std::exception&) {
     return nullptr;
   }
@@ -171,8 +173,8 @@ std::unique_ptr<mlir::Block> unify_rows(const TraceAt& trace_at, mlir::Block& co
   std::map<Series, Size> sizes;
   for (const Series& series : *found) {
     const std::int64_t slope = series[1] - series[0];
-    sizes[series] = {.per_row = slope, .fixed = series[0] - (slope * kFirstRows)};
-    if (sizes[series].at(rows) != series[2]) return nullptr;
+    sizes[series] = {.per_sample = slope, .fixed = series[0] - (slope * kFirstSamples)};
+    if (sizes[series].at(samples) != series[2]) return nullptr;
   }
   unify(blocks, sizes);
   return first;

@@ -2,7 +2,7 @@
 
 namespace baton::tracing {
 
-bool Widths::is_meant_wide(mlir::Value value) {
+bool Widths::is_meant_float32(mlir::Value value) {
   while (ir::is_view(value.getDefiningOp())) value = value.getDefiningOp()->getOperand(0);
   if (ir::OperatorCall cast = ir::made_by(value, "_to_copy");
       cast && is_half(ir::type_of(cast.getOperand(0)).dtype))

@@ -13,9 +13,9 @@ class Widths {
  public:
   void add_parameter(llvm::StringRef name) { parameters_.insert(name); }
 
-  /// Whether the model has just widened it, or it comes from no parameter and no floating input, as rotary
+  /// Whether the model has just upcast it, or it comes from no parameter and no floating input, as rotary
   /// angles do.
-  bool is_meant_wide(mlir::Value value);
+  bool is_meant_float32(mlir::Value value);
 
  private:
   bool carries_signal(mlir::Operation* op);

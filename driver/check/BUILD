@@ -13,7 +13,7 @@ baton_library(
         "//compiler/ir",
         "//compiler/tracer",
         "//runtime/engine/executor",
-        "//runtime/program",
         "//runtime/engine/step",
+        "//runtime/program",
     ],
 )

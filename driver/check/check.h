@@ -23,7 +23,7 @@ struct CheckRequest {
   /// The weights that the user has frozen, although the model file trains them.
   std::set<std::string> frozen;
   /// See `ir::kWidePlaces`.
-  std::set<std::string> wide_places;
+  std::set<std::string> float32_places;
 };
 
 /// Prints how far the program's loss and gradients are from those of the uncut model. Returns the exit

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "compiler/tracer/call.h"
-#include "runtime/engine/executor/portion.h"
+#include "runtime/engine/executor/microbatch.h"
 #include "runtime/program/program.h"
 
 namespace baton {
@@ -18,7 +18,7 @@ class Kinks {
   Kinks(std::int64_t batch_size, double tolerance) : batch_size_(batch_size), tolerance_(tolerance) {}
 
   /// For Step::watch. Any thread may call it.
-  void note(const Instruction& instruction, const Portion& rows, std::span<const at::Tensor> values);
+  void note(const Instruction& instruction, const Microbatch& samples, std::span<const at::Tensor> values);
   bool empty() const { return noted_.empty(); }
   /// Gives the call's input the noted values, where those are within rounding of its own. Its gradient stays.
   void align(tracing::Call& call);
@@ -27,7 +27,7 @@ class Kinks {
 
  private:
   struct Input {
-    RowRange rows;
+    SampleRange samples;
     at::Tensor flat;
   };
 

@@ -4,7 +4,7 @@
 
 #include "compiler/ir/location.h"
 #include "compiler/tracer/interception.h"
-#include "runtime/engine/step/dealing.h"
+#include "runtime/engine/step/assignment.h"
 
 namespace baton {
 namespace {
@@ -20,8 +20,8 @@ at::Tensor draws_of(const Program& program, std::int64_t stream, const CheckRequ
   std::vector<at::Tensor> batch;
   batch.reserve(program.inputs.size());
   for (const Input& input : program.inputs) batch.push_back(request.batch.at(input.name));
-  const Portion rows{.count = batch.empty() ? program.batch_size : batch[0].size(0),
-                     .variables = lengths_in(program.inputs, batch)};
+  const Microbatch samples{.count = batch.empty() ? program.batch_size : batch[0].size(0),
+                           .variables = lengths_in(program.inputs, batch)};
   for (const Function& function : program.functions) {
     for (Instruction instruction : function.instructions) {
       if (instruction.opcode != Instruction::Opcode::random ||
@@ -36,8 +36,8 @@ at::Tensor draws_of(const Program& program, std::int64_t stream, const CheckRequ
       const c10::impl::ExcludeDispatchKeyGuard plainly(c10::DispatchKey::PreDispatch);
       WeightStore weights;
       Executor executor(alone, 0, weights, at::kCPU);
-      executor.begin_step({.seed = request.seed, .rows = rows.count});
-      return executor.call(0, rows, {}).at(0).clone();
+      executor.begin_step({.seed = request.seed, .samples = samples.count});
+      return executor.call(0, samples, {}).at(0).clone();
     }
   }
   return {};
@@ -57,13 +57,13 @@ std::optional<tracing::Stack> batch_norm_by_microbatch(const Program& program, t
   const c10::impl::ExcludeDispatchKeyGuard plainly(c10::DispatchKey::PreDispatch);
   const at::Tensor input = call.tensor("input");
   if (input.size(0) % program.batch_size != 0) return std::nullopt;
-  const std::int64_t per_row = input.size(0) / program.batch_size;
+  const std::int64_t per_sample = input.size(0) / program.batch_size;
   std::vector<at::Tensor> parts;
   tracing::Stack results;
   for (int microbatch = 0; microbatch < program.microbatches; ++microbatch) {
-    const RowRange rows = program.rows_of(microbatch, program.batch_size);
-    if (rows.count == 0) continue;
-    call["input"] = input.narrow(0, rows.first * per_row, rows.count * per_row);
+    const SampleRange samples = program.samples_of(microbatch, program.batch_size);
+    if (samples.count == 0) continue;
+    call["input"] = input.narrow(0, samples.first * per_sample, samples.count * per_sample);
     results = call.run();
     parts.push_back(results[0].toTensor());
   }
@@ -90,7 +90,7 @@ StepGradients reference_gradients(Model& model, const Program& program, const Ch
           return batch_norm_by_microbatch(program, call);
         },
         [&](const tracing::Call& /*call*/) {
-          return request.wide_places.contains(ir::describe(observer.place));
+          return request.float32_places.contains(ir::describe(observer.place));
         });
     outputs = run_model(
         model, request.trace, [&](const std::string& array) { return request.batch.at(array).clone(); },

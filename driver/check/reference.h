@@ -7,7 +7,7 @@
 namespace baton {
 
 /// Runs the whole batch through the uncut model under LibTorch's autograd. From `program` it takes only the
-/// random draws and the micro-batches over which batch norm takes its statistics.
+/// random numbers and the micro-batches over which batch norm takes its statistics.
 /// Each trained weight of the model has a gradient, which is undefined if the loss does not reach it.
 StepGradients reference_gradients(Model& model, const Program& program, const CheckRequest& request,
                                   Kinks* kinks = nullptr);

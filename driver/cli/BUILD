@@ -19,10 +19,10 @@ baton_library(
         "//driver/inspect:page",
         "//passes/layout:request",
         "//passes/plan",
-        "//runtime/io/checkpoint",
         "//runtime/app/cli",
-        "//runtime/base/error",
         "//runtime/app/job",
         "//runtime/app/launch",
+        "//runtime/base/error",
+        "//runtime/io/checkpoint",
     ],
 )

@@ -10,14 +10,14 @@
 #include "driver/inspect/inspect.h"
 #include "driver/inspect/report.h"
 #include "driver/sample.h"
-#include "runtime/program/artifact/artifact.h"
-#include "runtime/io/checkpoint/export.h"
 #include "runtime/app/cli/parsing.h"
 #include "runtime/app/cli/run_flags.h"
 #include "runtime/app/cli/values.h"
-#include "runtime/base/error/user_error.h"
 #include "runtime/app/job/recall.h"
 #include "runtime/app/launch/run.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/io/checkpoint/export.h"
+#include "runtime/program/artifact/artifact.h"
 
 namespace baton {
 namespace {
@@ -196,7 +196,7 @@ class CommandLine {
     CLI::App& command = add_planning_command(
         "check", "Compares a layout's gradients with those of the uncut model",
         "model.pt --data train.safetensors --stages 4", [this] { return check(compile_, run_); });
-    command.add_option("--seed", run_.seed, "Decides the random draws")
+    command.add_option("--seed", run_.seed, "Decides the random numbers")
         ->transform(whole_number())
         ->capture_default_str();
     add_init_from(command, "Checks with these weights instead of the model's own");
@@ -236,7 +236,7 @@ class CommandLine {
 
   void add_eval() {
     CLI::App& command =
-        add_command("eval", "Runs an artifact or a model forwards over all rows, with dropout off",
+        add_command("eval", "Runs an artifact or a model forwards over all samples, with dropout off",
                     "model.baton --data test.safetensors --weights run/best.safetensors", [this] {
                       return is_artifact(compile_.model) ? baton::run(compile_.model, run_)
                                                          : train(compile_, run_, std::nullopt);
@@ -246,7 +246,7 @@ class CommandLine {
     add_init_from(command, "The base, where --weights has only the trained weights");
     command
         .add_option("--predictions", run_.predictions,
-                    "Writes the model's outputs for all rows as safetensors")
+                    "Writes the model's outputs for all samples as safetensors")
         ->type_name("FILE");
     add_compile_flags(command, compile_);
     add_run_flags(command, run_, {"Data", "Machines", "Set by the Python package"});
@@ -254,13 +254,13 @@ class CommandLine {
   }
 
   void add_sample() {
-    CLI::App& command = add_command("sample", "Writes the first rows of the data as the model gets them",
+    CLI::App& command = add_command("sample", "Writes the first samples of the data as the model gets them",
                                     "--data photos --resize 224 -o sample.safetensors", [this] {
-                                      write_sample(run_.data, run_.reading, rows_, *output_);
+                                      write_sample(run_.data, run_.reading, samples_, *output_);
                                       return 0;
                                     });
-    command.add_option("-o,--output", output_, "The rows")->required()->type_name("FILE");
-    command.add_option("--rows", rows_, "How many")
+    command.add_option("-o,--output", output_, "The samples")->required()->type_name("FILE");
+    command.add_option("--rows", samples_, "How many")
         ->transform(whole_number())
         ->check(CLI::PositiveNumber.description(""))
         ->capture_default_str();
@@ -323,7 +323,7 @@ class CommandLine {
   bool only_checks_flags_ = false;
   std::vector<std::filesystem::path> folders_;
   std::string shell_;
-  std::int64_t rows_ = 4;
+  std::int64_t samples_ = 4;
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kMostRanks = 1 << 16;
 constexpr int kMostMicrobatches = 1 << 16;
-constexpr int kMostRows = 1 << 30;
+constexpr int kMostSamples = 1 << 30;
 
 CLI::Validator from_one_to(int most) {
   return {[most](std::string& text) {
@@ -40,8 +40,8 @@ CLI::Option* add_choice(CLI::App& command, const std::string& name, Target& targ
 
 void add_model_flags(CLI::App& command, CompileOptions& options) {
   command.option_defaults()->group("Model");
-  command.add_option("--batch-size", options.batch_size, "Rows in one optimizer step, over all replicas")
-      ->transform(from_one_to(kMostRows))
+  command.add_option("--batch-size", options.batch_size, "Samples in one optimizer step, over all replicas")
+      ->transform(from_one_to(kMostSamples))
       ->capture_default_str();
   command.add_option("--loss", options.loss, "Adds a loss that compares the output with the array 'target'")
       ->check(CLI::IsMember({"cross_entropy", "nll", "mse", "l1", "bce", "bce_with_logits"}))
@@ -78,15 +78,15 @@ void add_model_flags(CLI::App& command, CompileOptions& options) {
   command.add_flag("--trust-export", options.trust_export,
                    "Trains what the file holds, despite signs that its export has lost something");
   command.add_flag("--fixed-length", options.fixed_length,
-                   "Pads every batch to the longest row of all, for a model that takes only one length");
+                   "Pads every batch to the longest sample of all, for a model that takes only one length");
   command
       .add_option(
           "--pad-token", options.pad_token,
-          "What short rows of input_ids are padded with; by default their embedding's padding_idx, or 0")
+          "What short samples of input_ids are padded with; by default their embedding's padding_idx, or 0")
       ->transform(whole_number())
       ->type_name("ID");
-  command.add_flag("--keep-positions", options.keep_positions,
-                   "Also computes the positions that cannot reach the loss");
+  command.add_flag("--keep-positions", options.keep_tokens,
+                   "Also computes the tokens that cannot reach the loss");
 }
 
 void add_layout_flags(CLI::App& command, CompileOptions& options) {
@@ -128,14 +128,14 @@ void add_layout_flags(CLI::App& command, CompileOptions& options) {
       ->default_str("1");
   command
       .add_option("--expert-parallel", layout.expert_parallel,
-                  "Replicas of a stage over which each layer's experts are dealt")
+                  "Replicas of a stage over which each layer's experts are sharded")
       ->transform(from_one_to(kMostRanks))
       ->type_name("E")
       ->default_str("1");
   add_choice<std::optional<Statistics>, Statistics>(
       command, "--batch-norm", layout.statistics,
       {{"whole", Statistics::whole}, {"microbatch", Statistics::microbatch}},
-      "The rows that batch norm takes its statistics from")
+      "The samples that batch norm takes its statistics from")
       ->default_str("whole");
   command
       .add_option(
@@ -224,7 +224,7 @@ void add_compile_flags(CLI::App& command, CompileOptions& options) {
 
 void add_planning_flags(CLI::App& command, CompileOptions& options, RunOptions& run) {
   add_run_flags(command, run, {"Data"});
-  command.add_option("--val-data", run.val_data, "Makes room for the longest row of this data too")
+  command.add_option("--val-data", run.val_data, "Makes room for the longest sample of this data too")
       ->type_name("PATH")
       ->group("Data");
   command.add_flag("--no-codegen", run.no_codegen, "Generates no kernels")->group("Device");

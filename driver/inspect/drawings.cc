@@ -70,7 +70,7 @@ std::string chunk_graph(const Summary& summary, const Program& program) {
   constexpr double kLine = 20;
   constexpr double kBoxLeft = 120;
   constexpr double kArrow = kBoxLeft + 24;
-  const std::int64_t rows = program.rows_of(0, program.batch_size).count;
+  const std::int64_t samples = program.samples_of(0, program.batch_size).count;
   const auto edges = crossings(program);
   std::vector<double> tops;
   std::string parts;
@@ -84,7 +84,7 @@ std::string chunk_graph(const Summary& summary, const Program& program) {
       std::int64_t bytes = 0;
       for (const int slot : slots) {
         types.push_back(to_string(program.slots[slot].type));
-        bytes += program.slots[slot].type.bytes(rows);
+        bytes += program.slots[slot].type.bytes(samples);
       }
       y += kLine;
       parts += text_at(kArrow + 14, y - 4,

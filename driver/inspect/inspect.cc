@@ -10,9 +10,9 @@
 #include "driver/inspect/texts.h"
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
-#include "runtime/program/artifact/artifact.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/file/atomic_file.h"
+#include "runtime/program/artifact/artifact.h"
 
 namespace baton {
 namespace {

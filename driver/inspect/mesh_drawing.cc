@@ -23,17 +23,18 @@ std::string rank_square(const MeshPicture& mesh, int rank, int x, int y) {
   const int tensor_rank = rank % mesh.tensor_parallel;
   const std::string title = fmt::format(
       "rank {}: stage {}, replica {}{}{}", rank, stage, replica,
-      mesh.tensor_parallel > 1 ? fmt::format(", part {}", tensor_rank) : "",
+      mesh.tensor_parallel > 1 ? fmt::format(", tensor rank {}", tensor_rank) : "",
       mesh.expert_parallel > 1 ? fmt::format(", expert group {}", replica / mesh.expert_parallel) : "");
   // The ranks of a replica touch, and those that share their experts are equally pale.
   return fmt::format(
              "<rect class=\"rank {}\" x=\"{}\" y=\"{}\" width=\"{}\" height=\"{}\" "
              "opacity=\"{}\"><title>{}</title></rect>\n",
-             kColours.at(stage % kColours.size()), x, y, kCell - (tensor_rank + 1 == mesh.tensor_parallel ? 3 : 0), kCell - 3,
+             kColours.at(stage % kColours.size()), x, y,
+             kCell - (tensor_rank + 1 == mesh.tensor_parallel ? 3 : 0), kCell - 3,
              replica / mesh.expert_parallel % 2 == 0 ? 1 : 0.7, title) +
          (tensor_rank == 0 ? text_at(x + ((kCell - 3) / 2.0), y + ((kCell - 3) / 2.0), std::to_string(stage),
-                              "label middle")
-                    : "");
+                                     "label middle")
+                           : "");
 }
 
 }  // namespace

@@ -109,8 +109,8 @@ std::vector<Row> result_rows(const Runs& runs) {
   add("largest gradient norm", number_text,
       [](const RunRecord& run) { return extreme(run.gradient_norm, std::greater()); });
   add("wall time", wall_time_text, &RunRecord::wall_seconds);
-  add("rows a second", amount_text,
-      [](const RunRecord& run) { return mean_rate(run.rows, run.step_seconds); });
+  add("samples a second", amount_text,
+      [](const RunRecord& run) { return mean_rate(run.samples, run.step_seconds); });
   add("tokens a second", amount_text,
       [](const RunRecord& run) { return mean_rate(run.tokens, run.step_seconds); });
   drop_if_absent();
@@ -185,7 +185,7 @@ std::string charts(const Runs& runs) {
   for (const std::string& name : names)
     add(name, "step", [&](const RunRecord& run) { return metric(run, name); });
   add("gradient norm", "step", &RunRecord::gradient_norm);
-  add("rows a second", "step", [](const RunRecord& run) { return rates(run.rows, run.step_seconds); });
+  add("samples a second", "step", [](const RunRecord& run) { return rates(run.samples, run.step_seconds); });
   add("tokens a second", "step", [](const RunRecord& run) { return rates(run.tokens, run.step_seconds); });
   add("loss by wall time", "seconds", loss_by_time);
   return html;

@@ -63,14 +63,14 @@ void add_statistics(RunRecord& run, const json& record) {
   const std::optional<double> seconds = number_in(record, "seconds");
   if (!step || !seconds) return;
   const std::optional<double> before = std::exchange(run.wall_seconds, seconds);
-  const std::optional<double> rows = number_in(record, "rows");
-  if (!rows) return;
+  const std::optional<double> samples = number_in(record, "rows");
+  if (!samples) return;
   run.seconds.push_back({*step, *seconds});
   if (const auto norm = number_in(record, "gradient_norm")) run.gradient_norm.push_back({*step, *norm});
   raise_peak(run.peak_tensor_bytes, record, "peak_tensor_bytes");
   // The first step also waits for the ranks to start, so it says nothing about speed.
   if (!before) return;
-  run.rows.push_back({*step, *rows});
+  run.samples.push_back({*step, *samples});
   run.tokens.push_back({*step, number_in(record, "tokens").value_or(0)});
   run.step_seconds.push_back({*step, *seconds - *before});
 }

@@ -18,7 +18,7 @@ struct RunRecord {
   /// The wall time at the end of each step.
   Curve seconds;
   /// What each step but the first worked through, and how long that took, without validations.
-  Curve rows;
+  Curve samples;
   Curve tokens;
   Curve step_seconds;
   std::optional<double> wall_seconds;

@@ -20,9 +20,11 @@ struct StoredKey {
   const char* stored;
 };
 
-/// The stored plan calls a chunk a stage and a stage a rank, as released artifacts do. The rows apply in order.
-constexpr std::array kStoredKeys = {StoredKey{"chunks", "stage", "rank"}, StoredKey{"tasks", "chunk", "stage"},
-                                    StoredKey{nullptr, "stages", "ranks"}, StoredKey{nullptr, "chunks", "stages"}};
+/// The stored plan calls a chunk a stage and a stage a rank, as released artifacts do. The rows apply in
+/// order.
+constexpr std::array kStoredKeys = {
+    StoredKey{"chunks", "stage", "rank"}, StoredKey{"tasks", "chunk", "stage"},
+    StoredKey{nullptr, "stages", "ranks"}, StoredKey{nullptr, "chunks", "stages"}};
 
 void rename_key(nlohmann::json& summary, const char* list, const char* from, const char* to) {
   if (list != nullptr) {
@@ -51,7 +53,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Summary, loss, schedule, microba
                                                 recomputed_operations, split_share, splits_sequence,
                                                 split_reasons, notes, modules, weight_reasons, chunks, stages,
                                                 tasks, launches, layer_launches, busiest_layer, moved_bytes,
-                                                multiply_flops)
+                                                matmul_flops)
 
 // Released artifacts have this name for a chunk's text.
 std::string chunk_text_name(int chunk) { return "stage." + std::to_string(chunk); }
@@ -71,7 +73,8 @@ nlohmann::json stored_summary(const Summary& summary) {
 Summary parse_summary(const std::string& text) {
   nlohmann::json value = parse_json(text);
   if (value.at("version") != kStoredVersion) throw std::invalid_argument("it has another version");
-  for (const StoredKey& key : std::views::reverse(kStoredKeys)) rename_key(value, key.list, key.stored, key.own);
+  for (const StoredKey& key : std::views::reverse(kStoredKeys))
+    rename_key(value, key.list, key.stored, key.own);
   Summary summary = value;
   const auto among = [](int index, const auto& list) { return index >= 0 && index < std::ssize(list); };
   if (summary.tasks.empty() ||

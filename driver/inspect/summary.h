@@ -47,7 +47,7 @@ struct Throughput {
   double rows_per_second = 0;
   /// 0 for a model that embeds no tokens.
   double tokens_per_second = 0;
-  /// What the model's multiplies, each counted once, make of the devices' peak.
+  /// What the model's matmuls, each counted once, make of the devices' peak.
   double peak_share = 0;
 };
 
@@ -70,7 +70,7 @@ struct Summary {
   std::string busiest_layer;
   /// What the kernels of all micro-batches read and write.
   std::int64_t moved_bytes = 0;
-  std::int64_t multiply_flops = 0;
+  std::int64_t matmul_flops = 0;
   /// Under tensor parallelism: the share of the parameters that is split, and why the others are not.
   double split_share = 0;
   bool splits_sequence = false;

@@ -64,7 +64,7 @@ Row action_row(const Program& program, const Action& action) {
   return {"update"};
 }
 
-/// Such as `2 stages x 1 replica, 8 micro-batches of 8 rows, zb-v`.
+/// Such as `2 stages x 1 replica, 8 micro-batches of 8 samples, zb-v`.
 std::string layout_text(const Summary& summary, const Program& program) {
   const auto counts = summary.stages | std::views::transform(&StageSummary::replicas);
   const auto [least, most] = std::ranges::minmax(counts);
@@ -73,9 +73,10 @@ std::string layout_text(const Summary& summary, const Program& program) {
       "{}{} x {}{}, {} of {}{}, {}{}{}", counted(std::ssize(summary.stages), "stage"),
       chunks_per_stage > 1 ? fmt::format(" of {} chunks", chunks_per_stage) : "",
       least == most ? counted(most, "replica") : fmt::format("{} replicas", fmt::join(counts, ",")),
-      degrees_text(program.tensor_parallel(), program.expert_parallel()), counted(summary.microbatches, "micro-batch"),
+      degrees_text(program.tensor_parallel(), program.expert_parallel()),
+      counted(summary.microbatches, "micro-batch"),
       program.batch_size % program.microbatches == 0 ? "" : "up to ",
-      counted(program.rows_of(0, program.batch_size).count, "row"), summary.schedule,
+      counted(program.samples_of(0, program.batch_size).count, "sample"), summary.schedule,
       sharding_text(program.shard), program.device == "cpu" ? "" : ", on " + program.device);
 }
 
@@ -100,7 +101,7 @@ std::string sharding_text(Sharding shard) { return kShardings.at(static_cast<std
 
 std::string degrees_text(int tensor_parallel, int expert_parallel) {
   return (tensor_parallel > 1 ? fmt::format(" x {} tensor-parallel ranks", tensor_parallel) : "") +
-         (expert_parallel > 1 ? fmt::format(", experts dealt over {}", counted(expert_parallel, "replica"))
+         (expert_parallel > 1 ? fmt::format(", experts sharded over {}", counted(expert_parallel, "replica"))
                               : "");
 }
 
@@ -116,7 +117,7 @@ std::string chunk_place(const Summary& summary, int chunk) {
 }
 
 std::string rate_unit(const Throughput& throughput) {
-  return throughput.tokens_per_second > 0 ? "tokens a second" : "rows a second";
+  return throughput.tokens_per_second > 0 ? "tokens a second" : "samples a second";
 }
 
 std::string rate_text(const Throughput& throughput) {
@@ -157,8 +158,8 @@ std::vector<Row> fact_rows(const Summary& summary, const Program& program) {
                    summary.measured_costs ? "measured" : "estimated", percent(summary.idle_share),
                    kOptimizers.at(summary.optimizer_states))});
   if (const Throughput& speed = summary.throughput; speed.rows_per_second > 0)
-    facts.push_back({"", fmt::format("{} {}, {} of the peak", rate_text(speed), rate_unit(speed),
-                                     percent(speed.peak_share))});
+    facts.push_back(
+        {"", fmt::format("{} {}, {} MFU", rate_text(speed), rate_unit(speed), percent(speed.peak_share))});
   if (const std::vector<std::int64_t> bytes = process_bytes(summary, program); !bytes.empty()) {
     facts.push_back({"", fmt::format("{} for the largest process, with the runtime and its shared memory",
                                      bytes_text(std::ranges::max(bytes)))});
@@ -242,7 +243,7 @@ std::string weights_text(const Summary& summary, const Program& program) {
   for (const Weight& weight : program.weights) {
     const auto reason = summary.weight_reasons.find(weight.name);
     const bool explained = reason != summary.weight_reasons.end();
-    if (weight.role == WeightRole::constant && !explained && !weight.hollow) continue;
+    if (weight.role == WeightRole::constant && !explained && !weight.is_meta) continue;
     const std::set<int>& users = stages[weight.name];
     table.push_back(
         {weight.name, to_string(weight.type) + other_types_text(weight) + split_text(weight.split),
@@ -260,7 +261,8 @@ std::string rank_text(const Program& program, int rank) {
   rows.reserve(own.actions.size());
   for (const Action& action : own.actions) rows.push_back(action_row(program, action));
   return fmt::format("rank {}: stage {}, replica {}{}\n{}", rank, own.stage, own.replica,
-                     program.tensor_parallel() > 1 ? fmt::format(", part {}", own.tensor_rank) : "", in_columns(rows));
+                     program.tensor_parallel() > 1 ? fmt::format(", tensor rank {}", own.tensor_rank) : "",
+                     in_columns(rows));
 }
 
 }  // namespace baton

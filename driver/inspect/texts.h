@@ -11,7 +11,7 @@ namespace baton {
 
 /// One line for each kind of parameter, such as `8.0 G trained: bf16, with f32 masters`.
 std::vector<Row> weight_rows(const std::vector<Weight>& weights);
-/// Such as `12.5 K`: of tokens, or of rows for a model without them.
+/// Such as `12.5 K`: of tokens, or of samples for a model without them.
 std::string rate_text(const Throughput& throughput);
 std::string rate_unit(const Throughput& throughput);
 /// Such as `12 %`.

@@ -39,12 +39,14 @@ Steps bars_by_step(const json& trace, const Summary& summary, const Program& pro
     const std::size_t rank = event.at("pid");
     if (rank >= program.ranks.size()) throw std::invalid_argument(fmt::format("it has a rank {}", rank));
     ranks.insert(rank);
-    if (program.ranks[rank].replica != 0 || program.ranks[rank].tensor_rank != 0 || event.at("cat") == "receive")
+    if (program.ranks[rank].replica != 0 || program.ranks[rank].tensor_rank != 0 ||
+        event.at("cat") == "receive")
       continue;
     const json& details = event.at("args");
     Bar bar{.stage = program.ranks[rank].stage, .kind = "other", .description = event.at("name")};
     if (details.contains("chunk")) {
-      const auto called = functions.find(Key(details.at("chunk").get<int>(), details.at("phase").get<std::string>()));
+      const auto called =
+          functions.find(Key(details.at("chunk").get<int>(), details.at("phase").get<std::string>()));
       if (called == functions.end()) throw std::invalid_argument(fmt::format("it calls {}", bar.description));
       const Function& function = *called->second;
       bar.kind = kKinds.at(static_cast<std::size_t>(function.phase));

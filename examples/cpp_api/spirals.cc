@@ -15,13 +15,13 @@ std::int64_t draw_points(std::int64_t step, baton::api::Batch& batch) {
   std::mt19937_64 generator(step);
   const std::span<float> points = batch.floats("x");
   const std::span<std::int64_t> labels = batch.integers("target");
-  for (std::int64_t row = 0; row < batch.capacity(); ++row) {
-    labels[row] = row % kSpirals;
+  for (std::int64_t sample = 0; sample < batch.capacity(); ++sample) {
+    labels[sample] = sample % kSpirals;
     const float radius = std::uniform_real_distribution(0.1F, 1.0F)(generator);
     const float angle =
-        2 * std::numbers::pi_v<float> * (radius + (static_cast<float>(labels[row]) / kSpirals));
-    points[2 * row] = radius * std::cos(angle);
-    points[(2 * row) + 1] = radius * std::sin(angle);
+        2 * std::numbers::pi_v<float> * (radius + (static_cast<float>(labels[sample]) / kSpirals));
+    points[2 * sample] = radius * std::cos(angle);
+    points[(2 * sample) + 1] = radius * std::sin(angle);
   }
   return batch.capacity();
 }

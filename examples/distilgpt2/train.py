@@ -68,7 +68,7 @@ def main() -> None:
     steps = start(__doc__, steps=30)
     rows = python_reference(AutoTokenizer.from_pretrained(MODEL), LENGTH)
     held_out, rows = rows[:HELD_OUT_ROWS], rows[HELD_OUT_ROWS:]
-    # Baton's random draws are its own, so the losses can be compared only without dropout.
+    # Baton's random numbers are its own, so the losses can be compared only without dropout.
     no_dropout = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
     model = NextTokenLoss(AutoModelForCausalLM.from_pretrained(MODEL, use_cache=False, **no_dropout)).train()
 

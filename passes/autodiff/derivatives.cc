@@ -6,9 +6,9 @@
 #include "compiler/ir/build.h"
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
 #include "compiler/tracer/recording.h"
 #include "passes/autodiff/own_derivatives.h"
-#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
@@ -41,7 +41,9 @@ Tensors run_autograd(ir::OperatorCall call, const std::vector<mlir::Value>& grad
   // A convolution's two gradients cost as much as each other, so B and W get a call each.
   std::array<std::vector<std::size_t>, 2> groups;
   for (std::size_t index = 0; index < wanted.size(); ++index) {
-    if (wanted[index]) groups.at(operators::of(call).axes == operators::axes::convolution && index > 0 ? 1 : 0).push_back(index);
+    if (wanted[index])
+      groups.at(operators::of(call).axes == operators::axes::convolution && index > 0 ? 1 : 0)
+          .push_back(index);
   }
   Tensors answer(operands.size());
   for (const std::vector<std::size_t>& group : groups) {
@@ -64,8 +66,7 @@ std::vector<mlir::Value> Derivatives::build(mlir::OpBuilder& builder, ir::Operat
 
   llvm::SmallVector<mlir::Value> arguments = call.getOperands();
   llvm::append_range(arguments, llvm::make_filter_range(call.getResults(), ir::is_tensor));
-  std::vector<const void*> key = {call.getCallee().data(),
-                                  call.getPattern().getAsOpaquePointer()};
+  std::vector<const void*> key = {call.getCallee().data(), call.getPattern().getAsOpaquePointer()};
   for (const mlir::Value gradient : gradients) {
     if (gradient) arguments.push_back(gradient);
     key.push_back(gradient ? this : nullptr);
@@ -84,8 +85,8 @@ std::vector<mlir::Value> Derivatives::build(mlir::OpBuilder& builder, ir::Operat
       const auto varies = [](mlir::Value each) { return ir::type_of(each).has_variables(); };
       TORCH_CHECK(
           llvm::none_of(arguments, varies) && product_of(ir::sizes_in(call.arguments())).variables().empty(),
-          "its derivative changes with the length of the rows, so it needs --fixed-length");
-      TORCH_CHECK(module_->hasAttr(ir::kCoupled), "its derivative changes with the number of rows");
+          "its derivative changes with the sequence length, so it needs --fixed-length");
+      TORCH_CHECK(module_->hasAttr(ir::kCoupled), "its derivative changes with the number of samples");
       // The batch is not cut anyway, so one size will do.
       module_->setAttr(ir::kFixedBatch, builder.getUnitAttr());
       fragment = tracing::Fragment::trace_at(call.getContext(), types, code, ir::batch_size_of(module_));

@@ -19,8 +19,8 @@ namespace {
 bool is_weight_view(mlir::Value value) {
   auto call = value.getDefiningOp<ir::OperatorCall>();
   if (!call) return value.getDefiningOp<ir::ReadOp>() != nullptr;
-  return operators::has(call, operators::kRearranges | operators::kBroadcasts | operators::kConverts) && call.getNumOperands() > 0 &&
-         is_weight_view(call.getOperand(0));
+  return operators::has(call, operators::kRearranges | operators::kBroadcasts | operators::kConverts) &&
+         call.getNumOperands() > 0 && is_weight_view(call.getOperand(0));
 }
 
 class BackwardBuilder : private mlir::OpBuilder::Listener {

@@ -17,14 +17,14 @@ Values attention(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value gr
        call.getResult(0), call.getResult(1)},
       {*call.argument("causal"), *call.argument("scale")});
   ir::OperatorCall backward = arguments.build(builder, call.getLoc(), ir::AttentionBackwardOp::kCallee,
-                                        call.getOperands().take_front(3).getTypes());
+                                              call.getOperands().take_front(3).getTypes());
   return {backward->result_begin(), backward->result_end()};
 }
 
 /// Calls the operator's `_backward`, which takes `first` and then the call's own arguments. It gives a result
 /// for each name.
-Values call_backward(mlir::OpBuilder& builder, ir::OperatorCall call, std::initializer_list<mlir::Value> first,
-                     std::initializer_list<const char*> names) {
+Values call_backward(mlir::OpBuilder& builder, ir::OperatorCall call,
+                     std::initializer_list<mlir::Value> first, std::initializer_list<const char*> names) {
   ir::CallArguments arguments(first, {});
   for (Argument argument : call.arguments()) {
     if (argument.kind == Argument::Kind::value) argument.value += int(arguments.operands.size());
@@ -34,7 +34,8 @@ Values call_backward(mlir::OpBuilder& builder, ir::OperatorCall call, std::initi
   std::vector<mlir::Type> types;
   for (const char* name : names)
     types.push_back(call.operand(name) ? call.operand(name).getType() : builder.getNoneType());
-  ir::OperatorCall backward = arguments.build(builder, call.getLoc(), call.getCallee().str() + "_backward", types);
+  ir::OperatorCall backward =
+      arguments.build(builder, call.getLoc(), call.getCallee().str() + "_backward", types);
   Values answer(call.getNumOperands());
   for (const auto [name, result] : llvm::zip(names, backward.getResults())) {
     if (call.operand(name)) answer[call.argument(name)->value] = result;
@@ -50,7 +51,7 @@ mlir::Value transposed(mlir::OpBuilder& builder, mlir::Location location, mlir::
       .getResult(0);
 }
 
-/// Null unless the scores are few enough. Then the forward call keeps their gradient, and this is the
+/// Null unless the logits are few enough. Then the forward call keeps their gradient, and this is the
 /// weight's.
 mlir::Value from_kept_scores(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value column) {
   auto module = call->getParentOfType<mlir::ModuleOp>();
@@ -114,7 +115,7 @@ mlir::Value call_shaped_like(mlir::OpBuilder& builder, ir::OperatorCall at, llvm
 }
 
 Values expert_mm(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value gradient) {
-  const mlir::Value guests = call.operand("guests");
+  const mlir::Value routed = call.operand("routed");
   const mlir::Value weight = call.operand("weight");
   TensorType type = ir::type_of(weight);
   std::swap(type.shape[1], type.shape[2]);
@@ -122,10 +123,10 @@ Values expert_mm(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Value gr
       ir::CallArguments({weight}, {ir::integer(1), ir::integer(2)})
           .build(builder, call.getLoc(), "transpose.int", ir::ValueType::get(call.getContext(), type))
           .getResult(0);
-  return {
-      call_shaped_like(builder, call, ir::ExpertMmOp::kCallee, {gradient, swapped, call.operand("loads")}, guests),
-      call_shaped_like(builder, call, ir::ExpertOuterOp::kCallee, {guests, gradient, call.operand("loads")},
-                       weight)};
+  return {call_shaped_like(builder, call, ir::ExpertMmOp::kCallee, {gradient, swapped, call.operand("loads")},
+                           routed),
+          call_shaped_like(builder, call, ir::ExpertOuterOp::kCallee,
+                           {routed, gradient, call.operand("loads")}, weight)};
 }
 
 /// Whether `call` swaps the sides of each expert's matrix, for a gradient that can as well be made that way
@@ -155,7 +156,8 @@ std::optional<Values> of_aten(mlir::OpBuilder& builder, ir::OperatorCall call, m
   if (operators::has(call, operators::kReshapes))
     return Values{ir::build_reshape(builder, call.getLoc(), gradient, ir::shape_of(call.getOperand(0)))};
   if (call.family() == "t") return Values{transposed_gradient(builder, call, gradient)};
-  if (operators::of(call).axes == operators::axes::batch_norm) return batch_norm(builder, call, gradient, wanted);
+  if (operators::of(call).axes == operators::axes::batch_norm)
+    return batch_norm(builder, call, gradient, wanted);
   if (!transposes_experts(call, gradient)) return std::nullopt;
   auto outer = gradient.getDefiningOp<ir::ExpertOuterOp>();
   return Values{call_shaped_like(builder, call, ir::ExpertOuterOp::kCallee,
@@ -171,22 +173,30 @@ std::optional<Values> own_derivative(mlir::OpBuilder& builder, ir::OperatorCall 
   std::optional<Values> answer =
       llvm::TypeSwitch<mlir::Operation*, std::optional<Values>>(call)
           .Case([&](ir::AttentionOp) { return attention(builder, call, gradient); })
-          .Case([&](ir::BandedAttentionOp) { return call_backward(builder, call, {gradient}, {"query", "key", "value"}); })
+          .Case([&](ir::BandedAttentionOp) {
+            return call_backward(builder, call, {gradient}, {"query", "key", "value"});
+          })
           .Case([&](ir::FlashAttentionOp flash) {
-            return call_backward(builder, call, {gradient, flash.getOut(), flash.getLogsumexp()}, {"query", "key", "value"});
+            return call_backward(builder, call, {gradient, flash.getOut(), flash.getLogsumexp()},
+                                 {"query", "key", "value"});
           })
           .Case([&](ir::LinearCrossEntropyOp) { return head_loss(builder, call, gradient, wanted[1]); })
           .Case([&](ir::DispatchOp dispatch) {
-            return Values{ir::build_combine(builder, call.getLoc(), gradient, route(), ir::rank_of(dispatch.getTokens()) == 2)};
+            return Values{ir::build_combine(builder, call.getLoc(), gradient, route(),
+                                            ir::rank_of(dispatch.getTokens()) == 2)};
           })
-          .Case([&](ir::CombineOp) { return Values{ir::build_dispatch(builder, call.getLoc(), gradient, route())}; })
+          .Case([&](ir::CombineOp) {
+            return Values{ir::build_dispatch(builder, call.getLoc(), gradient, route())};
+          })
           .Case([&](ir::ExpertMmOp) { return expert_mm(builder, call, gradient); })
           .Case([&](ir::ExpertRowsOp rows) {
-            return Values{call_shaped_like(builder, call, ir::ExpertSumsOp::kCallee, {gradient, rows.getLoads()}, rows.getTable())};
+            return Values{call_shaped_like(builder, call, ir::ExpertSumsOp::kCallee,
+                                           {gradient, rows.getLoads()}, rows.getTable())};
           })
           .Case([&](ir::BatchNormOp) { return batch_norm(builder, call, gradient, wanted); })
           .Case([&](ir::RecurrenceOp) {
-            return call_backward(builder, call, {gradient, gradients[1]}, {"inputs", "weight", "bias", "hidden", "cell"});
+            return call_backward(builder, call, {gradient, gradients[1]},
+                                 {"inputs", "weight", "bias", "hidden", "cell"});
           })
           .Default([&](mlir::Operation*) { return of_aten(builder, call, gradient, wanted); });
   if (!answer) return std::nullopt;

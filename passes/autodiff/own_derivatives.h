@@ -7,7 +7,7 @@
 
 namespace baton {
 
-/// On a module: the most MiB of a batch's scores that a fused head keeps, to save a multiply.
+/// On a module: the most MiB of a batch's logits that a fused head keeps, to save a matmul.
 inline constexpr llvm::StringLiteral kKeptScores = "baton.kept_scores";
 
 /// The operands' gradients, for the operators that LibTorch has no derivative of, or none that suits every

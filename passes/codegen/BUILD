@@ -9,9 +9,9 @@ baton_library(
     precompiled = "mlir",
     visibility = ["//tools/layers:from_passes"],
     deps = [
+        "//compiler/ir",
         "//compiler/operators",
         "//runtime/base/error",
-        "//compiler/ir",
         "//runtime/program",
     ],
 )

@@ -62,7 +62,8 @@ class Kernels {
 
 std::string generate_kernels(mlir::ModuleOp module, Program& program, InstructionSet instructions) {
   Kernels kernels;
-  kernels.add_fusions(module, program, [&](ir::FusionOp fusion) { codegen::to_linalg(fusion, kernels.module()); });
+  kernels.add_fusions(module, program,
+                      [&](ir::FusionOp fusion) { codegen::to_linalg(fusion, kernels.module()); });
   if (kernels.empty()) return "";
   std::string listing = kernels.listing();
   codegen::vectorize(kernels.module(), instructions == InstructionSet::avx512 ? 16 : 8);

@@ -6,8 +6,8 @@
 
 namespace baton {
 
-/// Compiles the fusions of `module` into `program`, which was emitted from it, and numbers their kernels in both.
-/// Returns a listing.
+/// Compiles the fusions of `module` into `program`, which was emitted from it, and numbers their kernels in
+/// both. Returns a listing.
 std::string generate_kernels(mlir::ModuleOp module, Program& program, InstructionSet instructions);
 
 /// The same for GPUs, with the kernels of the blocked losses and the updates.

@@ -12,12 +12,12 @@ namespace {
 
 using operators::terms::where;
 
-/// 16 bytes of a narrow type, which is the most that a thread loads at once.
+/// 16 bytes of a half-precision type, which is the most that a thread loads at once.
 constexpr std::int64_t kMostLanes = 8;
 
 Term rounded(Expression& expression, Term term, DType dtype) {
   if (!is_half(dtype)) return term;
-  return expression.apply(dtype == DType::bf16 ? Node::Kind::narrow : Node::Kind::narrow_to_fp16, {term});
+  return expression.apply(dtype == DType::bf16 ? Node::Kind::narrow : Node::Kind::downcast_to_fp16, {term});
 }
 
 class FusionReader {
@@ -34,11 +34,12 @@ class FusionReader {
     }
     for (const mlir::Value input : fusion.inputs()) {
       positions_[input] = static_cast<int>(source.operands.size());
-      source.operands.push_back({ir::type_of(input).dtype, fusion.has_columns(input), shifts ? width_of(input) : 0});
+      source.operands.push_back(
+          {ir::type_of(input).dtype, fusion.has_columns(input), shifts ? width_of(input) : 0});
     }
     for (const ir::RandomOp random : fusion.getOps<ir::RandomOp>()) {
       positions_[random->getResult(0)] = static_cast<int>(source.operands.size());
-      source.operands.insert(source.operands.end(), kDrawOperands, {.dtype = DType::i64});
+      source.operands.insert(source.operands.end(), kRandomOperands, {.dtype = DType::i64});
     }
     source.axes = static_cast<int>(fusion.domain_type().shape.size()) - 1;
     source.columns = columns;
@@ -67,10 +68,12 @@ class FusionReader {
   Term result_of(mlir::Value result, std::int64_t shift) {
     mlir::Operation* op = result.getDefiningOp();
     if (regroups_rows(op)) return term_of(op->getOperand(0), shift);
-    if (const std::vector<ColumnRun> runs = column_runs(op); !runs.empty()) return moved(runs, width_of(result), shift);
+    if (const std::vector<ColumnRun> runs = column_runs(op); !runs.empty())
+      return moved(runs, width_of(result), shift);
     auto random = mlir::dyn_cast<ir::RandomOp>(op);
     const Term exact = random ? mask(random, shift)
-                              : formula_of(op, source_.expression, [&](mlir::Value operand) { return term_of(operand, shift); });
+                              : formula_of(op, source_.expression,
+                                           [&](mlir::Value operand) { return term_of(operand, shift); });
     return rounded(source_.expression, exact, ir::type_of(result).dtype);
   }
 
@@ -86,13 +89,16 @@ class FusionReader {
 
   Term mask(ir::RandomOp random, std::int64_t shift) {
     const double probability = random.getP().convertToDouble();
-    const Term is_below = source_.expression.uniform(positions_.at(random), shift, width_of(random) != 1) < probability;
-    return random.getDistribution() == "bernoulli" ? is_below : where(is_below, 0, probability < 1 ? 1 / (1 - probability) : 0);
+    const Term is_below =
+        source_.expression.uniform(positions_.at(random), shift, width_of(random) != 1) < probability;
+    return random.getDistribution() == "bernoulli"
+               ? is_below
+               : where(is_below, 0, probability < 1 ? 1 / (1 - probability) : 0);
   }
 
   ir::FusionOp fusion_;
   KernelSource& source_;
-  /// The operand that an input is, or the first that a draw reads.
+  /// The operand that an input is, or the first that a random number reads.
   llvm::DenseMap<mlir::Value, int> positions_;
   llvm::DenseMap<std::pair<mlir::Value, std::int64_t>, Term> terms_;
 };

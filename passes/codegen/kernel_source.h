@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "compiler/operators/expression.h"
 #include "compiler/ir/dialect.h"
+#include "compiler/operators/expression.h"
 
 namespace baton::codegen {
 
@@ -30,7 +30,7 @@ struct KernelSource {
   void write(operators::Term term, DType dtype, bool has_columns);
 };
 
-/// Its operands are the fusion's inputs, those of each draw, and the fusion's outputs.
+/// Its operands are the fusion's inputs, those of each random number, and the fusion's outputs.
 KernelSource source_of(ir::FusionOp fusion);
 
 }  // namespace baton::codegen

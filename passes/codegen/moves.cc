@@ -62,10 +62,12 @@ bool regroups_rows(mlir::Operation* op) {
 
 bool draws_mask(mlir::Operation* op) {
   auto random = mlir::dyn_cast<ir::RandomOp>(op);
-  if (!random || !has_one_usable_result(op) || !llvm::is_contained({"dropout", "bernoulli"}, random.getDistribution()))
+  if (!random || !has_one_usable_result(op) ||
+      !llvm::is_contained({"dropout", "bernoulli"}, random.getDistribution()))
     return false;
-  const RowAxis rows = random.getRowsAttr() ? ir::to_row_axis(random.getRowsAttr()) : RowAxis();
-  return !ir::type_of(random).has_rows() || rows.axis + 1 < ir::rank_of(random);
+  const SampleAxis rows =
+      random.getSamplesAttr() ? ir::to_sample_axis(random.getSamplesAttr()) : SampleAxis();
+  return !ir::type_of(random).has_samples() || rows.axis + 1 < ir::rank_of(random);
 }
 
 }  // namespace baton::codegen

@@ -20,11 +20,11 @@ constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 /// Its number of columns is given at the launch.
 KernelSource of_any_width(int axes, int lanes) {
   return {.axes = axes,
-          .columns = Size::of({.kind = Factor::Kind::length, .base = {.fixed = kMostHeadScores}}),
+          .columns = Size::of({.kind = Factor::Kind::length, .base = {.fixed = kMostHeadLogits}}),
           .lanes = lanes};
 }
 
-/// A negative label is ignored, and the columns from `classes` on are padding. The scores become the loss's
+/// A negative label is ignored, and the columns from `classes` on are padding. The logits become the loss's
 /// gradient by them.
 KernelSource head_forward(DType dtype) {
   KernelSource kernel = of_any_width(1, 8);
@@ -32,13 +32,13 @@ KernelSource head_forward(DType dtype) {
   const Term label = kernel.read(DType::i64, kPerRow);
   const Term classes = kernel.read(DType::i64, kPerRow);
   const Term place = kernel.expression.column();
-  const Term score = where(place < classes, given, kMinusInfinity);
+  const Term logit = where(place < classes, given, kMinusInfinity);
   const Term is_label = equals(place, label);
-  const Term logsumexp = node(maximum, score) + node(log, node(sum, node(exp, centred(score))));
-  kernel.write(where(label < 0, 0, softmax(score) - is_label), dtype, kAlongRow);
-  kernel.write(where(label < 0, 0, logsumexp - node(sum, where(is_label, score, 0))), DType::f32, kPerRow);
+  const Term logsumexp = node(maximum, logit) + node(log, node(sum, node(exp, centred(logit))));
+  kernel.write(where(label < 0, 0, softmax(logit) - is_label), dtype, kAlongRow);
+  kernel.write(where(label < 0, 0, logsumexp - node(sum, where(is_label, logit, 0))), DType::f32, kPerRow);
   kernel.write(logsumexp, DType::f32, kPerRow);
-  kernel.write(-node(maximum, -where(equals(score, node(maximum, score)), place, classes)), DType::i64,
+  kernel.write(-node(maximum, -where(equals(logit, node(maximum, logit)), place, classes)), DType::i64,
                kPerRow);
   return kernel;
 }
@@ -46,17 +46,17 @@ KernelSource head_forward(DType dtype) {
 /// For a block of the classes, in which the labels count from its first.
 KernelSource head_backward(DType dtype) {
   KernelSource kernel = of_any_width(1, 8);
-  const Term score = kernel.read(dtype, kAlongRow);
+  const Term logit = kernel.read(dtype, kAlongRow);
   const Term label = kernel.read(DType::i64, kPerRow);
   const Term logsumexp = kernel.read(DType::f32, kPerRow);
   const Term factor = kernel.read(DType::f32, kPerRow);
-  kernel.write((node(exp, score - logsumexp) - equals(kernel.expression.column(), label)) * factor, dtype,
+  kernel.write((node(exp, logit - logsumexp) - equals(kernel.expression.column(), label)) * factor, dtype,
                kAlongRow);
   return kernel;
 }
 
 /// Reads the factors, the gradient's scale, the gradient, the moments and the master. Writes the moments, the
-/// master and its narrow copy. A scale of NaN leaves them as they are.
+/// master and its half-precision copy. A scale of NaN leaves them as they are.
 KernelSource update(int moments, DType computed, int lanes) {
   KernelSource kernel = of_any_width(0, lanes);
   std::map<UpdateFactor, Term> factors;

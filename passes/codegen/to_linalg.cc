@@ -182,7 +182,8 @@ void to_linalg(ir::FusionOp fusion, mlir::ModuleOp module) {
     const Value result = op.getResult(0);
     const Term term = formula_of(&op, expression, [&](Value value) { return terms.at(value); });
     // Each result is rounded as it would be in memory, so that fusing changes nothing.
-    terms.try_emplace(result, ir::type_of(result).dtype == DType::bf16 ? expression.apply(Kind::narrow, {term}) : term);
+    terms.try_emplace(
+        result, ir::type_of(result).dtype == DType::bf16 ? expression.apply(Kind::narrow, {term}) : term);
   }
   std::vector<int> results;
   llvm::SmallVector<Value> operands = inputs;
@@ -196,7 +197,8 @@ void to_linalg(ir::FusionOp fusion, mlir::ModuleOp module) {
   for (const Value operand : operands) {
     const mlir::Type element = element_type(b, ir::type_of(operand).dtype);
     types.push_back(mlir::MemRefType::get(
-        llvm::SmallVector<std::int64_t>(fusion.has_columns(operand) ? 1 : 0, mlir::ShapedType::kDynamic), element));
+        llvm::SmallVector<std::int64_t>(fusion.has_columns(operand) ? 1 : 0, mlir::ShapedType::kDynamic),
+        element));
   }
   auto row = b.create<mlir::func::FuncOp>("unnamed", b.getFunctionType(types, {}));
   b.setInsertionPointToStart(row.addEntryBlock());

@@ -11,8 +11,8 @@
 #include <map>
 
 #include "passes/codegen/arithmetic.h"
-#include "passes/codegen/draws.h"
 #include "passes/codegen/elements.h"
+#include "passes/codegen/random_numbers.h"
 
 namespace baton::codegen {
 namespace {
@@ -181,7 +181,7 @@ class KernelBuilder {
       const Value value = value_of(operand, known, column);
       operands.push_back(node.varies ? spread(value) : value);
     }
-    if (node.kind != Kind::narrow && node.kind != Kind::narrow_to_fp16)
+    if (node.kind != Kind::narrow && node.kind != Kind::downcast_to_fp16)
       return known[index] = compute(b_, node.kind, operands);
     const DType narrow = node.kind == Kind::narrow ? DType::bf16 : DType::f16;
     return known[index] = to_float(b_, from_float(b_, operands[0], narrow), narrow);

@@ -19,8 +19,8 @@ baton_library(
     deps = [
         "//runtime/base/error",
         "//runtime/base/file",
-        "//runtime/program",
         "//runtime/base/text",
+        "//runtime/program",
     ],
 )
 

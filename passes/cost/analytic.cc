@@ -4,30 +4,33 @@
 
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/mixtures.h"
-#include "compiler/operators/table.h"
 #include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
 
-operators::Multiplies multiplies_of(ir::OperatorCall op, std::int64_t rows) {
-  const auto rule = operators::of(op).multiplies;
-  return rule != nullptr ? rule(op, rows) : operators::Multiplies();
+operators::Matmuls matmuls_of(ir::OperatorCall op, std::int64_t samples) {
+  const auto rule = operators::of(op).matmuls;
+  return rule != nullptr ? rule(op, samples) : operators::Matmuls();
 }
 
-double bytes_of(mlir::ValueRange values, std::int64_t rows) {
+double bytes_of(mlir::ValueRange values, std::int64_t samples) {
   double bytes = 0;
   for (const mlir::Value value : values) {
-    if (ir::is_tensor(value)) bytes += static_cast<double>(ir::type_of(value).bytes(Extent::usual(rows)));
+    if (ir::is_tensor(value)) bytes += static_cast<double>(ir::type_of(value).bytes(Extent::usual(samples)));
   }
   return bytes;
 }
 
-double passes_of(ir::OperatorCall op) { return operators::named(op.family().split("_backward").first).passes; }
+double passes_of(ir::OperatorCall op) {
+  return operators::named(op.family().split("_backward").first).passes;
+}
 
-double moved_bytes(ir::OperatorCall op, std::int64_t rows) {
-  const double written = bytes_of(op.getResults(), rows);
-  const double read = operators::of(op).has(operators::kPicks) ? written : bytes_of(op.getOperands(), rows);
+double moved_bytes(ir::OperatorCall op, std::int64_t samples) {
+  const double written = bytes_of(op.getResults(), samples);
+  const double read =
+      operators::of(op).has(operators::kPicks) ? written : bytes_of(op.getOperands(), samples);
   return (written + read) * passes_of(op);
 }
 
@@ -38,73 +41,75 @@ double peak_of(ir::OperatorCall call, const DeviceDescription& device) {
                                     : device.peak_for(ir::type_of(call.getOperand(0)).dtype);
 }
 
-std::int64_t whole_bytes(ir::CollectiveOp collective, std::int64_t rows) {
-  return std::max(ir::type_of(collective.getInput()).bytes(Extent::usual(rows)),
-                  ir::type_of(collective).bytes(Extent::usual(rows)));
+std::int64_t whole_bytes(ir::CollectiveOp collective, std::int64_t samples) {
+  return std::max(ir::type_of(collective.getInput()).bytes(Extent::usual(samples)),
+                  ir::type_of(collective).bytes(Extent::usual(samples)));
 }
 
 }  // namespace
 
-double seconds_at_peak(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
+double seconds_at_peak(mlir::Operation* op, std::int64_t samples, const DeviceDescription& device) {
   auto call = mlir::dyn_cast<ir::OperatorCall>(op);
   if (!call || ir::is_only_predicted(op)) return 0;
-  auto [count, m, n, k] = multiplies_of(call, rows);
+  auto [count, m, n, k] = matmuls_of(call, samples);
   // These backward passes make their scores again, which is no progress.
-  if (operators::of(call).multiplies == operators::multiplies::attention_backward) count *= 4.0 / 5;
+  if (operators::of(call).matmuls == operators::matmuls::attention_backward) count *= 4.0 / 5;
   if (mlir::isa<ir::LinearCrossEntropyBackwardOp>(call)) count /= 2;
   return 2 * count * m * n * k / peak_of(call, device);
 }
 
-double exchange_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
+double exchange_seconds(mlir::Operation* op, std::int64_t samples, const DeviceDescription& device) {
   if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op);
       collective && collective.getKind() != "part" && !ir::is_only_predicted(op)) {
     const int tensor_parallel = ir::tensor_parallel_of(op);
     const Link ring = device.ring_among(tensor_parallel, 1);
     return (collective.getKind() == "all_reduce" ? 2 : 1) *
-           (ring.seconds + ring.ring_seconds(whole_bytes(collective, rows), tensor_parallel));
+           (ring.seconds + ring.ring_seconds(whole_bytes(collective, samples), tensor_parallel));
   }
   if (!ir::is_routing(op) || ir::expert_parallel_of(op) == 1) return 0;
   // A route sends only counts.
-  const mlir::Value guests =
-      mlir::isa<ir::CombineOp>(op) ? op->getOperand(0) : op->getResult(0);
-  const auto bytes = static_cast<std::int64_t>(op->getNumResults() == 1 ? bytes_of(guests, rows) : 0);
+  const mlir::Value routed = mlir::isa<ir::CombineOp>(op) ? op->getOperand(0) : op->getResult(0);
+  const auto bytes = static_cast<std::int64_t>(op->getNumResults() == 1 ? bytes_of(routed, samples) : 0);
   return device.all_to_all_seconds(bytes, ir::expert_parallel_of(op), ir::tensor_parallel_of(op)) +
          (2 * static_cast<double>(bytes) / device.bytes_per_second);
 }
 
-double analytic_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
+double analytic_seconds(mlir::Operation* op, std::int64_t samples, const DeviceDescription& device) {
   if (ir::is_only_predicted(op)) return 0;
   if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op))
     return device.operation_seconds +
-           (static_cast<double>(whole_bytes(collective, rows)) / device.bytes_per_second);
+           (static_cast<double>(whole_bytes(collective, samples)) / device.bytes_per_second);
   auto call = mlir::dyn_cast<ir::OperatorCall>(op);
   if (!call) {
     if (!mlir::isa<ir::RandomOp, ir::AccumulateOp, ir::WriteOp>(op)) return 0;
-    const double bytes = bytes_of(op->getOperands(), rows) + (4 * bytes_of(op->getResults(), rows));
+    const double bytes = bytes_of(op->getOperands(), samples) + (4 * bytes_of(op->getResults(), samples));
     return device.operation_seconds + (bytes / device.bytes_per_second);
   }
   constexpr double kShareOfAView = 0.25;
   if (ir::is_view(op)) return kShareOfAView * device.operation_seconds;
-  const auto [count, m, n, k] = multiplies_of(call, rows);
+  const auto [count, m, n, k] = matmuls_of(call, samples);
   const double half = device.half_rate_side;
   const double padded_flops = 2 * count * (m + half) * (n + half) * (k + half);
-  // Each expert's multiply is a call of its own.
-  const double calls = operators::of(call).multiplies == operators::multiplies::experts ? count : 1;
+  // Each expert's matmul is a call of its own.
+  const double calls = operators::of(call).matmuls == operators::matmuls::experts ? count : 1;
   return (calls * device.operation_seconds) +
          std::max(padded_flops / (device.sustained_share * peak_of(call, device)),
-                  moved_bytes(call, rows) / device.bytes_per_second);
+                  moved_bytes(call, samples) / device.bytes_per_second);
 }
 
-double fused_seconds(mlir::Operation* op, std::int64_t rows, const DeviceDescription& device) {
+double fused_seconds(mlir::Operation* op, std::int64_t samples, const DeviceDescription& device) {
   const mlir::Attribute chain = op->getAttr(ir::kChain);
-  const double alone = analytic_seconds(op, rows, device);
+  const double alone = analytic_seconds(op, samples, device);
   if (!chain) return alone;
-  const auto is_outside = [&](mlir::Operation* other) { return other == nullptr || other->getAttr(ir::kChain) != chain; };
+  const auto is_outside = [&](mlir::Operation* other) {
+    return other == nullptr || other->getAttr(ir::kChain) != chain;
+  };
   const bool is_written = llvm::any_of(op->getUsers(), is_outside);
   auto call = mlir::dyn_cast<ir::OperatorCall>(op);
   // Only what enters or leaves the chain goes through memory. A slow formula still takes its further passes.
-  double bytes = bytes_of(op->getResults(), rows) * ((call ? passes_of(call) : 2) - (is_written ? 0 : 1));
-  for (const mlir::Value operand : op->getOperands()) bytes += is_outside(operand.getDefiningOp()) ? bytes_of(operand, rows) : 0;
+  double bytes = bytes_of(op->getResults(), samples) * ((call ? passes_of(call) : 2) - (is_written ? 0 : 1));
+  for (const mlir::Value operand : op->getOperands())
+    bytes += is_outside(operand.getDefiningOp()) ? bytes_of(operand, samples) : 0;
   return std::min(alone, (is_written ? device.operation_seconds : 0) + (bytes / device.bytes_per_second));
 }
 

@@ -31,13 +31,13 @@ struct Links {
 
 /// The speed of what one rank runs on, and of its links to other ranks.
 struct DeviceDescription {
-  /// The peaks of a matrix multiply.
+  /// The peaks of a matmul.
   double flops_per_second = 0;
   double bf16_flops_per_second = 0;
   double fp16_flops_per_second = 0;
-  /// How much of its peak a large multiply reaches.
+  /// How much of its peak a large matmul reaches.
   double sustained_share = 1;
-  /// A multiply with one side this short runs at half that rate.
+  /// A matmul with one side this short runs at half that rate.
   double half_rate_side = 0;
   double bytes_per_second = 0;
   /// What even the smallest operation takes.
@@ -53,8 +53,8 @@ struct DeviceDescription {
   double waiting_share = 0;
 
   double peak_for(DType dtype) const;
-  /// The tensor ranks of a replica are neighbours. Replicas exchange the most after them, so they are taken to be
-  /// next.
+  /// The tensor ranks of a replica are neighbours. Replicas exchange the most after them, so they are taken
+  /// to be next.
   Links links_for(int stages, int replicas, int tensor_parallel, int expert_parallel) const;
 
   // In the next two, `members` ranks that lie `stride` apart exchange, while all other such groups do the
@@ -62,7 +62,7 @@ struct DeviceDescription {
 
   /// A ring that spans nodes leaves each through the cards of all its members there.
   Link ring_among(int members, std::int64_t stride) const;
-  /// Each member deals `bytes` evenly to all.
+  /// Each member sends `bytes` evenly to all.
   double all_to_all_seconds(std::int64_t bytes, int members, std::int64_t stride) const;
 };
 

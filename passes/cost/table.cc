@@ -28,13 +28,13 @@ CostTable parse(const json& file) {
   CostTable table;
   table.device = file.at("device");
   table.update_seconds_per_byte = seconds_in(file, "update_seconds_per_byte");
-  for (const auto& [signature, samples] : file.at("operations").items()) {
-    for (const json& sample : samples) {
-      const std::int64_t rows = sample.at("rows");
-      if (rows < 1) throw std::out_of_range(fmt::format("'rows' is {}", rows));
-      table.operations[signature][rows] = {.forward = seconds_in(sample, "forward"),
-                                           .backward = seconds_in(sample, "backward"),
-                                           .weight = seconds_in(sample, "weight")};
+  for (const auto& [signature, timings] : file.at("operations").items()) {
+    for (const json& timing : timings) {
+      const std::int64_t samples = timing.at("rows");
+      if (samples < 1) throw std::out_of_range(fmt::format("'rows' is {}", samples));
+      table.operations[signature][samples] = {.forward = seconds_in(timing, "forward"),
+                                              .backward = seconds_in(timing, "backward"),
+                                              .weight = seconds_in(timing, "weight")};
     }
   }
   return table;
@@ -42,17 +42,18 @@ CostTable parse(const json& file) {
 
 }  // namespace
 
-PhaseSeconds CostTable::seconds(const std::string& signature, std::int64_t rows) const {
-  const std::map<std::int64_t, PhaseSeconds>& samples = operations.at(signature);
-  auto above = samples.lower_bound(rows);
-  if (above == samples.begin()) return above->second;
+PhaseSeconds CostTable::seconds(const std::string& signature, std::int64_t samples) const {
+  const std::map<std::int64_t, PhaseSeconds>& timings = operations.at(signature);
+  auto above = timings.lower_bound(samples);
+  if (above == timings.begin()) return above->second;
   std::pair<std::int64_t, PhaseSeconds> low;
-  if (above == samples.end()) {
+  if (above == timings.end()) {
     --above;
   } else {
     low = *std::prev(above);
   }
-  const double share = static_cast<double>(rows - low.first) / static_cast<double>(above->first - low.first);
+  const double share =
+      static_cast<double>(samples - low.first) / static_cast<double>(above->first - low.first);
   return {.forward = std::lerp(low.second.forward, above->second.forward, share),
           .backward = std::lerp(low.second.backward, above->second.backward, share),
           .weight = std::lerp(low.second.weight, above->second.weight, share)};
@@ -72,9 +73,9 @@ CostTable read_cost_table(const std::filesystem::path& path) {
 
 void write_cost_table(const std::filesystem::path& path, const CostTable& table) {
   json operations = json::object();
-  for (const auto& [signature, samples] : table.operations) {
-    for (const auto& [rows, seconds] : samples) {
-      operations[signature].push_back({{"rows", rows},
+  for (const auto& [signature, timings] : table.operations) {
+    for (const auto& [samples, seconds] : timings) {
+      operations[signature].push_back({{"rows", samples},
                                        {"forward", seconds.forward},
                                        {"backward", seconds.backward},
                                        {"weight", seconds.weight}});

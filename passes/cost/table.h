@@ -27,11 +27,11 @@ struct CostTable {
   std::string device;
   /// The optimizer's pass, for each byte that it reads or writes.
   double update_seconds_per_byte = 0;
-  /// By the signature of an operation with its gradients, and then by the rows of a micro-batch.
+  /// By the signature of an operation with its gradients, and then by the samples of a micro-batch.
   std::map<std::string, std::map<std::int64_t, PhaseSeconds>> operations;
 
-  /// Linear between the measured row counts, and in proportion to the rows beyond them.
-  PhaseSeconds seconds(const std::string& signature, std::int64_t rows) const;
+  /// Linear between the measured sample counts, and in proportion to the samples beyond them.
+  PhaseSeconds seconds(const std::string& signature, std::int64_t samples) const;
 };
 
 CostTable read_cost_table(const std::filesystem::path& path);

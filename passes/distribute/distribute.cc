@@ -57,7 +57,8 @@ class Distributor {
       if (callee->last_task != task) continue;
       for (const auto& [holders, weights] : callee->finished) reduce(weights, holders);
     }
-    for (int rank = 0; rank < std::ssize(blocks_); rank += tensor_parallel_) at(rank).create<ir::UpdateOp>(location_);
+    for (int rank = 0; rank < std::ssize(blocks_); rank += tensor_parallel_)
+      at(rank).create<ir::UpdateOp>(location_);
   }
 
   void add_ranks(const Grid& grid) {
@@ -115,8 +116,7 @@ class Distributor {
       holders[weight].insert(ranks_[stage].begin(), ranks_[stage].end());
     };
     for (auto& [key, callee] : callees_) {
-      for (ir::ReadOp read : callee.function.getOps<ir::ReadOp>())
-        hold(read.getWeight(), callee.stage);
+      for (ir::ReadOp read : callee.function.getOps<ir::ReadOp>()) hold(read.getWeight(), callee.stage);
       for (ir::AccumulateOp sum : callee.function.getOps<ir::AccumulateOp>()) {
         hold(sum.getWeight(), callee.stage);
         Callee*& last = finishers[sum.getWeight()];
@@ -136,7 +136,7 @@ class Distributor {
       const std::set<int>& ranks = holders[weight.getSymName()];
       Callee* last = finishers.lookup(weight.getSymName());
       if (last == nullptr) continue;
-      std::vector<std::vector<int>> alike(weight.getDealt().value_or(1));
+      std::vector<std::vector<int>> alike(weight.getExpertParallel().value_or(1));
       for (const int rank : ranks) alike[replicas_[rank / tensor_parallel_] % alike.size()].push_back(rank);
       for (const std::vector<int>& group : alike) {
         if (group.size() > 1) last->finished[group].push_back(weight);
@@ -149,9 +149,7 @@ class Distributor {
     return builder_;
   }
 
-  int rank_of(int stage, int microbatch) const {
-    return ranks_[stage][microbatch % ranks_[stage].size()];
-  }
+  int rank_of(int stage, int microbatch) const { return ranks_[stage][microbatch % ranks_[stage].size()]; }
 
   void call(const Callee& callee, int microbatch) {
     const int rank = rank_of(callee.stage, microbatch);

@@ -16,8 +16,7 @@ struct Grid {
   std::vector<std::pair<int, int>> places() const {
     std::vector<std::pair<int, int>> all;
     for (int stage = 0; stage < std::ssize(replicas); ++stage) {
-      for (int replica = 0; replica < replicas[stage]; ++replica)
-        all.emplace_back(stage, replica);
+      for (int replica = 0; replica < replicas[stage]; ++replica) all.emplace_back(stage, replica);
     }
     if (!replicas_adjacent) std::ranges::stable_sort(all, {}, &std::pair<int, int>::second);
     return all;

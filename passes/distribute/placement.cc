@@ -37,14 +37,13 @@ Traffic traffic_of(mlir::ModuleOp module, std::span<const int> stage_of_chunk) {
   return traffic;
 }
 
-double bytes_between_nodes(const Traffic& traffic, const Grid& grid, int tensor_parallel, int devices_per_node) {
+double bytes_between_nodes(const Traffic& traffic, const Grid& grid, int tensor_parallel,
+                           int devices_per_node) {
   std::vector<std::vector<int>> nodes(grid.replicas.size());
   int rank = 0;
   for (const auto& [stage, replica] : grid.places())
     nodes[stage].push_back(std::exchange(rank, rank + tensor_parallel) / devices_per_node);
-  const auto node_of = [&](int stage, int copy) {
-    return nodes[stage][copy % grid.replicas[stage]];
-  };
+  const auto node_of = [&](int stage, int copy) { return nodes[stage][copy % grid.replicas[stage]]; };
   const int width = std::ranges::max(grid.replicas);
   double bytes = 0;
   for (const auto& [ends, sent] : traffic.messages) {
@@ -55,8 +54,7 @@ double bytes_between_nodes(const Traffic& traffic, const Grid& grid, int tensor_
     // In a ring, each member sends nearly twice the gradients to the next.
     const int ring = grid.replicas[stage];
     for (int copy = 0; copy < ring; ++copy)
-      bytes +=
-          node_of(stage, copy) != node_of(stage, copy + 1) ? (2 - (2.0 / ring)) * summed : 0;
+      bytes += node_of(stage, copy) != node_of(stage, copy + 1) ? (2 - (2.0 / ring)) * summed : 0;
   }
   return bytes;
 }

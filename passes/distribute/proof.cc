@@ -180,7 +180,7 @@ class Rendezvous {
       if (Fault fault = arrive(rank)) return fault;
     }
     if (std::ranges::find(waiting_, true) == waiting_.end()) return std::nullopt;
-    std::string fault = "the ranks would wait for ever";
+    std::string fault = "the ranks would deadlock";
     for (int rank = 0; rank < std::ssize(next_); ++rank) fault += line_of(rank);
     return fault;
   }

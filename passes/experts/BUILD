@@ -1,4 +1,4 @@
-# Finds layers of routed experts, gives them operations of their own, and deals them over replicas.
+# Finds layers of routed experts, gives them operations of their own, and shards them over replicas.
 
 load("//tools:rules.bzl", "baton_library")
 

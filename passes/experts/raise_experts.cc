@@ -18,7 +18,7 @@ ir::OperatorCall only_use_made_by(mlir::Value value, llvm::StringRef family) {
   return value.hasOneUse() ? ir::made_by(value, family) : nullptr;
 }
 
-/// A cast for the experts' multiply goes before the dispatch, which then sends less.
+/// A cast for the experts' matmul goes before the dispatch, which then sends less.
 void cast_before_dispatch(ir::OperatorCall dispatch, ir::OperatorCall route) {
   if (!dispatch->hasOneUse()) return;
   const mlir::Value cast = dispatch->user_begin()->getResult(0);
@@ -35,14 +35,14 @@ void weigh_after_combine(ir::OperatorCall combine, ir::OperatorCall route) {
   if (!product || product.getNumOperands() != 2) return;
   for (const unsigned side : {0, 1}) {
     mlir::Value weights = product.getOperand(side);
-    const mlir::Value guests = product.getOperand(1 - side);
-    if (ir::rank_of(weights) != 2 || ir::type_of(guests).shape != ir::type_of(product.getResult(0)).shape)
+    const mlir::Value routed = product.getOperand(1 - side);
+    if (ir::rank_of(weights) != 2 || ir::type_of(routed).shape != ir::type_of(product.getResult(0)).shape)
       continue;
     while (ir::made_by(weights, "reshape")) weights = weights.getDefiningOp()->getOperand(0);
     if (!weights.getDefiningOp<ir::DispatchOp>() || ir::rank_of(weights.getDefiningOp()->getOperand(0)) != 3)
       continue;
     mlir::OpBuilder builder(combine);
-    const mlir::Value returned = ir::build_combine(builder, combine.getLoc(), guests, route, /*sums=*/false);
+    const mlir::Value returned = ir::build_combine(builder, combine.getLoc(), routed, route, /*sums=*/false);
     combine->replaceAllUsesWith(
         ir::CallArguments({returned, weights.getDefiningOp()->getOperand(0)}, {})
             .build(builder, product.getLoc(), "mul.Tensor", combine.getResultTypes()));

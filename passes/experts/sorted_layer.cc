@@ -9,7 +9,7 @@
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
 #include "passes/experts/count_choices.h"
-#include "passes/experts/guests.h"
+#include "passes/experts/routed_tokens.h"
 
 namespace baton::experts {
 namespace {
@@ -54,7 +54,8 @@ enum class Role : std::uint8_t {
   place,
 };
 
-/// Follows the sorted order through the operations after the sort, and builds each again for the guests.
+/// Follows the sorted order through the operations after the sort, and builds each again for the routed
+/// tokens.
 class SortedLayer {
  public:
   explicit SortedLayer(ir::OperatorCall sort)
@@ -77,7 +78,7 @@ class SortedLayer {
       auto call = mlir::dyn_cast<ir::OperatorCall>(op);
       const bool is_hosted =
           llvm::any_of(op->getOperands(), [&](mlir::Value each) { return hosted_.contains(each); });
-      if (is_hosted ? !call || !follow_guests(call) : call && !follow_indices(call)) return;
+      if (is_hosted ? !call || !follow_routed_tokens(call) : call && !follow_indices(call)) return;
       if (returned_ && !is_used_after(op)) return exit_.replaceAllUsesWith(returned_);
     }
   }
@@ -103,7 +104,7 @@ class SortedLayer {
                                                               : 0;
   }
 
-  /// From the first grouped multiply of tokens in this order.
+  /// From the first grouped matmul of tokens in this order.
   std::optional<std::int64_t> count_experts() {
     for (mlir::Operation* op = sort_->getNextNode(); op != nullptr; op = op->getNextNode()) {
       auto call = mlir::dyn_cast<ir::OperatorCall>(op);
@@ -126,7 +127,8 @@ class SortedLayer {
       counted = bins.getOperand(0);
     if (!counted) return false;
     counted = without_casts(counted);
-    if (auto pick = counted.getDefiningOp<ir::OperatorCall>(); pick && picking_indices(pick) == sort_.getResult(1))
+    if (auto pick = counted.getDefiningOp<ir::OperatorCall>();
+        pick && picking_indices(pick) == sort_.getResult(1))
       counted = pick.getOperand(0);
     return counted == sort_.getResult(0) || without_casts(counted) == without_casts(sort_.getOperand(0));
   }
@@ -136,30 +138,30 @@ class SortedLayer {
       return ir::ValueType::get(builder_.getContext(), TensorType{DType::i64, std::move(shape)});
     };
     const Shape by_token = {tokens, {.fixed = per_token_}};
-    guests_ = provisional_guests(choices_, sort_->getParentOfType<mlir::ModuleOp>());
-    const std::array<mlir::Type, 4> types = {integers(by_token), integers({guests_}),
+    routed_ = provisional_routed_tokens(choices_, sort_->getParentOfType<mlir::ModuleOp>());
+    const std::array<mlir::Type, 4> types = {integers(by_token), integers({routed_}),
                                              integers({{.fixed = 2}, {.fixed = experts_}}),
                                              integers({{.fixed = experts_}})};
     route_ = ir::CallArguments({reshape(sort_.getOperand(0), by_token, sort_)}, {ir::integer(experts_)})
                  .build(builder_, sort_.getLoc(), ir::RouteOp::kCallee, types);
   }
 
-  /// From what earlier reshapes began with, since a flat list of choices hides the positions.
+  /// From what earlier reshapes began with, since a flat list of choices hides the tokens.
   mlir::Value reshape(mlir::Value value, const Shape& shape, ir::OperatorCall at) {
     while (ir::made_by(value, "reshape") && shape_of(value) != shape)
       value = value.getDefiningOp()->getOperand(0);
     return ir::build_reshape(builder_, at.getLoc(), value, shape);
   }
 
-  mlir::Type for_guests(mlir::Value sorted) {
+  mlir::Type for_routed_tokens(mlir::Value sorted) {
     TensorType type = ir::type_of(sorted);
-    type.shape.at(0) = guests_;
+    type.shape.at(0) = routed_;
     return ir::ValueType::get(builder_.getContext(), type);
   }
 
   void host(ir::OperatorCall call, mlir::Value value) {
     Shape shape = shape_of(call.getResult(0));
-    shape[0] = guests_;
+    shape[0] = routed_;
     hosted_.map(call.getResult(0), ir::build_reshape(builder_, call.getLoc(), value, shape));
     sorted_.push_back(call.getResult(0));
   }
@@ -183,7 +185,7 @@ class SortedLayer {
       const Size width = product_of(std::span(shape_of(result)).subspan(1));
       const mlir::Value table = reshape(call.getOperand(0), {{.fixed = experts_}, width}, call);
       const mlir::Type type =
-          ir::ValueType::get(call.getContext(), TensorType{ir::type_of(table).dtype, {guests_, width}});
+          ir::ValueType::get(call.getContext(), TensorType{ir::type_of(table).dtype, {routed_, width}});
       host(call, ir::CallArguments({table, route_.getResult(3)}, {})
                      .build(builder_, call.getLoc(), ir::ExpertRowsOp::kCallee, type)
                      .getResult(0));
@@ -226,12 +228,12 @@ class SortedLayer {
     return true;
   }
 
-  bool follow_guests(ir::OperatorCall call) {
+  bool follow_routed_tokens(ir::OperatorCall call) {
     const mlir::Value first = hosted_.lookupOrNull(call.getOperand(0));
     if (first && role_of(picking_indices(call)) == Role::place) return combine(call, first);
     if (call.family() == "index_add" && role_of(call.getOperand(1)) == Role::token) return combine_into(call);
     if (first && call.getCallee() == "masked_fill.Scalar" && role_of(call.operand("mask")) == Role::stray) {
-      // No guest is a stray, and strays get zeros back.
+      // No routed token is a stray, and strays get zeros back.
       host(call, first);
       zeroed_.insert(call.getResult(0));
       return is_number(call.argument("value"), 0);
@@ -239,14 +241,15 @@ class SortedLayer {
     if (is_grouped_mm(call)) {
       if (!first || !ends_groups(call.operand("offs"), experts_) || hosted_.contains(call.getOperand(1)))
         return false;
-      host(call, ir::CallArguments({first, call.getOperand(1), route_.getResult(3)}, {})
-                     .build(builder_, call.getLoc(), ir::ExpertMmOp::kCallee, for_guests(call.getResult(0)))
-                     .getResult(0));
+      host(call,
+           ir::CallArguments({first, call.getOperand(1), route_.getResult(3)}, {})
+               .build(builder_, call.getLoc(), ir::ExpertMmOp::kCallee, for_routed_tokens(call.getResult(0)))
+               .getResult(0));
       return true;
     }
-    if (!works_guest_by_guest(call)) return false;
+    if (!works_token_by_token(call)) return false;
     auto clone = mlir::cast<ir::OperatorCall>(builder_.clone(*call, hosted_));
-    for (mlir::Value result : clone.getResults()) result.setType(for_guests(result));
+    for (mlir::Value result : clone.getResults()) result.setType(for_routed_tokens(result));
     operators::restate_shape(clone);
     llvm::append_range(sorted_, call.getResults());
     if (llvm::is_contained({"mul", "reshape", "_to_copy"}, call.family()) && takes_zeroed(call))
@@ -254,7 +257,7 @@ class SortedLayer {
     return true;
   }
 
-  bool works_guest_by_guest(ir::OperatorCall call) const {
+  bool works_token_by_token(ir::OperatorCall call) const {
     const auto is_sorted = [&](mlir::Value value) {
       return ir::is_tensor(value) && ir::rank_of(value) > 0 && shape_of(value)[0] == choices_;
     };
@@ -275,9 +278,9 @@ class SortedLayer {
            });
   }
 
-  mlir::Value by_choice(ir::OperatorCall at, mlir::Value guests) {
-    const Shape flat = {guests_, product_of(std::span(shape_of(guests)).subspan(1))};
-    return ir::build_combine(builder_, at.getLoc(), ir::build_reshape(builder_, at.getLoc(), guests, flat),
+  mlir::Value by_choice(ir::OperatorCall at, mlir::Value routed) {
+    const Shape flat = {routed_, product_of(std::span(shape_of(routed)).subspan(1))};
+    return ir::build_combine(builder_, at.getLoc(), ir::build_reshape(builder_, at.getLoc(), routed, flat),
                              route_, /*sums=*/false);
   }
 
@@ -285,7 +288,7 @@ class SortedLayer {
     return llvm::any_of(call.getOperands(), [&](mlir::Value each) { return zeroed_.contains(each); });
   }
 
-  /// Places among as many scores as there are experts cannot. A GPU then needs no count of the guests.
+  /// Places among as many scores as there are experts cannot. A GPU then needs no count of the routed tokens.
   bool may_stray() const {
     mlir::Value choices = sort_->getOperand(0);
     while (ir::made_by(choices, "reshape")) choices = choices.getDefiningOp()->getOperand(0);
@@ -302,20 +305,20 @@ class SortedLayer {
     return !std::exchange(returned_, value);
   }
 
-  bool combine(ir::OperatorCall pick, mlir::Value guests) {
-    return leave_by(pick, ir::build_reshape(builder_, pick.getLoc(), by_choice(pick, guests),
+  bool combine(ir::OperatorCall pick, mlir::Value routed) {
+    return leave_by(pick, ir::build_reshape(builder_, pick.getLoc(), by_choice(pick, routed),
                                             shape_of(pick.getResult(0))));
   }
 
-  /// `base.index_add(0, tokens, guests)`
+  /// `base.index_add(0, tokens, routed)`
   bool combine_into(ir::OperatorCall call) {
     const mlir::Value base = call.getOperand(0);
-    const mlir::Value guests = hosted_.lookupOrNull(call.getOperand(2));
-    if (!guests || hosted_.contains(base) || ir::rank_of(base) != 2 ||
+    const mlir::Value routed = hosted_.lookupOrNull(call.getOperand(2));
+    if (!routed || hosted_.contains(base) || ir::rank_of(base) != 2 ||
         shape_of(base)[0] != shape_of(route_.getResult(0))[0] || !is_number(call.argument("dim"), 0) ||
         !is_number(call.argument("alpha"), 1))
       return false;
-    const mlir::Value sums = ir::CallArguments({by_choice(call, guests)}, {ir::sizes({kOne})})
+    const mlir::Value sums = ir::CallArguments({by_choice(call, routed)}, {ir::sizes({kOne})})
                                  .build(builder_, call.getLoc(), "sum.dim_IntList", base.getType())
                                  .getResult(0);
     return leave_by(call, ir::build_binary(builder_, call.getLoc(), "add.Tensor", base, sums));
@@ -327,7 +330,7 @@ class SortedLayer {
   Size choices_;
   std::int64_t per_token_ = 1;
   std::int64_t experts_ = 0;
-  Size guests_;
+  Size routed_;
   ir::OperatorCall route_;
   llvm::DenseMap<mlir::Value, Role> roles_;
   /// The values in the sorted order, and what stands for each.
@@ -343,9 +346,8 @@ class SortedLayer {
 }  // namespace
 
 bool is_grouped_mm(ir::OperatorCall call) {
-  return (call.family() == "_grouped_mm" || mlir::isa<ir::GroupedMmOp>(call)) &&
-         call.getNumOperands() == 3 && call.operand("offs") && ir::rank_of(call.getOperand(0)) == 2 &&
-         ir::rank_of(call.getOperand(1)) == 3;
+  return (call.family() == "_grouped_mm" || mlir::isa<ir::GroupedMmOp>(call)) && call.getNumOperands() == 3 &&
+         call.operand("offs") && ir::rank_of(call.getOperand(0)) == 2 && ir::rank_of(call.getOperand(1)) == 3;
 }
 
 void raise_sorted_layer(ir::OperatorCall sort) {

@@ -5,10 +5,10 @@
 #include <set>
 #include <utility>
 
-#include "passes/codegen/formulas.h"
-#include "passes/codegen/moves.h"
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
+#include "passes/codegen/formulas.h"
+#include "passes/codegen/moves.h"
 
 namespace baton::fusion {
 namespace {
@@ -88,14 +88,9 @@ class Fuser {
   Value result_of(int index) const { return ops_[index]->getResult(0); }
   Value domain_of(int index) const { return reduces(index) ? ops_[index]->getOperand(0) : result_of(index); }
 
-  bool moves(int index) const {
-    return regroups_rows(ops_[index]) ||
-           !column_runs(ops_[index]).empty();
-  }
+  bool moves(int index) const { return regroups_rows(ops_[index]) || !column_runs(ops_[index]).empty(); }
   /// On a GPU it would cost no launch by itself.
-  bool is_view(int index) const {
-    return target_ == Target::gpu && ir::is_view(ops_[index]);
-  }
+  bool is_view(int index) const { return target_ == Target::gpu && ir::is_view(ops_[index]); }
 
   bool is_fusible(int index) const {
     mlir::Operation* op = ops_[index];
@@ -103,8 +98,7 @@ class Fuser {
     if (banned_.contains(index) || op->hasAttr(ir::kPredicted)) return false;
     if (has_formula(op, target_)) return true;
     if (target_ == Target::cpu) return false;
-    return draws_mask(op) ||
-           (moves(index) && (!is_view(index) || makers_.contains(op->getOperand(0))));
+    return draws_mask(op) || (moves(index) && (!is_view(index) || makers_.contains(op->getOperand(0))));
   }
 
   /// Whether `value` has the shape of `domain`, or one element for each of its rows. On a GPU, only the
@@ -163,16 +157,16 @@ class Fuser {
   }
 
   bool is_output(const Chain& chain, int member) const {
-    return llvm::any_of(ops_[member]->getUsers(),
-                        [&](mlir::Operation* user) { return !chain.members.contains(indices_.lookup_or(user, -1)); });
+    return llvm::any_of(ops_[member]->getUsers(), [&](mlir::Operation* user) {
+      return !chain.members.contains(indices_.lookup_or(user, -1));
+    });
   }
 
   /// The values that a kernel would go along: what it reduces and what it writes.
   std::vector<Value> swept_values(const Chain& chain) const {
     std::vector<Value> values;
     for (const int member : chain.members) {
-      if (reduces(member) || is_output(chain, member))
-        values.push_back(domain_of(member));
+      if (reduces(member) || is_output(chain, member)) values.push_back(domain_of(member));
     }
     return values;
   }
@@ -214,16 +208,18 @@ class Fuser {
     for (const int member : chain.members) {
       mlir::Operation* op = ops_[member];
       if (ir::is_view(op)) continue;
-      const bool counts_twice = target_ == Target::cpu ? operators::has(op, operators::kGainsAlone) : mlir::isa<ir::RandomOp>(op);
+      const bool counts_twice =
+          target_ == Target::cpu ? operators::has(op, operators::kGainsAlone) : mlir::isa<ir::RandomOp>(op);
       gain += counts_twice ? 2 : 1;
     }
     if (gain < 2) return false;
     if (target_ == Target::gpu) return !shape(chain.domain).empty() && has_one_domain(chain);
     const auto is_input_along_rows = [&](Value value) {
-      return !chain.members.contains(indices_.lookup_or(value.getDefiningOp(), -1)) && product_of(shape(value)) != kOne &&
-             columns(value) == columns(chain.domain);
+      return !chain.members.contains(indices_.lookup_or(value.getDefiningOp(), -1)) &&
+             product_of(shape(value)) != kOne && columns(value) == columns(chain.domain);
     };
-    return ir::type_of(chain.domain).elements(rows) >= kLeastElements && std::ranges::any_of(chain.members, [&](int member) {
+    return ir::type_of(chain.domain).elements(rows) >= kLeastElements &&
+           std::ranges::any_of(chain.members, [&](int member) {
              return llvm::any_of(ops_[member]->getOperands(), is_input_along_rows);
            });
   }

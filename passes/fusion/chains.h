@@ -14,7 +14,9 @@ struct Group {
   mlir::Value domain;
 };
 
-/// All of `ops`, in an order in which they can run, with each chain as one group. A kernel would run on `rows` rows.
-std::vector<Group> find_chains(const std::vector<mlir::Operation*>& ops, std::int64_t rows, codegen::Target target);
+/// All of `ops`, in an order in which they can run, with each chain as one group. A kernel would run on
+/// `rows` rows.
+std::vector<Group> find_chains(const std::vector<mlir::Operation*>& ops, std::int64_t rows,
+                               codegen::Target target);
 
 }  // namespace baton::fusion

@@ -21,8 +21,9 @@ void build_fusion(const fusion::Group& chain, mlir::Operation* before) {
     reduces = reduces || operators::has(member, operators::kReduces);
   }
   mlir::OpBuilder builder(before);
-  auto fusion = builder.create<ir::FusionOp>(chain.members.front()->getLoc(), mlir::ValueRange(outputs).getTypes(),
-                                             chain.domain.getType(), reduces, mlir::IntegerAttr());
+  auto fusion = builder.create<ir::FusionOp>(
+      chain.members.front()->getLoc(), mlir::ValueRange(outputs).getTypes(),
+      mlir::TypeAttr::get(chain.domain.getType()), reduces ? builder.getUnitAttr() : nullptr, nullptr);
   for (auto [output, result] : llvm::zip(outputs, fusion.getResults()))
     output.replaceUsesWithIf(result, [&](mlir::OpOperand& use) { return is_outside(use.getOwner()); });
   builder.createBlock(&fusion.getChain());
@@ -37,9 +38,12 @@ mlir::Value transposed_product(mlir::Operation* product) {
     std::ranges::reverse(type.shape);
     return type;
   };
-  const mlir::Value left = writer.call("t", {product->getOperand(1)}, {}, transposed(ir::type_of(product->getOperand(1))));
-  const mlir::Value right = writer.call("t", {product->getOperand(0)}, {}, transposed(ir::type_of(product->getOperand(0))));
-  const mlir::Value result = writer.call("mm", {left, right}, {}, transposed(ir::type_of(product->getResult(0))));
+  const mlir::Value left =
+      writer.call("t", {product->getOperand(1)}, {}, transposed(ir::type_of(product->getOperand(1))));
+  const mlir::Value right =
+      writer.call("t", {product->getOperand(0)}, {}, transposed(ir::type_of(product->getOperand(0))));
+  const mlir::Value result =
+      writer.call("mm", {left, right}, {}, transposed(ir::type_of(product->getResult(0))));
   for (const mlir::Value each : {left, right, result})
     each.getDefiningOp()->setDiscardableAttrs(product->getDiscardableAttrDictionary());
   return result;
@@ -47,7 +51,8 @@ mlir::Value transposed_product(mlir::Operation* product) {
 
 void fuse_accumulation(ir::AccumulateOp sum) {
   mlir::Value value = sum.getValue();
-  while (value.hasOneUse() && operators::made_by(value, operators::kReshapes)) value = value.getDefiningOp()->getOperand(0);
+  while (value.hasOneUse() && operators::made_by(value, operators::kReshapes))
+    value = value.getDefiningOp()->getOperand(0);
   if (ir::OperatorCall swap = ir::made_by(value, "t"); swap && value.hasOneUse()) {
     const ir::OperatorCall product = operators::made_by(swap.getOperand(0), operators::kMatmul);
     if (!product || !product->hasOneUse()) return;
@@ -69,7 +74,8 @@ void mark_chains(mlir::ModuleOp module) {
     directions.at(ir::phase_of(&op) == Phase::forward ? 0 : 1).push_back(&op);
   int number = 0;
   for (const std::vector<mlir::Operation*>& ops : directions) {
-    for (const fusion::Group& group : fusion::find_chains(ops, ir::batch_size_of(module), target_of(module))) {
+    for (const fusion::Group& group :
+         fusion::find_chains(ops, ir::batch_size_of(module), target_of(module))) {
       if (!group.domain) continue;
       for (mlir::Operation* member : group.members) ir::set_integer_attribute(member, ir::kChain, number);
       ++number;
@@ -79,7 +85,9 @@ void mark_chains(mlir::ModuleOp module) {
 
 void fuse_chains(mlir::ModuleOp module) {
   std::int64_t microbatches = 1;
-  module.walk([&](ir::CallOp call) { microbatches = std::max<std::int64_t>(microbatches, call.getMicrobatch().value_or(0) + 1); });
+  module.walk([&](ir::CallOp call) {
+    microbatches = std::max<std::int64_t>(microbatches, call.getMicrobatch().value_or(0) + 1);
+  });
   const std::int64_t rows = llvm::divideCeilSigned(ir::batch_size_of(module), microbatches);
   for (mlir::func::FuncOp function : module.getOps<mlir::func::FuncOp>()) {
     mlir::Block& body = function.front();

@@ -14,12 +14,12 @@ BatchLimits batch_limits(mlir::ModuleOp module) {
     if (op.family() == "_grouped_mm") limits.has_unraised_experts = true;
     if (!mlir::isa<ir::BatchNormOp, ir::BatchNormByOp>(op)) return;
     const TensorType& input = ir::type_of(op.getOperand(0));
-    if (!has_statistics_over_rows(op.getOperand(0))) return;
-    const bool one_value_a_row = input.elements(1) == input.shape.at(1).fixed;
-    if (limits.batch_norm.empty() || (one_value_a_row && limits.least_rows == 1)) {
+    if (!has_statistics_over_samples(op.getOperand(0))) return;
+    const bool one_value_a_sample = input.elements(1) == input.shape.at(1).fixed;
+    if (limits.batch_norm.empty() || (one_value_a_sample && limits.least_samples == 1)) {
       limits.batch_norm = ir::describe(ir::place_of(op.getLoc()));
     }
-    if (one_value_a_row) limits.least_rows = 2;
+    if (one_value_a_sample) limits.least_samples = 2;
   });
   return limits;
 }

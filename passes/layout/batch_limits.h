@@ -13,12 +13,12 @@ namespace baton {
 struct BatchLimits {
   /// Why it cannot be cut at all, or empty.
   std::string coupling;
-  /// It has a grouped multiply that `raise_experts` could not follow.
+  /// It has a grouped matmul that `raise_experts` could not follow.
   bool has_unraised_experts = false;
   /// The place of the first batch norm that takes statistics from its input, or empty.
   std::string batch_norm;
   /// Statistics need two values a channel.
-  std::int64_t least_rows = 1;
+  std::int64_t least_samples = 1;
 };
 
 BatchLimits batch_limits(mlir::ModuleOp module);

@@ -108,7 +108,8 @@ std::vector<int> open_tensor_degrees(const LayoutRequest& request, std::optional
   const std::int64_t taken =
       std::int64_t{request.stages.value_or(1)} * (request.replicas.empty() ? 1 : request.replicas.front());
   for (int tensor_parallel = 2; tensor_parallel <= kMostTensorParallelChosen; tensor_parallel *= 2) {
-    if (*request.devices % (taken * tensor_parallel) == 0 && devices_per_node.value_or(tensor_parallel) % tensor_parallel == 0)
+    if (*request.devices % (taken * tensor_parallel) == 0 &&
+        devices_per_node.value_or(tensor_parallel) % tensor_parallel == 0)
       degrees.push_back(tensor_parallel);
   }
   return degrees;

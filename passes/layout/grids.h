@@ -11,8 +11,8 @@ inline constexpr int kMostDevices = 1 << 16;
 
 /// The replica counts of the stages that the flags allow, the shortest pipeline first, where each
 /// replica is `tensor_parallel` ranks. Throws a UserError if the flags contradict each other.
-std::vector<std::vector<int>> grids_of(const LayoutRequest& request, std::size_t named_cuts, int tensor_parallel,
-                                       int expert_parallel);
+std::vector<std::vector<int>> grids_of(const LayoutRequest& request, std::size_t named_cuts,
+                                       int tensor_parallel, int expert_parallel);
 
 /// The degrees of expert parallelism above 1 that `--devices` leaves to choose from, ascending. Each divides
 /// `experts`.

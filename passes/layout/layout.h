@@ -19,7 +19,9 @@ struct Layout {
   Overheads overheads;
   Grid grid;
 
-  const StageMemory& fullest_stage() const { return *std::ranges::max_element(memory, {}, &StageMemory::total); }
+  const StageMemory& fullest_stage() const {
+    return *std::ranges::max_element(memory, {}, &StageMemory::total);
+  }
   std::int64_t excess_over(std::optional<std::int64_t> budget) const {
     return budget ? std::max<std::int64_t>(0, fullest_stage().total() - *budget) : 0;
   }

@@ -12,7 +12,7 @@ namespace baton {
 
 enum class Recompute : std::uint8_t { none, full, automatic };
 
-/// The rows from which batch norm takes its statistics.
+/// The samples from which batch norm takes its statistics.
 enum class Statistics : std::uint8_t { whole, microbatch };
 
 /// The flags that say how to spread a model. Baton chooses what is not given.
@@ -25,7 +25,7 @@ struct LayoutRequest {
   std::vector<int> replicas;
   /// The ranks that split each replica's weights.
   std::optional<int> tensor_parallel;
-  /// The replicas over which each layer's experts are dealt.
+  /// The replicas over which each layer's experts are sharded.
   std::optional<int> expert_parallel;
   std::optional<int> devices;
   std::optional<Statistics> statistics;

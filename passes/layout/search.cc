@@ -3,7 +3,7 @@
 #include <cmath>
 #include <deque>
 
-#include "passes/experts/deal_experts.h"
+#include "passes/experts/shard_experts.h"
 #include "passes/layout/arranger.h"
 #include "passes/layout/budget.h"
 #include "passes/layout/grids.h"
@@ -87,7 +87,7 @@ class Search {
   void add_with_any_experts(mlir::ModuleOp module) {
     add(module);
     for (const int degree : open_expert_degrees(request_, common_expert_count(module))) {
-      deal_experts(*modules_.emplace_back(module.clone()), degree);
+      shard_experts(*modules_.emplace_back(module.clone()), degree);
       add(*modules_.back());
     }
   }
@@ -117,7 +117,8 @@ class Search {
     constexpr std::size_t kMostBlocksPlanned = 20'000;
     std::size_t arrangements = 0;
     for (const Mesh& mesh : meshes_) arrangements += mesh.arranger->arrangements_on(mesh.replicas).size();
-    if (arrangements > 1 && arrangements * arrangers_.front().variants().blocks().count() > kMostBlocksPlanned)
+    if (arrangements > 1 &&
+        arrangements * arrangers_.front().variants().blocks().count() > kMostBlocksPlanned)
       return plan_promising();
     for (Mesh& mesh : meshes_) offer(mesh, [&] { return mesh.arranger->best_on(mesh.replicas); });
   }

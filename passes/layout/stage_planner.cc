@@ -17,8 +17,8 @@ namespace {
 
 /// With this many micro-batches a stage, even 1F1B is idle for only a ninth of a step.
 constexpr std::int64_t kMicrobatchesPerStage = 8;
-/// Baton does not choose to take batch statistics from fewer rows.
-constexpr std::int64_t kLeastRowsForStatistics = 4;
+/// Baton does not choose to take batch statistics from fewer samples.
+constexpr std::int64_t kLeastSamplesForStatistics = 4;
 
 /// Putting off the weight phase keeps every layer's input and gradient, which undoes recomputation.
 bool joins_weight_phase(const LayoutRequest& request, const Arrangement& arrangement) {
@@ -33,16 +33,17 @@ void check_division(const BatchLimits& limits, std::int64_t batch_size, int repl
         fmt::format("cannot cut the batch into {}: {}", counted(parts, "micro-batch"), limits.coupling),
         limits.has_unraised_experts
             ? fmt::format("pass --microbatches 1 and no --replicas, or {}", ir::kHowToRoute)
-            : "pass --microbatches 1 and no --replicas, or make each row's part of the loss depend on that "
-              "row alone");
+            : "pass --microbatches 1 and no --replicas, or make each sample's part of the loss depend on "
+              "that "
+              "sample alone");
   }
-  if (limits.least_rows > 1 && parts * limits.least_rows > batch_size) {
+  if (limits.least_samples > 1 && parts * limits.least_samples > batch_size) {
     throw UserError(
-        fmt::format("batch norm in {} needs {} rows in a micro-batch, but {} would be cut into {}",
-                    limits.batch_norm, limits.least_rows, counted(batch_size, "row"),
+        fmt::format("batch norm in {} needs {} samples in a micro-batch, but {} would be cut into {}",
+                    limits.batch_norm, limits.least_samples, counted(batch_size, "sample"),
                     counted(parts, "micro-batch")),
         fmt::format("pass --batch-size {} or more, or fewer --microbatches or --replicas",
-                    parts * limits.least_rows));
+                    parts * limits.least_samples));
   }
 }
 
@@ -89,7 +90,7 @@ StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, con
 
   if (arrangement.whole_statistics) check_whole_statistics(limits, request, arrangement.replicas);
 
-  request_.rows = llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{width});
+  request_.samples = llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{width});
   request_.stages = static_cast<int>(arrangement.replicas.size());
   request_.chunks_per_stage = request.chunks;
   request_.microbatches = arrangement.whole_statistics ? 1 : request.microbatches;
@@ -99,24 +100,25 @@ StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, con
   for (const int replicas : arrangement.replicas)
     request_.load.push_back(static_cast<double>(width) / replicas);
 
-  std::int64_t most = request.memory ? request_.rows : kMicrobatchesPerStage * request_.stages;
-  if (!limits.batch_norm.empty()) most = std::min(most, request_.rows / kLeastRowsForStatistics);
+  std::int64_t most = request.memory ? request_.samples : kMicrobatchesPerStage * request_.stages;
+  if (!limits.batch_norm.empty()) most = std::min(most, request_.samples / kLeastSamplesForStatistics);
   if (!limits.coupling.empty()) most = 1;
-  request_.most_microbatches = static_cast<int>(std::clamp<std::int64_t>(most, 1, request_.rows));
+  request_.most_microbatches = static_cast<int>(std::clamp<std::int64_t>(most, 1, request_.samples));
 
-  const std::int64_t typical_rows =
-      std::max<std::int64_t>(1, request_.rows / request.microbatches.value_or(request_.stages));
-  variant_ = &variants.recomputing(arrangement.recomputed_share, typical_rows);
+  const std::int64_t typical_samples =
+      std::max<std::int64_t>(1, request_.samples / request.microbatches.value_or(request_.stages));
+  variant_ = &variants.recomputing(arrangement.recomputed_share, typical_samples);
   options_ = {.state = {request.optimizer_states, arrangement.shard, width},
-              .links = variants.costs().device.links_for(request_.stages, width, ir::tensor_parallel_of(module),
-                                                         ir::expert_parallel_of(module)),
+              .links = variants.costs().device.links_for(
+                  request_.stages, width, ir::tensor_parallel_of(module), ir::expert_parallel_of(module)),
               .joined = joins_weight_phase(request, arrangement)};
-  request_.chain_at = [this](std::int64_t rows) { return variant_->chains.at(rows, options_); };
+  request_.chain_at = [this](std::int64_t samples) { return variant_->chains.at(samples, options_); };
 }
 
 Outlook StagePlanner::outlook(std::optional<std::int64_t> memory) {
   request_.memory = memory;
-  return outlook_of(request_, [&](std::int64_t rows) { return variant_->chains.folded_at(rows, options_); });
+  return outlook_of(request_,
+                    [&](std::int64_t samples) { return variant_->chains.folded_at(samples, options_); });
 }
 
 Plan StagePlanner::plan(std::optional<std::int64_t> memory) {
@@ -130,7 +132,7 @@ std::vector<Plan> StagePlanner::compare(std::optional<std::int64_t> memory) {
 }
 
 Overheads StagePlanner::overheads(const Plan& plan) const {
-  return variant_->chains.overheads(llvm::divideCeilSigned(request_.rows, std::int64_t{plan.microbatches}),
+  return variant_->chains.overheads(llvm::divideCeilSigned(request_.samples, std::int64_t{plan.microbatches}),
                                     plan.microbatches, options_);
 }
 

@@ -16,7 +16,7 @@ namespace baton {
 class Variants {
  public:
   struct Variant {
-    Variant(mlir::ModuleOp original, BlockTimes& times, double share, std::int64_t rows);
+    Variant(mlir::ModuleOp original, BlockTimes& times, double share, std::int64_t samples);
 
     mlir::OwningOpRef<mlir::ModuleOp> module;
     Blocks blocks;
@@ -27,7 +27,7 @@ class Variants {
   Variants(mlir::ModuleOp module, const CostModel& costs);
 
   /// See `mark_recomputation`.
-  Variant& recomputing(double share, std::int64_t rows);
+  Variant& recomputing(double share, std::int64_t samples);
 
   /// Frees them all. No reference to one may be left.
   void forget() { variants_.clear(); }

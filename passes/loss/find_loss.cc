@@ -34,7 +34,7 @@ std::vector<Output> outputs_of(mlir::ModuleOp module) {
     const auto name = step.getResultAttrOfType<mlir::StringAttr>(index, ir::kOutputName);
     Output& output = outputs.emplace_back(Output{name ? name.str() : std::to_string(index), value});
     const TensorType& type = ir::type_of(value);
-    if (type.has_rows() || type.elements(0) != 1) {
+    if (type.has_samples() || type.elements(0) != 1) {
       output.objection = kNotScalar;
     } else if (!differentiable.contains(value) || is_complex(type.dtype)) {
       output.objection = kNoGradient;

@@ -15,7 +15,8 @@ baton_library(
     precompiled = "mlir",
     visibility = ["//tools/layers:from_passes"],
     deps = [
-        "//compiler/ir", "//compiler/operators",
+        "//compiler/ir",
+        "//compiler/operators",
         "//passes/distribute",
         "//passes/partition",
         "//passes/plan",

@@ -2,9 +2,9 @@
 
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
 #include "passes/memory/scratch.h"
 #include "passes/partition/blocks.h"
-#include "compiler/operators/table.h"
 
 namespace baton {
 namespace {
@@ -23,10 +23,10 @@ bool goes_into_gradient(mlir::Value result, bool on_gpu) {
 
 }  // namespace
 
-Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_size) {
+Footprint footprint_of(FuncOp function, std::int64_t samples, std::int64_t batch_size) {
   Footprint print{.chunk = ir::integer_attribute(function, ir::kChunk).value_or(0),
                   .phase = ir::phase_of(function)};
-  if (print.phase == Phase::prepare) rows = batch_size;
+  if (print.phase == Phase::prepare) samples = batch_size;
   const bool on_gpu = function->getParentOp()->hasAttr(ir::kForGpu);
   llvm::DenseMap<mlir::Value, int> numbers;
   llvm::DenseMap<mlir::Value, std::int64_t> uses_left;
@@ -50,10 +50,10 @@ Footprint footprint_of(FuncOp function, std::int64_t rows, std::int64_t batch_si
     for (const mlir::Value result : op.getResults()) {
       const bool allocates = (computes(&op) || mlir::isa<ir::RandomOp>(op)) && ir::is_tensor(result) &&
                              !ir::is_only_predicted(&op) && !goes_into_gradient(result, on_gpu);
-      print.events.push_back({define(result), allocates ? ir::type_of(result).bytes(rows) : 0, base});
+      print.events.push_back({define(result), allocates ? ir::type_of(result).bytes(samples) : 0, base});
     }
     if (auto call = mlir::dyn_cast<ir::OperatorCall>(op); call && on_gpu) {
-      if (const std::int64_t bytes = gpu_scratch_bytes(call, rows); bytes > 0) {
+      if (const std::int64_t bytes = gpu_scratch_bytes(call, samples); bytes > 0) {
         print.events.insert(print.events.end(), {{print.values, bytes}, {.value = print.values}});
         ++print.values;
       }

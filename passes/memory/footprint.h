@@ -35,7 +35,7 @@ struct Footprint {
 };
 
 /// Leaves its messages and the sharded units to the caller.
-Footprint footprint_of(mlir::func::FuncOp function, std::int64_t rows, std::int64_t batch_size);
+Footprint footprint_of(mlir::func::FuncOp function, std::int64_t samples, std::int64_t batch_size);
 
 /// The units of sharded weights.
 class ShardUnits {

@@ -135,7 +135,7 @@ class MemoryPlanner {
         schedule_(plan.schedule),
         replicas_(replicas),
         width_(std::ranges::max(replicas)),
-        rows_(llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{plan.microbatches} * width_)),
+        samples_(llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{plan.microbatches} * width_)),
         callees_(schedule_.stage_of_chunk.size()),
         called_(replicas.size()),
         held_(replicas.size()),
@@ -148,7 +148,8 @@ class MemoryPlanner {
     for (const FuncOp function : module.getOps<FuncOp>()) {
       const std::optional<int> stage = messages.stage_of(function);
       if (!stage && function != prepare) continue;
-      Footprint& print = footprints_.emplace_back(footprint_of(function, rows_, ir::batch_size_of(module)));
+      Footprint& print =
+          footprints_.emplace_back(footprint_of(function, samples_, ir::batch_size_of(module)));
       print.messages = messages.from(function);
       units.follow_moves(function, replicas.front(), print);
       if (!stage) continue;
@@ -207,7 +208,7 @@ class MemoryPlanner {
   void walk(Callee& callee, int stage) {
     callee.growth = walks_[stage].call(*callee.print);
     for (const auto& [slot, peer, type] : callee.print->messages)
-      walks_[peer].receive(slot, callee.sent.emplace_back(peer, type.getTensor().bytes(rows_)).second);
+      walks_[peer].receive(slot, callee.sent.emplace_back(peer, type.getTensor().bytes(samples_)).second);
   }
 
   void repeat(const Callee& callee, int stage, int microbatch) {
@@ -249,7 +250,7 @@ class MemoryPlanner {
   const Schedule& schedule_;
   const std::vector<int>& replicas_;
   int width_;
-  std::int64_t rows_;
+  std::int64_t samples_;
   std::deque<Footprint> footprints_;
   /// By chunk and phase.
   std::vector<std::array<Callee, 4>> callees_;
@@ -263,8 +264,8 @@ class MemoryPlanner {
 
 }  // namespace
 
-std::vector<StageMemory> plan_memory(mlir::ModuleOp module, const Plan& plan, const std::vector<int>& replicas,
-                                    int optimizer_states, Sharding shard) {
+std::vector<StageMemory> plan_memory(mlir::ModuleOp module, const Plan& plan,
+                                     const std::vector<int>& replicas, int optimizer_states, Sharding shard) {
   return MemoryPlanner(module, plan, replicas).run(mlir::SymbolTable(module), optimizer_states, shard);
 }
 

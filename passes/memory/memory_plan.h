@@ -38,7 +38,7 @@ struct StageMemory {
 
 /// Follows every tensor of a module that has the plan's chunks, from its making to its last use. There is one
 /// entry for each stage: its first replica, which has the most to do.
-std::vector<StageMemory> plan_memory(mlir::ModuleOp module, const Plan& plan, const std::vector<int>& replicas,
-                                    int optimizer_states, Sharding shard);
+std::vector<StageMemory> plan_memory(mlir::ModuleOp module, const Plan& plan,
+                                     const std::vector<int>& replicas, int optimizer_states, Sharding shard);
 
 }  // namespace baton

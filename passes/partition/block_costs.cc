@@ -25,7 +25,7 @@ std::string call_text(mlir::Operation* op) {
 }
 
 std::vector<PhaseSeconds> estimated_seconds(const Blocks& blocks, const DeviceDescription& device,
-std::int64_t rows, decltype(&analytic_seconds) seconds_of) {
+                                            std::int64_t samples, decltype(&analytic_seconds) seconds_of) {
   std::vector<PhaseSeconds> seconds(blocks.count());
   // A floating operation runs once in each phase that needs it. Its first user pays.
   llvm::DenseSet<std::pair<mlir::Operation*, int>> paid;
@@ -34,10 +34,11 @@ std::int64_t rows, decltype(&analytic_seconds) seconds_of) {
       const Phase phase = ir::phase_of(member);
       for (llvm::SmallVector<mlir::Operation*> unpaid = {member}; !unpaid.empty();) {
         mlir::Operation* op = unpaid.pop_back_val();
-        seconds[block].of(phase) += seconds_of(op, rows, device);
+        seconds[block].of(phase) += seconds_of(op, samples, device);
         for (const mlir::Value operand : op->getOperands()) {
           mlir::Operation* maker = operand.getDefiningOp();
-          if (maker != nullptr && blocks.floats(maker) && paid.insert({maker, static_cast<int>(phase)}).second)
+          if (maker != nullptr && blocks.floats(maker) &&
+              paid.insert({maker, static_cast<int>(phase)}).second)
             unpaid.push_back(maker);
         }
       }
@@ -46,10 +47,10 @@ std::int64_t rows, decltype(&analytic_seconds) seconds_of) {
   return seconds;
 }
 
-double scale_of(mlir::Operation* anchor, const CostModel& costs, std::int64_t rows) {
+double scale_of(mlir::Operation* anchor, const CostModel& costs, std::int64_t samples) {
   const auto scales = costs.scales.find(operator_of(anchor));
   if (scales == costs.scales.end()) return 1;
-  const auto above = scales->second.lower_bound(rows);
+  const auto above = scales->second.lower_bound(samples);
   return above == scales->second.end() ? scales->second.rbegin()->second : above->second;
 }
 
@@ -68,22 +69,24 @@ std::string signature_of(const Blocks& blocks, int block) {
 }
 
 void calibrate(CostModel& costs, const Blocks& blocks) {
-  for (const std::int64_t rows : std::views::keys(costs.table.value().operations.begin()->second)) {
-    const std::vector<PhaseSeconds> estimates = estimated_seconds(blocks, costs.device, rows, analytic_seconds);
+  for (const std::int64_t samples : std::views::keys(costs.table.value().operations.begin()->second)) {
+    const std::vector<PhaseSeconds> estimates =
+        estimated_seconds(blocks, costs.device, samples, analytic_seconds);
     std::map<std::string, std::pair<double, double>> sums;
     for (int block = 0; block < blocks.count(); ++block) {
       auto& [measured, estimated] = sums[operator_of(blocks.anchor(block))];
-      measured += costs.table->seconds(signature_of(blocks, block), rows).all();
+      measured += costs.table->seconds(signature_of(blocks, block), samples).all();
       estimated += estimates[block].all();
     }
     for (const auto& [name, sum] : sums)
-      costs.scales[name][rows] = sum.second > 0 ? sum.first / sum.second : 1;
+      costs.scales[name][samples] = sum.second > 0 ? sum.first / sum.second : 1;
   }
 }
 
-std::vector<PhaseSeconds> block_seconds(const Blocks& blocks, const CostModel& costs, std::int64_t rows) {
-  std::vector<PhaseSeconds> seconds = estimated_seconds(blocks, costs.device, rows, fused_seconds);
-  const std::vector<PhaseSeconds> unfused = costs.table ? estimated_seconds(blocks, costs.device, rows, analytic_seconds) : seconds;
+std::vector<PhaseSeconds> block_seconds(const Blocks& blocks, const CostModel& costs, std::int64_t samples) {
+  std::vector<PhaseSeconds> seconds = estimated_seconds(blocks, costs.device, samples, fused_seconds);
+  const std::vector<PhaseSeconds> unfused =
+      costs.table ? estimated_seconds(blocks, costs.device, samples, analytic_seconds) : seconds;
   const bool waits = ir::tensor_parallel_of(blocks.module()) * ir::expert_parallel_of(blocks.module()) > 1;
   for (int block = 0; block < blocks.count(); ++block) {
     PhaseSeconds& own = seconds[block];
@@ -92,31 +95,31 @@ std::vector<PhaseSeconds> block_seconds(const Blocks& blocks, const CostModel& c
       // Each block was measured alone, so without its generated kernels.
       const double left = unfused[block].all() > 0 ? own.all() / unfused[block].all() : 1;
       own = costs.table->operations.contains(signature)
-                ? costs.table->seconds(signature, rows).times(left)
-                : own.times(scale_of(blocks.anchor(block), costs, rows));
+                ? costs.table->seconds(signature, samples).times(left)
+                : own.times(scale_of(blocks.anchor(block), costs, samples));
     }
     if (!waits) continue;
     own = own.times(1 + costs.device.waiting_share);
     for (mlir::Operation* member : blocks.members(block))
-      own.of(ir::phase_of(member)) += exchange_seconds(member, rows, costs.device);
+      own.of(ir::phase_of(member)) += exchange_seconds(member, samples, costs.device);
   }
   return seconds;
 }
 
-const ExchangeSeconds& BlockTimes::exchanges_at(std::int64_t rows) {
-  const auto [entry, is_new] = exchanges_.try_emplace(rows);
+const ExchangeSeconds& BlockTimes::exchanges_at(std::int64_t samples) {
+  const auto [entry, is_new] = exchanges_.try_emplace(samples);
   if (!is_new) return entry->second;
   for (mlir::Operation& op : blocks_.body()) {
     PhaseSeconds& sum = mlir::isa<ir::CollectiveOp>(op) ? entry->second.tensor : entry->second.experts;
-    if (const double seconds = exchange_seconds(&op, rows, costs_.device); seconds > 0)
+    if (const double seconds = exchange_seconds(&op, samples, costs_.device); seconds > 0)
       sum.of(ir::phase_of(&op)) += seconds;
   }
   return entry->second;
 }
 
-const std::vector<PhaseSeconds>& BlockTimes::at(std::int64_t rows) {
-  const auto [entry, is_new] = known_.try_emplace(rows);
-  if (is_new) entry->second = block_seconds(blocks_, costs_, rows);
+const std::vector<PhaseSeconds>& BlockTimes::at(std::int64_t samples) {
+  const auto [entry, is_new] = known_.try_emplace(samples);
+  if (is_new) entry->second = block_seconds(blocks_, costs_, samples);
   return entry->second;
 }
 

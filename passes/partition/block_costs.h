@@ -14,9 +14,9 @@ namespace baton {
 
 struct CostModel {
   DeviceDescription device;
-  /// Where there is one, it gives the times of the model's operations before they are split or dealt.
+  /// Where there is one, it gives the times of the model's operations before they are split or sharded.
   std::optional<CostTable> table;
-  /// For the others: measured over estimated time, by the operator and then by the rows.
+  /// For the others: measured over estimated time, by the operator and then by the samples.
   std::map<std::string, std::map<std::int64_t, double>> scales;
 };
 
@@ -26,8 +26,8 @@ std::string signature_of(const Blocks& blocks, int block);
 /// Fills `costs.scales`. The table must hold every block's signature.
 void calibrate(CostModel& costs, const Blocks& blocks);
 
-/// The time of each block for a micro-batch of `rows`.
-std::vector<PhaseSeconds> block_seconds(const Blocks& blocks, const CostModel& costs, std::int64_t rows);
+/// The time of each block for a micro-batch of `samples`.
+std::vector<PhaseSeconds> block_seconds(const Blocks& blocks, const CostModel& costs, std::int64_t samples);
 
 /// The part of all blocks' time that goes into messages, in all phases.
 struct ExchangeSeconds {
@@ -41,8 +41,8 @@ class BlockTimes {
   BlockTimes(const Blocks& blocks, const CostModel& costs) : blocks_(blocks), costs_(costs) {}
 
   const CostModel& costs() const { return costs_; }
-  const std::vector<PhaseSeconds>& at(std::int64_t rows);
-  const ExchangeSeconds& exchanges_at(std::int64_t rows);
+  const std::vector<PhaseSeconds>& at(std::int64_t samples);
+  const ExchangeSeconds& exchanges_at(std::int64_t samples);
 
  private:
   const Blocks& blocks_;

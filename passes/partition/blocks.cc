@@ -25,9 +25,9 @@ bool is_light(ir::OperatorCall op) {
 }
 
 /// A view that is as good to keep or send as its operand is, and as quick to make again.
-bool follows_operand(mlir::Operation* op, std::int64_t rows) {
+bool follows_operand(mlir::Operation* op, std::int64_t samples) {
   return op->getNumOperands() == 1 && op->getNumResults() == 1 && is_alias(op) &&
-         ir::type_of(op->getResult(0)).elements(rows) >= ir::type_of(op->getOperand(0)).elements(rows);
+         ir::type_of(op->getResult(0)).elements(samples) >= ir::type_of(op->getOperand(0)).elements(samples);
 }
 
 std::vector<Size> long_sides(mlir::Value value) {
@@ -54,7 +54,9 @@ bool may_copy(mlir::Operation* op) {
 
 }  // namespace
 
-bool computes(mlir::Operation* op) { return mlir::isa<ir::OperatorCall, ir::CollectiveOp, ir::OwnIndicesOp>(op); }
+bool computes(mlir::Operation* op) {
+  return mlir::isa<ir::OperatorCall, ir::CollectiveOp, ir::OwnIndicesOp>(op);
+}
 
 bool is_alias(mlir::Operation* op) { return ir::is_view(op) && !may_copy(op); }
 
@@ -75,7 +77,7 @@ Blocks::Blocks(mlir::ModuleOp module) : module_(module), body_(&ir::step_functio
 
 void Blocks::classify() {
   const mlir::SymbolTable symbols(module_);
-  const std::int64_t rows = ir::batch_size_of(module_);
+  const std::int64_t samples = ir::batch_size_of(module_);
   llvm::StringSet<> written;
   for (ir::WriteOp write : body_->getOps<ir::WriteOp>()) written.insert(write.getWeight());
 
@@ -88,7 +90,7 @@ void Blocks::classify() {
       const WeightRole role = symbols.lookup<ir::WeightOp>(read.getWeight()).weight_role();
       return role == WeightRole::trained || role == WeightRole::frozen ? kParameter : 0;
     }
-    const bool selects = mlir::isa<ir::RowsOfOp, ir::OwnIndicesOp>(op) ||
+    const bool selects = mlir::isa<ir::SamplesOfOp, ir::OwnIndicesOp>(op) ||
                          (op->getNumResults() == 1 && ir::collective_making(op->getResult(0), "part"));
     if (!selects && !mlir::isa<ir::OperatorCall>(op)) return std::nullopt;
     int deepest = 0;
@@ -107,7 +109,7 @@ void Blocks::classify() {
     if (mlir::isa<ir::CutOp>(op)) continue;
     if (const std::optional<int> depth = depth_of(&op)) {
       depths[&op] = *depth;
-    } else if (follows_operand(&op, rows)) {
+    } else if (follows_operand(&op, samples)) {
       followers_.insert(&op);
     } else if (computes(&op) && is_forward(&op) && !op.hasAttr(ir::kPredicted)) {
       homes_[&op] = count();

@@ -9,11 +9,12 @@
 
 namespace baton {
 
-/// The step function as a row of blocks, between any two of which it may be cut. A block is one forward
-/// operation, its anchor, with the operations that differentiate it. It has nothing to do with an `mlir::Block`.
+/// The step function as a sample of blocks, between any two of which it may be cut. A block is one forward
+/// operation, its anchor, with the operations that differentiate it. It has nothing to do with an
+/// `mlir::Block`.
 ///
 /// Some operations belong to no block. They *float*: each function that needs one gets a copy, which is
-/// cheaper than keeping or sending its result. Those are inputs, weights, constants, random draws, views,
+/// cheaper than keeping or sending its result. Those are inputs, weights, constants, random numbers, views,
 /// and light operations that depend on no parameter.
 class Blocks {
  public:
@@ -32,8 +33,8 @@ class Blocks {
   /// The result of a block's operation of which `value` is a view, or `value` itself. Null if there is none.
   mlir::Value source(mlir::Value value) const;
 
-  /// A buffer must be read and written in one chunk, and only one rank knows how many guests its experts
-  /// have. This is the write or the route that forbids a cut before `block`.
+  /// A buffer must be read and written in one chunk, and only one rank knows how many routed tokens its
+  /// experts have. This is the write or the route that forbids a cut before `block`.
   mlir::Operation* obstacle(int block) const { return obstacles_[block]; }
 
  private:

@@ -15,8 +15,9 @@ namespace {
 
 /// An all-gather or a reduce-scatter among the replicas that have the weight.
 double among_holders(const Weight& weight, std::int64_t bytes, const ChainOptions& options) {
-  const Link& link = weight.dealt > 1 ? options.links.between_twins : options.links.between_replicas;
-  return link.ring_seconds(bytes, options.state.replicas / weight.dealt);
+  const Link& link =
+      weight.expert_parallel > 1 ? options.links.between_twins : options.links.between_replicas;
+  return link.ring_seconds(bytes, options.state.replicas / weight.expert_parallel);
 }
 
 /// The first and the last block that use each weight.
@@ -31,7 +32,8 @@ llvm::StringMap<std::pair<int, int>> weight_users(const Blocks& blocks) {
         reached.insert(op->user_begin(), op->user_end());
         continue;
       }
-      auto& [first, last] = users.try_emplace(read.getWeight(), blocks.home(op), blocks.home(op)).first->second;
+      auto& [first, last] =
+          users.try_emplace(read.getWeight(), blocks.home(op), blocks.home(op)).first->second;
       first = std::min(first, blocks.home(op));
       last = std::max(last, blocks.home(op));
     }
@@ -56,7 +58,7 @@ ChainBuilder::ChainBuilder(const Blocks& blocks, BlockTimes& times)
   for (const UsedWeight& used : weights_) {
     const Weight& weight = used.weight;
     const auto key = std::tuple(weight.role, weight.computed_bytes(), weight.gradient_bytes(),
-                                weight.master_type() == weight.computed_type(), weight.dealt);
+                                weight.master_type() == weight.computed_type(), weight.expert_parallel);
     ++kinds.try_emplace(key, UsedWeight{.weight = weight, .copies = 0}).first->second.copies;
   }
   llvm::append_range(kinds_, std::views::values(kinds));
@@ -78,7 +80,7 @@ void ChainBuilder::add_weight(Chain& chain, const UsedWeight& used, const ChainO
   const auto [states, shard, replicas] = options.state;
   // The gradient is read, and the master and its states are read and written.
   const std::int64_t bytes = copies * weight.gradient_bytes();
-  const int sharers = shard != Sharding::none ? replicas / weight.dealt : 1;
+  const int sharers = shard != Sharding::none ? replicas / weight.expert_parallel : 1;
   owner.update_seconds += static_cast<double>((3 + (2 * states)) * bytes) / sharers * seconds_per_byte;
   // Sharded gradients are scattered in every micro-batch, and waited for.
   (shard >= Sharding::gradients ? owner.weight_seconds : owner.update_seconds) +=
@@ -92,7 +94,7 @@ void ChainBuilder::add_weight(Chain& chain, const UsedWeight& used, const ChainO
 
 /// The next weights arrive while the current ones are used and nothing else is on their link, so only what
 /// outlasts that counts. Returns the share of the time for which they take the link.
-double ChainBuilder::add_gathering(Chain& chain, const std::vector<UsedWeight>& weights, std::int64_t rows,
+double ChainBuilder::add_gathering(Chain& chain, const std::vector<UsedWeight>& weights, std::int64_t samples,
                                    const ChainOptions& options) {
   const auto seconds_of = [&](const UsedWeight& used) {
     return used.weight.is_parameter()
@@ -111,9 +113,9 @@ double ChainBuilder::add_gathering(Chain& chain, const std::vector<UsedWeight>& 
   const auto shares_link = [&](int members, int stride) {
     return device.ring_among(members, stride).is_network == options.links.between_replicas.is_network ? 1 : 0;
   };
-  const PhaseSeconds tensor = times_.exchanges_at(rows).tensor.times(shares_link(tensor_parallel, 1));
-  const PhaseSeconds experts =
-      times_.exchanges_at(rows).experts.times(shares_link(ir::expert_parallel_of(blocks_.module()), tensor_parallel));
+  const PhaseSeconds tensor = times_.exchanges_at(samples).tensor.times(shares_link(tensor_parallel, 1));
+  const PhaseSeconds experts = times_.exchanges_at(samples).experts.times(
+      shares_link(ir::expert_parallel_of(blocks_.module()), tensor_parallel));
   double all_work = 0;
   for (const auto& [phase, taken] :
        {std::pair(&Block::forward_seconds, tensor.forward + experts.forward),
@@ -129,7 +131,7 @@ double ChainBuilder::add_gathering(Chain& chain, const std::vector<UsedWeight>& 
   return all_work > 0 ? std::min(1.0, 2 * gathering / all_work) : 0;
 }
 
-void ChainBuilder::add_activations(Chain& chain, std::int64_t rows) const {
+void ChainBuilder::add_activations(Chain& chain, std::int64_t samples) const {
   std::vector<std::int64_t> entry_changes(chain.size() + 1);
   const auto enters = [&](int after, int last, std::int64_t bytes) {
     if (last <= after) return;
@@ -137,32 +139,32 @@ void ChainBuilder::add_activations(Chain& chain, std::int64_t rows) const {
     entry_changes[last + 1] -= bytes;
   };
   for (const auto& [value, need] : lifetimes_.saved) {
-    const std::int64_t bytes = ir::type_of(value).bytes(rows);
+    const std::int64_t bytes = ir::type_of(value).bytes(samples);
     chain[need.first].bytes_until_backward += bytes;
     if (need.by_weight_phase) chain[need.first].bytes_until_weight += bytes;
     enters(need.first, need.last, bytes);
   }
   for (const auto& [value, need] : lifetimes_.recomputed) {
-    const std::int64_t bytes = ir::type_of(value).bytes(rows);
+    const std::int64_t bytes = ir::type_of(value).bytes(samples);
     const int home = blocks_.home(value.getDefiningOp());
     if (need.by_weight_phase && !is_alias(value.getDefiningOp())) chain[home].bytes_until_weight += bytes;
     enters(home, need.last, bytes);
   }
   for (const mlir::Value value : lifetimes_.gradients) {
-    chain[blocks_.home(value.getDefiningOp())].bytes_until_weight += ir::type_of(value).bytes(rows);
+    chain[blocks_.home(value.getDefiningOp())].bytes_until_weight += ir::type_of(value).bytes(samples);
   }
   std::partial_sum(entry_changes.begin(), entry_changes.end(), entry_changes.begin());
-  const std::vector<std::int64_t> crossing = crossing_bytes(blocks_, lifetimes_, rows);
+  const std::vector<std::int64_t> crossing = crossing_bytes(blocks_, lifetimes_, samples);
   for (std::size_t block = 0; block < chain.size(); ++block) {
     chain[block].entry_bytes = entry_changes[block];
     chain[block].crossing_bytes = crossing[block];
   }
 }
 
-Chain ChainBuilder::plain_at(std::int64_t rows) {
+Chain ChainBuilder::plain_at(std::int64_t samples) {
   Chain chain = base_;
-  const std::vector<PhaseSeconds>& seconds = times_.at(rows);
-  const bool is_cut = rows < ir::batch_size_of(blocks_.module());
+  const std::vector<PhaseSeconds>& seconds = times_.at(samples);
+  const bool is_cut = samples < ir::batch_size_of(blocks_.module());
   for (int block = 0; block < blocks_.count(); ++block) {
     const bool repeated = llvm::any_of(blocks_.anchor(block)->getResults(), [&](mlir::Value result) {
       return lifetimes_.recomputed.contains(result);
@@ -172,11 +174,11 @@ Chain ChainBuilder::plain_at(std::int64_t rows) {
     chain[block].weight_seconds = seconds[block].weight;
     if (is_cut && is_summed_[block]) chain[block].summing_seconds = seconds[block].forward;
   }
-  add_activations(chain, rows);
+  add_activations(chain, samples);
   return chain;
 }
 
-void ChainBuilder::apply(Chain& chain, const std::vector<UsedWeight>& weights, std::int64_t rows,
+void ChainBuilder::apply(Chain& chain, const std::vector<UsedWeight>& weights, std::int64_t samples,
                          const ChainOptions& options) {
   for (const UsedWeight& used : weights) add_weight(chain, used, options);
   for (Block& block : chain) {
@@ -186,28 +188,28 @@ void ChainBuilder::apply(Chain& chain, const std::vector<UsedWeight>& weights, s
   }
   Link link = options.links.between_stages;
   if (options.state.shard == Sharding::full) {
-    const double taken = add_gathering(chain, weights, rows, options);
+    const double taken = add_gathering(chain, weights, samples, options);
     if (link.is_network == options.links.between_replicas.is_network) link.bytes_per_second /= 1 + taken;
   }
   for (Block& block : chain) block.crossing_seconds = link.message_seconds(block.crossing_bytes);
 }
 
-Chain ChainBuilder::at(std::int64_t rows, const ChainOptions& options) {
-  Chain chain = plain_at(rows);
-  apply(chain, weights_, rows, options);
+Chain ChainBuilder::at(std::int64_t samples, const ChainOptions& options) {
+  Chain chain = plain_at(samples);
+  apply(chain, weights_, samples, options);
   return chain;
 }
 
-FoldedChain ChainBuilder::folded_at(std::int64_t rows, const ChainOptions& options) {
-  if (!folded_.contains(rows)) folded_[rows] = fold(plain_at(rows));
-  FoldedChain folded = folded_[rows];
+FoldedChain ChainBuilder::folded_at(std::int64_t samples, const ChainOptions& options) {
+  if (!folded_.contains(samples)) folded_[samples] = fold(plain_at(samples));
+  FoldedChain folded = folded_[samples];
   Chain chain = {folded.sum};
-  apply(chain, kinds_, rows, options);
+  apply(chain, kinds_, samples, options);
   folded.sum = chain.front();
   return folded;
 }
 
-Overheads ChainBuilder::overheads(std::int64_t rows, int microbatches, const ChainOptions& options) {
+Overheads ChainBuilder::overheads(std::int64_t samples, int microbatches, const ChainOptions& options) {
   const auto step_seconds = [&](const Block& sum) {
     return (microbatches * (sum.forward_seconds + sum.backward_seconds + sum.weight_seconds)) +
            sum.update_seconds;
@@ -216,14 +218,14 @@ Overheads ChainBuilder::overheads(std::int64_t rows, int microbatches, const Cha
   with_free_links.links.between_replicas.bytes_per_second =
       with_free_links.links.between_twins.bytes_per_second = INFINITY;
   const double among_replicas =
-      step_seconds(folded_at(rows, options).sum) - step_seconds(folded_at(rows, with_free_links).sum);
-  double recomputing = folded_[rows].sum.backward_seconds;
-  for (const PhaseSeconds& seconds : times_.at(rows)) recomputing -= seconds.backward;
-  return {.tensor_seconds = microbatches * times_.exchanges_at(rows).tensor.all(),
-          .expert_seconds = microbatches * times_.exchanges_at(rows).experts.all(),
+      step_seconds(folded_at(samples, options).sum) - step_seconds(folded_at(samples, with_free_links).sum);
+  double recomputing = folded_[samples].sum.backward_seconds;
+  for (const PhaseSeconds& seconds : times_.at(samples)) recomputing -= seconds.backward;
+  return {.tensor_seconds = microbatches * times_.exchanges_at(samples).tensor.all(),
+          .expert_seconds = microbatches * times_.exchanges_at(samples).experts.all(),
           .replica_seconds = among_replicas,
           .recomputing_seconds = microbatches * recomputing,
-          .summing_seconds = microbatches * folded_[rows].sum.summing_seconds};
+          .summing_seconds = microbatches * folded_[samples].sum.summing_seconds};
 }
 
 }  // namespace baton

@@ -32,10 +32,10 @@ class ChainBuilder {
  public:
   ChainBuilder(const Blocks& blocks, BlockTimes& times);
 
-  Chain at(std::int64_t rows, const ChainOptions& options);
+  Chain at(std::int64_t samples, const ChainOptions& options);
   /// Takes the weights that layers repeat only once.
-  FoldedChain folded_at(std::int64_t rows, const ChainOptions& options);
-  Overheads overheads(std::int64_t rows, int microbatches, const ChainOptions& options);
+  FoldedChain folded_at(std::int64_t samples, const ChainOptions& options);
+  Overheads overheads(std::int64_t samples, int microbatches, const ChainOptions& options);
 
  private:
   struct UsedWeight {
@@ -48,12 +48,12 @@ class ChainBuilder {
   };
 
   /// All that does not depend on the options, as for a weight phase of its own.
-  Chain plain_at(std::int64_t rows);
-  void add_activations(Chain& chain, std::int64_t rows) const;
-  void apply(Chain& chain, const std::vector<UsedWeight>& weights, std::int64_t rows,
+  Chain plain_at(std::int64_t samples);
+  void add_activations(Chain& chain, std::int64_t samples) const;
+  void apply(Chain& chain, const std::vector<UsedWeight>& weights, std::int64_t samples,
              const ChainOptions& options);
   void add_weight(Chain& chain, const UsedWeight& used, const ChainOptions& options) const;
-  double add_gathering(Chain& chain, const std::vector<UsedWeight>& weights, std::int64_t rows,
+  double add_gathering(Chain& chain, const std::vector<UsedWeight>& weights, std::int64_t samples,
                        const ChainOptions& options);
 
   const Blocks& blocks_;
@@ -62,7 +62,7 @@ class ChainBuilder {
   std::vector<UsedWeight> weights_;
   /// One for all weights that cost the same, with block 0 as their user.
   std::vector<UsedWeight> kinds_;
-  /// All that does not depend on the rows either.
+  /// All that does not depend on the samples either.
   Chain base_;
   /// By block: whether a total depends on it.
   std::vector<bool> is_summed_;

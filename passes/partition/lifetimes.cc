@@ -58,13 +58,14 @@ Lifetimes::Lifetimes(const Blocks& blocks) {
   }
 }
 
-std::vector<std::int64_t> crossing_bytes(const Blocks& blocks, const Lifetimes& lifetimes, std::int64_t rows) {
+std::vector<std::int64_t> crossing_bytes(const Blocks& blocks, const Lifetimes& lifetimes,
+                                         std::int64_t samples) {
   std::vector<std::int64_t> bytes(blocks.count() + 1);
   for (const auto& [value, last] : lifetimes.last_user) {
     const int home = blocks.home(value.getDefiningOp());
     if (last <= home) continue;
-    bytes[home + 1] += ir::type_of(value).bytes(rows);
-    bytes[last + 1] -= ir::type_of(value).bytes(rows);
+    bytes[home + 1] += ir::type_of(value).bytes(samples);
+    bytes[last + 1] -= ir::type_of(value).bytes(samples);
   }
   std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
   bytes.pop_back();

@@ -32,6 +32,7 @@ struct Lifetimes {
 };
 
 /// For each block, the bytes of the forward values that a cut before it would send.
-std::vector<std::int64_t> crossing_bytes(const Blocks& blocks, const Lifetimes& lifetimes, std::int64_t rows);
+std::vector<std::int64_t> crossing_bytes(const Blocks& blocks, const Lifetimes& lifetimes,
+                                         std::int64_t samples);
 
 }  // namespace baton

@@ -100,7 +100,7 @@ class Outliner {
     if (random) mlir::cast<ir::RandomOp>(clone).getLikeMutable().clear();
     clone->removeAttr(ir::kBlock);
     clone->removeAttr(ir::kPhase);
-    clone->removeAttr(ir::kRemade);
+    clone->removeAttr(ir::kRematerialized);
     clone->removeAttr(ir::kChain);
     if (auto sum = mlir::dyn_cast<ir::AccumulateOp>(clone); sum && sum.getValue().getDefiningOp() == nullptr)
       sum.setFused(false);

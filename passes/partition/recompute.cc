@@ -67,18 +67,18 @@ void keep_choices(const Blocks& blocks, mlir::Operation* op, llvm::DenseSet<mlir
   }
 }
 
-std::vector<Candidate> find_candidates(const Blocks& blocks, const CostModel& costs, std::int64_t rows) {
+std::vector<Candidate> find_candidates(const Blocks& blocks, const CostModel& costs, std::int64_t samples) {
   const Lifetimes lifetimes(blocks);
   std::vector<double> saved(blocks.count());
   for (const auto& [value, need] : lifetimes.saved) {
     mlir::Operation* op = value.getDefiningOp();
-    if (computes(op)) saved[blocks.home(op)] += static_cast<double>(ir::type_of(value).bytes(rows));
+    if (computes(op)) saved[blocks.home(op)] += static_cast<double>(ir::type_of(value).bytes(samples));
   }
   auto checkpoints =
-      find_checkpoints(blocks, lifetimes, run_starts(saved, crossing_bytes(blocks, lifetimes, rows)));
+      find_checkpoints(blocks, lifetimes, run_starts(saved, crossing_bytes(blocks, lifetimes, samples)));
   for (const ir::Mixture& mixture : ir::mixtures_in(blocks.body()))
     keep_choices(blocks, mixture.route, checkpoints);
-  const std::vector<PhaseSeconds> seconds = block_seconds(blocks, costs, rows);
+  const std::vector<PhaseSeconds> seconds = block_seconds(blocks, costs, samples);
   std::vector<Candidate> candidates;
   for (int block = 0; block < blocks.count(); ++block) {
     if (saved[block] == 0 || checkpoints.contains(blocks.anchor(block))) continue;
@@ -101,15 +101,15 @@ std::vector<Candidate> find_candidates(const Blocks& blocks, const CostModel& co
 
 }  // namespace
 
-void mark_recomputation(const Blocks& blocks, const CostModel& costs, std::int64_t rows, double share) {
+void mark_recomputation(const Blocks& blocks, const CostModel& costs, std::int64_t samples, double share) {
   for (int block = 0; block < blocks.count(); ++block) {
     mlir::Operation* op = blocks.anchor(block);
     op->removeAttr(ir::kRecompute);
     // A kept slice would keep all of its base.
-    if ((share > 0 && is_alias(op)) || op->hasAttr(ir::kRemade)) mark(op);
+    if ((share > 0 && is_alias(op)) || op->hasAttr(ir::kRematerialized)) mark(op);
   }
   if (share <= 0) return;
-  std::vector<Candidate> candidates = find_candidates(blocks, costs, rows);
+  std::vector<Candidate> candidates = find_candidates(blocks, costs, samples);
   std::ranges::stable_sort(candidates, {}, [](const Candidate& each) { return each.seconds / each.bytes; });
   double wanted = 0;
   for (const Candidate& candidate : candidates) wanted += share * candidate.bytes;

@@ -8,26 +8,26 @@
 #include "passes/autodiff/own_derivatives.h"
 #include "passes/distribute/placement.h"
 #include "passes/distribute/schedule_op.h"
-#include "passes/experts/deal_experts.h"
-#include "passes/experts/guests.h"
 #include "passes/experts/raise_experts.h"
+#include "passes/experts/routed_tokens.h"
+#include "passes/experts/shard_experts.h"
 #include "passes/freeze/freeze.h"
-#include "passes/gpu/mark_remade.h"
-#include "passes/gpu/spell_out_norms.h"
+#include "passes/fusion/fuse.h"
+#include "passes/gpu/decompose_norms.h"
+#include "passes/gpu/mark_rematerialized.h"
 #include "passes/loss/find_loss.h"
 #include "passes/partition/cuts.h"
 #include "passes/partition/outline.h"
-#include "passes/positions/attention.h"
-#include "passes/positions/drop_positions.h"
-#include "passes/positions/fuse_head.h"
 #include "passes/precision/weight_types.h"
 #include "passes/replicas/shard_weights.h"
 #include "passes/replicas/share_statistics.h"
-#include "passes/rows/generalize_rows.h"
-#include "passes/rows/separate_rows.h"
+#include "passes/samples/generalize_batch_size.h"
+#include "passes/samples/separate_samples.h"
 #include "passes/simplify/simplify.h"
 #include "passes/tensor/split_tensors.h"
-#include "passes/fusion/fuse.h"
+#include "passes/tokens/attention.h"
+#include "passes/tokens/drop_tokens.h"
+#include "passes/tokens/fuse_head.h"
 
 namespace baton {
 namespace {
@@ -59,9 +59,9 @@ void split(PassPipeline& work) {
 
 void drop(PassPipeline& work) {
   const PassOptions& options = work.options;
-  if (!options.drops_positions) return;
-  work.position_notes =
-      drop_positions(work.module, options.samples ? options.samples() : std::vector<positions::Batch>());
+  if (!options.drops_tokens) return;
+  work.token_notes = drop_tokens(
+      work.module, options.sample_batches ? options.sample_batches() : std::vector<tokens::Batch>());
 }
 
 void plan(PassPipeline& work) {
@@ -95,31 +95,33 @@ constexpr auto kPasses = std::to_array<Pass>({
        raise_experts(work.module);
        simplify(work.module);
      }},
-    {"simplify", "generalize-rows", [](PassPipeline& work) { generalize_rows(work.module); }},
-    {"rows", "separate-rows",
-     [](PassPipeline& work) { work.unlogged = separate_rows(work.module, work.options.totals); }},
+    {"simplify", "generalize-batch-size", [](PassPipeline& work) { generalize_batch_size(work.module); }},
+    {"rows", "separate-samples",
+     [](PassPipeline& work) { work.unlogged = separate_samples(work.module, work.options.totals); }},
     {"tensor", "split-tensors", split},
-    {"positions", "name-masks", [](PassPipeline& work) { positions::name_masks(work.module); }},
-    {"positions", "drop-positions", drop},
+    {"positions", "name-masks", [](PassPipeline& work) { tokens::name_masks(work.module); }},
+    {"positions", "drop-tokens", drop},
     {"positions", "use-flash",
-     [](PassPipeline& work) { llvm::append_range(work.position_notes, positions::use_flash(work.module)); }},
+     [](PassPipeline& work) { llvm::append_range(work.token_notes, tokens::use_flash(work.module)); }},
     {"positions", "fuse-head",
-     [](PassPipeline& work) { llvm::append_range(work.position_notes, fuse_head(work.module, work.options.least_fused_scores)); }},
-    {"positions", "count-guests", [](PassPipeline& work) { count_guests(work.module); }},
+     [](PassPipeline& work) {
+       llvm::append_range(work.token_notes, fuse_head(work.module, work.options.least_fused_scores));
+     }},
+    {"positions", "count-routed-tokens", [](PassPipeline& work) { count_routed_tokens(work.module); }},
     {"autodiff", "assign-weight-types",
      [](PassPipeline& work) { assign_weight_types(work.module, work.options.masters); }},
-    {"autodiff", "spell-out-norms",
+    {"autodiff", "decompose-norms",
      [](PassPipeline& work) {
-       if (work.options.is_for_gpu && work.options.generates_kernels) spell_out_norms(work.module);
+       if (work.options.is_for_gpu && work.options.generates_kernels) decompose_norms(work.module);
      }},
     {"autodiff", "differentiate", [](PassPipeline& work) { differentiate(work.module); }},
     {"autodiff", "simplify", [](PassPipeline& work) { simplify(work.module); }},
-    {"autodiff", "mark-remade",
+    {"autodiff", "mark-rematerialized",
      [](PassPipeline& work) {
-       if (work.options.is_for_gpu && work.options.generates_kernels) mark_remade(work.module);
+       if (work.options.is_for_gpu && work.options.generates_kernels) mark_rematerialized(work.module);
      }},
-    {"autodiff", "deal-experts",
-     [](PassPipeline& work) { deal_experts(work.module, work.options.layout.expert_parallel.value_or(1)); }},
+    {"autodiff", "shard-experts",
+     [](PassPipeline& work) { shard_experts(work.module, work.options.layout.expert_parallel.value_or(1)); }},
     {"autodiff", "fuse-accumulations", [](PassPipeline& work) { fuse_accumulations(work.module); }},
     {"autodiff", "mark-chains",
      [](PassPipeline& work) {

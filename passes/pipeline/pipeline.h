@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "passes/layout/search.h"
-#include "passes/positions/samples.h"
+#include "passes/tokens/batch.h"
 
 namespace baton {
 
@@ -18,13 +18,13 @@ struct PassOptions {
   /// Allows a second forward pass.
   bool totals = false;
   bool masters = true;
-  bool drops_positions = true;
+  bool drops_tokens = true;
   bool is_for_gpu = false;
   bool generates_kernels = false;
   bool fused_dropout = false;
   /// Null without data.
-  std::function<std::vector<positions::Batch>()> samples;
-  /// From 64 MiB of float32 scores for one row on, keeping them costs more than making them again.
+  std::function<std::vector<tokens::Batch>()> sample_batches;
+  /// From 64 MiB of float32 logits for one sample on, keeping them costs more than making them again.
   std::int64_t least_fused_scores = 1 << 24;
   std::vector<std::string> split_at;
   /// All of the model's, also those without operations.
@@ -50,10 +50,10 @@ struct PassPipeline {
 
   /// The weights that `freeze` matched.
   std::set<std::string> frozen;
-  /// The metrics that mix the rows.
+  /// The metrics that mix the samples.
   std::vector<std::string> unlogged;
-  /// Which positions are computed, and why.
-  std::vector<std::string> position_notes;
+  /// Which tokens are computed, and why.
+  std::vector<std::string> token_notes;
   /// The module as it was before its tensors were split, if the search may want to split them, or costs were
   /// measured on it.
   mlir::OwningOpRef<mlir::ModuleOp> unsplit;

@@ -31,8 +31,8 @@ void require_positive(std::int64_t value, std::string_view flag) {
 void require_places(const PlanRequest& request, int chunks_per_stage, int places) {
   const std::int64_t chunks = std::int64_t{request.stages} * chunks_per_stage;
   if (chunks <= places + 1) return;
-  const std::string wanted =
-      counted(request.stages, "stage") + (chunks_per_stage == 1 ? "" : " of " + counted(chunks_per_stage, "chunk"));
+  const std::string wanted = counted(request.stages, "stage") +
+                             (chunks_per_stage == 1 ? "" : " of " + counted(chunks_per_stage, "chunk"));
   const int most_stages = (places + 1) / chunks_per_stage;
   std::string help = most_stages >= 1 ? fmt::format("pass --stages {} or fewer", most_stages) : "";
   if (chunks_per_stage > 1) {
@@ -54,7 +54,8 @@ std::vector<int> chunks_between(const PlanRequest& request, const NamedSchedule&
   const int most =
       std::min({settled ? least : most_chosen_chunks, schedule.most_chunks, (places + 1) / request.stages});
   std::vector<int> choices;
-  for (int chunks_per_stage = std::max(least, schedule.least_chunks); chunks_per_stage <= most; ++chunks_per_stage)
+  for (int chunks_per_stage = std::max(least, schedule.least_chunks); chunks_per_stage <= most;
+       ++chunks_per_stage)
     choices.push_back(chunks_per_stage);
   return choices;
 }
@@ -75,22 +76,23 @@ void check_layout(const PlanRequest& request, int places) {
 }
 
 std::vector<int> microbatch_choices(const PlanRequest& request) {
-  require_positive(request.rows, "--batch-size");
+  require_positive(request.samples, "--batch-size");
   if (request.microbatches) {
     require_positive(*request.microbatches, "--microbatches");
-    if (*request.microbatches > request.rows) {
-      throw UserError(fmt::format("cannot make {} micro-batches from {}", *request.microbatches,
-                                  counted(request.rows, "row")),
-                      fmt::format("pass --microbatches {} or fewer, or a larger --batch-size", request.rows));
+    if (*request.microbatches > request.samples) {
+      throw UserError(
+          fmt::format("cannot make {} micro-batches from {}", *request.microbatches,
+                      counted(request.samples, "sample")),
+          fmt::format("pass --microbatches {} or fewer, or a larger --batch-size", request.samples));
     }
     return {*request.microbatches};
   }
-  // Divisors of the rows, thinned out where they are dense and filled in where they are sparse.
-  const auto most = static_cast<int>(std::min<std::int64_t>(request.most_microbatches, request.rows));
+  // Divisors of the samples, thinned out where they are dense and filled in where they are sparse.
+  const auto most = static_cast<int>(std::min<std::int64_t>(request.most_microbatches, request.samples));
   std::vector<int> choices = {1};
   for (int count = 2; count <= most; ++count) {
     const double ratio = static_cast<double>(count) / choices.back();
-    const bool even = request.rows % count == 0;
+    const bool even = request.samples % count == 0;
     if (count == most || ratio >= 2 || (even && (ratio >= 1.2 || count % std::max(request.stages, 2) == 0))) {
       choices.push_back(count);
     }
@@ -98,13 +100,16 @@ std::vector<int> microbatch_choices(const PlanRequest& request) {
   return choices;
 }
 
-int least_chunks(const PlanRequest& request) { return request.chunks_per_stage.value_or(chunks_for_cuts(request)); }
+int least_chunks(const PlanRequest& request) {
+  return request.chunks_per_stage.value_or(chunks_for_cuts(request));
+}
 
 std::vector<int> chunk_choices(const PlanRequest& request, const NamedSchedule& schedule, int places) {
   const std::string takes = fmt::format("the schedule {} takes {}{} on each stage", schedule.name,
                                         schedule.least_chunks == schedule.most_chunks ? "" : "at least ",
                                         counted(schedule.least_chunks, "chunk"));
-  if (request.chunks_per_stage && (*request.chunks_per_stage < schedule.least_chunks || *request.chunks_per_stage > schedule.most_chunks)) {
+  if (request.chunks_per_stage && (*request.chunks_per_stage < schedule.least_chunks ||
+                                   *request.chunks_per_stage > schedule.most_chunks)) {
     throw UserError(fmt::format("{}, but --chunks is {}", takes, *request.chunks_per_stage),
                     "leave out --chunks, or pass --schedule auto");
   }

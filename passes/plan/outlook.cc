@@ -45,14 +45,14 @@ FoldedChain fold(const Chain& chain) {
 }
 
 Outlook outlook_of(const PlanRequest& request,
-                   const std::function<FoldedChain(std::int64_t rows)>& folded_at) {
+                   const std::function<FoldedChain(std::int64_t samples)>& folded_at) {
   constexpr double kNever = std::numeric_limits<double>::infinity();
   Outlook outlook{.step_seconds = kNever};
   const double stages = request.stages;
   const double room = request.memory ? kUsableShare * static_cast<double>(*request.memory) : kNever;
   const std::vector<int> counts = microbatch_choices(request);
   for (const int count : std::views::reverse(counts)) {
-    const auto [whole, places, uneven_seconds] = folded_at((request.rows + count - 1) / count);
+    const auto [whole, places, uneven_seconds] = folded_at((request.samples + count - 1) / count);
     check_layout(request, places);
     const double state = static_cast<double>(whole.state_bytes) / stages;
     const double each = std::max(1.0, static_cast<double>(whole.bytes_until_backward) / stages);

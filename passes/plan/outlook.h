@@ -22,13 +22,13 @@ FoldedChain fold(const Chain& chain);
 struct Outlook {
   /// On the hopeful side. Infinite if the memory seems too small.
   double step_seconds = 0;
-  /// Of the mean stage, with one micro-batch of the fewest rows under way.
+  /// Of the mean stage, with one micro-batch of the fewest samples under way.
   std::int64_t least_bytes = 0;
 };
 
 /// `folded_at` stands in for the request's chains. Throws a UserError where `make_plan` would refuse the
 /// number of stages.
 Outlook outlook_of(const PlanRequest& request,
-                   const std::function<FoldedChain(std::int64_t rows)>& folded_at);
+                   const std::function<FoldedChain(std::int64_t samples)>& folded_at);
 
 }  // namespace baton

@@ -114,10 +114,10 @@ class Planner {
   }
 
   const Segments& segments_for(int microbatches) {
-    const std::int64_t rows = (request_.rows + microbatches - 1) / microbatches;
-    auto found = segments_.find(rows);
+    const std::int64_t samples = (request_.samples + microbatches - 1) / microbatches;
+    auto found = segments_.find(samples);
     if (found == segments_.end()) {
-      found = segments_.emplace(rows, Segments(request_.chain_at(rows), request_.cuts)).first;
+      found = segments_.emplace(samples, Segments(request_.chain_at(samples), request_.cuts)).first;
     }
     return found->second;
   }
@@ -186,7 +186,8 @@ class Planner {
       std::vector<Candidate> drafts;
       for_each_count(drafts, [&](int microbatches) {
         for (const int chunks_per_stage : chunk_counts) {
-          if (chunks_per_stage > chunk_counts.front() && tasks_with(chunks_per_stage) > most_tasks_searched) break;
+          if (chunks_per_stage > chunk_counts.front() && tasks_with(chunks_per_stage) > most_tasks_searched)
+            break;
           Candidate candidate = draft(schedule.placement, chunks_per_stage, microbatches, memory);
           candidate.schedule_name = schedule.name;
           candidate.order = schedule.order(request_.stages, chunks_per_stage, microbatches);
@@ -225,7 +226,7 @@ class Planner {
   }
 
   const PlanRequest& request_;
-  /// By the rows of a micro-batch.
+  /// By the samples of a micro-batch.
   std::map<std::int64_t, Segments> segments_;
   /// By the chunks' loads and the micro-batches.
   std::map<std::pair<std::vector<double>, int>, Bounds> equal_bounds_;

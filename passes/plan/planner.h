@@ -13,10 +13,10 @@ namespace baton {
 
 /// What the user has fixed. The planner chooses the rest.
 struct PlanRequest {
-  /// The chain for micro-batches of a given number of rows. Its length is always the same.
-  std::function<Chain(std::int64_t rows)> chain_at;
-  /// The rows of one replica in one step.
-  std::int64_t rows = 1;
+  /// The chain for micro-batches of a given number of samples. Its length is always the same.
+  std::function<Chain(std::int64_t samples)> chain_at;
+  /// The samples of one replica in one step.
+  std::int64_t samples = 1;
   int stages = 1;
   std::optional<int> chunks_per_stage;
   std::optional<int> microbatches;

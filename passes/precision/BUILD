@@ -8,5 +8,8 @@ baton_library(
     hdrs = ["weight_types.h"],
     precompiled = "mlir",
     visibility = ["//tools/layers:from_passes"],
-    deps = ["//compiler/ir", "//compiler/operators",],
+    deps = [
+        "//compiler/ir",
+        "//compiler/operators",
+    ],
 )

@@ -14,8 +14,8 @@ namespace baton::registry {
 #define GEN_PASS_DEF_FREEZE
 #define GEN_PASS_DEF_FINDLOSS
 #define GEN_PASS_DEF_SIMPLIFY
-#define GEN_PASS_DEF_GENERALIZEROWS
-#define GEN_PASS_DEF_SEPARATEROWS
+#define GEN_PASS_DEF_GENERALIZEBATCHSIZE
+#define GEN_PASS_DEF_SEPARATESAMPLES
 #define GEN_PASS_DEF_ASSIGNWEIGHTTYPES
 #define GEN_PASS_DEF_DIFFERENTIATE
 #define GEN_PASS_DEF_SPLITAT
@@ -30,14 +30,14 @@ namespace baton::registry {
 #define GEN_PASS_DEF_MARKCHAINS
 #define GEN_PASS_DEF_FUSECHAINS
 #define GEN_PASS_DEF_NAMEMASKS
-#define GEN_PASS_DEF_DROPPOSITIONS
+#define GEN_PASS_DEF_DROPTOKENS
 #define GEN_PASS_DEF_USEFLASH
-#define GEN_PASS_DEF_SPELLOUTNORMS
-#define GEN_PASS_DEF_MARKREMADE
+#define GEN_PASS_DEF_DECOMPOSENORMS
+#define GEN_PASS_DEF_MARKREMATERIALIZED
 #define GEN_PASS_DEF_FUSEHEAD
 #define GEN_PASS_DEF_RAISEEXPERTS
-#define GEN_PASS_DEF_COUNTGUESTS
-#define GEN_PASS_DEF_DEALEXPERTS
+#define GEN_PASS_DEF_COUNTROUTEDTOKENS
+#define GEN_PASS_DEF_SHARDEXPERTS
 #include "passes/registry/passes.h.inc"
 
 namespace {
@@ -83,9 +83,9 @@ struct FindLoss : Wrapper<FindLoss, impl::FindLossBase> {
 
 struct Simplify : Wrapper<Simplify, impl::SimplifyBase> {};
 
-struct GeneralizeRows : Wrapper<GeneralizeRows, impl::GeneralizeRowsBase> {};
+struct GeneralizeBatchSize : Wrapper<GeneralizeBatchSize, impl::GeneralizeBatchSizeBase> {};
 
-struct SeparateRows : Wrapper<SeparateRows, impl::SeparateRowsBase> {
+struct SeparateSamples : Wrapper<SeparateSamples, impl::SeparateSamplesBase> {
   using Wrapper::Wrapper;
   void configure(PassPipeline& work) { work.options.totals = totals; }
 };
@@ -97,15 +97,15 @@ struct SplitTensors : Wrapper<SplitTensors, impl::SplitTensorsBase> {
 
 struct NameMasks : Wrapper<NameMasks, impl::NameMasksBase> {};
 
-struct DropPositions : Wrapper<DropPositions, impl::DropPositionsBase> {};
+struct DropTokens : Wrapper<DropTokens, impl::DropTokensBase> {};
 
 struct UseFlash : Wrapper<UseFlash, impl::UseFlashBase> {};
 
-struct SpellOutNorms : Wrapper<SpellOutNorms, impl::SpellOutNormsBase> {
+struct DecomposeNorms : Wrapper<DecomposeNorms, impl::DecomposeNormsBase> {
   static void configure(PassPipeline& work) { work.options.is_for_gpu = true; }
 };
 
-struct MarkRemade : Wrapper<MarkRemade, impl::MarkRemadeBase> {
+struct MarkRematerialized : Wrapper<MarkRematerialized, impl::MarkRematerializedBase> {
   static void configure(PassPipeline& work) { work.options.is_for_gpu = true; }
 };
 
@@ -123,9 +123,9 @@ struct Differentiate : Wrapper<Differentiate, impl::DifferentiateBase> {};
 
 struct RaiseExperts : Wrapper<RaiseExperts, impl::RaiseExpertsBase> {};
 
-struct CountGuests : Wrapper<CountGuests, impl::CountGuestsBase> {};
+struct CountRoutedTokens : Wrapper<CountRoutedTokens, impl::CountRoutedTokensBase> {};
 
-struct DealExperts : Wrapper<DealExperts, impl::DealExpertsBase> {
+struct ShardExperts : Wrapper<ShardExperts, impl::ShardExpertsBase> {
   using Wrapper::Wrapper;
   void configure(PassPipeline& work) { work.options.layout.expert_parallel = std::max<int>(1, degree); }
 };
@@ -193,8 +193,9 @@ void register_all() {
 
 void baton::register_passes() {
   using namespace registry;
-  register_all<Freeze, FindLoss, Simplify, GeneralizeRows, SeparateRows, AssignWeightTypes, Differentiate,
-               SplitTensors, SplitAt, MarkRecomputation, PlanStages, Outline, ShareStatistics, ShardWeights,
-               Distribute, FuseAccumulations, MarkChains, FuseChains, NameMasks, DropPositions, FuseHead, RaiseExperts, CountGuests, DealExperts,
-               UseFlash, SpellOutNorms, MarkRemade>();
+  register_all<Freeze, FindLoss, Simplify, GeneralizeBatchSize, SeparateSamples, AssignWeightTypes,
+               Differentiate, SplitTensors, SplitAt, MarkRecomputation, PlanStages, Outline, ShareStatistics,
+               ShardWeights, Distribute, FuseAccumulations, MarkChains, FuseChains, NameMasks, DropTokens,
+               FuseHead, RaiseExperts, CountRoutedTokens, ShardExperts, UseFlash, DecomposeNorms,
+               MarkRematerialized>();
 }

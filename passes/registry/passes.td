@@ -18,11 +18,11 @@ def FindLoss : Baton_Pass<"find-loss", "Picks the output that is the loss, and r
 
 def Simplify : Baton_Pass<"simplify", "Folds constants, and removes dead and common code">;
 
-def RaiseExperts : Baton_Pass<"raise-experts", "Turns sorts and grouped multiplies into routes, dispatches and combines">;
+def RaiseExperts : Baton_Pass<"raise-experts", "Turns sorts and grouped matmuls into routes, dispatches and combines">;
 
-def GeneralizeRows : Baton_Pass<"generalize-rows", "Frees a model of the batch size at which it was exported">;
+def GeneralizeBatchSize : Baton_Pass<"generalize-batch-size", "Frees a model of the batch size at which it was exported">;
 
-def SeparateRows : Baton_Pass<"separate-rows", "Makes the loss a sum over micro-batches"> {
+def SeparateSamples : Baton_Pass<"separate-samples", "Makes the loss a sum over micro-batches"> {
   let options = [Option<"totals", "totals", "bool", "false", "Allow a second forward pass">];
 }
 
@@ -32,27 +32,27 @@ def SplitTensors : Baton_Pass<"split-tensors", "Derives tensor parallelism, and 
 
 def NameMasks : Baton_Pass<"name-masks", "Hands attention its masks as bands and choices of keys, and unrepeated heads">;
 
-def DropPositions : Baton_Pass<"drop-positions", "Leaves out the positions of padded arrays that cannot reach the loss">;
+def DropTokens : Baton_Pass<"drop-tokens", "Leaves out the tokens of padded arrays that cannot reach the loss">;
 
 def UseFlash : Baton_Pass<"use-flash", "Hands flash attention what it can run, in a module for GPUs">;
 
-def FuseHead : Baton_Pass<"fuse-head", "Computes a head and its cross entropy in blocks of classes"> {
-  let options = [Option<"least", "least", "int64_t", "0", "The scores of one row from which on it does">];
+def FuseHead : Baton_Pass<"fuse-head", "Fuses a linear head with its cross-entropy"> {
+  let options = [Option<"least", "least", "int64_t", "0", "The logits of one sample from which on it does">];
 }
 
-def CountGuests : Baton_Pass<"count-guests", "Gives each layer of experts a variable for the tokens that it works on">;
+def CountRoutedTokens : Baton_Pass<"count-routed-tokens", "Gives each layer of experts a variable for the tokens that it works on">;
 
 def AssignWeightTypes : Baton_Pass<"assign-weight-types", "Gives each weight its computed type and its master's"> {
   let options = [Option<"masters", "masters", "bool", "true", "Update half-precision weights in float32">];
 }
 
-def SpellOutNorms : Baton_Pass<"spell-out-norms", "Writes layer norms in the operators that generated kernels take">;
+def DecomposeNorms : Baton_Pass<"decompose-norms", "Writes layer norms in the operators that generated kernels take">;
 
-def MarkRemade : Baton_Pass<"mark-remade", "Marks the activations that generated kernels compute again for nothing">;
+def MarkRematerialized : Baton_Pass<"mark-rematerialized", "Marks the activations that generated kernels compute again for nothing">;
 
 def Differentiate : Baton_Pass<"differentiate", "Appends the backward and the weight phase">;
 
-def DealExperts : Baton_Pass<"deal-experts", "Leaves each replica its own experts of each layer"> {
+def ShardExperts : Baton_Pass<"shard-experts", "Leaves each replica its own experts of each layer"> {
   let options = [Option<"degree", "degree", "int", "2", "The replicas that share the experts">];
 }
 
@@ -80,7 +80,7 @@ def PlanStages : Baton_Pass<"plan", "Chooses the cuts, the recomputation and the
 
 def Outline : Baton_Pass<"outline", "Makes each chunk's forward, backward and weight function">;
 
-def ShareStatistics : Baton_Pass<"share-statistics", "Makes batch norm use the rows of all replicas">;
+def ShareStatistics : Baton_Pass<"share-statistics", "Makes batch norm use the samples of all replicas">;
 
 def ShardWeights : Baton_Pass<"shard-weights", "Puts weights into units, and gathers and scatters those in the chunks"> {
   let options = [Option<"values", "values", "bool", "true", "Shard the values too, as --shard full does">];

@@ -16,7 +16,7 @@ mlir::Type sums_type(mlir::Value input) {
 
 /// Null operands are absent.
 ir::OperatorCall call_with(mlir::OpBuilder& builder, ir::OperatorCall at, llvm::StringRef callee,
-                     std::initializer_list<mlir::Value> tensors, mlir::TypeRange results) {
+                           std::initializer_list<mlir::Value> tensors, mlir::TypeRange results) {
   return ir::CallArguments(tensors, {}).build(builder, at.getLoc(), callee, results);
 }
 
@@ -33,8 +33,8 @@ void share_forward(ir::OperatorCall norm) {
   arguments.push_back(ir::operand(static_cast<int>(norm.getNumOperands())));
   llvm::SmallVector<mlir::Value> operands = norm.getOperands();
   operands.push_back(moments);
-  const ir::OperatorCall shared =
-      ir::build_call(builder, norm.getLoc(), ir::BatchNormByOp::kCallee, arguments, operands, norm.getResultTypes());
+  const ir::OperatorCall shared = ir::build_call(builder, norm.getLoc(), ir::BatchNormByOp::kCallee,
+                                                 arguments, operands, norm.getResultTypes());
   shared->setDiscardableAttrs(norm->getDiscardableAttrDictionary());
   norm->replaceAllUsesWith(shared->getResults());
   norm.erase();
@@ -46,8 +46,9 @@ void share_backward(ir::OperatorCall backward) {
   const mlir::Value input = backward.operand("input");
   const mlir::Value mean = backward.operand("save_mean");
   const mlir::Value invstd = backward.operand("save_invstd");
-  ir::OperatorCall own = call_with(builder, backward, ir::BatchNormSumsOp::kCallee, {grad, input, mean, invstd},
-                             {mean.getType(), mean.getType(), sums_type(input)});
+  ir::OperatorCall own =
+      call_with(builder, backward, ir::BatchNormSumsOp::kCallee, {grad, input, mean, invstd},
+                {mean.getType(), mean.getType(), sums_type(input)});
   const mlir::Value sums = over_replicas(builder, own.getResult(2));
   ir::OperatorCall gradient =
       call_with(builder, backward, ir::BatchNormGradientOp::kCallee,
@@ -58,18 +59,18 @@ void share_backward(ir::OperatorCall backward) {
 
 }  // namespace
 
-bool has_statistics_over_rows(mlir::Value input) {
-  return ir::type_of(input).has_rows() && ir::type_of(input).shape.at(1).is_fixed();
+bool has_statistics_over_samples(mlir::Value input) {
+  return ir::type_of(input).has_samples() && ir::type_of(input).shape.at(1).is_fixed();
 }
 
 void share_statistics(mlir::ModuleOp module) {
   module.walk([](ir::OperatorCall call) {
     const bool is_forward = mlir::isa<ir::BatchNormOp>(call);
-    // The gradients of the weight and the bias are sums over the rows already.
+    // The gradients of the weight and the bias are sums over the samples already.
     const bool is_backward = call.family() == "native_batch_norm_backward" &&
                              call.argument("train")->boolean && !call.getResult(0).use_empty();
     // The prepare function sees the whole batch.
-    if ((!is_forward && !is_backward) || !has_statistics_over_rows(call.operand("input")) ||
+    if ((!is_forward && !is_backward) || !has_statistics_over_samples(call.operand("input")) ||
         ir::phase_of(call->getParentOp()) == Phase::prepare)
       return;
     is_forward ? share_forward(call) : share_backward(call);

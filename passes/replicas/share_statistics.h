@@ -4,11 +4,11 @@
 
 namespace baton {
 
-/// Whether a batch norm of `input` takes its statistics over the rows. Instance norm has the rows among its
-/// channels, and so keeps them apart.
-bool has_statistics_over_rows(mlir::Value input);
+/// Whether a batch norm of `input` takes its statistics over the samples. Instance norm has the samples among
+/// its channels, and so keeps them apart.
+bool has_statistics_over_samples(mlir::Value input);
 
-/// Makes each batch norm, and its derivative, use the rows of all replicas: local sums, an all-reduce, and
+/// Makes each batch norm, and its derivative, use the samples of all replicas: local sums, an all-reduce, and
 /// then the rest. Each replica must have one micro-batch.
 void share_statistics(mlir::ModuleOp module);
 

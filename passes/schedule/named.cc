@@ -86,7 +86,8 @@ Order merge(const std::vector<Order>& turns_of_stage, int chunks, int microbatch
 }
 
 template <typename Pattern>
-Order scripted(ChunkPlacement placement, int stages, int chunks_per_stage, int microbatches, const Pattern& pattern) {
+Order scripted(ChunkPlacement placement, int stages, int chunks_per_stage, int microbatches,
+               const Pattern& pattern) {
   const std::vector<int> stage_of_chunk = place_chunks(placement, stages, chunks_per_stage);
   std::vector<Order> turns_of_stage;
   for (int stage = 0; stage < stages; ++stage) {
@@ -113,14 +114,19 @@ Order alternating(int stages, int microbatches, int warm_up, int delay) {
 Order one_f_one_b(int stages, int /*chunks_per_stage*/, int microbatches) {
   return alternating(stages, microbatches, 1, 0);
 }
-Order zb_h1(int stages, int /*chunks_per_stage*/, int microbatches) { return alternating(stages, microbatches, 1, 1); }
-Order zb_h2(int stages, int /*chunks_per_stage*/, int microbatches) { return alternating(stages, microbatches, 2, 2); }
+Order zb_h1(int stages, int /*chunks_per_stage*/, int microbatches) {
+  return alternating(stages, microbatches, 1, 1);
+}
+Order zb_h2(int stages, int /*chunks_per_stage*/, int microbatches) {
+  return alternating(stages, microbatches, 2, 2);
+}
 
 Order gpipe(int stages, int /*chunks_per_stage*/, int microbatches) {
-  return scripted(ChunkPlacement::round_robin, stages, 1, microbatches, [&](StageScript& script, int /*stage*/) {
-    for (int i = 0; i < microbatches; ++i) script.forward(0);
-    for (int i = 0; i < microbatches; ++i) script.whole_backward(0);
-  });
+  return scripted(ChunkPlacement::round_robin, stages, 1, microbatches,
+                  [&](StageScript& script, int /*stage*/) {
+                    for (int i = 0; i < microbatches; ++i) script.forward(0);
+                    for (int i = 0; i < microbatches; ++i) script.whole_backward(0);
+                  });
 }
 
 Order interleaved(int stages, int chunks_per_stage, int microbatches) {
@@ -149,64 +155,67 @@ constexpr int up = 1;
 
 Order zb_v(int stages, int chunks_per_stage, int microbatches) {
   const int padded = std::max(microbatches, (2 * stages) - 1);
-  return scripted(ChunkPlacement::v, stages, chunks_per_stage, microbatches, [&](StageScript& script, int stage) {
-    for (int i = 0; i < (2 * (stages - stage)) - 1; ++i) script.forward(down);
-    for (int i = 0; i < stage; ++i) {
-      script.forward(up);
-      script.forward(down);
-    }
-    for (int i = 0; i < padded - stage; ++i) {
-      if (i >= stages - stage) {
-        script.forward(down);
-        script.whole_backward(down);
-      }
-      script.forward(up);
-      script.whole_backward(up);
-    }
-    for (int i = 0; i < stage; ++i) {
-      script.backward(down);
-      script.backward(up);
-    }
-    for (int i = 0; i < stages - stage; ++i) {
-      script.backward(down);
-      script.weight();
-    }
-  });
+  return scripted(ChunkPlacement::v, stages, chunks_per_stage, microbatches,
+                  [&](StageScript& script, int stage) {
+                    for (int i = 0; i < (2 * (stages - stage)) - 1; ++i) script.forward(down);
+                    for (int i = 0; i < stage; ++i) {
+                      script.forward(up);
+                      script.forward(down);
+                    }
+                    for (int i = 0; i < padded - stage; ++i) {
+                      if (i >= stages - stage) {
+                        script.forward(down);
+                        script.whole_backward(down);
+                      }
+                      script.forward(up);
+                      script.whole_backward(up);
+                    }
+                    for (int i = 0; i < stage; ++i) {
+                      script.backward(down);
+                      script.backward(up);
+                    }
+                    for (int i = 0; i < stages - stage; ++i) {
+                      script.backward(down);
+                      script.weight();
+                    }
+                  });
 }
 
 Order dualpipe_v(int stages, int chunks_per_stage, int microbatches) {
   const int padded = std::max(microbatches, 2 * stages);
-  return scripted(ChunkPlacement::v, stages, chunks_per_stage, microbatches, [&](StageScript& script, int stage) {
-    const int below = stages - 1 - stage;
-    for (int i = 0; i < 2 * below; ++i) script.forward(down);
-    for (int i = 0; i <= stage; ++i) {
-      script.forward(down);
-      script.forward(up);
-    }
-    for (int i = 0; i < below; ++i) {
-      script.whole_backward(up);
-      script.forward(up);
-    }
-    // Each F is paired with a B of the other chunk, so that one runs while the other's message travels.
-    for (int i = 0; i < padded - stages; ++i) {
-      script.forward(down);
-      script.whole_backward(up);
-      script.forward(up);
-      script.whole_backward(down);
-    }
-    for (int i = 0; i < 2 * (stage + 1); ++i) {
-      const int local = i % 2 == 0 ? up : down;
-      if (i <= stage) {
-        script.whole_backward(local);
-      } else {
-        script.backward(local);
-      }
-    }
-    for (int i = 0; i < below; ++i) {
-      script.weight();
-      script.backward(down);
-    }
-  });
+  return scripted(ChunkPlacement::v, stages, chunks_per_stage, microbatches,
+                  [&](StageScript& script, int stage) {
+                    const int below = stages - 1 - stage;
+                    for (int i = 0; i < 2 * below; ++i) script.forward(down);
+                    for (int i = 0; i <= stage; ++i) {
+                      script.forward(down);
+                      script.forward(up);
+                    }
+                    for (int i = 0; i < below; ++i) {
+                      script.whole_backward(up);
+                      script.forward(up);
+                    }
+                    // Each F is paired with a B of the other chunk, so that one runs while the other's
+                    // message travels.
+                    for (int i = 0; i < padded - stages; ++i) {
+                      script.forward(down);
+                      script.whole_backward(up);
+                      script.forward(up);
+                      script.whole_backward(down);
+                    }
+                    for (int i = 0; i < 2 * (stage + 1); ++i) {
+                      const int local = i % 2 == 0 ? up : down;
+                      if (i <= stage) {
+                        script.whole_backward(local);
+                      } else {
+                        script.backward(local);
+                      }
+                    }
+                    for (int i = 0; i < below; ++i) {
+                      script.weight();
+                      script.backward(down);
+                    }
+                  });
 }
 
 }  // namespace

@@ -9,7 +9,8 @@ std::vector<int> place_chunks(ChunkPlacement placement, int stages, int chunks_p
   std::vector<int> stage_of_chunk;
   for (int local = 0; local < chunks_per_stage; ++local) {
     const bool upwards = placement == ChunkPlacement::v && local % 2 == 1;
-    for (int stage = 0; stage < stages; ++stage) stage_of_chunk.push_back(upwards ? stages - 1 - stage : stage);
+    for (int stage = 0; stage < stages; ++stage)
+      stage_of_chunk.push_back(upwards ? stages - 1 - stage : stage);
   }
   return stage_of_chunk;
 }

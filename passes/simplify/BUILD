@@ -9,6 +9,7 @@ baton_library(
     precompiled = "mlir",
     visibility = ["//tools/layers:from_passes"],
     deps = [
-        "//compiler/ir", "//compiler/operators",
+        "//compiler/ir",
+        "//compiler/operators",
     ],
 )

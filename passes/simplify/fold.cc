@@ -18,7 +18,7 @@ bool is_small_and_fixed(ir::OperatorCall call) {
   return type.is_fixed() && type.elements(0) <= kMostElements;
 }
 
-/// These take no memory as they are, and show that all their rows are alike.
+/// These take no memory as they are, and show that all their samples are alike.
 bool repeats_elements(ir::OperatorCall call) { return operators::has(call, operators::kBroadcasts); }
 
 bool is_constant(mlir::Value value) {

@@ -23,7 +23,9 @@ mlir::LogicalResult cancel_transposes(ir::AtenOp op, mlir::PatternRewriter& rewr
   if (operators::of(call).axes != operators::axes::permutation || call.argument("dims") != nullptr)
     return mlir::failure();
   ir::OperatorCall previous = ir::made_by(call.getOperand(0), call.family());
-  return replace(op, previous && previous.getPattern() == call.getPattern() ? previous.getOperand(0) : nullptr, rewriter);
+  return replace(op,
+                 previous && previous.getPattern() == call.getPattern() ? previous.getOperand(0) : nullptr,
+                 rewriter);
 }
 
 mlir::LogicalResult merge_reshapes(ir::AtenOp op, mlir::PatternRewriter& rewriter) {
@@ -40,7 +42,8 @@ mlir::LogicalResult remove_identity(ir::AtenOp op, mlir::PatternRewriter& rewrit
     return mlir::failure();
   const bool by_one = operators::has(op, operators::kScales) && call.argument("rounding_mode") == nullptr &&
                       llvm::is_contained({ir::integer(1), ir::real(1)}, *call.argument("other"));
-  const bool keeps_all = operators::has(op, operators::kReshapes | operators::kBroadcasts | operators::kSlices);
+  const bool keeps_all =
+      operators::has(op, operators::kReshapes | operators::kBroadcasts | operators::kSlices);
   return replace(op, by_one || keeps_all ? call.getOperand(0) : nullptr, rewriter);
 }
 
@@ -64,7 +67,11 @@ mlir::LogicalResult form_reduce_scatter(ir::CollectiveOp part, mlir::PatternRewr
 
 void simplify(mlir::ModuleOp module) {
   mlir::RewritePatternSet list(module.getContext());
-  list.add(cancel_transposes).add(merge_reshapes).add(remove_identity).add(fold_constant).add(form_reduce_scatter);
+  list.add(cancel_transposes)
+      .add(merge_reshapes)
+      .add(remove_identity)
+      .add(fold_constant)
+      .add(form_reduce_scatter);
   const mlir::FrozenRewritePatternSet patterns(std::move(list));
   const auto config = mlir::GreedyRewriteConfig().setUseTopDownTraversal().setRegionSimplificationLevel(
       mlir::GreedySimplifyRegionLevel::Disabled);

@@ -23,7 +23,8 @@ ir::OperatorCall next_linear_step(mlir::Value term) {
   auto call = term.hasOneUse() ? mlir::dyn_cast<ir::OperatorCall>(*term.user_begin()) : nullptr;
   if (!call || !is_floating(ir::type_of(call.getResult(0)).dtype)) return nullptr;
   const bool has_choices = ir::rank_of(term) == 3 && llvm::is_contained({"mul", "sum"}, call.family());
-  const bool narrows = operators::has(call, operators::kConverts) && is_half(ir::type_of(call.getResult(0)).dtype);
+  const bool narrows =
+      operators::has(call, operators::kConverts) && is_half(ir::type_of(call.getResult(0)).dtype);
   return has_choices || narrows ? call : nullptr;
 }
 

@@ -26,7 +26,7 @@ Flow all_whole(ir::OperatorCall call) {
 
 /// A reshape keeps the order of the elements, so each chunk must be whole positions of one axis again.
 Split reshaped(const TensorType& from, const Split& split, const TensorType& to) {
-  const auto is_mixed = [](Size size) { return size.per_row != 0 && size.fixed != 0; };
+  const auto is_mixed = [](Size size) { return size.per_sample != 0 && size.fixed != 0; };
   if (std::ranges::any_of(from.shape, is_mixed) || std::ranges::any_of(to.shape, is_mixed) ||
       from.elements(1) == 0)
     return {};
@@ -57,7 +57,7 @@ std::optional<Flow> follow_reshape(ir::OperatorCall call, mlir::Value value, con
   return Flow{.operands = {forwards ? split : other}, .results = {forwards ? other : split}};
 }
 
-/// Repeats the segments over `length`, or takes that as one. Nothing if it cannot be dealt evenly.
+/// Repeats the segments over `length`, or takes that as one. Nothing if it cannot be divided evenly.
 std::optional<Segments> laid_over(std::int64_t length, const Split& like) {
   if (length % like.parts != 0) return std::nullopt;
   if (length % like.period() != 0) return Segments{length};
@@ -76,8 +76,7 @@ struct Piece {
 /// The results of a `slice` or a `split`, or the operands of a `cat`. None unless the call is one along
 /// `axis`.
 std::vector<Piece> pieces_of(ir::OperatorCall call, std::int64_t axis) {
-  if (!operators::has(call, operators::kSlices | operators::kConcatenates) ||
-      axis_of(call) != axis)
+  if (!operators::has(call, operators::kSlices | operators::kConcatenates) || axis_of(call) != axis)
     return {};
   const bool joins = operators::has(call, operators::kConcatenates);
   const mlir::Value whole = joins ? call.getResult(0) : call.getOperand(0);
@@ -135,14 +134,14 @@ std::optional<Flow> follow_vocabulary(ir::OperatorCall call, mlir::Value value, 
     return std::nullopt;
   Flow flow = all_whole(call);
   flow.operands[0] = split;
-  if (operators::has(call, operators::kEmbedding) && split.axis == 0 && !call.argument("scale_grad_by_freq")->boolean) {
+  if (operators::has(call, operators::kEmbedding) && split.axis == 0 &&
+      !call.argument("scale_grad_by_freq")->boolean) {
     flow.kind = Flow::Kind::lookup;
   } else if (operators::has(call, operators::kLogSoftmax) && split.axis == axis_of(call)) {
     flow.kind = Flow::Kind::softmax;
     flow.results[0] = split;
-  } else if (operators::has(call, operators::kNllLoss) &&
-             split.axis == 1 && *call.argument("reduction") != ir::integer(operators::kMean) &&
-             call.getResult(1).use_empty()) {
+  } else if (operators::has(call, operators::kNllLoss) && split.axis == 1 &&
+             *call.argument("reduction") != ir::integer(operators::kMean) && call.getResult(1).use_empty()) {
     flow.kind = Flow::Kind::class_loss;
     if (call.operand("weight")) flow.operands[2] = {0, split.segments, split.parts};
   } else {
@@ -197,7 +196,8 @@ std::optional<Flow> follow_labels(ir::OperatorCall call, mlir::Value value, cons
     fits = fits && (flow.results.back() || !matters);
   }
   if (!flow.results[0]) {
-    fits = fits && labels->sums && (!labels->addend || (ir::rank_of(call.getResult(0)) > 1 && adds_plainly(call)));
+    fits = fits && labels->sums &&
+           (!labels->addend || (ir::rank_of(call.getResult(0)) > 1 && adds_plainly(call)));
     flow.kind = Flow::Kind::sum;
     flow.addend = labels->addend;
   }
@@ -225,7 +225,9 @@ std::vector<std::int64_t> cuts_along(ir::OperatorCall call, std::int64_t axis) {
   for (const Piece& piece : pieces_of(call, axis)) cuts.insert({piece.first, piece.first + piece.length});
   if (cuts.empty()) return {};
   cuts.erase(0);
-  cuts.erase(size_of(operators::has(call, operators::kConcatenates) ? call.getResult(0) : call.getOperand(0), axis).fixed);
+  cuts.erase(
+      size_of(operators::has(call, operators::kConcatenates) ? call.getResult(0) : call.getOperand(0), axis)
+          .fixed);
   return {cuts.begin(), cuts.end()};
 }
 
@@ -249,7 +251,8 @@ void shrink_arguments(ir::OperatorCall call, const Flow& flow) {
     Argument repeats = *call.argument("repeats");
     repeats.list[split.axis] = ir::integer(shape[split.axis]);
     call.set_argument("repeats", repeats);
-  } else if (operators::of(call).axes == operators::axes::convolution && split.axis == 1 && flow.operands[0]) {
+  } else if (operators::of(call).axes == operators::axes::convolution && split.axis == 1 &&
+             flow.operands[0]) {
     call.set_argument("groups", ir::integer(shape[1]));
   } else if (cuts_by("step")) {
     call.set_argument("start", ir::integer(pieces[0].first / split.parts));

@@ -77,16 +77,16 @@ class Growth {
     auto call = mlir::dyn_cast<ir::OperatorCall>(op);
     const std::optional<Flow> flow = call ? follow(call, value, split) : std::nullopt;
     if (!flow || origins_.is_local(call.getResult(0))) return false;
-    const bool multiplies = operators::of(call).multiplies != nullptr;
+    const bool matmuls = operators::of(call).matmuls != nullptr;
     bool has_weight = false;
     bool splits_weight = false;
     for (const auto [operand, wanted] : llvm::zip(call.getOperands(), flow->operands)) {
-      has_weight |= multiplies && origins_.is_weight(operand);
-      splits_weight |= multiplies && origins_.is_weight(operand) && wanted;
+      has_weight |= matmuls && origins_.is_weight(operand);
+      splits_weight |= matmuls && origins_.is_weight(operand) && wanted;
     }
     // Either would send far more than a gather does: a weight's gradient, or all of attention's scores.
     if (reach_ == Reach::sequence ? has_weight || flow->kind != Flow::Kind::plain
-                                  : multiplies && flow->kind == Flow::Kind::sum && !has_weight)
+                                  : matmuls && flow->kind == Flow::Kind::sum && !has_weight)
       return false;
     if (splits_weight) ++(flow->kind == Flow::Kind::sum ? region_.sums : region_.columns);
     region_.placements.flows[op] = *flow;

@@ -4,8 +4,8 @@
 #include "compiler/ir/build.h"
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
-#include "passes/tensor/vocabulary.h"
 #include "compiler/operators/table.h"
+#include "passes/tensor/vocabulary.h"
 
 namespace baton::tensor {
 namespace {

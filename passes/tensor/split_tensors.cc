@@ -71,7 +71,7 @@ class WeightSplitter {
     std::vector<Seed> seeds;
     llvm::DenseSet<mlir::Value> seen;
     for (ir::OperatorCall call : ir::step_function(module_).getOps<ir::OperatorCall>()) {
-      if (operators::of(call).multiplies == nullptr && !operators::has(call, operators::kEmbedding)) continue;
+      if (operators::of(call).matmuls == nullptr && !operators::has(call, operators::kEmbedding)) continue;
       for (const mlir::Value operand : call.getOperands()) {
         const TensorType& type = ir::type_of(operand);
         if (origins_.is_weight(operand) && type.shape.size() > 1 && type.elements(1) > 0 &&
@@ -163,7 +163,8 @@ class WeightSplitter {
       auto read = mlir::dyn_cast<ir::ReadOp>(source);
       if (!read || !origins_.is_weight(read) || ir::type_of(read).elements(0) != seed.elements()) continue;
       const std::int64_t length = ir::type_of(read).shape[0].fixed;
-      if (length % tensor_parallel_ == 0) return settled_.splits.try_emplace(read, Split{0, {length}, tensor_parallel_}).second;
+      if (length % tensor_parallel_ == 0)
+        return settled_.splits.try_emplace(read, Split{0, {length}, tensor_parallel_}).second;
     }
     return false;
   }
@@ -183,16 +184,16 @@ class WeightSplitter {
   Placements settled_;
 };
 
-/// The positions of a row: flattened with the rows, or an axis of their own after them.
+/// The tokens of a sample: flattened with the samples, or an axis of their own after them.
 Split along_sequence(const TensorType& type, int tensor_parallel) {
   if (type.shape.size() < 2 || type.shape[0].fixed != 0 || type.has_variables()) return {};
-  const bool is_flat = type.shape[0].per_row > 1;
-  const std::int64_t length = is_flat ? type.shape[0].per_row : type.shape[1].fixed;
+  const bool is_flat = type.shape[0].per_sample > 1;
+  const std::int64_t length = is_flat ? type.shape[0].per_sample : type.shape[1].fixed;
   if ((!is_flat && type.shape.size() != 3) || length == 0 || length % tensor_parallel != 0) return {};
   return {is_flat ? 0 : 1, {length}, tensor_parallel};
 }
 
-/// Between regions every rank would compute the same. Split by positions, each all-reduce becomes a
+/// Between regions every rank would compute the same. Split by tokens, each all-reduce becomes a
 /// reduce-scatter and an all-gather, which send as much.
 void split_sequences(mlir::ModuleOp module, int tensor_parallel) {
   const Origins origins(module);

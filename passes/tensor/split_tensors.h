@@ -13,8 +13,8 @@ inline constexpr llvm::StringLiteral kSplitReason = "baton.why";
 /// On the module: the activations between regions are split along the sequence.
 inline constexpr llvm::StringLiteral kSplitSequence = "baton.split_sequence";
 
-/// Makes the step function, before it is differentiated, that of each of `tensor_parallel` ranks that split its
-/// weights.
+/// Makes the step function, before it is differentiated, that of each of `tensor_parallel` ranks that split
+/// its weights.
 ///
 /// A *region* starts at the outputs of some weights and ends in sums over the inputs of others, as
 /// attention's heads and an MLP's width do. It costs one all-reduce each way. A large weight in no region is

@@ -114,8 +114,8 @@ class Batches:
         self.parts = parts_of(loader)
         if any(isinstance(part, DistributedSampler) and part.num_replicas > 1 for part in self.parts):
             raise Error(
-                "the loader has a DistributedSampler, which would give each rank other rows",
-                "leave it out: every rank reads the whole batch, and Baton deals the rows to the replicas",
+                "the loader has a DistributedSampler, which would give each rank other samples",
+                "leave it out: every rank reads the whole batch, and Baton gives each replica its samples",
             )
         if isinstance(loader, Iterator) and epochs > 1:
             raise Error(

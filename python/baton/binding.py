@@ -156,16 +156,16 @@ def arrays_of(batch: Any, binding: Binding, place: str) -> Arrays:
         if not is_array(value) or value.ndim == 0:
             kind = "a single number" if is_array(value) else f"a {type(value).__name__}"
             raise Error(
-                f"'{name}' of {place} is {kind}, and no array with a row for each example",
+                f"'{name}' of {place} is {kind}, and no array with an entry for each sample",
                 "give tensors or NumPy arrays, in one flat tuple or dict",
             )
         tensor = torch.as_tensor(np.ascontiguousarray(value) if isinstance(value, np.ndarray) else value)
         arrays[name] = tensor.detach().cpu().contiguous()
     if len({len(array) for array in arrays.values()}) > 1:
         counts = ", ".join(f"{len(array)} in '{name}'" for name, array in arrays.items())
-        raise Error(f"the rows of {place} are {counts}", "give every array one row for each example")
+        raise Error(f"the samples of {place} are {counts}", "give every array one entry for each sample")
     return arrays
 
 
-def rows_of(arrays: Arrays) -> int:
+def samples_in(arrays: Arrays) -> int:
     return len(next(iter(arrays.values())))

@@ -42,7 +42,7 @@ def exported(
         exporter.may_validate = may_validate
         form = declared_form(flags.input, flags.batch_size or DEFAULT_BATCH_SIZE)
         binding = bind(model, form.sample, loss is not None)
-        exporter.write(binding, form.sample, max(2, form.rows), form.varying)
+        exporter.write(binding, form.sample, max(2, form.batch_size), form.varying)
         yield [*exporter.words(binding), *flags.words()]
 
 
@@ -107,7 +107,7 @@ def evaluate(
     words: Sequence[str] = (),
     **keywords: Any,
 ) -> dict[str, float]:
-    """The means over all rows, in eval() mode. Under a launcher only rank 0 gets them."""
+    """The means over all samples, in eval() mode. Under a launcher only rank 0 gets them."""
     means = Means()
     flags = Flags(keywords, words)
     flags.device = flags.device or ("cuda" if is_on_gpu(model) else None)

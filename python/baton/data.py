@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from baton.batches import Batches, one_pass
-from baton.binding import Arrays, Binding, arrays_of, bind, rows_of
+from baton.binding import Arrays, Binding, arrays_of, bind, samples_in
 from baton.draws import kept_draws
 from baton.error import Error
 from baton.flags import Flags
@@ -54,7 +54,7 @@ def file_or_loader(
         return Path(data).expanduser().absolute()
     if isinstance(data, Mapping):
         return data
-    # A table of `datasets` may change its rows as they are read, which a file would lose.
+    # A table of `datasets` may change its samples as they are read, which a file would lose.
     is_transformed = getattr(data, "_format_type", None) == "custom"
     if hasattr(data, "to_parquet") and not isinstance(data, IterableDataset) and not is_transformed:
         # A format may hide columns, as from any loop over the table.
@@ -68,16 +68,16 @@ def file_or_loader(
         return DataLoader(data, size, shuffle=shuffles, drop_last=trains and flags.drop_last)
     if not isinstance(data, Iterable) or isinstance(data, torch.Tensor):
         raise Error(
-            f"cannot take rows from a {type(data).__name__}",
+            f"cannot take samples from a {type(data).__name__}",
             "pass a DataLoader, a Dataset, a dict of arrays or a path",
         )
     return data
 
 
 def read_sample(file: Path, flags: Flags, scratch: Path, model: nn.Module) -> Form:
-    rows = flags.batch_size or DEFAULT_BATCH_SIZE
+    batch_size = flags.batch_size or DEFAULT_BATCH_SIZE
     sample = scratch / "sample.safetensors"
-    call(["sample", f"--data={file}", f"--rows={rows}", f"--output={sample}", *flags.reading_words()])
+    call(["sample", f"--data={file}", f"--rows={batch_size}", f"--output={sample}", *flags.reading_words()])
     with safetensors.safe_open(sample, "pt") as opened:
         names, ragged = opened.keys(), json.loads(opened.metadata()["varies"])
         arrays = {name: opened.get_tensor(name).clone() for name in names}
@@ -91,7 +91,7 @@ def read_sample(file: Path, flags: Flags, scratch: Path, model: nn.Module) -> Fo
         if array.dtype in NARROW_INTEGERS and not may_be_pixels:
             arrays[name] = array.long()
     longest = {(name, axis): most for name, axis, most in ragged if name in arrays}
-    return Form(arrays, rows, set(longest), longest_of_file=longest)
+    return Form(arrays, batch_size, set(longest), longest_of_file=longest)
 
 
 def lacks_attention_mask(model: nn.Module, form: Form) -> bool:
@@ -137,7 +137,7 @@ class Data:
                 raise Error("the loader gives no batch", "check its dataset, and drop_last")
             self.binding = bind(model, first.batch, has_loss)
             arrays = arrays_of(first.batch, self.binding, "the loader's first batch")
-            self.form = Form(arrays, flags.batch_size or rows_of(arrays))
+            self.form = Form(arrays, flags.batch_size or samples_in(arrays))
 
     def look_ahead(self) -> dict[int, Arrays]:
         """Takes in the next few batches, which stay for their steps. Returns them by those."""

@@ -21,9 +21,9 @@ TYPES = {
 }
 
 
-def declared_form(inputs: list[str], rows: int) -> Form:
+def declared_form(inputs: list[str], batch_size: int) -> Form:
     """A word among the sizes is a length, and different words get different sizes."""
-    form = Form({}, rows)
+    form = Form({}, batch_size)
     lengths: dict[str, int] = {}
     for text in inputs:
         parts = re.fullmatch(r"(.+)=(\w+)\[\w+((?:,\w+)*)\]", text.replace(" ", ""))

@@ -14,11 +14,11 @@ from baton.binding import Arrays, Binding, Loss
 from baton.draws import kept_draws
 from baton.error import Error
 from baton.eval_mode import draws_noise, is_same_but_for_dropout, refuse_dropout
-from baton.exporting import example_for, export, garbage_left_for_later, longest_row, save
+from baton.exporting import example_for, export, garbage_left_for_later, longest_sample, save
 from baton.flags import words_of
 from baton.form import Axis
 from baton.guards import Guards, guards_of
-from baton.meta_device import is_hollow
+from baton.meta_device import is_on_meta_device
 from baton.own_backwards import clearing_activations
 from baton.phases import begin_phase
 from baton.python_state import PythonState
@@ -61,9 +61,9 @@ class Exporter:
         self.eval_model: Path | None = None
         self.no_eval: str | None = None
 
-    def write(self, binding: Binding, sample: Arrays, rows: int, varying: set[Axis]) -> None:
+    def write(self, binding: Binding, sample: Arrays, batch_size: int, varying: set[Axis]) -> None:
         arrays = {name: sample[name] for name in exported_names(binding, self.loss)}
-        example = example_for(self.model, arrays, rows)
+        example = example_for(self.model, arrays, batch_size)
         sizes = {name: [str(array.dtype), *array.shape] for name, array in example.items()}
         modes = [self.trains, self.checks, self.validates, self.may_validate]
         request = [binding.in_order, binding.by_keyword, binding.target, sizes, sorted(varying), modes]
@@ -86,7 +86,7 @@ class Exporter:
         program = self.checked_export(binding, example, varying, trains=self.trains)
         save(program, self.file)
         self.guards = self.eval_guards = guards_of(program)
-        self.longest = min(filter(None, (longest_row(program), position_limit(self.model))), default=None)
+        self.longest = min(filter(None, (longest_sample(program), position_limit(self.model))), default=None)
         self.eval_model = self.no_eval = None
         if not self.trains:
             refuse_dropout(program)
@@ -123,7 +123,7 @@ class Exporter:
             if not self.checks:
                 with PythonState(model, self.loss):
                     return run_export()
-            if is_hollow(model):
+            if is_on_meta_device(model):
                 return self.checked_without_values(run_export, trains=trains)
             verifier = Verifier(model, wrapped, self.loss, trains=trains)
             try:

@@ -18,17 +18,17 @@ from baton.binding import Arrays
 from baton.error import Error, summary_of
 from baton.form import Axis
 from baton.guards import add_lines, input_sizes, line_that_fixes_a_length, noting_lines
-from baton.meta_device import faked_on_cpu, fill_in_values, is_hollow, tensors_of
+from baton.meta_device import faked_on_cpu, fill_in_values, is_on_meta_device, tensors_of
 from baton.source_lines import at, line_of
 
 
-def example_for(model: nn.Module, arrays: Arrays, rows: int) -> Arrays:
-    """Copies with so many rows, on the model's device. Doubles become floats unless the model has doubles."""
+def example_for(model: nn.Module, arrays: Arrays, batch_size: int) -> Arrays:
+    """Copies with so many samples, on the model's device. Doubles become floats unless the model has any."""
     weights = list(tensors_of(model).values())
-    device = weights[0].device if weights and not is_hollow(model) else "cpu"
+    device = weights[0].device if weights and not is_on_meta_device(model) else "cpu"
     keeps_doubles = any(weight.dtype == torch.float64 for weight in weights)
     return {
-        name: array[torch.arange(rows) % len(array)].to(
+        name: array[torch.arange(batch_size) % len(array)].to(
             device, torch.float32 if array.dtype == torch.float64 and not keeps_doubles else array.dtype
         )
         for name, array in arrays.items()
@@ -68,11 +68,11 @@ def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[A
     shapes = [
         {0: Dim.AUTO} | {axis: Dim.DYNAMIC for owner, axis in varying if owner == name} for name in example
     ]
-    hollow = is_hollow(model)
+    is_meta = is_on_meta_device(model)
     environments: list[ShapeEnv] = []
     try:
         with (
-            faked_on_cpu(model) if hollow else nullcontext(),
+            faked_on_cpu(model) if is_meta else nullcontext(),
             silenced(),
             noting_lines(environments),
             changes_left_in_place(),
@@ -95,7 +95,7 @@ def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[A
         ) from None
     for environment in environments:
         add_lines(program, environment)
-    if hollow:
+    if is_meta:
         fill_in_values(program, model)
     # Saving them would pickle a whole batch.
     program.example_inputs = None
@@ -117,7 +117,7 @@ def save(program: ExportedProgram, file: Path) -> None:
         ) from None
 
 
-def longest_row(program: ExportedProgram) -> int | None:
+def longest_sample(program: ExportedProgram) -> int | None:
     symbols = [
         size.node.expr
         for sizes in input_sizes(program).values()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from baton.binding import Arrays, rows_of
+from baton.binding import Arrays, samples_in
 from baton.error import Error
 from baton.guards import Guards, Shapes
 
@@ -12,7 +12,7 @@ Axis = tuple[str, int]
 @dataclass
 class Form:
     sample: Arrays
-    rows: int
+    batch_size: int
     varying: set[Axis] = field(default_factory=set)
     longest: int = 0
     longest_of_file: dict[Axis, int] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Form:
                     f"but it was {first.dtype}{list(first.shape)} before",
                     "give each array the same type and the same axes in every batch",
                 )
-        self.rows = max(self.rows, rows_of(arrays))
+        self.batch_size = max(self.batch_size, samples_in(arrays))
         self.varying |= self.differences(arrays)
         self.longest = max([self.longest, *self.lengths(self.sample), *self.lengths(arrays)])
         # The compiler takes two axes for one length if they are equal in the sample.
@@ -48,7 +48,7 @@ class Form:
         lengths = self.lengths(arrays)
         ties = set(zip(self.lengths(self.sample), lengths, strict=True))
         return (
-            rows_of(arrays) <= self.rows
+            samples_in(arrays) <= self.batch_size
             and self.differences(arrays) <= self.varying
             and (self.room is None or max(lengths, default=0) <= self.room)
             and len(ties) == len(set(self.lengths(self.sample)))
@@ -102,10 +102,10 @@ class Form:
     def merit(self, arrays: Arrays) -> tuple[int, bool, int]:
         """An export takes a size of one for a constant."""
         lengths = self.lengths(arrays)
-        return len(set(lengths)), 1 not in lengths, rows_of(arrays)
+        return len(set(lengths)), 1 not in lengths, samples_in(arrays)
 
     def open_token_axes(self) -> None:
-        """`max_length` says that rows vary, even if no batch has shown it yet."""
+        """`max_length` says that samples vary, even if no batch has shown it yet."""
         if not self.varying:
             self.varying = {
                 (name, 1)
@@ -114,7 +114,7 @@ class Form:
             }
 
     def make_room(self, limit: int | None) -> None:
-        """At least twice the longest row so far, so that few runs have to compile again."""
+        """At least twice the longest sample so far, so that few runs have to compile again."""
         room = 2 << (self.longest - 1).bit_length()
         if limit is not None:
             # Some models count a few positions that no token can have, as RoBERTa's 514.
@@ -124,7 +124,7 @@ class Form:
     def shrink_room(self) -> None:
         """To the longest length at which the export holds. The compiler traces it there."""
         assert self.room and self.guards
-        whole = {(name, 0): self.rows for name in self.sample}
+        whole = {(name, 0): self.batch_size for name in self.sample}
         for length in range(self.room, max(self.lengths(self.sample)) - 1, -1):
             if self.guards.broken(resized(shapes_of(self.sample), whole | self.grown_to(length))) is None:
                 self.room = length

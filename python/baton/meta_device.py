@@ -18,7 +18,7 @@ def tensors_of(model: nn.Module) -> dict[str, Tensor]:
     )
 
 
-def is_hollow(model: nn.Module) -> bool:
+def is_on_meta_device(model: nn.Module) -> bool:
     return any(tensor.is_meta for tensor in tensors_of(model).values())
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from baton.binding import Arrays, Loss, rows_of
+from baton.binding import Arrays, Loss, samples_in
 from baton.checkpoint_names import with_new_names
 from baton.data import MOST_BATCHES_PEEKED, Data, write_arrays
 from baton.draws import seed_draws, seed_like_other_ranks
@@ -47,17 +47,21 @@ class Job:
         first = next(iter(ahead.values()), None)
         if first and form.guards and form.broken_guard(first):
             self.compiled_before.append(min(ahead))
-            form.sample, form.rows = first, rows_of(first)
+            form.sample, form.batch_size = first, samples_in(first)
         # An export takes a size of one for a constant.
-        self.export_sample(max(2, form.rows))
+        self.export_sample(max(2, form.batch_size))
         if first and form.broken_guard(first):
-            form.sample, form.rows = first, rows_of(first)
-            self.export_sample(form.rows)
-        elif not first and form.rows == 1 and form.broken_guard({k: v[:1] for k, v in form.sample.items()}):
+            form.sample, form.batch_size = first, samples_in(first)
+            self.export_sample(form.batch_size)
+        elif (
+            not first
+            and form.batch_size == 1
+            and form.broken_guard({k: v[:1] for k, v in form.sample.items()})
+        ):
             self.export_sample(1)
         if data.batches:
             write_arrays(form.sample, data.file)
-            self.changes["batch_size"] = form.rows
+            self.changes["batch_size"] = form.batch_size
         if form.room and data.batches and not flags.val_data and not form.padded:
             form.shrink_room()
         if form.room:
@@ -66,7 +70,7 @@ class Job:
             self.refuse_constant_compiling(ahead)
         self.check_validation()
 
-    def export_sample(self, rows: int) -> None:
+    def export_sample(self, batch_size: int) -> None:
         data, form, exporter = self.data, self.data.form, self.exporter
         needs_room = form.longest > 0 and not form.cut_at and (data.batches or data.validation)
         if self.flags.fixed_length:
@@ -75,7 +79,7 @@ class Job:
             form.pad_all_batches()
         # The compiler pads the sequences of a file to whatever sizes the export has.
         varying = set() if form.padded and form.longest_of_file else form.varying
-        exporter.write(data.binding, form.sample_as_trained(), rows, varying)
+        exporter.write(data.binding, form.sample_as_trained(), batch_size, varying)
         if needs_room and not form.padded:
             form.make_room(exporter.longest)
         form.guards = exporter.guards

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torch import nn
 from torch.export import ExportedProgram
 
-from baton.binding import Arrays, rows_of
+from baton.binding import Arrays, samples_in
 from baton.exporting import example_for
 from baton.form import Axis, shapes_of
 from baton.guards import guards_of, input_sizes
@@ -39,13 +39,13 @@ def is_long(arrays: Arrays) -> bool:
 
 
 def probes(
-    model: nn.Module, program: ExportedProgram, batch: Arrays, rows: int, length: int
+    model: nn.Module, program: ExportedProgram, batch: Arrays, batch_size: int, length: int
 ) -> Iterator[Arrays]:
     """The smallest first, and at last the whole batch. The export's guards hold for each."""
     guards, axes = guards_of(program), open_axes(program)
     seen = []
     for arrays in (shortened(batch, axes, length), shortened(batch, axes, length, from_end=True), batch):
-        for count in (*([1] * is_long(arrays)), rows, rows_of(batch)):
+        for count in (*([1] * is_long(arrays)), batch_size, samples_in(batch)):
             probe = example_for(model, arrays, count)
             key = shapes_of(probe), [array.flatten()[:1].tolist() for array in probe.values()]
             if key not in seen and guards.broken(key[0]) is None:

@@ -35,7 +35,7 @@ def layout_text(layout: dict[str, Any]) -> str:
         "rank": layout["ranks"],
         "stage": layout["stages"],
         "replica": max(layout["replicas"]),
-        "tensor-parallel part": layout["tensor_parallel"],
+        "tensor rank": layout["tensor_parallel"],
         "micro-batch": layout.get("microbatches", 1),
     }
     words = [

@@ -16,7 +16,7 @@ from baton.error import Error
 from baton.feeding import Outgrown, validation_checksum
 from baton.flags import Flags, words_of
 from baton.form import shapes_text
-from baton.meta_device import is_hollow
+from baton.meta_device import is_on_meta_device
 from baton.phases import begin_phase
 from baton.preparing import Job, job_for
 from baton.process import call
@@ -94,7 +94,7 @@ def check_flags(flags: Flags, *, has_own_folder: bool = False) -> None:
 def needs_folder(model: nn.Module, flags: Flags) -> bool:
     """Otherwise the model and the Run hold all that comes of it."""
     keeps_files = flags.resume or flags.save_every or flags.init_from or flags.val_data or flags.val_split
-    return bool(keeps_files) or is_hollow(model) or flags.has_other_callers()
+    return bool(keeps_files) or is_on_meta_device(model) or flags.has_other_callers()
 
 
 def run_to_the_end(job: Job, listener: Progress, takes_weights: bool) -> Session:

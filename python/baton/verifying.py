@@ -1,4 +1,4 @@
-"""Compares an export with the live model on a few rows: outputs, gradients and buffers."""
+"""Compares an export with the live model on a few samples: outputs, gradients and buffers."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from baton.binding import Arrays, Loss, rows_of
+from baton.binding import Arrays, Loss, samples_in
 from baton.error import Error, summary_of
 from baton.eval_mode import ATTENTION, calls_of, draws_mask
 from baton.exporting import example_for
@@ -39,7 +39,7 @@ HALF_TOLERANCE = 5e-2
 NOISE = 1e-2
 # A backward that clips or normalizes shows only in large gradients.
 LARGE_SCALE = 2.0**20
-# The rows, the tokens and the scale of the gradients in each pass. The lengths end within a block.
+# The samples, the tokens and the scale of the gradients in each pass. The lengths end within a block.
 PASSES = ((2, 67, 1.0), (3, 133, LARGE_SCALE))
 ELEMENTS_AT_ONCE = 1 << 22
 
@@ -101,8 +101,8 @@ class Verifier:
             node.target is ATTENTION and draws_mask(node) for node in calls_of(program)
         )
         with self.state:
-            for number, (rows, length, scale) in enumerate(PASSES):
-                candidates = probes(self.model, program, batch, rows, length)
+            for number, (batch_size, length, scale) in enumerate(PASSES):
+                candidates = probes(self.model, program, batch, batch_size, length)
                 probe, live = self.run_first_that_works(candidates, scale)
                 if number == 0:
                     self.refuse_carried_state(probe)
@@ -115,7 +115,7 @@ class Verifier:
 
     def look_for_plainer_cause(self, batch: Arrays) -> None:
         """After an export has failed."""
-        probe = example_for(self.model, batch, min(2, rows_of(batch)))
+        probe = example_for(self.model, batch, min(2, samples_in(batch)))
         with self.state:
             self.run_live(probe, None)
             self.refuse_carried_state(probe)
@@ -142,7 +142,7 @@ class Verifier:
 
     def guard_sizes_of_one(self, program: ExportedProgram, probe: Arrays) -> None:
         """An export takes it for granted that no size is 1, and notes no branch on that."""
-        cases = [((next(iter(probe)), 0), example_for(self.model, probe, 1))] if rows_of(probe) > 1 else []
+        cases = [((next(iter(probe)), 0), example_for(self.model, probe, 1))] if samples_in(probe) > 1 else []
         if axes := open_axes(program):
             longest = max(axes, key=lambda each: probe[each[0]].size(each[1]))
             cases.append((longest, shortened(probe, axes, 1)))
@@ -211,7 +211,7 @@ class Verifier:
             raise
         except Exception as error:
             raise LiveFailure(
-                f"{type(self.model).__name__} fails in PyTorch on the first rows\n  {summary_of(error)}"
+                f"{type(self.model).__name__} fails in PyTorch on the first samples\n  {summary_of(error)}"
                 + at(line_of(error)),
                 "see the cause above; labels must be below the number of classes, and ids within their table",
             ) from error
@@ -247,7 +247,7 @@ class Verifier:
             raise
         except Exception as error:
             raise Error(
-                f"once {type(self.model).__name__} is exported, it fails on rows that the live model takes"
+                f"once {type(self.model).__name__} is exported, it fails on samples that the live model takes"
                 f"\n  {summary_of(error)}",
                 f"docs/exporting.md says what can be exported; {WAY_ROUND}",
             ) from None

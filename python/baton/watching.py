@@ -83,7 +83,7 @@ def refusing_python_draws() -> Iterator[None]:
         if state_of_draws()[module] != draws[module]:
             raise Error(
                 f"forward draws from {'random' if module == 'python' else 'numpy.random'}, "
-                "and an export would keep one draw for all steps",
+                "and an export would keep one number for all steps",
                 f"draw with torch.rand instead; {WAY_ROUND}",
             )
 

@@ -80,7 +80,7 @@ def ready_for_export(model: nn.Module, *, trains: bool) -> Iterator[None]:
 
 
 def position_limit(model: nn.Module) -> int | None:
-    """What a transformers model says of its longest row."""
+    """What a transformers model says of its longest sample."""
     limit = getattr(getattr(model, "config", None), "max_position_embeddings", None)
     return limit if isinstance(limit, int) and limit > 0 else None
 

@@ -17,11 +17,11 @@ baton_library(
         "types.cc",
     ],
     hdrs = [
-        "draws.h",
         "function.h",
         "gpu.h",
         "mixtures.h",
         "program.h",
+        "random_numbers.h",
         "rings.h",
         "sharding.h",
         "size.h",

@@ -29,7 +29,7 @@ struct Argument {
 std::vector<int> values_in(const std::vector<Argument>& arguments);
 
 /// The ranks of a stage form a grid: its replicas, each of them split among tensor ranks. Runs of consecutive
-/// replicas deal the experts among them.
+/// replicas shard the experts among them.
 enum class MeshAxis : std::uint8_t { none, tensor, replica, expert };
 
 /// Instructions never change their operands, and no result depends on an operand's strides. So a
@@ -40,25 +40,28 @@ struct Instruction {
     /// A device argument is always none and stands for the rank's device. A Tensor argument may be a
     /// number, which does not take part in type promotion. A list of tensors gives one result each.
     call,
-    /// The rows at hand of the data array `name`.
+    /// The samples at hand of the data array `name`.
     input,
     /// The weight `name`, in its computed type or cast to half precision.
     read,
-    /// The rows at hand, along `rows`, of argument 0, which was computed for the whole batch.
-    rows_of,
-    /// Draws of the distribution `name`: `uniform` in [0, 1), `normal`, `bernoulli`, or `dropout`, which is
+    /// The samples at hand, along `samples`, of argument 0, which was computed for the whole batch.
+    samples_of,
+    /// Random numbers of the distribution `name`: `uniform` in [0, 1), `normal`, `bernoulli`, or `dropout`,
+    /// which is
     /// 0 with probability p and else 1 / (1 - p). Argument 0 numbers the operation and argument 1 is p.
-    /// An element depends only on the seed, the step, that number, its row in the whole batch and its place
-    /// in the row.
+    /// An element depends only on the seed, the step, that number, its sample in the whole batch and its
+    /// place
+    /// in the sample.
     random,
-    /// Adds argument 0, which may be narrower or of another shape, to the gradient of the weight `name`.
+    /// Adds argument 0, which may be of lower precision or of another shape, to the gradient of the weight
+    /// `name`.
     accumulate,
     /// Replaces the buffer `name` with argument 0. Values that were read before keep the old contents.
     /// With an argument 1, all of the step's reads do.
     write,
     /// Adds argument 0, a single element, to this step's metric `name`.
     report,
-    /// Argument 0, whose first axis is the rows, is the model's output `name`. Training ignores it.
+    /// Argument 0, whose first axis is the samples, is the model's output `name`. Training ignores it.
     predict,
     /// The sum of argument 0 over all micro-batches, which a first forward pass has added up as `name`.
     total,
@@ -71,13 +74,13 @@ struct Instruction {
     own_indices,
     /// Moves the sharded unit of weights that argument 0 numbers, among the replicas. `name` is `gather`,
     /// which starts fetching it for the reads that follow, `release`, or `scatter`, which sums its gradient
-    /// so far into the shards. A rank without rows still runs these.
+    /// so far into the shards. A rank without samples still runs these.
     shard,
-    /// Argument 0 marks the positions of the rows at hand that are in a live set, and argument 1 is the
+    /// Argument 0 marks the tokens of the samples at hand that are in a live set, and argument 1 is the
     /// variable that counts them. Argument 2 is the work that each takes. With an argument 3, they are the
     /// tokens that the model embeds.
     live,
-    /// The flat indices of the positions in the live set that the variable in argument 0 counts, ascending.
+    /// The flat indices of the tokens in the live set that the variable in argument 0 counts, ascending.
     places,
   };
 
@@ -86,8 +89,8 @@ struct Instruction {
   std::vector<Argument> arguments;
   /// -1 stands for a result that is undefined or unused.
   std::vector<int> results;
-  /// For `rows_of`, and for `random` where the result's shape depends on the rows.
-  RowAxis rows;
+  /// For `samples_of`, and for `random` where the result's shape depends on the samples.
+  SampleAxis samples;
   /// The module and the source line, for messages.
   std::string place;
   Split split;

@@ -18,20 +18,20 @@ inline constexpr std::string_view kFlashAttention = "baton::flash_attention";
 inline constexpr std::string_view kFlashAttentionBackward = "baton::flash_attention_backward";
 inline constexpr std::int64_t kWidestFlashHead = 256;
 
-/// The float32 scores that attention without a fused kernel makes at once, unless one row has more.
+/// The float32 scores that attention without a fused kernel makes at once, unless one sample has more.
 inline constexpr std::int64_t kMostAttentionScores = 1 << 26;
 
-/// A draw in a generated kernel reads four integers for each row: the step's state, the operation's number,
-/// the row's number in the batch, and the place of its first column in that row.
-inline constexpr int kDrawOperands = 4;
+/// A random number in a generated kernel reads four integers for each row: the step's state, the operation's
+/// number, the row's number in the batch, and the place of its first column in that row.
+inline constexpr int kRandomOperands = 4;
 
-/// The scores of a head that exist at once, and what the sides of such a block are multiples of.
-inline constexpr std::int64_t kMostHeadScores = 1 << 27;
+/// The logits of a head that exist at once, and what the sides of such a block are multiples of.
+inline constexpr std::int64_t kMostHeadLogits = 1 << 27;
 inline constexpr std::int64_t kHeadAlignment = 64;
 /// Its kernels count the classes in float32.
 inline constexpr std::int64_t kMostHeadClasses = (1 << 24) - kHeadAlignment;
 
-/// Like `baton::head_loss`, but its third result is the loss's gradient by all scores, in their type.
+/// Like `baton::head_loss`, but its third result is the loss's gradient by all logits, in their type.
 inline constexpr std::string_view kKeepingHeadLoss = "baton::head_loss.keeping";
 
 inline bool is_head_loss(std::string_view name) {
@@ -39,7 +39,7 @@ inline bool is_head_loss(std::string_view name) {
 }
 
 inline std::int64_t head_block_side(std::int64_t other_side) {
-  return std::max<std::int64_t>(1, kMostHeadScores / std::max<std::int64_t>(1, other_side) / kHeadAlignment) *
+  return std::max<std::int64_t>(1, kMostHeadLogits / std::max<std::int64_t>(1, other_side) / kHeadAlignment) *
          kHeadAlignment;
 }
 

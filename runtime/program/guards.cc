@@ -92,7 +92,7 @@ Formula call_of(const jit::Apply& call) {
 }
 
 Formula variable(const std::string& name) {
-  if (name == "n") return [](const Extent& batch) { return static_cast<double>(batch.rows); };
+  if (name == "n") return [](const Extent& batch) { return static_cast<double>(batch.samples); };
   TORCH_CHECK(name.size() > 1 && name[0] == 'l' && std::isdigit(name[1]) != 0, "it names ", name);
   return [number = std::stoul(name.substr(1))](const Extent& batch) {
     return number < batch.variables.size() ? static_cast<double>(batch.variables[number]) : NAN;

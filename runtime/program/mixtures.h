@@ -20,7 +20,8 @@ inline bool is_routing(std::string_view name) {
 
 /// A layer of routed experts.
 struct Mixture {
-  /// Counts the guests: the tokens that a rank's experts work on, once for each expert that they chose.
+  /// Counts the routed tokens: the tokens that a rank's experts work on, once for each expert that they
+  /// chose.
   int variable = 0;
   std::int64_t experts = 0;
   std::string module;

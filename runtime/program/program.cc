@@ -17,20 +17,21 @@ std::vector<int> values_in(const std::vector<Argument>& arguments) {
   std::vector<int> values;
   for (const Argument& argument : arguments) {
     if (argument.kind == Argument::Kind::value) values.push_back(argument.value);
-    if (argument.kind == Argument::Kind::list) std::ranges::copy(values_in(argument.list), std::back_inserter(values));
+    if (argument.kind == Argument::Kind::list)
+      std::ranges::copy(values_in(argument.list), std::back_inserter(values));
   }
   return values;
 }
 
 TensorType Weight::held_type() const {
   TensorType held = split.part_of(type);
-  if (dealt > 1) held.shape.at(0).fixed /= dealt;
+  if (expert_parallel > 1) held.shape.at(0).fixed /= expert_parallel;
   return held;
 }
 
 TensorType Weight::whole_type() const {
   TensorType whole = split.whole_of(type);
-  if (dealt > 1) whole.shape.at(0).fixed *= dealt;
+  if (expert_parallel > 1) whole.shape.at(0).fixed *= expert_parallel;
   return whole;
 }
 
@@ -38,13 +39,13 @@ bool Weight::matches(const std::string& pattern) const {
   return std::ranges::any_of(names(), std::bind_front(matches_weight, pattern));
 }
 
-void Input::make_room(std::span<const std::int64_t> row, std::vector<std::int64_t>& lengths) const {
-  for (std::size_t axis = 0; axis < row.size(); ++axis) {
+void Input::make_room(std::span<const std::int64_t> sample, std::vector<std::int64_t>& lengths) const {
+  for (std::size_t axis = 0; axis < sample.size(); ++axis) {
     // An input's size is a length plus a number.
     const Size size = type.shape.at(axis + 1);
     for (const Factor& length : size.variables()) {
       std::int64_t& known = lengths.at(length.number);
-      known = std::clamp(row[axis] - size.fixed, std::min(known, length.at(0)), length.at(0));
+      known = std::clamp(sample[axis] - size.fixed, std::min(known, length.at(0)), length.at(0));
     }
   }
 }
@@ -88,29 +89,32 @@ std::vector<int> Program::ranks_along(MeshAxis axis, int rank) const {
   return members;
 }
 
-int Program::tensor_parallel() const { return std::ranges::max_element(ranks, {}, &RankProgram::tensor_rank)->tensor_rank + 1; }
-
-int Program::expert_parallel() const {
-  return weights.empty() ? 1 : std::ranges::max_element(weights, {}, &Weight::dealt)->dealt;
+int Program::tensor_parallel() const {
+  return std::ranges::max_element(ranks, {}, &RankProgram::tensor_rank)->tensor_rank + 1;
 }
 
-bool Program::deals_rows() const {
+int Program::expert_parallel() const {
+  return weights.empty() ? 1
+                         : std::ranges::max_element(weights, {}, &Weight::expert_parallel)->expert_parallel;
+}
+
+bool Program::assigns_by_work() const {
   const auto takes_statistics = [](const Function& function) {
     return std::ranges::any_of(function.instructions, [](const Instruction& each) {
       return each.name.starts_with("baton::batch_");
     });
   };
-  return survey &&
-         std::ranges::count(functions[*survey].instructions, Instruction::Opcode::input,
+  return token_finder &&
+         std::ranges::count(functions[*token_finder].instructions, Instruction::Opcode::input,
                             &Instruction::opcode) > 0 &&
          std::ranges::none_of(functions, takes_statistics);
 }
 
-RowRange Program::rows_of(int microbatch, std::int64_t rows) const {
-  const std::int64_t parts = std::clamp<std::int64_t>(rows / least_microbatch_rows, 1, microbatches);
-  if (microbatch >= parts) return {.first = rows, .count = 0};
-  const std::int64_t size = rows / parts;
-  const std::int64_t larger = rows % parts;
+SampleRange Program::samples_of(int microbatch, std::int64_t samples) const {
+  const std::int64_t parts = std::clamp<std::int64_t>(samples / least_microbatch_size, 1, microbatches);
+  if (microbatch >= parts) return {.first = samples, .count = 0};
+  const std::int64_t size = samples / parts;
+  const std::int64_t larger = samples % parts;
   return {.first = (microbatch * size) + std::min<std::int64_t>(microbatch, larger),
           .count = size + (microbatch < larger ? 1 : 0)};
 }

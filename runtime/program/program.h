@@ -26,11 +26,11 @@ struct Input {
   /// The first axis is `n`.
   TensorType type;
   std::vector<IndexLimit> limits;
-  /// What fills up a row that is shorter than `type`. Nothing where none may be.
+  /// What fills up a sample that is shorter than `type`. Nothing where none may be.
   std::optional<double> padding;
 
-  /// Raises `lengths` until a row of these sizes fits.
-  void make_room(std::span<const std::int64_t> row, std::vector<std::int64_t>& lengths) const;
+  /// Raises `lengths` until a sample of these sizes fits.
+  void make_room(std::span<const std::int64_t> sample, std::vector<std::int64_t>& lengths) const;
   bool holds_tokens() const;
 };
 
@@ -67,13 +67,13 @@ struct Weight {
   std::optional<DType> computed;
   std::optional<DType> master;
   /// The model file had no contents for it, so a run must be given them.
-  bool hollow = false;
+  bool is_meta = false;
   /// How the tensor-parallel ranks hold it.
   Split split;
   /// The replicas shard the weights of a unit as one. Nothing for a weight that each holds whole.
   std::optional<int> unit;
   /// Its first axis holds experts, of which each of this many consecutive replicas has an equal run.
-  int dealt = 1;
+  int expert_parallel = 1;
 
   /// Between the whole type and that of what one rank computes with.
   TensorType held_type() const;
@@ -136,7 +136,7 @@ struct RankProgram {
   int tensor_rank = 0;
 };
 
-struct RowRange {
+struct SampleRange {
   std::int64_t first = 0;
   std::int64_t count = 0;
 };
@@ -147,7 +147,7 @@ enum class Sharding : std::uint8_t { none, optimizer, gradients, full };
 enum class InstructionSet : std::uint8_t { avx2, avx512 };
 
 /// The kernels of all fusions, for any address. Each is a `void(void* const* operands, int64_t columns)`
-/// that computes one row, given where that starts in each input and output.
+/// that computes one sample, given where that starts in each input and output.
 struct MachineCode {
   InstructionSet needs = InstructionSet::avx2;
   std::string bytes;
@@ -159,10 +159,10 @@ struct GpuKernel {
   std::string name;
   int axes = 0;
   int operands = 0;
-  /// The columns that a thread takes at once. Rows must start at multiples of as many elements.
+  /// The columns that a thread takes at once. Samples must start at multiples of as many elements.
   int lanes = 1;
   int threads = 1;
-  /// Whether a block takes one row. Otherwise the blocks' threads are spread over all rows.
+  /// Whether a block takes one sample. Otherwise the blocks' threads are spread over all samples.
   bool reduces = false;
   /// Where MachineCode has the same kernel with loops for its threads, as a
   /// `void(const int64_t* parameters, int64_t block)`.
@@ -182,7 +182,7 @@ struct Program {
   /// Of all replicas together.
   int microbatches = 1;
   /// A short batch is cut into fewer micro-batches rather than into smaller ones than this.
-  std::int64_t least_microbatch_rows = 1;
+  std::int64_t least_microbatch_size = 1;
   /// Why only whole batches can be trained; empty if a short last batch can.
   std::string whole_batches_only;
   /// From `gradients` on, the functions move the units. In any mode but `none` the update completes the
@@ -196,20 +196,20 @@ struct Program {
   std::vector<RankProgram> ranks;
   MachineCode code;
   /// The function with the `live` instructions. No action calls it: each rank does, for its micro-batches.
-  std::optional<int> survey;
+  std::optional<int> token_finder;
   GpuCode gpu_code;
   std::vector<Guard> guards;
 
   bool is_for_gpu() const { return device == "cuda"; }
-  /// The rows of one micro-batch in a batch of `rows`. Where `count` is 0, all its actions are skipped.
-  RowRange rows_of(int microbatch, std::int64_t rows) const;
-  /// Whether rows go to the micro-batches by their work, rather than as `rows_of` says.
-  bool deals_rows() const;
+  /// The samples of one micro-batch in a batch of `samples`. Where `count` is 0, all its actions are skipped.
+  SampleRange samples_of(int microbatch, std::int64_t samples) const;
+  /// Whether samples go to the micro-batches by their work, rather than as `samples_of` says.
+  bool assigns_by_work() const;
   /// The ranks that differ from `rank` along that axis alone, with itself, ascending.
   std::vector<int> ranks_along(MeshAxis axis, int rank) const;
   /// The ranks of one replica of a stage.
   int tensor_parallel() const;
-  /// The replicas over which each layer's experts are dealt.
+  /// The replicas over which each layer's experts are sharded.
   int expert_parallel() const;
 };
 

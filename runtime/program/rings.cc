@@ -13,13 +13,13 @@ constexpr std::int64_t kCollectivesAhead = 4;
 
 /// The most bytes that one instruction exchanges along the axis, with all peers together.
 std::int64_t largest_exchange(const Program& program, MeshAxis axis) {
-  const std::int64_t rows = program.rows_of(0, program.batch_size).count;
+  const std::int64_t samples = program.samples_of(0, program.batch_size).count;
   std::int64_t largest = 0;
   for (const Function& function : program.functions) {
     for (const Instruction& instruction : function.instructions) {
       if (instruction.opcode == Instruction::Opcode::shard || instruction.meets() != axis) continue;
       for (const int value : {instruction.arguments.at(0).value, instruction.results.at(0)})
-        largest = value < 0 ? largest : std::max(largest, function.values[value].bytes(rows));
+        largest = value < 0 ? largest : std::max(largest, function.values[value].bytes(samples));
     }
   }
   std::map<int, std::int64_t> units;
@@ -52,10 +52,10 @@ RingSizes ring_sizes(const Program& program) {
     for (const Action& action : rank.actions) {
       if (action.kind != Action::Kind::send) continue;
       const Slot& slot = program.slots[action.index];
-      const std::int64_t rows = slot.whole_batch || action.microbatch < 0
-                                    ? program.batch_size
-                                    : program.rows_of(action.microbatch, program.batch_size).count;
-      bytes_by_microbatch[action.peer][action.microbatch] += std::min(slot.type.bytes(rows), kLargestRing);
+      const std::int64_t samples = slot.whole_batch || action.microbatch < 0
+                                       ? program.batch_size
+                                       : program.samples_of(action.microbatch, program.batch_size).count;
+      bytes_by_microbatch[action.peer][action.microbatch] += std::min(slot.type.bytes(samples), kLargestRing);
     }
     std::vector<std::size_t>& outgoing = sizes.emplace_back();
     for (const std::map<int, std::int64_t>& to_peer : bytes_by_microbatch) {

@@ -53,7 +53,7 @@ void assign_units(std::vector<Weight>& weights, const std::vector<std::set<int>>
     const bool trained = weight.role == WeightRole::trained;
     if (holders[index].empty() || !(trained || (mode == Sharding::full && weight.is_parameter()))) continue;
     families[{holders[index], weight.computed_type(),
-              trained ? std::optional(weight.master_type()) : std::nullopt, weight.dealt}]
+              trained ? std::optional(weight.master_type()) : std::nullopt, weight.expert_parallel}]
         .push_back(&weight);
   }
   int unit = -1;

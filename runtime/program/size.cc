@@ -24,7 +24,7 @@ struct ByDegree {
 /// With its leading term first.
 std::vector<SizeTerm> all_terms(Size size) {
   std::vector<SizeTerm> terms = size.terms != nullptr ? *size.terms : std::vector<SizeTerm>();
-  if (size.per_row != 0) terms.push_back({{Factor()}, size.per_row});
+  if (size.per_sample != 0) terms.push_back({{Factor()}, size.per_sample});
   if (size.fixed != 0) terms.push_back({{}, size.fixed});
   return terms;
 }
@@ -37,7 +37,7 @@ const std::vector<SizeTerm>* interned(std::vector<SizeTerm> terms) {
 }
 
 std::string to_string(const Factor& factor) {
-  if (factor.kind == Factor::Kind::rows) return "n";
+  if (factor.kind == Factor::Kind::samples) return "n";
   if (factor.kind == Factor::Kind::quotient)
     return fmt::format("div({},{})", to_string(factor.base), factor.divisor);
   return fmt::format("{}{}<{}>", factor.kind == Factor::Kind::length ? 'l' : 't', factor.number,
@@ -46,14 +46,14 @@ std::string to_string(const Factor& factor) {
 
 }  // namespace
 
-Extent Extent::usual(std::int64_t rows) {
-  Extent extent(rows);
+Extent Extent::usual(std::int64_t samples) {
+  Extent extent(samples);
   extent.is_usual = true;
   return extent;
 }
 
 std::int64_t Factor::at(const Extent& extent) const {
-  if (kind == Kind::rows) return extent.rows;
+  if (kind == Kind::samples) return extent.samples;
   if (kind != Kind::quotient && number < std::ssize(extent.variables)) return extent.variables[number];
   const std::int64_t most = base.at(extent);
   if (kind == Kind::quotient) return (most / divisor) - (most % divisor < 0 ? 1 : 0);
@@ -74,7 +74,7 @@ Size Size::sum_of(const std::vector<SizeTerm>& terms) {
     if (factors.empty()) {
       size.fixed = coefficient;
     } else if (factors == Factors(1)) {
-      size.per_row = coefficient;
+      size.per_sample = coefficient;
     } else if (coefficient != 0) {
       others.push_back({factors, coefficient});
     }
@@ -84,7 +84,7 @@ Size Size::sum_of(const std::vector<SizeTerm>& terms) {
 }
 
 std::int64_t Size::at(const Extent& extent) const {
-  std::int64_t sum = (per_row * extent.rows) + fixed;
+  std::int64_t sum = (per_sample * extent.samples) + fixed;
   if (terms == nullptr) return sum;
   for (const SizeTerm& term : *terms) {
     std::int64_t product = term.coefficient;
@@ -94,20 +94,21 @@ std::int64_t Size::at(const Extent& extent) const {
   return sum;
 }
 
-bool Size::has_rows() const {
+bool Size::has_samples() const {
   const auto has = [](const SizeTerm& term) {
     return std::ranges::any_of(term.factors, [](const Factor& factor) {
-      return factor.kind == Factor::Kind::rows || factor.base.has_rows();
+      return factor.kind == Factor::Kind::samples || factor.base.has_samples();
     });
   };
-  return per_row != 0 || (terms != nullptr && std::ranges::any_of(*terms, has));
+  return per_sample != 0 || (terms != nullptr && std::ranges::any_of(*terms, has));
 }
 
-Size Size::with_rows(std::int64_t rows) const {
-  if (terms == nullptr) return {.fixed = at(rows)};
+Size Size::with_samples(std::int64_t samples) const {
+  if (terms == nullptr) return {.fixed = at(samples)};
   std::vector<SizeTerm> all = all_terms(*this);
   for (SizeTerm& term : all) {
-    for (std::size_t count = std::erase(term.factors, Factor()); count > 0; --count) term.coefficient *= rows;
+    for (std::size_t count = std::erase(term.factors, Factor()); count > 0; --count)
+      term.coefficient *= samples;
   }
   return sum_of(all);
 }
@@ -125,14 +126,14 @@ std::vector<Factor> Size::variables() const {
 }
 
 std::partial_ordering Size::operator<=>(const Size& other) const {
-  if (terms == other.terms) return std::tie(per_row, fixed) <=> std::tie(other.per_row, other.fixed);
+  if (terms == other.terms) return std::tie(per_sample, fixed) <=> std::tie(other.per_sample, other.fixed);
   if (terms == nullptr || other.terms == nullptr) return (terms != nullptr) <=> (other.terms != nullptr);
   return *terms <=> *other.terms;
 }
 
 Size operator+(Size left, Size right) {
   if (left.terms == nullptr || right.terms == nullptr)
-    return {left.per_row + right.per_row, left.fixed + right.fixed,
+    return {left.per_sample + right.per_sample, left.fixed + right.fixed,
             left.terms != nullptr ? left.terms : right.terms};
   std::vector<SizeTerm> terms = all_terms(left);
   std::ranges::copy(all_terms(right), std::back_inserter(terms));
@@ -141,7 +142,7 @@ Size operator+(Size left, Size right) {
 
 Size operator*(Size left, Size right) {
   if (left.is_fixed() && right.terms == nullptr)
-    return {left.fixed * right.per_row, left.fixed * right.fixed};
+    return {left.fixed * right.per_sample, left.fixed * right.fixed};
   if (right.is_fixed() && left.terms == nullptr) return right * left;
   std::vector<SizeTerm> terms;
   for (const SizeTerm& one : all_terms(left)) {

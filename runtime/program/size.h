@@ -13,11 +13,11 @@ namespace baton {
 struct Extent {
   /// A variable that is not given is at its most, which is what memory is planned for.
   Extent(std::int64_t count = 0, std::span<const std::int64_t> values = {})
-      : rows(count), variables(values) {}
+      : samples(count), variables(values) {}
   /// With each variable at what the data usually has, which is what time is planned for.
-  static Extent usual(std::int64_t rows);
+  static Extent usual(std::int64_t samples);
 
-  std::int64_t rows;
+  std::int64_t samples;
   std::span<const std::int64_t> variables;
   bool is_usual = false;
 };
@@ -25,10 +25,10 @@ struct Extent {
 struct Factor;
 struct SizeTerm;
 
-/// A polynomial in the number of rows at hand, which is written `n`, and in variables such as their length.
-/// It is as cheap to copy and to compare as a few numbers.
+/// A polynomial in the number of samples at hand, which is written `n`, and in variables such as their
+/// length. It is as cheap to copy and to compare as a few numbers.
 struct Size {
-  std::int64_t per_row = 0;
+  std::int64_t per_sample = 0;
   std::int64_t fixed = 0;
   /// All other terms, or null. Equal lists have one address, and last as long as the process.
   const std::vector<SizeTerm>* terms = nullptr;
@@ -38,11 +38,11 @@ struct Size {
   static Size sum_of(const std::vector<SizeTerm>& terms);
 
   std::int64_t at(const Extent& extent) const;
-  bool is_fixed() const { return per_row == 0 && terms == nullptr; }
+  bool is_fixed() const { return per_sample == 0 && terms == nullptr; }
   /// Whether it differs between a micro-batch and its batch.
-  bool has_rows() const;
+  bool has_samples() const;
   /// With a number in place of `n`.
-  Size with_rows(std::int64_t rows) const;
+  Size with_samples(std::int64_t samples) const;
   /// The lengths and counts that it depends on, with repeats.
   std::vector<Factor> variables() const;
 
@@ -50,21 +50,21 @@ struct Size {
   std::partial_ordering operator<=>(const Size& other) const;
 };
 
-inline constexpr Size kRowCount{.per_row = 1};
+inline constexpr Size kSampleCount{.per_sample = 1};
 inline constexpr Size kOne{.fixed = 1};
 
 struct Factor {
   enum class Kind : std::uint8_t {
-    rows,
-    /// What the rows of a batch are padded to, along some axis.
+    samples,
+    /// What the samples of a batch are padded to, along some axis.
     length,
-    /// How many positions of a micro-batch a live set has.
+    /// How many tokens of a micro-batch a live set has.
     count,
     /// `base` divided by `divisor`, rounded down.
     quotient,
   };
 
-  Kind kind = Kind::rows;
+  Kind kind = Kind::samples;
   /// Its place in Extent::variables. The lengths come first.
   int number = 0;
   /// The most of a length or a count.

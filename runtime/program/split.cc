@@ -7,7 +7,7 @@ namespace baton {
 namespace {
 
 Size scaled(Size size, std::int64_t from, std::int64_t to) {
-  return to * divided(size, {.fixed = from}).value_or(Size{size.per_row / from, size.fixed / from});
+  return to * divided(size, {.fixed = from}).value_or(Size{size.per_sample / from, size.fixed / from});
 }
 
 }  // namespace

@@ -7,9 +7,9 @@
 
 namespace baton {
 
-/// How a tensor is dealt to `parts` ranks. Along `axis` it repeats `segments`, and each part gets one chunk
-/// of each segment: a fused QKV weight has three. Zeros pad a segment that does not divide. Without segments,
-/// the tensor is whole.
+/// How a tensor is divided among `parts` ranks. Along `axis` it repeats `segments`, and each part gets one
+/// chunk of each segment: a fused QKV weight has three. Zeros pad a segment that does not divide. Without
+/// segments, the tensor is whole.
 struct Split {
   std::int64_t axis = 0;
   std::vector<std::int64_t> segments;

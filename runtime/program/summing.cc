@@ -27,7 +27,7 @@ Summing::Summing(const Program& program)
     const Function& function = program.functions[index];
     std::vector<bool>& runs = instructions[index];
     runs.assign(function.instructions.size(), true);
-    if (!has_totals || function.phase != Phase::forward || program.survey == index) continue;
+    if (!has_totals || function.phase != Phase::forward || program.token_finder == index) continue;
     std::vector<bool> needed(function.values.size());
     for (const Binding result : function.results)
       needed[result.value] = needed[result.value] || slots[result.slot];

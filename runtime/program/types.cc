@@ -67,7 +67,7 @@ std::int64_t TensorType::elements(const Extent& extent) const {
 
 bool TensorType::is_fixed() const { return std::ranges::all_of(shape, &Size::is_fixed); }
 
-bool TensorType::has_rows() const { return std::ranges::any_of(shape, &Size::has_rows); }
+bool TensorType::has_samples() const { return std::ranges::any_of(shape, &Size::has_samples); }
 
 bool TensorType::has_variables() const {
   return std::ranges::any_of(shape, [](Size size) { return !size.variables().empty(); });

@@ -30,7 +30,7 @@ struct TensorType {
   std::int64_t elements(const Extent& extent) const;
   std::int64_t bytes(const Extent& extent) const { return elements(extent) * bytes_of(dtype); }
   bool is_fixed() const;
-  bool has_rows() const;
+  bool has_samples() const;
   /// Whether a size depends on a length or a count.
   bool has_variables() const;
   bool operator==(const TensorType&) const = default;
@@ -39,14 +39,14 @@ struct TensorType {
 /// Such as `f32[n,12]`.
 std::string to_string(const TensorType& type);
 
-/// Where a tensor keeps its rows: axis `axis` is a flattened [outer, n, inner].
-struct RowAxis {
+/// Where a tensor keeps its samples: axis `axis` is a flattened [outer, n, inner].
+struct SampleAxis {
   std::int64_t axis = 0;
   Size outer = kOne;
   Size inner = kOne;
 
-  Size size() const { return outer * kRowCount * inner; }
-  bool operator==(const RowAxis&) const = default;
+  Size size() const { return outer * kSampleCount * inner; }
+  bool operator==(const SampleAxis&) const = default;
 };
 
 }  // namespace baton

@@ -214,7 +214,7 @@ def test_numbered_folders_count_upwards_and_agree_with_a_table(trial):
         "file,label\n" + "".join(f"{file},{file.parent.name}\n" for file in images.glob("*/*"))
     )
     reply = trial.train(data=images, val_data=trial.folder / "labels.csv").succeeded()
-    assert "24 rows, and 24 to validate on; 3 classes: '2', '9', '10'" in reply.output
+    assert "24 samples, and 24 to validate on; 3 classes: '2', '9', '10'" in reply.output
     assert (trial.out / "classes.txt").read_text() == "2\n9\n10\n"
     by_table = read_metrics(trial.out)[3]["val_loss"]
     trial.train(data=images, val_data=images).succeeded()

@@ -8,7 +8,7 @@ from torch import nn
 from tests.pretrained.hub import SIZES
 
 EXPERTS, WIDTH = 4, 12
-DEALT = {"stages": 1, "replicas": 2, "expert_parallel": 2, "microbatches": 2}
+SHARDED = {"stages": 1, "replicas": 2, "expert_parallel": 2, "microbatches": 2}
 BALANCED = {"output_router_logits": True, "router_aux_loss_coef": 0.5}
 
 

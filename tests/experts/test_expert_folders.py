@@ -3,15 +3,15 @@
 import pytest
 from safetensors.torch import save_file
 
-from tests.experts.models import DEALT, config
+from tests.experts.models import SHARDED, config
 from tests.pretrained.hub import Hub, tensors_in
 
 
 @pytest.mark.parametrize(
     ("kind", "stored", "layout"),
     [
-        ("mixtral", "block_sparse_moe.experts.3.w3.weight", DEALT | {"tensor_parallel": 2}),
-        ("qwen2_moe", "mlp.experts.3.up_proj.weight", DEALT | {"replicas": 4, "shard": "full"}),
+        ("mixtral", "block_sparse_moe.experts.3.w3.weight", SHARDED | {"tensor_parallel": 2}),
+        ("qwen2_moe", "mlp.experts.3.up_proj.weight", SHARDED | {"replicas": 4, "shard": "full"}),
         ("granitemoe", "block_sparse_moe.input_linear.weight", {"stages": 2}),
     ],
 )

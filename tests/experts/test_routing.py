@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
-from tests.experts.models import BALANCED, DEALT, EXPERTS, Causal, Routed
+from tests.experts.models import BALANCED, EXPERTS, SHARDED, Causal, Routed
 from tests.lengths.ragged import Ragged, sentences
 from tests.parity.command import baton, read_metrics
 from tests.parity.models import Mlp, padded_tokens
@@ -34,11 +34,11 @@ def mixtral(tmp_path_factory):
     "layout",
     [
         {"stages": 3, "microbatches": 4},
-        DEALT | {"stages": 2, "schedule": "zb-v"},
-        DEALT | {"replicas": 4, "shard": "full"},
-        DEALT | {"replicas": 4, "expert_parallel": 4, "shard": "optimizer", "recompute": "full"},
-        DEALT | {"tensor_parallel": 2, "shard": "gradients"},
-        DEALT | {"transport": "gloo"},
+        SHARDED | {"stages": 2, "schedule": "zb-v"},
+        SHARDED | {"replicas": 4, "shard": "full"},
+        SHARDED | {"replicas": 4, "expert_parallel": 4, "shard": "optimizer", "recompute": "full"},
+        SHARDED | {"tensor_parallel": 2, "shard": "gradients"},
+        SHARDED | {"transport": "gloo"},
     ],
     ids=str,
 )
@@ -47,7 +47,7 @@ def test_any_layout_makes_the_whole_batchs_update_and_balance_loss(mixtral, layo
 
 
 def test_a_balance_loss_without_a_mask_counts_all_tokens(tmp_path):
-    causal(tmp_path, Causal(masks=False, **BALANCED)).assert_exact(**DEALT, trust_export=True)
+    causal(tmp_path, Causal(masks=False, **BALANCED)).assert_exact(**SHARDED, trust_export=True)
 
 
 def test_the_first_pass_of_a_balance_loss_stops_at_the_last_router(mixtral):
@@ -68,7 +68,7 @@ def test_a_logged_figure_does_not_keep_a_balance_loss_from_being_cut(tmp_path):
 
 
 def test_one_expert_for_each_token(tmp_path):
-    causal(tmp_path, Causal("qwen2_moe", num_experts_per_tok=1, **BALANCED)).assert_exact(**DEALT)
+    causal(tmp_path, Causal("qwen2_moe", num_experts_per_tok=1, **BALANCED)).assert_exact(**SHARDED)
 
 
 def test_a_choice_past_the_last_expert_ends_the_run(tmp_path):
@@ -86,28 +86,28 @@ def test_the_planned_time_counts_the_first_pass(mixtral, tmp_path):
     assert planned(mixtral, 2) / planned(mixtral, 1) > 1.1 * planned(plain, 2) / planned(plain, 1)
 
 
-def test_experts_with_biases_are_split_and_dealt(tmp_path):
-    causal(tmp_path, Causal("gpt_oss", head_dim=8)).assert_exact(**DEALT, tensor_parallel=2)
+def test_experts_with_biases_are_split_and_sharded(tmp_path):
+    causal(tmp_path, Causal("gpt_oss", head_dim=8)).assert_exact(**SHARDED, tensor_parallel=2)
 
 
 def test_a_file_of_one_batch_size_is_cut_all_the_same(tmp_path):
-    Trial(tmp_path, Causal(), tokens, "pt2", pick=lambda loss: loss, static=True).assert_exact(**DEALT)
+    Trial(tmp_path, Causal(), tokens, "pt2", pick=lambda loss: loss, static=True).assert_exact(**SHARDED)
 
 
 def test_experts_and_a_rank_that_get_no_token(tmp_path):
     trial = Trial(tmp_path, Routed(sway=[50.0, 50.0, 0.0, 0.0]), form="pt2")
-    trial.assert_exact(**DEALT, **ADAMW)
-    trial.assert_exact(**DEALT | {"replicas": 4, "expert_parallel": 4}, shard="full")
+    trial.assert_exact(**SHARDED, **ADAMW)
+    trial.assert_exact(**SHARDED | {"replicas": 4, "expert_parallel": 4}, shard="full")
 
 
-def test_a_weight_that_all_experts_share_gets_the_guests_gradients(tmp_path):
-    Trial(tmp_path, Routed(inside=nn.PReLU()), form="pt2", rows=17).assert_exact(**DEALT)
+def test_a_weight_that_all_experts_share_gets_the_routed_tokens_gradients(tmp_path):
+    Trial(tmp_path, Routed(inside=nn.PReLU()), form="pt2", rows=17).assert_exact(**SHARDED)
 
 
 @pytest.mark.parametrize("changes", [{}, BALANCED], ids=["plain", "balanced"])
 def test_rows_of_any_length_send_no_padding_to_the_experts(tmp_path, changes):
     ragged = Ragged(tmp_path, Causal(**changes), sentences())
-    ragged.assert_exact(**DEALT | {"stages": 2})
+    ragged.assert_exact(**SHARDED | {"stages": 2})
     listing = ragged.call("compile", compile_to="positions").succeeded().output
     routes = re.findall(r"baton\.route\(.*?: \(i64\[(.)", listing)
     assert routes == ["t", "t"]
@@ -115,24 +115,24 @@ def test_rows_of_any_length_send_no_padding_to_the_experts(tmp_path, changes):
 
 @pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
 def test_half_precision_agrees_with_the_uncut_model(tmp_path, stored):
-    causal(tmp_path, Causal().to(stored)).call("check", **DEALT, precision="bf16").succeeded()
+    causal(tmp_path, Causal().to(stored)).call("check", **SHARDED, precision="bf16").succeeded()
 
 
 def test_a_checkpoint_resumes_with_any_other_degree(mixtral):
     out = mixtral.new_out()
     layouts = [{"replicas": 4, "shard": "full"}, {"expert_parallel": 1}, {"tensor_parallel": 2}]
     for done, layout in enumerate(layouts):
-        reply = mixtral.train(out, **DEALT | layout, **ADAMW, steps=done + 1, save_every=1, resume=True)
+        reply = mixtral.train(out, **SHARDED | layout, **ADAMW, steps=done + 1, save_every=1, resume=True)
     mixtral.assert_result(reply, mixtral.eager(**ADAMW))
     baton("export", out, output=mixtral.folder / "exported").succeeded()
     torch.testing.assert_close(load_file(mixtral.folder / "exported"), load_file(out / "weights.safetensors"))
 
 
-def test_frozen_experts_are_dealt_and_saved_whole(tmp_path):
+def test_frozen_experts_are_sharded_and_saved_whole(tmp_path):
     model = Routed()
     model.up.requires_grad_(False)
     trial = Trial(tmp_path, model, form="pt2")
-    trial.assert_exact(**DEALT, freeze="up", save_every=3)
+    trial.assert_exact(**SHARDED, freeze="up", save_every=3)
     baton("export", trial.out, output=tmp_path / "exported").succeeded()
     assert load_file(tmp_path / "exported")["up"].equal(model.up)
 
@@ -144,12 +144,12 @@ def test_validation_with_idle_ranks_agrees_with_one_rank(mixtral):
 
     alone = losses(stages=1)
     assert alone
-    assert losses(**DEALT) == pytest.approx(alone, rel=1e-4)
+    assert losses(**SHARDED) == pytest.approx(alone, rel=1e-4)
 
 
 def test_each_layers_load_goes_to_tensorboard(tmp_path):
     trial = Trial(tmp_path, Routed(sway=[50.0, 0.0, 0.0, -50.0]), form="pt2")
-    trial.train(**DEALT).succeeded()
+    trial.train(**SHARDED).succeeded()
     events = EventAccumulator(str(trial.out / "tensorboard")).Reload()
     first = {tag: events.Scalars(tag)[0].value for tag in sorted(events.Tags()["scalars"])}
     scores = trial.model.router(trial.model.first(trial.arrays["x"][:8])) + trial.model.sway
@@ -164,14 +164,14 @@ def test_a_degree_that_does_not_fit_says_which_would(mixtral):
     mixtral.assert_refused("unequal", stages=2, replicas="2,4", expert_parallel=2)
 
 
-def test_a_model_without_experts_cannot_deal_any(tmp_path):
-    Trial(tmp_path, Mlp()).assert_refused("no routed experts", "grouped_mm", **DEALT)
+def test_a_model_without_experts_cannot_shard_any(tmp_path):
+    Trial(tmp_path, Mlp()).assert_refused("no routed experts", "grouped_mm", **SHARDED)
 
 
-def test_computed_experts_train_but_are_not_dealt(tmp_path):
+def test_computed_experts_train_but_are_not_sharded(tmp_path):
     trial = Trial(tmp_path, Routed(scale=2.0), form="pt2")
     trial.assert_exact(replicas=2)
-    trial.assert_refused("cannot deal", "--shard full", **DEALT)
+    trial.assert_refused("cannot shard", "--shard full", **SHARDED)
 
 
 def test_a_routing_that_mixes_its_tokens_is_refused_with_the_way_to_export_it(tmp_path):

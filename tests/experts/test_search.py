@@ -54,7 +54,7 @@ def test_the_best_few_meshes_are_shown_and_the_first_has_a_command(model, tmp_pa
     program, *words = shlex.split(found["command"])
     assert [program, *words[:2]] == ["baton", "compile", str(model)]
     compiled = baton(*words, output=tmp_path / "model.baton").succeeded().output
-    assert f"experts dealt over {best['expert_parallel']} replicas" in compiled
+    assert f"experts sharded over {best['expert_parallel']} replicas" in compiled
     summary = json.loads(baton("inspect", tmp_path / "model.baton", json=True).succeeded().output)
     assert summary["step_seconds"] == pytest.approx(best["step_seconds"], rel=0.02)
 
@@ -87,7 +87,7 @@ def test_the_page_draws_each_rank_on_its_node(model, tmp_path):
     page = (tmp_path / "plan.html").read_text()
     assert page.count('class="node') == 2
     assert page.count('class="rank') == 16
-    assert "rank 13: stage 1, replica 2, part 1, expert group 1" in page
+    assert "rank 13: stage 1, replica 2, tensor rank 1, expert group 1" in page
     assert "it's" not in page
 
 

@@ -12,10 +12,10 @@ baton_library(
     deps = [
         "//compiler/frontend/exported",
         "//compiler/frontend/onnx",
-        "//runtime/program/artifact",
-        "//runtime/program/artifact:encoding",
         "//runtime/io/checkpoint",
         "//runtime/io/data",
+        "//runtime/program/artifact",
+        "//runtime/program/artifact:encoding",
     ],
 )
 

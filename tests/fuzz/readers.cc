@@ -5,14 +5,14 @@
 
 #include "compiler/frontend/exported/exported_model.h"
 #include "compiler/frontend/onnx/onnx_model.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/io/checkpoint/checkpoint.h"
+#include "runtime/io/data/dataset.h"
+#include "runtime/io/data/table.h"
 #include "runtime/program/artifact/artifact.h"
 #include "runtime/program/artifact/malformed.h"
 #include "runtime/program/artifact/records.h"
 #include "runtime/program/artifact/version1/reader.h"
-#include "runtime/io/checkpoint/checkpoint.h"
-#include "runtime/io/data/dataset.h"
-#include "runtime/io/data/table.h"
-#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {
@@ -29,7 +29,7 @@ void read_data(const fs::path& path) {
   const Dataset data(path);
   for (const std::string& name : std::views::keys(data.types())) {
     data.range(name, 0, 2);
-    data.range(name, data.rows() - 1, 1);
+    data.range(name, data.samples() - 1, 1);
   }
 }
 
@@ -47,7 +47,7 @@ void read_artifact(std::string_view bytes, const fs::path& scratch) {
 void read_checkpoint(std::string_view bytes, const fs::path& scratch) {
   const std::size_t end = bytes.find('\0');
   put(manifest_path(scratch), bytes.substr(0, end));
-  put(share_path(scratch, 0), bytes.substr(end + 1));
+  put(shard_path(scratch, 0), bytes.substr(end + 1));
   const Checkpoint checkpoint(scratch);
   for (const Weight& weight : checkpoint.manifest().weights)
     checkpoint.read_value(weight, 0, at::empty({std::min<std::int64_t>(weight.type.elements(0), 1 << 16)}));

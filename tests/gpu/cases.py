@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.experts.models import BALANCED, DEALT, Causal
+from tests.experts.models import BALANCED, SHARDED, Causal
 from tests.lengths.models import Shifting, llama
 from tests.lengths.ragged import STEPS, Ragged, padded, sentences
 from tests.parity.command import baton, command_line
@@ -125,6 +125,7 @@ TRIALS = {
         folder, llama("MistralForCausalLM", sliding_window=5, initializer_range=0.05), labelled_padding
     ),
     "mixtral": lambda folder: with_own_loss(folder, Causal(**BALANCED), lambda rows: padded(sentences(rows))),
+    "gpt-oss": lambda folder: with_own_loss(folder, Causal("gpt_oss", head_dim=8), lambda rows: padded(sentences(rows))),
     "ragged": lambda folder: Ragged(folder, llama(initializer_range=0.05), sentences()),
     "ragged-dropout": lambda folder: Ragged(folder, Shifting(dropout=0.2), sentences()),
 }
@@ -174,8 +175,9 @@ CASES = {
     "windows-and-labelled-padding": Case("windows", TWO | BF16, repeats=False),
     "tensor-parallel": Case("llama", SPLIT, ADAMW),
     "tensor-parallel-bf16": Case("llama", SPLIT | BF16 | {"stages": 2}),
-    "experts": Case("mixtral", DEALT, ADAMW, repeats=False),
+    "experts": Case("mixtral", SHARDED, ADAMW, repeats=False),
     "experts-bf16": Case("mixtral", ONE | BF16, repeats=False),
+    "experts-with-biases": Case("gpt-oss", ONE, repeats=False),
     "lengths": Case("ragged", TWO, repeats=False),
     "lengths-bf16": Case("ragged", GRID | BF16, repeats=False),
     "lengths-dropout": Case("ragged-dropout", TWO | BF16, reference="cpu", repeats=False),

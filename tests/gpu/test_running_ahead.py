@@ -17,7 +17,7 @@ EMULATED = {"device": "cuda", "emulate_gpu": True}
 
 
 def costs_of(trial, monkeypatch, **flags):
-    """For each rank, the synchronizations and the unaligned multiplies of a step."""
+    """For each rank, the synchronizations and the unaligned matmuls of a step."""
     monkeypatch.setenv("BATON_PROFILE", "1")
     said = trial.train(**EMULATED, **flags, steps=5).succeeded().errors
     found = re.findall(r"would have (\S+) synchronizations and (\S+) unaligned", said)

@@ -59,7 +59,7 @@ def test_the_tables_say_why_the_runs_differ(runs, tmp_path):
     assert "--optimizer" not in cells
     assert [cells["stages"], cells["chunks on a stage"]] == [["1", "2"], ["1", "2"]]
     assert cells["schedule"][1] == "zb-v"
-    for figure in ("wall time", "rows a second", "peak memory of a rank", "last gradient norm"):
+    for figure in ("wall time", "samples a second", "peak memory of a rank", "last gradient norm"):
         assert all(float(cell.split()[0]) > 0 for cell in cells[figure])
 
 
@@ -73,7 +73,7 @@ def test_a_resumed_run_has_each_step_once_and_its_clock_goes_on(runs):
 
 def test_what_an_earlier_release_did_not_record_is_absent(runs, tmp_path):
     cells = cells_of(report(tmp_path, write_released_run(tmp_path / "old", [2, 1]), runs[0]))
-    assert {cells[name][0] for name in ("wall time", "rows a second", "stages")} == {ABSENT}
+    assert {cells[name][0] for name in ("wall time", "samples a second", "stages")} == {ABSENT}
     assert cells["peak memory of a rank"][0] == "2.00 KiB"
     assert "--lr" not in cells
 
@@ -95,7 +95,7 @@ def test_the_curves_of_all_runs_are_drawn_and_their_names_stay_text(runs, tmp_pa
     page = report(tmp_path, *runs)
     charts = re.findall(r"<h2>([^<]*)</h2>\n<svg(.*?)</svg>", page, re.DOTALL)
     drawn = {title: chart.count('class="curve') for title, chart in charts}
-    of_both = ["loss", "lr", "gradient norm", "rows a second", "loss by wall time"]
+    of_both = ["loss", "lr", "gradient norm", "samples a second", "loss by wall time"]
     assert drawn == dict.fromkeys(of_both, 2) | {"val_loss": 1, "val_accuracy": 1}
     assert "<img" not in page
     assert cells_of(page)["--val-data"][1].endswith(f"{MARKUP}.safetensors")

@@ -162,7 +162,7 @@ def test_a_checkpoint_resumes_with_any_other_number_of_parts(tmp_path):
     torch.testing.assert_close(load_file(tmp_path / "exported"), load_file(out / "weights.safetensors"))
 
 
-def test_a_hollow_model_reads_its_parts_from_a_folder(tmp_path):
+def test_a_meta_model_reads_its_parts_from_a_folder(tmp_path):
     hub = Hub(tmp_path, llama(tie_word_embeddings=True))
     hub.train(stages=1, tensor_parallel=2, replicas=2, shard="full").succeeded()
     hub.assert_folder(hub.eager())

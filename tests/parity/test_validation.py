@@ -100,7 +100,7 @@ def test_eval_writes_each_rows_prediction_and_leaves_the_run_alone(tmp_path):
     ).succeeded()
     scores = evaluating(trial, weights.name)(trial.arrays["x"])
     torch.testing.assert_close(load_file(predictions), {"output_0": scores})
-    assert f"29 rows  loss {F.cross_entropy(scores, trial.arrays['target']):.4f}  accuracy" in reply.output
+    assert f"29 samples  loss {F.cross_entropy(scores, trial.arrays['target']):.4f}  accuracy" in reply.output
     baton("eval", artifact, data=trial.data_file, weights=weights, predictions=weights).refused("replace")
 
 

@@ -224,7 +224,7 @@ def test_as_many_positions_as_classes(tmp_path):
         return {"x": torch.randn(rows, 10, 12), "target": torch.randint(10, (rows, 10))}
 
     trial = Trial(tmp_path, nn.Sequential(nn.Linear(12, 10)), data)
-    trial.assert_refused("cannot tell the classes from the positions", "--class-axis")
+    trial.assert_refused("cannot tell the classes from the tokens", "--class-axis")
     logits, target = trial.model(trial.arrays["x"][:8]), trial.arrays["target"][:8]
     for axis, scores in (("1", logits), ("last", logits.movedim(-1, 1))):
         expected = nn.functional.cross_entropy(scores, target).item()

@@ -120,7 +120,7 @@ def test_a_trace_from_the_meta_device(tmp_path):
     trial.assert_exact(per_microbatch=True, stages=2, microbatches=2, init_from=weights)
 
 
-def test_check_profile_and_eval_take_a_hollow_model_with_keyword_arguments(hub):
+def test_check_profile_and_eval_take_a_meta_model_with_keyword_arguments(hub):
     flags = {"data": hub.data, "batch_size": 8, "stages": 2}
     baton("check", hub.hollow, **flags).refused("--init-from")
     assert "agree" in baton("check", hub.hollow, **flags, init_from=hub.base).succeeded().output

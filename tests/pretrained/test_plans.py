@@ -59,7 +59,7 @@ def test_a_plan_says_what_it_chose_and_what_that_gives(model):
         "replica",
         "sharded",
         "tokens a second",
-        "of the peak",
+        "MFU",
         "trained: bf16, with f32 masters",
         "2.8 G frozen: bf16",
     ):

@@ -11,13 +11,13 @@ baton_test(
     ]),
     precompiled = "torch",
     deps = [
-        "//runtime/program/artifact",
-        "//runtime/program/artifact:encoding",
-        "//runtime/engine/gpu",
         "//runtime/app/launch",
         "//runtime/app/supervisor",
+        "//runtime/engine/gpu",
         "//runtime/engine/step",
         "//runtime/engine/transport:backend",
         "//runtime/engine/transport:shared_memory",
+        "//runtime/program/artifact",
+        "//runtime/program/artifact:encoding",
     ],
 )

@@ -33,16 +33,16 @@ class StageWriter {
                   .phase = phase} {}
 
   Function forward() {
-    int x = first_ == 0 ? add(input, "x", {}, rows()) : argument(first_);
+    int x = first_ == 0 ? add(input, "x", {}, samples()) : argument(first_);
     if (first_ == 0) function_.results.push_back({x, 0});
     for (int layer = first_; layer < end_; ++layer) {
       const int transposed = add(call, "aten::t", {value(weight(layer))}, square());
-      x = add(call, "aten::tanh", {value(add(call, "aten::mm", {value(x), value(transposed)}, rows()))},
-              rows());
+      x = add(call, "aten::tanh", {value(add(call, "aten::mm", {value(x), value(transposed)}, samples()))},
+              samples());
       function_.results.push_back({x, layer + 1});
     }
     if (end_ == chain_.layers) {
-      const int squares = add(call, "aten::mul.Tensor", {value(x), value(x)}, rows());
+      const int squares = add(call, "aten::mul.Tensor", {value(x), value(x)}, samples());
       function_.instructions.push_back(
           {report, "loss", {value(add(call, "aten::sum", {value(squares), {}}, {}))}});
     }
@@ -54,20 +54,21 @@ class StageWriter {
     int gradient = end_ < chain_.layers
                        ? argument(chain_.layers + 1 + end_)
                        : add(call, "aten::mul.Scalar",
-                             {value(output), {.kind = Argument::Kind::real, .real = 2}}, rows());
+                             {value(output), {.kind = Argument::Kind::real, .real = 2}}, samples());
     if (chain_.scales_loss && end_ == chain_.layers) {
       const int scaled = add(call, "aten::mul.Tensor",
-                             {value(gradient), value(add(read, std::string(kLossScale), {}, {}))}, rows());
+                             {value(gradient), value(add(read, std::string(kLossScale), {}, {}))}, samples());
       gradient = converted(converted(scaled, DType::f16), DType::f32);
     }
     for (int layer = end_ - 1; layer >= first_; --layer) {
-      const int inner = add(call, "aten::tanh_backward", {value(gradient), value(output)}, rows());
+      const int inner = add(call, "aten::tanh_backward", {value(gradient), value(output)}, samples());
       output = argument(layer);
       const int transposed =
-          add(call, "aten::t", {value(inner)}, {.shape = {{.fixed = chain_.width}, {.per_row = 1}}});
+          add(call, "aten::t", {value(inner)}, {.shape = {{.fixed = chain_.width}, {.per_sample = 1}}});
       const int part = add(call, "aten::mm", {value(transposed), value(output)}, square());
-      function_.instructions.push_back({.opcode = accumulate, .name = name_of(layer), .arguments = {value(part)}, .fused = true});
-      if (layer > 0) gradient = add(call, "aten::mm", {value(inner), value(weight(layer))}, rows());
+      function_.instructions.push_back(
+          {.opcode = accumulate, .name = name_of(layer), .arguments = {value(part)}, .fused = true});
+      if (layer > 0) gradient = add(call, "aten::mm", {value(inner), value(weight(layer))}, samples());
     }
     if (first_ > 0) function_.results.push_back({gradient, chain_.layers + 1 + first_});
     return function_;
@@ -75,7 +76,7 @@ class StageWriter {
 
   int first() const { return first_; }
   int end() const { return end_; }
-  TensorType rows() const { return {.shape = {{.per_row = 1}, {.fixed = chain_.width}}}; }
+  TensorType samples() const { return {.shape = {{.per_sample = 1}, {.fixed = chain_.width}}}; }
   TensorType square() const { return TensorType::fixed(DType::f32, {chain_.width, chain_.width}); }
 
  private:
@@ -86,12 +87,12 @@ class StageWriter {
     const Argument no{.kind = Argument::Kind::boolean};
     return add(call, "aten::_to_copy",
                {value(operand), {.kind = Argument::Kind::dtype, .dtype = dtype}, {}, {}, {}, no, {}},
-               {dtype, rows().shape});
+               {dtype, samples().shape});
   }
 
   int argument(int slot) {
     function_.arguments.push_back({static_cast<int>(function_.values.size()), slot});
-    function_.values.push_back(rows());
+    function_.values.push_back(samples());
     return function_.arguments.back().value;
   }
 
@@ -151,12 +152,12 @@ Program Chain::program() const {
   Program program{.batch_size = batch_size,
                   .microbatches = microbatches,
                   .shard = shard,
-                  .inputs = {{"x", types.rows()}}};
+                  .inputs = {{"x", types.samples()}}};
   for (int weight = 0; weight < weights(); ++weight)
     program.weights.push_back({.name = fmt::format("w{}", weight), .type = types.square()});
   if (tied) program.weights[0].aliases = {"head"};
   if (scales_loss) program.weights.push_back({.name = std::string(kLossScale), .role = WeightRole::constant});
-  program.slots.assign(2 * (layers + 1), {types.rows()});
+  program.slots.assign(2 * (layers + 1), {types.samples()});
 
   std::vector<std::set<int>> holders(weights());
   std::vector<std::set<int>> stages(program.weights.size());
@@ -164,7 +165,8 @@ Program Chain::program() const {
     program.functions.push_back(StageWriter(*this, stage, Phase::forward).forward());
     StageWriter backward(*this, stage, Phase::backward);
     program.functions.push_back(backward.backward());
-    for (int layer = backward.first(); layer < backward.end(); ++layer) stages[weight_of(layer)].insert(stage);
+    for (int layer = backward.first(); layer < backward.end(); ++layer)
+      stages[weight_of(layer)].insert(stage);
     for (int replica = 0; replica < replicas[stage]; ++replica) {
       for (int layer = backward.first(); layer < backward.end(); ++layer)
         holders[weight_of(layer)].insert(static_cast<int>(program.ranks.size()));
@@ -189,8 +191,8 @@ at::Tensor Chain::initial(int weight) const {
   return seeded(weight, {width, width}) / std::sqrt(width);
 }
 
-at::Tensor Chain::batch(std::int64_t step, std::int64_t rows) const {
-  return seeded(1000 + step, {rows, width});
+at::Tensor Chain::batch(std::int64_t step, std::int64_t samples) const {
+  return seeded(1000 + step, {samples, width});
 }
 
 std::pair<double, std::vector<at::Tensor>> Chain::loss_and_gradients(const std::vector<at::Tensor>& weights,

@@ -28,7 +28,7 @@ struct Chain {
   /// All forward passes, then all backward passes.
   Program program() const;
   at::Tensor initial(int weight) const;
-  at::Tensor batch(std::int64_t step, std::int64_t rows) const;
+  at::Tensor batch(std::int64_t step, std::int64_t samples) const;
   /// By LibTorch's autograd, on the whole batch.
   std::pair<double, std::vector<at::Tensor>> loss_and_gradients(const std::vector<at::Tensor>& weights,
                                                                 const at::Tensor& input) const;

@@ -31,7 +31,7 @@ trains it on the CPU for {steps} steps of {batch} rows, cut into 2 or 3 stages w
 - `exact`: each step's loss is within 0.02% of eager PyTorch's, and each tensor within 0.2% of its change.
 - `-`: PyTorch cannot export the model that way, or its file leaves out the update of batch norm's statistics.
 
-Dropout is off, since Baton's random draws are its own. `resnet` trains its batch norm on each micro-batch's
+Dropout is off, since Baton's random numbers are its own. `resnet` trains its batch norm on each micro-batch's
 statistics; the other models keep theirs fixed.
 The files of `bloom` need `--trust-export`, for an `autograd.Function`.
 

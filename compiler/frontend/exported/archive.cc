@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "compiler/frontend/hollow.h"
+#include "compiler/frontend/meta_tensor.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/text/json.h"
 
@@ -167,7 +167,7 @@ std::map<std::string, ArchivedTensor> Archive::tensors() {
     for (const auto& [name, payload] : config.at("config").items()) {
       const View view = view_of(name, payload);
       if (payload.at("tensor_meta").at("device").at("type") == "meta" && view.end_byte() > 0) {
-        tensors[name] = {hollow_tensor(view.sizes, view.dtype).requires_grad_(view.requires_grad), true};
+        tensors[name] = {meta_tensor(view.sizes, view.dtype).requires_grad_(view.requires_grad), true};
       } else {
         views[fmt::format("data/{}/{}", folder, payload.at("path_name").get<std::string>())].push_back(view);
       }

@@ -20,7 +20,7 @@ c10::ScalarType scalar_type_of(int code);
 struct ArchivedTensor {
   at::Tensor value;
   /// It was on the meta device, and `value` has no contents.
-  bool hollow = false;
+  bool is_meta = false;
 };
 
 /// The zip file around an exported program.
@@ -31,8 +31,8 @@ class Archive {
 
   nlohmann::json program();
   /// Parameters, buffers and constants by name, each contiguous and on a storage of its own.
-  /// Names that are tied get the same tensor, unless it is hollow. It requires a gradient if it did at
-  /// export.
+  /// Names that are tied get the same tensor, unless it is on the meta device. It requires a gradient if it
+  /// did at export.
   std::map<std::string, ArchivedTensor> tensors();
 
  private:

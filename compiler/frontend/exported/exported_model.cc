@@ -10,8 +10,8 @@
 #include "compiler/frontend/exported/archive.h"
 #include "compiler/frontend/exported/graph_reader.h"
 #include "compiler/frontend/exported/guards.h"
-#include "compiler/frontend/exported/hollow_ties.h"
 #include "compiler/frontend/exported/interpreter.h"
+#include "compiler/frontend/exported/meta_ties.h"
 #include "compiler/frontend/exported/output_names.h"
 #include "compiler/frontend/provenance/place.h"
 #include "runtime/base/error/user_error.h"
@@ -139,7 +139,7 @@ class ExportedModel final : public Model {
       weights_.push_back({.name = name,
                           .value = value.requires_grad_(role == WeightRole::trained),
                           .role = role,
-                          .hollow = tensor.hollow});
+                          .is_meta = tensor.is_meta});
     } else if (role != WeightRole::constant) {
       weights_[entry->second].aliases.push_back(name);
     }
@@ -153,7 +153,7 @@ class ExportedModel final : public Model {
       add_weight(name, tensor, WeightRole::buffer);
       notes_.push_back(
           fmt::format("the buffer {} is saved although it is not persistent, as the model changes it", name));
-    } else if (tensor.hollow || value.numel() > largest_inline_constant) {
+    } else if (tensor.is_meta || value.numel() > largest_inline_constant) {
       add_weight(name, tensor, WeightRole::constant);
     } else {
       value.requires_grad_(false);
@@ -174,7 +174,7 @@ class ExportedModel final : public Model {
       const std::string name = specs.at(position).value("/parameter/parameter_name"_json_pointer, "");
       if (tensors.contains(name)) parameters[graph_.inputs[position]] = name;
     }
-    exported::restore_hollow_ties(graph_, parameters, tensors);
+    exported::restore_meta_ties(graph_, parameters, tensors);
     std::vector<std::size_t> leaf_positions;
     for (const json& spec : specs) {
       const std::string& kind = spec.begin().key();

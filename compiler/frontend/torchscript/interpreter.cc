@@ -169,7 +169,7 @@ class Interpreter {
     return value.toTensor().detach().clone();
   }
 
-  /// Saving a trace turns the 0.1 of `x * 0.1` into a float64 tensor, which would widen the result.
+  /// Saving a trace turns the 0.1 of `x * 0.1` into a float64 tensor, which would upcast the result.
   static bool was_python_float(const jit::Value& constant, const at::Tensor& contents) {
     const auto is_right_operand = [](const jit::Use& use) {
       const c10::Symbol kind = use.user->kind();

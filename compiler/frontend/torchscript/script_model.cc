@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/serialization/import.h>
 
-#include "compiler/frontend/hollow.h"
+#include "compiler/frontend/meta_tensor.h"
 #include "compiler/frontend/torchscript/interpreter.h"
 #include "runtime/base/error/user_error.h"
 
@@ -54,7 +54,7 @@ class ScriptModel : public Model {
       collect_weights(child, path);
     }
     for (ModelWeight& weight : weights_) {
-      if (!weight.hollow && sharing_.at(weight.value.storage().unsafeGetStorageImpl()).size() > 1)
+      if (!weight.is_meta && sharing_.at(weight.value.storage().unsafeGetStorageImpl()).size() > 1)
         weight.value.set_data(weight.value.detach().clone());
     }
     collect_inputs();
@@ -141,9 +141,9 @@ class ScriptModel : public Model {
     loaded_.push_back(tensor);
     const at::Tensor value =
         tensor.is_meta()
-            ? hollow_tensor(tensor.sizes(), tensor.scalar_type()).requires_grad_(tensor.requires_grad())
+            ? meta_tensor(tensor.sizes(), tensor.scalar_type()).requires_grad_(tensor.requires_grad())
             : tensor;
-    weights_.push_back({.name = name, .value = value, .role = role, .hollow = tensor.is_meta()});
+    weights_.push_back({.name = name, .value = value, .role = role, .is_meta = tensor.is_meta()});
     return value;
   }
 

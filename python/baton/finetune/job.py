@@ -14,7 +14,7 @@ from baton.export_cache import describe
 from baton.finetune.adapter_folder import AdapterFolder
 from baton.finetune.adapters import fill_adapters, with_adapters, write_adapters
 from baton.finetune.dates import RunDate
-from baton.finetune.model import hollow_model, load_config, load_tokenizer, stop_tokens, weights_folder
+from baton.finetune.model import load_config, load_tokenizer, meta_model, stop_tokens, weights_folder
 from baton.finetune.options import Options, config_for_baton, words_for_plan
 from baton.finetune.tokens import ARRAYS, Encoder
 from baton.flags import Flags
@@ -55,7 +55,7 @@ def run(options: Options) -> None:
         if options.config:
             flags["config"] = config_for_baton(options.config, Path(scratch))
         begin_phase("building the model")
-        model = hollow_model(config, options)
+        model = meta_model(config, options)
         if model.dtype == torch.float16:
             # Only this scales the loss.
             flags |= options.unless_given(precision="fp16")
@@ -77,7 +77,7 @@ def run(options: Options) -> None:
 
 
 def description_of(model: Any, options: Options) -> str:
-    """All that `hollow_model` and the adapters were made from."""
+    """All that `meta_model` and the adapters were made from."""
     chosen = [getattr(model.config, f"_{kind}_implementation", None) for kind in ("attn", "experts")]
     adapters = [options.lora, options.lora_alpha, options.lora_targets, options.seed, options.plan]
     return repr([model.config.to_json_string(use_diff=False), chosen, model.dtype, adapters])

@@ -110,7 +110,7 @@ def public_name(options: Options) -> str:
     return f"./{folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder.name}"
 
 
-def hollow_model(config: Any, options: Options) -> Any:
+def meta_model(config: Any, options: Options) -> Any:
     """On the meta device. The export computes the buffers that no checkpoint holds."""
     remedy = "a model with code of its own needs --trust-remote-code, and the packages that it imports"
     with loading("layers", options, remedy), torch.device("meta"):

@@ -17,9 +17,9 @@ baton_library(
         "values.h",
     ],
     deps = [
+        "//runtime/app/job:options",
         "//runtime/base/error",
         "//runtime/base/file",
-        "//runtime/app/job:options",
         "//runtime/base/names",
         "//runtime/base/text",
     ],
@@ -31,8 +31,8 @@ baton_library(
     hdrs = ["runner_command.h"],
     deps = [
         ":cli",
-        "//runtime/base/error",
         "//runtime/app/launch",
         "//runtime/app/launch:rank_process",
+        "//runtime/base/error",
     ],
 )

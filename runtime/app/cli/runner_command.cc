@@ -5,12 +5,12 @@
 
 #include "runtime/app/cli/parsing.h"
 #include "runtime/app/cli/run_flags.h"
-#include "runtime/base/error/user_error.h"
-#include "runtime/base/file/changes.h"
 #include "runtime/app/job/recall.h"
 #include "runtime/app/launch/kernel_check.h"
 #include "runtime/app/launch/rank_process.h"
 #include "runtime/app/launch/run.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/changes.h"
 
 namespace baton {
 

@@ -30,13 +30,13 @@ baton_library(
     precompiled = "torch",
     deps = [
         ":options",
-        "//runtime/program/artifact",
+        "//runtime/app/supervisor",
+        "//runtime/engine/optim:options",
         "//runtime/io/checkpoint",
         "//runtime/io/data",
-        "//runtime/engine/optim:options",
-        "//runtime/program:guards",
         "//runtime/io/report",
-        "//runtime/app/supervisor",
         "//runtime/io/weights",
+        "//runtime/program:guards",
+        "//runtime/program/artifact",
     ],
 )

@@ -20,8 +20,9 @@ class SizeCheck {
                                                            [](const Factor& each) { return each.least > 1; });
   }
 
-  void check(Rows rows, const char* kind, std::int64_t number) {
-    const auto [sizes, is_new] = seen_.emplace(std::ssize(rows), batch_lengths(data_, program_.inputs, rows));
+  void check(IndexSpan samples, const char* kind, std::int64_t number) {
+    const auto [sizes, is_new] =
+        seen_.emplace(std::ssize(samples), batch_lengths(data_, program_.inputs, samples));
     if (is_new)
       guards_.check({sizes->first, sizes->second}, program_.inputs, fmt::format("{} {}", kind, number));
   }
@@ -36,22 +37,22 @@ class SizeCheck {
 }  // namespace
 
 void check_batch_sizes(const Job& job) {
-  constexpr std::int64_t kMostRowsAhead = 1 << 24;
+  constexpr std::int64_t kMostSamplesAhead = 1 << 24;
   const std::int64_t size = job.order.batch_size;
   if (SizeCheck training(job.program(), job.data); training.may_fail() && !job.options.fed_batches) {
-    RowOrder order(job.order);
+    SampleOrder order(job.order);
     // Without lengths, all epochs have the same sizes.
     const std::int64_t ahead =
-        lengths_of(job.program().inputs).empty() ? job.order.steps_per_epoch() : kMostRowsAhead / size;
+        lengths_of(job.program().inputs).empty() ? job.order.steps_per_epoch() : kMostSamplesAhead / size;
     for (std::int64_t step = 1; step <= std::min(job.steps, ahead); ++step)
-      training.check(order.rows_of(step), "the batch of step", step);
+      training.check(order.samples_of(step), "the batch of step", step);
   }
   SizeCheck validation(job.eval_program(), job.validation_data ? *job.validation_data : job.data);
   if (!validation.may_fail()) return;
-  const std::vector<std::int64_t> held = job.validation_rows();
+  const std::vector<std::int64_t> held = job.validation_samples();
   for (std::int64_t first = 0; first < std::ssize(held); first += size) {
-    validation.check(Rows(held).subspan(first, std::min(size, std::ssize(held) - first)), "validation batch",
-                     1 + (first / size));
+    validation.check(IndexSpan(held).subspan(first, std::min(size, std::ssize(held) - first)),
+                     "validation batch", 1 + (first / size));
   }
 }
 

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "runtime/io/checkpoint/shelf.h"
 #include "runtime/app/job/run_files.h"
 #include "runtime/app/job/run_notes.h"
+#include "runtime/io/checkpoint/store.h"
 #include "runtime/io/report/metrics_log.h"
 
 namespace baton {
@@ -38,7 +38,7 @@ void remove_if_empty(const fs::path& folder) {
 
 bool EarlierRun::is_at_risk(const fs::path& out, std::int64_t step) {
   if (step > 0) return last_step_if_finished(out / kMetricsFile).has_value();
-  return fs::file_size(out / kMetricsFile) > 0 || !CheckpointShelf(out).committed_steps().empty() ||
+  return fs::file_size(out / kMetricsFile) > 0 || !CheckpointStore(out).committed_steps().empty() ||
          !written_by_a_run(out, {kBestWeightsFile}).empty();
 }
 
@@ -54,7 +54,7 @@ EarlierRun::EarlierRun(fs::path out, std::int64_t step, bool reads_best) : out_(
   }
   if (step > 0) return;
   for (const fs::path& events : event_files(out_)) move_file(events, kept(events));
-  for (const fs::path& file : CheckpointShelf(out_).files()) {
+  for (const fs::path& file : CheckpointStore(out_).files()) {
     move_file(file, kept(file));
     remove_if_empty(file.parent_path());
   }
@@ -63,7 +63,7 @@ EarlierRun::EarlierRun(fs::path out, std::int64_t step, bool reads_best) : out_(
 fs::path EarlierRun::kept(const fs::path& file) const { return folder_ / file.lexically_relative(out_); }
 
 bool EarlierRun::restore() const {
-  const std::vector<std::int64_t> steps = CheckpointShelf(out_).all_steps();
+  const std::vector<std::int64_t> steps = CheckpointStore(out_).all_steps();
   if (!steps.empty() && steps.front() > step_) return false;
   for (const fs::path& best : written_by_a_run(out_, {kBestWeightsFile})) {
     std::error_code absent;

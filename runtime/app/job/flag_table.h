@@ -47,10 +47,10 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.reading.token_type, {"--token-type", "TYPE", "Of a raw token file: u8, u16, u32, i32 or i64"});
   flag(options.reading.pad,
        {"--pad", "ARRAY=VALUE",
-        "What short rows are filled with; by default labels are ignored, and all else is 0"});
+        "What short samples are filled with; by default labels are ignored, and all else is 0"});
   flag(options.reading.max_length,
-       {"--max-length", "N", "The longest row to make room for; by default the longest of the data"});
-  flag(options.reading.truncate, {"--truncate", "", "Cuts longer rows, instead of refusing them"});
+       {"--max-length", "N", "The longest sample to make room for; by default the longest of the data"});
+  flag(options.reading.truncate, {"--truncate", "", "Cuts longer samples, instead of refusing them"});
   flag(options.reading.resize, {"--resize", "H,W", "Resizes the images; one number makes them square"});
   flag(options.reading.grey, {"--grey", "", "Gives image files one channel instead of three"});
   flag(options.reading.normalize,
@@ -92,8 +92,8 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.steps, {"--steps", "N", "Train until step N, through as many epochs as that takes"});
   flag(options.epochs, {"--epochs", "N", "Train for N passes over the data; by default 1"});
   flag(options.drop_last, {"--drop-last", "", "Leave out each epoch's short last batch"});
-  flag(options.no_shuffle, {"--no-shuffle", "", "Take the rows in the file's order"});
-  flag(options.seed, {"--seed", "N", "Decides the order of the rows and every random draw"});
+  flag(options.no_shuffle, {"--no-shuffle", "", "Take the samples in the file's order"});
+  flag(options.seed, {"--seed", "N", "Decides the order of the samples and every random number"});
 
   group = "Validation";
   flag(options.val_data, {"--val-data", "PATH", "Validate on this data, and keep the best weights", true});

@@ -6,43 +6,43 @@
 #include <numeric>
 #include <utility>
 
-#include "runtime/program/artifact/eval_program.h"
-#include "runtime/io/data/data_check.h"
-#include "runtime/io/safetensors/safetensors.h"
-#include "runtime/base/error/user_error.h"
-#include "runtime/base/file/atomic_file.h"
 #include "runtime/app/job/batch_sizes.h"
 #include "runtime/app/job/job_data.h"
 #include "runtime/app/job/short_batch.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/atomic_file.h"
 #include "runtime/base/names/names.h"
+#include "runtime/io/data/data_check.h"
 #include "runtime/io/report/progress.h"
+#include "runtime/io/safetensors/safetensors.h"
+#include "runtime/program/artifact/eval_program.h"
 
 namespace baton {
 
 namespace {
 
-RowOrder::Settings order_of(const Dataset& data, const Program& program, const RunOptions& options) {
+SampleOrder::Settings order_of(const Dataset& data, const Program& program, const RunOptions& options) {
   if (const std::optional<std::int64_t> batches = options.fed_batches) {
     const std::int64_t most = kEndless / 2 / program.batch_size;
     return {(*batches == 0 ? most : std::min(*batches, most)) * program.batch_size, program.batch_size};
   }
   const double share = options.eval ? 0 : options.val_split.value_or(0);
-  const std::int64_t held_out = std::llround(share * static_cast<double>(data.rows()));
-  if (share > 0 && (held_out == 0 || held_out == data.rows())) {
-    throw UserError(fmt::format("--val-split {} of {} rows leaves none to {} on", share, data.rows(),
+  const std::int64_t held_out = std::llround(share * static_cast<double>(data.samples()));
+  if (share > 0 && (held_out == 0 || held_out == data.samples())) {
+    throw UserError(fmt::format("--val-split {} of {} samples leaves none to {} on", share, data.samples(),
                                 held_out == 0 ? "validate" : "train"),
                     "pass another share");
   }
-  return {data.rows() - held_out, program.batch_size, options.drop_last && !options.eval,
-          !options.no_shuffle,    options.seed,       held_out};
+  return {data.samples() - held_out, program.batch_size, options.drop_last && !options.eval,
+          !options.no_shuffle,       options.seed,       held_out};
 }
 
-void check_last_batch(const Program& program, std::int64_t rows, bool trains, const std::string& of,
+void check_last_batch(const Program& program, std::int64_t samples, bool trains, const std::string& of,
                       const std::string& help) {
-  const std::int64_t last = rows % program.batch_size;
+  const std::int64_t last = samples % program.batch_size;
   const std::string obstacle = last == 0 ? "" : what_bars_batch(program, last, trains);
   if (obstacle.empty()) return;
-  throw UserError(fmt::format("the last batch of {} would have {} of {} rows\n  {}", of, last,
+  throw UserError(fmt::format("the last batch of {} would have {} of {} samples\n  {}", of, last,
                               program.batch_size, obstacle),
                   help);
 }
@@ -67,7 +67,7 @@ void check_predictions(const Job& job) {
   const std::filesystem::path& file = job.options.predictions;
   if (operand_types(job.eval_program(), Instruction::Opcode::predict).empty()) {
     throw UserError("the model has no output to predict",
-                    "return the tensor that the loss is computed from too, with the rows first");
+                    "return the tensor that the loss is computed from too, with the samples first");
   }
   check_distinct(file, {job.options.data});
   check_distinct(file, {job.options.init_from.begin(), job.options.init_from.end()});
@@ -84,12 +84,13 @@ Job::Job(Artifact compiled, RunOptions flags)
   open_given_weights();
   if (!options.val_data.empty() && !options.eval) validation_data = open_validation_data(options, data);
   if (options.eval || validation_data || order.held_out > 0) open_eval_program();
-  check_last_batch(eval_program(), std::ssize(validation_rows()), /*trains=*/false, "the rows to evaluate",
+  check_last_batch(eval_program(), std::ssize(validation_samples()), /*trains=*/false,
+                   "the samples to evaluate",
                    "give whole batches, or export the model with a dynamic batch axis");
   if (options.eval) return;
   if (order.steps_per_epoch() == 0) {
-    throw UserError(fmt::format("{} has {} rows, which is less than one batch of {}", options.data.string(),
-                                order.rows, order.batch_size),
+    throw UserError(fmt::format("{} has {} samples, which is less than one batch of {}",
+                                options.data.string(), order.samples, order.batch_size),
                     "leave out --drop-last, or compile with a smaller --batch-size");
   }
   if (options.fed_batches == 0) {
@@ -99,7 +100,7 @@ Job::Job(Artifact compiled, RunOptions flags)
   }
   steps = options.steps.value_or(steps);
   if (!order.drop_last && steps >= order.steps_per_epoch()) {
-    check_last_batch(program(), order.rows, /*trains=*/true, options.data.string(),
+    check_last_batch(program(), order.samples, /*trains=*/true, options.data.string(),
                      "pass --drop-last to leave it out");
   }
   for (const std::string& pattern : options.no_decay) check_pattern(program(), "--no-decay", pattern, false);
@@ -109,9 +110,9 @@ Job::Job(Artifact compiled, RunOptions flags)
 
 void Job::open_given_weights() {
   const Program& compiled = artifact.program();
-  if (options.init_from.empty()) return refuse_hollow(compiled.weights);
+  if (options.init_from.empty()) return refuse_meta_weights(compiled.weights);
   given.emplace(options.init_from, compiled.weights, needs_of(compiled));
-  if (std::ranges::equal(given->weights(), compiled.weights, {}, &Weight::hollow, &Weight::hollow)) return;
+  if (std::ranges::equal(given->weights(), compiled.weights, {}, &Weight::is_meta, &Weight::is_meta)) return;
   program_.emplace(compiled).weights = given->weights();
 }
 
@@ -123,8 +124,8 @@ void Job::open_eval_program() {
   for (std::size_t index = 0; index < shared.size(); ++index) {
     const int other = shared[index];
     const bool is_given =
-        other >= 0 && (!program().weights[other].hollow || (given && given->find(other) != nullptr));
-    if (!eval_program().weights[index].hollow || needs[index] == Need::unread || is_given) continue;
+        other >= 0 && (!program().weights[other].is_meta || (given && given->find(other) != nullptr));
+    if (!eval_program().weights[index].is_meta || needs[index] == Need::unread || is_given) continue;
     throw UserError(fmt::format("in eval() mode the model reads '{}', which has no values",
                                 eval_program().weights[index].name),
                     "give them with --init-from");
@@ -138,13 +139,13 @@ WeightSource Job::initial_weights() const {
   };
 }
 
-std::vector<std::int64_t> Job::validation_rows() const {
+std::vector<std::int64_t> Job::validation_samples() const {
   if (validation_is_fed()) return {};
   if (!options.eval && !validation_data)
-    return order.held_out == 0 ? std::vector<std::int64_t>() : RowOrder(order).held_out_rows();
-  std::vector<std::int64_t> rows(validation_data ? validation_data->rows() : data.rows());
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
+    return order.held_out == 0 ? std::vector<std::int64_t>() : SampleOrder(order).held_out_samples();
+  std::vector<std::int64_t> samples(validation_data ? validation_data->samples() : data.samples());
+  std::iota(samples.begin(), samples.end(), 0);
+  return samples;
 }
 
 bool Job::validates_after(std::int64_t step, std::int64_t epoch, bool ends_epoch) const {

@@ -4,14 +4,14 @@
 #include <map>
 #include <string>
 
-#include "runtime/program/artifact/artifact.h"
-#include "runtime/io/data/dataset.h"
-#include "runtime/io/data/preparation.h"
-#include "runtime/io/data/row_order.h"
 #include "runtime/app/job/run_options.h"
 #include "runtime/engine/optim/options.h"
+#include "runtime/io/data/dataset.h"
+#include "runtime/io/data/preparation.h"
+#include "runtime/io/data/sample_order.h"
 #include "runtime/io/weights/given_weights.h"
 #include "runtime/io/weights/weight_source.h"
+#include "runtime/program/artifact/artifact.h"
 
 namespace baton {
 
@@ -43,7 +43,7 @@ class Job {
     return options.eval ? options.fed_batches.has_value() : options.fed_validation;
   }
   /// Of `validation_data`, or else of `data`. None if the caller feeds them.
-  std::vector<std::int64_t> validation_rows() const;
+  std::vector<std::int64_t> validation_samples() const;
   bool validates() const { return validation_data || order.held_out > 0; }
   bool validates_after(std::int64_t step, std::int64_t epoch, bool ends_epoch) const;
   /// Whether the caller's loader decides the last step. `steps` is then only what its length promises.
@@ -55,7 +55,7 @@ class Job {
   RunOptions options;
   Dataset data;
   std::optional<Dataset> validation_data;
-  RowOrder::Settings order;
+  SampleOrder::Settings order;
   std::int64_t steps = 0;
   std::optional<GivenWeights> given;
   /// Where the job evaluates, and the model has other code for that.

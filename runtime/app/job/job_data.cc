@@ -5,9 +5,9 @@
 
 #include <sstream>
 
+#include "runtime/base/error/user_error.h"
 #include "runtime/io/data/classes.h"
 #include "runtime/io/data/preparation.h"
-#include "runtime/base/error/user_error.h"
 #include "runtime/io/weights/weight_files.h"
 
 namespace baton {

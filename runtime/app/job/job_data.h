@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/program/artifact/artifact.h"
-#include "runtime/io/data/dataset.h"
 #include "runtime/app/job/run_options.h"
+#include "runtime/io/data/dataset.h"
+#include "runtime/program/artifact/artifact.h"
 
 // Opens a job's data so that its classes and columns are those that the model knows.
 namespace baton {

@@ -9,11 +9,11 @@
 #include <cerrno>
 #include <sstream>
 
-#include "runtime/base/error/user_error.h"
-#include "runtime/base/file/atomic_file.h"
 #include "runtime/app/job/disk_room.h"
 #include "runtime/app/job/run_files.h"
 #include "runtime/app/job/run_notes.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/atomic_file.h"
 #include "runtime/io/report/metrics_log.h"
 #include "runtime/io/weights/model_folder.h"
 
@@ -30,7 +30,7 @@ std::optional<fs::path> result_in(const fs::path& out) {
 
 }  // namespace
 
-OutFolder::OutFolder(const Job& job) : job_(job), shelf_(job.options.out) {
+OutFolder::OutFolder(const Job& job) : job_(job), store_(job.options.out) {
   const RunOptions& options = job.options;
   if (options.eval) return;
   protect_files_of_others();
@@ -42,7 +42,7 @@ OutFolder::OutFolder(const Job& job) : job_(job), shelf_(job.options.out) {
     find_checkpoint();
     protect_result();
   }
-  check_disk_room(job, resumed_step_, resumed_step_ > 0 ? std::ssize(shelf_.committed_steps()) : 0);
+  check_disk_room(job, resumed_step_, resumed_step_ > 0 ? std::ssize(store_.committed_steps()) : 0);
   std::vector unwritten = {job.writes_model_folder() ? kWeightsFile : kModelFolder};
   if (options.onnx_bytes == 0 || job.writes_model_folder())
     unwritten.insert(unwritten.end(), {kTrainedOnnxFile, kTrainedOnnxData});
@@ -55,7 +55,7 @@ void OutFolder::protect_files_of_others() const {
   refuse_to_replace(out, {kMetricsFile, kStatisticsFile, kLayoutFile});
   job_.writes_model_folder() ? check_replaceable(out / kModelFolder) : refuse_to_replace(out, {kWeightsFile});
   if (job_.validates()) refuse_to_replace(out, {kBestWeightsFile});
-  if (const std::optional<fs::path> file = shelf_.foreign_file()) refuse_to_replace(*file);
+  if (const std::optional<fs::path> file = store_.foreign_file()) refuse_to_replace(*file);
 }
 
 // A run may start from the weights that it is about to replace.
@@ -105,7 +105,7 @@ void OutFolder::lock() {
 
 void OutFolder::find_checkpoint() {
   if (job_.options.eval) return;
-  const std::optional<Checkpoint> checkpoint = shelf_.newest_whole();
+  const std::optional<Checkpoint> checkpoint = store_.newest_whole();
   resumed_step_ = checkpoint ? checkpoint->manifest().step : 0;
   if (!checkpoint) return;
   identity_.value().go_on_from(*checkpoint);
@@ -124,21 +124,21 @@ void OutFolder::rewind() {
     if (!earlier_) earlier_ = std::move(earlier);
   }
   write_run_notes(job_);
-  shelf_.set_aside_after(resumed_step_);
+  store_.set_aside_after(resumed_step_);
   const std::int64_t kept = bytes_up_to_step(job_.options.out / kMetricsFile, resumed_step_);
   if (ftruncate(metrics_.get(), kept) != 0) throw_system_error("cannot shorten the metrics");
 }
 
-void OutFolder::commit(std::int64_t step, const std::vector<std::string>& shares) const {
+void OutFolder::commit(std::int64_t step, const std::vector<std::string>& shards) const {
   CheckpointManifest manifest{
       .step = step, .settings = identity_.value().settings(), .weights = job_.program().weights};
   std::erase_if(manifest.weights, [](const Weight& weight) { return weight.role == WeightRole::constant; });
-  for (const std::string& description : shares) {
-    ShareFile& share = manifest.shares.emplace_back();
-    std::istringstream(description) >> share.bytes >> share.checksum;
+  for (const std::string& description : shards) {
+    ShardFile& shard = manifest.shards.emplace_back();
+    std::istringstream(description) >> shard.bytes >> shard.checksum;
   }
   fsync(metrics_.get());
-  shelf_.commit(manifest, job_.options.keep);
+  store_.commit(manifest, job_.options.keep);
 }
 
 void OutFolder::close(Verdict& verdict) const {
@@ -163,15 +163,15 @@ void refuse_earlier_run(const fs::path& out) {
   if (!fs::is_directory(out, absent)) return;
   refuse_to_replace(out, {kMetricsFile});
   const bool has_metrics = fs::file_size(out / kMetricsFile, absent) > 0 && !absent;
-  if (!has_metrics && !result_in(out) && CheckpointShelf(out).committed_steps().empty() &&
+  if (!has_metrics && !result_in(out) && CheckpointStore(out).committed_steps().empty() &&
       !fs::exists(out / kEarlierFolder, absent))
     return;
   throw UserError(fmt::format("{} holds an earlier run", out.string()),
                   "choose another --out, go on with --resume, or replace it with --overwrite");
 }
 
-std::string describe_share(const ShareFile& share) {
-  return fmt::format("{} {}", share.bytes, share.checksum);
+std::string describe_shard(const ShardFile& shard) {
+  return fmt::format("{} {}", shard.bytes, shard.checksum);
 }
 
 }  // namespace baton

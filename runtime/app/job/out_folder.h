@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "runtime/io/checkpoint/shelf.h"
-#include "runtime/base/file/descriptor.h"
 #include "runtime/app/job/earlier_run.h"
 #include "runtime/app/job/job.h"
 #include "runtime/app/job/run_identity.h"
 #include "runtime/app/supervisor/supervisor.h"
+#include "runtime/base/file/descriptor.h"
+#include "runtime/io/checkpoint/store.h"
 
 namespace baton {
 
@@ -28,8 +28,8 @@ class OutFolder {
   void find_checkpoint();
   /// Clears the way for the run, and keeps what a finished or an overwritten one had there.
   void rewind();
-  /// `shares` are the ranks' results of `describe_share`.
-  void commit(std::int64_t step, const std::vector<std::string>& shares) const;
+  /// `shards` are the ranks' results of `describe_shard`.
+  void commit(std::int64_t step, const std::vector<std::string>& shards) const;
   /// Once the ranks have ended. Drops the earlier run if this one has finished; else it may add to the
   /// message.
   void close(Verdict& verdict) const;
@@ -42,7 +42,7 @@ class OutFolder {
 
   const Job& job_;
   std::optional<RunIdentity> identity_;
-  CheckpointShelf shelf_;
+  CheckpointStore store_;
   Descriptor metrics_;
   std::int64_t resumed_step_ = 0;
   std::optional<EarlierRun> earlier_;
@@ -53,6 +53,6 @@ class OutFolder {
 /// Throws a UserError if the folder holds any result of a run.
 void refuse_earlier_run(const std::filesystem::path& out);
 
-std::string describe_share(const ShareFile& share);
+std::string describe_shard(const ShardFile& shard);
 
 }  // namespace baton

@@ -1,17 +1,17 @@
 #include "runtime/app/job/recall.h"
 
 #include "runtime/io/checkpoint/damaged.h"
-#include "runtime/io/checkpoint/shelf.h"
+#include "runtime/io/checkpoint/store.h"
 #include "runtime/io/data/preparation.h"
 #include "runtime/io/weights/weight_files.h"
 
 namespace baton {
 namespace {
 
-std::optional<Settings> newest_settings(const CheckpointShelf& shelf) {
-  for (const std::int64_t step : shelf.committed_steps()) {
+std::optional<Settings> newest_settings(const CheckpointStore& store) {
+  for (const std::int64_t step : store.committed_steps()) {
     try {
-      return read_manifest(shelf.path_of(step)).settings;
+      return read_manifest(store.path_of(step)).settings;
     } catch (const DamagedCheckpoint&) {
       continue;
     }
@@ -33,7 +33,7 @@ Metadata metadata_if_readable(const std::string& weights) {
 void recall_training(RunOptions& options) {
   DataOptions& reading = options.reading;
   const bool resumes = options.resume && !options.eval;
-  if (const auto saved = resumes ? newest_settings(CheckpointShelf(options.out)) : std::nullopt) {
+  if (const auto saved = resumes ? newest_settings(CheckpointStore(options.out)) : std::nullopt) {
     reading.is_resumed = true;
     reading.classes_as_text |= saved->contains(kClassesAsTextSetting);
     reading.earlier_classes = names_in(*saved, kClassesSetting);

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <ranges>
 
-#include "runtime/io/checkpoint/authorship.h"
-#include "runtime/io/checkpoint/shelf.h"
-#include "runtime/io/safetensors/safetensors.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/file/input_file.h"
+#include "runtime/io/checkpoint/authorship.h"
+#include "runtime/io/checkpoint/store.h"
 #include "runtime/io/report/metrics_log.h"
+#include "runtime/io/safetensors/safetensors.h"
 #include "runtime/io/weights/model_folder.h"
 
 namespace baton {
@@ -28,7 +28,7 @@ bool is_layout_note(const fs::path& file) {
 
 bool has_seen_a_run(const fs::path& out) {
   return is_layout_note(out / kLayoutFile) || !event_files(out).empty() ||
-         !CheckpointShelf(out).files().empty();
+         !CheckpointStore(out).files().empty();
 }
 
 /// Whether some of the largest weight's bytes are in `file`.

@@ -6,11 +6,11 @@
 #include <chrono>
 #include <sstream>
 
+#include "runtime/app/job/flag_table.h"
+#include "runtime/app/job/model_checksums.h"
 #include "runtime/io/data/batches.h"
 #include "runtime/io/data/data_check.h"
 #include "runtime/io/data/whole_checksum.h"
-#include "runtime/app/job/flag_table.h"
-#include "runtime/app/job/model_checksums.h"
 
 namespace baton {
 namespace {
@@ -41,14 +41,14 @@ Settings data_settings(const Job& job) {
     settings["the number of batches"] = std::to_string(*options.fed_batches);
   } else {
     settings["--batch-size"] = std::to_string(job.order.batch_size);
-    settings["the number of rows"] = std::to_string(job.order.rows);
+    settings["the number of rows"] = std::to_string(job.order.samples);
     settings["the checksum of --data"] = fmt::format("{:016x}", fingerprint(job.data, job.program()));
   }
   if (!options.validation_checksum.empty()) settings[kAllValidationData] = options.validation_checksum;
   for (const Input& input : job.program().inputs) {
     if (options.reading.truncate)
       settings[fmt::format("the length that '{}' is cut to", input.name)] =
-          fmt::to_string(fmt::join(room_for_a_row(job.data, input), "x"));
+          fmt::to_string(fmt::join(room_for_a_sample(job.data, input), "x"));
   }
   return settings;
 }

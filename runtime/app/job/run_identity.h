@@ -3,8 +3,8 @@
 #include <future>
 #include <thread>
 
-#include "runtime/io/checkpoint/checkpoint.h"
 #include "runtime/app/job/job.h"
+#include "runtime/io/checkpoint/checkpoint.h"
 
 namespace baton {
 

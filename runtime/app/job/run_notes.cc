@@ -6,9 +6,9 @@
 #include <fstream>
 #include <sstream>
 
+#include "runtime/app/job/flag_table.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/file/atomic_file.h"
-#include "runtime/app/job/flag_table.h"
 
 namespace baton {
 namespace {

@@ -7,18 +7,18 @@
 namespace baton {
 namespace {
 
-/// A replica without rows would miss a change that all others make.
-std::string buffer_without_rows(const Program& program, std::int64_t rows) {
+/// A replica without samples would miss a change that all others make.
+std::string buffer_without_samples(const Program& program, std::int64_t samples) {
   for (const auto& rank : program.ranks) {
-    std::map<std::string, bool> has_rows;
+    std::map<std::string, bool> has_samples;
     for (const Action& action : rank.actions) {
       if (action.kind != Action::Kind::call || action.microbatch < 0) continue;
       for (const Instruction& write : program.functions[action.index].instructions) {
         if (write.writes_after_step())
-          has_rows[write.name] |= program.rows_of(action.microbatch, rows).count > 0;
+          has_samples[write.name] |= program.samples_of(action.microbatch, samples).count > 0;
       }
     }
-    for (const auto& [buffer, is_written] : has_rows) {
+    for (const auto& [buffer, is_written] : has_samples) {
       if (!is_written) return buffer;
     }
   }
@@ -27,12 +27,12 @@ std::string buffer_without_rows(const Program& program, std::int64_t rows) {
 
 }  // namespace
 
-std::string what_bars_batch(const Program& program, std::int64_t rows, bool trains) {
-  if (rows == program.batch_size) return "";
+std::string what_bars_batch(const Program& program, std::int64_t samples, bool trains) {
+  if (samples == program.batch_size) return "";
   if (!program.whole_batches_only.empty() || !trains) return program.whole_batches_only;
-  if (rows < program.least_microbatch_rows)
-    return fmt::format("the model needs at least {} rows at a time", program.least_microbatch_rows);
-  const std::string buffer = buffer_without_rows(program, rows);
+  if (samples < program.least_microbatch_size)
+    return fmt::format("the model needs at least {} samples at a time", program.least_microbatch_size);
+  const std::string buffer = buffer_without_samples(program, samples);
   return buffer.empty() ? "" : "that leaves none for a replica that must update the buffer " + buffer;
 }
 

@@ -23,11 +23,11 @@ baton_library(
     ],
     precompiled = "torch",
     deps = [
-        "//runtime/engine/gpu",
-        "//runtime/base/host",
         "//runtime/app/job",
-        "//runtime/engine/kernels:operators",
         "//runtime/app/supervisor",
+        "//runtime/base/host",
+        "//runtime/engine/gpu",
+        "//runtime/engine/kernels:operators",
         "//runtime/engine/transport:backend",
     ],
 )
@@ -52,12 +52,12 @@ baton_library(
     precompiled = "torch",
     deps = [
         ":launch",
-        "//runtime/program/artifact:encoding",
+        "//runtime/app/training",
         "//runtime/base/file:cache",
         "//runtime/engine/kernels:buffer",
-        "//runtime/app/training",
         "//runtime/engine/transport",
         "//runtime/engine/transport:deferring",
         "//runtime/engine/transport:shared_memory",
+        "//runtime/program/artifact:encoding",
     ],
 )

@@ -67,9 +67,10 @@ void check_validation(const RunOptions& options) {
   require_at_least("--val-every", options.val_every, 1);
   require_at_least("--patience", options.patience, 1);
   if (options.val_split && !options.val_data.empty())
-    throw UserError("--val-data and --val-split both give the validation rows", "pass one of them");
+    throw UserError("--val-data and --val-split both give the validation samples", "pass one of them");
   if ((options.val_every || options.patience) && !options.val_split && options.val_data.empty()) {
-    throw UserError("--val-every and --patience need rows to validate on", "pass --val-data or --val-split");
+    throw UserError("--val-every and --patience need samples to validate on",
+                    "pass --val-data or --val-split");
   }
   if (!options.predictions.empty() && !options.eval)
     throw UserError("training writes no --predictions", "use `baton eval` afterwards");
@@ -102,9 +103,11 @@ void check_feeding(const RunOptions& options) {
   if (!options.fed_batches) return;
   require_at_least("--fed-batches", options.fed_batches, 0);
   if (options.val_split)
-    throw UserError("--val-split cannot take rows from a loader", "split the dataset, and pass --val-data");
+    throw UserError("--val-split cannot take samples from a loader",
+                    "split the dataset, and pass --val-data");
   if (!options.predictions.empty())
-    throw UserError("--predictions needs to know the rows beforehand", "pass arrays or a file, not a loader");
+    throw UserError("--predictions needs to know the samples beforehand",
+                    "pass arrays or a file, not a loader");
   if (options.fed_batches != 0) return;
   const bool drops_in_steps = options.lr_schedule == "step";
   if (options.lr_schedule != "constant" && !(drops_in_steps ? options.decay_every : options.steps)) {

@@ -10,12 +10,12 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "runtime/base/error/user_error.h"
-#include "runtime/engine/gpu/driver.h"
 #include "runtime/base/host/network.h"
-#include "runtime/program/gpu.h"
-#include "runtime/program/mixtures.h"
+#include "runtime/engine/gpu/driver.h"
 #include "runtime/engine/transport/gloo.h"
 #include "runtime/engine/transport/nccl.h"
+#include "runtime/program/gpu.h"
+#include "runtime/program/mixtures.h"
 
 namespace baton {
 namespace {
@@ -100,7 +100,7 @@ c10::Device claim_device(const Program& program, const RunOptions& options, cons
   if (shares) setenv("NCCL_HOSTID", fmt::format("baton-{}", getpid()).c_str(), /*replace=*/1);
   const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(place.local_rank % gpu_count()));
   if (!shares) check_own_gpu(store, identity_of_gpu(device), place.rank);
-  // A receive that is started early keeps a multiprocessor busy for each channel. Dealt experts need them
+  // A receive that is started early keeps a multiprocessor busy for each channel. Sharded experts need them
   // all.
   if (program.expert_parallel() == 1) setenv("NCCL_MAX_P2P_NCHANNELS", "8", /*replace=*/0);
   return device;

@@ -6,8 +6,8 @@
 
 #include "runtime/app/job/run_options.h"
 #include "runtime/app/launch/placement.h"
-#include "runtime/program/program.h"
 #include "runtime/engine/transport/backend.h"
+#include "runtime/program/program.h"
 
 // All that the runtime's start-up knows about kinds of devices.
 

@@ -13,14 +13,14 @@
 #include <numeric>
 #include <thread>
 
-#include "runtime/program/artifact/records.h"
-#include "runtime/base/error/user_error.h"
-#include "runtime/base/file/cache.h"
-#include "runtime/engine/gpu/driver.h"
 #include "runtime/app/launch/children.h"
 #include "runtime/app/launch/device.h"
 #include "runtime/app/launch/inheritance.h"
 #include "runtime/app/launch/placement.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/cache.h"
+#include "runtime/engine/gpu/driver.h"
+#include "runtime/program/artifact/records.h"
 
 namespace baton {
 namespace {

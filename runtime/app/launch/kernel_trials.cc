@@ -30,7 +30,7 @@ Function function_of(const Function& whole, const Fusion& fusion) {
 }
 
 /// Eighths, which every floating type holds exactly, so that no comparison hangs on a rounding.
-Tensor sample(at::IntArrayRef sizes, DType dtype, c10::Device device, bool is_signed = true) {
+Tensor random_tensor(at::IntArrayRef sizes, DType dtype, c10::Device device, bool is_signed = true) {
   const at::TensorOptions options = at::TensorOptions(device).dtype(at::kFloat);
   if (!is_floating(dtype))
     return at::randint(dtype == DType::boolean ? 2 : 4, sizes, options).to(to_torch(dtype));
@@ -43,7 +43,7 @@ Tensor with_other_strides(const Tensor& tensor) {
 }
 
 /// Each a little below its most, so that the last block of threads is not full.
-std::vector<std::int64_t> uneven_variables(const Function& function, std::int64_t rows) {
+std::vector<std::int64_t> uneven_variables(const Function& function, std::int64_t samples) {
   constexpr std::int64_t kShortfall = 3;
   std::map<int, Factor> factors;
   for (const TensorType& type : function.values) {
@@ -52,7 +52,7 @@ std::vector<std::int64_t> uneven_variables(const Function& function, std::int64_
   std::vector<std::int64_t> variables;
   for (const auto& [number, factor] : factors) {
     variables.resize(number, 1);
-    const std::int64_t most = factor.at({rows, variables});
+    const std::int64_t most = factor.at({samples, variables});
     variables.push_back(most > 8 * kShortfall ? std::max(factor.least, most - kShortfall) : most);
   }
   return variables;
@@ -98,7 +98,7 @@ KernelVerdict verdict_on(const Contest& contest, bool has_half_precision, c10::D
 KernelTrials::KernelTrials(const Program& program, c10::Device device)
     : device_(device),
       program_{.device = program.device,
-               .batch_size = program.rows_of(0, program.batch_size).count,
+               .batch_size = program.samples_of(0, program.batch_size).count,
                .slots = {Slot()},
                .ranks = {RankProgram()},
                .code = program.code,
@@ -133,28 +133,28 @@ KernelVerdict KernelTrials::run(int kernel) {
 
 KernelVerdict KernelTrials::run_fusion(int function) {
   const Function& fused = program_.functions[function];
-  Portion rows{.count = program_.batch_size};
+  Microbatch samples{.count = program_.batch_size};
   Tensors inputs;
   const auto take_samples = [&](bool is_signed) {
     inputs.clear();
     for (const Binding argument : fused.arguments) {
       const TensorType& type = fused.values[argument.value];
-      inputs.push_back(sample(type.sizes(rows.extent()), type.dtype, device_, is_signed));
+      inputs.push_back(random_tensor(type.sizes(samples.extent()), type.dtype, device_, is_signed));
     }
   };
   const Contest contest = [&](bool generated) {
-    executor_->begin_step({.rows = rows.count, .use_generated_kernels = generated});
-    return executor_->call(function, rows, inputs);
+    executor_->begin_step({.samples = samples.count, .use_generated_kernels = generated});
+    return executor_->call(function, samples, inputs);
   };
   const bool has_half_precision = std::ranges::any_of(fused.instructions, [&](const Instruction& member) {
     return is_half(fused.values[member.results[0]].dtype);
   });
-  rows.variables = uneven_variables(fused, rows.count);
+  samples.variables = uneven_variables(fused, samples.count);
   take_samples(/*is_signed=*/true);
   std::ranges::transform(inputs, inputs.begin(), with_other_strides);
   if (!agrees(contest, has_half_precision)) return KernelVerdict::disagrees;
   // Roots and logarithms are then finite too.
-  rows.variables.clear();
+  samples.variables.clear();
   take_samples(/*is_signed=*/false);
   return verdict_on(contest, has_half_precision, device_);
 }
@@ -163,18 +163,18 @@ KernelVerdict KernelTrials::run_head(const GpuKernel& kernel, bool forward, DTyp
   const std::int64_t tokens = device_.is_cpu() ? 37 : 2051;
   const std::int64_t classes = device_.is_cpu() ? 2203 : 32003;
   constexpr std::int64_t kWidth = 16;
-  // The scores are then exact in half precision too.
-  const Tensor hidden = sample({tokens, kWidth}, dtype, device_).trunc_();
-  const Tensor weight = sample({classes, kWidth}, dtype, device_).mul_(2).round_().div_(8);
+  // The logits are then exact in half precision too.
+  const Tensor hidden = random_tensor({tokens, kWidth}, dtype, device_).trunc_();
+  const Tensor weight = random_tensor({classes, kWidth}, dtype, device_).mul_(2).round_().div_(8);
   const Tensor target = at::randint(classes, {tokens}, hidden.options().dtype(at::kLong));
   target[1] = -1;
   const Head head{hidden, weight, {}, target, -1};
   const Tensor logsumexp = std::get<2>(head_loss_in_blocks(head));
-  const Tensor grad = sample({tokens}, DType::f32, device_);
+  const Tensor grad = random_tensor({tokens}, DType::f32, device_);
   const GpuKernels& kernels = *executor_->gpu_kernels();
   const Contest of_loss = [&](bool generated) {
     const std::array results = generated ? head_loss_by(kernels, kernel, head) : head_loss_in_blocks(head);
-    // Where scores tie, either guess is right.
+    // Where logits tie, either guess is right.
     return Tensors{results[0], results[1], results[2], (weight.index_select(0, results[3]) * hidden).sum(1)};
   };
   const Contest of_gradient = [&](bool generated) {
@@ -194,8 +194,8 @@ KernelVerdict KernelTrials::run_update(const GpuKernel& kernel, int moments, DTy
       (device_.is_cpu() ? 1 << 12 : 1 << 25) + kUpdateLanes + (kernel.lanes == 1 ? 1 : 0);
   const OptimizerOptions options{.kind = moments == 2 ? OptimizerKind::adamw : OptimizerKind::sgd,
                                  .momentum = moments == 1 ? 0.9 : 0};
-  const Tensor start = sample({elements}, DType::f32, device_);
-  const Tensor gradient = sample({elements}, DType::f32, device_);
+  const Tensor start = random_tensor({elements}, DType::f32, device_);
+  const Tensor gradient = random_tensor({elements}, DType::f32, device_);
   std::vector<Tensors> results;
   std::vector<Optimizer> optimizers;
   for (int side = 0; side < 2; ++side) {

@@ -6,9 +6,9 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 #include <vector>
 
-#include "runtime/base/host/network.h"
 #include "runtime/app/job/run_options.h"
 #include "runtime/app/launch/placement.h"
+#include "runtime/base/host/network.h"
 
 namespace baton {
 

@@ -8,9 +8,9 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 #include <vector>
 
-#include "runtime/base/file/descriptor.h"
 #include "runtime/app/job/job.h"
 #include "runtime/app/job/out_folder.h"
+#include "runtime/base/file/descriptor.h"
 
 namespace baton {
 

@@ -9,10 +9,6 @@
 #include <set>
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 
-#include "runtime/base/error/user_error.h"
-#include "runtime/base/file/changes.h"
-#include "runtime/base/host/cores.h"
-#include "runtime/engine/kernels/buffer.h"
 #include "runtime/app/launch/check_options.h"
 #include "runtime/app/launch/children.h"
 #include "runtime/app/launch/device.h"
@@ -20,8 +16,12 @@
 #include "runtime/app/launch/kernel_check.h"
 #include "runtime/app/launch/rendezvous.h"
 #include "runtime/app/supervisor/signals.h"
-#include "runtime/engine/step/not_finite.h"
 #include "runtime/app/training/training.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/changes.h"
+#include "runtime/base/host/cores.h"
+#include "runtime/engine/kernels/buffer.h"
+#include "runtime/engine/step/not_finite.h"
 #include "runtime/engine/transport/deferring.h"
 #include "runtime/engine/transport/mixed.h"
 #include "runtime/engine/transport/shared_memory.h"

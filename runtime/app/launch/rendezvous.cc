@@ -11,12 +11,12 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "runtime/io/data/data_check.h"
-#include "runtime/base/error/user_error.h"
-#include "runtime/base/host/cores.h"
 #include "runtime/app/job/flag_table.h"
 #include "runtime/app/launch/device.h"
 #include "runtime/app/launch/meeting.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/host/cores.h"
+#include "runtime/io/data/data_check.h"
 
 namespace baton {
 namespace {

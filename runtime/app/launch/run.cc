@@ -9,8 +9,6 @@
 #include <thread>
 #include <utility>
 
-#include "runtime/base/error/user_error.h"
-#include "runtime/base/file/changes.h"
 #include "runtime/app/job/flag_table.h"
 #include "runtime/app/job/job.h"
 #include "runtime/app/job/out_folder.h"
@@ -21,6 +19,8 @@
 #include "runtime/app/launch/placement.h"
 #include "runtime/app/supervisor/signals.h"
 #include "runtime/app/supervisor/supervisor.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/changes.h"
 
 namespace baton {
 namespace {

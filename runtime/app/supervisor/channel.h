@@ -51,7 +51,7 @@ struct Note {
     rescue,
     /// A rank has copied its state, and is writing it.
     rescuing,
-    /// A rank cannot save its share of a checkpoint, and `text` says why. This ends the run.
+    /// A rank cannot save its shard of a checkpoint, and `text` says why. This ends the run.
     unsaved,
   };
 

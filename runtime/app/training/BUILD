@@ -10,10 +10,10 @@ baton_library(
     hdrs = glob(["*.h"]),
     precompiled = "torch",
     deps = [
-        "//runtime/base/host",
         "//runtime/app/job",
-        "//runtime/program:guards",
         "//runtime/app/supervisor",
+        "//runtime/base/host",
         "//runtime/engine/step",
+        "//runtime/program:guards",
     ],
 )

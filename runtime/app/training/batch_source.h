@@ -20,12 +20,12 @@ struct Position {
   std::function<std::string()> loader_state;
 };
 
-/// The rows of one step.
+/// The samples of one step.
 struct Batch {
   std::int64_t step = 0;
   Position position;
   std::shared_ptr<const Dataset> data;
-  std::vector<std::int64_t> rows;
+  std::vector<std::int64_t> samples;
   /// Training changes images at random; evaluation does not.
   std::optional<std::uint64_t> augmentation_seed;
 };
@@ -41,7 +41,7 @@ class BatchSource {
   virtual bool is_cut_short() const { return false; }
 };
 
-/// All rows of `data`, which has had no check yet. Throws a UserError if `program` cannot take them.
+/// All samples of `data`, which has had no check yet. Throws a UserError if `program` cannot take them.
 Batch checked_batch(const Program& program, std::int64_t step, Dataset data, bool trains);
 
 }  // namespace baton

@@ -10,10 +10,10 @@
 #include <cerrno>
 #include <nlohmann/json.hpp>
 
-#include "runtime/io/data/data_check.h"
-#include "runtime/io/safetensors/safetensors.h"
-#include "runtime/io/report/layout_note.h"
 #include "runtime/app/training/stored_batches.h"
+#include "runtime/io/data/data_check.h"
+#include "runtime/io/report/layout_note.h"
+#include "runtime/io/safetensors/safetensors.h"
 
 namespace baton {
 namespace {
@@ -112,7 +112,7 @@ class FedBatches final : public BatchSource {
           return state.dump();
         }};
     check_length(batch.position);
-    batch.augmentation_seed = RowOrder({.seed = job_.options.seed}).seed_of(step_);
+    batch.augmentation_seed = SampleOrder({.seed = job_.options.seed}).seed_of(step_);
     return batch;
   }
 
@@ -140,8 +140,9 @@ class FedBatches final : public BatchSource {
 
   void check_alike(const std::string& text) const {
     if (!callers_.first_said || callers_.first_said(part(), step_, text) == text) return;
-    throw UserError(fmt::format("{} differs between the ranks", name()),
-                    "give every rank the same loader, without a DistributedSampler: Baton deals the rows");
+    throw UserError(
+        fmt::format("{} differs between the ranks", name()),
+        "give every rank the same loader, without a DistributedSampler: Baton assigns the samples");
   }
 
   const Job& job_;

@@ -4,10 +4,10 @@
 #include <functional>
 #include <string>
 
-#include "runtime/base/file/descriptor.h"
 #include "runtime/app/job/job.h"
-#include "runtime/io/report/event_log.h"
 #include "runtime/app/training/batch_source.h"
+#include "runtime/base/file/descriptor.h"
+#include "runtime/io/report/event_log.h"
 
 namespace baton {
 

@@ -5,9 +5,9 @@
 
 #include <random>
 
-#include "runtime/program/artifact/eval_program.h"
-#include "runtime/io/safetensors/safetensors.h"
 #include "runtime/engine/step/collect.h"
+#include "runtime/io/safetensors/safetensors.h"
+#include "runtime/program/artifact/eval_program.h"
 
 namespace baton {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "runtime/program/program.h"
-#include "runtime/io/report/event_log.h"
 #include "runtime/engine/step/step_report.h"
+#include "runtime/io/report/event_log.h"
+#include "runtime/program/program.h"
 
 namespace baton {
 

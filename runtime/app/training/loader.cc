@@ -3,9 +3,9 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
-#include "runtime/io/data/batches.h"
-#include "runtime/engine/gpu/transfers.h"
 #include "runtime/base/host/cores.h"
+#include "runtime/engine/gpu/transfers.h"
+#include "runtime/io/data/batches.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -21,9 +21,9 @@ Loader::Loader(std::unique_ptr<BatchSource> source, const RankLoop& loop, Step p
   for (int input = 0; input < std::ssize(program.inputs); ++input) {
     if (std::ranges::binary_search(loop.roles().readers[input], rank)) read_.push_back(input);
   }
-  // The survey sees all rows, and any of them may then fall to this rank.
-  if (program.survey && std::ranges::count(program.functions[*program.survey].instructions,
-                                           Instruction::Opcode::input, &Instruction::opcode) > 0) {
+  // The token finder sees all samples, and any of them may then fall to this rank.
+  if (program.token_finder && std::ranges::count(program.functions[*program.token_finder].instructions,
+                                                 Instruction::Opcode::input, &Instruction::opcode) > 0) {
     for (const Input& input : program.inputs) read_whole_.insert(input.name);
   }
   for (const Action& action : program.ranks[rank].actions) {
@@ -73,26 +73,27 @@ Step Loader::load(const Batch& batch) const {
   const std::vector<Input>& inputs = program_.inputs;
   Step step = pattern_;
   step.number = batch.step;
-  step.rows = std::ssize(batch.rows);
-  step.lengths = batch_lengths(*batch.data, inputs, batch.rows);
-  guards_.check({step.rows, step.lengths}, inputs, "batch " + std::to_string(batch.step));
-  step.tokens = count_tokens(*batch.data, inputs, batch.rows);
+  step.samples = std::ssize(batch.samples);
+  step.lengths = batch_lengths(*batch.data, inputs, batch.samples);
+  guards_.check({step.samples, step.lengths}, inputs, "batch " + std::to_string(batch.step));
+  step.tokens = count_tokens(*batch.data, inputs, batch.samples);
   step.inputs.resize(inputs.size());
   for (const int input : read_) step.inputs[input] = load_input(inputs[input], batch, step.lengths);
   return step;
 }
 
-at::Tensor Loader::load_input(const Input& input, const Batch& batch, Rows lengths) const {
-  const auto gather = [&](Rows rows) {
-    return gather_input(*batch.data, input, rows, lengths, batch.augmentation_seed);
+at::Tensor Loader::load_input(const Input& input, const Batch& batch, IndexSpan lengths) const {
+  const auto gather = [&](IndexSpan samples) {
+    return gather_input(*batch.data, input, samples, lengths, batch.augmentation_seed);
   };
   if (read_whole_.contains(input.name) || std::ssize(microbatches_) == program_.microbatches)
-    return gather(batch.rows);
+    return gather(batch.samples);
   const at::Tensor whole =
-      at::empty(input.type.sizes({std::ssize(batch.rows), lengths}), to_torch(input.type.dtype));
+      at::empty(input.type.sizes({std::ssize(batch.samples), lengths}), to_torch(input.type.dtype));
   for (const int microbatch : microbatches_) {
-    const auto [first, count] = program_.rows_of(microbatch, whole.size(0));
-    if (count > 0) whole.narrow(0, first, count).copy_(gather(Rows(batch.rows).subspan(first, count)));
+    const auto [first, count] = program_.samples_of(microbatch, whole.size(0));
+    if (count > 0)
+      whole.narrow(0, first, count).copy_(gather(IndexSpan(batch.samples).subspan(first, count)));
   }
   return whole;
 }

@@ -5,9 +5,9 @@
 #include <future>
 #include <optional>
 
-#include "runtime/program/guards.h"
-#include "runtime/engine/step/rank_loop.h"
 #include "runtime/app/training/batch_source.h"
+#include "runtime/engine/step/rank_loop.h"
+#include "runtime/program/guards.h"
 
 namespace baton {
 
@@ -25,7 +25,7 @@ class Loader {
 
  private:
   Step load(const Batch& batch) const;
-  at::Tensor load_input(const Input& input, const Batch& batch, Rows lengths) const;
+  at::Tensor load_input(const Input& input, const Batch& batch, IndexSpan lengths) const;
 
   std::unique_ptr<BatchSource> source_;
   const Program& program_;
@@ -34,7 +34,7 @@ class Loader {
   Step pattern_;
   /// Of Program::inputs.
   std::vector<int> read_;
-  /// The inputs of which the rank needs more rows than its own micro-batches'.
+  /// The inputs of which the rank needs more samples than its own micro-batches'.
   std::set<std::string> read_whole_;
   std::set<int> microbatches_;
   std::size_t workers_ = 0;

@@ -5,11 +5,11 @@
 
 #include <cmath>
 
-#include "runtime/base/file/atomic_file.h"
 #include "runtime/app/job/run_files.h"
+#include "runtime/app/training/expert_loads.h"
+#include "runtime/base/file/atomic_file.h"
 #include "runtime/base/names/names.h"
 #include "runtime/io/report/layout_note.h"
-#include "runtime/app/training/expert_loads.h"
 
 namespace baton {
 namespace {
@@ -20,9 +20,9 @@ double gradient_norm(const StepReport& report) {
   return std::sqrt(squares) / report.loss_scale.value_or(1);
 }
 
-NamedNumbers statistics_of(const StepReport& report, std::int64_t rows) {
+NamedNumbers statistics_of(const StepReport& report, std::int64_t samples) {
   NamedNumbers numbers;
-  numbers.emplace_back("rows", rows);
+  numbers.emplace_back("rows", samples);
   if (report.tokens > 0) numbers.emplace_back("tokens", report.tokens);
   if (report.ranks.empty()) return numbers;
   numbers.emplace_back("gradient_norm", gradient_norm(report));
@@ -51,19 +51,20 @@ Reporter::Reporter(const Job& job, std::vector<std::string> metrics, std::int64_
       log_(job.options.out / kMetricsFile),
       statistics_(job.options.out / kStatisticsFile, first_step),
       events_(job.options.out / kEventsFolder, first_step),
-      progress_(stdout, job.steps, RowOrder(job.order).epoch_of(job.steps)) {
+      progress_(stdout, job.steps, SampleOrder(job.order).epoch_of(job.steps)) {
   write_text_file(job.options.out / kLayoutFile,
                   layout_note(job.program(), job.artifact.text("summary").value_or("")));
 }
 
 void Reporter::describe_data() {
   if (job_.options.fed_batches) return;
-  std::string line = fmt::format("{} rows", job_.order.rows);
-  if (const std::int64_t rows = job_.validation_data ? job_.validation_data->rows() : job_.order.held_out)
-    line += fmt::format(", and {} to validate on", rows);
+  std::string line = fmt::format("{} samples", job_.order.samples);
+  if (const std::int64_t samples =
+          job_.validation_data ? job_.validation_data->samples() : job_.order.held_out)
+    line += fmt::format(", and {} to validate on", samples);
   if (const auto& classes = job_.data.classes(); !classes.empty()) {
     const bool are_tags = job_.data.types().at("target").shape.size() > 1;
-    line += fmt::format("; {} {}: {}", classes.size(), are_tags ? "labels for each row" : "classes",
+    line += fmt::format("; {} {}: {}", classes.size(), are_tags ? "labels for each sample" : "classes",
                         first_few(classes));
   }
   say(line);
@@ -75,20 +76,22 @@ NamedNumbers Reporter::record(const StepReport& report, std::int64_t epoch) {
     scalars.emplace_back(metrics_[index], report.metrics[index]);
   scalars.emplace_back("lr", report.learning_rate);
   if (report.loss_scale) scalars.emplace_back("loss_scale", *report.loss_scale);
-  const std::int64_t rows = report.rows;
+  const std::int64_t samples = report.samples;
   log_.record(report.step, epoch, scalars);
-  statistics_.record(report.step, epoch, statistics_of(report, rows));
-  rows_since_event_ += rows;
+  statistics_.record(report.step, epoch, statistics_of(report, samples));
+  samples_since_event_ += samples;
   tokens_since_event_ += report.tokens;
   if (!report.ranks.empty()) record_events(report, scalars);
-  if (!job_.options.quiet) progress_.record(report.step, epoch, rows, report.metrics.front(), report.tokens);
+  if (!job_.options.quiet)
+    progress_.record(report.step, epoch, samples, report.metrics.front(), report.tokens);
   return scalars;
 }
 
 void Reporter::record_events(const StepReport& report, NamedNumbers scalars) {
   const auto now = std::chrono::steady_clock::now();
   const double seconds = std::chrono::duration<double>(now - std::exchange(last_event_, now)).count();
-  scalars.emplace_back("rows_per_second", static_cast<double>(std::exchange(rows_since_event_, 0)) / seconds);
+  scalars.emplace_back("rows_per_second",
+                       static_cast<double>(std::exchange(samples_since_event_, 0)) / seconds);
   if (tokens_since_event_ > 0)
     scalars.emplace_back("tokens_per_second",
                          static_cast<double>(std::exchange(tokens_since_event_, 0)) / seconds);

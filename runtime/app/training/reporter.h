@@ -4,11 +4,11 @@
 #include <string>
 
 #include "runtime/app/job/job.h"
+#include "runtime/engine/step/step_report.h"
 #include "runtime/io/report/event_log.h"
 #include "runtime/io/report/metrics_log.h"
 #include "runtime/io/report/progress.h"
 #include "runtime/io/report/statistics_log.h"
-#include "runtime/engine/step/step_report.h"
 
 namespace baton {
 
@@ -24,7 +24,7 @@ class Reporter {
  public:
   Reporter(const Job& job, std::vector<std::string> metrics, std::int64_t first_step);
 
-  /// Its rows and classes.
+  /// Its samples and classes.
   void describe_data();
   /// Both return the figures that they have logged.
   NamedNumbers record(const StepReport& report, std::int64_t epoch);
@@ -44,7 +44,7 @@ class Reporter {
   EventLog events_;
   Progress progress_;
   std::chrono::steady_clock::time_point last_event_ = std::chrono::steady_clock::now();
-  std::int64_t rows_since_event_ = 0;
+  std::int64_t samples_since_event_ = 0;
   std::int64_t tokens_since_event_ = 0;
 };
 

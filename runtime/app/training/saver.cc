@@ -7,9 +7,9 @@
 
 #include <random>
 
-#include "runtime/base/file/atomic_file.h"
 #include "runtime/app/job/disk_room.h"
 #include "runtime/app/job/out_folder.h"
+#include "runtime/base/file/atomic_file.h"
 
 namespace baton {
 namespace {
@@ -24,10 +24,10 @@ Note unsaved(int rank, const std::string& why) {
                           rank, why)};
 }
 
-ShareWriter::Listener telling(Pulse& pulse, int rank) {
+ShardWriter::Listener telling(Pulse& pulse, int rank) {
   return {.saved =
-              [&pulse](std::int64_t step, const ShareFile& share) {
-                pulse.tell({Note::Kind::saved, step, describe_share(share)});
+              [&pulse](std::int64_t step, const ShardFile& shard) {
+                pulse.tell({Note::Kind::saved, step, describe_shard(shard)});
               },
           .failed = [&pulse,
                      rank](const std::exception& error) { pulse.tell(unsaved(rank, message_of(error))); }};
@@ -78,7 +78,7 @@ Saver::Saver(const Job& job, std::int64_t resumed_step, RankLoop& loop, Trainer&
       trainer_(trainer),
       pulse_(pulse),
       caller_(caller),
-      shelf_(job.options.out),
+      store_(job.options.out),
       saves_by_clock_(saves_by_clock(job.options, loop, caller)),
       resumed_step_(resumed_step),
       finished_{.step = {.number = resumed_step}},
@@ -123,7 +123,7 @@ void Saver::save() {
 
 void Saver::save_while_locked() {
   if (saved_step_ == finished_.step.number) return;
-  const fs::path checkpoint = shelf_.path_of(finished_.step.number);
+  const fs::path checkpoint = store_.path_of(finished_.step.number);
   fs::create_directories(checkpoint);
   if (loop_.transport().rank() == 0 && finished_.position.loader_state)
     write_text_file(position_path(checkpoint), finished_.position.loader_state());
@@ -135,7 +135,7 @@ void Saver::save_while_locked() {
 void Saver::rescue() {
   const std::scoped_lock lock(mutex_);
   if (trainer_.is_updating() || finished_.step.number == resumed_step_) return;
-  pulse_.tell({Note::Kind::rescue, finished_.step.number, shelf_.path_of(finished_.step.number).string()});
+  pulse_.tell({Note::Kind::rescue, finished_.step.number, store_.path_of(finished_.step.number).string()});
   save_for_rescue();
 }
 

@@ -7,10 +7,10 @@
 #include <mutex>
 #include <thread>
 
-#include "runtime/io/checkpoint/shelf.h"
 #include "runtime/app/supervisor/pulse.h"
-#include "runtime/engine/step/saving.h"
 #include "runtime/app/training/caller.h"
+#include "runtime/engine/step/saving.h"
+#include "runtime/io/checkpoint/store.h"
 
 namespace baton {
 
@@ -51,7 +51,7 @@ class Saver {
   Trainer& trainer_;
   Pulse& pulse_;
   const Caller& caller_;
-  CheckpointShelf shelf_;
+  CheckpointStore store_;
   bool saves_by_clock_;
   std::int64_t resumed_step_;
   std::chrono::steady_clock::time_point due_since_ = std::chrono::steady_clock::now();
@@ -61,7 +61,7 @@ class Saver {
   Noted finished_;
   Noted before_;
   std::int64_t saved_step_;
-  ShareWriter writer_;
+  ShardWriter writer_;
   std::jthread rescuer_;
 };
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/engine/step/trainer.h"
 #include "runtime/app/training/loader.h"
+#include "runtime/engine/step/trainer.h"
 
 namespace baton {
 

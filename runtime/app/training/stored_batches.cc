@@ -12,37 +12,37 @@ class TrainingBatches final : public BatchSource {
 
   std::optional<Batch> next() override {
     if (step_ >= job_.steps) return std::nullopt;
-    const Rows rows = order_.rows_of(++step_);
+    const IndexSpan samples = order_.samples_of(++step_);
     const std::int64_t epoch = order_.epoch_of(step_);
     return Batch{step_,
                  {.epoch = epoch, .ends_epoch = step_ % job_.order.steps_per_epoch() == 0},
                  borrowed(job_.data),
-                 {rows.begin(), rows.end()},
+                 {samples.begin(), samples.end()},
                  order_.seed_of(epoch)};
   }
 
  private:
   const Job& job_;
-  RowOrder order_;
+  SampleOrder order_;
   std::int64_t step_;
 };
 
 class ValidationBatches final : public BatchSource {
  public:
-  explicit ValidationBatches(const Job& job) : job_(job), rows_(job.validation_rows()) {}
+  explicit ValidationBatches(const Job& job) : job_(job), samples_(job.validation_samples()) {}
 
   std::optional<Batch> next() override {
     const std::int64_t first = step_ * job_.order.batch_size;
-    if (first >= std::ssize(rows_)) return std::nullopt;
-    const std::int64_t end = std::min(first + job_.order.batch_size, std::ssize(rows_));
+    if (first >= std::ssize(samples_)) return std::nullopt;
+    const std::int64_t end = std::min(first + job_.order.batch_size, std::ssize(samples_));
     return Batch{.step = ++step_,
                  .data = borrowed(job_.validation_data ? *job_.validation_data : job_.data),
-                 .rows = {rows_.begin() + first, rows_.begin() + end}};
+                 .samples = {samples_.begin() + first, samples_.begin() + end}};
   }
 
  private:
   const Job& job_;
-  std::vector<std::int64_t> rows_;
+  std::vector<std::int64_t> samples_;
   std::int64_t step_ = 0;
 };
 

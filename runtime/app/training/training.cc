@@ -5,21 +5,21 @@
 
 #include <cstdio>
 
-#include "runtime/io/checkpoint/shelf.h"
-#include "runtime/io/safetensors/safetensors.h"
-#include "runtime/base/error/user_error.h"
-#include "runtime/engine/executor/levers.h"
-#include "runtime/engine/gpu/transfers.h"
 #include "runtime/app/job/job_warnings.h"
 #include "runtime/app/job/run_files.h"
-#include "runtime/engine/step/collect.h"
-#include "runtime/engine/step/evaluator.h"
-#include "runtime/engine/step/memory_use.h"
-#include "runtime/engine/step/saving.h"
 #include "runtime/app/training/eval_loop.h"
 #include "runtime/app/training/reporter.h"
 #include "runtime/app/training/saver.h"
 #include "runtime/app/training/step_loop.h"
+#include "runtime/base/error/user_error.h"
+#include "runtime/engine/executor/optimizations.h"
+#include "runtime/engine/gpu/transfers.h"
+#include "runtime/engine/step/collect.h"
+#include "runtime/engine/step/evaluator.h"
+#include "runtime/engine/step/memory_use.h"
+#include "runtime/engine/step/saving.h"
+#include "runtime/io/checkpoint/store.h"
+#include "runtime/io/safetensors/safetensors.h"
 
 namespace baton {
 namespace {
@@ -30,8 +30,9 @@ WeightSource starting_weights(const Job& job, const std::optional<Checkpoint>& c
   checkpoint->check_base(program.weights, Roles(program).fixed_weights_of(program, rank),
                          job.initial_weights());
   // On another layout, the rank with the same number is not the same replica.
-  const int own_rank =
-      checkpoint->manifest().shares.size() == program.ranks.size() ? rank - program.ranks[rank].tensor_rank : -1;
+  const int own_rank = checkpoint->manifest().shards.size() == program.ranks.size()
+                           ? rank - program.ranks[rank].tensor_rank
+                           : -1;
   return [&program, &checkpoint, own_rank, initial = job.initial_weights()](int index, std::int64_t first,
                                                                             const at::Tensor& into) {
     const Weight& weight = program.weights[index];
@@ -44,21 +45,21 @@ Loader loader_of(std::unique_ptr<BatchSource> source, const RankLoop& loop, cons
   return {std::move(source), loop, {.seed = options.seed, .use_generated_kernels = !options.no_codegen}};
 }
 
-/// Returns the rows, or nothing if it was told to stop.
+/// Returns the samples, or nothing if it was told to stop.
 std::optional<std::int64_t> evaluate_all(Evaluator& evaluator, Loader loader,
                                          const std::function<bool(std::int64_t)>& may_begin) {
-  std::int64_t rows = 0;
+  std::int64_t samples = 0;
   while (std::optional<Step> batch = loader.next()) {
     if (!may_begin(batch->number)) return std::nullopt;
-    rows += batch->rows;
+    samples += batch->samples;
     evaluator.evaluate(std::move(*batch));
   }
-  return loader.source().is_cut_short() ? std::nullopt : std::optional(rows);
+  return loader.source().is_cut_short() ? std::nullopt : std::optional(samples);
 }
 
 bool replays_steps(const Job& job, int rank) {
   if (!job.options.cuda_graphs) return false;
-  const bool uses_kernels = !job.options.no_codegen && Levers(c10::kCUDA).on(Lever::codegen);
+  const bool uses_kernels = !job.options.no_codegen && Optimizations(c10::kCUDA).on(Optimization::codegen);
   const std::string bar = what_bars_recording(job.program(), uses_kernels);
   if (!bar.empty() && rank == 0) warn("--cuda-graphs has no effect on this model, since " + bar);
   return bar.empty();
@@ -73,8 +74,8 @@ class Training final : StepHooks {
         pulse_(pulse),
         caller_(caller),
         files_(files),
-        shelf_(options_.out),
-        checkpoint_(resumed_step > 0 ? std::optional<Checkpoint>(shelf_.path_of(resumed_step))
+        store_(options_.out),
+        checkpoint_(resumed_step > 0 ? std::optional<Checkpoint>(store_.path_of(resumed_step))
                                      : std::nullopt),
         source_(starting_weights(job, checkpoint_, transport.rank())),
         loop_(job.program(), transport, device, source_, replays_steps(job, transport.rank())),
@@ -108,7 +109,7 @@ class Training final : StepHooks {
 
  private:
   void train() {
-    Loader loader = loader_of(caller_.training_batches(step_, shelf_.path_of(step_)), loop_, options_);
+    Loader loader = loader_of(caller_.training_batches(step_, store_.path_of(step_)), loop_, options_);
     if (checkpoint_) {
       caller_.tell_checkpoint(checkpoint_->path());
       say("going on from " + checkpoint_->path().string());
@@ -127,7 +128,7 @@ class Training final : StepHooks {
     caller_.tell_stopped(step_);
     if (step_ == 0) return "stopped before the first step\n";
     return fmt::format("\nstopped after step {}, and saved {}\ngo on with --resume\n", step_,
-                       shelf_.path_of(step_).string());
+                       store_.path_of(step_).string());
   }
 
   void write_result() {
@@ -244,7 +245,7 @@ class Training final : StepHooks {
   Pulse& pulse_;
   Caller& caller_;
   FileWatch& files_;
-  CheckpointShelf shelf_;
+  CheckpointStore store_;
   std::optional<Checkpoint> checkpoint_;
   WeightSource source_;
   RankLoop loop_;
@@ -265,11 +266,11 @@ std::string evaluate_rank(const Job& job, Transport& transport, c10::Device devi
   EvalLoop evaluation(job, transport, device, job.initial_weights());
   RankLoop& loop = evaluation.loop();
   const std::filesystem::path& file = job.options.predictions;
-  Evaluator evaluator(loop, file.empty() ? 0 : job.data.rows());
-  const std::optional<std::int64_t> rows =
+  Evaluator evaluator(loop, file.empty() ? 0 : job.data.samples());
+  const std::optional<std::int64_t> samples =
       evaluate_all(evaluator, loader_of(caller.validation_batches(), loop, job.options),
                    std::bind_front(&Pulse::may_begin, &pulse));
-  if (!rows) return "stopped before all rows were evaluated\n";
+  if (!samples) return "stopped before all samples were evaluated\n";
   files.check();
   caller.tell_figures(0, 0, evaluator.means());
   if (transport.rank() != 0) return "";
@@ -277,7 +278,7 @@ std::string evaluate_rank(const Job& job, Transport& transport, c10::Device devi
     if (name.starts_with("--") && preparation_of(job.data)[name] == value)
       fmt::print("as in training: {} {}\n", name, value);
   }
-  fmt::print("{} rows  {}\n", *rows, figures_text(evaluator.means()));
+  fmt::print("{} samples  {}\n", *samples, figures_text(evaluator.means()));
   if (file.empty()) return "";
   write_safetensors(file, evaluator.predictions());
   fmt::print("wrote {}\n", file.string());

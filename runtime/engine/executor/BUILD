@@ -35,8 +35,8 @@ baton_library(
         "//runtime/engine/kernels:operators",
         "//runtime/engine/kernels:products",
         "//runtime/engine/kernels:random",
+        "//runtime/engine/transport",
         "//runtime/program",
         "//runtime/program:torch_types",
-        "//runtime/engine/transport",
     ],
 )

@@ -38,14 +38,17 @@ void add_expert_products(Stack& stack, int weight, Context& context) {
 
 void add_head(Stack& stack, int weight, Context& context) {
   const Head head{stack[2].toTensor(), stack[3].toTensor(), tensor_in(stack[4]),
-                  stack[5].toTensor(), stack[6].toInt(),    context.levers.on(Lever::matmul)};
+                  stack[5].toTensor(), stack[6].toInt(),    context.optimizations.on(Optimization::matmul)};
   const at::Tensor sum = context.gradients.open(weight).view(head.weight.sizes());
   if (const GpuKernel* kernel = head_kernel(context, false, head.weight)) {
     give(stack, at::Tensor(),
-         add_head_gradients(context.gpu_kernels, *kernel, head, stack[0].toTensor(), stack[1].toTensor(), sum));
+         add_head_gradients(context.gpu_kernels, *kernel, head, stack[0].toTensor(), stack[1].toTensor(),
+                            sum));
     return;
   }
-  const auto add = [&](std::int64_t first, const at::Tensor& rows) { sum.narrow(0, first, rows.size(0)).add_(rows); };
+  const auto add = [&](std::int64_t first, const at::Tensor& rows) {
+    sum.narrow(0, first, rows.size(0)).add_(rows);
+  };
   give(stack, at::Tensor(), head_gradients(head, stack[0].toTensor(), stack[1].toTensor(), add));
 }
 
@@ -57,7 +60,8 @@ bool add_embeddings(Stack& stack, int weight, Context& context) {
                            ? sum.scalar_type() == at::kFloat && context.step.peers.tensor.size() <= 1
                            : is_plain_float(sum);
   if (scaled_by_frequency || !can_add) return false;
-  context.gradients.add_rows(weight, stack[1].toTensor(), stack[0].toTensor().to(at::kFloat), stack[3].toInt());
+  context.gradients.add_rows(weight, stack[1].toTensor(), stack[0].toTensor().to(at::kFloat),
+                             stack[3].toInt());
   stack.clear();
   return true;
 }
@@ -92,14 +96,15 @@ Accumulations::Kernel kernel_for(const Instruction& call, int value, int weight,
   return [&context, weight, own = found->second, dispatched = DispatchedOperator(call.name)](Stack& stack) {
     if (own.kernel(stack, weight, context)) return;
     dispatched.call(stack);
-    context.gradients.add(weight, std::move(stack[own.result]).toTensor().reshape_as(context.gradients.sum_of(weight)));
+    context.gradients.add(
+        weight, std::move(stack[own.result]).toTensor().reshape_as(context.gradients.sum_of(weight)));
   };
 }
 
 }  // namespace
 
 Accumulations::Accumulations(const Function& function, Context& context) {
-  if (!context.levers.on(Lever::accumulation)) return;
+  if (!context.optimizations.on(Optimization::accumulation)) return;
   std::map<int, std::size_t> makers;
   for (std::size_t index = 0; index < function.instructions.size(); ++index) {
     const Instruction& instruction = function.instructions[index];
@@ -108,7 +113,8 @@ Accumulations::Accumulations(const Function& function, Context& context) {
     if (value < 0 || !makers.contains(value)) continue;
     const int weight = context.weight_named(instruction.name);
     // The kernels write through pointers, and the flag comes from a file.
-    if (product_of(function.values[value].shape) != product_of(context.program.weights[weight].type.shape)) continue;
+    if (product_of(function.values[value].shape) != product_of(context.program.weights[weight].type.shape))
+      continue;
     Kernel kernel = kernel_for(function.instructions[makers[value]], value, weight, context);
     if (kernel && kernels.emplace(makers[value], std::move(kernel)).second) absorbed.insert(index);
   }

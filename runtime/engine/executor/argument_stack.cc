@@ -33,18 +33,18 @@ ArgumentStack::ArgumentStack(const std::vector<Argument>& arguments, const c10::
   }
 }
 
-const torch::jit::Stack& ArgumentStack::constants(std::int64_t rows) {
-  if (const auto found = constants_.find(rows); found != constants_.end()) return found->second;
+const torch::jit::Stack& ArgumentStack::constants(std::int64_t samples) {
+  if (const auto found = constants_.find(samples); found != constants_.end()) return found->second;
   torch::jit::Stack stack(arguments_.size());
   for (std::size_t position = 0; position < stack.size(); ++position) {
     if (std::ranges::count(operands_, position, &Operand::position) != 0) continue;
-    stack[position] = to_ivalue(arguments_[position], schema_.arguments()[position], rows, device_, {});
+    stack[position] = to_ivalue(arguments_[position], schema_.arguments()[position], samples, device_, {});
   }
-  return constants_[rows] = std::move(stack);
+  return constants_[samples] = std::move(stack);
 }
 
 void ArgumentStack::fill(torch::jit::Stack& stack, Frame& frame) {
-  stack = constants(frame.rows->count);
+  stack = constants(frame.samples->count);
   for (const auto [position, movable] : operands_) {
     const Argument& argument = arguments_[position];
     if (movable) {
@@ -52,7 +52,7 @@ void ArgumentStack::fill(torch::jit::Stack& stack, Frame& frame) {
     } else if (argument.kind == Argument::Kind::value) {
       stack[position] = frame.values[argument.value];
     } else {
-      stack[position] = to_ivalue(argument, schema_.arguments()[position], frame.rows->extent(), device_,
+      stack[position] = to_ivalue(argument, schema_.arguments()[position], frame.samples->extent(), device_,
                                   [&](int value) { return frame.values[value]; });
     }
   }

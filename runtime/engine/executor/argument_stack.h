@@ -23,19 +23,19 @@ class ArgumentStack {
   void fill(torch::jit::Stack& stack, Frame& frame);
 
  private:
-  /// An argument that holds values of the function, or sizes that vary with more than the rows.
+  /// An argument that holds values of the function, or sizes that vary with more than the samples.
   struct Operand {
     std::size_t position;
     bool movable;
   };
 
-  const torch::jit::Stack& constants(std::int64_t rows);
+  const torch::jit::Stack& constants(std::int64_t samples);
 
   const std::vector<Argument>& arguments_;
   const c10::FunctionSchema& schema_;
   c10::Device device_;
   std::vector<Operand> operands_;
-  /// By the row count, with none in the operands' places.
+  /// By the sample count, with none in the operands' places.
   std::map<std::int64_t, torch::jit::Stack> constants_;
 };
 

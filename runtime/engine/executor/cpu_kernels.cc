@@ -183,14 +183,14 @@ bool attention_backward(Stack& stack, Context&) {
 }
 
 template <CpuKernel Kernel, std::size_t Narrowed>
-bool widening(Stack& stack, Context& context) {
-  return run_widened(stack, Narrowed, [&](Stack& wide) { return Kernel(wide, context); });
+bool upcasting(Stack& stack, Context& context) {
+  return run_upcast(stack, Narrowed, [&](Stack& wide) { return Kernel(wide, context); });
 }
 
 /// For a kernel that takes bf16 as it is.
 template <CpuKernel Kernel, std::size_t Narrowed>
-bool widening_fp16(Stack& stack, Context& context) {
-  return Kernel(stack, context) || widening<Kernel, Narrowed>(stack, context);
+bool upcasting_fp16(Stack& stack, Context& context) {
+  return Kernel(stack, context) || upcasting<Kernel, Narrowed>(stack, context);
 }
 
 template <auto View>
@@ -206,7 +206,7 @@ const at::Tensor& tensor_in(const c10::IValue& argument) {
   return argument.isTensor() ? argument.toTensor() : none;
 }
 
-bool run_widened(Stack& stack, std::size_t narrowed, c10::function_ref<bool(Stack&)> kernel) {
+bool run_upcast(Stack& stack, std::size_t narrowed, c10::function_ref<bool(Stack&)> kernel) {
   const at::Tensor& first = stack[0].toTensor();
   if (!lacks_half_instructions(first, first)) return kernel(stack);
   const c10::ScalarType type = first.scalar_type();
@@ -223,33 +223,33 @@ bool run_widened(Stack& stack, std::size_t narrowed, c10::function_ref<bool(Stac
   return true;
 }
 
-CpuKernel cpu_kernel_for(std::string_view name, const Levers& levers) {
-  static const std::map<std::string_view, std::pair<Lever, CpuKernel>> kernels = {
-      {"aten::add.Tensor", {Lever::pointwise, add}},
-      {"aten::addmm", {Lever::matmul, cpu::addmm}},
-      {"aten::cat", {Lever::joining, join<concatenated_view>}},
-      {"aten::convolution", {Lever::convolution, widening<cpu::convolution, 1>}},
-      {"aten::convolution_backward", {Lever::convolution, widening<cpu::convolution_backward, 3>}},
-      {"aten::gelu", {Lever::pointwise, gelu}},
-      {"aten::gelu_backward", {Lever::pointwise, gelu_backward}},
-      {"aten::max_pool2d_with_indices", {Lever::pooling, max_pool2d}},
-      {"aten::max_pool2d_with_indices_backward", {Lever::pooling, max_pool2d_backward}},
-      {"baton::expert_mm", {Lever::matmul, cpu::expert_mm}},
-      {"aten::mm", {Lever::matmul, cpu::mm}},
-      {"aten::mul.Tensor", {Lever::pointwise, mul}},
-      {"aten::native_batch_norm_backward", {Lever::normalization, native_batch_norm_backward}},
-      {"aten::native_layer_norm", {Lever::normalization, native_layer_norm}},
-      {"aten::native_layer_norm_backward", {Lever::normalization, native_layer_norm_backward}},
-      {"aten::relu", {Lever::pointwise, relu}},
-      {"aten::stack", {Lever::joining, join<stacked_view>}},
-      {"aten::sum.dim_IntList", {Lever::pointwise, sum}},
-      {"aten::threshold_backward", {Lever::pointwise, threshold_backward}},
-      {"baton::attention", {Lever::attention, widening_fp16<attention, 1>}},
-      {"baton::attention_backward", {Lever::attention, widening_fp16<attention_backward, 3>}},
-      {"baton::batch_norm", {Lever::normalization, batch_norm}},
+CpuKernel cpu_kernel_for(std::string_view name, const Optimizations& optimizations) {
+  static const std::map<std::string_view, std::pair<Optimization, CpuKernel>> kernels = {
+      {"aten::add.Tensor", {Optimization::pointwise, add}},
+      {"aten::addmm", {Optimization::matmul, cpu::addmm}},
+      {"aten::cat", {Optimization::joining, join<concatenated_view>}},
+      {"aten::convolution", {Optimization::convolution, upcasting<cpu::convolution, 1>}},
+      {"aten::convolution_backward", {Optimization::convolution, upcasting<cpu::convolution_backward, 3>}},
+      {"aten::gelu", {Optimization::pointwise, gelu}},
+      {"aten::gelu_backward", {Optimization::pointwise, gelu_backward}},
+      {"aten::max_pool2d_with_indices", {Optimization::pooling, max_pool2d}},
+      {"aten::max_pool2d_with_indices_backward", {Optimization::pooling, max_pool2d_backward}},
+      {"baton::expert_mm", {Optimization::matmul, cpu::expert_mm}},
+      {"aten::mm", {Optimization::matmul, cpu::mm}},
+      {"aten::mul.Tensor", {Optimization::pointwise, mul}},
+      {"aten::native_batch_norm_backward", {Optimization::normalization, native_batch_norm_backward}},
+      {"aten::native_layer_norm", {Optimization::normalization, native_layer_norm}},
+      {"aten::native_layer_norm_backward", {Optimization::normalization, native_layer_norm_backward}},
+      {"aten::relu", {Optimization::pointwise, relu}},
+      {"aten::stack", {Optimization::joining, join<stacked_view>}},
+      {"aten::sum.dim_IntList", {Optimization::pointwise, sum}},
+      {"aten::threshold_backward", {Optimization::pointwise, threshold_backward}},
+      {"baton::attention", {Optimization::attention, upcasting_fp16<attention, 1>}},
+      {"baton::attention_backward", {Optimization::attention, upcasting_fp16<attention_backward, 3>}},
+      {"baton::batch_norm", {Optimization::normalization, batch_norm}},
   };
   const auto found = kernels.find(name);
-  return found != kernels.end() && levers.on(found->second.first) ? found->second.second : nullptr;
+  return found != kernels.end() && optimizations.on(found->second.first) ? found->second.second : nullptr;
 }
 
 }  // namespace baton

@@ -14,15 +14,15 @@ namespace baton {
 using CpuKernel = bool (*)(torch::jit::Stack&, Context&);
 
 /// Null where LibTorch's kernel is the one to use.
-CpuKernel cpu_kernel_for(std::string_view name, const Levers& levers);
+CpuKernel cpu_kernel_for(std::string_view name, const Optimizations& optimizations);
 
 /// Undefined for none. It is a reference, so that a kernel can tell whether the stack alone holds the tensor.
 const at::Tensor& tensor_in(const c10::IValue& argument);
 
 /// Runs a kernel of float32 also on half-precision operands that this CPU has no instructions for. Its first
 /// `narrowed` results then get their type.
-bool run_widened(torch::jit::Stack& stack, std::size_t narrowed,
-                 c10::function_ref<bool(torch::jit::Stack&)> kernel);
+bool run_upcast(torch::jit::Stack& stack, std::size_t narrowed,
+                c10::function_ref<bool(torch::jit::Stack&)> kernel);
 
 /// Ends a CpuKernel.
 template <class... Results>

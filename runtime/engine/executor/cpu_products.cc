@@ -24,7 +24,7 @@ void multiply_into(const at::Tensor& c, Context& context, const at::Tensor& a, c
 bool product(Stack& stack, Context& context, const at::Tensor& a, const at::Tensor& b,
              const at::Tensor& bias) {
   if (a.size(1) != b.size(0)) return false;
-  if (lacks_half_instructions(a, b)) return give(stack, multiply_widened(a, b, bias));
+  if (lacks_half_instructions(a, b)) return give(stack, multiply_upcast(a, b, bias));
   if (!is_plain_float(a) || !is_plain_float(b)) return false;
   at::Tensor c = new_floats({a.size(0), b.size(1)});
   multiply_into(c, context, a, b, bias);
@@ -110,16 +110,16 @@ bool addmm(Stack& stack, Context& context) {
 }
 
 bool expert_mm(Stack& stack, Context& context) {
-  const at::Tensor& guests = tensor_in(stack[0]);
+  const at::Tensor& routed = tensor_in(stack[0]);
   const at::Tensor& weight = tensor_in(stack[1]);
-  const bool widens = lacks_half_instructions(guests, weight[0]);
-  if (!widens && (!is_plain_float(guests) || !is_plain_float(weight))) return false;
-  const at::Tensor result = guests.new_empty({guests.size(0), weight.size(2)});
+  const bool upcasts = lacks_half_instructions(routed, weight[0]);
+  if (!upcasts && (!is_plain_float(routed) || !is_plain_float(weight))) return false;
+  const at::Tensor result = routed.new_empty({routed.size(0), weight.size(2)});
   for_each_expert(tensor_in(stack[2]), [&](std::int64_t expert, std::int64_t first, std::int64_t count) {
     if (count == 0) return;
-    const at::Tensor own = guests.narrow(0, first, count);
-    if (widens) {
-      result.narrow(0, first, count).copy_(multiply_widened(own, weight[expert]));
+    const at::Tensor own = routed.narrow(0, first, count);
+    if (upcasts) {
+      result.narrow(0, first, count).copy_(multiply_upcast(own, weight[expert]));
     } else {
       multiply_into(result.narrow(0, first, count), context, own, weight[expert], {});
     }
@@ -140,8 +140,9 @@ bool convolution(Stack& stack, Context& context) {
 bool convolution_backward(Stack& stack, Context& context) { return backward(stack, context, std::nullopt); }
 
 bool accumulating_convolution_backward(Stack& stack, Context& context, int weight) {
-  return context.levers.on(Lever::convolution) && is_plain_float(context.gradients.sum_of(weight)) &&
-         run_widened(stack, 3, [&](Stack& wide) { return backward(wide, context, weight); });
+  return context.optimizations.on(Optimization::convolution) &&
+         is_plain_float(context.gradients.sum_of(weight)) &&
+         run_upcast(stack, 3, [&](Stack& wide) { return backward(wide, context, weight); });
 }
 
 }  // namespace baton::cpu

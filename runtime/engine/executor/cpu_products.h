@@ -4,7 +4,7 @@
 
 #include "runtime/engine/executor/operation.h"
 
-// The CpuKernels of matrix multiplies and convolutions.
+// The CpuKernels of matmuls and convolutions.
 
 namespace baton::cpu {
 

@@ -72,7 +72,7 @@ EvaluationHook evaluation_hook(const Instruction& call, Context& context) {
   if (call.name == "baton::batch_norm" || call.name == "baton::batch_norm_by") return use_running_statistics;
   if (!is_class_loss(call) || !counts_labels(context.program)) return nullptr;
   if (is_head_loss(call.name)) {
-    // No backward pass follows, so the scores need not be kept.
+    // No backward pass follows, so the logits need not be kept.
     return [&context, head_loss = DispatchedOperator("baton::head_loss")](Stack& stack) {
       return count_guesses(stack, head_loss, context);
     };

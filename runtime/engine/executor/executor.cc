@@ -9,7 +9,7 @@
 #include "runtime/engine/executor/operation.h"
 #include "runtime/engine/executor/profile.h"
 #include "runtime/engine/executor/routine.h"
-#include "runtime/program/draws.h"
+#include "runtime/program/random_numbers.h"
 
 namespace baton {
 
@@ -19,8 +19,8 @@ struct Executor::State {
         profile(rank, device, program.is_for_gpu() && device.is_cpu()),
         finish_timing(profile.entry("finish_gradients")) {
     if (!context.gpu_kernels.usable()) return;
-    context.row_numbers = at::arange(program.batch_size, at::TensorOptions(device).dtype(at::kLong));
-    context.draw_state = context.row_numbers.new_empty({});
+    context.sample_numbers = at::arange(program.batch_size, at::TensorOptions(device).dtype(at::kLong));
+    context.random_state = context.sample_numbers.new_empty({});
   }
 
   Routine& routine(int function) {
@@ -43,7 +43,7 @@ Executor::Executor(const Program& program, int rank, WeightStore& weights, c10::
     if (action.microbatch >= 0) microbatches.insert(action.microbatch);
   }
   if (microbatches.size() < 2 || program.shard >= Sharding::gradients)
-    state_->context.levers.turn_off(Lever::packing);
+    state_->context.optimizations.turn_off(Optimization::packing);
 }
 
 Executor::~Executor() = default;
@@ -55,41 +55,44 @@ void Executor::begin_step(Step step) {
   context.metrics.clear();
   context.choices.clear();
   context.host.begin_step();
-  if (context.draw_state.defined())
-    context.draw_state.fill_(static_cast<std::int64_t>(draw_state(context.step.seed, context.step.number)));
-  // Each length of the rows has convolutions of its own.
+  if (context.random_state.defined())
+    context.random_state.fill_(
+        static_cast<std::int64_t>(random_state(context.step.seed, context.step.number)));
+  // Each length of the samples has convolutions of its own.
   constexpr std::size_t kMostConvolutions = 1024;
   if (!context.step.lengths.empty() && context.convolutions.size() > kMostConvolutions)
     context.convolutions.clear();
   context.gradients.begin_step();
-  if (context.levers.on(Lever::packing)) context.packed.begin_step(context.program, context.weights);
+  if (context.optimizations.on(Optimization::packing))
+    context.packed.begin_step(context.program, context.weights);
 }
 
-std::vector<at::Tensor> Executor::call(int function, const Portion& rows, std::vector<at::Tensor> arguments,
+std::vector<at::Tensor> Executor::call(int function, const Microbatch& samples,
+                                       std::vector<at::Tensor> arguments,
                                        const std::function<void(int)>& accumulated) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
-  return state_->routine(function).call(rows, std::move(arguments), /*is_idle=*/false, accumulated);
+  return state_->routine(function).call(samples, std::move(arguments), /*is_idle=*/false, accumulated);
 }
 
-std::vector<at::Tensor> Executor::call_without_rows(int function, const Portion& rows,
-                                                    std::vector<at::Tensor> arguments) {
+std::vector<at::Tensor> Executor::call_without_samples(int function, const Microbatch& samples,
+                                                       std::vector<at::Tensor> arguments) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
-  return state_->routine(function).call(rows, std::move(arguments), /*is_idle=*/true);
+  return state_->routine(function).call(samples, std::move(arguments), /*is_idle=*/true);
 }
 
-std::vector<LiveSet> Executor::survey(const Portion& rows) {
+std::vector<LiveSet> Executor::find_tokens(const Microbatch& samples) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   Context& context = state_->context;
-  const Function& survey = context.program.functions[context.program.survey.value()];
+  const Function& token_finder = context.program.functions[context.program.token_finder.value()];
   std::vector<LiveSet> sets;
   std::vector<int> marks;
-  for (const Instruction& instruction : survey.instructions) {
+  for (const Instruction& instruction : token_finder.instructions) {
     if (instruction.opcode != Instruction::Opcode::live) continue;
     const std::vector<Argument>& given = instruction.arguments;
     sets.push_back({static_cast<int>(given[1].integer.fixed), {}, given[2].real, given.size() > 3});
     marks.push_back(given[0].value);
   }
-  const std::vector<at::Tensor> values = context.host.compute(survey, marks, rows);
+  const std::vector<at::Tensor> values = context.host.compute(token_finder, marks, samples);
   for (std::size_t index = 0; index < sets.size(); ++index) sets[index].marks = values[index];
   return sets;
 }

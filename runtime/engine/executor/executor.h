@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/engine/executor/portion.h"
+#include "runtime/engine/executor/microbatch.h"
 #include "runtime/engine/executor/weight_store.h"
 #include "runtime/program/mixtures.h"
 #include "runtime/program/program.h"
@@ -26,10 +26,10 @@ struct Peers {
   Transport* transport = nullptr;
   /// Which part of the split values the rank has.
   int tensor_rank = 0;
-  /// Each includes the rank itself. Replicas that have no rows in this step are left out.
+  /// Each includes the rank itself. Replicas that have no samples in this step are left out.
   std::vector<int> tensor;
   std::vector<int> replicas;
-  /// The replicas that have the layers' experts between them, with or without rows.
+  /// The replicas that have the layers' experts between them, with or without samples.
   std::vector<int> experts;
 
   /// What all tensor ranks compute alike counts once, so the first alone reports it.
@@ -41,7 +41,7 @@ struct Step {
   /// From 1.
   std::int64_t number = 1;
   std::uint64_t seed = 0;
-  std::int64_t rows = 0;
+  std::int64_t samples = 0;
   /// The whole batch on the rank's device, by the index in Program::inputs. Only those that the
   /// rank reads are defined.
   std::vector<at::Tensor> inputs;
@@ -49,9 +49,9 @@ struct Step {
   std::vector<at::Tensor> inputs_on_host;
   /// What the batch is padded to, by the numbers of the lengths. Without them, each is at its most.
   std::vector<std::int64_t> lengths;
-  /// How many the rows have without their padding, where the data says so.
+  /// How many the samples have without their padding, where the data says so.
   std::optional<std::int64_t> tokens;
-  /// The model's outputs are wanted, at all positions.
+  /// The model's outputs are wanted, at all tokens.
   bool predicting = false;
   /// Otherwise dropout is off, batch norm uses its running statistics, and no buffer changes.
   bool training = true;
@@ -61,16 +61,16 @@ struct Step {
   /// What that pass found. Without it a total is its term, as is right for a single micro-batch.
   std::map<std::string, at::Tensor> totals;
   /// If set, sees the values before each instruction that runs outside a generated kernel.
-  std::function<void(const Instruction&, const Portion&, std::span<const at::Tensor>)> watch;
+  std::function<void(const Instruction&, const Microbatch&, std::span<const at::Tensor>)> watch;
   Peers peers;
 
   bool has_backward() const { return training && !summing; }
 };
 
-/// A model's output for some rows of an evaluated batch.
+/// A model's output for some samples of an evaluated batch.
 struct Prediction {
   std::string name;
-  at::Tensor row_numbers;
+  at::Tensor sample_numbers;
   at::Tensor value;
 };
 
@@ -89,14 +89,14 @@ class Executor {
   /// may be overwritten, and any may be kept until `finish_gradients`.
   /// `accumulated` is told each weight to whose gradient the call will add no more, unless it is about to
   /// end.
-  std::vector<at::Tensor> call(int function, const Portion& rows, std::vector<at::Tensor> arguments,
+  std::vector<at::Tensor> call(int function, const Microbatch& samples, std::vector<at::Tensor> arguments,
                                const std::function<void(int)>& accumulated = {});
   /// Does only what other replicas rely on: it moves sharded weights, and runs its experts on their tokens.
   /// All other arguments and results are undefined.
-  std::vector<at::Tensor> call_without_rows(int function, const Portion& rows,
-                                            std::vector<at::Tensor> arguments);
-  /// Runs the program's survey, on the host.
-  std::vector<LiveSet> survey(const Portion& rows);
+  std::vector<at::Tensor> call_without_samples(int function, const Microbatch& samples,
+                                               std::vector<at::Tensor> arguments);
+  /// Runs the program's token finder, on the host.
+  std::vector<LiveSet> find_tokens(const Microbatch& samples);
 
   /// Makes the store's gradients of `weights` complete, and zero where nothing was accumulated.
   /// Until then a kernel may keep its part in a form of its own. Calling it again does nothing.

@@ -7,8 +7,8 @@
 #include "runtime/engine/gpu/flash.h"
 #include "runtime/engine/gpu/head.h"
 #include "runtime/engine/gpu/transfers.h"
-#include "runtime/program/draws.h"
 #include "runtime/program/gpu.h"
+#include "runtime/program/random_numbers.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -40,7 +40,7 @@ enum FlashArgument : std::uint8_t {
 
 /// With the masks, the groups and the places on the host.
 Attention as_the_host_sees(Attention attention, const Instruction& call, const Function& function,
-                           const Portion& rows, Context& context) {
+                           const Microbatch& samples, Context& context) {
   const std::span given = std::span(call.arguments).last(kFlashArguments);
   std::vector<at::Tensor*> masks;
   std::vector<int> values;
@@ -53,13 +53,13 @@ Attention as_the_host_sees(Attention attention, const Instruction& call, const F
     masks.push_back(mask);
     values.push_back(given[position].value);
   }
-  const std::vector<at::Tensor> computed = context.host.compute(function, values, rows);
+  const std::vector<at::Tensor> computed = context.host.compute(function, values, samples);
   for (std::size_t index = 0; index < masks.size(); ++index)
     *masks[index] = computed[index].defined() ? computed[index] : download(*masks[index]);
   return attention;
 }
 
-bool run_flash(Stack& stack, const Portion& rows, const Instruction& call, const Function& function,
+bool run_flash(Stack& stack, const Microbatch& samples, const Instruction& call, const Function& function,
                Context& context) {
   const Stack all = std::exchange(stack, {});
   const std::span given = std::span(all).last(kFlashArguments);
@@ -77,25 +77,25 @@ bool run_flash(Stack& stack, const Portion& rows, const Instruction& call, const
                             .ahead = given[kAhead].toInt(),
                             .scale = given[kScale].toDouble()};
   const Step& step = context.step;
-  std::uint64_t seed = draw_state(step.seed, step.number);
+  std::uint64_t seed = random_state(step.seed, step.number);
   for (const std::int64_t word :
        {given[kDraw].toInt(),
-        rows.numbers.defined() ? *rows.numbers.const_data_ptr<std::int64_t>() : rows.first,
+        samples.numbers.defined() ? *samples.numbers.const_data_ptr<std::int64_t>() : samples.first,
         std::int64_t{given[kIsSplit].toBool() ? step.peers.tensor_rank : 0}})
     seed = absorb<std::uint64_t>(seed, word);
   const std::int64_t number = given[kLayout].toInt();
-  const auto [layout, is_new] = rows.flash_layouts.try_emplace(number);
+  const auto [layout, is_new] = samples.flash_layouts.try_emplace(number);
   if (attention.query.numel() == 0 || attention.key.numel() == 0) {
     layout->second.clear();
   } else if (number < 0) {
     layout->second = dense_flash_layout(attention);
   } else if (is_new) {
-    layout->second = flash_layout(as_the_host_sees(attention, call, function, rows, context));
+    layout->second = flash_layout(as_the_host_sees(attention, call, function, samples, context));
   }
   const std::span declared = std::span(call.arguments).last(kFlashArguments);
   const bool has_one_length = declared[kQueries].integer.is_fixed() && declared[kKeys].integer.is_fixed();
   const Flash flash{attention, layout->second, step.training ? given[kDropout].toDouble() : 0, seed,
-                    has_one_length && context.levers.on(Lever::cudnn)};
+                    has_one_length && context.optimizations.on(Optimization::cudnn)};
   if (all.size() == kFlashArguments) {
     std::ranges::move(flash_attention(flash), std::back_inserter(stack));
   } else {
@@ -120,20 +120,32 @@ bool run_grouped(Stack& stack, bool is_outer, Context& context) {
 }  // namespace
 
 GpuCall gpu_call_for(const Instruction& call, const Function& function, Context& context) {
-  const auto head = [&](bool keeps) { return [&context, keeps](Stack& stack, const Portion&) { return run_head(stack, context, keeps); }; };
+  const auto head = [&](bool keeps) {
+    return [&context, keeps](Stack& stack, const Microbatch&) { return run_head(stack, context, keeps); };
+  };
   const auto grouped = [&](bool is_outer) {
-    return [&context, is_outer](Stack& stack, const Portion&) { return run_grouped(stack, is_outer, context); };
+    return [&context, is_outer](Stack& stack, const Microbatch&) {
+      return run_grouped(stack, is_outer, context);
+    };
   };
-  const auto flash = [&](Stack& stack, const Portion& rows) { return run_flash(stack, rows, call, function, context); };
-  const auto repeat = [&](Stack& stack, const Portion& rows) {
-    const std::int64_t guests = function.values[call.results[0]].shape[0].at(rows.extent());
-    return give(stack, expert_rows(stack[0].toTensor(), stack[1].toTensor(), guests));
+  const auto flash = [&](Stack& stack, const Microbatch& samples) {
+    return run_flash(stack, samples, call, function, context);
   };
-  const auto sum = [](Stack& stack, const Portion&) { return give(stack, expert_sums(stack[0].toTensor(), stack[1].toTensor())); };
-  std::map<std::string_view, GpuCall> calls = {
-      {"baton::expert_mm", grouped(false)}, {"baton::expert_outer", grouped(true)}, {"baton::expert_rows", repeat},
-      {"baton::expert_sums", sum}, {kFlashAttention, flash}, {kFlashAttentionBackward, flash},
-      {"baton::head_loss", head(false)}, {kKeepingHeadLoss, head(true)}};
+  const auto repeat = [&](Stack& stack, const Microbatch& samples) {
+    const std::int64_t routed = function.values[call.results[0]].shape[0].at(samples.extent());
+    return give(stack, expert_rows(stack[0].toTensor(), stack[1].toTensor(), routed));
+  };
+  const auto sum = [](Stack& stack, const Microbatch&) {
+    return give(stack, expert_sums(stack[0].toTensor(), stack[1].toTensor()));
+  };
+  std::map<std::string_view, GpuCall> calls = {{"baton::expert_mm", grouped(false)},
+                                               {"baton::expert_outer", grouped(true)},
+                                               {"baton::expert_rows", repeat},
+                                               {"baton::expert_sums", sum},
+                                               {kFlashAttention, flash},
+                                               {kFlashAttentionBackward, flash},
+                                               {"baton::head_loss", head(false)},
+                                               {kKeepingHeadLoss, head(true)}};
   return calls[call.name];
 }
 

@@ -8,8 +8,8 @@
 
 namespace baton {
 
-/// As a CpuKernel, for some rows.
-using GpuCall = std::function<bool(torch::jit::Stack&, const Portion&)>;
+/// As a CpuKernel, for some samples.
+using GpuCall = std::function<bool(torch::jit::Stack&, const Microbatch&)>;
 
 /// Null for most.
 GpuCall gpu_call_for(const Instruction& call, const Function& function, Context& context);

@@ -14,7 +14,7 @@ GpuFusion::GpuFusion(const Function& function, const Fusion& fusion, const Conte
 }
 
 bool GpuFusion::run(Frame& frame) {
-  const Extent extent = frame.rows->extent();
+  const Extent extent = frame.samples->extent();
   const std::vector<std::int64_t> domain = function_.values[fusion_.domain].sizes(extent);
   if (c10::multiply_integers(domain) == 0 || (!draws_.empty() && !context_.step.training)) return false;
   std::vector<at::Tensor> inputs;
@@ -34,7 +34,7 @@ bool GpuFusion::run(Frame& frame) {
     frame.values[output.value] = outputs.emplace_back(
         empty_like_one_of(models, sizes, at::TensorOptions(context_.device).dtype(to_torch(type.dtype))));
   }
-  for (DrawOperands& draw : draws_) std::ranges::move(draw.of(*frame.rows), std::back_inserter(inputs));
+  for (RandomOperands& draw : draws_) std::ranges::move(draw.of(*frame.samples), std::back_inserter(inputs));
   context_.gpu_kernels.launch(context_.program.gpu_code.kernels[fusion_.entry], domain, inputs, outputs);
   return true;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/engine/executor/draws.h"
 #include "runtime/engine/executor/operation.h"
+#include "runtime/engine/executor/random_numbers.h"
 
 namespace baton {
 
@@ -17,7 +17,7 @@ class GpuFusion {
   const Function& function_;
   const Fusion& fusion_;
   const Context& context_;
-  std::vector<DrawOperands> draws_;
+  std::vector<RandomOperands> draws_;
 };
 
 }  // namespace baton

@@ -26,8 +26,8 @@ at::Tensor joined(const std::vector<at::Tensor>& parts) {
   return whole.scalar_type() == at::kFloat ? whole : whole.to(at::kFloat);
 }
 
-/// On a CPU, LibTorch would first make a wide copy of all of a narrow part.
-void add_widened(const at::Tensor& sum, const at::Tensor& part) {
+/// On a CPU, LibTorch would first make a float32 copy of all of a half-precision part.
+void add_upcast(const at::Tensor& sum, const at::Tensor& part) {
   constexpr std::int64_t kElementsAtOnce = 1 << 16;
   if (!sum.is_cpu() || sum.dtype() == part.dtype() || !part.is_contiguous()) {
     sum.add_(part);
@@ -59,10 +59,11 @@ bool Gradients::start(int weight) {
 
 void Gradients::add(int weight, const at::Tensor& part) {
   const at::Tensor& sum = sum_of(weight);
-  if (levers_.on(Lever::pointwise) && is_plain_float(sum) && is_plain_float(part) && lie_alike(sum, part)) {
+  if (optimizations_.on(Optimization::pointwise) && is_plain_float(sum) && is_plain_float(part) &&
+      lie_alike(sum, part)) {
     pointwise::accumulate(sum, part, start(weight));
   } else if (start(weight)) {
-    add_widened(sum, part);
+    add_upcast(sum, part);
   } else {
     sum.copy_(part);
   }
@@ -70,12 +71,12 @@ void Gradients::add(int weight, const at::Tensor& part) {
 
 void Gradients::add_product(int weight, const at::Tensor& a, const at::Tensor& b) {
   const at::Tensor& sum = sum_of(weight);
-  const bool widens = levers_.on(Lever::matmul) && lacks_half_instructions(a, b);
-  if (levers_.on(Lever::matmul) && is_plain_float(sum) &&
-      (widens || (is_plain_float(a) && is_plain_float(b)))) {
+  const bool upcasts = optimizations_.on(Optimization::matmul) && lacks_half_instructions(a, b);
+  if (optimizations_.on(Optimization::matmul) && is_plain_float(sum) &&
+      (upcasts || (is_plain_float(a) && is_plain_float(b)))) {
     enqueue(weight, std::nullopt, a.t(), b);
-  } else if (widens) {
-    add(weight, multiply_widened(a, b).view_as(sum));
+  } else if (upcasts) {
+    add(weight, multiply_upcast(a, b).view_as(sum));
   } else if (sum.dtype() != a.dtype() && (!as_gpu_ || sum.scalar_type() != at::kFloat)) {
     add(weight, a.mm(b).view_as(sum));
   } else {
@@ -93,14 +94,14 @@ void Gradients::add_expert_products(int weight, const at::Tensor& left, const at
     const at::Tensor b = right.narrow(0, first, count);
     if (count == 0) {
       if (!adds) sum.zero_();
-    } else if (levers_.on(Lever::matmul) && is_plain_float(sum) &&
+    } else if (optimizations_.on(Optimization::matmul) && is_plain_float(sum) &&
                (is_plain_float(a) || lacks_half_instructions(a, b))) {
       multiply(matrix_of(a.to(at::kFloat)), matrix_of(b.to(at::kFloat)),
                {mutable_floats_of(sum), b.size(1), nullptr, adds});
     } else if (sum.dtype() == a.dtype() || (as_gpu_ && sum.scalar_type() == at::kFloat)) {
       multiply_into(sum, a, b, adds ? 1 : 0);
     } else if (adds) {
-      add_widened(sum, a.mm(b));
+      add_upcast(sum, a.mm(b));
     } else {
       sum.copy_(a.mm(b));
     }
@@ -152,7 +153,7 @@ void Gradients::enqueue(int weight, const std::optional<ConvolutionShape>& shape
   waiting.elements += left.numel() + right.numel();
   // Memory that LibTorch does not own, such as a message's, may be used again after this call.
   const bool can_wait =
-      levers_.on(Lever::batching) && left.storage().resizable() && right.storage().resizable();
+      optimizations_.on(Optimization::batching) && left.storage().resizable() && right.storage().resizable();
   if (!can_wait || waiting.depth >= kEnoughDepth || waiting.elements >= sum_of(weight).numel()) flush(weight);
 }
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/engine/executor/levers.h"
+#include "runtime/engine/executor/optimizations.h"
 #include "runtime/engine/executor/weight_store.h"
 #include "runtime/engine/kernels/convolution.h"
 
@@ -18,14 +18,15 @@ namespace baton {
 /// for those of later micro-batches, as long as they take less memory than the gradient does.
 class Gradients {
  public:
-  Gradients(WeightStore& weights, const Levers& levers, bool as_gpu)
-      : weights_(weights), levers_(levers), as_gpu_(as_gpu) {}
+  Gradients(WeightStore& weights, const Optimizations& optimizations, bool as_gpu)
+      : weights_(weights), optimizations_(optimizations), as_gpu_(as_gpu) {}
 
   void begin_step();
   void add(int weight, const at::Tensor& part);
   /// Adds the matrix product `a b`.
   void add_product(int weight, const at::Tensor& a, const at::Tensor& b);
-  /// Adds to each expert's matrix the product of its guests in `left`, transposed, with those in `right`.
+  /// Adds to each expert's matrix the product of its routed tokens in `left`, transposed, with those in
+  /// `right`.
   void add_expert_products(int weight, const at::Tensor& left, const at::Tensor& right,
                            const at::Tensor& loads);
   /// Adds the gradient of a convolution's filters, given its input and its output's gradient as images.
@@ -60,7 +61,7 @@ class Gradients {
   void flush(int weight);
 
   WeightStore& weights_;
-  const Levers& levers_;
+  const Optimizations& optimizations_;
   bool as_gpu_;
   std::vector<bool> started_;
   std::vector<Waiting> waiting_;

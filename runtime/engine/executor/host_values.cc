@@ -11,8 +11,8 @@ namespace baton {
 
 class HostValues::Evaluation {
  public:
-  Evaluation(HostValues& host, const Function& function, const Portion& rows)
-      : host_(host), function_(function), makers_(host.makers_[&function]), rows_(rows) {
+  Evaluation(HostValues& host, const Function& function, const Microbatch& samples)
+      : host_(host), function_(function), makers_(host.makers_[&function]), samples_(samples) {
     if (!makers_.empty()) return;
     makers_.resize(function.values.size());
     for (const Instruction& instruction : function.instructions) {
@@ -28,7 +28,7 @@ class HostValues::Evaluation {
     if (maker.opcode == Instruction::Opcode::input) known_[value] = input(maker.name);
     if (maker.opcode == Instruction::Opcode::read) known_[value] = constant(maker.name, value);
     if (maker.opcode == Instruction::Opcode::places)
-      known_[value] = rows_.places_on_host.at(maker.arguments[0].integer.fixed);
+      known_[value] = samples_.places_on_host.at(maker.arguments[0].integer.fixed);
     if (maker.opcode == Instruction::Opcode::call && maker.name.starts_with("aten::")) call(maker);
     return known_[value];
   }
@@ -37,8 +37,8 @@ class HostValues::Evaluation {
   at::Tensor input(const std::string& name) const {
     const Step& step = host_.context_.step;
     const std::vector<Input>& inputs = host_.context_.program.inputs;
-    return rows_.of((step.inputs_on_host.empty() ? step.inputs : step.inputs_on_host)
-                        .at(std::ranges::find(inputs, name, &Input::name) - inputs.begin()));
+    return samples_.of((step.inputs_on_host.empty() ? step.inputs : step.inputs_on_host)
+                           .at(std::ranges::find(inputs, name, &Input::name) - inputs.begin()));
   }
 
   at::Tensor constant(const std::string& name, int value) const {
@@ -57,7 +57,7 @@ class HostValues::Evaluation {
     const DispatchedOperator op(instruction.name);
     torch::jit::Stack stack;
     for (const Argument& argument : instruction.arguments) {
-      stack.push_back(to_ivalue(argument, op.schema().arguments()[stack.size()], rows_.extent(), at::kCPU,
+      stack.push_back(to_ivalue(argument, op.schema().arguments()[stack.size()], samples_.extent(), at::kCPU,
                                 [&](int value) { return known_[value]; }));
     }
     op.call(stack);
@@ -69,14 +69,14 @@ class HostValues::Evaluation {
   HostValues& host_;
   const Function& function_;
   std::vector<const Instruction*>& makers_;
-  const Portion& rows_;
+  const Microbatch& samples_;
   std::map<int, at::Tensor> known_;
 };
 
 std::vector<at::Tensor> HostValues::compute(const Function& function, std::span<const int> values,
-                                            const Portion& rows) {
+                                            const Microbatch& samples) {
   const OnHost on_host;
-  Evaluation evaluation(*this, function, rows);
+  Evaluation evaluation(*this, function, samples);
   std::vector<at::Tensor> results;
   for (const int value : values) results.push_back(evaluation.of(value));
   return results;

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/engine/executor/portion.h"
+#include "runtime/engine/executor/microbatch.h"
 #include "runtime/program/program.h"
 
 namespace baton {
@@ -20,7 +20,8 @@ class HostValues {
   explicit HostValues(const Context& context) : context_(context) {}
 
   /// Undefined where a value does not follow from the batch and constants alone.
-  std::vector<at::Tensor> compute(const Function& function, std::span<const int> values, const Portion& rows);
+  std::vector<at::Tensor> compute(const Function& function, std::span<const int> values,
+                                  const Microbatch& samples);
 
   /// Until the step ends, these two wait at most once for each tensor.
   void remember(const at::Tensor& on_device, const at::Tensor& on_host);

@@ -8,13 +8,13 @@
 namespace baton {
 namespace {
 
-/// Tells the sizes that depend on the rank's own rows from those that count guests.
-class OwnRows {
+/// Tells the sizes that depend on the rank's own samples from those that count routed tokens.
+class OwnSamples {
  public:
-  explicit OwnRows(const Program& program) {
+  explicit OwnSamples(const Program& program) {
     for (const Function& function : program.functions) {
       for (const Instruction& instruction : function.instructions) {
-        if (instruction.name == kRoute) guests_.insert(mixture_of(instruction, function).variable);
+        if (instruction.name == kRoute) routed_.insert(mixture_of(instruction, function).variable);
       }
     }
   }
@@ -31,7 +31,7 @@ class OwnRows {
  private:
   bool are_in(Size size) const {
     const std::vector<Factor> variables = size.variables();
-    return size.has_rows() && (variables.empty() || !guests_.contains(variables.front().number));
+    return size.has_samples() && (variables.empty() || !routed_.contains(variables.front().number));
   }
 
   bool are_in(const std::vector<Argument>& arguments) const {
@@ -39,15 +39,15 @@ class OwnRows {
         arguments, [&](const Argument& each) { return are_in(each.integer) || are_in(each.list); });
   }
 
-  std::set<int> guests_;
+  std::set<int> routed_;
 };
 
 }  // namespace
 
 std::vector<Idle> idle_duties(const Function& function, const Program& program) {
   using enum Instruction::Opcode;
-  const std::optional<OwnRows> own_rows =
-      program.expert_parallel() > 1 ? std::optional<OwnRows>(program) : std::nullopt;
+  const std::optional<OwnSamples> own_samples =
+      program.expert_parallel() > 1 ? std::optional<OwnSamples>(program) : std::nullopt;
   std::vector<Idle> duties;
   for (const Instruction& instruction : function.instructions) {
     const Instruction::Opcode opcode = instruction.opcode;
@@ -55,8 +55,9 @@ std::vector<Idle> idle_duties(const Function& function, const Program& program) 
     if (opcode == shard || instruction.meets() == MeshAxis::expert) {
       duties.push_back(Idle::joins);
     } else {
-      duties.push_back(own_rows && computes && !own_rows->matter_to(instruction, function) ? Idle::hosts
-                                                                                           : Idle::skips);
+      duties.push_back(own_samples && computes && !own_samples->matter_to(instruction, function)
+                           ? Idle::hosts
+                           : Idle::skips);
     }
   }
   return duties;

@@ -7,7 +7,7 @@
 
 namespace baton {
 
-/// What becomes of an instruction in a call without rows.
+/// What becomes of an instruction in a call without samples.
 enum class Idle : std::uint8_t {
   skips,
   /// Other replicas wait for it.

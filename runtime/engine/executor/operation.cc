@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "runtime/engine/executor/draws.h"
 #include "runtime/engine/executor/exchanges.h"
+#include "runtime/engine/executor/random_numbers.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -20,10 +20,10 @@ int index_named(const std::vector<Item>& items, const std::string& name, std::st
   return static_cast<int>(found - items.begin());
 }
 
-at::Tensor rows_of(const at::Tensor& whole, const RowAxis& axis, const Portion& rows) {
+at::Tensor samples_of(const at::Tensor& whole, const SampleAxis& axis, const Microbatch& samples) {
   const at::Tensor apart =
-      whole.unflatten(axis.axis, {axis.outer.at(rows.extent()), -1, axis.inner.at(rows.extent())});
-  return rows.of(apart, axis.axis + 1).flatten(axis.axis, axis.axis + 2);
+      whole.unflatten(axis.axis, {axis.outer.at(samples.extent()), -1, axis.inner.at(samples.extent())});
+  return samples.of(apart, axis.axis + 1).flatten(axis.axis, axis.axis + 2);
 }
 
 Operation read_operation(int weight, int result, DType dtype, Context& context) {
@@ -70,14 +70,14 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
   switch (instruction.opcode) {
     case Instruction::Opcode::input:
       return [=, &context, input = index_named(context.program.inputs, instruction.name, "input")](
-                 Frame& frame) { frame.set(result, frame.rows->of(context.step.inputs.at(input))); };
+                 Frame& frame) { frame.set(result, frame.samples->of(context.step.inputs.at(input))); };
     case Instruction::Opcode::read:
       if (result < 0) return [](Frame&) {};
       return read_operation(context.weight_named(instruction.name), result, function.values.at(result).dtype,
                             context);
-    case Instruction::Opcode::rows_of:
-      return [=, axis = instruction.rows](Frame& frame) {
-        frame.set(result, rows_of(frame.values[operand], axis, *frame.rows));
+    case Instruction::Opcode::samples_of:
+      return [=, axis = instruction.samples](Frame& frame) {
+        frame.set(result, samples_of(frame.values[operand], axis, *frame.samples));
       };
     case Instruction::Opcode::random:
       if (result < 0) return [](Frame&) {};
@@ -102,7 +102,7 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
     case Instruction::Opcode::predict:
       return [=, &context, name = instruction.name](Frame& frame) {
         if (!context.step.predicting || context.step.summing || !context.step.peers.reports()) return;
-        context.predictions.push_back({name, frame.rows->row_numbers(), frame.values[operand]});
+        context.predictions.push_back({name, frame.samples->sample_numbers(), frame.values[operand]});
       };
     case Instruction::Opcode::total:
       return [=, &context, name = instruction.name](Frame& frame) {
@@ -116,7 +116,7 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       return shard_operation(instruction, context);
     case Instruction::Opcode::places:
       return [=, variable = instruction.arguments[0].integer.fixed](Frame& frame) {
-        frame.set(result, frame.rows->places.at(variable));
+        frame.set(result, frame.samples->places.at(variable));
       };
     case Instruction::Opcode::live:
     case Instruction::Opcode::call:

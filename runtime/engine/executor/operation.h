@@ -12,13 +12,13 @@
 #include "runtime/engine/executor/generated_kernels.h"
 #include "runtime/engine/executor/gradients.h"
 #include "runtime/engine/executor/host_values.h"
-#include "runtime/engine/executor/levers.h"
+#include "runtime/engine/executor/optimizations.h"
 #include "runtime/engine/executor/packed_weights.h"
 #include "runtime/engine/executor/weight_store.h"
 #include "runtime/engine/gpu/kernels.h"
+#include "runtime/engine/transport/transport.h"
 #include "runtime/program/program.h"
 #include "runtime/program/summing.h"
-#include "runtime/engine/transport/transport.h"
 
 namespace baton {
 
@@ -27,9 +27,9 @@ struct Context {
   const Program& program;
   WeightStore& weights;
   c10::Device device;
-  /// A CPU that emulates a GPU has only the levers of that.
-  Levers levers{program.is_for_gpu() ? c10::kCUDA : device.type()};
-  Gradients gradients{weights, levers, program.is_for_gpu()};
+  /// A CPU that emulates a GPU has only the optimizations of that.
+  Optimizations optimizations{program.is_for_gpu() ? c10::kCUDA : device.type()};
+  Gradients gradients{weights, optimizations, program.is_for_gpu()};
   PackedWeights packed;
   std::map<std::pair<ConvolutionShape, Direction>, Convolution> convolutions;
   Step step;
@@ -43,13 +43,13 @@ struct Context {
   std::map<int, at::Tensor> next_buffers;
   GeneratedKernels kernels{program.is_for_gpu() ? MachineCode() : program.code};
   GpuKernels gpu_kernels{program, device};
-  /// Where generated kernels find what the step's draws start from, and the number of each row.
-  at::Tensor draw_state;
-  at::Tensor row_numbers;
+  /// Where generated kernels find what the step's random numbers start from, and the number of each sample.
+  at::Tensor random_state;
+  at::Tensor sample_numbers;
   HostValues host{*this};
 
   bool uses_gpu_kernels() const {
-    return gpu_kernels.usable() && levers.on(Lever::codegen) && step.use_generated_kernels;
+    return gpu_kernels.usable() && optimizations.on(Optimization::codegen) && step.use_generated_kernels;
   }
 
   /// The index in Program::weights.
@@ -60,7 +60,7 @@ struct Context {
 
 /// The state of one call of a function.
 struct Frame {
-  const Portion* rows = nullptr;
+  const Microbatch* samples = nullptr;
   std::vector<at::Tensor> values;
   /// Of the collectives whose results nothing has needed yet.
   std::vector<Receipt> arrivals;

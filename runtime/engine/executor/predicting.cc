@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 namespace baton {
 
 std::vector<bool> only_predicting(const Function& function) {

@@ -63,9 +63,8 @@ Profile::~Profile() {
     const auto a_step = [&](std::int64_t EmulatedCosts::* cost) {
       return static_cast<double>(last_costs_.*cost - first_costs_.*cost) / (steps - 1);
     };
-    table +=
-        fmt::format("on a GPU, a step would have {:g} synchronizations and {:g} unaligned multiplies\n",
-                    a_step(&EmulatedCosts::synchronizations), a_step(&EmulatedCosts::unaligned_multiplies));
+    table += fmt::format("on a GPU, a step would have {:g} synchronizations and {:g} unaligned matmuls\n",
+                         a_step(&EmulatedCosts::synchronizations), a_step(&EmulatedCosts::unaligned_matmuls));
   }
   std::fputs((heading + table).c_str(), stderr);
 }

@@ -31,8 +31,8 @@ std::string label_of(const Instruction& instruction) {
       return "input";
     case Instruction::Opcode::read:
       return "read";
-    case Instruction::Opcode::rows_of:
-      return "rows_of";
+    case Instruction::Opcode::samples_of:
+      return "samples_of";
     case Instruction::Opcode::random:
       return "random";
     case Instruction::Opcode::accumulate:
@@ -87,7 +87,7 @@ Operation call_operation(const Instruction& instruction, const Function& functio
   if (is_routing(instruction.name)) return routing_operation(instruction, function, context);
   const DispatchedOperator dispatched(instruction.name);
   ArgumentStack arguments(instruction.arguments, dispatched.schema(), dying, context.device);
-  const CpuKernel fast = cpu_kernel_for(instruction.name, context.levers);
+  const CpuKernel fast = cpu_kernel_for(instruction.name, context.optimizations);
   const GpuCall on_gpu =
       context.program.is_for_gpu() ? gpu_call_for(instruction, function, context) : nullptr;
   const EvaluationHook evaluating = evaluation_hook(instruction, context);
@@ -96,7 +96,7 @@ Operation call_operation(const Instruction& instruction, const Function& functio
     if (accumulating) {
       accumulating(stack);
     } else if (context.step.training || !evaluating || !evaluating(stack)) {
-      const bool is_done = on_gpu ? on_gpu(stack, *frame.rows) : fast != nullptr && fast(stack, context);
+      const bool is_done = on_gpu ? on_gpu(stack, *frame.samples) : fast != nullptr && fast(stack, context);
       if (!is_done) dispatched.call(stack);
     }
     store_results(stack, instruction.results, frame);
@@ -148,7 +148,8 @@ Routine::Routine(const Function& function, Context& context, Profile& profile)
   frame_.values.resize(function.values.size());
   find_last_accumulations();
   find_arrivals();
-  if (context.levers.on(Lever::codegen) && (context.kernels.usable() || context.gpu_kernels.usable()))
+  if (context.optimizations.on(Optimization::codegen) &&
+      (context.kernels.usable() || context.gpu_kernels.usable()))
     attach_fusions(profile);
 }
 
@@ -203,7 +204,7 @@ bool Routine::run_fusion(const Item& first) {
   const Profile::Timer timer(first.fusion_timing);
   const bool has_run = first.gpu_fusion
                            ? first.gpu_fusion->run(frame_)
-                           : context_.kernels.run(function_, *first.fusion, frame_.rows->extent(),
+                           : context_.kernels.run(function_, *first.fusion, frame_.samples->extent(),
                                                   first.dying_in_fusion, frame_.values);
   if (!has_run) return false;
   for (const int value : first.dying_in_fusion) frame_.values[value].reset();
@@ -218,13 +219,13 @@ bool Routine::runs(const Item& item, bool is_idle) const {
                              [&](int value) { return frame_.values[value].defined(); });
 }
 
-std::vector<at::Tensor> Routine::call(const Portion& rows, std::vector<at::Tensor> arguments, bool is_idle,
-                                      const std::function<void(int)>& accumulated) {
+std::vector<at::Tensor> Routine::call(const Microbatch& samples, std::vector<at::Tensor> arguments,
+                                      bool is_idle, const std::function<void(int)>& accumulated) {
   if (arguments.size() != function_.arguments.size()) {
     throw std::logic_error(fmt::format("{} takes {} arguments, not {}", function_.name,
                                        function_.arguments.size(), arguments.size()));
   }
-  frame_.rows = &rows;
+  frame_.samples = &samples;
   for (std::size_t i = 0; i < arguments.size(); ++i)
     frame_.set(function_.arguments[i].value, std::move(arguments[i]));
   for (const int value : unused_arguments_) frame_.values[value].reset();
@@ -239,7 +240,7 @@ std::vector<at::Tensor> Routine::call(const Portion& rows, std::vector<at::Tenso
     }
     const bool is_due = runs(item, is_idle);
     if (is_due && !is_idle && context_.step.watch)
-      context_.step.watch(*item.instruction, rows, frame_.values);
+      context_.step.watch(*item.instruction, samples, frame_.values);
     const Profile::Timer timer(item.timing);
     try {
       if (is_due) item.operation(frame_);

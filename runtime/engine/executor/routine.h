@@ -14,7 +14,7 @@ class Routine {
  public:
   Routine(const Function& function, Context& context, Profile& profile);
 
-  std::vector<at::Tensor> call(const Portion& rows, std::vector<at::Tensor> arguments, bool is_idle,
+  std::vector<at::Tensor> call(const Microbatch& samples, std::vector<at::Tensor> arguments, bool is_idle,
                                const std::function<void(int)>& accumulated = {});
 
  private:

@@ -7,9 +7,9 @@
 
 #include "runtime/engine/gpu/emulation.h"
 #include "runtime/engine/gpu/transfers.h"
+#include "runtime/engine/transport/transport.h"
 #include "runtime/program/mixtures.h"
 #include "runtime/program/torch_types.h"
-#include "runtime/engine/transport/transport.h"
 
 namespace baton {
 namespace {
@@ -17,10 +17,10 @@ namespace {
 using at::Tensor;
 using Counts = std::vector<std::int64_t>;
 
-// The rows of `traffic`. The first counts the rank's own choices by expert. The second counts its guests by
-// the peer that they come from, and then by expert.
+// The rows of `traffic`. The first counts the rank's own choices by expert. The second counts its routed
+// tokens by the peer that they come from, and then by expert.
 constexpr std::int64_t kOwn = 0;
-constexpr std::int64_t kGuests = 1;
+constexpr std::int64_t kRoutedTokens = 1;
 
 std::int64_t group_size(const Peers& peers) { return std::max<std::int64_t>(1, std::ssize(peers.experts)); }
 
@@ -45,7 +45,7 @@ void exchange(const Tensor& outgoing, Counts sent, const Tensor& incoming, Count
   peers.transport->all_to_all(outgoing.view(-1), sent, incoming.view(-1), received, peers.experts);
 }
 
-/// For each guest, its place among those that arrive. They come by peer, and are wanted by expert.
+/// For each routed token, its place among those that arrive. They come by peer, and are wanted by expert.
 Tensor order_by_expert(const Tensor& arriving) {
   const Tensor experts = at::arange(arriving.size(1), at::kLong).repeat(arriving.size(0));
   return experts.repeat_interleave(arriving.flatten()).argsort(/*stable=*/true, 0);
@@ -62,7 +62,7 @@ std::array<Tensor, 4> route(const Tensor& choices, std::int64_t experts, bool dr
   const Tensor own = counts.narrow(0, 0, experts);
   const std::string stray = fmt::format("a token chose an expert past the last of {}", experts);
   if (context.program.is_for_gpu() && size == 1 && !drops_strays) {
-    // All choices stay here, so the host knows how many guests there are.
+    // All choices stay here, so the host knows how many routed tokens there are.
     at::_assert_async(counts[experts].eq(0), stray);
     return {slots, at::arange(flat.numel(), flat.options()), at::stack({own, own}), own};
   }
@@ -75,26 +75,26 @@ std::array<Tensor, 4> route(const Tensor& choices, std::int64_t experts, bool dr
   const OnHost on_host;
   if (!drops_strays && traffic[kOwn].sum().item<std::int64_t>() < flat.numel())
     throw std::out_of_range(stray);
-  const Tensor guests = traffic[kGuests].view({size, -1});
-  const Tensor loads = guests.sum(0);
+  const Tensor routed = traffic[kRoutedTokens].view({size, -1});
+  const Tensor loads = routed.sum(0);
   const Tensor loads_on_device = upload(loads, context.device);
   if (context.program.is_for_gpu()) context.host.remember(loads_on_device, loads);
-  return {slots, upload(order_by_expert(guests), context.device), traffic, loads_on_device};
+  return {slots, upload(order_by_expert(routed), context.device), traffic, loads_on_device};
 }
 
 struct Routes {
   Routes(const Tensor& own_slots, Tensor own_order, const Tensor& traffic, const Peers& peers)
-      : slots(own_slots.contiguous()), order(std::move(own_order)), own({order.numel()}), guests(own) {
+      : slots(own_slots.contiguous()), order(std::move(own_order)), own({order.numel()}), routed(own) {
     if (group_size(peers) == 1) return;
     own = by_peer(traffic[kOwn], peers);
-    guests = by_peer(traffic[kGuests], peers);
+    routed = by_peer(traffic[kRoutedTokens], peers);
   }
 
   /// For each token and choice, its place when they are sorted by expert.
   Tensor slots;
   Tensor order;
   Counts own;
-  Counts guests;
+  Counts routed;
 };
 
 /// `tokens` has one row for each token, or one for each of its choices.
@@ -103,22 +103,22 @@ Tensor dispatch(const Tensor& tokens, const Routes& routes, const Peers& peers) 
   if (tokens.dim() == 2) sources = sources.floor_divide(routes.slots.size(1));
   Tensor sorted = tokens.flatten(0, -2).index_select(0, sources);
   if (group_size(peers) == 1) return sorted;
-  const Tensor arrived = sorted.new_empty({sum_of(routes.guests), sorted.size(1)});
-  exchange(sorted, routes.own, arrived, routes.guests, peers);
+  const Tensor arrived = sorted.new_empty({sum_of(routes.routed), sorted.size(1)});
+  exchange(sorted, routes.own, arrived, routes.routed, peers);
   return arrived.index_select(0, routes.order);
 }
 
-Tensor combine(const Tensor& guests, const Routes& routes, bool sums, const Peers& peers) {
-  const std::int64_t routed = sum_of(routes.own);
-  Tensor sorted = guests;
+Tensor combine(const Tensor& routed, const Routes& routes, bool sums, const Peers& peers) {
+  const std::int64_t choices = sum_of(routes.own);
+  Tensor sorted = routed;
   if (group_size(peers) > 1) {
-    sorted = guests.new_empty({routed, guests.size(1)});
-    exchange(guests.index_select(0, inverse_of(routes.order)), routes.guests, sorted, routes.own, peers);
+    sorted = routed.new_empty({choices, routed.size(1)});
+    exchange(routed.index_select(0, inverse_of(routes.order)), routes.routed, sorted, routes.own, peers);
   }
-  if (routed < routes.slots.numel())
-    sorted = at::constant_pad_nd(sorted, {0, 0, 0, routes.slots.numel() - routed});
+  if (choices < routes.slots.numel())
+    sorted = at::constant_pad_nd(sorted, {0, 0, 0, routes.slots.numel() - choices});
   const Tensor by_choice = sorted.index_select(0, routes.slots.view(-1))
-                               .view({routes.slots.size(0), routes.slots.size(1), guests.size(1)});
+                               .view({routes.slots.size(0), routes.slots.size(1), routed.size(1)});
   return sums ? by_choice.sum(1) : by_choice;
 }
 
@@ -137,7 +137,7 @@ Operation routing_operation(const Instruction& instruction, const Function& func
     return [=, &instruction, &context, mixture = mixture_of(instruction, function)](Frame& frame) {
       const std::array results =
           route(operand(frame, 0), mixture.experts, instruction.arguments.at(2).boolean, context);
-      frame.rows->count_guests(mixture.variable, results[1].numel());
+      frame.samples->count_routed_tokens(mixture.variable, results[1].numel());
       if (context.step.has_backward()) context.choices[mixture.variable].push_back(results[2][kOwn]);
       for (std::size_t index = 0; index < results.size(); ++index)
         frame.set(instruction.results[index], results.at(index));

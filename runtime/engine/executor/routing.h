@@ -4,8 +4,8 @@
 
 namespace baton {
 
-/// For the calls that move tokens to their experts and back. On a rank without rows, the operands that would
-/// hold its own tokens are undefined.
+/// For the calls that move tokens to their experts and back. On a rank without samples, the operands that
+/// would hold its own tokens are undefined.
 Operation routing_operation(const Instruction& instruction, const Function& function, Context& context);
 
 }  // namespace baton

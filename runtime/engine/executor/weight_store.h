@@ -29,7 +29,7 @@ struct WeightStore {
   std::vector<at::Tensor> values;
   /// Contiguous, in their masters' types, and defined for trained weights alone.
   std::vector<at::Tensor> gradients;
-  /// Of the weights that are also read in a narrower type. Whoever changes `values` clears it.
+  /// Of the weights that are also read in a lower precision. Whoever changes `values` clears it.
   std::map<std::pair<int, c10::ScalarType>, at::Tensor> casts;
   /// Null unless values or gradients come and go during a step.
   UnitMover* mover = nullptr;

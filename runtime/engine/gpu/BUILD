@@ -13,8 +13,8 @@ baton_library(
         "//runtime/engine/kernels:executable_code",
         "//runtime/engine/kernels:layers",
         "//runtime/engine/kernels:operators",
+        "//runtime/engine/transport:activity",
         "//runtime/program",
         "//runtime/program:torch_types",
-        "//runtime/engine/transport:activity",
     ],
 )

@@ -30,8 +30,8 @@ void watch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack
   const std::string& name = op.schema().name();
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, op.schema().arguments().size());
   if (reads_the_device(op, arguments)) note_synchronization();
-  if (name == "aten::mm") note_multiply(arguments[0].toTensor(), arguments[1].toTensor());
-  if (name == "aten::addmm") note_multiply(arguments[1].toTensor(), arguments[2].toTensor());
+  if (name == "aten::mm") note_matmul(arguments[0].toTensor(), arguments[1].toTensor());
+  if (name == "aten::addmm") note_matmul(arguments[1].toTensor(), arguments[2].toTensor());
   // Baton's own operators are made of LibTorch's on a GPU too. What a CPU kernel calls says nothing.
   std::optional<OnHost> within_a_kernel;
   if (!name.starts_with("baton::")) within_a_kernel.emplace();
@@ -51,11 +51,11 @@ void note_synchronization() {
   if (is_watched()) ++costs.synchronizations;
 }
 
-void note_multiply(const at::Tensor& left, const at::Tensor& right) {
+void note_matmul(const at::Tensor& left, const at::Tensor& right) {
   constexpr std::int64_t kAlignment = 8;
   if (!is_watched() || !c10::isReducedFloatingType(left.scalar_type())) return;
   const auto leading = [](const at::Tensor& matrix) { return std::max(matrix.stride(0), matrix.stride(1)); };
-  if ((leading(left) | leading(right) | right.size(1)) % kAlignment != 0) ++costs.unaligned_multiplies;
+  if ((leading(left) | leading(right) | right.size(1)) % kAlignment != 0) ++costs.unaligned_matmuls;
 }
 
 }  // namespace baton

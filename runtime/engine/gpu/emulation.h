@@ -16,7 +16,7 @@ struct EmulatedCosts {
   /// Waits of the host that leave the device without work.
   std::int64_t synchronizations = 0;
   /// Multiplies in half precision that cuBLAS's fast kernels do not take, for a leading dimension.
-  std::int64_t unaligned_multiplies = 0;
+  std::int64_t unaligned_matmuls = 0;
 };
 
 /// Of this thread so far.
@@ -34,6 +34,6 @@ struct OnHost {
 
 /// Throws while a graph is recorded, as CUDA does.
 void note_synchronization();
-void note_multiply(const at::Tensor& left, const at::Tensor& right);
+void note_matmul(const at::Tensor& left, const at::Tensor& right);
 
 }  // namespace baton

@@ -19,12 +19,17 @@ Tensor aligned(const Tensor& matrices) {
              : matrices.clone(at::MemoryFormat::Contiguous);
 }
 
-Tensor by_guest(const Tensor& rows) {
+Tensor by_routed_token(const Tensor& rows) {
   return rows.is_contiguous() && suits_lanes(rows, kAlignment) ? rows
                                                                : rows.clone(at::MemoryFormat::Contiguous);
 }
 
 Tensor ends_of(const Tensor& loads) { return loads.cumsum(0, at::kInt); }
+
+/// The expert of each routed token. A plain integer would choose the overload that repeats each load.
+Tensor owners(const Tensor& loads, std::int64_t routed) {
+  return at::repeat_interleave(loads, /*output_size=*/std::optional(routed));
+}
 
 }  // namespace
 
@@ -36,29 +41,29 @@ bool suits_grouped_mm(const Tensor& left, const Tensor& right, const Tensor& loa
          right.size(-1) % kAlignment == 0;
 }
 
-Tensor grouped_expert_mm(const Tensor& guests, const Tensor& weight, const Tensor& loads) {
-  return at::_grouped_mm(by_guest(guests), aligned(weight), ends_of(loads));
+Tensor grouped_expert_mm(const Tensor& routed, const Tensor& weight, const Tensor& loads) {
+  return at::_grouped_mm(by_routed_token(routed), aligned(weight), ends_of(loads));
 }
 
 Tensor grouped_expert_outer(const Tensor& left, const Tensor& right, const Tensor& loads) {
-  // The kernel need not write the matrix of an expert without guests.
-  return at::_grouped_mm(by_guest(left).t(), by_guest(right), ends_of(loads))
+  // The kernel need not write the matrix of an expert without routed tokens.
+  return at::_grouped_mm(by_routed_token(left).t(), by_routed_token(right), ends_of(loads))
       .masked_fill_(loads.eq(0).view({-1, 1, 1}), 0);
 }
 
-Tensor expert_rows(const Tensor& table, const Tensor& loads, std::int64_t guests) {
-  return table.index_select(0, at::repeat_interleave(loads, guests));
+Tensor expert_rows(const Tensor& table, const Tensor& loads, std::int64_t routed) {
+  return table.index_select(0, owners(loads, routed));
 }
 
-// A multiply adds in one order, so all parts of a replica get the same bits.
-Tensor expert_sums(const Tensor& guests, const Tensor& loads) {
+// A matmul adds in one order, so all parts of a replica get the same bits.
+Tensor expert_sums(const Tensor& routed, const Tensor& loads) {
   const Tensor experts = at::arange(loads.numel(), loads.options());
-  return at::repeat_interleave(loads, guests.size(0))
+  return owners(loads, routed.size(0))
       .unsqueeze(1)
       .eq(experts)
-      .to(guests.dtype())
+      .to(routed.dtype())
       .t()
-      .mm(guests);
+      .mm(routed);
 }
 
 }  // namespace baton

@@ -1,6 +1,6 @@
 #include "runtime/engine/gpu/flash.h"
 
-#include "runtime/program/draws.h"
+#include "runtime/program/random_numbers.h"
 
 namespace baton {
 namespace {

@@ -23,7 +23,7 @@ Tensor scores_of(const Tensor& hidden, const Tensor& weight, const Tensor& bias)
 }  // namespace
 
 void multiply_into(Tensor sum, const Tensor& a, const Tensor& b, int beta) {
-  note_multiply(a, b);
+  note_matmul(a, b);
   if (sum.dtype() == a.dtype()) {
     sum.addmm_(a, b, beta);
   } else if (sum.is_cpu()) {

@@ -16,11 +16,11 @@ namespace {
 
 using at::Tensor;
 
-Tensor expert_mm(const Tensor& guests, const Tensor& weight, const Tensor& loads) {
-  const Tensor result = guests.new_empty({guests.size(0), weight.size(2)});
+Tensor expert_mm(const Tensor& routed, const Tensor& weight, const Tensor& loads) {
+  const Tensor result = routed.new_empty({routed.size(0), weight.size(2)});
   for_each_expert(loads, [&](std::int64_t expert, std::int64_t first, std::int64_t count) {
     Tensor own = result.narrow(0, first, count);
-    if (count > 0) at::mm_out(own, guests.narrow(0, first, count), weight[expert]);
+    if (count > 0) at::mm_out(own, routed.narrow(0, first, count), weight[expert]);
   });
   return result;
 }
@@ -38,10 +38,10 @@ Tensor expert_rows(const Tensor& table, const Tensor& loads) {
   return table.index_select(0, at::repeat_interleave(loads).to(table.device()));
 }
 
-Tensor expert_sums(const Tensor& guests, const Tensor& loads) {
-  const Tensor result = guests.new_empty({loads.size(0), guests.size(1)});
+Tensor expert_sums(const Tensor& routed, const Tensor& loads) {
+  const Tensor result = routed.new_empty({loads.size(0), routed.size(1)});
   for_each_expert(loads, [&](std::int64_t expert, std::int64_t first, std::int64_t count) {
-    result[expert].copy_(guests.narrow(0, first, count).sum(0));
+    result[expert].copy_(routed.narrow(0, first, count).sum(0));
   });
   return result;
 }
@@ -53,11 +53,11 @@ TORCH_LIBRARY_FRAGMENT(baton, library) {
   library.def(
       "route(Tensor choices, int experts, bool drops_strays=False) -> (Tensor, Tensor, Tensor, Tensor)");
   library.def("dispatch(Tensor tokens, Tensor slots, Tensor order, Tensor traffic) -> Tensor");
-  library.def("combine(Tensor guests, Tensor slots, Tensor order, Tensor traffic, bool sums) -> Tensor");
-  library.def("expert_mm(Tensor guests, Tensor weight, Tensor loads) -> Tensor");
+  library.def("combine(Tensor routed, Tensor slots, Tensor order, Tensor traffic, bool sums) -> Tensor");
+  library.def("expert_mm(Tensor routed, Tensor weight, Tensor loads) -> Tensor");
   library.def("expert_outer(Tensor left, Tensor right, Tensor loads) -> Tensor");
   library.def("expert_rows(Tensor table, Tensor loads) -> Tensor");
-  library.def("expert_sums(Tensor guests, Tensor loads) -> Tensor");
+  library.def("expert_sums(Tensor routed, Tensor loads) -> Tensor");
 }
 
 TORCH_LIBRARY_IMPL(baton, CompositeExplicitAutograd, library) {

@@ -7,8 +7,8 @@
 
 namespace baton {
 
-/// The guests of a rank's experts lie one expert after another, and `loads`, on the host, counts each one's.
-/// Calls `visit(expert, first, count)` for every expert.
+/// The routed tokens of a rank's experts lie one expert after another, and `loads`, on the host, counts each
+/// one's. Calls `visit(expert, first, count)` for every expert.
 void for_each_expert(const at::Tensor& loads,
                      c10::function_ref<void(std::int64_t, std::int64_t, std::int64_t)> visit);
 

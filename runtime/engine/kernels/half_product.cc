@@ -14,7 +14,7 @@ namespace {
 
 /// A block's panels and its sums stay in the second-level cache together.
 constexpr std::int64_t kBlockColumns = 256;
-/// Bounds the wide copy of the left operand.
+/// Bounds the float32 copy of the left operand.
 constexpr std::int64_t kBlockElements = 1 << 22;
 constexpr std::int64_t kMostBlockRows = 12 * kLeftPanelWidth;
 
@@ -23,7 +23,7 @@ NarrowMatrix narrow_matrix_of(const at::Tensor& tensor) {
           tensor.stride(0), tensor.size(1) == 1 ? 1 : tensor.stride(1)};
 }
 
-/// Its rows are an odd number of cache lines apart, so that the multiply reads it where it lies.
+/// Its rows are an odd number of cache lines apart, so that the matmul reads it where it lies.
 at::Tensor widened_rows(const at::Tensor& narrow) {
   constexpr std::int64_t kLine = 16;
   return new_floats(narrow.sizes(), {(divide_up(narrow.size(1), kLine) | 1) * kLine, 1}).copy_(narrow);
@@ -38,7 +38,7 @@ bool lacks_half_instructions(const at::Tensor& a, const at::Tensor& b) {
          (a.scalar_type() == at::kHalf && !(avx512 && __builtin_cpu_supports("avx512fp16")));
 }
 
-at::Tensor multiply_widened(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
+at::Tensor multiply_upcast(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
   const at::Tensor product = at::empty({a.size(0), b.size(1)}, a.options());
   const at::Tensor wide_bias = bias.defined() ? bias.to(at::kFloat) : bias;
   const std::int64_t most_rows = std::clamp(kBlockElements / a.size(1), kLeftPanelWidth, kMostBlockRows);

@@ -18,7 +18,7 @@ namespace {
 using at::Tensor;
 using Optional = std::optional<Tensor>;
 
-/// The classes are taken in blocks whose scores stay small, and which are wide enough to multiply well.
+/// The classes are taken in blocks whose logits stay small, and which are wide enough to multiply well.
 class Blocks {
  public:
   explicit Blocks(const Head& head)
@@ -33,18 +33,18 @@ class Blocks {
   c10::ScalarType wide() const { return wide_; }
   const Tensor& hidden() const { return hidden_; }
 
-  /// Calls `visit(first, weights, scores)` for each block. It may change the scores.
+  /// Calls `visit(first, weights, logits)` for each block. It may change the logits.
   void for_each(const auto& visit) const {
     for (std::int64_t first = 0; first < head_.weight.size(0); first += width_) {
       const Tensor weights = operand(head_.weight.slice(0, first, first + width_));
-      const Tensor scores = product(hidden_, weights.t());
-      if (head_.bias.defined()) scores.add_(head_.bias.slice(0, first, first + width_));
-      visit(first, weights, scores);
+      const Tensor logits = product(hidden_, weights.t());
+      if (head_.bias.defined()) logits.add_(head_.bias.slice(0, first, first + width_));
+      visit(first, weights, logits);
     }
   }
 
   Tensor product(const Tensor& left, const Tensor& right) const {
-    if (!head_.uses_own_multiply || !is_plain_float(left) || !is_plain_float(right))
+    if (!head_.uses_own_matmul || !is_plain_float(left) || !is_plain_float(right))
       return operand(left).mm(right).to(wide_);
     const Tensor result = new_floats({left.size(0), right.size(1)});
     multiply(matrix_of(left), matrix_of(right), {mutable_floats_of(result), right.size(1)});
@@ -74,15 +74,15 @@ std::pair<Tensor, Tensor> labels_in(const Head& head, std::int64_t first, std::i
   return {places.clamp(0, count - 1), places.ge(0) & places.lt(count)};
 }
 
-bool is_dense_float(const Tensor& scores) { return is_plain_float(scores) && scores.is_contiguous(); }
+bool is_dense_float(const Tensor& logits) { return is_plain_float(logits) && logits.is_contiguous(); }
 
-/// Each row's largest score and its first place, as columns.
-std::tuple<Tensor, Tensor> best_of(const Tensor& scores) {
-  if (!is_dense_float(scores)) return scores.max(1, /*keepdim=*/true);
-  const Tensor best = new_floats({scores.size(0), 1});
+/// Each row's largest logit and its first place, as columns.
+std::tuple<Tensor, Tensor> best_of(const Tensor& logits) {
+  if (!is_dense_float(logits)) return logits.max(1, /*keepdim=*/true);
+  const Tensor best = new_floats({logits.size(0), 1});
   const Tensor places = at::empty_like(best, at::kLong);
-  simd::for_items(scores.size(0), scores.size(1),
-                  [all = floats_of(scores), width = scores.size(1), bests = mutable_floats_of(best),
+  simd::for_items(logits.size(0), logits.size(1),
+                  [all = floats_of(logits), width = logits.size(1), bests = mutable_floats_of(best),
                    guesses = places.mutable_data_ptr<std::int64_t>()](std::int64_t row) BATON_INLINE {
                     constexpr float kLeast = -std::numeric_limits<float>::infinity();
                     simd::Floats most = kLeast;
@@ -99,18 +99,18 @@ std::tuple<Tensor, Tensor> best_of(const Tensor& scores) {
   return {best, places};
 }
 
-/// Makes the scores `exp(score - reference) * factor`, and returns the rows' sums. `factors` may be
+/// Makes the logits `exp(logit - reference) * factor`, and returns the rows' sums. `factors` may be
 /// undefined.
-Tensor exponentiate(const Tensor& scores, const Tensor& references, const Tensor& factors = {}) {
-  if (!is_dense_float(scores)) {
-    scores.sub_(references).exp_();
-    return factors.defined() ? scores.mul_(factors).sum(1, true) : scores.sum(1, true);
+Tensor exponentiate(const Tensor& logits, const Tensor& references, const Tensor& factors = {}) {
+  if (!is_dense_float(logits)) {
+    logits.sub_(references).exp_();
+    return factors.defined() ? logits.mul_(factors).sum(1, true) : logits.sum(1, true);
   }
-  const Tensor sums = new_floats({scores.size(0), 1});
+  const Tensor sums = new_floats({logits.size(0), 1});
   const std::array columns = {references.contiguous(),
                               factors.defined() ? factors.to(at::kFloat).contiguous() : factors};
-  simd::for_items(scores.size(0), scores.size(1),
-                  [all = mutable_floats_of(scores), width = scores.size(1), totals = mutable_floats_of(sums),
+  simd::for_items(logits.size(0), logits.size(1),
+                  [all = mutable_floats_of(logits), width = logits.size(1), totals = mutable_floats_of(sums),
                    subtracted = floats_of(columns[0]),
                    multiplied = floats_of(columns[1])](std::int64_t row) BATON_INLINE {
                     const float reference = subtracted[row];
@@ -134,12 +134,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> head_loss(const Tensor& hidden, const
   return std::tuple_cat(head_loss_in_blocks({hidden, weight, bias.value_or(Tensor()), target, ignore_index}));
 }
 
-/// Makes a block's scores the gradient of the losses by them, each token's times its factor.
-void differentiate(const Head& head, std::int64_t first, const Tensor& scores, const Tensor& logsumexp,
+/// Makes a block's logits the gradient of the losses by them, each token's times its factor.
+void differentiate(const Head& head, std::int64_t first, const Tensor& logits, const Tensor& logsumexp,
                    const Tensor& factors) {
-  const auto [places, is_here] = labels_in(head, first, scores.size(1));
-  exponentiate(scores, logsumexp.unsqueeze(1), factors);
-  scores.scatter_add_(1, places, (factors * is_here).to(scores.dtype()).neg_());
+  const auto [places, is_here] = labels_in(head, first, logits.size(1));
+  exponentiate(logits, logsumexp.unsqueeze(1), factors);
+  logits.scatter_add_(1, places, (factors * is_here).to(logits.dtype()).neg_());
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> keeping_head_loss(const Tensor& hidden, const Tensor& weight,
@@ -149,9 +149,9 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> keeping_head_loss(const Tensor& hidde
   const std::array results = head_loss_in_blocks(head);
   const Tensor counted = target.ne(ignore_index).unsqueeze(1).to(results[2].dtype());
   const Tensor kept = hidden.new_empty({hidden.size(0), weight.size(0)});
-  Blocks(head).for_each([&](std::int64_t first, const Tensor& /*weights*/, const Tensor& scores) {
-    differentiate(head, first, scores, results[2], counted);
-    kept.narrow(1, first, scores.size(1)).copy_(scores);
+  Blocks(head).for_each([&](std::int64_t first, const Tensor& /*weights*/, const Tensor& logits) {
+    differentiate(head, first, logits, results[2], counted);
+    kept.narrow(1, first, logits.size(1)).copy_(logits);
   });
   return {results[0], results[1], kept, results[3]};
 }
@@ -170,7 +170,7 @@ std::tuple<Tensor, Tensor> head_loss_backward(const Tensor& grad, const Tensor& 
 }  // namespace
 
 std::array<Tensor, 4> head_loss_in_blocks(const Head& head) {
-  const auto& [hidden, weight, bias, target, ignore_index, uses_own_multiply] = head;
+  const auto& [hidden, weight, bias, target, ignore_index, uses_own_matmul] = head;
   const Blocks blocks(head);
   const at::TensorOptions wide = hidden.options().dtype(blocks.wide());
   const Tensor ignored = target.eq(ignore_index).unsqueeze(1);
@@ -181,15 +181,15 @@ std::array<Tensor, 4> head_loss_in_blocks(const Head& head) {
   Tensor labelled = at::zeros_like(most);
   const Tensor sum = at::zeros_like(most);
   const Tensor slope = at::zeros(hidden.sizes(), wide);
-  blocks.for_each([&](std::int64_t first, const Tensor& weights, const Tensor& scores) {
-    const auto [places, is_here] = labels_in(head, first, scores.size(1));
-    labelled = at::where(is_here, scores.gather(1, places), labelled);
-    const auto [best, guess] = best_of(scores);
+  blocks.for_each([&](std::int64_t first, const Tensor& weights, const Tensor& logits) {
+    const auto [places, is_here] = labels_in(head, first, logits.size(1));
+    labelled = at::where(is_here, logits.gather(1, places), labelled);
+    const auto [best, guess] = best_of(logits);
     guesses = at::where(best > most, guess + first, guesses);
     const Tensor earlier = std::exchange(most, at::maximum(most, best));
     const Tensor shrinking = (earlier - most).exp_();
-    sum.mul_(shrinking).add_(exponentiate(scores, most));
-    slope.mul_(shrinking).add_(blocks.product(scores, weights));
+    sum.mul_(shrinking).add_(exponentiate(logits, most));
+    slope.mul_(shrinking).add_(blocks.product(logits, weights));
   });
   const Tensor logsumexp = most + sum.log();
   return {(logsumexp - labelled).masked_fill_(ignored, 0).squeeze(1),
@@ -200,10 +200,10 @@ Tensor head_gradients(const Head& head, const Tensor& grad, const Tensor& logsum
   const Blocks blocks(head);
   const Tensor factors = grad.masked_fill(head.target.eq(head.ignore_index), 0).unsqueeze(1);
   const Tensor of_bias = head.bias.defined() ? at::empty(head.bias.sizes(), head.bias.options()) : Tensor();
-  blocks.for_each([&](std::int64_t first, const Tensor& /*weights*/, const Tensor& scores) {
-    differentiate(head, first, scores, logsumexp, factors);
-    sink(first, blocks.product(scores.t(), blocks.hidden()));
-    if (of_bias.defined()) of_bias.narrow(0, first, scores.size(1)).copy_(scores.sum(0));
+  blocks.for_each([&](std::int64_t first, const Tensor& /*weights*/, const Tensor& logits) {
+    differentiate(head, first, logits, logsumexp, factors);
+    sink(first, blocks.product(logits.t(), blocks.hidden()));
+    if (of_bias.defined()) of_bias.narrow(0, first, logits.size(1)).copy_(logits.sum(0));
   });
   return of_bias;
 }

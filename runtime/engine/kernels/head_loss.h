@@ -18,7 +18,7 @@ struct Head {
   at::Tensor bias;
   at::Tensor target;
   std::int64_t ignore_index = 0;
-  bool uses_own_multiply = true;
+  bool uses_own_matmul = true;
 };
 
 std::array<at::Tensor, 4> head_loss_in_blocks(const Head& head);

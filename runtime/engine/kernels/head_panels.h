@@ -6,8 +6,8 @@
 #include "runtime/engine/kernels/buffer.h"
 #include "runtime/engine/kernels/simd.h"
 
-// One head's tokens as attention's multiplies read them: in words, each of which is a float, or two bf16
-// numbers that are neighbours along the axis that the multiply sums over.
+// One head's tokens as attention's matmuls read them: in words, each of which is a float, or two bf16
+// numbers that are neighbours along the axis that the matmul sums over.
 
 namespace baton {
 

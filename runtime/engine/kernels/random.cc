@@ -8,24 +8,24 @@
 #include <numbers>
 
 #include "runtime/engine/kernels/simd.h"
-#include "runtime/program/draws.h"
+#include "runtime/program/random_numbers.h"
 
 namespace baton {
 namespace {
 
 constexpr std::int64_t word_mask = 0xffffffff;
 
-/// Two words for each row, as [2, rows, 1].
-at::Tensor row_keys(const Draws& draws, int stream) {
-  at::Tensor keys = at::empty({2, draws.rows, 1}, at::kLong);
+/// Two words for each sample, as [2, samples, 1].
+at::Tensor sample_keys(const RandomNumbers& draws, int stream) {
+  at::Tensor keys = at::empty({2, draws.samples, 1}, at::kLong);
   auto* words = keys.mutable_data_ptr<std::int64_t>();
   const std::uint64_t state = absorb<std::uint64_t>(
-      absorb<std::uint64_t>(draw_state(draws.seed, draws.step), draws.operation), stream);
-  for (std::int64_t row = 0; row < draws.rows; ++row) {
+      absorb<std::uint64_t>(random_state(draws.seed, draws.step), draws.operation), stream);
+  for (std::int64_t sample = 0; sample < draws.samples; ++sample) {
     const std::uint64_t key = absorb<std::uint64_t>(
-        state, draws.row_numbers.empty() ? draws.first_row + row : draws.row_numbers[row]);
-    words[row] = static_cast<std::uint32_t>(key);
-    words[draws.rows + row] = static_cast<std::uint32_t>(key >> 32U);
+        state, draws.sample_numbers.empty() ? draws.first_sample + sample : draws.sample_numbers[sample]);
+    words[sample] = static_cast<std::uint32_t>(key);
+    words[draws.samples + sample] = static_cast<std::uint32_t>(key >> 32U);
   }
   return keys;
 }
@@ -37,8 +37,8 @@ at::Tensor scramble_words(at::Tensor x) {
 }
 
 /// Float32 in [0, 1), with `digits` binary digits.
-at::Tensor portable_uniform(const Draws& draws, int stream, int digits, c10::Device device) {
-  const at::Tensor keys = row_keys(draws, stream).to(device, at::kLong, /*non_blocking=*/true);
+at::Tensor portable_uniform(const RandomNumbers& draws, int stream, int digits, c10::Device device) {
+  const at::Tensor keys = sample_keys(draws, stream).to(device, at::kLong, /*non_blocking=*/true);
   const at::Tensor starts =
       draws.starts.empty() ? keys.new_zeros({1}) : at::tensor(draws.starts).to(device, /*non_blocking=*/true);
   const at::Tensor places =
@@ -51,21 +51,21 @@ at::Tensor portable_uniform(const Draws& draws, int stream, int digits, c10::Dev
 
 /// Gives `finish(u)` for each of `portable_uniform`'s values.
 template <class Finish>
-at::Tensor vectorised_uniform(const Draws& draws, int stream, int digits, Finish finish) {
-  const at::Tensor keys = row_keys(draws, stream);
-  at::Tensor result = at::empty({draws.outer, draws.rows, draws.inner}, at::kFloat);
+at::Tensor vectorised_uniform(const RandomNumbers& draws, int stream, int digits, Finish finish) {
+  const at::Tensor keys = sample_keys(draws, stream);
+  at::Tensor result = at::empty({draws.outer, draws.samples, draws.inner}, at::kFloat);
   const auto* words = keys.const_data_ptr<std::int64_t>();
   auto* out = result.mutable_data_ptr<float>();
-  const std::int64_t rows = draws.rows;
+  const std::int64_t samples = draws.samples;
   const std::int64_t* starts = draws.starts.empty() ? nullptr : draws.starts.data();
   const std::int64_t runs = starts != nullptr ? std::ssize(draws.starts) / draws.outer : 1;
   const std::int64_t inner = draws.inner / runs;
   const float unit = std::ldexp(1.0F, -digits);
-  simd::for_items(draws.outer * rows * runs, inner, [=](std::int64_t line) BATON_INLINE {
-    const std::int64_t row = line / runs % rows;
-    const std::int64_t run = (line / runs / rows * runs) + (line % runs);
-    const std::int64_t start = words[row] + (starts != nullptr ? starts[run] : run * inner);
-    const auto key = static_cast<std::uint32_t>(words[rows + row]);
+  simd::for_items(draws.outer * samples * runs, inner, [=](std::int64_t line) BATON_INLINE {
+    const std::int64_t sample = line / runs % samples;
+    const std::int64_t run = (line / runs / samples * runs) + (line % runs);
+    const std::int64_t start = words[sample] + (starts != nullptr ? starts[run] : run * inner);
+    const auto key = static_cast<std::uint32_t>(words[samples + sample]);
     simd::for_vectors(0, inner, [=](std::int64_t index, std::int64_t count) BATON_INLINE {
       const simd::Words places = __builtin_convertvector(simd::lane_numbers(), simd::Words) +
                                  static_cast<std::uint32_t>(start + index);
@@ -83,10 +83,12 @@ int digits_of(c10::ScalarType type) {
   return type == at::kBFloat16 ? 8 : kDrawnDigits;
 }
 
-double dropout_scale(const Draws& draws) { return draws.probability < 1 ? 1 / (1 - draws.probability) : 0; }
+double dropout_scale(const RandomNumbers& draws) {
+  return draws.probability < 1 ? 1 / (1 - draws.probability) : 0;
+}
 
 template <class Uniform>
-at::Tensor transform(const Draws& draws, c10::ScalarType type, const Uniform& uniform) {
+at::Tensor transform(const RandomNumbers& draws, c10::ScalarType type, const Uniform& uniform) {
   if (draws.distribution == Distribution::uniform) return uniform(0, digits_of(type)).to(type);
   if (draws.distribution == Distribution::bernoulli) {
     return uniform(0, kDrawnDigits).lt(static_cast<float>(draws.probability)).to(type);
@@ -102,13 +104,13 @@ at::Tensor transform(const Draws& draws, c10::ScalarType type, const Uniform& un
 
 }  // namespace
 
-at::Tensor draw_portably(const Draws& draws, const at::TensorOptions& options) {
+at::Tensor draw_portably(const RandomNumbers& draws, const at::TensorOptions& options) {
   return transform(draws, options.dtype().toScalarType(), [&](int stream, int digits) {
     return portable_uniform(draws, stream, digits, options.device());
   });
 }
 
-at::Tensor draw(const Draws& draws, const at::TensorOptions& options) {
+at::Tensor draw(const RandomNumbers& draws, const at::TensorOptions& options) {
   if (!options.device().is_cpu()) return draw_portably(draws, options);
   const c10::ScalarType type = options.dtype().toScalarType();
   if (draws.distribution == Distribution::dropout && type == at::kFloat) {

@@ -144,7 +144,7 @@ BATON_AVX512_BF16 void multiply_pairs(Tile& tile) {
 }
 
 template <int Rows, int Vectors>
-void multiply_widened_pairs(Tile& tile) {
+void multiply_upcast_pairs(Tile& tile) {
   multiply<Rows, Vectors, false, OfWidenedPairs>(tile);
 }
 
@@ -191,7 +191,7 @@ const Kernels kernels = choose_kernels(std::make_integer_sequence<int, kTileRows
 template <int Vectors, int... Row>
 KernelsByRows choose_for_pairs(std::integer_sequence<int, Row...>) {
   return simd::multiplies_bf16() ? KernelsByRows{multiply_pairs<Row + 1, Vectors>...}
-                                 : KernelsByRows{multiply_widened_pairs<Row + 1, Vectors>...};
+                                 : KernelsByRows{multiply_upcast_pairs<Row + 1, Vectors>...};
 }
 
 constexpr auto kRows = std::make_integer_sequence<int, kTileRows>();

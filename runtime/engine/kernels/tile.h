@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-// The one inner loop of matrix multiplies, convolutions and attention: a few rows of C += A B, summed in
+// The one inner loop of matmuls, convolutions and attention: a few rows of C += A B, summed in
 // registers. Rows are found through pointers and the depth is a list of runs, so a convolution needs no
 // unfolded copy of its input and spends nothing on padding.
 

@@ -58,8 +58,8 @@ void save_weights(RankLoop& loop, const WeightSource& source, const std::functio
       own.push_back(elements.narrow(0, done, count));
     });
   };
-  for (const Share& share : loop.keeper().shares()) {
-    if (share.primary) contribute(share.weight, share.first, share.value);
+  for (const WeightShard& shard : loop.keeper().shards()) {
+    if (shard.primary) contribute(shard.weight, shard.first, shard.value);
   }
   for (const int buffer : loop.saved_buffers())
     contribute(buffer, 0, loop.keeper().store().values[buffer].contiguous().view(-1));

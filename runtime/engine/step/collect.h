@@ -5,15 +5,15 @@
 #include <span>
 #include <vector>
 
-#include "runtime/io/report/trace.h"
 #include "runtime/engine/step/rank_loop.h"
+#include "runtime/io/report/trace.h"
 #include "runtime/io/weights/model_writer.h"
 
 // The end of a run: every rank calls these, and rank 0 gathers the others' parts and writes the file.
 
 namespace baton {
 
-/// Rank 0 calls `open`, and writes the ranks' shares piece by piece. A weight that no rank changes comes from
+/// Rank 0 calls `open`, and writes the ranks' shards piece by piece. A weight that no rank changes comes from
 /// `source`. A buffer that several ranks write is saved as their mean, or as the first one's if it holds
 /// integers.
 void save_weights(RankLoop& loop, const WeightSource& source, const std::function<ModelWriter()>& open);

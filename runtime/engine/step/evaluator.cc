@@ -13,15 +13,15 @@ constexpr int kCorrect = 3, kCounted = 2, kWeight = 1;
 
 }  // namespace
 
-Evaluator::Evaluator(RankLoop& loop, std::int64_t predicted_rows)
+Evaluator::Evaluator(RankLoop& loop, std::int64_t predicted_samples)
     : loop_(loop), names_(loop.roles().metrics) {
   names_.insert(names_.end(), {kCorrectLabels, kCountedLabels, kLabelWeight});
   sums_.resize(names_.size());
   average_replicas_buffers();
-  if (predicted_rows > 0) output_types_ = operand_types(loop.program(), Instruction::Opcode::predict);
+  if (predicted_samples > 0) output_types_ = operand_types(loop.program(), Instruction::Opcode::predict);
   for (const auto& [name, type] : output_types_) {
     if (loop.transport().rank() == 0)
-      predictions_[name] = at::zeros(type.sizes(predicted_rows), to_torch(type.dtype));
+      predictions_[name] = at::zeros(type.sizes(predicted_samples), to_torch(type.dtype));
   }
 }
 
@@ -39,7 +39,7 @@ void Evaluator::average_replicas_buffers() {
 
 void Evaluator::evaluate(Step batch) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
-  const std::int64_t rows = batch.rows;
+  const std::int64_t samples = batch.samples;
   batch.predicting = !output_types_.empty();
   loop_.run_forward(std::move(batch));
   const at::Tensor parts = loop_.metrics().take(names_);
@@ -49,26 +49,26 @@ void Evaluator::evaluate(Step batch) {
 
   // A classification loss is a mean over its labels, which may be few or none in a batch.
   const bool classifies = counts_labels(loop_.program());
-  const double weight = classifies ? values.end()[-kWeight] : static_cast<double>(rows);
+  const double weight = classifies ? values.end()[-kWeight] : static_cast<double>(samples);
   if (weight != 0) sums_[0] += weight * values[0];
   for (std::size_t i = 1; i < sums_.size(); ++i)
-    sums_[i] += values[i] * (i + kCorrect < sums_.size() ? static_cast<double>(rows) : 1);
-  gather_predictions(rows);
+    sums_[i] += values[i] * (i + kCorrect < sums_.size() ? static_cast<double>(samples) : 1);
+  gather_predictions(samples);
   weight_ += weight;
-  rows_ += rows;
+  samples_ += samples;
 }
 
-void Evaluator::gather_predictions(std::int64_t rows) {
+void Evaluator::gather_predictions(std::int64_t samples) {
   const std::vector<Prediction> own = loop_.take_predictions();
   for (const auto& [name, type] : output_types_) {
-    const at::Tensor whole = at::zeros(type.sizes(loop_.deal().whole.extent()),
+    const at::Tensor whole = at::zeros(type.sizes(loop_.assignment().whole.extent()),
                                        at::TensorOptions(to_torch(type.dtype)).device(loop_.device()));
     for (const Prediction& part : own) {
-      if (part.name == name) whole.index_copy_(0, part.row_numbers.to(whole.device()), part.value);
+      if (part.name == name) whole.index_copy_(0, part.sample_numbers.to(whole.device()), part.value);
     }
     if (whole.numel() > 0) loop_.sum_over_all_ranks(whole.view(-1));
     if (!predictions_.contains(name)) continue;
-    at::Tensor corner = predictions_[name].narrow(0, rows_, rows);
+    at::Tensor corner = predictions_[name].narrow(0, samples_, samples);
     for (std::int64_t axis = 1; axis < whole.dim(); ++axis) corner = corner.narrow(axis, 0, whole.size(axis));
     corner.copy_(whole);
   }
@@ -77,7 +77,7 @@ void Evaluator::gather_predictions(std::int64_t rows) {
 NamedNumbers Evaluator::means() const {
   NamedNumbers means = {{names_[0], sums_[0] / weight_}};
   for (std::size_t i = 1; i + kCorrect < sums_.size(); ++i)
-    means.emplace_back(names_[i], sums_[i] / static_cast<double>(rows_));
+    means.emplace_back(names_[i], sums_[i] / static_cast<double>(samples_));
   if (counts_labels(loop_.program()) && std::ranges::count(names_, "accuracy") == 0) {
     means.emplace_back("accuracy", sums_.end()[-kCorrect] / sums_.end()[-kCounted]);
   }

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/io/report/event_log.h"
 #include "runtime/engine/step/rank_loop.h"
+#include "runtime/io/report/event_log.h"
 
 namespace baton {
 
@@ -13,8 +13,8 @@ namespace baton {
 /// same calls and gets the same figures. The loop must outlive it.
 class Evaluator {
  public:
-  /// With `predicted_rows`, the rows of all batches together, rank 0 keeps the model's outputs.
-  explicit Evaluator(RankLoop& loop, std::int64_t predicted_rows = 0);
+  /// With `predicted_samples`, the samples of all batches together, rank 0 keeps the model's outputs.
+  explicit Evaluator(RankLoop& loop, std::int64_t predicted_samples = 0);
 
   void evaluate(Step batch);
   /// The loss first, then the model's other scalars, and `accuracy` if it has one classification loss.
@@ -23,14 +23,14 @@ class Evaluator {
 
  private:
   void average_replicas_buffers();
-  void gather_predictions(std::int64_t rows);
+  void gather_predictions(std::int64_t samples);
 
   RankLoop& loop_;
   std::vector<std::string> names_;
-  /// Each batch's metrics, times its weight or its rows.
+  /// Each batch's metrics, times its weight or its samples.
   std::vector<double> sums_;
   double weight_ = 0;
-  std::int64_t rows_ = 0;
+  std::int64_t samples_ = 0;
   std::map<std::string, TensorType> output_types_;
   std::map<std::string, at::Tensor> predictions_;
 };

@@ -3,10 +3,10 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/zeros.h>
 
-#include "runtime/program/torch_types.h"
 #include "runtime/engine/step/rank_loop.h"
 #include "runtime/engine/step/roles.h"
 #include "runtime/engine/transport/blocking.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton {
 
@@ -26,7 +26,7 @@ StepGradients gradients_of_one_step(const Program& program,
   }
   const WeightSource source = source_of_tensors([&](int weight) { return initial[weight]; });
   Step step{.seed = seed,
-            .rows = batch.empty() ? program.batch_size : batch.front().size(0),
+            .samples = batch.empty() ? program.batch_size : batch.front().size(0),
             .lengths = lengths_in(program.inputs, batch),
             .use_generated_kernels = !watch,
             .watch = watch};
@@ -39,10 +39,10 @@ StepGradients gradients_of_one_step(const Program& program,
     loop.metrics().start_collecting();
     if (transport.rank() == 0) result.loss = loop.metrics().collect().select(1, 0).sum().item<double>();
     // No two ranks write the same elements.
-    for (const Share& share : loop.keeper().shares()) {
-      if (!share.primary) continue;
-      const at::Tensor& whole = result.gradients.at(program.weights[share.weight].name);
-      for_each_run(program.weights[share.weight], loop.tensor_rank(), share.first, share.gradient,
+    for (const WeightShard& shard : loop.keeper().shards()) {
+      if (!shard.primary) continue;
+      const at::Tensor& whole = result.gradients.at(program.weights[shard.weight].name);
+      for_each_run(program.weights[shard.weight], loop.tensor_rank(), shard.first, shard.gradient,
                    [&](std::int64_t first, const at::Tensor& run) {
                      whole.view(-1).narrow(0, first, run.numel()).copy_(run);
                    });

@@ -32,22 +32,22 @@ at::Tensor MetricSums::take(const std::vector<std::string>& names) {
 
 void MetricSums::start_collecting(const at::Tensor& extras) {
   Transport& transport = context_.transport;
-  const auto has_row = [&](int rank) {
+  const auto has_sample = [&](int rank) {
     return rank == 0 || extras.defined() || std::ranges::binary_search(context_.roles.reporters, rank);
   };
-  if (!has_row(transport.rank())) return;
+  if (!has_sample(transport.rank())) return;
   const at::Tensor parts = take(context_.roles.metrics);
-  rows_ = {extras.defined() ? at::cat({parts, extras}) : parts};
-  if (transport.rank() != 0) return transport.send(0, rows_[0]);
+  samples_ = {extras.defined() ? at::cat({parts, extras}) : parts};
+  if (transport.rank() != 0) return transport.send(0, samples_[0]);
   for (int rank = 1; rank < transport.ranks(); ++rank) {
-    if (has_row(rank))
-      arrivals_.push_back(transport.receive(rank, rows_.emplace_back(at::empty_like(rows_[0]))));
+    if (has_sample(rank))
+      arrivals_.push_back(transport.receive(rank, samples_.emplace_back(at::empty_like(samples_[0]))));
   }
 }
 
 at::Tensor MetricSums::collect() {
   for (const Receipt receipt : std::exchange(arrivals_, {})) context_.transport.wait(receipt);
-  return at::stack(rows_);
+  return at::stack(samples_);
 }
 
 }  // namespace baton

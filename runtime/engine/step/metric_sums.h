@@ -25,13 +25,13 @@ class MetricSums {
   /// Ends the step on every rank, and waits for nothing. All ranks or none give `extras`: doubles, equally
   /// many.
   void start_collecting(const at::Tensor& extras = {});
-  /// On rank 0, for the step that was last ended: a row of metrics and extras from each rank that has any.
+  /// On rank 0, for the step that was last ended: a sample of metrics and extras from each rank that has any.
   at::Tensor collect();
 
  private:
   RankContext context_;
   std::map<std::string, at::Tensor> own_;
-  std::vector<at::Tensor> rows_;
+  std::vector<at::Tensor> samples_;
   std::vector<Receipt> arrivals_;
 };
 

@@ -10,9 +10,9 @@
 
 namespace baton {
 
-std::int64_t Sighting::order() const { return forward ? chunk : std::int64_t{INT32_MAX} - chunk; }
+std::int64_t NotFiniteSite::order() const { return forward ? chunk : std::int64_t{INT32_MAX} - chunk; }
 
-NotFinite::NotFinite(std::int64_t step, const Sighting& first)
+NotFinite::NotFinite(std::int64_t step, const NotFiniteSite& first)
     : std::runtime_error(
           fmt::format("step {} has gradients that are not finite, so it was not applied\n"
                       "  first seen by {}\n"

@@ -9,7 +9,7 @@
 namespace baton {
 
 /// Where a rank met an infinity or a NaN.
-struct Sighting {
+struct NotFiniteSite {
   int chunk = 0;
   bool forward = false;
   /// Such as "the loss".
@@ -22,7 +22,7 @@ struct Sighting {
 /// A step's gradients are not finite.
 class NotFinite : public std::runtime_error {
  public:
-  NotFinite(std::int64_t step, const Sighting& first);
+  NotFinite(std::int64_t step, const NotFiniteSite& first);
 
   std::int64_t step() const { return step_; }
   std::int64_t order() const { return order_; }

@@ -11,8 +11,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "runtime/program/torch_types.h"
 #include "runtime/engine/step/sharded_weights.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton {
 
@@ -36,8 +36,9 @@ bool sums_over_replicas(const Program& program, const std::vector<Action>& actio
 RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device device,
                    const WeightSource& source, bool replays)
     : roles_(program, transport.rank()),
-      as_held_(program.tensor_parallel() * program.expert_parallel() > 1 ? std::optional(with_held_types(program))
-                                                               : std::nullopt),
+      as_held_(program.tensor_parallel() * program.expert_parallel() > 1
+                   ? std::optional(with_held_types(program))
+                   : std::nullopt),
       program_(as_held_ ? *as_held_ : program),
       stopwatch_(device),
       recorder_(replays ? std::make_unique<Recorder>(transport, stopwatch_, device) : nullptr),
@@ -45,7 +46,7 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       device_(device),
       actions_(program_.ranks.at(transport.rank()).actions),
       plan_(program_, transport.rank()),
-      dealer_(program_, transport.rank(), device),
+      assigner_(program_, transport.rank(), device),
       total_types_(operand_types(program_, Instruction::Opcode::total)),
       metrics_({program_, roles_, transport_, device}),
       cells_(plan_.cells),
@@ -72,7 +73,7 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
 void RankLoop::compute_gradients(Step step) {
   add_totals(step);
   // A trace needs the single actions.
-  const bool repeats = replays_ && step.rows == program_.batch_size && !stopwatch_.is_tracing();
+  const bool repeats = replays_ && step.samples == program_.batch_size && !stopwatch_.is_tracing();
   if (repeats) replays_->place_inputs(step.inputs);
   begin(std::move(step));
   const auto work = [this] {
@@ -105,7 +106,7 @@ void RankLoop::add_totals(Step& step) {
   std::map<std::string, at::Tensor> terms = executor_->take_terms();
   for (const auto& [name, type] : total_types_) {
     const at::Tensor sum =
-        at::zeros(type.sizes(deal_.whole.extent()), at::TensorOptions(at::kDouble).device(device_));
+        at::zeros(type.sizes(assignment_.whole.extent()), at::TensorOptions(at::kDouble).device(device_));
     if (terms.contains(name)) sum.copy_(terms[name]);
     if (sum.numel() > 0) sum_over_all_ranks(sum.view(-1));
     step.totals[name] = sum.to(to_torch(type.dtype));
@@ -125,44 +126,45 @@ void RankLoop::sum_over_all_ranks(const at::Tensor& tensor) const {
 }
 
 /// Where only the forward pass runs, or a part of it, the other messages have none.
-const Portion& RankLoop::rows_of(const Action& action) const {
-  static const Portion none;
+const Microbatch& RankLoop::samples_of(const Action& action) const {
+  static const Microbatch none;
   if (!step_.has_backward()) {
     const bool is_message = action.kind == Action::Kind::send || action.kind == Action::Kind::receive;
     if (is_message && !(step_.summing ? executor_->sums_with(action.index) : filled_forwards_[action.index]))
       return none;
   }
-  return action.microbatch < 0 ? deal_.whole : deal_.microbatches[action.microbatch];
+  return action.microbatch < 0 ? assignment_.whole : assignment_.microbatches[action.microbatch];
 }
 
 void RankLoop::begin(Step step) {
   step_ = std::move(step);
-  sighting_.reset();
-  step_.peers = {.transport = &transport_, .tensor_rank = tensor_rank(), .tensor = tensor_peers_, .experts = experts_};
+  not_finite_site_.reset();
+  step_.peers = {
+      .transport = &transport_, .tensor_rank = tensor_rank(), .tensor = tensor_peers_, .experts = experts_};
   // Replicas that take statistics together have one micro-batch each.
   std::ranges::copy_if(replicas_, std::back_inserter(step_.peers.replicas), [&](int rank) {
-    return program_.rows_of(program_.ranks[rank].replica, step_.rows).count > 0;
+    return program_.samples_of(program_.ranks[rank].replica, step_.samples).count > 0;
   });
   executor_->begin_step(step_);
-  deal_ = dealer_.deal(step_, *executor_);
+  assignment_ = assigner_.assign(step_, *executor_);
 }
 
 void RankLoop::run_actions() {
   last_started_sum_ = -1;
   for (int index = 0; index < std::ssize(actions_); ++index) {
     const Action& action = actions_[index];
-    const Portion& rows = rows_of(action);
+    const Microbatch& samples = samples_of(action);
     if (action.kind == Action::Kind::all_reduce) {
       const Stopwatch::Lap lap(stopwatch_, traced(index), /*is_busy=*/false);
       if (step_.has_backward() && index > last_started_sum_) keeper_->at_all_reduce(index, *executor_);
     } else if (action.kind == Action::Kind::call) {
-      call(index, rows);
-    } else if (rows.count == 0) {
+      call(index, samples);
+    } else if (samples.count == 0) {
       skip(index);
     } else if (action.kind == Action::Kind::send) {
-      send(index, rows);
+      send(index, samples);
     } else if (action.kind == Action::Kind::receive) {
-      receive(index, rows);
+      receive(index, samples);
     }
   }
   executor_->end_step();
@@ -211,7 +213,7 @@ std::function<void(int)> RankLoop::starter_of_sums(int call) {
   };
 }
 
-void RankLoop::call(int index, const Portion& rows) {
+void RankLoop::call(int index, const Microbatch& samples) {
   if (!step_.has_backward() && program_.functions[actions_[index].index].phase > Phase::forward)
     return skip(index);
   const PlannedAction& planned = plan_.actions[index];
@@ -222,28 +224,28 @@ void RankLoop::call(int index, const Portion& rows) {
 
   const Stopwatch::Lap lap(stopwatch_, traced(index), /*is_busy=*/true);
   std::vector<at::Tensor> results =
-      rows.count > 0
-          ? executor_->call(actions_[index].index, rows, std::move(arguments), starter_of_sums(index))
-          : executor_->call_without_rows(actions_[index].index, rows, std::move(arguments));
-  // Parts that were kept for one large multiply take their time here, where the schedule has room for it.
-  if (!planned.completes.empty() && rows.count > 0) executor_->finish_gradients(planned.completes);
+      samples.count > 0
+          ? executor_->call(actions_[index].index, samples, std::move(arguments), starter_of_sums(index))
+          : executor_->call_without_samples(actions_[index].index, samples, std::move(arguments));
+  // Parts that were kept for one large matmul take their time here, where the schedule has room for it.
+  if (!planned.completes.empty() && samples.count > 0) executor_->finish_gradients(planned.completes);
   for (std::size_t result = 0; result < results.size(); ++result) {
     const CellAccess write = planned.writes[result];
     if (write.needed_later) cells_[write.cell] = {.tensor = std::move(results[result]), .action = index};
   }
 }
 
-void RankLoop::send(int index, const Portion& rows) {
+void RankLoop::send(int index, const Microbatch& samples) {
   const Action& action = actions_[index];
   const Slot& slot = program_.slots[action.index];
   const at::Tensor tensor = take(plan_.actions[index].reads[0]);
   // Messages carry no sizes, so a wrong one would silently shift all that follow.
   if (tensor.scalar_type() != to_torch(slot.type.dtype) ||
-      tensor.numel() != slot.type.elements(extent_of(slot, rows))) {
+      tensor.numel() != slot.type.elements(extent_of(slot, samples))) {
     throw std::logic_error(fmt::format("slot {} holds a {}[{}], but the program says {} with n = {}",
                                        action.index, c10::toString(tensor.scalar_type()),
                                        fmt::join(tensor.sizes(), ","), to_string(slot.type),
-                                       extent_of(slot, rows).rows));
+                                       extent_of(slot, samples).samples));
   }
   if (tensor.numel() == 0) return;
   const Stopwatch::Lap lap(stopwatch_, traced(index), /*is_busy=*/false);
@@ -253,10 +255,10 @@ void RankLoop::send(int index, const Portion& rows) {
   look_for_infinities(cells_[plan_.actions[index].reads[0].cell], message);
 }
 
-void RankLoop::receive(int index, const Portion& rows) {
+void RankLoop::receive(int index, const Microbatch& samples) {
   const Action& action = actions_[index];
   const Slot& slot = program_.slots[action.index];
-  Cell cell{.tensor = at::empty(slot.type.sizes(extent_of(slot, rows)),
+  Cell cell{.tensor = at::empty(slot.type.sizes(extent_of(slot, samples)),
                                 at::TensorOptions(to_torch(slot.type.dtype)).device(device_)),
             .action = index};
   if (cell.tensor.numel() > 0) cell.arrival = transport_.receive(action.peer, cell.tensor);
@@ -269,9 +271,9 @@ void RankLoop::look_for_infinities(const Cell& cell, const at::Tensor& message) 
   if (maker.kind != Action::Kind::call || program_.is_for_gpu() || all_finite(message)) return;
   const Function& function = program_.functions[maker.index];
   const bool forward = function.phase <= Phase::forward;
-  const Sighting seen{function.chunk, forward,
-                      forward ? "the results of its forward pass" : "the gradients of its inputs"};
-  if (!sighting_ || seen.order() < sighting_->order()) sighting_ = seen;
+  const NotFiniteSite seen{function.chunk, forward,
+                           forward ? "the results of its forward pass" : "the gradients of its inputs"};
+  if (!not_finite_site_ || seen.order() < not_finite_site_->order()) not_finite_site_ = seen;
 }
 
 void RankLoop::skip(int index) {

@@ -10,8 +10,7 @@
 #include <vector>
 
 #include "runtime/engine/executor/executor.h"
-#include "runtime/program/program.h"
-#include "runtime/engine/step/dealing.h"
+#include "runtime/engine/step/assignment.h"
 #include "runtime/engine/step/metric_sums.h"
 #include "runtime/engine/step/not_finite.h"
 #include "runtime/engine/step/rank_plan.h"
@@ -20,6 +19,7 @@
 #include "runtime/engine/step/stopwatch.h"
 #include "runtime/engine/step/weight_keeper.h"
 #include "runtime/engine/transport/transport.h"
+#include "runtime/program/program.h"
 
 namespace baton {
 
@@ -38,14 +38,14 @@ class RankLoop {
   std::vector<Prediction> take_predictions() { return executor_->take_predictions(); }
   /// Of the last step.
   at::Tensor choices(const Mixture& mixture) const { return executor_->choices(mixture); }
-  const Deal& deal() const { return deal_; }
+  const Assignment& assignment() const { return assignment_; }
   bool replays_steps() const { return recorder_ != nullptr; }
   Stopwatch& stopwatch() { return stopwatch_; }
   const GpuKernels* gpu_kernels() const { return executor_->gpu_kernels(); }
   /// In place. Every rank gets the same bits.
   void sum_over_all_ranks(const at::Tensor& tensor) const;
 
-  /// As this rank sees it: a split or dealt weight has the type of what it holds.
+  /// As this rank sees it: a split or sharded weight has the type of what it holds.
   const Program& program() const { return program_; }
   int tensor_rank() const { return program_.ranks[transport_.rank()].tensor_rank; }
   const Roles& roles() const { return roles_; }
@@ -57,9 +57,11 @@ class RankLoop {
   /// The buffers that this rank changes.
   std::vector<int> written_buffers() const;
   /// Those of them that it saves. All tensor ranks have the same.
-  std::vector<int> saved_buffers() const { return tensor_rank() == 0 ? written_buffers() : std::vector<int>(); }
+  std::vector<int> saved_buffers() const {
+    return tensor_rank() == 0 ? written_buffers() : std::vector<int>();
+  }
   /// The first message of the last step that was not finite. Masks may be so, so it is no fault in itself.
-  const std::optional<Sighting>& sighting() const { return sighting_; }
+  const std::optional<NotFiniteSite>& site() const { return not_finite_site_; }
 
  private:
   struct Cell {
@@ -75,13 +77,13 @@ class RankLoop {
   void run_forward_actions(Step step);
   void begin(Step step);
   void run_actions();
-  const Portion& rows_of(const Action& action) const;
+  const Microbatch& samples_of(const Action& action) const;
   void share_buffers_with_idle_replicas();
   /// Starts each `all_reduce` behind that call as soon as it can. Null if none may start early.
   std::function<void(int)> starter_of_sums(int call);
-  void call(int index, const Portion& rows);
-  void send(int index, const Portion& rows);
-  void receive(int index, const Portion& rows);
+  void call(int index, const Microbatch& samples);
+  void send(int index, const Microbatch& samples);
+  void receive(int index, const Microbatch& samples);
   void look_for_infinities(const Cell& cell, const at::Tensor& message);
   void skip(int index);
   at::Tensor take(CellAccess read);
@@ -89,8 +91,8 @@ class RankLoop {
   std::optional<int> traced(int action) const {
     return step_.has_backward() ? std::optional(action) : std::nullopt;
   }
-  Extent extent_of(const Slot& slot, const Portion& rows) const {
-    return (slot.whole_batch ? deal_.whole : rows).extent();
+  Extent extent_of(const Slot& slot, const Microbatch& samples) const {
+    return (slot.whole_batch ? assignment_.whole : samples).extent();
   }
 
   Roles roles_;
@@ -103,7 +105,7 @@ class RankLoop {
   c10::Device device_;
   const std::vector<Action>& actions_;
   RankPlan plan_;
-  Dealer dealer_;
+  Assigner assigner_;
   std::map<std::string, TensorType> total_types_;
   MetricSums metrics_;
   std::unique_ptr<WeightKeeper> keeper_;
@@ -118,9 +120,9 @@ class RankLoop {
   std::optional<Replays> replays_;
 
   Step step_;
-  Deal deal_;
+  Assignment assignment_;
   int last_started_sum_ = -1;
-  std::optional<Sighting> sighting_;
+  std::optional<NotFiniteSite> not_finite_site_;
 };
 
 }  // namespace baton

@@ -43,9 +43,7 @@ void find_last_accumulations(RankPlan& plan, const Program& program, int rank) {
 /// All replicas of a stage then start the same collectives in the same order as the proof has them.
 void find_early_sums(RankPlan& plan, const Program& program, int rank) {
   const std::vector<Action>& actions = program.ranks[rank].actions;
-  const auto is_replica = [&](int other) {
-    return program.ranks[other].stage == program.ranks[rank].stage;
-  };
+  const auto is_replica = [&](int other) { return program.ranks[other].stage == program.ranks[rank].stage; };
   const auto is_local = [](const Instruction& instruction) {
     return instruction.meets() == MeshAxis::none && instruction.over == MeshAxis::none;
   };

@@ -5,9 +5,9 @@
 #include "runtime/base/error/user_error.h"
 #include "runtime/engine/executor/gpu_calls.h"
 #include "runtime/engine/gpu/driver.h"
+#include "runtime/engine/transport/place.h"
 #include "runtime/program/gpu.h"
 #include "runtime/program/mixtures.h"
-#include "runtime/engine/transport/place.h"
 
 namespace baton {
 namespace {
@@ -18,7 +18,7 @@ std::string what_bars(const Instruction& instruction, bool is_fused) {
   if (is_routing(instruction.name)) return "the host counts the tokens of each expert";
   if (instruction.opcode == Instruction::Opcode::total) return "its loss needs a first forward pass";
   if (instruction.opcode == Instruction::Opcode::random && !is_fused)
-    return "the host makes the keys of its random draws that no generated kernel takes in";
+    return "the host makes the keys of its random numbers that no generated kernel takes in";
   if (instruction.name == kFlashAttention && needs_host(instruction))
     return "the host reads the mask of its attention, or seeds that attention's dropout";
   return "";
@@ -27,7 +27,7 @@ std::string what_bars(const Instruction& instruction, bool is_fused) {
 }  // namespace
 
 std::string what_bars_recording(const Program& program, bool uses_generated_kernels) {
-  if (program.survey || !lengths_of(program.inputs).empty())
+  if (program.token_finder || !lengths_of(program.inputs).empty())
     return "its shapes follow the data; --fixed-length and --keep-positions keep them the same";
   for (const Function& function : program.functions) {
     std::vector<bool> is_fused(function.instructions.size());

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "runtime/engine/gpu/graph.h"
-#include "runtime/program/program.h"
 #include "runtime/engine/step/stopwatch.h"
 #include "runtime/engine/transport/transport.h"
+#include "runtime/program/program.h"
 
 namespace baton {
 

@@ -15,7 +15,7 @@ void enlist(std::vector<int>& ranks, int rank) {
 
 std::set<int> functions_of(const Program& program, const RankProgram& rank) {
   std::set<int> functions;
-  if (program.survey) functions.insert(*program.survey);
+  if (program.token_finder) functions.insert(*program.token_finder);
   for (const Action& action : rank.actions) {
     if (action.kind == Action::Kind::call) functions.insert(action.index);
   }
@@ -59,7 +59,8 @@ Roles::Roles(const Program& program, int rank)
   for (std::size_t index = 0; index < program.weights.size(); ++index) {
     const Weight& weight = program.weights[index];
     const auto has_other_experts = [&](int other) {
-      return program.ranks[other].replica % weight.dealt != program.ranks[rank].replica % weight.dealt;
+      return program.ranks[other].replica % weight.expert_parallel !=
+             program.ranks[rank].replica % weight.expert_parallel;
     };
     std::erase_if(holders[index], has_other_experts);
     std::erase_if(summers[index], has_other_experts);
@@ -76,7 +77,7 @@ std::vector<int> Roles::fixed_weights_of(const Program& program, int rank) const
   if (program.ranks[rank].tensor_rank != 0) return weights;
   for (int index = 0; index < std::ssize(program.weights); ++index) {
     if (changing[index] || program.weights[index].role == WeightRole::constant) continue;
-    if (program.ranks[rank].replica % program.weights[index].dealt != 0) continue;
+    if (program.ranks[rank].replica % program.weights[index].expert_parallel != 0) continue;
     // The replicas take turns.
     if (rank == (holders[index].empty() ? 0 : holders[index][index % holders[index].size()]))
       weights.push_back(index);

@@ -15,12 +15,13 @@ namespace {
 
 constexpr const char* kValidationIsDue = "validation";
 
-/// Calls `visit` with the kind and the flat elements of each moment that the optimizer has for a share.
-void for_each_moment(const Optimizer& optimizer, std::size_t index, const Share& share, const auto& visit) {
+/// Calls `visit` with the kind and the flat elements of each moment that the optimizer has for a shard.
+void for_each_moment(const Optimizer& optimizer, std::size_t index, const WeightShard& shard,
+                     const auto& visit) {
   for (const auto& [kind, moment] :
        {std::pair(StateKind::first_moment, optimizer.first_moments()[index]),
         std::pair(StateKind::second_moment, optimizer.second_moments()[index])}) {
-    if (moment.defined()) visit(kind, share.value.is_complex() ? at::view_as_complex(moment) : moment);
+    if (moment.defined()) visit(kind, shard.value.is_complex() ? at::view_as_complex(moment) : moment);
   }
 }
 
@@ -36,7 +37,7 @@ FinishedStep FinishedStep::of(std::int64_t number, RankLoop& loop, Trainer& trai
   return step;
 }
 
-ShareWriter::ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained,
+ShardWriter::ShardWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained,
                          Listener listener)
     : loop_(loop), trainer_(trainer), source_(std::move(source)), listener_(std::move(listener)) {
   for (const int weight : loop.roles().fixed_weights_of(loop.program(), loop.transport().rank())) {
@@ -45,16 +46,16 @@ ShareWriter::ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, 
   }
 }
 
-std::uint64_t ShareWriter::fingerprint(int weight) const {
+std::uint64_t ShardWriter::fingerprint(int weight) const {
   return fingerprint_of(source_, weight, loop_.program().weights[weight].whole_type());
 }
 
-void ShareWriter::leave_out(int weight) {
+void ShardWriter::leave_out(int weight) {
   copies_[piece_name(StateKind::fingerprint, 0, loop_.program().weights[weight].name)] =
       at::tensor({static_cast<std::int64_t>(fixed_.extract(weight).mapped())}, at::kLong);
 }
 
-bool ShareWriter::leave_out_changed_weights() {
+bool ShardWriter::leave_out_changed_weights() {
   std::vector<int> changed;
   for (const auto& [weight, first] : fixed_) {
     if (fingerprint(weight) != first) changed.push_back(weight);
@@ -63,23 +64,23 @@ bool ShareWriter::leave_out_changed_weights() {
   return !changed.empty();
 }
 
-void ShareWriter::save(const FinishedStep& step, const std::filesystem::path& checkpoint) {
+void ShardWriter::save(const FinishedStep& step, const std::filesystem::path& checkpoint) {
   if (thread_.joinable()) thread_.join();
   copy_state(step);
   thread_ = std::jthread([this, copied = StreamMark(loop_.device()), step = step.number,
-                          path = share_path(checkpoint, loop_.transport().rank())] {
+                          path = shard_path(checkpoint, loop_.transport().rank())] {
     try {
       copied.await();
       write(path);
       while (leave_out_changed_weights()) write(path);
-      listener_.saved(step, ShareFile::of(path));
+      listener_.saved(step, ShardFile::of(path));
     } catch (const std::exception& error) {
       listener_.failed(error);
     }
   });
 }
 
-void ShareWriter::copy_state(const FinishedStep& step) {
+void ShardWriter::copy_state(const FinishedStep& step) {
   if (const LossScale& scale = step.loss_scale; loop_.transport().rank() == 0) {
     const Patience& patience = step.patience;
     copies_[piece_name(StateKind::counters, 0, "")] = at::tensor(
@@ -99,19 +100,19 @@ void ShareWriter::copy_state(const FinishedStep& step) {
           at::empty(elements.sizes(), at::TensorOptions(elements.dtype()).pinned_memory(!elements.is_cpu()));
     kept.copy_(elements, /*non_blocking=*/true);
   };
-  const std::vector<Share>& shares = loop_.keeper().shares();
-  for (std::size_t index = 0; index < shares.size(); ++index) {
-    const Share& share = shares[index];
-    if (!share.primary) continue;
-    copy(StateKind::value, share.weight, share.first, share.value);
-    for_each_moment(trainer_.optimizer(), index, share, [&](StateKind kind, const at::Tensor& moment) {
-      copy(kind, share.weight, share.first, moment);
+  const std::vector<WeightShard>& shards = loop_.keeper().shards();
+  for (std::size_t index = 0; index < shards.size(); ++index) {
+    const WeightShard& shard = shards[index];
+    if (!shard.primary) continue;
+    copy(StateKind::value, shard.weight, shard.first, shard.value);
+    for_each_moment(trainer_.optimizer(), index, shard, [&](StateKind kind, const at::Tensor& moment) {
+      copy(kind, shard.weight, shard.first, moment);
     });
   }
   for (const auto& [buffer, value] : step.buffers) copy(StateKind::value, buffer, 0, value);
 }
 
-void ShareWriter::write(const std::filesystem::path& path) {
+void ShardWriter::write(const std::filesystem::path& path) {
   std::vector<Weight> weights = loop_.program().weights;
   for (Weight& weight : weights) weight.type = weight.whole_type();
   const auto fixed = std::views::keys(fixed_);
@@ -126,7 +127,8 @@ void ShareWriter::write(const std::filesystem::path& path) {
   std::filesystem::create_directories(path.parent_path());
   SafetensorsWriter file(path, std::move(entries));
   for (const auto& [name, copy] : copies_) file.put(name, 0, copy);
-  // A rank may hold only a shard of these, or a narrower type, so they come from where it got them.
+  // A rank may hold only a shard of these, or hold them in lower precision, so they come from where it got
+  // them.
   for (const int index : fixed) {
     const TensorType& type = weights[index].type;
     stream_weight(source_, index, type.elements(0), to_torch(type.dtype),
@@ -145,15 +147,15 @@ void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& check
     checkpoint.read(StateKind::counters, kValidationIsDue, 0, counters.narrow(0, 0, 1));
     trainer.patience().due_in_epoch = counters[0].item<std::int64_t>();
   }
-  const std::vector<Share>& shares = loop.keeper().shares();
-  for (std::size_t index = 0; index < shares.size(); ++index) {
-    const Share& share = shares[index];
-    for_each_moment(trainer.optimizer(), index, share, [&](StateKind kind, const at::Tensor& moment) {
+  const std::vector<WeightShard>& shards = loop.keeper().shards();
+  for (std::size_t index = 0; index < shards.size(); ++index) {
+    const WeightShard& shard = shards[index];
+    for_each_moment(trainer.optimizer(), index, shard, [&](StateKind kind, const at::Tensor& moment) {
       const std::vector<Weight>& weights = loop.program().weights;
       const WeightSource saved = [&](int weight, std::int64_t first, const at::Tensor& into) {
         checkpoint.read(kind, weights[weight].name, first, into);
       };
-      source_of_part(saved, weights, loop.tensor_rank())(share.weight, share.first, moment);
+      source_of_part(saved, weights, loop.tensor_rank())(shard.weight, shard.first, moment);
     });
   }
 }

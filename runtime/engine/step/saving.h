@@ -10,8 +10,8 @@
 #include <string>
 #include <thread>
 
-#include "runtime/io/checkpoint/checkpoint.h"
 #include "runtime/engine/step/trainer.h"
+#include "runtime/io/checkpoint/checkpoint.h"
 
 namespace baton {
 
@@ -27,20 +27,20 @@ struct FinishedStep {
   static FinishedStep of(std::int64_t number, RankLoop& loop, Trainer& trainer);
 };
 
-/// Writes one rank's shares of checkpoints while training goes on. The loop and the trainer must outlive it.
-class ShareWriter {
+/// Writes one rank's shards of checkpoints while training goes on. The loop and the trainer must outlive it.
+class ShardWriter {
  public:
   struct Listener {
-    std::function<void(std::int64_t step, const ShareFile&)> saved;
+    std::function<void(std::int64_t step, const ShardFile&)> saved;
     std::function<void(const std::exception&)> failed;
   };
 
   /// `source` gives the weights that never change. With `only_trained`, their fingerprints stand in for them,
   /// as they do for any whose file is written to from now on.
   /// `source` and `listener` are called on the writer's thread.
-  ShareWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained, Listener listener);
+  ShardWriter(RankLoop& loop, Trainer& trainer, WeightSource source, bool only_trained, Listener listener);
 
-  /// Waits for the last share to be written, starts copying the rank's state, and returns.
+  /// Waits for the last shard to be written, starts copying the rank's state, and returns.
   void save(const FinishedStep& step, const std::filesystem::path& checkpoint);
 
  private:
@@ -62,7 +62,7 @@ class ShareWriter {
   std::jthread thread_;
 };
 
-/// Fills the optimizer's state for the rank's shares, the loss scale and the patience.
+/// Fills the optimizer's state for the rank's shards, the loss scale and the patience.
 void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& checkpoint);
 
 }  // namespace baton

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/program/program.h"
 #include "runtime/engine/step/roles.h"
+#include "runtime/program/program.h"
 
 namespace baton {
 

@@ -8,8 +8,8 @@
 #include <ranges>
 #include <utility>
 
-#include "runtime/program/torch_types.h"
 #include "runtime/engine/step/shard_layout.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton {
 namespace {
@@ -201,7 +201,7 @@ class ShardedWeights final : public WeightKeeper, UnitMover {
     for_each_part(
         layout, place * length, length,
         [&](int weight, std::int64_t first, std::int64_t begin, std::int64_t end) {
-          add_share({.weight = weight,
+          add_shard({.weight = weight,
                      .first = first,
                      .value = unit.master_shard.slice(0, begin, end),
                      .gradient = unit.gradient_shard.slice(0, begin, end),

@@ -20,7 +20,7 @@ struct StepReport {
   std::int64_t step = 0;
   double learning_rate = 0;
   std::optional<double> loss_scale;
-  std::int64_t rows = 0;
+  std::int64_t samples = 0;
   std::int64_t tokens = 0;
   /// Whether any rank has asked for a checkpoint of this step.
   bool wants_checkpoint = false;

@@ -13,16 +13,16 @@
 #include <utility>
 
 #include "runtime/engine/gpu/emulation.h"
-#include "runtime/io/report/layout_note.h"
 #include "runtime/engine/step/memory_use.h"
+#include "runtime/io/report/layout_note.h"
 
 namespace baton {
 namespace {
 
-std::vector<at::Tensor> pick(const std::vector<Share>& shares, at::Tensor Share::* member) {
+std::vector<at::Tensor> pick(const std::vector<WeightShard>& shards, at::Tensor WeightShard::* member) {
   std::vector<at::Tensor> picked;
-  picked.reserve(shares.size());
-  for (const Share& share : shares) picked.push_back(share.*member);
+  picked.reserve(shards.size());
+  for (const WeightShard& shard : shards) picked.push_back(shard.*member);
   return picked;
 }
 
@@ -38,17 +38,17 @@ int last_chunk_with(const Program& program, Instruction::Opcode opcode, const st
 }
 
 /// Puts the place before what was seen there, as the message has it.
-Sighting placed(const Program& program, Sighting sighting) {
-  sighting.what = fmt::format("{}, in {}", chunk_place(program, sighting.chunk), sighting.what);
-  return sighting;
+NotFiniteSite placed(const Program& program, NotFiniteSite site) {
+  site.what = fmt::format("{}, in {}", chunk_place(program, site.chunk), site.what);
+  return site;
 }
 
 std::vector<Tuning> tunings_of(RankLoop& loop, const UpdateOptions& options) {
   std::vector<Tuning> tunings;
-  for (const Share& share : loop.keeper().shares()) {
+  for (const WeightShard& shard : loop.keeper().shards()) {
     Tuning& tuning = tunings.emplace_back(options.learning_rate, options.optimizer.weight_decay);
     for (const ParameterGroup& group : options.groups) {
-      if (!loop.program().weights[share.weight].matches(group.pattern)) continue;
+      if (!loop.program().weights[shard.weight].matches(group.pattern)) continue;
       tuning = {group.learning_rate.value_or(tuning.learning_rate),
                 group.weight_decay.value_or(tuning.weight_decay)};
     }
@@ -69,9 +69,9 @@ at::Tensor sum_of_squares(const std::vector<at::Tensor>& norms, c10::Device devi
 void add_metrics(const at::Tensor& table, std::size_t metrics, StepReport& report) {
   report.metrics.resize(metrics);
   for (std::int64_t rank = 0; rank < table.size(0); ++rank) {
-    const std::span row(table.const_data_ptr<double>() + (rank * table.size(1)), table.size(1));
-    std::ranges::transform(report.metrics, row, report.metrics.begin(), std::plus());
-    const std::span extras = row.subspan(metrics);
+    const std::span sample(table.const_data_ptr<double>() + (rank * table.size(1)), table.size(1));
+    std::ranges::transform(report.metrics, sample, report.metrics.begin(), std::plus());
+    const std::span extras = sample.subspan(metrics);
     if (!extras.empty())
       report.ranks.push_back({extras[0], extras[1], extras[2], {extras.begin() + 3, extras.end()}});
   }
@@ -82,14 +82,14 @@ void add_metrics(const at::Tensor& table, std::size_t metrics, StepReport& repor
 Trainer::Trainer(RankLoop& loop, const UpdateOptions& options)
     : loop_(loop),
       options_(options),
-      optimizer_(options.optimizer, pick(loop.keeper().shares(), &Share::value),
-                 pick(loop.keeper().shares(), &Share::gradient), tunings_of(loop, options),
-                 pick(loop.keeper().shares(), &Share::narrow)) {
+      optimizer_(options.optimizer, pick(loop.keeper().shards(), &WeightShard::value),
+                 pick(loop.keeper().shards(), &WeightShard::gradient), tunings_of(loop, options),
+                 pick(loop.keeper().shards(), &WeightShard::narrow)) {
   const std::vector<Weight>& weights = loop.program().weights;
   const auto scale = std::ranges::find(weights, kLossScale, &Weight::name);
   if (scale != weights.end()) scale_weight_ = scale - weights.begin();
-  for (const Share& share : loop.keeper().shares()) {
-    if (share.primary) counted_.push_back(share);
+  for (const WeightShard& shard : loop.keeper().shards()) {
+    if (shard.primary) counted_.push_back(shard);
   }
   const std::vector<std::vector<Mixture>> all = mixtures_by_stage(loop.program());
   mixtures_ = all[loop.program().ranks[loop.transport().rank()].stage];
@@ -105,7 +105,7 @@ void Trainer::compute_gradients(Step step, std::vector<Span>* spans) {
   const auto counting = counting_for(loop_);
   latest_ = {.step = step.number,
              .learning_rate = options_.learning_rate * options_.schedule.share_at(step.number),
-             .rows = step.rows};
+             .samples = step.samples};
   if (scale_weight_) {
     latest_.loss_scale = loss_scale_.factor;
     const at::Tensor& scale = loop_.keeper().store().values[*scale_weight_];
@@ -113,7 +113,7 @@ void Trainer::compute_gradients(Step step, std::vector<Span>* spans) {
   }
   loop_.stopwatch().begin_step(step.number, spans);
   loop_.compute_gradients(std::move(step));
-  latest_.tokens = loop_.deal().tokens;
+  latest_.tokens = loop_.assignment().tokens;
 }
 
 void Trainer::update(const BeforeUpdate& before_update) {
@@ -164,7 +164,7 @@ at::Tensor Trainer::sums_of_all_ranks(const at::Tensor& squares, const at::Tenso
   // Finite squares settle it, but finite gradients may have squares that overflow.
   const bool is_faulty = !loop_.program().is_for_gpu() &&
                          !(squares.defined() && std::isfinite(squares.item<double>())) &&
-                         !std::ranges::all_of(counted_, all_finite, &Share::gradient);
+                         !std::ranges::all_of(counted_, all_finite, &WeightShard::gradient);
   const at::Tensor votes = at::tensor({is_faulty ? 1.0 : 0.0, wants_checkpoint ? 1.0 : 0.0}, at::kDouble);
   const at::Tensor sums = at::cat({upload(votes, loop_.device()), loss, squares.defined() ? squares : loss});
   loop_.sum_over_all_ranks(sums);
@@ -177,7 +177,7 @@ bool Trainer::has_finite_gradients(const Unreported& step) {
   if (loop_.program().is_for_gpu() ? std::isfinite(sum[kSquares]) : sum[kFaults] == 0) return true;
   // A loss without labels is NaN, and has gradients of zero. With a finite loss, its scale may be at fault.
   if (scales_loss() && std::isfinite(sum[kLoss]) && loss_scale_.after_overflow()) return false;
-  throw NotFinite(step.report.step, first_sighting(step));
+  throw NotFinite(step.report.step, first_not_finite_site(step));
 }
 
 void Trainer::apply(std::int64_t number, const at::Tensor& sums) {
@@ -190,12 +190,13 @@ void Trainer::apply(std::int64_t number, const at::Tensor& sums) {
   {
     const Stopwatch::Lap lap(loop_.stopwatch(), std::nullopt, /*is_busy=*/true);
     const std::int64_t counted = number - loss_scale_.skipped_steps;
-    const double share = options_.schedule.share_at(number);
+    const double rate_factor = options_.schedule.share_at(number);
     if (loop_.program().is_for_gpu()) {
       factor.masked_fill_(~squares.isfinite(), std::numeric_limits<double>::quiet_NaN());
-      optimizer_.step_on_gpu(counted, share, factor.to(at::kFloat), loop_.gpu_kernels());
+      optimizer_.step_on_gpu(counted, rate_factor, factor.to(at::kFloat), loop_.gpu_kernels());
     } else {
-      optimizer_.step(counted, share, factor.item<double>() == 1 ? at::Tensor() : factor.to(at::kFloat));
+      optimizer_.step(counted, rate_factor,
+                      factor.item<double>() == 1 ? at::Tensor() : factor.to(at::kFloat));
     }
   }
   if (scales_loss()) loss_scale_.after_clean_step();
@@ -213,13 +214,13 @@ std::int64_t Trainer::peak_state_bytes() const {
 
 std::vector<at::Tensor> Trainer::gradient_norms() const {
   std::map<c10::ScalarType, std::vector<at::Tensor>> by_type;
-  for (const Share& share : counted_) by_type[share.gradient.scalar_type()].push_back(share.gradient);
+  for (const WeightShard& shard : counted_) by_type[shard.gradient.scalar_type()].push_back(shard.gradient);
   // The norm of gradients in float16 overflows long before any of them does.
   for (auto& [type, tensors] : by_type) tensors = at::_foreach_norm(tensors, 2, at::toOpMathType(type));
   std::map<c10::ScalarType, std::size_t> taken;
   std::vector<at::Tensor> norms;
-  for (const Share& share : counted_) {
-    const c10::ScalarType type = share.gradient.scalar_type();
+  for (const WeightShard& shard : counted_) {
+    const c10::ScalarType type = shard.gradient.scalar_type();
     norms.push_back(by_type[type][taken[type]++]);
   }
   return norms;
@@ -235,23 +236,23 @@ at::Tensor Trainer::take_statistics(const at::Tensor& squares) {
   return at::constant_pad_nd(at::cat(numbers), {0, spare});
 }
 
-Sighting Trainer::first_sighting(const Unreported& step) const {
+NotFiniteSite Trainer::first_not_finite_site(const Unreported& step) const {
   const Program& program = loop_.program();
-  std::vector<Sighting> sightings;
-  if (loop_.sighting()) sightings.push_back(*loop_.sighting());
+  std::vector<NotFiniteSite> sites;
+  if (loop_.site()) sites.push_back(*loop_.site());
   if (!all_finite(step.loss)) {
-    sightings.push_back({last_chunk_with(program, Instruction::Opcode::report, loop_.roles().metrics.front()),
-                         true, "the loss"});
+    sites.push_back({last_chunk_with(program, Instruction::Opcode::report, loop_.roles().metrics.front()),
+                     true, "the loss"});
   }
   for (std::size_t index = 0; index < counted_.size(); ++index) {
-    const Share& share = counted_[index];
-    if (all_finite(program.is_for_gpu() ? step.norms[index] : share.gradient)) continue;
-    const std::string& name = program.weights[share.weight].name;
-    sightings.push_back({last_chunk_with(program, Instruction::Opcode::accumulate, name), false,
-                         fmt::format("the gradient of '{}'", name)});
+    const WeightShard& shard = counted_[index];
+    if (all_finite(program.is_for_gpu() ? step.norms[index] : shard.gradient)) continue;
+    const std::string& name = program.weights[shard.weight].name;
+    sites.push_back({last_chunk_with(program, Instruction::Opcode::accumulate, name), false,
+                     fmt::format("the gradient of '{}'", name)});
   }
-  if (sightings.empty()) return placed(program, {.what = "the norm of all gradients"});
-  return placed(program, std::ranges::min(sightings, {}, &Sighting::order));
+  if (sites.empty()) return placed(program, {.what = "the norm of all gradients"});
+  return placed(program, std::ranges::min(sites, {}, &NotFiniteSite::order));
 }
 
 }  // namespace baton

@@ -35,7 +35,7 @@ class Trainer {
   bool may_report_late() const { return loop_.program().is_for_gpu() && !scales_loss(); }
   bool is_updating() const { return is_updating_; }
 
-  /// Its values are the keeper's shares, in their order.
+  /// Its values are the keeper's shards, in their order.
   const Optimizer& optimizer() const { return optimizer_; }
   LossScale& loss_scale() { return loss_scale_; }
   Patience& patience() { return patience_; }
@@ -70,13 +70,13 @@ class Trainer {
   std::vector<at::Tensor> gradient_norms() const;
   /// The numbers of RankStatistics.
   at::Tensor take_statistics(const at::Tensor& squares);
-  Sighting first_sighting(const Unreported& step) const;
+  NotFiniteSite first_not_finite_site(const Unreported& step) const;
 
   RankLoop& loop_;
   UpdateOptions options_;
   Optimizer optimizer_;
   /// Those whose gradients this rank counts in the norm.
-  std::vector<Share> counted_;
+  std::vector<WeightShard> counted_;
   std::vector<Mixture> mixtures_;
   /// The most experts that the mixtures of any rank have together.
   std::int64_t most_experts_ = 0;

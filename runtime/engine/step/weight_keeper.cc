@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "runtime/program/torch_types.h"
 #include "runtime/engine/step/gradient_blocks.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton {
 namespace {
@@ -21,7 +21,7 @@ class WholeWeights final : public WeightKeeper {
       const at::Tensor master =
           load_weight(source, weight, declared.type.as(declared.master_type()), context.device);
       store().values[weight] = master.to(to_torch(declared.computed_type()));
-      add_share({.weight = weight,
+      add_shard({.weight = weight,
                  .value = master.view(-1),
                  .gradient = store().gradients[weight].view(-1),
                  .narrow = declared.computed_type() != declared.master_type()
@@ -52,9 +52,9 @@ class WholeWeights final : public WeightKeeper {
 
   std::int64_t own_peak_bytes() const override {
     std::size_t bytes = 0;
-    for (const Share& share : shares())
-      bytes += share.value.nbytes() + share.gradient.nbytes() +
-               (share.narrow.defined() ? share.narrow.nbytes() : 0);
+    for (const WeightShard& shard : shards())
+      bytes += shard.value.nbytes() + shard.gradient.nbytes() +
+               (shard.narrow.defined() ? shard.narrow.nbytes() : 0);
     return static_cast<std::int64_t>(bytes);
   }
 
@@ -92,12 +92,12 @@ void WeightKeeper::after_update() {
   spread_update();
 }
 
-void WeightKeeper::add_share(Share share) {
+void WeightKeeper::add_shard(WeightShard shard) {
   // Every tensor rank has the same copy of a weight that is not split.
-  share.primary = share.primary && (context_.program.weights[share.weight].split ||
+  shard.primary = shard.primary && (context_.program.weights[shard.weight].split ||
                                     context_.program.ranks[context_.transport.rank()].tensor_rank == 0);
-  share.first += context_.first_held(share.weight);
-  if (share.value.numel() > 0) shares_.push_back(std::move(share));
+  shard.first += context_.first_held(shard.weight);
+  if (shard.value.numel() > 0) shards_.push_back(std::move(shard));
 }
 
 std::unique_ptr<WeightKeeper> keep_whole_weights(const RankContext& context, const WeightSource& source) {

@@ -8,17 +8,17 @@
 
 #include "runtime/engine/executor/executor.h"
 #include "runtime/engine/executor/weight_store.h"
-#include "runtime/program/program.h"
 #include "runtime/engine/step/roles.h"
 #include "runtime/engine/transport/transport.h"
 #include "runtime/io/weights/weight_source.h"
+#include "runtime/program/program.h"
 
 namespace baton {
 
 /// The elements of a trained weight that one rank updates.
-struct Share {
+struct WeightShard {
   int weight = 0;
-  /// Where the share starts in the flattened weight, or in the rank's part of a split one.
+  /// Where the shard starts in the flattened weight, or in the rank's part of a split one.
   std::int64_t first = 0;
   /// Both have the master's type, are flat and not empty, and stay at their addresses.
   at::Tensor value;
@@ -39,7 +39,7 @@ struct RankContext {
   /// Where the rank's experts start in a flattened weight, or in its part of a split one.
   std::int64_t first_held(int weight) const {
     const Weight& held = program.weights[weight];
-    return program.ranks[transport.rank()].replica % held.dealt * held.type.elements(0);
+    return program.ranks[transport.rank()].replica % held.expert_parallel * held.type.elements(0);
   }
 };
 
@@ -53,16 +53,16 @@ class WeightKeeper {
   virtual ~WeightKeeper() = default;
 
   WeightStore& store() { return store_; }
-  const std::vector<Share>& shares() const { return shares_; }
+  const std::vector<WeightShard>& shards() const { return shards_; }
   /// The most bytes of parameters, masters and gradients that the rank has held at once.
   std::int64_t peak_bytes() const { return frozen_bytes_ + own_peak_bytes(); }
 
   virtual void at_all_reduce(int /*action*/, Executor& /*executor*/) {}
-  /// Makes the shares' gradients the whole batch's.
+  /// Makes the shards' gradients the whole batch's.
   virtual void finish_gradients(Executor& executor) = 0;
-  /// The narrow reads of trained weights are made again at their next use.
+  /// The half-precision reads of trained weights are made again at their next use.
   void forget_casts();
-  /// Makes the store's values those of the updated shares.
+  /// Makes the store's values those of the updated shards.
   void after_update();
 
  protected:
@@ -73,13 +73,13 @@ class WeightKeeper {
   const RankContext& context() const { return context_; }
   /// The trained weights that the rank holds, ascending.
   const std::vector<int>& trained() const { return trained_; }
-  void add_share(Share share);
+  void add_shard(WeightShard shard);
 
  private:
   RankContext context_;
   WeightStore store_;
   std::vector<int> trained_;
-  std::vector<Share> shares_;
+  std::vector<WeightShard> shards_;
   std::int64_t frozen_bytes_ = 0;
 };
 

@@ -16,9 +16,9 @@
 #include <vector>
 
 #include "runtime/base/error/user_error.h"
-#include "runtime/program/gpu.h"
 #include "runtime/engine/transport/activity.h"
 #include "runtime/engine/transport/place.h"
+#include "runtime/program/gpu.h"
 
 namespace baton {
 namespace {

@@ -6,8 +6,8 @@
 #include <deque>
 #include <map>
 
-#include "runtime/program/gpu.h"
 #include "runtime/engine/transport/activity.h"
+#include "runtime/program/gpu.h"
 
 namespace baton {
 namespace {

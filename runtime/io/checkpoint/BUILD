@@ -1,4 +1,4 @@
-# Checkpoints: each rank's share, the manifest that makes them count, and reading them on any layout.
+# Checkpoints: each rank's shard, the manifest that makes them count, and reading them on any layout.
 
 load("//tools:rules.bzl", "baton_library")
 
@@ -9,13 +9,13 @@ baton_library(
     precompiled = "torch",
     visibility = ["//tools/layers:from_io"],
     deps = [
-        "//runtime/io/safetensors",
         "//runtime/base/error",
         "//runtime/base/file",
         "//runtime/base/names",
+        "//runtime/io/safetensors",
+        "//runtime/io/weights",
         "//runtime/program",
         "//runtime/program:torch_types",
-        "//runtime/io/weights",
         "//third_party:xxhash",
     ],
 )

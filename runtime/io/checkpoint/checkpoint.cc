@@ -10,9 +10,9 @@
 #include <ranges>
 #include <string_view>
 
+#include "runtime/base/names/names.h"
 #include "runtime/io/checkpoint/damaged.h"
 #include "runtime/io/safetensors/safetensors.h"
-#include "runtime/base/names/names.h"
 #include "runtime/io/weights/model_writer.h"
 
 namespace baton {
@@ -39,7 +39,7 @@ at::Tensor describe_part(const Weight& weight, int part) {
 
 Checkpoint::Checkpoint(const std::filesystem::path& path) : path_(path), manifest_(read_manifest(path)) {
   try {
-    for (int rank = 0; rank < std::ssize(manifest_.shares); ++rank) add_share(rank);
+    for (int rank = 0; rank < std::ssize(manifest_.shards); ++rank) add_shard(rank);
   } catch (const UserError& error) {
     throw DamagedCheckpoint(path, error.what());
   }
@@ -60,8 +60,8 @@ int Checkpoint::read_split(const std::string& weight, const MappedTensor& descri
   return static_cast<int>(numbers[0]);
 }
 
-void Checkpoint::add_share(int rank) {
-  const auto tensors = map_safetensors(share_path(path_, rank)).tensors;
+void Checkpoint::add_shard(int rank) {
+  const auto tensors = map_safetensors(shard_path(path_, rank)).tensors;
   for (const auto& [name, tensor] : tensors) {
     const std::size_t kind_end = name.find(':');
     const auto* kind = std::ranges::find(kKindNames, name.substr(0, kind_end));
@@ -69,7 +69,7 @@ void Checkpoint::add_share(int rank) {
     const char* end =
         std::from_chars(name.data() + (kind_end + 1), name.data() + name.size(), piece.first).ptr;
     if (kind == kKindNames.end() || piece.first < 0 || *end != ':') {
-      throw UserError(fmt::format("the share of rank {} holds the unknown array '{}'", rank, name), "");
+      throw UserError(fmt::format("the shard of rank {} holds the unknown array '{}'", rank, name), "");
     }
     const std::string weight = name.substr(end + 1 - name.data());
     if (const auto split = tensors.find(piece_name(StateKind::split, 0, weight)); split != tensors.end())
@@ -79,9 +79,9 @@ void Checkpoint::add_share(int rank) {
 }
 
 void Checkpoint::verify() const {
-  for (std::size_t rank = 0; rank < manifest_.shares.size(); ++rank) {
-    if (ShareFile::of(share_path(path_, rank)) == manifest_.shares[rank]) continue;
-    throw DamagedCheckpoint(path_, fmt::format("the checksum of {} is wrong", share_path("", rank).string()));
+  for (std::size_t rank = 0; rank < manifest_.shards.size(); ++rank) {
+    if (ShardFile::of(shard_path(path_, rank)) == manifest_.shards[rank]) continue;
+    throw DamagedCheckpoint(path_, fmt::format("the checksum of {} is wrong", shard_path("", rank).string()));
   }
 }
 

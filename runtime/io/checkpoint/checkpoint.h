@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/io/checkpoint/manifest.h"
 #include "runtime/base/file/mapped_tensor.h"
+#include "runtime/io/checkpoint/manifest.h"
 #include "runtime/io/weights/weight_source.h"
 
 namespace baton {
@@ -18,22 +18,22 @@ namespace baton {
 /// The arrays that a checkpoint may hold for one weight. The loss scale belongs to none, and has no name.
 enum class StateKind : std::uint8_t { value, first_moment, second_moment, counters, fingerprint, split };
 
-/// The name in a share's file of the elements of a flattened weight that start at `first`.
+/// The name in a shard's file of the elements of a flattened weight that start at `first`.
 std::string piece_name(StateKind kind, std::int64_t first, const std::string& weight);
 
-/// The `split` array. A share that has one for a weight counts that weight's elements within the part that it
+/// The `split` array. A shard that has one for a weight counts that weight's elements within the part that it
 /// names.
 at::Tensor describe_part(const Weight& weight, int part);
 
 /// Reads a checkpoint by weight name, however the ranks that wrote it had split the weights.
 class Checkpoint {
  public:
-  /// Throws a DamagedCheckpoint. Reads only the shares' headers.
+  /// Throws a DamagedCheckpoint. Reads only the shards' headers.
   explicit Checkpoint(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
   const CheckpointManifest& manifest() const { return manifest_; }
-  /// Checks every share's checksum.
+  /// Checks every shard's checksum.
   void verify() const;
 
   bool has(StateKind kind, const std::string& weight) const { return pieces_.contains({kind, weight}); }
@@ -57,7 +57,7 @@ class Checkpoint {
     int part = 0;
   };
 
-  void add_share(int rank);
+  void add_shard(int rank);
   int read_split(const std::string& weight, const MappedTensor& description);
   void read_part(StateKind kind, const std::string& weight, int part, std::int64_t first,
                  const at::Tensor& into) const;

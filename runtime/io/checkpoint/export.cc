@@ -4,8 +4,8 @@
 
 #include <numeric>
 
-#include "runtime/io/checkpoint/shelf.h"
 #include "runtime/base/error/user_error.h"
+#include "runtime/io/checkpoint/store.h"
 #include "runtime/io/weights/model_writer.h"
 
 namespace baton {
@@ -16,7 +16,7 @@ Checkpoint checkpoint_at(const std::filesystem::path& from) {
   if (std::filesystem::exists(manifest_path(from))) {
     checkpoint.emplace(from).verify();
   } else {
-    checkpoint = CheckpointShelf(from).newest_whole();
+    checkpoint = CheckpointStore(from).newest_whole();
   }
   if (!checkpoint) {
     throw UserError(fmt::format("{} holds no finished checkpoint", from.string()),

@@ -9,11 +9,11 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "runtime/io/checkpoint/damaged.h"
-#include "runtime/io/checkpoint/version1.h"
 #include "runtime/base/file/atomic_file.h"
 #include "runtime/base/file/input_file.h"
 #include "runtime/base/text/json.h"
+#include "runtime/io/checkpoint/damaged.h"
+#include "runtime/io/checkpoint/version1.h"
 
 namespace baton {
 namespace {
@@ -55,7 +55,7 @@ CheckpointManifest manifest_from(const json& contents) {
   CheckpointManifest manifest{.step = contents.at("step"), .settings = contents.at("settings")};
   for (const json& entry : contents.at("weights")) manifest.weights.push_back(weight_from(entry));
   for (const json& entry : contents.at("shares")) {
-    manifest.shares.push_back(
+    manifest.shards.push_back(
         {entry.at("bytes"), std::stoull(entry.at("xxh3").get<std::string>(), nullptr, 16)});
   }
   if (manifest.step < 1) throw std::invalid_argument("the step is not valid");
@@ -64,7 +64,7 @@ CheckpointManifest manifest_from(const json& contents) {
 
 }  // namespace
 
-ShareFile ShareFile::of(const std::filesystem::path& path) {
+ShardFile ShardFile::of(const std::filesystem::path& path) {
   const InputFile file(path, kRestore);
   return {file.size(), file.checksum().value()};
 }
@@ -77,7 +77,7 @@ std::filesystem::path position_path(const std::filesystem::path& checkpoint) {
   return checkpoint / "loader.json";
 }
 
-std::filesystem::path share_path(const std::filesystem::path& checkpoint, std::size_t rank) {
+std::filesystem::path shard_path(const std::filesystem::path& checkpoint, std::size_t rank) {
   return checkpoint / fmt::format("rank-{}.safetensors", rank);
 }
 
@@ -94,8 +94,8 @@ void write_manifest(const std::filesystem::path& checkpoint, const CheckpointMan
                                    {"shape", weight.type.sizes(0)},
                                    {"role", kRoleNames.at(static_cast<std::size_t>(weight.role))}});
   }
-  for (const ShareFile& share : manifest.shares) {
-    contents["shares"].push_back({{"bytes", share.bytes}, {"xxh3", fmt::format("{:016x}", share.checksum)}});
+  for (const ShardFile& shard : manifest.shards) {
+    contents["shares"].push_back({{"bytes", shard.bytes}, {"xxh3", fmt::format("{:016x}", shard.checksum)}});
   }
   contents["xxh3"] = checksum_of(contents);
   AtomicFile file(manifest_path(checkpoint));

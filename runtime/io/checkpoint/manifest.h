@@ -10,13 +10,13 @@
 
 namespace baton {
 
-struct ShareFile {
+struct ShardFile {
   std::uint64_t bytes = 0;
   std::uint64_t checksum = 0;
 
   /// Reads the whole file.
-  static ShareFile of(const std::filesystem::path& path);
-  bool operator==(const ShareFile&) const = default;
+  static ShardFile of(const std::filesystem::path& path);
+  bool operator==(const ShardFile&) const = default;
 };
 
 /// Among the settings of a run that numbers its classes as `--classes-as-text` does, without that flag.
@@ -30,13 +30,13 @@ struct CheckpointManifest {
   /// All but the constants.
   std::vector<Weight> weights;
   /// One for each rank that saved.
-  std::vector<ShareFile> shares;
+  std::vector<ShardFile> shards;
 };
 
 std::filesystem::path manifest_path(const std::filesystem::path& checkpoint);
 /// Only a run on a Python loader has this file.
 std::filesystem::path position_path(const std::filesystem::path& checkpoint);
-std::filesystem::path share_path(const std::filesystem::path& checkpoint, std::size_t rank);
+std::filesystem::path shard_path(const std::filesystem::path& checkpoint, std::size_t rank);
 
 void write_manifest(const std::filesystem::path& checkpoint, const CheckpointManifest& manifest);
 /// Throws a DamagedCheckpoint, or a plain UserError for a version that this Baton does not read.

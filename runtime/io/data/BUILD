@@ -1,4 +1,4 @@
-# Training data: a reader for each kind of file, the check against a program, and the order of the rows.
+# Training data: a reader for each kind of file, the check against a program, and the order of the samples.
 
 load("//tools:rules.bzl", "baton_library")
 
@@ -23,10 +23,10 @@ baton_library(
         "//runtime/base/file",
         "//runtime/base/file:mapped_tensor",
         "//runtime/base/names",
+        "//runtime/base/text",
         "//runtime/io/safetensors",
         "//runtime/program",
         "//runtime/program:torch_types",
-        "//runtime/base/text",
         "//third_party:arrow",
         "//third_party:images",
         "//third_party:xxhash",

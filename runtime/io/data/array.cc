@@ -29,26 +29,26 @@ class StoredArray final : public Array {
   explicit StoredArray(std::vector<Stored> shards) : shards_(std::move(shards)) {
     for (const Stored& shard : shards_) {
       starts_.push_back(starts_.back() + shard.sizes[0]);
-      dense_rows_.push_back(at::geometry_is_contiguous(at::IntArrayRef(shard.sizes).slice(1),
-                                                       at::IntArrayRef(shard.strides).slice(1)));
+      dense_samples_.push_back(at::geometry_is_contiguous(at::IntArrayRef(shard.sizes).slice(1),
+                                                          at::IntArrayRef(shard.strides).slice(1)));
     }
-    row_bytes_ = c10::multiply_integers(at::IntArrayRef(first().sizes).slice(1)) * width();
+    sample_bytes_ = c10::multiply_integers(at::IntArrayRef(first().sizes).slice(1)) * width();
   }
 
-  std::int64_t rows() const override { return starts_.back(); }
+  std::int64_t samples() const override { return starts_.back(); }
 
   TensorType type() const override {
     TensorType type = TensorType::fixed(from_torch(first().type).value_or(DType::i64), first().sizes);
-    type.shape[0] = {.per_row = 1};
+    type.shape[0] = {.per_sample = 1};
     return type;
   }
 
-  at::Tensor gather(Rows rows) const override {
+  at::Tensor gather(IndexSpan samples) const override {
     at::DimVector sizes(at::IntArrayRef(first().sizes));
-    sizes[0] = std::ssize(rows);
+    sizes[0] = std::ssize(samples);
     const at::Tensor batch(at::detail::empty_cpu(sizes, first().type));
     auto* to = static_cast<char*>(batch.mutable_data_ptr());
-    for (const std::int64_t row : rows) to = copy_row(row, to);
+    for (const std::int64_t sample : samples) to = copy_sample(sample, to);
     if (first().type == at::kBool) return batch.view(at::kByte).ne(0);
     return from_torch(first().type) ? batch : batch.to(at::kLong);
   }
@@ -56,18 +56,18 @@ class StoredArray final : public Array {
   std::uint64_t checksum() const override {
     constexpr std::int64_t kMostSampledBytes = 16 << 20;
     const std::int64_t stride =
-        1 + (rows() / std::max<std::int64_t>(1, kMostSampledBytes / (row_bytes_ + 1)));
-    std::string bytes(row_bytes_, '\0');
-    std::uint64_t hash = rows();
-    for (std::int64_t row = 0; row < rows(); row += stride) {
-      copy_row(row, bytes.data());
+        1 + (samples() / std::max<std::int64_t>(1, kMostSampledBytes / (sample_bytes_ + 1)));
+    std::string bytes(sample_bytes_, '\0');
+    std::uint64_t hash = samples();
+    for (std::int64_t sample = 0; sample < samples(); sample += stride) {
+      copy_sample(sample, bytes.data());
       hash = XXH3_64bits_withSeed(bytes.data(), bytes.size(), hash);
     }
     return hash;
   }
 
   bool is_slow() const override {
-    return row_bytes_ > kSurelyCachedBytes / std::max<std::int64_t>(1, rows());
+    return sample_bytes_ > kSurelyCachedBytes / std::max<std::int64_t>(1, samples());
   }
 
   bool holds_pixels() const override { return first().pixels; }
@@ -76,11 +76,12 @@ class StoredArray final : public Array {
   const Stored& first() const { return shards_.front(); }
   std::int64_t width() const { return static_cast<std::int64_t>(c10::elementSize(first().type)); }
 
-  char* copy_row(std::int64_t row, char* to) const {
-    const std::size_t index = std::ranges::upper_bound(starts_, row) - starts_.begin() - 1;
+  char* copy_sample(std::int64_t sample, char* to) const {
+    const std::size_t index = std::ranges::upper_bound(starts_, sample) - starts_.begin() - 1;
     const Stored& shard = shards_.at(index);
-    const char* from = shard.start.get() + ((row - starts_[index]) * shard.strides[0] * width());
-    char* end = dense_rows_[index] ? std::copy_n(from, row_bytes_, to) : copy_strided(shard, 1, from, to);
+    const char* from = shard.start.get() + ((sample - starts_[index]) * shard.strides[0] * width());
+    char* end =
+        dense_samples_[index] ? std::copy_n(from, sample_bytes_, to) : copy_strided(shard, 1, from, to);
     if (!shard.big_endian) return end;
     const std::int64_t number = c10::isComplexType(shard.type) ? width() / 2 : width();
     for (; to != end; to += number) std::reverse(to, to + number);
@@ -88,15 +89,15 @@ class StoredArray final : public Array {
   }
 
   std::vector<Stored> shards_;
-  std::vector<bool> dense_rows_;
-  /// The first row of each shard, and then the number of rows.
+  std::vector<bool> dense_samples_;
+  /// The first sample of each shard, and then the number of samples.
   std::vector<std::int64_t> starts_ = {0};
-  std::int64_t row_bytes_ = 0;
+  std::int64_t sample_bytes_ = 0;
 };
 
 }  // namespace
 
-std::vector<std::int64_t> Array::sizes_of(std::int64_t /*row*/) const {
+std::vector<std::int64_t> Array::sizes_of(std::int64_t /*sample*/) const {
   const std::vector<std::int64_t> sizes = type().sizes(1);
   return {sizes.begin() + 1, sizes.end()};
 }
@@ -106,10 +107,10 @@ at::Tensor corner_of(at::Tensor tensor, at::IntArrayRef sizes) {
   return tensor;
 }
 
-at::Tensor Array::gather_changed(Rows rows, const Change& change) const {
-  std::vector<at::Tensor> changed = gather(rows).unbind();
-  for (std::size_t place = 0; place < rows.size(); ++place)
-    changed[place] = change(changed[place], rows[place]);
+at::Tensor Array::gather_changed(IndexSpan samples, const Change& change) const {
+  std::vector<at::Tensor> changed = gather(samples).unbind();
+  for (std::size_t place = 0; place < samples.size(); ++place)
+    changed[place] = change(changed[place], samples[place]);
   return at::stack(changed);
 }
 

@@ -15,32 +15,32 @@
 
 namespace baton {
 
-using Rows = std::span<const std::int64_t>;
+using IndexSpan = std::span<const std::int64_t>;
 
 /// Reading a larger file is likely to wait for a disk.
 inline constexpr std::int64_t kSurelyCachedBytes = 1 << 30;
 
-/// One named part of the data, with one row for each example. Any thread may read it.
+/// One named part of the data, with one entry for each sample. Any thread may read it.
 class Array {
  public:
   virtual ~Array() = default;
 
-  virtual std::int64_t rows() const = 0;
-  /// The first axis is `n`. Where rows differ, each other size is that of the longest.
+  virtual std::int64_t samples() const = 0;
+  /// The first axis is `n`. Where samples differ, each other size is that of the longest.
   virtual TensorType type() const = 0;
   virtual bool is_ragged() const { return false; }
-  virtual std::vector<std::int64_t> sizes_of(std::int64_t row) const;
-  /// Such as `line 3 of rows.jsonl`. Empty where the row's number is all there is to say.
-  virtual std::string place_of(std::int64_t /*row*/) const { return ""; }
-  /// A new contiguous tensor. Zeros fill up the rows that are shorter than the longest of them.
-  virtual at::Tensor gather(Rows rows) const = 0;
-  /// Changes each row before any resizing of its own.
-  using Change = std::function<at::Tensor(const at::Tensor& image, std::int64_t row)>;
-  virtual at::Tensor gather_changed(Rows rows, const Change& change) const;
+  virtual std::vector<std::int64_t> sizes_of(std::int64_t sample) const;
+  /// Such as `line 3 of samples.jsonl`. Empty where the sample's number is all there is to say.
+  virtual std::string place_of(std::int64_t /*sample*/) const { return ""; }
+  /// A new contiguous tensor. Zeros fill up the samples that are shorter than the longest of them.
+  virtual at::Tensor gather(IndexSpan samples) const = 0;
+  /// Changes each sample before any resizing of its own.
+  using Change = std::function<at::Tensor(const at::Tensor& image, std::int64_t sample)>;
+  virtual at::Tensor gather_changed(IndexSpan samples, const Change& change) const;
   /// Tells arrays apart without reading all of a large one.
   virtual std::uint64_t checksum() const = 0;
-  /// Of all that is stored for these rows.
-  virtual std::uint64_t checksum_of(Rows rows, std::uint64_t seed) const;
+  /// Of all that is stored for these samples.
+  virtual std::uint64_t checksum_of(IndexSpan samples, std::uint64_t seed) const;
   /// Whether gathering decodes, or is likely to wait for a disk.
   virtual bool is_slow() const = 0;
   /// Its bytes are pixels, with 255 for full brightness.
@@ -69,7 +69,7 @@ struct Stored {
 
 using StoredArrays = std::map<std::string, Stored>;
 
-/// The rows of all `shards`, which have one type and at least one axis, and differ only in the first size.
+/// The samples of all `shards`, which have one type and at least one axis, and differ only in the first size.
 /// Unsigned types wider than a byte are read as i64.
 std::shared_ptr<const Array> stored_array(std::vector<Stored> shards);
 

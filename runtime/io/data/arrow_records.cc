@@ -6,8 +6,8 @@
 #include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
 
-#include "runtime/io/data/record_readers.h"
 #include "runtime/base/file/input_file.h"
+#include "runtime/io/data/record_readers.h"
 
 namespace baton {
 namespace {

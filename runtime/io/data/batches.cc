@@ -8,29 +8,30 @@
 namespace baton {
 namespace {
 
-std::vector<std::int64_t> kept_sizes(const Dataset& data, const Input& input, std::int64_t row, Rows room) {
-  std::vector<std::int64_t> sizes = data.sizes_of(input.name, row);
+std::vector<std::int64_t> kept_sizes(const Dataset& data, const Input& input, std::int64_t sample,
+                                     IndexSpan room) {
+  std::vector<std::int64_t> sizes = data.sizes_of(input.name, sample);
   std::ranges::transform(sizes, room, sizes.begin(), std::ranges::min);
   return sizes;
 }
 
-void refuse_short_batch(const Dataset& data, const Input& input, std::int64_t row, Rows lengths) {
+void refuse_short_batch(const Dataset& data, const Input& input, std::int64_t sample, IndexSpan lengths) {
   for (std::size_t axis = 1; axis < input.type.shape.size(); ++axis) {
     const Size size = input.type.shape[axis];
     for (const Factor& length : size.variables()) {
       if (lengths[length.number] >= length.least) continue;
       throw UserError(
-          fmt::format("{}, and no row of its batch has the {} that the model needs",
-                      describe_length(data, input, row, data.sizes_of(input.name, row)[axis - 1]),
+          fmt::format("{}, and no sample of its batch has the {} that the model needs",
+                      describe_length(data, input, sample, data.sizes_of(input.name, sample)[axis - 1]),
                       length.least + size.fixed),
-          "leave out such short rows, or compile with --fixed-length to pad all batches to one length");
+          "leave out such short samples, or compile with --fixed-length to pad all batches to one length");
     }
   }
 }
 
 }  // namespace
 
-std::vector<std::int64_t> room_for_a_row(const Dataset& data, const Input& input) {
+std::vector<std::int64_t> room_for_a_sample(const Dataset& data, const Input& input) {
   std::vector<std::int64_t> room;
   for (const Size size : std::span(input.type.shape).subspan(1)) {
     const std::optional<std::int64_t> limit = data.options().max_length;
@@ -57,52 +58,56 @@ std::optional<double> padding_of(const DataOptions& options, const Input& input)
   return padding;
 }
 
-std::string describe_length(const Dataset& data, const Input& input, std::int64_t row, std::int64_t size) {
-  const std::string place = data.place_of(input.name, row);
+std::string describe_length(const Dataset& data, const Input& input, std::int64_t sample, std::int64_t size) {
+  const std::string place = data.place_of(input.name, sample);
   return fmt::format("{} has a length of {} in '{}'",
-                     place.empty() ? fmt::format("row {} of {}", row, data.path().string()) : place, size,
+                     place.empty() ? fmt::format("row {} of {}", sample, data.path().string()) : place, size,
                      input.name);
 }
 
-std::vector<std::int64_t> padded_lengths(const Dataset& data, const std::vector<Input>& inputs, Rows rows) {
+std::vector<std::int64_t> padded_lengths(const Dataset& data, const std::vector<Input>& inputs,
+                                         IndexSpan samples) {
   std::vector<std::int64_t> lengths(lengths_of(inputs).size());
   for (const Input& input : inputs) {
     if (!input.type.has_variables()) continue;
-    const std::vector<std::int64_t> room = room_for_a_row(data, input);
-    for (const std::int64_t row : data.is_ragged(input.name) ? rows : rows.first(1))
-      input.make_room(kept_sizes(data, input, row, room), lengths);
+    const std::vector<std::int64_t> room = room_for_a_sample(data, input);
+    for (const std::int64_t sample : data.is_ragged(input.name) ? samples : samples.first(1))
+      input.make_room(kept_sizes(data, input, sample, room), lengths);
   }
   return lengths;
 }
 
-std::vector<std::int64_t> batch_lengths(const Dataset& data, const std::vector<Input>& inputs, Rows rows) {
-  std::vector<std::int64_t> lengths = padded_lengths(data, inputs, rows);
-  for (const Input& input : inputs) refuse_short_batch(data, input, rows.front(), lengths);
+std::vector<std::int64_t> batch_lengths(const Dataset& data, const std::vector<Input>& inputs,
+                                        IndexSpan samples) {
+  std::vector<std::int64_t> lengths = padded_lengths(data, inputs, samples);
+  for (const Input& input : inputs) refuse_short_batch(data, input, samples.front(), lengths);
   return lengths;
 }
 
-at::Tensor gather_input(const Dataset& data, const Input& input, Rows rows, Rows lengths,
+at::Tensor gather_input(const Dataset& data, const Input& input, IndexSpan samples, IndexSpan lengths,
                         std::optional<std::uint64_t> seed) {
   const c10::ScalarType type = to_torch(input.type.dtype);
-  const std::vector<std::int64_t> sizes = input.type.sizes({std::ssize(rows), lengths});
-  const at::Tensor given = corner_of(data.gather(input.name, rows, seed), sizes);
+  const std::vector<std::int64_t> sizes = input.type.sizes({std::ssize(samples), lengths});
+  const at::Tensor given = corner_of(data.gather(input.name, samples, seed), sizes);
   const bool is_ragged = data.is_ragged(input.name);
   if (!is_ragged && given.sizes().equals(sizes)) return given.to(type).contiguous();
   const at::Tensor batch = at::full(sizes, padding_of(data.options(), input).value_or(0), type);
-  for (std::int64_t place = 0; place < std::ssize(rows); ++place) {
-    const std::vector<std::int64_t> own = data.sizes_of(input.name, rows[place]);
+  for (std::int64_t place = 0; place < std::ssize(samples); ++place) {
+    const std::vector<std::int64_t> own = data.sizes_of(input.name, samples[place]);
     corner_of(batch[place], own).copy_(corner_of(given[place], own));
   }
   return batch;
 }
 
-std::optional<std::int64_t> count_tokens(const Dataset& data, const std::vector<Input>& inputs, Rows rows) {
+std::optional<std::int64_t> count_tokens(const Dataset& data, const std::vector<Input>& inputs,
+                                         IndexSpan samples) {
   std::optional<std::int64_t> most;
   for (const Input& input : inputs) {
     if (!input.holds_tokens() || !data.is_ragged(input.name)) continue;
-    const std::vector<std::int64_t> room = room_for_a_row(data, input);
+    const std::vector<std::int64_t> room = room_for_a_sample(data, input);
     std::int64_t tokens = 0;
-    for (const std::int64_t row : rows) tokens += c10::multiply_integers(kept_sizes(data, input, row, room));
+    for (const std::int64_t sample : samples)
+      tokens += c10::multiply_integers(kept_sizes(data, input, sample, room));
     most = std::max(most.value_or(0), tokens);
   }
   return most;

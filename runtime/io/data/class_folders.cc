@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <set>
 
-#include "runtime/io/data/classes.h"
-#include "runtime/io/data/folders.h"
-#include "runtime/io/data/image_array.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/names/names.h"
 #include "runtime/base/text/unicode.h"
+#include "runtime/io/data/classes.h"
+#include "runtime/io/data/folders.h"
+#include "runtime/io/data/image_array.h"
 
 namespace baton {
 namespace {
@@ -124,7 +124,7 @@ Names warnings_of(const Walk& walk) {
        {std::pair(&walk.without_class, "images outside the folders of the classes"),
         {&walk.unreadable, "files that are not named as JPEG, PNG, WebP, BMP, TIFF or GIF"},
         {&walk.others, "files that are no images"},
-        {&walk.repeating_links, "links that would repeat rows"}}) {
+        {&walk.repeating_links, "links that would repeat samples"}}) {
     if (!names->empty())
       warnings.push_back(
           fmt::format("in {}, {} are left out: {}", walk.images.folder.string(), why, first_few(*names)));

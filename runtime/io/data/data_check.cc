@@ -7,15 +7,15 @@
 #include <bit>
 #include <ranges>
 
-#include "runtime/io/data/length_check.h"
 #include "runtime/base/error/user_error.h"
+#include "runtime/io/data/length_check.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
 namespace {
 
 struct Offender {
-  std::int64_t row = 0;
+  std::int64_t sample = 0;
   double value = 0;
 };
 
@@ -24,13 +24,13 @@ std::optional<Offender> find_offender(const Dataset& data, const Input& input,
                                       const std::function<at::Tensor(const at::Tensor&)>& offends) {
   constexpr std::int64_t kElementsAtOnce = 1 << 14;
   const std::int64_t count = 1 + (kElementsAtOnce / data.types().at(input.name).elements(1));
-  for (std::int64_t first = 0; first < data.rows(); first += count) {
-    const at::Tensor rows = data.range(input.name, first, count);
-    const at::Tensor values = rows.flatten();
+  for (std::int64_t first = 0; first < data.samples(); first += count) {
+    const at::Tensor samples = data.range(input.name, first, count);
+    const at::Tensor values = samples.flatten();
     const at::Tensor marks = offends(values);
     if (!marks.any().item<bool>()) continue;
     const auto place = marks.nonzero()[0].item<std::int64_t>();
-    return Offender{first + (place / rows[0].numel()), at::real(values)[place].item<double>()};
+    return Offender{first + (place / samples[0].numel()), at::real(values)[place].item<double>()};
   }
   return std::nullopt;
 }
@@ -53,7 +53,7 @@ void check_conversion(const Dataset& data, const Input& input) {
   if (!offender) return;
   throw UserError(fmt::format("'{}' in {} is {}, but the model takes {}, which cannot hold the {} in row {}",
                               input.name, data.path().string(), to_string(type), to_string(input.type),
-                              offender->value, offender->row),
+                              offender->value, offender->sample),
                   rounds ? "pass --allow-rounding, or convert the array" : "convert the array");
 }
 
@@ -66,14 +66,14 @@ void check_limit(const Dataset& data, const Input& input, const IndexLimit& limi
   });
   if (!offender) return;
   const std::string place = limit.place.empty() ? "" : "\n  used at " + limit.place;
-  const std::string record = data.place_of(input.name, offender->row);
+  const std::string record = data.place_of(input.name, offender->sample);
   const std::string ignored = limit.ignored ? fmt::format(", or {} for one to ignore", *limit.ignored) : "";
   const bool is_usual_marker = limit.ignored && (offender->value == UINT8_MAX || offender->value == -1);
   const std::string marker =
       is_usual_marker ? fmt::format("; with --loss, --ignore-index {} leaves these out", offender->value)
                       : "";
   throw UserError(
-      fmt::format("row {} of '{}' holds {}, but the model has {} {}\n  in {}{}", offender->row, input.name,
+      fmt::format("row {} of '{}' holds {}, but the model has {} {}\n  in {}{}", offender->sample, input.name,
                   offender->value, limit.count, limit.what, record.empty() ? data.path().string() : record,
                   place),
       fmt::format("use numbers from 0 to {}{}{}; rows count from 0", limit.count - 1, ignored, marker));
@@ -96,7 +96,7 @@ void check_data(const Dataset& data, const Program& program) {
     if (takes_other_lengths(data, input)) continue;
     if (data.is_ragged(input.name) && !input.padding) {
       throw UserError(
-          fmt::format("the rows of '{}' in {} differ in length, but the model was compiled for {}",
+          fmt::format("the samples of '{}' in {} differ in length, but the model was compiled for {}",
                       input.name, data.path().string(), to_string(input.type)),
           "compile the model again with this data");
     }
@@ -115,7 +115,7 @@ void check_data(const Dataset& data, const Program& program) {
 }
 
 std::uint64_t fingerprint(const Dataset& data, const Program& program) {
-  std::uint64_t hash = data.rows();
+  std::uint64_t hash = data.samples();
   for (const Input& input : program.inputs) hash = std::rotl(hash, 1) ^ data.array(input.name).checksum();
   return hash;
 }

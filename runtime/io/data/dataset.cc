@@ -6,9 +6,9 @@
 #include <numeric>
 #include <ranges>
 
+#include "runtime/base/error/user_error.h"
 #include "runtime/io/data/ones.h"
 #include "runtime/io/data/transforms.h"
-#include "runtime/base/error/user_error.h"
 
 namespace baton {
 
@@ -17,7 +17,7 @@ Dataset::Dataset(const std::filesystem::path& path, const DataOptions& options)
 
 Dataset::Dataset(const std::string& name, Source source, DataOptions options)
     : path_(name), options_(std::move(options)), source_(std::move(source)) {
-  count_rows();
+  count_samples();
   for (const auto& [key, array] : source_.arrays) types_[key] = array->type();
   find_images();
   // So that two bindings can exchange their arrays.
@@ -39,7 +39,7 @@ Dataset::Dataset(const std::string& name, Source source, DataOptions options)
   }
 }
 
-void Dataset::count_rows() {
+void Dataset::count_samples() {
   if (source_.arrays.size() == source_.arrays.count("target") && !source_.unusable.empty())
     refuse_if_unusable(source_.unusable.begin()->first);
   if (source_.arrays.empty()) {
@@ -47,10 +47,10 @@ void Dataset::count_rows() {
                     "save one array for each of the model's inputs, under that input's name");
   }
   for (const auto& [name, array] : source_.arrays) {
-    rows_ = array->rows();
-    if (rows_ == 0 || array->type().elements(1) == 0) {
-      throw UserError(fmt::format("'{}' in {} has no rows, or empty ones", name, path_.string()),
-                      kOneRowEach);
+    samples_ = array->samples();
+    if (samples_ == 0 || array->type().elements(1) == 0) {
+      throw UserError(fmt::format("'{}' in {} has no samples, or empty ones", name, path_.string()),
+                      kOneSampleEach);
     }
   }
 }
@@ -76,9 +76,10 @@ void Dataset::find_images() {
         "prepare them beforehand, and leave out --resize, --normalize and the random crops and flips");
   }
   if (is_ragged(name)) {
-    throw UserError(fmt::format("the rows of '{}' in {} differ in size, so they cannot be changed as images",
-                                name, path_.string()),
-                    "leave out --resize, --normalize and the random crops and flips");
+    throw UserError(
+        fmt::format("the samples of '{}' in {} differ in size, so they cannot be changed as images", name,
+                    path_.string()),
+        "leave out --resize, --normalize and the random crops and flips");
   }
   type = transformed_type(name, type, options_);
   images_ = source_.arrays.at(name).get();
@@ -96,24 +97,26 @@ std::string Dataset::array_named_by(const std::string& binding) const {
   return array;
 }
 
-at::Tensor Dataset::gather(const std::string& name, Rows rows, std::optional<std::uint64_t> seed) const {
+at::Tensor Dataset::gather(const std::string& name, IndexSpan samples,
+                           std::optional<std::uint64_t> seed) const {
   const Array& array = *source_.arrays.at(name);
-  if (&array != images_) return array.gather(rows);
-  if (!seed || !options_.random_resized_crop) return transformed(array.gather(rows), rows, options_, seed);
-  const auto crop = [&](const at::Tensor& image, std::int64_t row) {
-    return randomly_cropped(image, row, options_, seed.value());
+  if (&array != images_) return array.gather(samples);
+  if (!seed || !options_.random_resized_crop)
+    return transformed(array.gather(samples), samples, options_, seed);
+  const auto crop = [&](const at::Tensor& image, std::int64_t sample) {
+    return randomly_cropped(image, sample, options_, seed.value());
   };
-  return transformed(array.gather_changed(rows, crop), rows, options_, seed);
+  return transformed(array.gather_changed(samples, crop), samples, options_, seed);
 }
 
 at::Tensor Dataset::range(const std::string& name, std::int64_t first, std::int64_t count) const {
-  std::vector<std::int64_t> rows(std::min(count, rows_ - first));
-  std::iota(rows.begin(), rows.end(), first);
-  return gather(name, rows);
+  std::vector<std::int64_t> samples(std::min(count, samples_ - first));
+  std::iota(samples.begin(), samples.end(), first);
+  return gather(name, samples);
 }
 
-std::vector<std::int64_t> Dataset::sizes_of(const std::string& name, std::int64_t row) const {
-  if (is_ragged(name)) return source_.arrays.at(name)->sizes_of(row);
+std::vector<std::int64_t> Dataset::sizes_of(const std::string& name, std::int64_t sample) const {
+  if (is_ragged(name)) return source_.arrays.at(name)->sizes_of(sample);
   const std::vector<std::int64_t> sizes = types_.at(name).sizes(1);
   return {sizes.begin() + 1, sizes.end()};
 }

@@ -9,8 +9,8 @@
 #include <regex>
 
 #include "runtime/base/error/user_error.h"
-#include "runtime/base/file/mapped_tensor.h"
 #include "runtime/base/file/input_file.h"
+#include "runtime/base/file/mapped_tensor.h"
 
 namespace baton {
 namespace {

@@ -23,9 +23,9 @@ void ImageList::add(std::string_view name) {
   name_ends.push_back(std::ssize(names));
 }
 
-fs::path ImageList::path_of(std::int64_t row) const {
-  const std::int64_t start = row == 0 ? 0 : name_ends[row - 1];
-  return folder / names.substr(start, name_ends[row] - start);
+fs::path ImageList::path_of(std::int64_t sample) const {
+  const std::int64_t start = sample == 0 ? 0 : name_ends[sample - 1];
+  return folder / names.substr(start, name_ends[sample] - start);
 }
 
 bool names_image(const fs::path& path) {

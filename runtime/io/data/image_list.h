@@ -17,7 +17,7 @@ struct ImageList {
   std::vector<std::int64_t> name_ends;
 
   void add(std::string_view name);
-  std::filesystem::path path_of(std::int64_t row) const;
+  std::filesystem::path path_of(std::int64_t sample) const;
 };
 
 /// Whether the extension is that of a format that Baton reads.
@@ -32,8 +32,8 @@ class ImageFinder {
   const std::filesystem::path& folder() const { return folder_; }
   /// From `folder`.
   std::optional<std::filesystem::path> find(const std::string& name) const;
-  /// For the table's rows in turn. Once a name is both in train/ and in test/, each numbers its own images,
-  /// so no later row is looked for in the folder that lost. Throws a UserError where none wins.
+  /// For the table's samples in turn. Once a name is both in train/ and in test/, each numbers its own
+  /// images, so no later sample is looked for in the folder that lost. Throws a UserError where none wins.
   std::optional<std::filesystem::path> take(const std::string& name);
 
  private:

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
-#include "runtime/io/data/record_readers.h"
 #include "runtime/base/text/json.h"
 #include "runtime/base/text/text_file.h"
+#include "runtime/io/data/record_readers.h"
 
 namespace baton {
 namespace {

@@ -8,10 +8,10 @@
 #include <ranges>
 #include <set>
 
-#include "runtime/io/data/classes.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/names/numbers.h"
 #include "runtime/base/text/unicode.h"
+#include "runtime/io/data/classes.h"
 
 namespace baton {
 namespace {
@@ -57,8 +57,8 @@ std::optional<Names> listed_classes(const Names& names, const DataOptions& optio
 void LabelColumn::add(const std::string& cell, int line) {
   const auto [known, is_new] = indices_.try_emplace(cell, std::ssize(values_));
   if (is_new) values_.push_back({known->first, numbers_.read(cell, line), line});
-  ++values_[known->second].rows;
-  rows_.push_back(known->second);
+  ++values_[known->second].samples;
+  samples_.push_back(known->second);
 }
 
 Labels LabelColumn::finish(const DataOptions& options) const {
@@ -68,7 +68,7 @@ Labels LabelColumn::finish(const DataOptions& options) const {
   Names names;
   std::ranges::transform(values_, std::back_inserter(names), &Value::text);
   Numbering numbering = number_classes(names, known_classes(names, options), classes_of_words(names), path_);
-  return {for_each_row(at::tensor(numbering.numbers, at::kLong)), std::move(numbering.classes)};
+  return {for_each_sample(at::tensor(numbering.numbers, at::kLong)), std::move(numbering.classes)};
 }
 
 // "polar bear" is one class. "haze water" is two tags if both are also known alone.
@@ -102,9 +102,9 @@ Labels LabelColumn::as_tags(const DataOptions& options) const {
     std::ranges::copy(tags_in(value.text, separator), std::inserter(distinct, distinct.end()));
   const Names names(distinct.begin(), distinct.end());
   Numbering numbering = number_classes(names, listed_classes(names, options), classes_of_words(names), path_);
-  if (std::ssize(numbering.classes) * std::ssize(rows_) > kMostCells) {
-    throw UserError(fmt::format("{} has {} rows and {} tags, and Baton reads up to {} pairs", path_.string(),
-                                rows_.size(), numbering.classes.size(), kMostCells),
+  if (std::ssize(numbering.classes) * std::ssize(samples_) > kMostCells) {
+    throw UserError(fmt::format("{} has {} samples and {} tags, and Baton reads up to {} pairs",
+                                path_.string(), samples_.size(), numbering.classes.size(), kMostCells),
                     "name the right column with --label-column, or keep only the frequent tags");
   }
   const at::Tensor marks = at::zeros({std::ssize(values_), std::ssize(numbering.classes)}, at::kByte);
@@ -113,23 +113,23 @@ Labels LabelColumn::as_tags(const DataOptions& options) const {
     for (const std::string& tag : tags_in(values_[index].text, separator))
       cells[index][numbering.numbers[std::ranges::lower_bound(names, tag) - names.begin()]] = 1;
   }
-  return {for_each_row(marks), std::move(numbering.classes)};
+  return {for_each_sample(marks), std::move(numbering.classes)};
 }
 
 Labels LabelColumn::as_numbers(const DataOptions& options) const {
-  constexpr std::int64_t kRowsPerSlip = 20;
+  constexpr std::int64_t kSamplesPerSlip = 20;
   std::vector<double> numbers;
   std::int64_t fractions = 0;
   for (const Value& value : values_) {
     if (!value.number) refuse(value, "the other labels are numbers");
     numbers.push_back(*value.number);
-    fractions += is_whole(*value.number) ? 0 : value.rows;
+    fractions += is_whole(*value.number) ? 0 : value.samples;
   }
-  if (fractions == 1 && std::ssize(rows_) >= kRowsPerSlip && title_ != "score")
+  if (fractions == 1 && std::ssize(samples_) >= kSamplesPerSlip && title_ != "score")
     refuse(values_[std::ranges::find_if_not(numbers, is_whole) - numbers.begin()],
            "all other labels are whole numbers");
   const at::Tensor values = at::tensor(numbers, at::kDouble);
-  if (fractions > 0 || title_ == "score") return {for_each_row(values.to(at::kFloat))};
+  if (fractions > 0 || title_ == "score") return {for_each_sample(values.to(at::kFloat))};
 
   // Folders that are named 1 to 10 have the labels 0 to 9, and a table that says 1 to 10 means those folders.
   Names names;
@@ -138,8 +138,8 @@ Labels LabelColumn::as_numbers(const DataOptions& options) const {
   std::set<std::optional<std::int64_t>> folders;
   for (const std::string& name : classes) folders.insert(parse_number<std::int64_t>(name));
   if (!std::ranges::all_of(numbers, [&](double number) { return folders.contains(std::llround(number)); }))
-    return {for_each_row(values.to(at::kLong))};
-  return {for_each_row(at::tensor(number_classes(names, classes, {}, path_).numbers, at::kLong)), classes};
+    return {for_each_sample(values.to(at::kLong))};
+  return {for_each_sample(at::tensor(number_classes(names, classes, {}, path_).numbers, at::kLong)), classes};
 }
 
 void LabelColumn::refuse(const Value& value, std::string_view why) const {
@@ -148,8 +148,8 @@ void LabelColumn::refuse(const Value& value, std::string_view why) const {
                   "correct it, or remove the line");
 }
 
-at::Tensor LabelColumn::for_each_row(const at::Tensor& by_value) const {
-  return by_value.index_select(0, at::tensor(rows_, at::kLong));
+at::Tensor LabelColumn::for_each_sample(const at::Tensor& by_value) const {
+  return by_value.index_select(0, at::tensor(samples_, at::kLong));
 }
 
 Labels labels_of_columns(const at::Tensor& cells, const Names& titles, const DataOptions& options,

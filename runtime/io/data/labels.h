@@ -32,25 +32,25 @@ class LabelColumn {
     std::string text;
     std::optional<double> number;
     int first_line = 0;
-    std::int64_t rows = 0;
+    std::int64_t samples = 0;
   };
 
   bool holds_tags(const DataOptions& options) const;
   Labels as_tags(const DataOptions& options) const;
   Labels as_numbers(const DataOptions& options) const;
   [[noreturn]] void refuse(const Value& value, std::string_view why) const;
-  /// Takes a tensor with a row for each distinct value.
-  at::Tensor for_each_row(const at::Tensor& by_value) const;
+  /// Takes a tensor with a sample for each distinct value.
+  at::Tensor for_each_sample(const at::Tensor& by_value) const;
 
   const std::filesystem::path& path_;
   const CellNumbers& numbers_;
   std::string title_;
   std::vector<Value> values_;
   std::map<std::string, std::int64_t> indices_;
-  std::vector<std::int64_t> rows_;
+  std::vector<std::int64_t> samples_;
 };
 
-/// From several columns of numbers. Where each row marks just one of them with a 1, that is its class.
+/// From several columns of numbers. Where each sample marks just one of them with a 1, that is its class.
 Labels labels_of_columns(const at::Tensor& cells, const std::vector<std::string>& titles,
                          const DataOptions& options, const std::filesystem::path& source);
 

@@ -31,18 +31,18 @@ void check_padding(const Dataset& data, const Input& input) {
   }
 }
 
-class RowCheck {
+class SampleCheck {
  public:
-  RowCheck(const Dataset& data, std::int64_t row) : data_(data), row_(row) {}
+  SampleCheck(const Dataset& data, std::int64_t sample) : data_(data), sample_(sample) {}
 
-  void check(const Input& input, Rows room) {
-    const std::vector<std::int64_t> sizes = data_.sizes_of(input.name, row_);
+  void check(const Input& input, IndexSpan room) {
+    const std::vector<std::int64_t> sizes = data_.sizes_of(input.name, sample_);
     for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
       const Size size = input.type.shape[axis + 1];
       if (sizes[axis] > room[axis] && !data_.options().truncate) {
         throw UserError(fmt::format("{}, but there is room for {}", describe(input, sizes[axis]), room[axis]),
                         size.is_fixed()
-                            ? "pass --truncate to cut it, or export and compile the model for longer rows"
+                            ? "pass --truncate to cut it, or export and compile the model for longer samples"
                             : "pass --truncate to cut it, or compile with a larger --max-length, within the "
                               "range that the model was exported for");
       }
@@ -52,7 +52,7 @@ class RowCheck {
 
  private:
   std::string describe(const Input& input, std::int64_t size) const {
-    return describe_length(data_, input, row_, size);
+    return describe_length(data_, input, sample_, size);
   }
 
   void check_length(const Input& input, std::int64_t size, std::int64_t offset, const Factor& length) {
@@ -66,7 +66,7 @@ class RowCheck {
   }
 
   const Dataset& data_;
-  std::int64_t row_;
+  std::int64_t sample_;
   /// By the number of a length: the first input that has it, its size there, and the length that follows.
   std::map<int, std::tuple<const Input*, std::int64_t, std::int64_t>> seen_;
 };
@@ -76,8 +76,9 @@ class RowCheck {
 bool differs_along(const Dataset& data, const std::string& array, std::size_t axis) {
   const std::int64_t first = data.sizes_of(array, 0)[axis];
   return data.is_ragged(array) &&
-         std::ranges::any_of(std::views::iota(std::int64_t{1}, data.rows()),
-                             [&](std::int64_t row) { return data.sizes_of(array, row)[axis] != first; });
+         std::ranges::any_of(std::views::iota(std::int64_t{1}, data.samples()), [&](std::int64_t sample) {
+           return data.sizes_of(array, sample)[axis] != first;
+         });
 }
 
 bool takes_other_lengths(const Dataset& data, const Input& input) {
@@ -86,7 +87,7 @@ bool takes_other_lengths(const Dataset& data, const Input& input) {
   if (!input.type.has_variables() && !padding_of(data.options(), input)) return false;
   for (std::size_t axis = 1; axis < shape.size(); ++axis) {
     if (shape[axis] == input.type.shape[axis] || !input.type.shape[axis].is_fixed()) continue;
-    // Features that are too few must not pass for a short row.
+    // Features that are too few must not pass for a short sample.
     if (shape.size() > 2 && !differs_along(data, input.name, axis - 1) &&
         data.options().max_length != input.type.shape[axis].fixed)
       return false;
@@ -106,11 +107,11 @@ void check_lengths(const Dataset& data, const std::vector<Input>& inputs) {
   for (const Input& input : inputs) {
     if (!takes_other_lengths(data, input)) continue;
     check_padding(data, input);
-    rooms.emplace_back(&input, room_for_a_row(data, input));
+    rooms.emplace_back(&input, room_for_a_sample(data, input));
     is_ragged = is_ragged || data.is_ragged(input.name);
   }
-  for (std::int64_t row = 0; row < (is_ragged ? data.rows() : 1); ++row) {
-    RowCheck check(data, row);
+  for (std::int64_t sample = 0; sample < (is_ragged ? data.samples() : 1); ++sample) {
+    SampleCheck check(data, sample);
     for (const auto& [input, room] : rooms) check.check(*input, room);
   }
 }

@@ -9,19 +9,19 @@ class Ones final : public Array {
  public:
   explicit Ones(std::shared_ptr<const Array> like) : like_(std::move(like)) {}
 
-  std::int64_t rows() const override { return like_->rows(); }
+  std::int64_t samples() const override { return like_->samples(); }
   TensorType type() const override { return like_->type().as(DType::i64); }
   bool is_ragged() const override { return like_->is_ragged(); }
-  std::vector<std::int64_t> sizes_of(std::int64_t row) const override { return like_->sizes_of(row); }
-  std::string place_of(std::int64_t row) const override { return like_->place_of(row); }
+  std::vector<std::int64_t> sizes_of(std::int64_t sample) const override { return like_->sizes_of(sample); }
+  std::string place_of(std::int64_t sample) const override { return like_->place_of(sample); }
   std::uint64_t checksum() const override { return 1; }
   bool is_slow() const override { return like_->is_slow(); }
 
-  at::Tensor gather(Rows rows) const override {
-    const at::Tensor ones = at::zeros_like(like_->gather(rows), at::kLong);
+  at::Tensor gather(IndexSpan samples) const override {
+    const at::Tensor ones = at::zeros_like(like_->gather(samples), at::kLong);
     if (!is_ragged()) return ones.fill_(1);
-    for (std::int64_t place = 0; place < std::ssize(rows); ++place)
-      corner_of(ones[place], sizes_of(rows[place])).fill_(1);
+    for (std::int64_t place = 0; place < std::ssize(samples); ++place)
+      corner_of(ones[place], sizes_of(samples[place])).fill_(1);
     return ones;
   }
 

@@ -4,7 +4,7 @@
 
 namespace baton {
 
-/// Ones in the shape of each row of `like`. Once padded with zeros, it is that array's attention mask.
+/// Ones in the shape of each sample of `like`. Once padded with zeros, it is that array's attention mask.
 std::shared_ptr<const Array> ones_like(std::shared_ptr<const Array> like);
 
 }  // namespace baton

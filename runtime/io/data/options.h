@@ -42,7 +42,7 @@ struct DataOptions {
   std::vector<std::string> earlier_classes;
   /// The titles of the features that the model was trained on, in its order. No flag sets them either.
   std::vector<std::string> columns;
-  /// A checkpoint then vouches for the rows, so a doubt about which files belong to them is no refusal.
+  /// A checkpoint then vouches for the samples, so a doubt about which files belong to them is no refusal.
   bool is_resumed = false;
 
   bool is_random() const { return random_crop || random_resized_crop || random_flip; }

@@ -12,15 +12,15 @@ constexpr const char* kStoreName = "the copy of the records in the temporary fol
 
 }  // namespace
 
-std::string record_place(const nlohmann::json& files, std::int64_t row, std::int64_t number) {
+std::string record_place(const nlohmann::json& files, std::int64_t sample, std::int64_t number) {
   const auto file =
-      std::find_if(files.rbegin(), files.rend(), [&](const auto& each) { return each["first"] <= row; });
+      std::find_if(files.rbegin(), files.rend(), [&](const auto& each) { return each["first"] <= sample; });
   return fmt::format("{} {} of {}", file->at("unit").get<std::string>(), number,
                      file->at("path").get<std::string>());
 }
 
-std::string RecordWriter::place_of(std::int64_t row) const {
-  return record_place(files_, row, numbers_[row]);
+std::string RecordWriter::place_of(std::int64_t sample) const {
+  return record_place(files_, sample, numbers_[sample]);
 }
 
 void RecordWriter::begin_file(const std::filesystem::path& path, const std::string& unit) {
@@ -36,8 +36,8 @@ std::int64_t RecordWriter::append(const void* bytes, std::size_t count) {
   return std::exchange(size_, size_ + count + filler);
 }
 
-void RecordWriter::note_gap(const std::string& name, Field& field, std::int64_t rows) {
-  if (!field.fault.empty() || std::ssize(field.starts) >= rows) return;
+void RecordWriter::note_gap(const std::string& name, Field& field, std::int64_t samples) {
+  if (!field.fault.empty() || std::ssize(field.starts) >= samples) return;
   field.fault = {fmt::format("{} has no '{}'", place_of(std::ssize(field.starts)), name),
                  "give every record each field that the model takes, or leave that record out"};
 }

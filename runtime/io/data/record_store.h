@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "runtime/io/data/array.h"
 #include "runtime/base/file/descriptor.h"
+#include "runtime/io/data/array.h"
 
 // Records can be read only in order, and training takes them in any. So they are copied once into a file of
-// plain numbers: their cells, then for each field where each row's cell starts, then a description and its
+// plain numbers: their cells, then for each field where each sample's cell starts, then a description and its
 // start.
 
 namespace baton {
@@ -48,9 +48,9 @@ class RecordWriter {
     std::vector<std::string> fault;
   };
 
-  void note_gap(const std::string& name, Field& field, std::int64_t rows);
+  void note_gap(const std::string& name, Field& field, std::int64_t samples);
   void note_fault(const std::string& name, Field& field, const Cell& cell);
-  std::string place_of(std::int64_t row) const;
+  std::string place_of(std::int64_t sample) const;
   /// Returns where the bytes start.
   std::int64_t append(const void* bytes, std::size_t count);
 
@@ -62,8 +62,8 @@ class RecordWriter {
   std::map<std::string, Field> fields_;
 };
 
-/// Such as `line 3 of rows.jsonl`. `files` are those of the description, and `number` is the row's in its
-/// file.
-std::string record_place(const nlohmann::json& files, std::int64_t row, std::int64_t number);
+/// Such as `line 3 of samples.jsonl`. `files` are those of the description, and `number` is the sample's in
+/// its file.
+std::string record_place(const nlohmann::json& files, std::int64_t sample, std::int64_t number);
 
 }  // namespace baton

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "runtime/base/file/shared_copy.h"
 #include "runtime/io/data/folders.h"
 #include "runtime/io/data/record_readers.h"
-#include "runtime/base/file/shared_copy.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -60,37 +60,37 @@ class FieldArray final : public Array {
         is_ragged_(field["ragged"]),
         checksum_(field["checksum"]) {}
 
-  std::int64_t rows() const override { return store_->description["rows"]; }
+  std::int64_t samples() const override { return store_->description["rows"]; }
 
   TensorType type() const override {
     TensorType type = TensorType::fixed(from_torch(element_).value(), longest_);
-    type.shape.insert(type.shape.begin(), kRowCount);
+    type.shape.insert(type.shape.begin(), kSampleCount);
     return type;
   }
 
   bool is_ragged() const override { return is_ragged_; }
 
-  std::vector<std::int64_t> sizes_of(std::int64_t row) const override {
-    const auto* sizes = store_->at<std::int64_t>(starts_[row]) + 1;
+  std::vector<std::int64_t> sizes_of(std::int64_t sample) const override {
+    const auto* sizes = store_->at<std::int64_t>(starts_[sample]) + 1;
     return {sizes, sizes + longest_.size()};
   }
 
-  std::string place_of(std::int64_t row) const override {
-    return record_place(store_->description["files"], row,
-                        store_->at<std::int64_t>(store_->description["numbers"])[row]);
+  std::string place_of(std::int64_t sample) const override {
+    return record_place(store_->description["files"], sample,
+                        store_->at<std::int64_t>(store_->description["numbers"])[sample]);
   }
 
-  at::Tensor gather(Rows rows) const override {
+  at::Tensor gather(IndexSpan samples) const override {
     std::vector<std::int64_t> sizes(longest_.size());
-    for (const std::int64_t row : rows)
-      std::ranges::transform(sizes, sizes_of(row), sizes.begin(), std::ranges::max);
-    sizes.insert(sizes.begin(), std::ssize(rows));
+    for (const std::int64_t sample : samples)
+      std::ranges::transform(sizes, sizes_of(sample), sizes.begin(), std::ranges::max);
+    sizes.insert(sizes.begin(), std::ssize(samples));
     const at::Tensor batch = at::zeros(sizes, element_);
-    for (std::int64_t place = 0; place < std::ssize(rows); ++place) {
-      const std::int64_t start = starts_[rows[place]];
+    for (std::int64_t place = 0; place < std::ssize(samples); ++place) {
+      const std::int64_t start = starts_[samples[place]];
       const at::Tensor cell = at::from_blob(
           const_cast<std::int64_t*>(store_->at<std::int64_t>(start) + 1 + longest_.size()),
-          sizes_of(rows[place]), static_cast<c10::ScalarType>(store_->at<CellHeader>(start)->type));
+          sizes_of(samples[place]), static_cast<c10::ScalarType>(store_->at<CellHeader>(start)->type));
       corner_of(batch[place], cell.sizes()).copy_(cell);
     }
     return batch;

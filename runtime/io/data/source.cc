@@ -8,15 +8,15 @@
 #include <cstring>
 #include <ranges>
 
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/input_file.h"
 #include "runtime/io/data/class_folders.h"
 #include "runtime/io/data/folders.h"
 #include "runtime/io/data/idx.h"
 #include "runtime/io/data/numpy.h"
 #include "runtime/io/data/records.h"
-#include "runtime/io/safetensors/safetensors.h"
 #include "runtime/io/data/table.h"
-#include "runtime/base/error/user_error.h"
-#include "runtime/base/file/input_file.h"
+#include "runtime/io/safetensors/safetensors.h"
 
 namespace baton {
 namespace {
@@ -91,7 +91,7 @@ StoredArrays windows_of(const StoredArrays& arrays, std::int64_t length, const f
       !c10::isIntegralType(arrays.begin()->second.type, false)) {
     throw UserError(
         fmt::format("--seq-len cuts one flat array of integers, but {} holds something else", path.string()),
-        "leave out --seq-len for data that already has rows");
+        "leave out --seq-len for data that already has samples");
   }
   Stored x = arrays.begin()->second;
   if (length < 1 || x.sizes[0] <= length) {
@@ -107,33 +107,33 @@ StoredArrays windows_of(const StoredArrays& arrays, std::int64_t length, const f
 }
 
 /// What most of the arrays have, unless one is named as the data or its labels are.
-std::int64_t rows_of_data(const std::map<std::string, std::int64_t>& rows, const DataOptions& options) {
+std::int64_t samples_of_data(const std::map<std::string, std::int64_t>& samples, const DataOptions& options) {
   std::vector<std::string> names = {"x", "input_ids", "target"};
   for (const std::string& binding : options.bind)
     names.insert(names.begin(), binding.substr(binding.find('=') + 1));
   for (const std::string& name : names) {
-    if (rows.contains(name)) return rows.at(name);
+    if (samples.contains(name)) return samples.at(name);
   }
   std::map<std::int64_t, int> arrays_with;
-  for (const std::int64_t count : std::views::values(rows)) ++arrays_with[count];
-  return std::ranges::max(std::views::values(rows), {},
+  for (const std::int64_t count : std::views::values(samples)) ++arrays_with[count];
+  return std::ranges::max(std::views::values(samples), {},
                           [&](std::int64_t count) { return std::pair(arrays_with[count], count); });
 }
 
-/// Sets aside those whose rows are not the data's, such as a list of the classes.
-void align_rows(std::map<std::string, std::int64_t> rows, const fs::path& path, const DataOptions& options,
-                Source& source) {
-  std::erase_if(rows, [&](const auto& entry) { return source.unusable.contains(entry.first); });
-  if (rows.empty()) return;
-  const std::int64_t wanted = rows_of_data(rows, options);
+/// Sets aside those whose samples are not the data's, such as a list of the classes.
+void align_samples(std::map<std::string, std::int64_t> samples, const fs::path& path,
+                   const DataOptions& options, Source& source) {
+  std::erase_if(samples, [&](const auto& entry) { return source.unusable.contains(entry.first); });
+  if (samples.empty()) return;
+  const std::int64_t wanted = samples_of_data(samples, options);
   const std::string& example =
-      std::ranges::find(rows, wanted, [](const auto& entry) { return entry.second; })->first;
-  for (const auto& [name, count] : rows) {
+      std::ranges::find(samples, wanted, [](const auto& entry) { return entry.second; })->first;
+  for (const auto& [name, count] : samples) {
     if (count == wanted) continue;
-    source.unusable.try_emplace(
-        name,
-        fmt::format("in {}, '{}' has {} rows but '{}' has {}", path.string(), example, wanted, name, count),
-        kOneRowEach);
+    source.unusable.try_emplace(name,
+                                fmt::format("in {}, '{}' has {} samples but '{}' has {}", path.string(),
+                                            example, wanted, name, count),
+                                kOneSampleEach);
   }
 }
 
@@ -141,7 +141,7 @@ std::optional<UserError> fault_of(const std::string& name, const Stored& stored,
                                   const std::vector<Stored>& earlier, const fs::path& path) {
   if (stored.fault) return stored.fault;
   if (stored.sizes.empty())
-    return UserError(fmt::format("'{}' in {} has no rows", name, path.string()), kOneRowEach);
+    return UserError(fmt::format("'{}' in {} has no samples", name, path.string()), kOneSampleEach);
   const Stored& first = earlier.empty() ? stored : earlier.front();
   if (stored.type == first.type &&
       at::IntArrayRef(stored.sizes).slice(1).equals(at::IntArrayRef(first.sizes).slice(1)))
@@ -155,23 +155,23 @@ std::optional<UserError> fault_of(const std::string& name, const Stored& stored,
 Source join(const Paths& files, const fs::path& whole, const DataOptions& options) {
   Source source;
   std::map<std::string, std::vector<Stored>> shards;
-  std::map<std::string, std::int64_t> all_rows;
+  std::map<std::string, std::int64_t> all_samples;
   for (const fs::path& path : files) {
     source.files.emplace_back(path);
     StoredArrays arrays = read_file(path, options);
     if (options.seq_len) arrays = windows_of(arrays, *options.seq_len, path);
-    std::map<std::string, std::int64_t> rows;
+    std::map<std::string, std::int64_t> samples;
     for (const auto& [name, stored] : arrays) {
       if (const std::optional<UserError> fault = fault_of(name, stored, shards[name], path)) {
         source.unusable.emplace(name, *fault);
         continue;
       }
       shards[name].push_back(stored);
-      all_rows[name] += rows[name] = stored.sizes[0];
+      all_samples[name] += samples[name] = stored.sizes[0];
     }
-    align_rows(rows, path, options, source);
+    align_samples(samples, path, options, source);
   }
-  align_rows(all_rows, whole, options, source);
+  align_samples(all_samples, whole, options, source);
   for (auto& [name, parts] : shards) {
     if (!source.unusable.contains(name)) source.arrays[name] = stored_array(std::move(parts));
   }

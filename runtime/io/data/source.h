@@ -2,14 +2,15 @@
 
 #include <filesystem>
 
+#include "runtime/base/file/changes.h"
 #include "runtime/io/data/array.h"
 #include "runtime/io/data/options.h"
-#include "runtime/base/file/changes.h"
 
 namespace baton {
 
 /// Remedies that several readers give.
-inline constexpr const char* kOneRowEach = "give every array one row for each example, along its first axis";
+inline constexpr const char* kOneSampleEach =
+    "give every array one entry for each sample, along its first axis";
 inline constexpr const char* kOneDataSet = "keep only shards of one data set in the folder";
 
 struct Source {

@@ -6,11 +6,11 @@
 #include <cfloat>
 #include <cmath>
 
+#include "runtime/base/error/user_error.h"
 #include "runtime/io/data/image_array.h"
 #include "runtime/io/data/labels.h"
 #include "runtime/io/data/table_columns.h"
 #include "runtime/io/data/table_titles.h"
-#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {

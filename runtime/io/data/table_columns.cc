@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "runtime/io/data/table_features.h"
-#include "runtime/io/data/table_titles.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/names/names.h"
 #include "runtime/base/names/numbers.h"
+#include "runtime/io/data/table_features.h"
+#include "runtime/io/data/table_titles.h"
 
 namespace baton {
 namespace {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <map>
 
-#include "runtime/io/data/table_titles.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/names/names.h"
 #include "runtime/base/text/unicode.h"
+#include "runtime/io/data/table_titles.h"
 
 namespace baton {
 namespace {

@@ -15,12 +15,13 @@ namespace {
 constexpr std::int64_t kLongestSide = 1 << 14;
 
 /// Cropping a padded image back to its size shifts it.
-at::Tensor augmented(const at::Tensor& images, Rows rows, const DataOptions& options, std::uint64_t seed) {
+at::Tensor augmented(const at::Tensor& images, IndexSpan samples, const DataOptions& options,
+                     std::uint64_t seed) {
   const std::int64_t pad = options.random_crop.value_or(0);
   const at::Tensor padded = at::constant_pad_nd(images, {pad, pad, pad, pad});
   const at::Tensor result = at::empty_like(images);
-  for (std::int64_t place = 0; place < std::ssize(rows); ++place) {
-    std::uint64_t bits = XXH3_64bits_withSeed(&rows[place], sizeof(std::int64_t), seed);
+  for (std::int64_t place = 0; place < std::ssize(samples); ++place) {
+    std::uint64_t bits = XXH3_64bits_withSeed(&samples[place], sizeof(std::int64_t), seed);
     const auto draw = [&](std::int64_t count) {
       return static_cast<std::int64_t>(std::exchange(bits, bits / count) % count);
     };
@@ -63,11 +64,11 @@ Crop draw_crop(double height, double width, double least_share, std::uint64_t se
 
 }  // namespace
 
-at::Tensor randomly_cropped(const at::Tensor& image, std::int64_t row, const DataOptions& options,
+at::Tensor randomly_cropped(const at::Tensor& image, std::int64_t sample, const DataOptions& options,
                             std::uint64_t seed) {
   const Crop crop =
       draw_crop(static_cast<double>(image.size(-2)), static_cast<double>(image.size(-1)),
-                options.random_resized_crop.value(), XXH3_64bits_withSeed(&row, sizeof(row), ~seed));
+                options.random_resized_crop.value(), XXH3_64bits_withSeed(&sample, sizeof(sample), ~seed));
   const at::Tensor part =
       image.narrow(-2, crop.top, crop.height).narrow(-1, crop.left, crop.width).unsqueeze(0);
   return resized(part.is_floating_point() ? part.to(at::kFloat) : part,
@@ -89,7 +90,7 @@ TensorType transformed_type(const std::string& name, TensorType type, const Data
   if ((needs_sides && axes != 3 && axes != 4) || (type.dtype != DType::u8 && !is_floating(type.dtype))) {
     throw UserError(fmt::format("'{}' is {}, so it holds no images to resize, crop, flip or normalize", name,
                                 to_string(type)),
-                    "store images as bytes or floats of the shape [rows, channels, height, width]");
+                    "store images as bytes or floats of the shape [samples, channels, height, width]");
   }
   if (options.resize.size() > 2)
     throw UserError("--resize has more than two numbers", "pass SIDE or HEIGHT,WIDTH");
@@ -114,11 +115,12 @@ TensorType transformed_type(const std::string& name, TensorType type, const Data
   return type;
 }
 
-at::Tensor transformed(const at::Tensor& images, Rows rows, const DataOptions& options,
+at::Tensor transformed(const at::Tensor& images, IndexSpan samples, const DataOptions& options,
                        std::optional<std::uint64_t> seed) {
   const bool bytes = images.scalar_type() == at::kByte;
   at::Tensor result = resized(bytes ? images : images.to(at::kFloat), options.resize);
-  if (seed && (options.random_crop || options.random_flip)) result = augmented(result, rows, options, *seed);
+  if (seed && (options.random_crop || options.random_flip))
+    result = augmented(result, samples, options, *seed);
   if (bytes) result = result.to(at::kFloat).div_(255);
   if (!options.normalize.empty()) {
     at::Tensor numbers = at::tensor(options.normalize, at::kDouble).to(at::kFloat).view({2, -1});

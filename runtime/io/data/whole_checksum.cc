@@ -7,16 +7,16 @@
 
 namespace baton {
 
-std::uint64_t Array::checksum_of(Rows rows, std::uint64_t seed) const {
+std::uint64_t Array::checksum_of(IndexSpan samples, std::uint64_t seed) const {
   const auto add = [&](const at::Tensor& values) {
     seed = XXH3_64bits_withSeed(values.const_data_ptr(), values.nbytes(), seed);
   };
   if (!is_ragged()) {
-    add(gather(rows));
+    add(gather(samples));
     return seed;
   }
-  // One at a time, since padding would hide where a row ends.
-  for (const std::int64_t& row : rows) add(gather({&row, 1}));
+  // One at a time, since padding would hide where a sample ends.
+  for (const std::int64_t& sample : samples) add(gather({&sample, 1}));
   return seed;
 }
 
@@ -29,12 +29,12 @@ std::optional<std::uint64_t> whole_checksum(const Dataset& data, const Program& 
     const Array& array = data.array(input.name);
     const std::int64_t count = 1 + (kElementsAtOnce / array.type().elements(1));
     std::uint64_t hash = XXH3_64bits(input.name.data(), input.name.size());
-    std::vector<std::int64_t> rows;
-    for (std::int64_t first = 0; first < array.rows(); first += count) {
+    std::vector<std::int64_t> samples;
+    for (std::int64_t first = 0; first < array.samples(); first += count) {
       if (stop.stop_requested()) return std::nullopt;
-      rows.resize(std::min(count, array.rows() - first));
-      std::iota(rows.begin(), rows.end(), first);
-      hash = array.checksum_of(rows, hash);
+      samples.resize(std::min(count, array.samples() - first));
+      std::iota(samples.begin(), samples.end(), first);
+      hash = array.checksum_of(samples, hash);
     }
     sum += hash;
   }

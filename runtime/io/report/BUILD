@@ -24,8 +24,8 @@ baton_library(
     deps = [
         "//runtime/base/error",
         "//runtime/base/file",
-        "//runtime/program",
         "//runtime/base/text",
+        "//runtime/program",
         "//third_party:crc32c",
     ],
 )

@@ -35,10 +35,10 @@ std::int64_t columns_of(std::FILE* terminal) {
 Progress::Progress(std::FILE* stream, std::int64_t steps, std::int64_t epochs)
     : stream_(stream), terminal_(isatty(fileno(stream)) != 0), steps_(steps), epochs_(epochs) {}
 
-void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, double loss,
+void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t samples, double loss,
                       std::int64_t tokens) {
   tokens_ += tokens;
-  rows_ += rows;
+  samples_ += samples;
   // A batch without labels has no loss.
   if (!std::isnan(loss)) {
     loss_sum_ += loss;
@@ -56,7 +56,7 @@ void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, 
   status += fmt::format("  loss {:.4f}", losses_ > 0 ? loss_sum_ / static_cast<double>(losses_) : NAN);
   if (losses_ > 1) status += fmt::format(" (mean of {})", losses_);
   // The first step also waits for the other ranks to start, so it says nothing about speed.
-  if (!first) status += fmt::format("  {} rows/s", rate_text(static_cast<double>(rows_) / seconds));
+  if (!first) status += fmt::format("  {} samples/s", rate_text(static_cast<double>(samples_) / seconds));
   if (!first && tokens_ > 0)
     status += fmt::format("  {} tokens/s", rate_text(static_cast<double>(tokens_) / seconds));
   if (!first && step != steps_ && steps_ != kEndless) {
@@ -71,7 +71,7 @@ void Progress::record(std::int64_t step, std::int64_t epoch, std::int64_t rows, 
   std::fflush(stream_);
   shown_at_ = now;
   shown_step_ = step;
-  rows_ = tokens_ = losses_ = 0;
+  samples_ = tokens_ = losses_ = 0;
   loss_sum_ = 0;
 }
 

@@ -18,7 +18,8 @@ class Progress {
   /// If `steps` is kEndless, it shows no totals, no bar and no time left.
   Progress(std::FILE* stream, std::int64_t steps, std::int64_t epochs);
 
-  void record(std::int64_t step, std::int64_t epoch, std::int64_t rows, double loss, std::int64_t tokens = 0);
+  void record(std::int64_t step, std::int64_t epoch, std::int64_t samples, double loss,
+              std::int64_t tokens = 0);
   /// A line of its own, above the bar.
   void say(const std::string& line) const;
 
@@ -34,7 +35,7 @@ class Progress {
 
   Clock::time_point shown_at_ = Clock::now();
   std::int64_t shown_step_ = 0;
-  std::int64_t rows_ = 0;
+  std::int64_t samples_ = 0;
   std::int64_t tokens_ = 0;
   double loss_sum_ = 0;
   std::int64_t losses_ = 0;

@@ -40,9 +40,7 @@ json describe(const Program& program, const Action& action) {
   if (action.kind == Action::Kind::call) {
     const Function& function = program.functions[action.index];
     const char* phase = kPhaseNames.at(static_cast<std::size_t>(function.phase));
-    return {{"name", function.name},
-            {"cat", phase},
-            {"args", {{"chunk", function.chunk}, {"phase", phase}}}};
+    return {{"name", function.name}, {"cat", phase}, {"args", {{"chunk", function.chunk}, {"phase", phase}}}};
   }
   const bool sends = action.kind == Action::Kind::send;
   return {{"name", fmt::format("{} rank {}", sends ? "send to" : "wait for", action.peer)},
@@ -59,7 +57,7 @@ class TraceWriter {
     const RankProgram& own = program_.ranks[rank];
     const std::string label =
         fmt::format("rank {} (stage {}, replica {}{})", rank, own.stage, own.replica,
-                    own.tensor_rank > 0 ? fmt::format(", part {}", own.tensor_rank) : "");
+                    own.tensor_rank > 0 ? fmt::format(", tensor rank {}", own.tensor_rank) : "");
     add({{"ph", "M"}, {"name", "process_name"}, {"args", {{"name", label}}}}, rank);
     const std::vector<int> ordinals = message_ordinals(own);
     for (const Span& span : spans) {

@@ -13,8 +13,8 @@
 
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/file/input_file.h"
-#include "runtime/program/torch_types.h"
 #include "runtime/base/text/json.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton {
 namespace {

@@ -9,11 +9,11 @@ baton_library(
     precompiled = "torch",
     visibility = ["//tools/layers:from_io"],
     deps = [
-        "//runtime/io/data",
         "//runtime/base/error",
         "//runtime/base/file",
         "//runtime/base/file:mapped_tensor",
         "//runtime/base/names",
+        "//runtime/io/data",
         "//runtime/program",
         "//runtime/program:torch_types",
         "//third_party:xxhash",

@@ -13,7 +13,7 @@
 namespace baton {
 namespace {
 
-bool can_be_given(const Weight& weight) { return weight.role != WeightRole::constant || weight.hollow; }
+bool can_be_given(const Weight& weight) { return weight.role != WeightRole::constant || weight.is_meta; }
 
 /// peft moves each layer that it adapts into an attribute of this name.
 std::string without_adapter_level(std::string name) {
@@ -88,23 +88,23 @@ std::vector<Need> needs_of(const Program& program) {
         used.insert(instruction.name);
     }
   }
-  // What a hollow file does hold was put there on purpose, as new adapters or a new head are.
-  const bool partly_hollow = std::ranges::any_of(program.weights, &Weight::hollow);
+  // What a file from the meta device does hold was put there on purpose, as new adapters or a new head are.
+  const bool partly_meta = std::ranges::any_of(program.weights, &Weight::is_meta);
   std::vector<Need> needs;
   for (const Weight& weight : program.weights) {
-    if (weight.hollow) {
+    if (weight.is_meta) {
       needs.push_back(used.contains(weight.name) ? Need::required : Need::unread);
     } else {
-      needs.push_back(partly_hollow || weight.role == WeightRole::constant ? Need::optional : Need::required);
+      needs.push_back(partly_meta || weight.role == WeightRole::constant ? Need::optional : Need::required);
     }
   }
   return needs;
 }
 
-void refuse_hollow(const std::vector<Weight>& weights) {
+void refuse_meta_weights(const std::vector<Weight>& weights) {
   std::vector<std::string> names;
   for (const Weight& weight : weights) {
-    if (weight.hollow) names.push_back(weight.name);
+    if (weight.is_meta) names.push_back(weight.name);
   }
   if (names.empty()) return;
   throw UserError(
@@ -153,7 +153,7 @@ void GivenWeights::add_layer(const std::string& path, const NewNames& new_names)
   const bool rests_on_model_file =
       files.metadata.contains(kOnlyTrained) && !files.metadata.contains(kNeedsBase);
   for (std::size_t index = 0; index < weights_.size() && rests_on_model_file; ++index) {
-    if (weights_[index].role != WeightRole::trained && !weights_[index].hollow)
+    if (weights_[index].role != WeightRole::trained && !weights_[index].is_meta)
       needs_[index] = Need::optional;
   }
   layers_.push_back({std::move(files), std::move(stored), best.front()});
@@ -178,16 +178,16 @@ const StoredWeight* GivenWeights::find(int weight) const {
   return nullptr;
 }
 
-// A hollow .pt2 lists each name of a tied weight as a parameter, and reads only the last. The files show
-// which that is: they lack it, or hold the same elements for it. Among many weights of one type, only
-// equal elements that are not all alike are more than a guess.
+// A .pt2 from the meta device lists each name of a tied weight as a parameter, and reads only the last. The
+// files show which that is: they lack it, or hold the same elements for it. Among many weights of one type,
+// only equal elements that are not all alike are more than a guess.
 void GivenWeights::settle_unread(int weight) {
   constexpr std::size_t kMostAlike = 2;
   Weight& unread = weights_[weight];
   if (const StoredWeight* contents = find(weight)) {
     std::vector<int> alike;
     for (int other = 0; other < std::ssize(weights_); ++other) {
-      if (weights_[other].hollow && needs_[other] == Need::required && weights_[other].type == unread.type &&
+      if (weights_[other].is_meta && needs_[other] == Need::required && weights_[other].type == unread.type &&
           weights_[other].is_parameter() == unread.is_parameter() &&
           last_part(weights_[other].name) == last_part(unread.name))
         alike.push_back(other);
@@ -277,10 +277,10 @@ void GivenWeights::check_fit(bool lists_constants) const {
 }
 
 std::string GivenWeights::remedy(const std::vector<int>& missing) const {
-  const auto is_hollow_state = [&](int weight) {
-    return weights_[weight].hollow && !weights_[weight].is_parameter();
+  const auto is_meta_state = [&](int weight) {
+    return weights_[weight].is_meta && !weights_[weight].is_parameter();
   };
-  if (!missing.empty() && std::ranges::all_of(missing, is_hollow_state)) {
+  if (!missing.empty() && std::ranges::all_of(missing, is_meta_state)) {
     return "no checkpoint holds constants, or buffers with persistent=False; put their values into the model "
            "file as docs/pretrained.md shows, or into a second --init-from";
   }

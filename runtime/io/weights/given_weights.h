@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "runtime/io/data/preparation.h"
 #include "runtime/base/names/renaming.h"
-#include "runtime/program/program.h"
+#include "runtime/io/data/preparation.h"
 #include "runtime/io/weights/stored_weights.h"
 #include "runtime/io/weights/weight_files.h"
+#include "runtime/program/program.h"
 
 namespace baton {
 
@@ -17,14 +17,14 @@ enum class Need : std::uint8_t {
   required,
   /// There are contents for it elsewhere.
   optional,
-  /// A hollow weight that nothing reads. It may be another name of one that is read.
+  /// A meta weight that nothing reads. It may be another name of one that is read.
   unread,
 };
 
 std::vector<Need> needs_of(const Program& program);
 
-/// For a run that is given no weights. Throws a UserError if any is hollow.
-void refuse_hollow(const std::vector<Weight>& weights);
+/// For a run that is given no weights. Throws a UserError if any is on the meta device.
+void refuse_meta_weights(const std::vector<Weight>& weights);
 
 /// The files of `--init-from`, matched to a model's weights. A later path wins over an earlier one.
 class GivenWeights {

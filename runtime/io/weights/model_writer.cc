@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 
-#include "runtime/program/torch_types.h"
 #include "runtime/io/weights/config_text.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton {
 namespace {

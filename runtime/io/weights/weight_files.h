@@ -5,8 +5,8 @@
 #include <set>
 #include <string>
 
-#include "runtime/io/safetensors/safetensors.h"
 #include "runtime/base/file/changes.h"
+#include "runtime/io/safetensors/safetensors.h"
 
 namespace baton {
 

@@ -12,15 +12,15 @@
 #include <stdexcept>
 #include <vector>
 
+#include "runtime/base/error/user_error.h"
+#include "runtime/base/file/atomic_file.h"
+#include "runtime/base/file/input_file.h"
 #include "runtime/program/artifact/malformed.h"
 #include "runtime/program/artifact/records.h"
 #include "runtime/program/artifact/validate.h"
 #include "runtime/program/artifact/version1/reader.h"
-#include "runtime/base/error/user_error.h"
-#include "runtime/base/file/atomic_file.h"
-#include "runtime/base/file/input_file.h"
-#include "runtime/program/torch_types.h"
 #include "runtime/program/artifact/version2/accumulations.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton {
 namespace {
@@ -78,8 +78,8 @@ void write_artifact(const std::filesystem::path& path, const Program& program,
   Contents manifest{.torch_version = TORCH_VERSION, .program = append_section(file, encode_program(program))};
   for (const auto& [name, text] : texts) manifest.texts.push_back({name, append_section(file, text)});
   for (const Weight& weight : program.weights) {
-    manifest.weights.push_back(weight.hollow ? append_section(file, "")
-                                             : append_weight(file, weight, contents(weight)));
+    manifest.weights.push_back(weight.is_meta ? append_section(file, "")
+                                              : append_weight(file, weight, contents(weight)));
   }
   Header header{.manifest = append_section(file, encode_contents(manifest))};
   header.file_size = file.size();
@@ -102,7 +102,7 @@ struct Artifact::State {
     }
     const auto fits = [&](const Section& section, const Weight& weight) {
       return file.contains(section.offset, section.size) &&
-             std::cmp_equal(section.size, weight.hollow ? 0 : weight.type.bytes(0));
+             std::cmp_equal(section.size, weight.is_meta ? 0 : weight.type.bytes(0));
     };
     if (!std::ranges::equal(manifest.weights, program.weights, fits))
       refuse("the weights do not fit the program");

@@ -24,7 +24,7 @@ inline constexpr const char* kColumnsText = "columns";
 /// Whether the file starts as an artifact does.
 bool is_artifact(const std::filesystem::path& path);
 
-/// Asks `contents` for one weight at a time, and never for a hollow one. The file appears at `path` whole or
+/// Asks `contents` for one weight at a time, and never for a meta one. The file appears at `path` whole or
 /// not at all.
 void write_artifact(const std::filesystem::path& path, const Program& program,
                     const std::map<std::string, std::string>& texts,
@@ -39,7 +39,8 @@ class Artifact {
 
   const Program& program() const;
   std::optional<std::string> text(const std::string& name) const;
-  /// The initial contents of `program().weights[index]`, which is not hollow. Only `verify` checks them.
+  /// The initial contents of `program().weights[index]`, which is not on the meta device. Only `verify`
+  /// checks them.
   MappedTensor weight(int index) const;
   /// Checks every part's checksum.
   void verify() const;

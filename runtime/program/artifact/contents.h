@@ -23,7 +23,7 @@ struct Contents {
   std::string torch_version;
   Section program;
   std::vector<NamedSection> texts;
-  /// One for each of Program::weights. That of a hollow weight is empty.
+  /// One for each of Program::weights. That of a meta weight is empty.
   std::vector<Section> weights;
 };
 

@@ -69,7 +69,7 @@ class Decoder {
     get(object.weights, stored.weights());
   }
 
-  static void fill(RowAxis& object, const schema::RowAxis& stored) {
+  static void fill(SampleAxis& object, const schema::SampleAxis& stored) {
     get(object.axis, stored.axis());
     get(object.outer, stored.outer());
     get(object.inner, stored.inner());
@@ -82,7 +82,7 @@ class Decoder {
   }
 
   static void fill(Size& object, const schema::Size& stored) {
-    get(object.per_row, stored.per_row());
+    get(object.per_sample, stored.per_sample());
     get(object.fixed, stored.fixed());
     std::vector<SizeTerm> terms;
     get(terms, stored.terms());
@@ -114,7 +114,7 @@ class Decoder {
     get(object.name, stored.name());
     get(object.arguments, stored.arguments());
     get(object.results, stored.results());
-    get(object.rows, stored.rows());
+    get(object.samples, stored.samples());
     get(object.split, stored.split());
     get(object.over, stored.over());
     get(object.fused, stored.fused());
@@ -173,10 +173,10 @@ class Decoder {
     get(object.role, stored.role());
     get(object.computed, stored.computed());
     get(object.master, stored.master());
-    get(object.hollow, stored.hollow());
+    get(object.is_meta, stored.is_meta());
     get(object.split, stored.split());
     get(object.unit, stored.unit());
-    get(object.dealt, stored.dealt());
+    get(object.expert_parallel, stored.expert_parallel());
   }
 
   static void fill(Slot& object, const schema::Slot& stored) {
@@ -224,7 +224,7 @@ class Decoder {
     get(object.device, stored.device());
     get(object.batch_size, stored.batch_size());
     get(object.microbatches, stored.microbatches());
-    get(object.least_microbatch_rows, stored.least_microbatch_rows());
+    get(object.least_microbatch_size, stored.least_microbatch_size());
     get(object.whole_batches_only, stored.whole_batches_only());
     get(object.shard, stored.shard());
     get(object.inputs, stored.inputs());
@@ -233,7 +233,7 @@ class Decoder {
     get(object.functions, stored.functions());
     get(object.ranks, stored.ranks());
     get(object.code, stored.code());
-    get(object.survey, stored.survey());
+    get(object.token_finder, stored.token_finder());
     get(object.gpu_code, stored.gpu_code());
     get(object.guards, stored.guards());
   }

@@ -58,8 +58,8 @@ class Encoder {
   }
 
   Offset<schema::Size> put(const Size& object) {
-    const auto& [per_row, fixed, terms] = object;
-    return table(schema::CreateSize, per_row, fixed, terms != nullptr ? *terms : std::vector<SizeTerm>());
+    const auto& [per_sample, fixed, terms] = object;
+    return table(schema::CreateSize, per_sample, fixed, terms != nullptr ? *terms : std::vector<SizeTerm>());
   }
 
   Offset<schema::SizeTerm> put(const SizeTerm& object) {
@@ -72,9 +72,9 @@ class Encoder {
     return table(schema::CreateFactor, kind, number, base, divisor, least, usual);
   }
 
-  Offset<schema::RowAxis> put(const RowAxis& object) {
+  Offset<schema::SampleAxis> put(const SampleAxis& object) {
     const auto& [axis, outer, inner] = object;
-    return object == RowAxis() ? 0 : table(schema::CreateRowAxis, axis, outer, inner);
+    return object == SampleAxis() ? 0 : table(schema::CreateSampleAxis, axis, outer, inner);
   }
 
   Offset<schema::Split> put(const Split& object) {
@@ -94,8 +94,9 @@ class Encoder {
   }
 
   auto put(const Instruction& object) {
-    const auto& [opcode, name, arguments, results, rows, place, split, over, fused] = object;
-    return table(schema::CreateInstruction, opcode, name, arguments, results, rows, place, split, over, fused);
+    const auto& [opcode, name, arguments, results, samples, place, split, over, fused] = object;
+    return table(schema::CreateInstruction, opcode, name, arguments, results, samples, place, split, over,
+                 fused);
   }
 
   auto put(const Binding& object) {
@@ -130,9 +131,9 @@ class Encoder {
   }
 
   auto put(const Weight& object) {
-    const auto& [name, aliases, type, role, computed, master, hollow, split, unit, dealt] = object;
-    return table(schema::CreateWeight, name, aliases, type, role, computed, master, hollow, split, unit,
-                 dealt);
+    const auto& [name, aliases, type, role, computed, master, is_meta, split, unit, expert_parallel] = object;
+    return table(schema::CreateWeight, name, aliases, type, role, computed, master, is_meta, split, unit,
+                 expert_parallel);
   }
 
   auto put(const Slot& object) {
@@ -171,11 +172,11 @@ class Encoder {
   }
 
   auto put(const Program& object) {
-    const auto& [device, batch_size, microbatches, least_microbatch_rows, whole_batches_only, shard, inputs,
-                 weights, slots, functions, ranks, code, survey, gpu_code, guards] = object;
-    return table(schema::CreateProgram, device, batch_size, microbatches, least_microbatch_rows,
-                 whole_batches_only, shard, inputs, weights, slots, functions, ranks, code, survey, gpu_code,
-                 guards);
+    const auto& [device, batch_size, microbatches, least_microbatch_size, whole_batches_only, shard, inputs,
+                 weights, slots, functions, ranks, code, token_finder, gpu_code, guards] = object;
+    return table(schema::CreateProgram, device, batch_size, microbatches, least_microbatch_size,
+                 whole_batches_only, shard, inputs, weights, slots, functions, ranks, code, token_finder,
+                 gpu_code, guards);
   }
 
   static schema::Section stored(const Section& section) {

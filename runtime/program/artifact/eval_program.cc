@@ -36,14 +36,14 @@ std::vector<int> shared_weights(const Program& evaluation, const Program& traini
   std::map<std::string, int> indices;
   for (int index = 0; index < std::ssize(training.weights); ++index) {
     const Weight& weight = training.weights[index];
-    if (weight.role == WeightRole::constant && !weight.hollow) continue;
+    if (weight.role == WeightRole::constant && !weight.is_meta) continue;
     indices.emplace(weight.name, index);
     // What is left of the second name of a tied weight must not stand for it.
     for (const std::string& alias : weight.aliases) indices[alias] = index;
   }
   std::vector<int> shared;
   for (const Weight& weight : evaluation.weights) {
-    const bool is_own = weight.role == WeightRole::constant && !weight.hollow;
+    const bool is_own = weight.role == WeightRole::constant && !weight.is_meta;
     shared.push_back(!is_own && indices.contains(weight.name) ? indices.at(weight.name) : -1);
   }
   return shared;

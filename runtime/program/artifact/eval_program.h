@@ -9,7 +9,7 @@
 namespace baton {
 
 /// The text that holds a second artifact, with the model in `eval()` mode for the same ranks. Those of its
-/// weights that the first has too are hollow.
+/// weights that the first has too are on the meta device.
 inline constexpr const char* kEvalProgramText = "eval";
 /// The text that says why the model cannot be evaluated.
 inline constexpr const char* kNoEvalText = "no eval";

@@ -15,7 +15,7 @@
 namespace baton {
 namespace {
 
-constexpr std::int64_t kMostRows = std::int64_t{1} << 32;
+constexpr std::int64_t kMostSamples = std::int64_t{1} << 32;
 constexpr int kMostMicrobatches = 1 << 20;
 constexpr int kMostExperts = 1 << 20;
 constexpr std::size_t kMostRanks = 1 << 16;
@@ -24,14 +24,15 @@ constexpr double kMostElements = 1e17;
 constexpr int kMostVariables = 1 << 10;
 
 /// No step in computing the size exceeds this.
-double magnitude(Size size, std::int64_t rows) {
+double magnitude(Size size, std::int64_t samples) {
   const auto absolute = [](std::int64_t number) { return std::abs(static_cast<double>(number)); };
-  double sum = (absolute(size.per_row) * absolute(rows)) + absolute(size.fixed);
+  double sum = (absolute(size.per_sample) * absolute(samples)) + absolute(size.fixed);
   if (size.terms == nullptr) return sum;
   for (const SizeTerm& term : *size.terms) {
     double product = absolute(term.coefficient);
     for (const Factor& factor : term.factors) {
-      const double base = factor.kind == Factor::Kind::rows ? absolute(rows) : magnitude(factor.base, rows);
+      const double base =
+          factor.kind == Factor::Kind::samples ? absolute(samples) : magnitude(factor.base, samples);
       product *= base > kMostElements ? base : std::max(1.0, base / absolute(factor.divisor));
     }
     sum += product;
@@ -52,12 +53,13 @@ class Validator {
     require(program_.device == "cpu" || program_.device == "cuda", "an unknown device");
     require(program_.shard <= Sharding::full, "an unknown kind of sharding");
     require(program_.code.needs <= InstructionSet::avx512, "an unknown instruction set");
-    require(program_.batch_size >= 1 && program_.batch_size <= kMostRows, "a batch size out of range");
+    require(program_.batch_size >= 1 && program_.batch_size <= kMostSamples, "a batch size out of range");
     require(program_.microbatches >= 1 && program_.microbatches <= kMostMicrobatches &&
-                program_.least_microbatch_rows >= 1,
+                program_.least_microbatch_size >= 1,
             "a micro-batch count out of range");
     require(!program_.ranks.empty() && program_.ranks.size() <= kMostRanks, "a rank count out of range");
-    require(!program_.survey || indexes(*program_.survey, program_.functions), "a function out of range");
+    require(!program_.token_finder || indexes(*program_.token_finder, program_.functions),
+            "a function out of range");
     check_mesh();
     for (const GpuKernel& kernel : program_.gpu_code.kernels) check_kernel(kernel);
     for (const Input& input : program_.inputs) check_input(input);
@@ -92,7 +94,7 @@ class Validator {
     tensor_parallel_ = program_.tensor_parallel();
     experts_ = program_.expert_parallel();
     require(experts_ >= 1 && std::ssize(program_.ranks) % (std::int64_t{tensor_parallel_} * experts_) == 0,
-            "experts that cannot be dealt");
+            "experts that cannot be sharded");
     for (int rank = 0; indexes(rank, program_.ranks); ++rank)
       require(program_.ranks[rank].tensor_rank == rank % tensor_parallel_, "parts out of order");
   }
@@ -104,18 +106,19 @@ class Validator {
   }
 
   void check_split(const Split& split) const {
-    const auto is_sound = [](std::int64_t segment) { return segment > 0 && segment <= kMostRows; };
-    require(split.parts == tensor_parallel_ && split.axis >= 0 && std::ranges::all_of(split.segments, is_sound),
-            "a split out of range");
+    const auto is_sound = [](std::int64_t segment) { return segment > 0 && segment <= kMostSamples; };
+    require(
+        split.parts == tensor_parallel_ && split.axis >= 0 && std::ranges::all_of(split.segments, is_sound),
+        "a split out of range");
   }
 
   void check_input(const Input& input) {
     place_ = fmt::format("input '{}'", input.name);
     check_type(input.type);
     const std::vector<Size>& shape = input.type.shape;
-    require(!shape.empty() && shape[0] == kRowCount &&
-                std::ranges::none_of(std::span(shape).subspan(1), &Size::has_rows),
-            "rows elsewhere than along its first axis");
+    require(!shape.empty() && shape[0] == kSampleCount &&
+                std::ranges::none_of(std::span(shape).subspan(1), &Size::has_samples),
+            "samples elsewhere than along its first axis");
     require(inputs_.insert(input.name).second, "the name of another");
   }
 
@@ -135,14 +138,14 @@ class Validator {
                   weight.type.elements(0) > 0 && weight.type.shape[split.axis].fixed % split.period() == 0,
               "a split that does not fit its shape");
     }
-    require(weight.dealt == 1 ||
-                (weight.dealt == experts_ && weight.is_parameter() && !weight.type.shape.empty() &&
+    require(weight.expert_parallel == 1 ||
+                (weight.expert_parallel == experts_ && weight.is_parameter() && !weight.type.shape.empty() &&
                  weight.type.shape[0].fixed % experts_ == 0 && (!weight.split || weight.split.axis > 0)),
-            "experts that cannot be dealt");
+            "experts that cannot be sharded");
     if (weight.unit) {
       require(indexes(*weight.unit, program_.weights) && weight.is_parameter(), "a unit out of range");
       const Weight& first = *units_.try_emplace(*weight.unit, &weight).first->second;
-      require(first.role == weight.role && first.dealt == weight.dealt &&
+      require(first.role == weight.role && first.expert_parallel == weight.expert_parallel &&
                   first.computed_type() == weight.computed_type() &&
                   (first.role != WeightRole::trained || first.master_type() == weight.master_type()),
               "other types than the rest of its unit");
@@ -169,7 +172,7 @@ class Validator {
       require(role != roles_.end(), "an unknown weight");
       require(opcode != accumulate || role->second == WeightRole::trained, "a gradient of a fixed weight");
     }
-    if (opcode == rows_of || opcode == accumulate || opcode == write || opcode == report ||
+    if (opcode == samples_of || opcode == accumulate || opcode == write || opcode == report ||
         opcode == predict || opcode == total || opcode == collective || opcode == own_indices ||
         opcode == live) {
       require(!instruction.arguments.empty() && instruction.arguments[0].kind == Argument::Kind::value,
@@ -179,10 +182,10 @@ class Validator {
       const std::size_t position = opcode == live ? 1 : 0;
       require(instruction.arguments.size() > 2 * position &&
                   instruction.arguments[position].integer.fixed >= 0 &&
-                  instruction.arguments[position].integer.fixed < kMostVariables && program_.survey,
+                  instruction.arguments[position].integer.fixed < kMostVariables && program_.token_finder,
               "an unknown live set");
     }
-    if (opcode == random) require(!instruction.arguments.empty(), "a random draw without its number");
+    if (opcode == random) require(!instruction.arguments.empty(), "a random operation without its number");
     if (instruction.split) check_split(instruction.split);
     if (opcode == own_indices || (opcode == collective && instruction.name != "all_reduce"))
       require(bool(instruction.split), "an instruction without its split");
@@ -191,7 +194,7 @@ class Validator {
                   units_.contains(instruction.arguments[0].integer.fixed),
               "a move of an unknown unit");
     }
-    if (opcode == input || opcode == read || opcode == rows_of || opcode == random || opcode == total ||
+    if (opcode == input || opcode == read || opcode == samples_of || opcode == random || opcode == total ||
         opcode == collective || opcode == own_indices || opcode == places) {
       require(instruction.results.size() == 1, "an instruction without its one result");
     }
@@ -305,7 +308,7 @@ void validate(const std::vector<SizeTerm>& terms) {
            factor.divisor >= 1 && factor.usual >= 0 && factor.usual <= 1;
   };
   const auto has_sound_parts = [&](const SizeTerm& term) {
-    return term.coefficient >= -kMostRows && term.coefficient <= kMostRows &&
+    return term.coefficient >= -kMostSamples && term.coefficient <= kMostSamples &&
            term.factors.size() <= kMostAxes && std::ranges::all_of(term.factors, is_sound);
   };
   if (terms.size() > kMostAxes || !std::ranges::all_of(terms, has_sound_parts))

@@ -7,7 +7,7 @@ baton.weight @w trained {aliases = ["tied"]} : f32[4,4]
 
 func.func @model$step() {
   %x = baton.input "x" : f32[n,4]
-  // Trailing defaults are dropped, and sizes may be linear in the rows.
+  // Trailing defaults are dropped, and sizes may be linear in the batch size.
   // CHECK: baton.aten add.Tensor(%0, 0.5) :
   %a = baton.aten add.Tensor(%x, 0.5, 1) : (f32[n,4]) -> f32[n,4]
   // CHECK: baton.aten reshape(%1, [4n]) : (f32[n,4]) -> f32[4n]

@@ -12,7 +12,7 @@ namespace {
 
 using testing::HasSubstr;
 
-/// A model whose first rows put every ReLU's input at zero, and a program in which rounding has moved that
+/// A model whose first samples put every ReLU's input at zero, and a program in which rounding has moved that
 /// up.
 class CheckAtKinks : public testing::Test {
  protected:

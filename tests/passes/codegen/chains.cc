@@ -44,7 +44,8 @@ const std::map<std::string, Chain>& chains() {
 }
 
 Program program_of(const std::vector<TensorType>& arguments,
-                   const std::function<mlir::Value(mlir::OpBuilder&, mlir::ValueRange)>& body, Kernels kernels) {
+                   const std::function<mlir::Value(mlir::OpBuilder&, mlir::ValueRange)>& body,
+                   Kernels kernels) {
   mlir::MLIRContext context;
   ir::load_dialects(context);
   mlir::OpBuilder builder(&context);
@@ -58,26 +59,29 @@ Program program_of(const std::vector<TensorType>& arguments,
   function.front().getTerminator()->setOperands(body(builder, function.getArguments()));
   ir::update_signature(function);
   const int result = static_cast<int>(arguments.size());
-  for (int slot = 0; slot < result; ++slot) function.setArgAttr(slot, ir::kSlot, builder.getI64IntegerAttr(slot));
+  for (int slot = 0; slot < result; ++slot)
+    function.setArgAttr(slot, ir::kSlot, builder.getI64IntegerAttr(slot));
   function.setResultAttr(0, ir::kSlot, builder.getI64IntegerAttr(result));
   if (kernels.generated) fuse_chains(*module);
   Program program = emit_program(*module).program;
   program.ranks = {{.actions = {{.microbatch = 0}}}};
   if (!kernels.generated) return program;
   program.device = kernels.for_gpu ? "cuda" : "cpu";
-  kernels.for_gpu ? generate_gpu_kernels(*module, program) : generate_kernels(*module, program, kernels.instructions);
+  kernels.for_gpu ? generate_gpu_kernels(*module, program)
+                  : generate_kernels(*module, program, kernels.instructions);
   return program;
 }
 
 Program program_of(const Chain& chain, std::int64_t columns, Kernels kernels, DType dtype) {
-  const ir::Shape full = {{.per_row = 1}, {.fixed = 3}, {.fixed = columns}};
+  const ir::Shape full = {{.per_sample = 1}, {.fixed = 3}, {.fixed = columns}};
   const auto body = [&](mlir::OpBuilder& builder, mlir::ValueRange arguments) {
     const auto fragment = tracing::Fragment::trace(
         builder.getContext(), arguments.getTypes(),
         [&](const auto& x, const Extent&) { return std::vector{chain(x[0], x[1], x[2], x[3])}; });
     return fragment.value().insert(builder, builder.getUnknownLoc(), arguments)[0];
   };
-  return program_of({{dtype, full}, {dtype, full}, {dtype, {full[2]}}, {dtype, {full[0], full[1], kOne}}}, body, kernels);
+  return program_of({{dtype, full}, {dtype, full}, {dtype, {full[2]}}, {dtype, {full[0], full[1], kOne}}},
+                    body, kernels);
 }
 
 Tensor operand(const TensorType& type, std::int64_t rows, bool strided, bool wild) {
@@ -105,7 +109,7 @@ void expect_as_libtorch(const Program& program, const Chain& chain, std::mt19937
     // In float32, LibTorch's own kernels differ with the strides.
     const auto wide = [&](int index) { return x[index].to(at::kDouble); };
     const Tensor expected = chain(wide(0), wide(1), wide(2), wide(3)).to(at::kFloat);
-    executor.begin_step({.rows = rows});
+    executor.begin_step({.samples = rows});
     const Tensor actual = executor.call(0, {.count = rows}, std::move(x))[0].to(at::kFloat);
     EXPECT_TRUE(at::allclose(actual, expected, 1e-4, 1e-5, /*equal_nan=*/true))
         << "round " << round << ": "

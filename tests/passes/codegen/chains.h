@@ -32,7 +32,8 @@ struct Kernels {
 
 /// With one rank, whose one function returns what `body` builds from its arguments.
 Program program_of(const std::vector<TensorType>& arguments,
-                   const std::function<mlir::Value(mlir::OpBuilder&, mlir::ValueRange)>& body, Kernels kernels);
+                   const std::function<mlir::Value(mlir::OpBuilder&, mlir::ValueRange)>& body,
+                   Kernels kernels);
 
 /// Its function has the chain's four arguments.
 Program program_of(const Chain& chain, std::int64_t columns, Kernels kernels, DType dtype = DType::f32);

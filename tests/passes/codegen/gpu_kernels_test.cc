@@ -104,7 +104,7 @@ TEST_F(GpuKernelTwins, RoundEachResultAsLibTorchDoes) {
       x[1] = x[1].transpose(0, 2).contiguous().transpose(0, 2);
       WeightStore weights;
       Executor executor(program, 0, weights, at::kCPU);
-      executor.begin_step({.rows = 50});
+      executor.begin_step({.samples = 50});
       EXPECT_TRUE(
           at::allclose(executor.call(0, {.count = 50}, x)[0], chain(x[0], x[1], x[2], x[3]), 0, 0, true))
           << text;
@@ -115,12 +115,12 @@ TEST_F(GpuKernelTwins, RoundEachResultAsLibTorchDoes) {
 TEST_F(GpuKernelTwins, DrawWhatTheCpuDraws) {
   const Size length = Size::of({.kind = Factor::Kind::length, .base = {.fixed = 30}});
   const Size three{.fixed = 3};
-  const std::vector<std::pair<std::vector<Size>, RowAxis>> shapes = {
-      {{kRowCount, three, {.fixed = 16}}, {}},
-      {{kRowCount, three, length, length}, {}},
-      {{length, kRowCount, {.fixed = 5}}, {.axis = 1}},
-      {{three * kRowCount * length, {.fixed = 8}}, {.outer = three, .inner = length}},
-      {{kRowCount, kOne, kOne}, {}},
+  const std::vector<std::pair<std::vector<Size>, SampleAxis>> shapes = {
+      {{kSampleCount, three, {.fixed = 16}}, {}},
+      {{kSampleCount, three, length, length}, {}},
+      {{length, kSampleCount, {.fixed = 5}}, {.axis = 1}},
+      {{three * kSampleCount * length, {.fixed = 8}}, {.outer = three, .inner = length}},
+      {{kSampleCount, kOne, kOne}, {}},
       {{three, length}, {}},
   };
   for (const auto& [shape, rows] : shapes) {
@@ -133,14 +133,14 @@ TEST_F(GpuKernelTwins, DrawWhatTheCpuDraws) {
     const Program plain = program_of({}, draw, {.generated = false});
     const Program generated = program_of({}, draw, kForGpu);
     ASSERT_EQ(generated.functions[0].fusions.size(), 1);
-    for (const Portion& portion :
-         {Portion{.first = 5, .count = 20, .variables = {7}},
-          Portion{.count = 3, .numbers = at::tensor({2L, 9L, 30L}), .variables = {11}}}) {
+    for (const Microbatch& microbatch :
+         {Microbatch{.first = 5, .count = 20, .variables = {7}},
+          Microbatch{.count = 3, .numbers = at::tensor({2L, 9L, 30L}), .variables = {11}}}) {
       const auto drawn_by = [&](const Program& program) {
         WeightStore weights;
         Executor executor(program, 0, weights, at::kCPU);
-        executor.begin_step({.number = 12, .seed = 99, .rows = 40});
-        return executor.call(0, portion, {})[0];
+        executor.begin_step({.number = 12, .seed = 99, .samples = 40});
+        return executor.call(0, microbatch, {})[0];
       };
       EXPECT_TRUE(drawn_by(generated).equal(drawn_by(plain))) << to_string(plain.functions[0].values[0]);
     }
@@ -152,11 +152,14 @@ TEST_F(GpuKernelTwins, GiveTheLossAndGradientsOfAHead) {
   const auto loss = [](mlir::OpBuilder& builder, mlir::ValueRange x) {
     const mlir::Type each = ir::ValueType::get(builder.getContext(), TensorType::fixed(DType::f32, {5}));
     return ir::CallArguments({x[0], x[1], nullptr, x[2]}, {ir::integer(7)})
-        .build(builder, builder.getUnknownLoc(), ir::LinearCrossEntropyOp::kCallee, {each, x[0].getType(), each, x[2].getType()})
+        .build(builder, builder.getUnknownLoc(), ir::LinearCrossEntropyOp::kCallee,
+               {each, x[0].getType(), each, x[2].getType()})
         .getResult(0);
   };
-  const Program program = program_of({TensorType::fixed(DType::f32, {5, 12}), TensorType::fixed(DType::f32, {kClasses, 12}),
-                                      TensorType::fixed(DType::i64, {5})}, loss, kForGpu);
+  const Program program =
+      program_of({TensorType::fixed(DType::f32, {5, 12}), TensorType::fixed(DType::f32, {kClasses, 12}),
+                  TensorType::fixed(DType::i64, {5})},
+                 loss, kForGpu);
   const GpuKernels kernels(program, at::kCPU);
   const Tensor target = at::tensor({0L, 7L, kClasses - 1, 5L, 600L});
   const Head head{at::randn({5, 12}) * 9, at::randn({kClasses, 12}), at::randn({kClasses}), target, 7};

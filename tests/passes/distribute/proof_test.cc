@@ -128,7 +128,7 @@ TEST(Proof, RejectsAnyPipelineWithOneMessageSpoilt) {
 TEST(Proof, RejectsTwoRanksThatBothSendFirst) {
   EXPECT_EQ(fault_of({{make(0), send(0, 1), receive(1, 1)}, {make(1), receive(0, 0), send(1, 0)}}), "none");
   EXPECT_EQ(fault_of({{make(0), send(0, 1), receive(1, 1)}, {make(1), send(1, 0), receive(0, 0)}}),
-            "the ranks would wait for ever\n"
+            "the ranks would deadlock\n"
             "  rank 0 waits to send slot 0 of micro-batch 0 to rank 1 (action 1)\n"
             "  rank 1 waits to send slot 1 of micro-batch 0 to rank 0 (action 1)");
 }
@@ -137,7 +137,7 @@ TEST(Proof, RejectsARingOfSends) {
   EXPECT_THAT(fault_of({{make(0), send(0, 1), receive(0, 2)},
                         {make(0), send(0, 2), receive(0, 0)},
                         {make(0), send(0, 0), receive(0, 1)}}),
-              HasSubstr("wait for ever"));
+              HasSubstr("deadlock"));
 }
 
 TEST(Proof, RejectsMessagesThatOnlyTagsCouldMatch) {
@@ -151,10 +151,10 @@ TEST(Proof, RejectsCollectivesThatDisagreeOrCross) {
   EXPECT_EQ(fault_of({{first, first}, {first, first}}), "none");
   EXPECT_THAT(fault_of({{first}, {all_reduce({1}, {0, 1})}}), HasSubstr("members of an all-reduce disagree"));
   EXPECT_THAT(fault_of({{first}, {make(0)}}), HasSubstr("rank 1 has reached its update"));
-  EXPECT_THAT(fault_of({{make(0), send(0, 1), first}, {first, receive(0, 0)}}), HasSubstr("wait for ever"));
+  EXPECT_THAT(fault_of({{make(0), send(0, 1), first}, {first, receive(0, 0)}}), HasSubstr("deadlock"));
   const Action second = all_reduce({0}, {1, 2});
   const Action third = all_reduce({0}, {0, 2});
-  EXPECT_THAT(fault_of({{first, third}, {second, first}, {third, second}}), HasSubstr("wait for ever"));
+  EXPECT_THAT(fault_of({{first, third}, {second, first}, {third, second}}), HasSubstr("deadlock"));
 }
 
 /// Two ranks of one replica. Each calls a function of its own, with these collectives.
@@ -198,7 +198,7 @@ TEST(Proof, RejectsASendThatCrossesACollective) {
   Program program = tensor_ranks_with({"all_reduce"}, {"all_reduce"});
   program.ranks[0].actions.insert(program.ranks[0].actions.begin() + 1, send(0, 1));
   program.ranks[1].actions.insert(program.ranks[1].actions.begin(), receive(0, 0));
-  EXPECT_THAT(fault_of(program), HasSubstr("wait for ever"));
+  EXPECT_THAT(fault_of(program), HasSubstr("deadlock"));
 }
 
 TEST(Proof, RejectsASlotThatIsUsedBeforeItIsFilled) {

@@ -29,7 +29,7 @@ module attributes {baton.batch_size = 4 : i64, baton.for_gpu} {
     %high = baton.aten slice.Tensor(%a, 1, 8, 16) : (f16[n,16]) -> f16[n,8]
     %minus = baton.aten neg(%high) : (f16[n,8]) -> f16[n,8]
     %b = baton.aten cat([%minus, %low], 1) : (f16[n,8], f16[n,8]) -> f16[n,16]
-    %mask = baton.random dropout 0 rows <0, 1, 1> {p = 0.5} -> f16[n,16]
+    %mask = baton.random dropout 0 samples <0, 1, 1> {p = 0.5} -> f16[n,16]
     %c = baton.aten mul.Tensor(%b, %mask) : (f16[n,16], f16[n,16]) -> f16[n,16]
     %loss = baton.aten sum(%c) : (f16[n,16]) -> f16[]
     baton.report "loss", %loss : f16[]

@@ -1,17 +1,17 @@
-// RUN: baton-opt %s --baton-spell-out-norms | FileCheck %s --check-prefix=NORM
-// RUN: baton-opt %s --baton-spell-out-norms --baton-differentiate --baton-mark-remade | FileCheck %s --check-prefix=KEPT
+// RUN: baton-opt %s --baton-decompose-norms | FileCheck %s --check-prefix=NORM
+// RUN: baton-opt %s --baton-decompose-norms --baton-differentiate --baton-mark-rematerialized | FileCheck %s --check-prefix=KEPT
 
 // NORM-NOT: native_layer_norm
 // NORM: mean.dim
 // NORM: rsqrt
 
-// The narrow input and two numbers for each row are kept, in place of two wide tensors and a narrow one.
+// The half input and two numbers for each row are kept, in place of two float32 tensors and a half one.
 // KEPT: aten mm(
-// KEPT-NOT: baton.remade
+// KEPT-NOT: baton.rematerialized
 // KEPT-NEXT: baton.read
-// KEPT-NEXT: _to_copy{{.*}}baton.remade
+// KEPT-NEXT: _to_copy{{.*}}baton.rematerialized
 // KEPT-NEXT: mean.dim
-// KEPT-NEXT: sub.Tensor{{.*}}baton.remade
+// KEPT-NEXT: sub.Tensor{{.*}}baton.rematerialized
 module attributes {baton.batch_size = 4 : i64, baton.for_gpu} {
   baton.data "x" : bf16[n,16]
   baton.weight @weight trained : bf16[16,16]

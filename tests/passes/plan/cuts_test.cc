@@ -45,12 +45,13 @@ std::vector<ChunkCost> chunks_of(const Chain& chain, const std::vector<int>& cut
 /// Simulates every set of cuts that includes the named ones. The request fixes all else.
 std::vector<Way> every_way(const PlanRequest& request) {
   const NamedSchedule& named = *find_schedule(request.schedule);
-  const Chain chain = request.chain_at(request.rows / *request.microbatches);
+  const Chain chain = request.chain_at(request.samples / *request.microbatches);
   const Order order = named.order(request.stages, *request.chunks_per_stage, *request.microbatches);
-  Pipeline pipeline{.stages = request.stages,
-                    .microbatches = *request.microbatches,
-                    .stage_of_chunk = place_chunks(named.placement, request.stages, *request.chunks_per_stage),
-                    .chunks = {}};
+  Pipeline pipeline{
+      .stages = request.stages,
+      .microbatches = *request.microbatches,
+      .stage_of_chunk = place_chunks(named.placement, request.stages, *request.chunks_per_stage),
+      .chunks = {}};
   std::vector<Way> ways;
   std::vector<char> chosen(chain.size() - 1);
   std::fill_n(chosen.begin(), pipeline.chunk_count() - 1, 1);
@@ -77,7 +78,7 @@ PlanRequest random_request(std::mt19937& random, int stages, int blocks) {
   request.schedule = named.name;
   request.chunks_per_stage = named.least_chunks;
   request.microbatches = between(random, 1, 6);
-  request.rows = *request.microbatches;
+  request.samples = *request.microbatches;
   return request;
 }
 
@@ -119,7 +120,7 @@ TEST(Cuts, ComeCloseToABruteForceSearchWhereThePlannerCannotTryEveryWay) {
     std::mt19937 random(seed);
     PlanRequest request = random_request(random, 6, 26);
     request.stages /= *request.chunks_per_stage;
-    request.rows = *request.microbatches += 6;
+    request.samples = *request.microbatches += 6;
     std::vector<Way> ways = every_way(request);
     draw_budget(random, request, ways);
     const Plan plan = make_plan(request);

@@ -108,8 +108,8 @@ TEST(Planner, WeighsTheBubbleAgainstEachMicrobatchsOverhead) {
   PlanRequest request = request_for(even_chain(8), 4);
   request.schedule = "gpipe";
   EXPECT_EQ(make_plan(request).microbatches, 24);
-  request.chain_at = [scaled = request.chain_at](std::int64_t rows) {
-    Chain chain = scaled(rows);
+  request.chain_at = [scaled = request.chain_at](std::int64_t samples) {
+    Chain chain = scaled(samples);
     for (Block& block : chain) block.forward_seconds += 4e-3;
     return chain;
   };

@@ -63,9 +63,9 @@ TEST_F(Refusal, MoreCutsThanTheChunksCanHold) {
   EXPECT_THAT(message(), HasSubstr("can hold only 2; pass --chunks 2"));
 }
 
-TEST_F(Refusal, MoreMicrobatchesThanRows) {
+TEST_F(Refusal, MoreMicrobatchesThanSamples) {
   request_.microbatches = 25;
-  EXPECT_THAT(message(), HasSubstr("25 micro-batches from 24 rows; pass --microbatches 24 or fewer"));
+  EXPECT_THAT(message(), HasSubstr("25 micro-batches from 24 samples; pass --microbatches 24 or fewer"));
 }
 
 TEST_F(Refusal, CountsBelowOne) {

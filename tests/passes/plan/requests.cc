@@ -29,29 +29,29 @@ Chain random_chain(std::mt19937& random, int blocks) {
 
 Chain even_chain(int blocks) {
   return Chain(blocks, {.forward_seconds = 1e-3,
-                       .backward_seconds = 1e-3,
-                       .weight_seconds = 1e-3,
-                       .bytes_until_backward = 100,
-                       .bytes_until_weight = 100});
+                        .backward_seconds = 1e-3,
+                        .weight_seconds = 1e-3,
+                        .bytes_until_backward = 100,
+                        .bytes_until_weight = 100});
 }
 
-PlanRequest request_for(const Chain& for_one_row, int stages) {
+PlanRequest request_for(const Chain& for_one_sample, int stages) {
   PlanRequest request;
-  request.chain_at = [for_one_row](std::int64_t rows) {
-    Chain chain = for_one_row;
+  request.chain_at = [for_one_sample](std::int64_t samples) {
+    Chain chain = for_one_sample;
     for (Block& block : chain) {
-      for (double* seconds :
-           {&block.forward_seconds, &block.backward_seconds, &block.weight_seconds, &block.crossing_seconds}) {
-        *seconds *= static_cast<double>(rows);
+      for (double* seconds : {&block.forward_seconds, &block.backward_seconds, &block.weight_seconds,
+                              &block.crossing_seconds}) {
+        *seconds *= static_cast<double>(samples);
       }
-      for (std::int64_t* bytes :
-           {&block.bytes_until_backward, &block.bytes_until_weight, &block.crossing_bytes, &block.entry_bytes}) {
-        *bytes *= rows;
+      for (std::int64_t* bytes : {&block.bytes_until_backward, &block.bytes_until_weight,
+                                  &block.crossing_bytes, &block.entry_bytes}) {
+        *bytes *= samples;
       }
     }
     return chain;
   };
-  request.rows = 24;
+  request.samples = 24;
   request.most_microbatches = 24;
   request.stages = stages;
   return request;

@@ -16,8 +16,8 @@ Chain random_chain(std::mt19937& random, int blocks);
 /// Blocks whose F, B and W take a millisecond each.
 Chain even_chain(int blocks);
 
-/// `for_one_row` is scaled by the rows of a micro-batch. There are 24 rows in a step.
-PlanRequest request_for(const Chain& for_one_row, int stages);
+/// `for_one_sample` is scaled by the samples of a micro-batch. There are 24 samples in a step.
+PlanRequest request_for(const Chain& for_one_sample, int stages);
 
 /// What the fullest stage uses.
 std::int64_t bytes_needed(const Plan& plan);

@@ -66,12 +66,15 @@ void for_random_cases(int count, const Check& check) {
 TEST(NamedSchedules, TakeAnyNumberOfStagesAndMicrobatches) {
   std::mt19937 random(0);
   for (const NamedSchedule& named : named_schedules()) {
-    for (int chunks_per_stage = named.least_chunks; chunks_per_stage <= std::min(named.most_chunks, 4); ++chunks_per_stage) {
+    for (int chunks_per_stage = named.least_chunks; chunks_per_stage <= std::min(named.most_chunks, 4);
+         ++chunks_per_stage) {
       for (int stages = 1; stages <= 9; ++stages) {
         for (int count = 1; count <= (3 * stages) + 2; ++count) {
           const Pipeline pipeline = random_pipeline(random, named.placement, stages, chunks_per_stage, count);
-          ASSERT_EQ(broken_promise(simulate(pipeline, named.order(stages, chunks_per_stage, count)), count), "")
-              << fmt::format("{}: {} stages of {} chunks, {} micro-batches", named.name, stages, chunks_per_stage, count);
+          ASSERT_EQ(broken_promise(simulate(pipeline, named.order(stages, chunks_per_stage, count)), count),
+                    "")
+              << fmt::format("{}: {} stages of {} chunks, {} micro-batches", named.name, stages,
+                             chunks_per_stage, count);
         }
       }
     }

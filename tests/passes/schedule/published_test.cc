@@ -121,7 +121,8 @@ TEST(PublishedFormulas, GiveEachSchedulesIdleTime) {
     SCOPED_TRACE(p);
     const Setting setting{p, 4 * p, f, b, w, 0};
     for (const auto& [name, chunks_per_stage] : {std::pair("gpipe", 1), {"1f1b", 1}, {"interleaved", 2}}) {
-      EXPECT_NEAR(run(name, unsplit(setting)).idle_seconds, (p - 1) * (f + b + w) / chunks_per_stage, 1e-9) << name;
+      EXPECT_NEAR(run(name, unsplit(setting)).idle_seconds, (p - 1) * (f + b + w) / chunks_per_stage, 1e-9)
+          << name;
       // Baton sends B's result before W starts, which takes W off the critical path.
       EXPECT_NEAR(run(name, setting).idle_seconds, (p - 1) * (f + b) / chunks_per_stage, 1e-9) << name;
     }

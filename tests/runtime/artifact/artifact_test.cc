@@ -42,11 +42,11 @@ TEST(Artifact, GivesBackWhatWasWritten) {
   EXPECT_TRUE(artifact.weight(2).read(3, 5).equal(kChain.initial(2).view(-1).narrow(0, 3, 5)));
 }
 
-TEST(Artifact, KeepsAWeightsTypesAndTheSignOfZeroAndStoresNothingForAHollowWeight) {
+TEST(Artifact, KeepsAWeightsTypesAndTheSignOfZeroAndStoresNothingForAMetaWeight) {
   Program program = kChain.program();
   program.weights[0].computed = DType::bf16;
   program.weights[0].master = DType::f32;
-  for (Weight& weight : program.weights) weight.hollow = true;
+  for (Weight& weight : program.weights) weight.is_meta = true;
   program.functions[0].instructions[0].arguments.push_back({.kind = Argument::Kind::real, .real = -0.0});
   const auto path = scratch_folder() / "model.baton";
   write_artifact(path, program, {}, nullptr);
@@ -54,7 +54,7 @@ TEST(Artifact, KeepsAWeightsTypesAndTheSignOfZeroAndStoresNothingForAHollowWeigh
   EXPECT_EQ(read.weights[0].computed, DType::bf16);
   EXPECT_EQ(read.weights[0].master, DType::f32);
   EXPECT_EQ(read.weights[1].master, std::nullopt);
-  EXPECT_TRUE(read.weights[1].hollow);
+  EXPECT_TRUE(read.weights[1].is_meta);
   EXPECT_TRUE(std::signbit(read.functions[0].instructions[0].arguments.back().real));
 }
 

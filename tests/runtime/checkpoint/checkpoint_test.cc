@@ -1,7 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "runtime/io/checkpoint/export.h"
-#include "runtime/io/checkpoint/shelf.h"
+#include "runtime/io/checkpoint/store.h"
 #include "runtime/io/safetensors/safetensors.h"
 #include "tests/runtime/memory_cap.h"
 #include "tests/runtime/scratch.h"
@@ -19,24 +19,24 @@ class Checkpoints : public testing::Test {
  protected:
   void save(std::int64_t step, int keep = 2) {
     CheckpointManifest manifest{.step = step, .weights = {kSplit, kMean}};
-    std::filesystem::create_directories(shelf_.path_of(step));
+    std::filesystem::create_directories(store_.path_of(step));
     for (const int rank : {0, 1}) {
-      const auto path = share_path(shelf_.path_of(step), rank);
+      const auto path = shard_path(store_.path_of(step), rank);
       write_safetensors(path, {{piece_name(StateKind::value, 4 * rank, kSplit.name),
                                 at::arange(6.0F).slice(0, 4 * rank, 4 + (4 * rank))},
                                {piece_name(StateKind::value, 0, kMean.name), at::full({1}, 2.0 * rank)}});
-      manifest.shares.push_back(ShareFile::of(path));
+      manifest.shards.push_back(ShardFile::of(path));
     }
-    shelf_.commit(manifest, keep);
+    store_.commit(manifest, keep);
   }
 
   std::filesystem::path out_ = scratch_folder();
-  CheckpointShelf shelf_{out_};
+  CheckpointStore store_{out_};
 };
 
 TEST_F(Checkpoints, PiecesAreJoinedAndReplicasKeepTheirOwnBuffersOrGetTheMean) {
   save(3);
-  const Checkpoint checkpoint = shelf_.newest_whole().value();
+  const Checkpoint checkpoint = store_.newest_whole().value();
   const auto value = [&](const Weight& weight, int own_rank = -1) {
     const at::Tensor whole = at::empty({weight.type.elements(0)});
     checkpoint.read_value(weight, 0, whole, own_rank);
@@ -51,11 +51,11 @@ TEST_F(Checkpoints, PiecesAreJoinedAndReplicasKeepTheirOwnBuffersOrGetTheMean) {
 
 TEST_F(Checkpoints, OnlyTheNewestAreKeptAndAnUnfinishedOneDoesNotCount) {
   for (const int step : {1, 2, 3}) save(step);
-  EXPECT_THAT(shelf_.committed_steps(), ElementsAre(3, 2));
-  std::filesystem::remove(manifest_path(shelf_.path_of(3)));
-  EXPECT_EQ(shelf_.newest_whole()->manifest().step, 2);
-  shelf_.set_aside_after(2);
-  EXPECT_FALSE(std::filesystem::exists(shelf_.path_of(3)));
+  EXPECT_THAT(store_.committed_steps(), ElementsAre(3, 2));
+  std::filesystem::remove(manifest_path(store_.path_of(3)));
+  EXPECT_EQ(store_.newest_whole()->manifest().step, 2);
+  store_.set_aside_after(2);
+  EXPECT_FALSE(std::filesystem::exists(store_.path_of(3)));
 }
 
 TEST_F(Checkpoints, AnyDamageIsReportedAndTheOneBeforeIsUsed) {
@@ -63,7 +63,7 @@ TEST_F(Checkpoints, AnyDamageIsReportedAndTheOneBeforeIsUsed) {
   save(1);
   save(2);
   int damages = 0;
-  for (const auto& path : {manifest_path(shelf_.path_of(2)), share_path(shelf_.path_of(2), 1)}) {
+  for (const auto& path : {manifest_path(store_.path_of(2)), shard_path(store_.path_of(2), 1)}) {
     const std::string whole = bytes_in(path);
     for (std::size_t place = 0; place + 1 < whole.size(); ++place) {
       std::string flipped = whole;
@@ -71,7 +71,7 @@ TEST_F(Checkpoints, AnyDamageIsReportedAndTheOneBeforeIsUsed) {
       for (const std::string& damaged : {whole.substr(0, place), flipped}) {
         put_bytes(path, damaged);
         testing::internal::CaptureStderr();
-        const std::int64_t step = shelf_.newest_whole()->manifest().step;
+        const std::int64_t step = store_.newest_whole()->manifest().step;
         EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("step-00000002 is damaged"))
             << path << place;
         EXPECT_EQ(step, 1);
@@ -85,8 +85,8 @@ TEST_F(Checkpoints, AnyDamageIsReportedAndTheOneBeforeIsUsed) {
 
 TEST_F(Checkpoints, ARunWhoseOnlyCheckpointIsDamagedIsNotStartedAgainSilently) {
   save(1);
-  std::filesystem::remove(share_path(shelf_.path_of(1), 0));
-  EXPECT_THAT(refusal_of([&] { shelf_.newest_whole(); }), HasSubstr("--overwrite"));
+  std::filesystem::remove(shard_path(store_.path_of(1), 0));
+  EXPECT_THAT(refusal_of([&] { store_.newest_whole(); }), HasSubstr("--overwrite"));
   EXPECT_THAT(refusal_of([&] { export_checkpoint(out_ / "absent", out_ / "weights"); }),
               HasSubstr("no finished checkpoint"));
 }

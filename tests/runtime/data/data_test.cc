@@ -2,7 +2,7 @@
 
 #include "runtime/io/data/data_check.h"
 #include "runtime/io/data/dataset.h"
-#include "runtime/io/data/row_order.h"
+#include "runtime/io/data/sample_order.h"
 #include "runtime/io/safetensors/safetensors.h"
 #include "tests/runtime/scratch.h"
 
@@ -16,16 +16,16 @@ using testing::HasSubstr;
 std::string refusal_of_data(const std::map<std::string, at::Tensor>& arrays) {
   const auto path = scratch_folder() / "data";
   write_safetensors(path, arrays);
-  const Program program{.inputs = {{"target", {DType::i64, {{.per_row = 1}}}, {{10, -100, "classes"}}}}};
+  const Program program{.inputs = {{"target", {DType::i64, {{.per_sample = 1}}}, {{10, -100, "classes"}}}}};
   return refusal_of([&] { check_data(Dataset(path), program); });
 }
 
-std::vector<std::int64_t> rows_of(RowOrder order, std::int64_t step) {
-  const auto rows = order.rows_of(step);
-  return {rows.begin(), rows.end()};
+std::vector<std::int64_t> samples_of(SampleOrder order, std::int64_t step) {
+  const auto samples = order.samples_of(step);
+  return {samples.begin(), samples.end()};
 }
 
-TEST(Data, ALabelOutOfRangeIsNamedWithItsRowUnlessItIsIgnored) {
+TEST(Data, ALabelOutOfRangeIsNamedWithItsSampleUnlessItIsIgnored) {
   const at::Tensor labels = at::zeros({20}, at::kLong);
   labels[13] = -100;
   EXPECT_EQ(refusal_of_data({{"target", labels}}), "");
@@ -40,7 +40,7 @@ TEST(Data, WrongNamesTypesAndLengthsAreRefused) {
   EXPECT_THAT(refusal_of_data({{"target", at::zeros({4, 2})}}),
               AllOf(HasSubstr("f32[n,2]"), HasSubstr("i64[n]")));
   EXPECT_THAT(refusal_of_data({{"target", labels}, {"x", at::zeros({5})}}),
-              HasSubstr("'x' has 5 rows but 'target' has 4"));
+              HasSubstr("'x' has 5 samples but 'target' has 4"));
 }
 
 TEST(Data, AHeaderThatLiesIsRefusedBeforeAnythingIsAllocated) {
@@ -56,19 +56,20 @@ TEST(Data, AHeaderThatLiesIsRefusedBeforeAnythingIsAllocated) {
   }
 }
 
-TEST(Data, EachEpochHasEveryRowOnceInAnOrderThatTheSeedDecides) {
-  const RowOrder order({.rows = 50, .batch_size = 50, .seed = 1});
-  const RowOrder plain({.rows = 50, .batch_size = 50, .shuffle = false});
-  EXPECT_THAT(rows_of(order, 2), testing::UnorderedElementsAreArray(rows_of(plain, 1)));
-  EXPECT_EQ(rows_of(order, 2), rows_of(order, 2));
-  EXPECT_NE(rows_of(order, 2), rows_of(order, 1));
-  EXPECT_NE(rows_of(order, 1), rows_of(RowOrder({.rows = 50, .batch_size = 50, .seed = 2}), 1));
+TEST(Data, EachEpochHasEverySampleOnceInAnOrderThatTheSeedDecides) {
+  const SampleOrder order({.samples = 50, .batch_size = 50, .seed = 1});
+  const SampleOrder plain({.samples = 50, .batch_size = 50, .shuffle = false});
+  EXPECT_THAT(samples_of(order, 2), testing::UnorderedElementsAreArray(samples_of(plain, 1)));
+  EXPECT_EQ(samples_of(order, 2), samples_of(order, 2));
+  EXPECT_NE(samples_of(order, 2), samples_of(order, 1));
+  EXPECT_NE(samples_of(order, 1), samples_of(SampleOrder({.samples = 50, .batch_size = 50, .seed = 2}), 1));
 }
 
 TEST(Data, AShortLastBatchIsKeptUnlessItIsDropped) {
-  EXPECT_THAT(rows_of(RowOrder({.rows = 5, .batch_size = 2, .shuffle = false}), 3), ElementsAre(4));
-  EXPECT_THAT(rows_of(RowOrder({.rows = 5, .batch_size = 2, .drop_last = true, .shuffle = false}), 3),
-              ElementsAre(0, 1));
+  EXPECT_THAT(samples_of(SampleOrder({.samples = 5, .batch_size = 2, .shuffle = false}), 3), ElementsAre(4));
+  EXPECT_THAT(
+      samples_of(SampleOrder({.samples = 5, .batch_size = 2, .drop_last = true, .shuffle = false}), 3),
+      ElementsAre(0, 1));
 }
 
 }  // namespace

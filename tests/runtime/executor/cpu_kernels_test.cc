@@ -68,7 +68,7 @@ class CpuKernels : public testing::Test {
   }
 
   Stack fast(const std::string& name, Stack stack) {
-    EXPECT_TRUE(cpu_kernel_for(name, context_.levers)(stack, context_)) << name << " was declined";
+    EXPECT_TRUE(cpu_kernel_for(name, context_.optimizations)(stack, context_)) << name << " was declined";
     return stack;
   }
 
@@ -110,8 +110,10 @@ class CpuKernels : public testing::Test {
   std::mt19937_64 random_{1};
   Program program_;
   WeightStore weights_;
-  Context context_{
-      .program = program_, .weights = weights_, .device = at::kCPU, .levers = Levers(at::kCPU, "")};
+  Context context_{.program = program_,
+                   .weights = weights_,
+                   .device = at::kCPU,
+                   .optimizations = Optimizations(at::kCPU, "")};
 };
 
 TEST_F(CpuKernels, MatrixProductsAgreeOnAnySizesAndStrides) {
@@ -193,7 +195,7 @@ TEST_F(CpuKernels, OnlyNeighboursInOrderAreConcatenatedAsAView) {
   std::array stacks = {Stack{parts, 0}, Stack{std::vector{parts[0], parts[2]}, 1},
                        Stack{std::vector{parts[1], parts[0]}, 1}};
   for (Stack& stack : stacks) {
-    EXPECT_FALSE(cpu_kernel_for("aten::cat", context_.levers)(stack, context_));
+    EXPECT_FALSE(cpu_kernel_for("aten::cat", context_.optimizations)(stack, context_));
   }
 }
 
@@ -276,15 +278,15 @@ TEST_F(CpuKernels, AnOperandIsOverwrittenOnlyIfNothingElseHoldsItsMemory) {
   EXPECT_FALSE(relu_reuses(at::from_blob(kept.data_ptr(), {16})));
 }
 
-TEST(Levers, CanBeTurnedOffByNameAndAreOffOnOtherDevices) {
-  const Levers some(at::kCPU, "matmul,pooling");
+TEST(Optimizations, CanBeTurnedOffByNameAndAreOffOnOtherDevices) {
+  const Optimizations some(at::kCPU, "matmul,pooling");
   EXPECT_EQ(cpu_kernel_for("aten::mm", some), nullptr);
   EXPECT_NE(cpu_kernel_for("aten::relu", some), nullptr);
-  EXPECT_EQ(cpu_kernel_for("aten::relu", Levers(at::kCUDA, "")), nullptr);
-  EXPECT_THROW(Levers(at::kCPU, "matmull"), UserError);
+  EXPECT_EQ(cpu_kernel_for("aten::relu", Optimizations(at::kCUDA, "")), nullptr);
+  EXPECT_THROW(Optimizations(at::kCPU, "matmull"), UserError);
 }
 
-TEST_F(CpuKernels, WidenedProductsRoundOnlyOnce) {
+TEST_F(CpuKernels, UpcastProductsRoundOnlyOnce) {
   for (const c10::ScalarType type : {at::kBFloat16, at::kHalf}) {
     for (int round = 0; round < 12; ++round) {
       const int64_t rows = one_of({1, 7, 600}), depth = one_of({1, 30, 1030}),
@@ -296,13 +298,13 @@ TEST_F(CpuKernels, WidenedProductsRoundOnlyOnce) {
       const at::Tensor a = integers({rows, depth}), b = integers({depth, columns});
       const at::Tensor bias = at::randint(-4, 5, {columns}, type);
       const at::Tensor exact = at::addmm(bias.to(at::kDouble), a.to(at::kDouble), b.to(at::kDouble));
-      EXPECT_TRUE(multiply_widened(a, b, bias).equal(exact.to(type)))
+      EXPECT_TRUE(multiply_upcast(a, b, bias).equal(exact.to(type)))
           << rows << "x" << depth << "x" << columns;
     }
   }
 }
 
-TEST_F(CpuKernels, AHalfPrecisionConvolutionIsWidenedAndRoundsOnlyOnce) {
+TEST_F(CpuKernels, AHalfPrecisionConvolutionIsUpcastAndRoundsOnlyOnce) {
   const at::Tensor input = at::randint(-4, 5, {2, 40, 6, 6}, at::kHalf),
                    weight = at::randint(-4, 5, {5, 40, 3, 3}, at::kHalf);
   if (!lacks_half_instructions(input, weight)) GTEST_SKIP() << "this CPU computes in fp16";

@@ -38,11 +38,11 @@ class OneFunction : public testing::Test, public FunctionBuilder {
   std::unique_ptr<Executor> executor_;
 };
 
-TEST_F(OneFunction, SizesAndInputsFollowTheRowsAtHand) {
+TEST_F(OneFunction, SizesAndInputsFollowTheSamplesAtHand) {
   program_.inputs = {{.name = "x"}};
   give(call("mul.Tensor", {call("reshape", {add(input, "x"), list({number(0, 3)})}), real(0.5)}));
   const at::Tensor x = at::randn({7, 3});
-  Executor& executor = start({.rows = 7, .inputs = {x}});
+  Executor& executor = start({.samples = 7, .inputs = {x}});
   EXPECT_TRUE(executor.call(0, {0, 4}, {})[0].equal(x.narrow(0, 0, 4).flatten() * 0.5));
   EXPECT_TRUE(executor.call(0, {4, 3}, {})[0].equal(x.narrow(0, 4, 3).flatten() * 0.5));
 }
@@ -81,9 +81,9 @@ TEST_F(OneFunction, ProductsAreSummedOverMicroBatchesOfAnySize) {
        {std::vector<std::int64_t>{3, 2}, {300, 1, 30, 30, 5}, {0, 4}, {}}) {
     executor.begin_step({});
     at::Tensor expected = at::zeros({90, 70});
-    for (const std::int64_t rows : parts) {
-      const at::Tensor inputs = at::randn({rows, 70}), grads = at::randn({rows, 90});
-      executor.call(0, {0, rows}, {inputs, grads});
+    for (const std::int64_t samples : parts) {
+      const at::Tensor inputs = at::randn({samples, 70}), grads = at::randn({samples, 90});
+      executor.call(0, {0, samples}, {inputs, grads});
       expected += grads.t().mm(inputs);
     }
     expect_gradient(expected);

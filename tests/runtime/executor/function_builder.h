@@ -8,8 +8,8 @@
 
 namespace baton {
 
-inline Argument number(std::int64_t fixed, std::int64_t per_row = 0) {
-  return {.kind = Argument::Kind::integer, .integer = {.per_row = per_row, .fixed = fixed}};
+inline Argument number(std::int64_t fixed, std::int64_t per_sample = 0) {
+  return {.kind = Argument::Kind::integer, .integer = {.per_sample = per_sample, .fixed = fixed}};
 }
 inline Argument real(double value) { return {.kind = Argument::Kind::real, .real = value}; }
 inline Argument flag(bool value) { return {.kind = Argument::Kind::boolean, .boolean = value}; }

@@ -1,4 +1,4 @@
-# Tests of the random draws and of Baton's own operators.
+# Tests of the random numbers and of Baton's own operators.
 
 load("//tools:rules.bzl", "baton_test")
 

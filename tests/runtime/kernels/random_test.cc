@@ -8,27 +8,27 @@ namespace {
 
 constexpr std::array kDistributions = {Distribution::uniform, Distribution::normal, Distribution::dropout};
 
-Draws some_draws(Distribution distribution) {
+RandomNumbers some_draws(Distribution distribution) {
   return {.distribution = distribution,
           .probability = 0.25,
           .seed = 7,
           .step = 3,
           .outer = 2,
-          .rows = 100,
+          .samples = 100,
           .inner = 501};
 }
 
-TEST(Draws, DoNotDependOnHowTheRowsAreCut) {
+TEST(RandomNumbers, DoNotDependOnHowTheSamplesAreCut) {
   for (const Distribution distribution : kDistributions) {
-    Draws draws = some_draws(distribution);
+    RandomNumbers draws = some_draws(distribution);
     const at::Tensor whole = draw(draws, at::kFloat);
-    draws.first_row = 40;
-    draws.rows = 7;
+    draws.first_sample = 40;
+    draws.samples = 7;
     EXPECT_TRUE(at::allclose(draw(draws, at::kFloat), whole.narrow(1, 40, 7), 1e-6, 0));
   }
 }
 
-TEST(Draws, AreTheSameOnThePathOfOtherDevices) {
+TEST(RandomNumbers, AreTheSameOnThePathOfOtherDevices) {
   for (const Distribution distribution : kDistributions) {
     for (const c10::ScalarType type : {at::kFloat, at::kBFloat16}) {
       EXPECT_TRUE(draw(some_draws(distribution), type).equal(draw_portably(some_draws(distribution), type)));
@@ -36,7 +36,7 @@ TEST(Draws, AreTheSameOnThePathOfOtherDevices) {
   }
 }
 
-TEST(Draws, HaveTheirDistributionsMoments) {
+TEST(RandomNumbers, HaveTheirDistributionsMoments) {
   const auto expect_moments = [](Distribution distribution, double mean, double variance) {
     const at::Tensor values = draw(some_draws(distribution), at::kFloat);
     EXPECT_NEAR(values.mean().item<double>(), mean, 0.015);
@@ -47,10 +47,10 @@ TEST(Draws, HaveTheirDistributionsMoments) {
   expect_moments(Distribution::dropout, 1, 1.0 / 3);
 }
 
-TEST(Draws, OfAnotherStepOperationOrRowAreUncorrelated) {
-  const Draws first = some_draws(Distribution::normal);
-  for (const auto field : {&Draws::step, &Draws::operation, &Draws::first_row}) {
-    Draws second = first;
+TEST(RandomNumbers, OfAnotherStepOperationOrSampleAreUncorrelated) {
+  const RandomNumbers first = some_draws(Distribution::normal);
+  for (const auto field : {&RandomNumbers::step, &RandomNumbers::operation, &RandomNumbers::first_sample}) {
+    RandomNumbers second = first;
     ++(second.*field);
     EXPECT_NEAR((draw(first, at::kFloat) * draw(second, at::kFloat)).mean().item<double>(), 0, 0.015);
   }

@@ -1,10 +1,10 @@
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
-#include "runtime/base/host/cores.h"
 #include "runtime/app/job/flag_table.h"
 #include "runtime/app/launch/check_options.h"
 #include "runtime/app/launch/device.h"
 #include "runtime/app/launch/placement.h"
+#include "runtime/base/host/cores.h"
 #include "tests/runtime/scratch.h"
 
 namespace baton {

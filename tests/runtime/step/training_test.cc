@@ -4,14 +4,14 @@
 #include <cmath>
 #include <mutex>
 
-#include "runtime/io/checkpoint/export.h"
-#include "runtime/io/checkpoint/shelf.h"
-#include "runtime/io/safetensors/safetensors.h"
 #include "runtime/engine/step/collect.h"
 #include "runtime/engine/step/in_process.h"
 #include "runtime/engine/step/saving.h"
 #include "runtime/engine/step/trainer.h"
 #include "runtime/engine/transport/blocking.h"
+#include "runtime/io/checkpoint/export.h"
+#include "runtime/io/checkpoint/store.h"
+#include "runtime/io/safetensors/safetensors.h"
 #include "tests/runtime/chain.h"
 #include "tests/runtime/scratch.h"
 
@@ -42,8 +42,8 @@ struct Outcome {
 Outcome train(const Chain& chain, const std::filesystem::path& out, std::int64_t last,
               const UpdateOptions& options = kAdam) {
   const Program program = chain.program();
-  const CheckpointShelf shelf(out);
-  const std::optional<Checkpoint> checkpoint = shelf.newest_whole();
+  const CheckpointStore store(out);
+  const std::optional<Checkpoint> checkpoint = store.newest_whole();
   const WeightSource source = [&](int weight, std::int64_t first, const at::Tensor& into) {
     if (checkpoint && weight < chain.weights())
       return checkpoint->read_value(program.weights[weight], first, into);
@@ -51,7 +51,7 @@ Outcome train(const Chain& chain, const std::filesystem::path& out, std::int64_t
   };
   CheckpointManifest manifest{.step = last,
                               .weights = {program.weights.begin(), program.weights.begin() + chain.weights()},
-                              .shares = std::vector<ShareFile>(program.ranks.size())};
+                              .shards = std::vector<ShardFile>(program.ranks.size())};
   Outcome outcome;
   std::filesystem::create_directories(out);
   run_ranks_as_threads(static_cast<int>(program.ranks.size()), [&](Transport& transport) {
@@ -59,21 +59,21 @@ Outcome train(const Chain& chain, const std::filesystem::path& out, std::int64_t
     Trainer trainer(loop, options);
     if (checkpoint) restore_optimizer(loop, trainer, *checkpoint);
     for (std::int64_t step = checkpoint ? checkpoint->manifest().step + 1 : 1; step <= last; ++step) {
-      const std::int64_t rows = step == 2 ? 1 : chain.batch_size;
+      const std::int64_t samples = step == 2 ? 1 : chain.batch_size;
       const StepReport report =
-          train_one(trainer, {.number = step, .rows = rows, .inputs = {chain.batch(step, rows)}});
+          train_one(trainer, {.number = step, .samples = samples, .inputs = {chain.batch(step, samples)}});
       if (transport.rank() == 0) outcome.losses.push_back(report.metrics[0]);
     }
-    ShareWriter(
+    ShardWriter(
         loop, trainer, source, false,
-        {[&](std::int64_t /*step*/, const ShareFile& share) { manifest.shares[transport.rank()] = share; },
+        {[&](std::int64_t /*step*/, const ShardFile& shard) { manifest.shards[transport.rank()] = shard; },
          [](const std::exception& error) { ADD_FAILURE() << error.what(); }})
-        .save(FinishedStep::of(last, loop, trainer), shelf.path_of(last));
+        .save(FinishedStep::of(last, loop, trainer), store.path_of(last));
     save_weights(loop, source, [&] { return ModelWriter(out / "weights", program.weights); });
     const std::vector<std::int64_t> bytes = collect_records(loop, trainer.peak_state_bytes());
     if (!bytes.empty()) outcome.peak_state_bytes = std::ranges::max(bytes);
   });
-  shelf.commit(manifest, 1);
+  store.commit(manifest, 1);
   outcome.weights = read_safetensors(out / "weights");
   return outcome;
 }
@@ -99,11 +99,11 @@ TEST(Training, EveryLayoutGivesAutogradsGradientsOnFullAndShortBatches) {
   for_each_layout([](const Chain& chain) {
     std::vector<at::Tensor> weights(chain.weights());
     for (int weight = 0; weight < chain.weights(); ++weight) weights[weight] = chain.initial(weight);
-    for (const std::int64_t rows : {12, 7, 1}) {
-      const auto [loss, gradients] = chain.loss_and_gradients(weights, chain.batch(1, rows));
+    for (const std::int64_t samples : {12, 7, 1}) {
+      const auto [loss, gradients] = chain.loss_and_gradients(weights, chain.batch(1, samples));
       const StepGradients actual = gradients_of_one_step(
           chain.program(), [&](const Weight& weight) { return weights[std::stoi(weight.name.substr(1))]; },
-          {chain.batch(1, rows)}, 0);
+          {chain.batch(1, samples)}, 0);
       EXPECT_NEAR(actual.loss, loss, 1e-5 * loss);
       for (int weight = 0; weight < chain.weights(); ++weight) {
         EXPECT_TRUE(actual.gradients.at(fmt::format("w{}", weight)).allclose(gradients[weight], 1e-4, 1e-5))
@@ -172,7 +172,7 @@ TEST(Training, ANumberThatIsNotFiniteNamesTheStepAndTheStageThatMadeIt) {
                   }));
     try {
       Trainer trainer(loop, {.learning_rate = 1});
-      train_one(trainer, {.number = 5, .rows = 12, .inputs = {chain.batch(1, 12)}});
+      train_one(trainer, {.number = 5, .samples = 12, .inputs = {chain.batch(1, 12)}});
     } catch (const NotFinite& error) {
       const std::scoped_lock lock(mutex);
       messages[error.order()] = error.what();

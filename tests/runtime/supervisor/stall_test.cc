@@ -7,10 +7,10 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
-#include "runtime/program/gpu.h"
 #include "runtime/app/supervisor/pulse.h"
 #include "runtime/app/supervisor/supervisor.h"
 #include "runtime/engine/transport/backend.h"
+#include "runtime/program/gpu.h"
 
 namespace baton {
 namespace {

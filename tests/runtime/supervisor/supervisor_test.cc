@@ -63,7 +63,7 @@ TEST_F(Supervising, RanksThatOnlyWaitForEachOtherAreEnded) {
               HasSubstr("waited for each other"));
 }
 
-TEST_F(Supervising, ACheckpointIsCommittedOnlyWithAllShares) {
+TEST_F(Supervising, ACheckpointIsCommittedOnlyWithAllShards) {
   std::vector<std::vector<std::string>> commits;
   Supervisor supervisor = supervisor_of(
       2, 60,

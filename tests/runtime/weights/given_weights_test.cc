@@ -12,8 +12,8 @@ using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-Weight pair_named(const std::string& name, bool hollow = false) {
-  return {.name = name, .type = TensorType::fixed(DType::f32, {2}), .hollow = hollow};
+Weight pair_named(const std::string& name, bool is_meta = false) {
+  return {.name = name, .type = TensorType::fixed(DType::f32, {2}), .is_meta = is_meta};
 }
 
 GivenWeights given(const std::map<std::string, at::Tensor>& tensors, const std::vector<Weight>& weights,

@@ -76,11 +76,11 @@ Tensor rotary_embedding(const Call& c) {
   const Tensor x = by_head(c, 0, "num_heads");
   const std::int64_t asked = c.integer("rotary_embedding_dim", 0);
   const std::int64_t width = asked == 0 ? x.size(3) : asked;
-  const auto at_positions = [&](const Tensor& table) {
+  const auto at_tokens = [&](const Tensor& table) {
     return (c.has(3) ? at::embedding(table, c[3]) : table).slice(2, 0, width / 2).unsqueeze(1);
   };
-  const Tensor cos = at_positions(c[1]);
-  const Tensor sin = at_positions(c[2]);
+  const Tensor cos = at_tokens(c[1]);
+  const Tensor sin = at_tokens(c[2]);
   const bool interleaved = c.flag("interleaved");
   const Tensor real = interleaved ? x.slice(3, 0, width, 2) : x.slice(3, 0, width / 2);
   const Tensor imaginary = interleaved ? x.slice(3, 1, width, 2) : x.slice(3, width / 2, width);

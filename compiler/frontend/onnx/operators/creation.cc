@@ -5,7 +5,7 @@
 namespace baton::onnx_frontend {
 namespace {
 
-/// Each size passes through the dispatcher, so that the tracer can follow the row count.
+/// Each size passes through the dispatcher, so that the tracer can follow the sample count.
 Tensor shape(const Call& c) {
   const std::int64_t rank = c[0].dim();
   const auto clamped = [&](std::int64_t axis) {

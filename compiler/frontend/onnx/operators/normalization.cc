@@ -78,7 +78,8 @@ Handlers normalization_handlers() {
   return {
       {"BatchNormalization", batch_norm},
       {"GroupNormalization", group_norm},
-      // With one group for each channel, rows stay apart. `instance_norm` would fold them into the channels.
+      // With one group for each channel, samples stay apart. `instance_norm` would fold them into the
+      // channels.
       {"InstanceNormalization",
        [](const Call& c) { return at::group_norm(c[0], c[0].size(1), c[1], c[2], epsilon(c)); }},
       {"LRN", local_response_normalization},

@@ -62,7 +62,8 @@ Tensors lstm_cell(const Direction& d, const Tensor& input, const Tensors& states
   return {gate(1, cell) * d.activate(2, cell), cell};
 }
 
-/// Returns the hidden state at all times, then the last states. Rows keep their states past their own length.
+/// Returns the hidden state at all times, then the last states. Samples keep their states past their own
+/// length.
 Tensors unroll(const Direction& d, Cell cell, const Tensor& inputs, Tensors states, bool backwards) {
   const Tensors steps = inputs.unbind(0);
   Tensors outputs(steps.size());

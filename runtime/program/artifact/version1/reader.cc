@@ -10,7 +10,7 @@ namespace baton::version1 {
 
 template <>
 struct Fields<Size> {
-  static void visit(auto& coder, auto& object) { coder(object.per_row, object.fixed); }
+  static void visit(auto& coder, auto& object) { coder(object.per_sample, object.fixed); }
 };
 
 template <>
@@ -19,7 +19,7 @@ struct Fields<TensorType> {
 };
 
 template <>
-struct Fields<RowAxis> {
+struct Fields<SampleAxis> {
   static void visit(auto& coder, auto& object) { coder(object.axis, object.outer.fixed, object.inner.fixed); }
 };
 
@@ -52,7 +52,7 @@ struct Fields<Argument> {
 template <>
 struct Fields<Instruction> {
   static void visit(auto& coder, auto& object) {
-    coder(object.opcode, object.name, object.arguments, object.results, object.rows, object.place);
+    coder(object.opcode, object.name, object.arguments, object.results, object.samples, object.place);
   }
 };
 
@@ -120,15 +120,13 @@ struct Fields<Action> {
 
 template <>
 struct Fields<RankProgram> {
-  static void visit(auto& coder, auto& object) {
-    coder(object.stage, object.replica, object.actions);
-  }
+  static void visit(auto& coder, auto& object) { coder(object.stage, object.replica, object.actions); }
 };
 
 template <>
 struct Fields<Program> {
   static void visit(auto& coder, auto& object) {
-    coder(object.device, object.batch_size, object.microbatches, object.least_microbatch_rows,
+    coder(object.device, object.batch_size, object.microbatches, object.least_microbatch_size,
           object.whole_batches_only, object.shard, object.inputs, object.weights, object.slots,
           object.functions, object.ranks, object.code);
   }
@@ -169,7 +167,7 @@ Contents decode_contents(std::string_view bytes) { return decode<Contents>(bytes
 Program decode_program(std::string_view bytes) {
   Program program = decode<Program>(bytes);
   validate(program);
-  spell_out_sharding(program);
+  expand_sharding(program);
   // That version had no masters, and lost the updates below the spacing of half precision.
   for (Weight& weight : program.weights) {
     if (weight.role == WeightRole::trained && is_half(weight.type.dtype)) weight.master = DType::f32;

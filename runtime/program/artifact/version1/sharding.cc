@@ -29,7 +29,7 @@ void insert_moves(Function& function, const std::vector<UnitMove>& moves) {
 
 }  // namespace
 
-void spell_out_sharding(Program& program) {
+void expand_sharding(Program& program) {
   const auto indices = indices_by_name(program.weights);
   std::map<int, int> replicas;
   std::set<std::pair<int, int>> callers;

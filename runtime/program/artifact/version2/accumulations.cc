@@ -10,7 +10,8 @@ void mark_fused_accumulations(Program& program) {
       for (const int value : values_in(instruction.arguments)) ++uses[value];
     }
     for (Instruction& instruction : function.instructions)
-      instruction.fused = instruction.opcode == Instruction::Opcode::accumulate && uses[instruction.arguments[0].value] == 1;
+      instruction.fused =
+          instruction.opcode == Instruction::Opcode::accumulate && uses[instruction.arguments[0].value] == 1;
   }
 }
 

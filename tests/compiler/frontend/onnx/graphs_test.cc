@@ -58,7 +58,7 @@ TEST_F(OnnxGraphs, ALayerNormOfSingleStepsGivesTheSameWhenFused) {
       run(*model, x).equal(at::layer_norm(x, {3}, weights["weight"].value, weights["bias"].value, 0.5)));
 }
 
-TEST_F(OnnxGraphs, RecurrentRowsStopAtTheirOwnLength) {
+TEST_F(OnnxGraphs, RecurrentSamplesStopAtTheirOwnLength) {
   const std::string layer =
       R"(g (float[T,N,1] x) => (float[2,N,1] last) <float[2,3,1] w = {{1, 2, 3, -1, 2, 1}},
     float[2,3,1] r = {{3, -2, 1, 1, 1, 2}}, int32[1] lengths = {{2}}> {{

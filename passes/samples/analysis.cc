@@ -1,0 +1,309 @@
+#include "passes/samples/analysis.h"
+
+#include <llvm/ADT/StringSet.h>
+
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/dependence.h"
+#include "compiler/ir/location.h"
+#include "compiler/ir/mixtures.h"
+#include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
+#include "passes/samples/flow.h"
+
+namespace baton::samples {
+namespace {
+
+/// A prime, so that no fixed size is a multiple of it by chance.
+constexpr std::int64_t kSomeSamples = 10007;
+
+/// How a value in one micro-batch relates to the same value in the whole batch.
+enum class Kind : std::uint8_t {
+  /// They are equal.
+  shared,
+  /// It holds the micro-batch's samples.
+  samples,
+  /// It is one term of the sum over all micro-batches.
+  partial,
+  /// They are unrelated, but the whole batch's depends on no weight and can be computed beforehand.
+  whole,
+};
+
+struct State {
+  Kind kind = Kind::shared;
+  SampleAxis layout;
+  bool from_data_alone = false;
+  /// It holds the whole batch's samples under a fixed size.
+  bool hides_samples = false;
+  /// It is computed from a sum over all micro-batches.
+  bool from_total = false;
+};
+
+bool has_samples(mlir::Value value) { return ir::is_tensor(value) && ir::type_of(value).has_samples(); }
+
+/// For a call without samples in its operands, which repeats the same for each sample.
+std::optional<Flow> spread(ir::OperatorCall call) {
+  if (!operators::has(call, operators::kBroadcasts | operators::kTiles)) return std::nullopt;
+  if (const Argument* fill = call.argument("fill_value"); fill != nullptr && ir::depends_on_samples(*fill))
+    return std::nullopt;
+  std::optional<SampleAxis> layout = plain_layout(ir::type_of(call.getResult(0)));
+  if (!layout) return std::nullopt;
+  return Flow{.operands = std::vector<std::optional<SampleAxis>>(call.getNumOperands()), .results = {layout}};
+}
+
+class Analysis {
+ public:
+  /// With `only_counts`, `result.totals_are_counts` says whether that has been enough.
+  Analysis(mlir::ModuleOp module, bool only_counts)
+      : only_counts_(only_counts), differentiable_(ir::differentiable_values(module)) {
+    result.totals_are_counts = only_counts;
+    for (auto weight : module.getOps<ir::WeightOp>()) {
+      if (!weight.declaration().is_parameter()) fixed_buffers_.insert(weight.getSymName());
+    }
+    mlir::Block& step = ir::step_function(module).front();
+    for (auto write : step.getOps<ir::WriteOp>()) fixed_buffers_.erase(write.getWeight());
+    for (auto report : step.getOps<ir::ReportOp>()) {
+      if (report.getMetric() == "loss") of_loss_ = ir::sources_of(report.getValue());
+    }
+    for (auto norm : step.getOps<ir::BatchNormOp>())
+      normalising_modules_.insert(ir::place_of(norm.getLoc()).module);
+    for (mlir::Operation& op : step.without_terminator()) {
+      llvm::TypeSwitch<mlir::Operation*>(&op)
+          .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::WriteOp, ir::ReportOp,
+                ir::PredictOp, ir::OperatorCall>([&](auto each) { visit(each); });
+    }
+  }
+
+  Separation result;
+
+ private:
+  State state(mlir::Value value) const { return states_.lookup(value); }
+
+  void couple(mlir::Operation* op, std::string_view why) {
+    result.coupling_ops.insert(op);
+    if (result.coupling.empty()) result.coupling = fmt::format("{} {}", ir::describe(op), why);
+  }
+
+  void visit(ir::InputOp input) { states_[input] = {.kind = Kind::samples, .from_data_alone = true}; }
+  void visit(ir::ConstantOp constant) { states_[constant] = {.from_data_alone = true}; }
+  void visit(ir::ReadOp read) {
+    states_[read] = {.from_data_alone = fixed_buffers_.contains(read.getWeight())};
+  }
+
+  void visit(ir::RandomOp random) {
+    states_[random] = {.kind = has_samples(random) ? Kind::whole : Kind::shared, .from_data_alone = true};
+    std::optional<SampleAxis> layout = plain_layout(ir::type_of(random));
+    if (!layout) return;
+    if (random.getLike() && state(random.getLike()).kind == Kind::samples)
+      layout = state(random.getLike()).layout;
+    states_[random] = {Kind::samples, *layout, true};
+    result.draws.emplace_back(random, *layout);
+  }
+
+  /// Whether the value is an integer buffer plus a number, in a module that takes batch statistics.
+  bool counts_batches(mlir::Value value) const {
+    ir::OperatorCall sum = ir::made_by(value, "add");
+    return sum && !is_floating(ir::type_of(value).dtype) && state(value).kind == Kind::shared &&
+           sum.getOperand(0).getDefiningOp<ir::ReadOp>() &&
+           normalising_modules_.contains(ir::place_of(sum.getLoc()).module);
+  }
+
+  void visit(ir::WriteOp write) {
+    mlir::Value value = write.getValue();
+    if (ir::OperatorCall detach = operators::made_by(value, operators::kDetaches))
+      value = detach.getOperand(0);
+    // Batch norm's statistics are a micro-batch's.
+    if (value.getDefiningOp<ir::BatchNormOp>() || counts_batches(value)) return;
+    if (state(value).kind == Kind::shared && !state(value).from_total)
+      return result.step_writes.push_back(write);
+    couple(write, fmt::format("changes the buffer {} once a batch", write.getWeight().str()));
+  }
+
+  void visit(ir::ReportOp report) {
+    if (state(report.getValue()).kind == Kind::partial) return;
+    import_whole(report->getOpOperand(0));
+    result.shared_terms.push_back(&report->getOpOperand(0));
+  }
+
+  void visit(ir::PredictOp predict) {
+    const State own = state(predict.getValue());
+    if (own.kind != Kind::samples || own.layout != SampleAxis()) result.unpredictable.push_back(predict);
+  }
+
+  void import_whole(mlir::OpOperand& use) {
+    const State own = state(use.get());
+    if (own.kind != Kind::whole) return;
+    if (own.hides_samples && ir::type_of(use.get()).elements(0) > 1)
+      couple(use.getOwner(), "takes the whole batch at a fixed size");
+    result.imports.push_back({&use});
+  }
+
+  void visit(ir::OperatorCall call) {
+    const auto any = [&](auto test) {
+      return llvm::any_of(call.getOperands(), [&](mlir::Value operand) { return test(state(operand)); });
+    };
+    const bool from_data_alone =
+        !ir::is_routing(call) && !any([](State each) { return !each.from_data_alone; });
+    const bool sees_samples = llvm::any_of(call.getOperands(), has_samples) ||
+                              std::ranges::any_of(call.arguments(), ir::depends_on_samples);
+    if (any([](State each) { return each.kind == Kind::partial || each.from_total; }))
+      return visit_function_of_sums(call, sees_samples);
+    const std::optional<Flow> flow = sees_samples
+                                         ? find_flow(call)
+                                         : Flow{std::vector<std::optional<SampleAxis>>(call.getNumOperands()),
+                                                std::vector<std::optional<SampleAxis>>(call.getNumResults())};
+    if (flow && take(call, *flow, sees_samples, from_data_alone)) return;
+    const Argument* by_frequency = call.argument("scale_grad_by_freq");
+    if (!from_data_alone) {
+      couple(call, by_frequency != nullptr && by_frequency->boolean
+                       ? "has scale_grad_by_freq, which counts the tokens of the whole batch"
+                       : "mixes the samples of the batch, or is not known to keep them apart");
+    }
+    const bool hides_samples = any([](State each) { return each.hides_samples; }) ||
+                               (operators::has(call, operators::kReshapes) &&
+                                has_samples(call.getOperand(0)) && !has_samples(call.getResult(0)));
+    for (const mlir::Value each : call.getResults())
+      states_[each] = {Kind::whole, {}, from_data_alone, hides_samples};
+  }
+
+  std::optional<Flow> find_flow(ir::OperatorCall call) const {
+    // What depends on the data alone can be had in any layout, so the other operands decide.
+    const auto say = [&](mlir::Value operand) {
+      return has_samples(operand)
+                 ? 1 + int(state(operand).kind == Kind::samples) + int(!state(operand).from_data_alone)
+                 : 0;
+    };
+    if (llvm::none_of(call.getOperands(), has_samples)) return spread(call);
+    const mlir::Value leader =
+        *llvm::max_element(call.getOperands(), [&](mlir::Value a, mlir::Value b) { return say(a) < say(b); });
+    const std::optional<SampleAxis> layout =
+        state(leader).kind == Kind::samples ? state(leader).layout : plain_layout(ir::type_of(leader));
+    if (!layout) return std::nullopt;
+    const bool only_sizes_vary = std::ranges::none_of(call.arguments(), ir::depends_on_samples) ||
+                                 operators::of(call).shape_argument != nullptr ||
+                                 operators::has(call, operators::kTiles | operators::kNamesSizes);
+    std::optional<Flow> flow = only_sizes_vary ? follow(call, leader, *layout, kSomeSamples) : std::nullopt;
+    return flow ? flow : follow_along_samples(call, *layout);
+  }
+
+  /// Sets the results' states, if the operands can be had as `flow` wants them.
+  bool take(ir::OperatorCall call, const Flow& flow, bool sees_samples, bool from_data_alone) {
+    const auto agrees = [](mlir::Value value, std::optional<SampleAxis> layout) {
+      return layout ? has_layout(ir::type_of(value), *layout) : !has_samples(value);
+    };
+    std::vector<Import> imports;
+    for (const auto [use, layout] : llvm::zip(call->getOpOperands(), flow.operands)) {
+      if (flow.counter == use.getOperandNumber()) continue;
+      const State own = state(use.get());
+      if (!agrees(use.get(), layout)) return false;
+      if (layout ? own.kind == Kind::samples && own.layout == *layout : own.kind == Kind::shared) continue;
+      if (!own.from_data_alone || from_data_alone) return false;
+      imports.push_back({&use, layout});
+    }
+    // The routed tokens of experts pass for shared: nothing but their combine sees them, and that gives
+    // samples again.
+    const bool reduces = sees_samples && !flow.results[0] && !ir::is_routing(call);
+    if (reduces && (!flow.sums || from_data_alone)) return false;
+    for (const auto [value, layout] : llvm::zip(call.getResults(), flow.results)) {
+      if (!agrees(value, layout)) return false;
+      const Kind without_samples = reduces ? Kind::partial : Kind::shared;
+      states_[value] = {layout ? Kind::samples : without_samples, layout.value_or(SampleAxis()),
+                        from_data_alone};
+    }
+    for (const Import& import : imports) {
+      if (import.samples) {
+        result.imports.push_back(import);
+      } else {
+        import_whole(*import.use);
+      }
+    }
+    return true;
+  }
+
+  bool is_partial(mlir::Value value) const { return value && state(value).kind == Kind::partial; }
+
+  void visit_function_of_sums(ir::OperatorCall call, bool sees_samples) {
+    if (only_counts_ && !sees_samples && takes_counts(call)) return;
+    const bool linear = is_linear(call);
+    for (const mlir::Value each : call.getResults())
+      states_[each] = {.kind = linear ? Kind::partial : Kind::shared,
+                       .from_total = !linear || has_total(call)};
+    if (sees_samples) return couple(call, "brings a sum over all samples back into each sample");
+    for (mlir::OpOperand& use : call->getOpOperands()) import_whole(use);
+    if (linear) return share_other_terms(call);
+    for (mlir::OpOperand& use : call->getOpOperands()) {
+      if (!is_partial(use.get())) continue;
+      if (is_complex(ir::type_of(use.get()).dtype)) return couple(call, kNotLinear);
+      result.totals.push_back(&use);
+      if (!only_counts_ || is_count(use.get())) continue;
+      // A figure that is only logged gives way.
+      if (of_loss_.contains(call)) result.totals_are_counts = false;
+      result.coupling_ops.insert(call);
+    }
+  }
+
+  bool is_count(mlir::Value value) const {
+    return is_partial(value) && !differentiable_.contains(value) && !state(value).from_total;
+  }
+
+  bool has_total(ir::OperatorCall call) const {
+    return llvm::any_of(call.getOperands(), [&](mlir::Value each) { return state(each).from_total; });
+  }
+
+  /// A product of two sums is linear in one, once the other is a total.
+  bool takes_counts(ir::OperatorCall call) {
+    if (!operators::has(call, operators::kBilinear) || call.getNumOperands() != 2 ||
+        call.getOperand(0) == call.getOperand(1))
+      return false;
+    for (const unsigned side : {0, 1}) {
+      if (!is_count(call.getOperand(side)) || !is_partial(call.getOperand(1 - side)) ||
+          is_complex(ir::type_of(call.getOperand(side)).dtype))
+        continue;
+      result.totals.push_back(&call->getOpOperand(side));
+      states_[call.getResult(0)] = {.kind = Kind::partial, .from_total = true};
+      return true;
+    }
+    return false;
+  }
+
+  /// Whether the call's results are still terms of a sum over the micro-batches.
+  bool is_linear(ir::OperatorCall call) const {
+    // The terms are added up before any total is known, so those that follow one had better need none.
+    const auto partial = [&](mlir::Value each) { return is_partial(each); };
+    if (has_total(call) && (!only_counts_ || llvm::none_of(call.getOperands(), partial))) return false;
+    if (operators::has(call, operators::kAdditive)) {
+      return is_floating(ir::type_of(call.getResult(0)).dtype) &&
+             (!call.operand("condition") || call.getNumOperands() == 3);
+    }
+    if (llvm::count_if(call.getOperands(), partial) > 1) return false;
+    if (operators::has(call, operators::kBilinear | operators::kLinear)) return true;
+    if (operators::has(call, operators::kScales))
+      return partial(call.operand("self")) && call.argument("rounding_mode") == nullptr;
+    if (operators::has(call, operators::kConverts)) return is_floating(ir::type_of(call.getResult(0)).dtype);
+    return ir::is_view(call);
+  }
+
+  void share_other_terms(ir::OperatorCall call) {
+    if (!operators::has(call, operators::kAdditive)) return;
+    for (mlir::OpOperand& use : call->getOpOperands().drop_front(call.operand("condition") ? 1 : 0)) {
+      if (!is_partial(use.get())) result.shared_terms.push_back(&use);
+    }
+    if (call.getNumOperands() == 1 && call.argument("other") != nullptr)
+      result.shared_numbers.push_back(call);
+  }
+
+  bool only_counts_;
+  llvm::DenseSet<mlir::Value> differentiable_;
+  llvm::DenseSet<mlir::Operation*> of_loss_;
+  llvm::StringSet<> normalising_modules_;
+  llvm::StringSet<> fixed_buffers_;
+  llvm::DenseMap<mlir::Value, State> states_;
+};
+
+}  // namespace
+
+Separation analyse(mlir::ModuleOp module) {
+  Separation lean = Analysis(module, /*only_counts=*/true).result;
+  return lean.totals_are_counts ? lean : Analysis(module, /*only_counts=*/false).result;
+}
+
+}  // namespace baton::samples

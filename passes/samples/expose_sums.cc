@@ -1,0 +1,116 @@
+#include "passes/samples/expose_sums.h"
+
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/build.h"
+#include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
+#include "compiler/tracer/fragment.h"
+
+namespace baton::samples {
+namespace {
+
+mlir::Value build_count(mlir::OpBuilder& builder, mlir::Location location, const Argument& count) {
+  return ir::build_full(builder, location, {DType::i64, {}}, count);
+}
+
+/// Null unless exactly one of the sizes depends on the samples.
+mlir::Value build_product(mlir::OpBuilder& builder, mlir::Location location, const std::vector<Size>& sizes) {
+  if (std::ranges::count_if(sizes, &Size::has_samples) != 1) return nullptr;
+  return build_count(builder, location, ir::integer(product_of(sizes)));
+}
+
+mlir::Value build_label_weight(mlir::OpBuilder& builder, ir::OperatorCall loss) {
+  const std::int64_t ignored = loss.argument("ignore_index")->integer.fixed;
+  const mlir::ValueRange operands = loss.getOperands().drop_front();
+  const auto total = [&](const std::vector<at::Tensor>& tensors, const Extent&) -> std::vector<at::Tensor> {
+    const at::Tensor labels = tensors[0].flatten().to(at::kLong);
+    const at::Tensor counted = labels != ignored;
+    if (tensors.size() == 1) return {counted.sum()};
+    return {(tensors[1].index_select(0, labels * counted) * counted).sum()};
+  };
+  const auto fragment = tracing::Fragment::trace(builder.getContext(), operands.getTypes(), total);
+  return fragment ? fragment->insert(builder, loss.getLoc(), operands)[0] : nullptr;
+}
+
+/// What a mean divides by. Null for any other call, and for a mean that does not reach over the samples.
+mlir::Value build_denominator(mlir::OpBuilder& builder, ir::OperatorCall call) {
+  if (call.getNumOperands() == 0 || !ir::type_of(call.getOperand(0)).has_samples()) return nullptr;
+  const std::vector<Size>& shape = ir::type_of(call.getOperand(0)).shape;
+  if (operators::has(call, operators::kAverages)) {
+    std::vector<Size> reduced;
+    for (const std::int64_t axis : operators::axes_in(call.argument("dim"), std::ssize(shape)))
+      reduced.push_back(shape[axis]);
+    return build_product(builder, call.getLoc(), reduced);
+  }
+  if (call.argument("reduction") == nullptr || *call.argument("reduction") != ir::integer(operators::kMean))
+    return nullptr;
+  if (operators::has(call, operators::kNllLoss)) return build_label_weight(builder, call);
+  if (operators::of(call).axes == operators::axes::class_loss && shape.size() == 2)
+    return build_product(builder, call.getLoc(), {shape[0]});
+  const bool alike = operators::of(call).axes == operators::axes::elementwise_loss &&
+                     ir::type_of(call.getOperand(1)).shape == shape;
+  return alike ? build_product(builder, call.getLoc(), shape) : nullptr;
+}
+
+/// A batch's sum or count soon passes 65504, the most that fp16 holds.
+void upcast_if_half(ir::OperatorCall call) {
+  if (ir::type_of(call.getResult(0)).dtype != DType::f16) return;
+  mlir::OpBuilder builder(call);
+  for (mlir::OpOperand& operand : call->getOpOperands()) {
+    if (ir::type_of(operand.get()).dtype == DType::f16)
+      operand.set(ir::build_convert(builder, call.getLoc(), operand.get(), DType::f32));
+  }
+  if (call.argument("dtype") != nullptr) call.set_argument("dtype", ir::element_type(DType::f32));
+  builder.setInsertionPointAfter(call);
+  for (mlir::Value result : call.getResults()) {
+    result.setType(ir::ValueType::get(call.getContext(), ir::type_of(result).as(DType::f32)));
+    if (result.use_empty()) continue;
+    const mlir::Value narrow = ir::build_convert(builder, call.getLoc(), result, DType::f16);
+    result.replaceAllUsesExcept(narrow, narrow.getDefiningOp());
+  }
+}
+
+}  // namespace
+
+void replace_numbers(ir::OperatorCall call, const std::function<mlir::Value(const Argument&)>& replace) {
+  if (!operators::has(call, operators::kArithmetic)) return;
+  std::vector<Argument> arguments = call.arguments();
+  llvm::SmallVector<mlir::Value> operands;
+  for (Argument& side : arguments | std::views::take(2)) {
+    const mlir::Value value =
+        side.kind == Argument::Kind::value ? call.getOperand(side.value) : replace(side);
+    if (!value) continue;
+    side = ir::operand(int(operands.size()));
+    operands.push_back(value);
+  }
+  if (operands.size() == call.getNumOperands()) return;
+  mlir::cast<ir::AtenOp>(*call).setCallee(fmt::format(
+      "{}.Tensor{}", call.family().str(), call.argument("rounding_mode") != nullptr ? "_mode" : ""));
+  call.setPatternAttr(ir::ArgumentsAttr::get(call.getContext(), std::move(arguments)));
+  call->setOperands(operands);
+}
+
+void expose_sums(mlir::Block& step) {
+  for (ir::OperatorCall call : llvm::to_vector(step.getOps<ir::OperatorCall>())) {
+    mlir::OpBuilder builder(call);
+    const unsigned operands = call.getNumOperands();
+    replace_numbers(call, [&](const Argument& number) {
+      return ir::depends_on_samples(number) ? build_count(builder, call.getLoc(), number) : nullptr;
+    });
+    if (call.getNumOperands() > operands) upcast_if_half(call);
+    const mlir::Value denominator = build_denominator(builder, call);
+    if (!denominator) continue;
+    upcast_if_half(call);
+    if (operators::has(call, operators::kAverages)) {
+      mlir::cast<ir::AtenOp>(*call).setCallee(call.argument("dim") == nullptr ? "sum" : "sum.dim_IntList");
+    } else {
+      call.set_argument("reduction", ir::integer(operators::kSum));
+    }
+    builder.setInsertionPointAfter(call);
+    const mlir::Value mean =
+        ir::build_binary(builder, call.getLoc(), "div.Tensor", call.getResult(0), denominator);
+    call.getResult(0).replaceAllUsesExcept(mean, mean.getDefiningOp());
+  }
+}
+
+}  // namespace baton::samples

@@ -1,0 +1,129 @@
+#include "passes/samples/generalize_batch_size.h"
+
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/build.h"
+#include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
+#include "passes/samples/flow.h"
+
+namespace baton {
+namespace {
+
+TensorType with_samples(TensorType type, SampleAxis layout) {
+  type.shape[layout.axis] = layout.size();
+  return type;
+}
+
+/// Makes the arguments that repeat the result's sizes agree with its type.
+void rewrite_sizes(ir::OperatorCall call, SampleAxis layout) {
+  const std::vector<Size>& shape = ir::type_of(call.getResult(0)).shape;
+  operators::restate_shape(call);
+  if (operators::of(call).axes == operators::axes::group_norm) call.set_argument("N", ir::integer(shape[0]));
+  if (operators::has(call, operators::kTiles) && !ir::type_of(call.getOperand(0)).has_samples()) {
+    Argument repeats = *call.argument("repeats");
+    repeats.list[layout.axis] = ir::integer(shape[layout.axis]);
+    call.set_argument("repeats", repeats);
+  }
+}
+
+class Generalizer {
+ public:
+  explicit Generalizer(std::int64_t batch_size) : batch_size_(batch_size) {}
+
+  void visit(mlir::Operation* op) {
+    if (mlir::isa<ir::InputOp>(op)) retype(op->getResult(0), {});
+    const auto leader =
+        llvm::find_if(op->getOperands(), [&](mlir::Value operand) { return layouts_.contains(operand); });
+    if (leader == op->operand_end() || mlir::isa<ir::PredictOp>(op)) return;
+    const SampleAxis layout = layouts_.at(*leader);
+    if (mlir::isa<ir::RandomOp>(op) && batch_size_ > 1) return retype(op->getResult(0), layout);
+    auto call = mlir::dyn_cast<ir::OperatorCall>(op);
+    // With one sample, nothing tells the samples from an axis that broadcasts.
+    const std::optional<samples::Flow> flow =
+        call && batch_size_ > 1 ? samples::follow(call, *leader, layout, batch_size_) : std::nullopt;
+    if (flow) return adopt(call, *flow);
+    for (mlir::OpOperand& use : op->getOpOperands()) fix(use);
+  }
+
+ private:
+  void retype(mlir::Value value, SampleAxis layout) {
+    value.setType(ir::ValueType::get(value.getContext(), with_samples(ir::type_of(value), layout)));
+    layouts_[value] = layout;
+  }
+
+  TensorType of_whole_batch(mlir::Value value) const {
+    TensorType type = ir::type_of(value);
+    for (Size& size : type.shape) size = size.with_samples(batch_size_);
+    return type;
+  }
+
+  void fix(mlir::OpOperand& use) const {
+    mlir::OpBuilder builder(use.getOwner());
+    use.set(ir::build_reshape(builder, use.getOwner()->getLoc(), use.get(), of_whole_batch(use.get()).shape));
+  }
+
+  void adopt(ir::OperatorCall call, const samples::Flow& flow) {
+    for (const auto [use, layout] : llvm::zip(call->getOpOperands(), flow.operands)) {
+      if (!layout) {
+        fix(use);
+      } else {
+        use.set(flow.counter == use.getOperandNumber() ? counter(call, use.get(), *layout)
+                                                       : general(use.get(), *layout));
+      }
+    }
+    for (const auto [result, layout] : llvm::zip(call.getResults(), flow.results)) {
+      if (layout) retype(result, *layout);
+    }
+    if (flow.results[0]) rewrite_sizes(call, *flow.results[0]);
+  }
+
+  static mlir::Value counter(ir::OperatorCall user, mlir::Value fixed, SampleAxis layout) {
+    mlir::OpBuilder builder(user);
+    const TensorType type = with_samples(ir::type_of(fixed), layout);
+    const Size count = type.shape[layout.axis];
+    ir::OperatorCall numbers =
+        ir::build_call(builder, user.getLoc(), "arange", {ir::integer(count), ir::element_type(type.dtype)},
+                       {}, ir::ValueType::get(user.getContext(), TensorType{type.dtype, {count}}));
+    return ir::build_reshape(builder, user.getLoc(), numbers.getResult(0), type.shape);
+  }
+
+  /// A copy of `value` with samples. It is often made by an `expand`, perhaps a few calls earlier.
+  mlir::Value general(mlir::Value value, SampleAxis layout) {
+    if (const auto known = layouts_.find(value); known != layouts_.end() && known->second == layout)
+      return value;
+    const auto key = std::tuple(value, layout.axis, layout.outer.at(0));
+    if (const mlir::Value copy = copies_.lookup(key)) return copy;
+    mlir::OpBuilder builder(value.getContext());
+    builder.setInsertionPointAfterValue(value);
+    auto maker = value.getDefiningOp<ir::OperatorCall>();
+    const std::optional<samples::Flow> flow = maker && !layouts_.contains(value)
+                                                  ? samples::follow(maker, value, layout, batch_size_)
+                                                  : std::nullopt;
+    mlir::Value copy;
+    if (flow) {
+      auto clone = mlir::cast<ir::OperatorCall>(builder.clone(*maker));
+      adopt(clone, *flow);
+      copy = clone.getResult(mlir::cast<mlir::OpResult>(value).getResultNumber());
+    } else {
+      copy = ir::build_reshape(builder, value.getLoc(), value,
+                               with_samples(of_whole_batch(value), layout).shape);
+    }
+    return copies_[key] = copy;
+  }
+
+  std::int64_t batch_size_;
+  llvm::DenseMap<mlir::Value, SampleAxis> layouts_;
+  llvm::DenseMap<std::tuple<mlir::Value, std::int64_t, std::int64_t>, mlir::Value> copies_;
+};
+
+}  // namespace
+
+void generalize_batch_size(mlir::ModuleOp module) {
+  if (!module->hasAttr(ir::kFixedBatch)) return;
+  mlir::Block& step = ir::step_function(module).front();
+  Generalizer generalizer(ir::batch_size_of(module));
+  for (mlir::Operation* op : llvm::to_vector(llvm::make_pointer_range(step))) generalizer.visit(op);
+  ir::erase_dead_code(step);
+}
+
+}  // namespace baton

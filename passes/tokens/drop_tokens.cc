@@ -1,0 +1,86 @@
+#include "passes/tokens/drop_tokens.h"
+
+#include <fmt/format.h>
+
+#include "compiler/ir/location.h"
+#include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
+#include "passes/tokens/packing.h"
+
+namespace baton {
+namespace {
+
+using namespace tokens;
+
+/// Less than this share of the multiplications does not pay for moving the tokens.
+constexpr double kLeastSaving = 0.02;
+
+double multiplications_of_a_sample(mlir::Operation* op) {
+  auto call = mlir::dyn_cast<ir::OperatorCall>(op);
+  if (!call || operators::of(call).matmuls == nullptr) return 0;
+  const auto [count, m, n, k] = operators::of(call).matmuls(call, 1);
+  return count * m * n * k;
+}
+
+/// The last operation that makes a value without lengths from one with them.
+mlir::Operation* last_to_mix_lengths(mlir::Block& step) {
+  const auto varies = [](mlir::Value value) {
+    return ir::is_tensor(value) && is_floating(ir::type_of(value).dtype) &&
+           ir::type_of(value).has_variables();
+  };
+  for (mlir::Operation& op : llvm::reverse(step)) {
+    if (op.getNumResults() > 0 && llvm::any_of(op.getOperands(), varies) &&
+        llvm::none_of(op.getResults(), varies))
+      return &op;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::vector<std::string> drop_tokens(mlir::ModuleOp module, std::vector<Batch> batches) {
+  const std::vector<Input> inputs = ir::declared_inputs(module);
+  const bool is_padded =
+      std::ranges::any_of(inputs, [](const Input& input) { return input.padding.has_value(); });
+  if (batches.empty() && !is_padded) return {};
+  mlir::Block& step = ir::step_function(module).front();
+  ir::mark_predictions(step);
+  TokenFinder finder(module, std::move(batches));
+  const Liveness liveness = find_liveness(module, finder);
+  double all = 0;
+  double saved = 0;
+  for (mlir::Operation& op : step) all += multiplications_of_a_sample(&op);
+  for (const auto& [op, plan] : liveness.packed)
+    saved += multiplications_of_a_sample(op) * (1 - finder.share_of(plan.set));
+  const bool pays = saved > kLeastSaving * all;
+  std::vector<std::string> notes;
+  if (pays) {
+    notes.push_back(fmt::format(
+        "tokens that cannot reach the loss are dropped, which saves {:.0f} % of the multiplications",
+        100 * saved / all));
+  }
+  const auto embeds = [](mlir::Operation* op) { return operators::has(op, operators::kEmbedding); };
+  const bool reaches_start = pays && llvm::any_of(llvm::make_first_range(liveness.packed), embeds);
+  if (liveness.obstacle != nullptr && !reaches_start && (pays || is_padded)) {
+    notes.push_back(
+        fmt::format("all tokens are computed up to {}, which mixes them or is not known to keep them apart",
+                    ir::describe(liveness.obstacle)));
+  } else if (mlir::Operation* mixer = is_padded && !pays ? last_to_mix_lengths(step) : nullptr) {
+    notes.push_back(
+        fmt::format("the padding is computed, since all or nearly all tokens reach the loss through {}",
+                    ir::describe(mixer)));
+  }
+  if (pays) {
+    for (const auto& [op, plan] : liveness.packed) {
+      const auto tokens = static_cast<double>(finder.length_of(plan.set).at(Extent::usual(1)));
+      finder.add_work(plan.set, multiplications_of_a_sample(op) / std::max(1.0, tokens), embeds(op));
+    }
+    pack(step, liveness, finder);
+  }
+  finder.finish();
+  ir::erase_dead_code(step);
+  ir::mark_predictions(step);
+  return notes;
+}
+
+}  // namespace baton

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "compiler/ir/call_builder.h"
+
+namespace baton::tokens {
+
+/// Where a tensor has the samples and their tokens. Where both axes are one, that is a flattened [n, length].
+struct Grid {
+  std::int64_t sample_axis = 0;
+  std::int64_t token_axis = 0;
+  Size length;
+
+  bool is_flat() const { return sample_axis == token_axis; }
+  /// With one sample, of `count` tokens.
+  TensorType packed(TensorType type, Size count) const;
+  auto operator<=>(const Grid&) const = default;
+};
+
+/// How an operand of an operation that keeps the tokens apart meets them.
+struct Share {
+  enum class Kind : std::uint8_t {
+    /// Each token takes all of it.
+    whole,
+    /// It has the grid.
+    own,
+    /// It has one of the two axes, and broadcasts along the other. The grid is the result's.
+    by_token,
+    by_sample,
+  };
+
+  Kind kind = Kind::whole;
+  Grid grid;
+};
+
+struct Passage {
+  std::vector<Share> operands;
+  /// Nothing for a result that has no tokens.
+  std::vector<std::optional<Grid>> results;
+};
+
+/// Nothing unless each token of `result`, which has `grid`, depends only on that token of the operands.
+std::optional<Passage> passage_through(mlir::OpResult result, const Grid& grid);
+
+}  // namespace baton::tokens

@@ -1,0 +1,96 @@
+#include "passes/tokens/seeds.h"
+
+#include "compiler/operators/table.h"
+
+namespace baton::tokens {
+namespace {
+
+/// The samples first, and then or therein their tokens.
+std::optional<Grid> leading_grid(const ir::Shape& shape) {
+  const std::optional<Size> length = shape.empty() ? std::nullopt : divided(shape[0], kSampleCount);
+  if (!length || length->has_samples()) return std::nullopt;
+  if (*length != kOne) return Grid{0, 0, *length};
+  return shape.size() > 1 && shape[1] != kOne && !shape[1].has_samples() ? std::optional(Grid{0, 1, shape[1]})
+                                                                         : std::nullopt;
+}
+
+/// The operand counts where the mask differs from `idle`.
+std::optional<Seed> masked(ir::OperatorCall call, unsigned operand, mlir::Value mask, bool idle,
+                           TokenFinder& finder) {
+  const ir::Shape& shape = ir::shape_of(call.getOperand(operand));
+  const std::optional<Grid> grid = leading_grid(shape);
+  if (!grid || !finder.can_see(mask) || finder.can_see(call.getOperand(operand)) ||
+      shape != ir::shape_of(call.getResult(0)))
+    return std::nullopt;
+  // A conversion makes no zero into something else.
+  while (ir::made_by(mask, "expand") || (!idle && ir::made_by(mask, "_to_copy")))
+    mask = mask.getDefiningOp()->getOperand(0);
+  ir::Shape wanted(shape.begin(), shape.begin() + grid->token_axis + 1);
+  wanted.resize(shape.size(), kOne);
+  if (ir::shape_of(mask) != wanted) return std::nullopt;
+  const mlir::Value marks =
+      finder.writer().each("ne.Scalar", {finder.copy(mask)}, {ir::integer(idle ? 1 : 0)}, DType::boolean);
+  return Seed{operand, *grid, finder.marked(marks, grid->length)};
+}
+
+/// `index` broadcasts to [n, 1], and counts from either end.
+Seed picked(const Grid& grid, mlir::Value index, TokenFinder& finder) {
+  ir::CallBuilder& writer = finder.writer();
+  const mlir::Value position =
+      writer.each("remainder.Scalar", {index}, {ir::integer(grid.length)}, ir::type_of(index).dtype);
+  const mlir::Value all = writer.expand(writer.count_to(grid.length), {kSampleCount, grid.length});
+  return {0, grid, finder.marked(writer.each("eq.Tensor", {all, position}, {}, DType::boolean), grid.length)};
+}
+
+std::optional<Seed> picked_by(ir::OperatorCall call, TokenFinder& finder) {
+  const std::optional<Grid> grid = leading_grid(ir::shape_of(call.getOperand(0)));
+  if (!grid || grid->is_flat() || ir::rank_of(call.getOperand(0)) < 3) return std::nullopt;
+  ir::CallBuilder& writer = finder.writer();
+  if (call.family() == "select") {
+    if (operators::axes_in(call.argument("dim"), ir::rank_of(call.getOperand(0)))[0] != 1)
+      return std::nullopt;
+    return picked(*grid,
+                  ir::build_full(writer.builder, writer.location, {DType::i64, {}}, *call.argument("index")),
+                  finder);
+  }
+  const std::optional<operators::AxisLabels> labels = operators::axis_labels(call);
+  const bool has_one_a_sample = labels && labels->counter == 1 && call.getNumOperands() == 3 &&
+                                call.argument("indices")->list.size() == 2 &&
+                                ir::shape_of(call.getOperand(1)) == ir::Shape{kSampleCount} &&
+                                ir::shape_of(call.getOperand(2)) == ir::Shape{kSampleCount};
+  if (!has_one_a_sample || !finder.can_see(call.getOperand(2))) return std::nullopt;
+  return picked(*grid, writer.reshape(finder.copy(call.getOperand(2)), {kSampleCount, kOne}), finder);
+}
+
+std::optional<Seed> labelled(ir::OperatorCall loss, TokenFinder& finder) {
+  mlir::Value target = loss.operand("target");
+  Argument ignored = *loss.argument("ignore_index");
+  // All parts of a split vocabulary must drop the same tokens.
+  if (auto own = target.getDefiningOp<ir::OwnIndicesOp>()) {
+    target = own.getIndices();
+    ignored = ir::integer(own.getIgnoredAttr().getInt());
+  }
+  const std::optional<Grid> grid = leading_grid(ir::shape_of(target));
+  if (!grid || !finder.can_see(target)) return std::nullopt;
+  const mlir::Value marks =
+      finder.writer().each("ne.Scalar", {finder.copy(target)}, {ignored}, DType::boolean);
+  return Seed{0, *grid, finder.marked(marks, grid->length)};
+}
+
+}  // namespace
+
+std::optional<Seed> seed_of(ir::OperatorCall call, TokenFinder& finder) {
+  const llvm::StringRef family = call.family();
+  if (family == "nll_loss_forward") return labelled(call, finder);
+  if (family == "select" || family == "index") return picked_by(call, finder);
+  if (family == "masked_fill") return masked(call, 0, call.operand("mask"), true, finder);
+  if (family == "where" && call.getNumOperands() == 3) {
+    const std::optional<Seed> first = masked(call, 1, call.getOperand(0), false, finder);
+    return first ? first : masked(call, 2, call.getOperand(0), true, finder);
+  }
+  if (family != "mul" || call.getNumOperands() != 2) return std::nullopt;
+  const std::optional<Seed> first = masked(call, 0, call.getOperand(1), false, finder);
+  return first ? first : masked(call, 1, call.getOperand(0), false, finder);
+}
+
+}  // namespace baton::tokens

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <map>
+#include <vector>
+
+#include "runtime/engine/gpu/flash_layout.h"
+#include "runtime/program/types.h"
+
+namespace baton {
+
+/// The samples of a batch that one call runs on.
+struct Microbatch {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+  /// Where the samples were assigned by their work: their numbers, in place of those from `first` on.
+  at::Tensor numbers;
+  at::Tensor numbers_on_device;
+  /// The lengths, the counts of the live sets, and then the routed tokens of each layer of experts, which
+  /// only the forward pass finds. Without them, each is at its most.
+  mutable std::vector<std::int64_t> variables;
+  /// By variable: the places of the live sets, on the rank's device.
+  std::vector<at::Tensor> places;
+  std::vector<at::Tensor> places_on_host;
+  /// By their numbers. The first call of flash attention that needs one finds it.
+  mutable std::map<std::int64_t, FlashLayout> flash_layouts;
+
+  Extent extent() const { return {count, variables}; }
+  void count_routed_tokens(int variable, std::int64_t routed) const {
+    if (variable >= std::ssize(variables)) variables.resize(variable + 1);
+    variables[variable] = routed;
+  }
+
+  /// Its part of a tensor whose `axis` has one entry for each sample of the batch.
+  at::Tensor of(const at::Tensor& whole, std::int64_t axis = 0) const {
+    return numbers.defined() ? whole.index_select(axis, whole.is_cpu() ? numbers : numbers_on_device)
+                             : whole.narrow(axis, first, count);
+  }
+  at::Tensor sample_numbers() const {
+    return numbers.defined() ? numbers : at::arange(first, first + count, at::kLong);
+  }
+};
+
+/// What a `live` instruction has found.
+struct LiveSet {
+  int variable = 0;
+  /// On the host.
+  at::Tensor marks;
+  double work = 0;
+  bool is_of_tokens = false;
+};
+
+}  // namespace baton

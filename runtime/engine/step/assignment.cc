@@ -1,0 +1,135 @@
+#include "runtime/engine/step/assignment.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "runtime/engine/gpu/emulation.h"
+#include "runtime/engine/gpu/transfers.h"
+
+namespace baton {
+namespace {
+
+bool is_packed(const TensorType& type) {
+  return std::ranges::count(product_of(type.shape).variables(), Factor::Kind::count, &Factor::kind) > 0;
+}
+
+/// Assigning by work never gives a micro-batch more live tokens than the plan's samples could have. So more
+/// samples fit wherever little else is kept for each.
+std::int64_t most_samples_of(const Program& program) {
+  constexpr std::int64_t kPackedPerOtherByte = 32;
+  if (!program.assigns_by_work()) return 0;
+  const std::int64_t planned = program.samples_of(0, program.batch_size).count;
+  std::int64_t packed = 0;
+  std::int64_t other = 1;
+  for (const Slot& slot : program.slots) {
+    if (!slot.whole_batch && slot.type.has_samples())
+      (is_packed(slot.type) ? packed : other) += slot.type.bytes(planned);
+  }
+  return planned * std::clamp<std::int64_t>(packed / (kPackedPerOtherByte * other), 1, 2);
+}
+
+std::int64_t tokens_in(const Program& program, const Assignment& assignment,
+                       const std::vector<LiveSet>& sets) {
+  std::int64_t most = 0;
+  for (const LiveSet& set : sets) {
+    if (set.is_of_tokens) most = std::max(most, set.marks.sum().item<std::int64_t>());
+  }
+  if (most > 0) return most;
+  for (const Input& input : program.inputs) {
+    if (input.holds_tokens()) most = std::max(most, input.type.elements(assignment.whole.extent()));
+  }
+  return most;
+}
+
+}  // namespace
+
+std::vector<std::vector<std::int64_t>> assign_by_work(std::span<const double> work, int parts,
+                                                      std::int64_t most) {
+  std::vector<std::int64_t> order(work.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t sample) { return work[sample]; });
+  std::vector<std::vector<std::int64_t>> hands(parts);
+  // The work, the samples and the number of each part that has room.
+  std::set<std::tuple<double, std::int64_t, int>> open;
+  for (int part = 0; part < parts; ++part) open.emplace(0, 0, part);
+  for (const std::int64_t sample : order) {
+    const auto [sum, samples, part] = open.extract(open.begin()).value();
+    hands[part].push_back(sample);
+    if (samples + 1 < most) open.emplace(sum + work[sample], samples + 1, part);
+  }
+  for (std::vector<std::int64_t>& hand : hands) std::ranges::sort(hand);
+  return hands;
+}
+
+Assigner::Assigner(const Program& program, int rank, c10::Device device)
+    : program_(program), device_(device), most_samples_(most_samples_of(program)) {
+  std::set<int> own;
+  for (const Action& action : program.ranks.at(rank).actions) {
+    if (action.microbatch >= 0) own.insert(action.microbatch);
+  }
+  own_microbatches_.assign(own.begin(), own.end());
+}
+
+Assignment Assigner::assign(const Step& step, Executor& executor) const {
+  const OnHost on_host;
+  Assignment assignment{.whole = {.count = step.samples, .variables = step.lengths}};
+  if (step.lengths.empty()) {
+    for (const Factor& length : lengths_of(program_.inputs))
+      assignment.whole.variables.push_back(length.at(0));
+  }
+  for (int microbatch = 0; microbatch < program_.microbatches; ++microbatch) {
+    const auto [first, count] = program_.samples_of(microbatch, step.samples);
+    assignment.microbatches.push_back(
+        {.first = first, .count = count, .variables = assignment.whole.variables});
+  }
+  const std::vector<LiveSet> sets =
+      program_.token_finder ? executor.find_tokens(assignment.whole) : std::vector<LiveSet>();
+  assignment.tokens = step.tokens ? *step.tokens : tokens_in(program_, assignment, sets);
+  if (!program_.token_finder) return assignment;
+  if (most_samples_ > 0 && !step.predicting) balance(sets, assignment);
+  for (const int microbatch : own_microbatches_) {
+    if (assignment.microbatches[microbatch].count > 0)
+      find_live_sets(executor, assignment.microbatches[microbatch], device_, step.predicting);
+  }
+  return assignment;
+}
+
+void Assigner::balance(const std::vector<LiveSet>& sets, Assignment& assignment) const {
+  const auto parts = static_cast<int>(std::ranges::count_if(assignment.microbatches, &Microbatch::count));
+  if (parts < 2) return;
+  std::vector<double> work(assignment.whole.count);
+  for (const LiveSet& set : sets) {
+    const at::Tensor counts = set.marks.sum(1);
+    for (std::int64_t sample = 0; sample < assignment.whole.count; ++sample)
+      work[sample] += set.work * static_cast<double>(counts.const_data_ptr<std::int64_t>()[sample]);
+  }
+  const std::vector<std::vector<std::int64_t>> hands = assign_by_work(work, parts, most_samples_);
+  for (int part = 0; part < parts; ++part) {
+    assignment.microbatches[part].count = std::ssize(hands[part]);
+    assignment.microbatches[part].numbers = at::tensor(hands[part]);
+    assignment.microbatches[part].numbers_on_device = upload(assignment.microbatches[part].numbers, device_);
+  }
+}
+
+void find_live_sets(Executor& executor, Microbatch& microbatch, c10::Device device, bool all) {
+  for (const LiveSet& set : executor.find_tokens(microbatch)) {
+    const std::size_t size = std::max<std::size_t>(microbatch.variables.size(), set.variable + 1);
+    microbatch.variables.resize(size);
+    microbatch.places.resize(size);
+    microbatch.places_on_host.resize(size);
+    const at::Tensor places = (all ? at::ones_like(set.marks) : set.marks).flatten().nonzero().flatten();
+    microbatch.places_on_host[set.variable] = places;
+    microbatch.places[set.variable] = upload(places, device);
+    microbatch.variables[set.variable] = places.numel();
+  }
+}
+
+std::vector<std::int64_t> lengths_in(const std::vector<Input>& inputs, const std::vector<at::Tensor>& batch) {
+  std::vector<std::int64_t> lengths(lengths_of(inputs).size());
+  for (std::size_t input = 0; input < inputs.size(); ++input)
+    inputs[input].make_room(batch[input].sizes().slice(1), lengths);
+  return lengths;
+}
+
+}  // namespace baton
