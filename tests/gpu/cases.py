@@ -125,7 +125,9 @@ TRIALS = {
         folder, llama("MistralForCausalLM", sliding_window=5, initializer_range=0.05), labelled_padding
     ),
     "mixtral": lambda folder: with_own_loss(folder, Causal(**BALANCED), lambda rows: padded(sentences(rows))),
-    "gpt-oss": lambda folder: with_own_loss(folder, Causal("gpt_oss", head_dim=8), lambda rows: padded(sentences(rows))),
+    "gpt-oss": lambda folder: with_own_loss(
+        folder, Causal("gpt_oss", head_dim=8), lambda rows: padded(sentences(rows))
+    ),
     "ragged": lambda folder: Ragged(folder, llama(initializer_range=0.05), sentences()),
     "ragged-dropout": lambda folder: Ragged(folder, Shifting(dropout=0.2), sentences()),
 }

@@ -1,6 +1,7 @@
 """Positions that cannot reach the loss are dropped, and that changes no gradient."""
 
 import random
+import re
 
 import pytest
 import torch
@@ -196,3 +197,14 @@ def test_dropping_positions_never_changes_a_gradient(tmp_path, seed):
     # Some of the models read no mask or no labels.
     reply = trial.assert_exact(stages=draw.randint(1, 2), microbatches=draw.randint(1, 4), trust_export=True)
     assert DROPPED in reply.output
+
+
+class Capped(Shifting):
+    def scores(self, input_ids, attention_mask):
+        return 30 * (super().scores(input_ids, attention_mask) / 30).tanh()
+
+
+def test_the_plan_says_that_soft_capping_keeps_the_loss_from_being_fused(tmp_path):
+    trial = Ragged(tmp_path, Capped(vocabulary=70_000), sentences(longest=(9,)))
+    plan = trial.call("compile", max_length=256, output=tmp_path / "model.baton").succeeded().output
+    assert re.search(r"no fused linear cross-entropy, since mul in .*\.py:\d+.* comes between", plan)

@@ -1,86 +1,60 @@
-"""Drives a headless Chromium through its debugging pipe, so the tests need no driver and open no port."""
+"""Drives the headless Firefox that `tools/dev test` installs, through WebDriver."""
 
+import http.client
 import json
 import os
-import select
-import shutil
-import signal
 import subprocess
-from contextlib import contextmanager, suppress
-from itertools import count
+from contextlib import closing, contextmanager
+from pathlib import Path
 
-PATIENCE_SECONDS = 60
-PROGRAM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-FLAGS = [
-    "--headless",
-    "--remote-debugging-pipe",
-    "--disable-gpu",
-    "--disable-background-networking",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-    # Chromium does not start as root otherwise, and containers run as root.
-    *(["--no-sandbox"] if os.geteuid() == 0 else []),
-]
+import pytest
+
+BROWSER = os.environ.get("BATON_BROWSER")
+needs_browser = pytest.mark.skipif(BROWSER is None, reason="only `tools/dev test` provides the browser")
 
 
 class Tab:
-    def __init__(self, process):
-        self._process, self._unread, self._ids, self._session = process, b"", count(1), {}
-        self.events = []
-        target = self.call("Target.createTarget", url="about:blank")
-        self._session = self.call("Target.attachToTarget", **target, flatten=True)
-        for domain in ("Page", "Runtime", "Network", "Log"):
-            self.call(f"{domain}.enable")
+    def __init__(self, port):
+        self._port, self._session = port, "/session"
+        options = {"binary": f"{BROWSER}/bin/FirefoxApp/firefox", "args": ["-headless"]}
+        started = self.call("", capabilities={"alwaysMatch": {"moz:firefoxOptions": options}})
+        self._session += f"/{started['sessionId']}"
 
-    def call(self, method, **parameters):
-        request = {"id": next(self._ids), "method": method, "params": parameters, **self._session}
-        os.write(self._process.stdin.fileno(), json.dumps(request).encode() + b"\0")
-        while (reply := self._receive()).get("id") != request["id"]:
-            pass
-        assert "error" not in reply, reply
-        return reply["result"]
+    def call(self, path, method="POST", **body):
+        with closing(http.client.HTTPConnection("127.0.0.1", self._port, timeout=120)) as connection:
+            connection.request(method, self._session + path, json.dumps(body))
+            reply = connection.getresponse()
+            value = json.load(reply)["value"]
+        assert reply.status == 200, value
+        return value
 
     def open(self, file, width=1280):
-        self.call(
-            "Emulation.setDeviceMetricsOverride", width=width, height=900, deviceScaleFactor=1, mobile=False
-        )
-        self.events.clear()
-        self.call("Page.navigate", url=file.as_uri())
-        while not self.events_of("Page.loadEventFired"):
-            self._receive()
+        self.call("/window/rect", width=width, height=900)
+        self.call("/url", url=file.as_uri())
 
     def evaluate(self, expression):
-        reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
-        assert "exceptionDetails" not in reply, reply
-        return reply["result"].get("value")
-
-    def events_of(self, method):
-        return [event["params"] for event in self.events if event["method"] == method]
-
-    def _receive(self):
-        while b"\0" not in self._unread:
-            assert select.select([self._process.stdout], [], [], PATIENCE_SECONDS)[0], "the browser is silent"
-            chunk = os.read(self._process.stdout.fileno(), 1 << 20)
-            assert chunk, "the browser has ended"
-            self._unread += chunk
-        text, _, self._unread = self._unread.partition(b"\0")
-        message = json.loads(text)
-        if "method" in message:
-            self.events.append(message)
-        return message
+        return self.call("/execute/sync", script=f"return {expression}", args=[])
 
 
 @contextmanager
-def browser_tab(profile):
-    # The pipe is descriptors 3 and 4.
-    command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", PROGRAM, *FLAGS]
+def browser_tab(folder):
+    command = [
+        Path(BROWSER, "bin/geckodriver"),
+        "--port",
+        "0",
+        "--websocket-port",
+        "0",
+        "--profile-root",
+        folder,
+    ]
     with subprocess.Popen(
-        [*command, f"--user-data-dir={profile}"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        start_new_session=True,
-    ) as process:
+        command, stdout=subprocess.PIPE, text=True, env=os.environ | {"HOME": str(folder)}
+    ) as driver:
         try:
-            yield Tab(process)
+            tab = Tab(int(driver.stdout.readline().rpartition(":")[2]))
+            try:
+                yield tab
+            finally:
+                tab.call("", "DELETE")
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            driver.kill()

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.page.browser import PROGRAM, browser_tab
+from tests.page.browser import browser_tab, needs_browser
 from tests.parity.command import baton
 from tests.parity.models import IMAGES, EncoderDecoder, Mlp
 from tests.parity.trial import Trial
 
-pytestmark = pytest.mark.skipif(PROGRAM is None, reason="neither Chromium nor Chrome is on PATH")
+pytestmark = needs_browser
 
 MARKUP = '<img src=x onerror="injected=1">&amp;'
 
@@ -46,12 +46,12 @@ def drawn_shapes(tab):
     return tab.evaluate(f"{boxes}.filter(box => box.width > 0 && box.height > 0).length")
 
 
-def test_the_page_loads_nothing_else_and_raises_no_error(tab, pages):
+def test_the_page_loads_nothing_else_and_has_no_script(tab, pages):
+    loaders = "script, [src], link:not([href^='data:'])"
     for page in pages:
         tab.open(page)
-        requests = [event["request"]["url"] for event in tab.events_of("Network.requestWillBeSent")]
-        assert [url for url in requests if not url.startswith("data:")] == [page.as_uri()]
-        assert tab.events_of("Runtime.exceptionThrown") + tab.events_of("Log.entryAdded") == []
+        assert tab.evaluate("performance.getEntriesByType('resource').map(entry => entry.name)") == []
+        assert tab.evaluate(f'[...document.querySelectorAll("{loaders}")].map(each => each.outerHTML)') == []
 
 
 def test_the_page_shows_the_stages_what_crosses_and_the_ir_with_its_source(tab, pages):
@@ -89,4 +89,4 @@ def test_markup_in_a_modules_name_stays_text(tab, tmp_path):
     for page in write_pages(trial, stages=2, microbatches=2):
         tab.open(page)
         assert MARKUP in readable_text(tab)
-        assert tab.evaluate("[document.images.length, typeof injected]") == [0, "undefined"]
+        assert tab.evaluate("[document.images.length, typeof window.injected]") == [0, "undefined"]

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from tests.page.browser import PROGRAM, browser_tab
+from tests.page.browser import browser_tab, needs_browser
 from tests.parity.command import baton
 from tests.parity.models import Mlp
 from tests.parity.trial import Trial
@@ -101,10 +101,10 @@ def test_the_curves_of_all_runs_are_drawn_and_their_names_stay_text(runs, tmp_pa
     assert cells_of(page)["--val-data"][1].endswith(f"{MARKUP}.safetensors")
 
 
-@pytest.mark.skipif(PROGRAM is None, reason="neither Chromium nor Chrome is on PATH")
+@needs_browser
 def test_a_browser_shows_names_and_flags_as_text(runs, tmp_path):
     report(tmp_path, *runs)
-    with browser_tab(tmp_path / "profile") as tab:
+    with browser_tab(tmp_path) as tab:
         tab.open(tmp_path / "report.html")
         assert f"{MARKUP}.safetensors" in tab.evaluate("document.body.innerText")
         assert tab.evaluate("document.querySelector('.key').innerText") == str(runs[0])

@@ -1,8 +1,10 @@
 """Writes a PyTorch model to each kind of file that Baton reads."""
 
 import copy
+import hashlib
+import pickle
 from contextlib import redirect_stdout
-from io import StringIO
+from io import BytesIO, StringIO
 
 import torch
 from safetensors.torch import save_file
@@ -56,6 +58,40 @@ def export(model, inputs, form, folder, static_batch=False, any_length=False):
                 training=torch.onnx.TrainingMode.PRESERVE,
             )
             restore_statistics(path, state)
+    return path
+
+
+class ByContents(pickle.Pickler):
+    """A tensor's own pickle holds its address."""
+
+    def __init__(self, file):
+        super().__init__(file)
+        self.numbers = {}
+
+    def persistent_id(self, value):
+        if not isinstance(value, torch.Tensor):
+            return None
+        contents = value.detach().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+        number = self.numbers.setdefault(value.untyped_storage().data_ptr(), len(self.numbers))
+        return number, str(value.dtype), tuple(value.shape), value.requires_grad, contents
+
+
+EXPORTS = {}
+
+
+def shared_export(model, inputs, form, folder, static_batch=False):
+    """Like `export`, but makes one `.pt2` for all tests of a process that have equal models and inputs."""
+    description = BytesIO()
+    try:
+        ByContents(description).dump((model, inputs, static_batch))
+    except (pickle.PicklingError, AttributeError, RuntimeError, TypeError):
+        description = None
+    if form != "pt2" or description is None:
+        return export(model, inputs, form, folder, static_batch)
+    path, key = folder / "model.pt2", hashlib.sha256(description.getvalue()).digest()
+    if key not in EXPORTS:
+        EXPORTS[key] = export(model, inputs, form, folder, static_batch).read_bytes()
+    path.write_bytes(EXPORTS[key])
     return path
 
 

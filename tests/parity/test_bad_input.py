@@ -74,13 +74,13 @@ def test_onnx_external_data_stays_inside_the_models_folder(tmp_path):
     trial.assert_refused("outside.bin", "folder")
 
 
-def test_a_branch_on_data_is_exact_or_refused_with_its_line(tmp_path):
-    Trial(tmp_path, Looping(on_data=True), form="script").assert_exact_or_refused("data", "models.py", **TWO)
+def test_a_branch_on_data_is_refused_with_its_line(tmp_path):
+    Trial(tmp_path, Looping(on_data=True), form="script").assert_refused("data", "models.py", **TWO)
 
 
-def test_a_shape_that_depends_on_data_is_exact_or_refused_with_its_line(tmp_path):
+def test_a_shape_that_depends_on_data_is_refused_with_its_line(tmp_path):
     model = Wrapper(lambda o, y: F.cross_entropy(o[y > 2], y[y > 2]))
-    Trial(tmp_path, model, PAIRS, pick=torch.sum).assert_exact_or_refused("data", "test_bad_input.py", **TWO)
+    Trial(tmp_path, model, PAIRS, pick=torch.sum).assert_refused("data", "test_bad_input.py", **TWO)
 
 
 def test_a_misspelt_cut_gets_the_nearest_name(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -148,3 +149,13 @@ def test_check_reports_the_loss_and_each_weights_gradient(tmp_path, form):
 )
 def test_check_passes_where_dropout_or_batch_norm_is_on(tmp_path, model, layout):
     Trial(tmp_path, model(), batch=16, rows=16).call("check", stages=2, **layout).succeeded()
+
+
+def test_the_ir_of_a_chunk_shows_what_is_fused_and_each_source_line_once(tmp_path):
+    trial = Trial(tmp_path, Wired(lambda m, x: m.d(m.c(m.b(m.a(x)).sigmoid().exp()))), batch=256, rows=256)
+    lines = inspect(trial.compile(stages=1, microbatches=1), chunk=0).splitlines()
+    assert any("baton.fusion" in line and "kernel = 0" in line for line in lines)
+    assert any("baton.accumulate" in line and "{fused}" in line for line in lines)
+    comments = [line.strip() for line in lines if "// " in line or line.startswith("func.")]
+    assert all(comment.startswith(("//", "func.")) for comment in comments)
+    assert all(one != other for one, other in pairwise(comments))

@@ -26,9 +26,9 @@ def test_a_header_of_any_length_and_so_unaligned_arrays(trial):
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int32], ids=str)
-def test_labels_of_a_narrower_type_are_exact_or_refused(trial, dtype):
+def test_labels_of_a_narrower_type_are_exact(trial, dtype):
     save_file(trial.arrays | {"target": trial.arrays["target"].to(dtype)}, trial.data_file)
-    trial.assert_exact_or_refused("target", "i64", **TWO)
+    trial.assert_exact(**TWO)
 
 
 def test_fewer_rows_than_a_batch(trial):

@@ -116,7 +116,7 @@ def test_a_batch_size_that_tracing_baked_in(tmp_path):
     def baked(m, x):
         return m.d(m.c(m.b(m.a(x).view(len(x), -1).view(-1, 12)).view(len(x), 12)))
 
-    Trial(tmp_path, Wired(baked)).assert_exact_or_refused("batch", **CUT_EVERYWHERE)
+    Trial(tmp_path, Wired(baked), form="trace").assert_exact(**CUT_EVERYWHERE)
 
 
 @pytest.mark.parametrize("form", ["trace", "pt2"])

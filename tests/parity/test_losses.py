@@ -182,9 +182,9 @@ def test_the_default_plan_keeps_coupled_rows_together(tmp_path):
     Trial(tmp_path, Wrapper(contrastive), PAIRS, pick=itself, rows=19).assert_exact(stages=2)
 
 
-def test_a_rows_place_in_the_batch_is_exact_or_refused(tmp_path):
+def test_a_samples_place_in_the_batch_is_exact(tmp_path):
     trial = Trial(tmp_path, Wired(lambda m, x: chain(m, x) + 0.1 * torch.arange(x.size(0)).unsqueeze(1)))
-    trial.assert_exact_or_refused("micro-batch", **TWO)
+    trial.assert_exact(**TWO)
 
 
 def test_an_index_of_one_row_changes_only_the_batchs_first(tmp_path):

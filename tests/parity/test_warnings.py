@@ -216,7 +216,7 @@ def test_reentrant_checkpointing_is_named(tmp_path, skip):
         inner = checkpoint(m.b, m.a(x), use_reentrant=True)
         return inner + x if skip else inner
 
-    Trial(tmp_path, Wired(wiring), form="pt2").assert_exact_or_refused("use_reentrant=False")
+    Trial(tmp_path, Wired(wiring), form="pt2").assert_refused("use_reentrant=False")
 
 
 def test_as_many_positions_as_classes(tmp_path):

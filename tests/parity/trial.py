@@ -5,7 +5,7 @@ from itertools import count
 from tests.parity.command import baton, read_run
 from tests.parity.comparison import assert_same_training
 from tests.parity.eager import train_eagerly
-from tests.parity.exporting import export, inputs_of, save_arrays
+from tests.parity.exporting import inputs_of, save_arrays, shared_export
 from tests.parity.models import VECTORS
 
 TWO = {"stages": 2, "microbatches": 4}
@@ -18,13 +18,11 @@ EXPORTED = ("pt2", "onnx", "onnx-legacy")
 
 
 class Trial:
-    def __init__(
-        self, folder, model, data=VECTORS, form="trace", *, pick=None, batch=8, rows=24, static=False
-    ):
+    def __init__(self, folder, model, data=VECTORS, form="pt2", *, pick=None, batch=8, rows=24, static=False):
         """`pick` takes the loss from the outputs. Without it the model gets `--loss cross_entropy`."""
         self.folder, self.model, self.form, self.pick = folder, model, form, pick
         self.arrays = data(rows)
-        self.model_file = export(model, inputs_of(self.arrays, slice(batch)), form, folder, static)
+        self.model_file = shared_export(model, inputs_of(self.arrays, slice(batch)), form, folder, static)
         self.data_file = save_arrays(self.arrays, folder / "data.safetensors")
         self.compile_flags = {"data": self.data_file, "batch_size": batch}
         self.compile_flags |= {} if pick else {"loss": "cross_entropy"}
@@ -89,7 +87,3 @@ class Trial:
         reply = self.train(**flags).refused(*words)
         assert not (self.out / "metrics.jsonl").exists(), f"training began before the refusal; {reply}"
         return reply
-
-    def assert_exact_or_refused(self, *words, **flags):
-        reply = self.train(**flags)
-        return reply.refused(*words) if reply.status else self.assert_result(reply, self.eager(**flags))

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
@@ -33,13 +34,21 @@ def lit(scratch: Path) -> tuple[int, list[Path]]:
     return subprocess.call(["lit", *flags, f"--xunit-xml-output={report}", "tests"], cwd=ROOT), [report]
 
 
-def pytest(scratch: Path) -> tuple[int, list[Path]]:
+def pytest(scratch: Path, paths: tuple[str, ...] = ()) -> tuple[int, list[Path]]:
     report = scratch / "pytest.xml"
     # Each worker holds PyTorch and starts several ranks, so more than a few gain nothing.
     flags = ["--quiet", "--tb=short", f"--numprocesses={min(CORES, 8)}", "--dist=worksteal"]
-    return subprocess.call(["pytest", *flags, f"--junitxml={report}"], cwd=ROOT), [report]
+    return subprocess.call(["pytest", *flags, f"--junitxml={report}", *paths], cwd=ROOT), [report]
 
 
+# Short files that still train in stages and on replicas.
+QUICK = (
+    "tests/parity/test_batch_norm.py",
+    "tests/parity/test_replicas.py",
+    "tests/parity/test_totals.py",
+    "tests/python/test_finetune_labels.py",
+    "tests/python/test_spelling.py",
+)
 SUITES: dict[str, Suite] = {"googletest": googletest, "lit": lit, "pytest": pytest}
 
 
@@ -63,14 +72,17 @@ def run(suite: Suite) -> Counter[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/dev test", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; all by default")
-    names = parser.parse_args().suites or list(SUITES)
+    parser.add_argument("--quick", action="store_true", help="run only a few of pytest's files")
+    options = parser.parse_args()
+    names = options.suites or list(SUITES)
+    suites = SUITES | ({"pytest": partial(pytest, paths=QUICK)} if options.quick else {})
     if unknown := [name for name in names if name not in SUITES]:
         parser.error(f"no suite is named {unknown[0]}; choose from {', '.join(SUITES)}")
     total: Counter[str] = Counter()
     summary = []
     for name in names:
         start = time.monotonic()
-        counts = run(SUITES[name])
+        counts = run(suites[name])
         total += counts
         tally = ", ".join(f"{kind} {counts[kind]}" for kind in ("passed", "failed", "skipped"))
         summary.append(f"{name}: {tally} ({time.monotonic() - start:.0f} s)")

@@ -58,12 +58,7 @@ Tensor expert_rows(const Tensor& table, const Tensor& loads, std::int64_t routed
 // A matmul adds in one order, so all parts of a replica get the same bits.
 Tensor expert_sums(const Tensor& routed, const Tensor& loads) {
   const Tensor experts = at::arange(loads.numel(), loads.options());
-  return owners(loads, routed.size(0))
-      .unsqueeze(1)
-      .eq(experts)
-      .to(routed.dtype())
-      .t()
-      .mm(routed);
+  return owners(loads, routed.size(0)).unsqueeze(1).eq(experts).to(routed.dtype()).t().mm(routed);
 }
 
 }  // namespace baton

@@ -1,8 +1,8 @@
 // RUN: baton-opt %S/../Inputs/experts.mlir --baton-raise-experts --baton-separate-samples \
 // RUN:   | FileCheck %s --implicit-check-not=sort --implicit-check-not=baton.coupled
 
-// CHECK: %[[ROUTE:.*]]:4 = baton.route(%{{.*}}, experts = 4, drops_strays = false) : (i64[n,2])
+// CHECK: %[[LOADS:[a-z]*]] = baton.route(%{{.*}}, experts = 4, drops_strays = false) : (i64[n,2])
 // CHECK: %[[ROUTED:.*]] = baton.dispatch(
-// CHECK: %[[PRODUCT:.*]] = baton.expert_mm(%[[ROUTED]], %{{.*}}, %[[ROUTE]]#3)
+// CHECK: %[[PRODUCT:.*]] = baton.expert_mm(%[[ROUTED]], %{{.*}}, %[[LOADS]])
 // CHECK: %[[ACTIVE:.*]] = baton.aten tanh(%[[PRODUCT]])
 // CHECK: baton.combine(%[[ACTIVE]], {{.*}} -> f32[n,2,5]

@@ -1,7 +1,7 @@
 // RUN: baton-opt %s --baton-differentiate --baton-share-statistics | FileCheck %s
 
 // Each direction takes the replica's own sums, adds up those of all, and goes on from them.
-// CHECK: %[[OWN:.*]] = baton.aten {{.*}}batch_moments
+// CHECK: %[[OWN:.*]] = baton.batch_moments
 // CHECK: %[[MOMENTS:.*]] = baton.collective all_reduce over replica %[[OWN]] : f64[3,4]
 // CHECK: batch_norm_by{{.*}}%[[MOMENTS]]
 // CHECK: batch_norm_sums
