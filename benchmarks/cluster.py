@@ -45,7 +45,7 @@ def plans(folder: Path) -> None:
 
 @dataclass(frozen=True)
 class Published:
-    """docs/planning.md names the sources."""
+    """docs/performance.md names the sources."""
 
     model: str
     length: int

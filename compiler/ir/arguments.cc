@@ -114,7 +114,8 @@ Argument to_argument(const c10::IValue& value, const c10::Argument& declared,
   if (value.isTensor()) {
     const at::Tensor& tensor = value.toTensor();
     if (!tensor.defined()) return {};
-    if (tensor.unsafeGetTensorImpl()->is_wrapped_number())
+    // A complex number becomes a constant.
+    if (tensor.unsafeGetTensorImpl()->is_wrapped_number() && !tensor.is_complex())
       return to_argument(tensor.item(), declared, nullptr);
     return operand(number_of(tensor));
   }

@@ -121,7 +121,7 @@ def Baton_LiveOp : Baton_Op<"live"> {
   let summary = "Marks the tokens that can reach the loss through some values";
   let description = [{
     It stands in the token finder function, which sees only the data. `variable` counts the marks, and `work` is the
-    multiplications that each costs. `tokens` says that the model embeds these tokens.
+    multiply-adds that each costs. `tokens` says that the model embeds them.
   }];
   let arguments = (ins I32Attr:$variable, Baton_Value:$marks, F64Attr:$work, UnitAttr:$tokens);
   let assemblyFormat = "$variable `,` $marks attr-dict `:` custom<Tensor>(type($marks))";

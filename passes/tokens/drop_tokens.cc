@@ -12,7 +12,7 @@ namespace {
 
 using namespace tokens;
 
-/// Less than this share of the multiplications does not pay for moving the tokens.
+/// Less than this share of the FLOPs does not pay for moving the tokens.
 constexpr double kLeastSaving = 0.02;
 
 double multiplications_of_a_sample(mlir::Operation* op) {
@@ -55,9 +55,9 @@ std::vector<std::string> drop_tokens(mlir::ModuleOp module, std::vector<Batch> b
   const bool pays = saved > kLeastSaving * all;
   std::vector<std::string> notes;
   if (pays) {
-    notes.push_back(fmt::format(
-        "tokens that cannot reach the loss are dropped, which saves {:.0f} % of the multiplications",
-        100 * saved / all));
+    notes.push_back(
+        fmt::format("tokens that cannot reach the loss are dropped, which saves {:.0f} % of the FLOPs",
+                    100 * saved / all));
   }
   const auto embeds = [](mlir::Operation* op) { return operators::has(op, operators::kEmbedding); };
   const bool reaches_start = pays && llvm::any_of(llvm::make_first_range(liveness.packed), embeds);

@@ -23,7 +23,9 @@ std::optional<Seed> masked(ir::OperatorCall call, unsigned operand, mlir::Value 
       shape != ir::shape_of(call.getResult(0)))
     return std::nullopt;
   // A conversion makes no zero into something else.
-  while (ir::made_by(mask, "expand") || (!idle && ir::made_by(mask, "_to_copy")))
+  while (operators::made_by(mask,
+                            idle ? operators::kBroadcasts : operators::kBroadcasts | operators::kConverts) &&
+         mask.getDefiningOp()->getNumOperands() > 0)
     mask = mask.getDefiningOp()->getOperand(0);
   ir::Shape wanted(shape.begin(), shape.begin() + grid->token_axis + 1);
   wanted.resize(shape.size(), kOne);
@@ -42,11 +44,15 @@ Seed picked(const Grid& grid, mlir::Value index, TokenFinder& finder) {
   return {0, grid, finder.marked(writer.each("eq.Tensor", {all, position}, {}, DType::boolean), grid.length)};
 }
 
+bool picks_one_index(ir::OperatorCall call) {
+  return operators::has(call, operators::kSelects) && ir::is_view(call) && call.argument("index") != nullptr;
+}
+
 std::optional<Seed> picked_by(ir::OperatorCall call, TokenFinder& finder) {
   const std::optional<Grid> grid = leading_grid(ir::shape_of(call.getOperand(0)));
   if (!grid || grid->is_flat() || ir::rank_of(call.getOperand(0)) < 3) return std::nullopt;
   ir::CallBuilder& writer = finder.writer();
-  if (call.family() == "select") {
+  if (picks_one_index(call)) {
     if (operators::axes_in(call.argument("dim"), ir::rank_of(call.getOperand(0)))[0] != 1)
       return std::nullopt;
     return picked(*grid,
@@ -80,15 +86,19 @@ std::optional<Seed> labelled(ir::OperatorCall loss, TokenFinder& finder) {
 }  // namespace
 
 std::optional<Seed> seed_of(ir::OperatorCall call, TokenFinder& finder) {
-  const llvm::StringRef family = call.family();
-  if (family == "nll_loss_forward") return labelled(call, finder);
-  if (family == "select" || family == "index") return picked_by(call, finder);
-  if (family == "masked_fill") return masked(call, 0, call.operand("mask"), true, finder);
-  if (family == "where" && call.getNumOperands() == 3) {
+  const bool selects = operators::has(call, operators::kSelects);
+  if (operators::has(call, operators::kNllLoss) && ir::rank_of(call.getOperand(0)) <= 2)
+    return labelled(call, finder);
+  if (picks_one_index(call) || (selects && call.argument("indices") != nullptr))
+    return picked_by(call, finder);
+  if (selects && call.operand("mask")) return masked(call, 0, call.operand("mask"), true, finder);
+  if (call.operand("condition") && call.getNumOperands() == 3) {
     const std::optional<Seed> first = masked(call, 1, call.getOperand(0), false, finder);
     return first ? first : masked(call, 2, call.getOperand(0), true, finder);
   }
-  if (family != "mul" || call.getNumOperands() != 2) return std::nullopt;
+  if (!operators::has(call, operators::kBilinear) || !operators::has(call, operators::kScales) ||
+      call.getNumOperands() != 2)
+    return std::nullopt;
   const std::optional<Seed> first = masked(call, 0, call.getOperand(1), false, finder);
   return first ? first : masked(call, 1, call.getOperand(0), false, finder);
 }

@@ -71,7 +71,7 @@ def test_a_stored_run_keeps_the_columns_and_classes_that_it_took(tmp_path):
     out = shutil.copytree(STORED / "run", tmp_path / "run")
     artifact, data = STORED / "model.baton", STORED / "table.csv"
     reply = baton("eval", artifact, data=data, weights=out / "weights.safetensors")
-    assert expected["evaluation"] in reply.succeeded().output
+    assert expected["evaluation"].replace("rows", "samples") in reply.succeeded().output
     reply = baton("run", artifact, data=data, out=out, resume=True, **expected["flags"])
     assert "going on from" in reply.succeeded().output
     assert read_run(out).losses == pytest.approx(expected["losses"], rel=2e-4)

@@ -34,7 +34,7 @@ def test_a_window_reaches_attention_as_a_band_and_no_square_is_built(tmp_path):
     trial = Ragged(tmp_path, llama("MistralForCausalLM", sliding_window=5), sentences(longest=(6, 70, 11)))
     trial.assert_exact(**PIPELINE)
     text = trial.call("compile", compile_to="autodiff").succeeded().output
-    assert "l0<70>, l0<70>, 4, 0," in text
+    assert "queries = l0<70>, keys = l0<70>, behind = 4, ahead = 0," in text
     assert "l0<70>,l0<70>" not in text
 
 

@@ -48,7 +48,10 @@ def browser_tab(folder):
         folder,
     ]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, env=os.environ | {"HOME": str(folder)}
+        command,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"HOME": str(folder), "LD_LIBRARY_PATH": f"{BROWSER}/lib"},
     ) as driver:
         try:
             tab = Tab(int(driver.stdout.readline().rpartition(":")[2]))

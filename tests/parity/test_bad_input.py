@@ -80,7 +80,7 @@ def test_a_branch_on_data_is_refused_with_its_line(tmp_path):
 
 def test_a_shape_that_depends_on_data_is_refused_with_its_line(tmp_path):
     model = Wrapper(lambda o, y: F.cross_entropy(o[y > 2], y[y > 2]))
-    Trial(tmp_path, model, PAIRS, pick=torch.sum).assert_refused("data", "test_bad_input.py", **TWO)
+    Trial(tmp_path, model, PAIRS, "trace", pick=torch.sum).assert_refused("data", "test_bad_input.py", **TWO)
 
 
 def test_a_misspelt_cut_gets_the_nearest_name(tmp_path):
@@ -122,9 +122,11 @@ def test_an_array_under_the_wrong_name(trial):
     trial.assert_refused("x", "features", **TWO)
 
 
-def test_an_array_of_the_wrong_shape(trial):
+@pytest.mark.parametrize(("form", "place"), [("pt2", "input 'x'"), ("trace", "layers.0")])
+def test_an_array_of_the_wrong_shape(tmp_path, form, place):
+    trial = Trial(tmp_path, Mlp(), form=form)
     trial.replace_data(x=torch.randn(24, 13))
-    trial.assert_refused("layers.0", "13", **TWO)
+    trial.assert_refused(place, "13", **TWO)
 
 
 def test_an_array_of_the_wrong_type(trial):

@@ -222,7 +222,9 @@ def test_init_from_replaces_a_small_buffer(tmp_path, form):
 
 
 def test_a_no_grad_that_tracing_dropped_around_a_buffer_is_refused(tmp_path):
-    Trial(tmp_path, WithTeacher()).assert_refused("teacher", "no_grad", "torch.export", stages=2)
+    Trial(tmp_path, WithTeacher(), form="trace").assert_refused(
+        "teacher", "no_grad", "torch.export", stages=2
+    )
 
 
 @pytest.mark.parametrize("form", ["script", "pt2"])

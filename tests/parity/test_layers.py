@@ -218,7 +218,9 @@ def test_spectral_norm_iterates_once_a_step(tmp_path, layout):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function(tmp_path, name):
-    Trial(tmp_path, Around(*FUNCTIONS[name]), rows=21).assert_exact(**TWO)
+    # torch.export takes neither for any batch size.
+    form = "trace" if name in ("quantized", "take_along") else "pt2"
+    Trial(tmp_path, Around(*FUNCTIONS[name]), form=form, rows=21).assert_exact(**TWO)
 
 
 @pytest.mark.parametrize("name", LOSSES)

@@ -173,7 +173,7 @@ def worst_row(o, y):
 
 @pytest.mark.parametrize("loss", [contrastive, weights_from_a_sum, worst_row])
 def test_a_loss_that_couples_rows_trains_only_in_one_microbatch(tmp_path, loss):
-    trial = Trial(tmp_path, Wrapper(loss), PAIRS, pick=itself)
+    trial = Trial(tmp_path, Wrapper(loss), PAIRS, "trace", pick=itself)
     trial.assert_refused("micro-batch", "test_losses.py", stages=2, microbatches=2)
     trial.assert_exact(stages=2, microbatches=1)
 

@@ -59,7 +59,7 @@ def test_an_unread_input_is_refused_if_another_may_stand_for_it(tmp_path, shape)
 
 
 def test_a_parameter_that_became_a_constant(tmp_path):
-    trial = Trial(tmp_path, Wired(lambda m, x: m.a(x) @ m.b.weight.data.t()))
+    trial = Trial(tmp_path, Wired(lambda m, x: m.a(x) @ m.b.weight.data.t()), form="trace")
     trial.assert_refused("'b.weight' would not be trained")
 
 

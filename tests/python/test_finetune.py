@@ -17,7 +17,7 @@ from baton import Error
 from baton.finetune.adapter_folder import AdapterFolder
 from baton.finetune.adapters import with_adapters
 from baton.finetune.cli import main
-from baton.finetune.model import hollow_model, load_config
+from baton.finetune.model import load_config, meta_model
 from baton.finetune.options import parse
 from baton.meta_device import faked_on_cpu, tensors_of
 from tests.parity.command import read_metrics, read_run
@@ -182,7 +182,7 @@ def test_each_tensor_has_the_type_that_from_pretrained_gives_it(tmp_path, kind, 
     ZOO[kind.replace("_", "-")].build().model.save_pretrained(tmp_path)
     options = parse([str(tmp_path), "--plan", "--dtype", dtype])
     loaded = hf.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=dtype)
-    model = hollow_model(load_config(options), options)
+    model = meta_model(load_config(options), options)
     with faked_on_cpu(model):
         own, expected = (
             {name: each.dtype for name, each in tensors_of(of).items()} for of in (model, loaded)
@@ -275,7 +275,7 @@ def test_routed_experts_take_no_adapters(tmp_path, capsys):
     config = hf.Qwen2MoeConfig(num_hidden_layers=1)
     config.save_pretrained(tmp_path)
     options = parse([str(tmp_path), "--plan"])
-    adapted = with_adapters(hollow_model(config, options), 4, options)
+    adapted = with_adapters(meta_model(config, options), 4, options)
     assert "model.layers.0.mlp.shared_expert.up_proj" in adapted.targeted_module_names
     assert "cannot be exported" in refusal(capsys, tmp_path, "--plan --lora 4 --lora-targets down_proj")
 

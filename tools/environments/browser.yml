@@ -4,3 +4,6 @@ channels:
 dependencies:
   - firefox=157.0
   - geckodriver=0.37.1
+  - gtk3=3
+  - alsa-lib=1
+  - dbus=1

@@ -21,8 +21,8 @@ struct Callers {
       first_said;
 };
 
-/// One rank's lines to the program of `--caller`. docs/python.md has the messages. Without that flag it tells
-/// nobody. The job must outlive it and its batches.
+/// One rank's lines to the program of `--caller`. docs/architecture.md has the messages. Without that flag it
+/// tells nobody. The job must outlive it and its batches.
 class Caller {
  public:
   Caller(const Job& job, Callers callers, int rank);

@@ -48,7 +48,7 @@ Tensor expert_sums(const Tensor& routed, const Tensor& loads) {
 
 }  // namespace
 
-// docs/experts.md explains them. The first three talk to other ranks, so the executor runs them itself.
+// docs/architecture.md explains them. The first three talk to other ranks, so the executor runs them itself.
 TORCH_LIBRARY_FRAGMENT(baton, library) {
   library.def(
       "route(Tensor choices, int experts, bool drops_strays=False) -> (Tensor, Tensor, Tensor, Tensor)");
