@@ -61,9 +61,9 @@ def time_baton(length: int, dtype: torch.dtype, folder: Path) -> float:
         Attending(dtype), (torch.cat([x, x]),), dynamic_shapes=({0: torch.export.Dim.AUTO},)
     )
     torch.export.save(program, folder / "model.pt2")
-    flags = f"--data data.safetensors --batch-size {len(x)} --stages 1 --microbatches 1 --steps {STEPS} --overwrite"
+    flags = f"--data data.safetensors --batch-size {len(x)} --stages 1 --microbatches 1 --steps {STEPS}"
     reply = subprocess.run(
-        ["baton", "train", "model.pt2", *flags.split()],
+        ["baton", "train", "model.pt2", "--overwrite", *flags.split()],
         cwd=folder,
         env=environ | {"BATON_PROFILE": "1"},
         capture_output=True,

@@ -1,7 +1,7 @@
 """Counts the kernels, bytes and multiplies of a step's forward and backward, in Baton and in torch.compile.
 
-Inductor schedules the graph with its rules for Triton, on tensors that have no contents. As in `baton inspect`,
-a kernel reads each operand once and writes each result once.
+Inductor schedules the graph with its rules for Triton, on tensors that have no contents.
+As in `baton inspect`, a kernel reads each operand once and writes each result once.
 """
 
 import json
@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._inductor import config
 from torch._inductor.compile_fx import _recursive_post_grad_passes, compile_fx, record_original_output_strides
 from torch._inductor.debug import DebugContext
+from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch._inductor.graph import GraphLowering
 from torch._inductor.scheduler import NopKernelSchedulerNode, Scheduler
 from torch._inductor.virtualized import V
@@ -65,7 +66,7 @@ def count_inductor(workload: Workload) -> Counts:
         record_original_output_strides(module)
         mode = torch._guards.detect_fake_mode(inputs)
         with V.set_fake_mode(mode), torch.no_grad():
-            torch._inductor.fx_passes.post_grad.view_to_reshape(module)
+            view_to_reshape(module)
             _recursive_post_grad_passes(module, is_inference=False)
             add_graph(module, inputs, counts)
         return make_boxed_func(module.forward)

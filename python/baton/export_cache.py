@@ -60,7 +60,7 @@ def checksum_of(file: Path) -> str:
 
 
 def restore(entry: Path, scratch: Path) -> Any:
-    """Copies the entry's files, and returns what was stored with them. None unless it is whole and current."""
+    """Copies the entry's files and returns what was stored with them, or None if it is damaged or stale."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         facts = json.loads((entry / FACTS).read_bytes())
         if any(stamp_of(file) != stamp for file, stamp in facts["code"].items()):

@@ -49,7 +49,7 @@ def silenced() -> Iterator[None]:
 
 @contextmanager
 def garbage_left_for_later() -> Iterator[None]:
-    """An export makes millions of objects that last, and the collector would go through them again and again."""
+    """An export makes millions of lasting objects, which the collector would scan again and again."""
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000, *thresholds[1:])
     try:

@@ -56,7 +56,7 @@ def prepare(bundle, patterns=("*",), exceptions=()):
 
 
 def assert_linear(before, actual):
-    """The loss is linear in the weight, so after one step at a rate of 1 the gradient times the weight is the loss.
+    """The loss is linear in the weight, so it equals the weight times one step's change at a rate of 1.
 
     That holds only if the backward pass has the draws of the forward pass.
     """

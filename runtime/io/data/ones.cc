@@ -18,7 +18,7 @@ class Ones final : public Array {
   bool is_slow() const override { return like_->is_slow(); }
 
   at::Tensor gather(IndexSpan samples) const override {
-    const at::Tensor ones = at::zeros_like(like_->gather(samples), at::kLong);
+    at::Tensor ones = at::zeros_like(like_->gather(samples), at::kLong);
     if (!is_ragged()) return ones.fill_(1);
     for (std::int64_t place = 0; place < std::ssize(samples); ++place)
       corner_of(ones[place], sizes_of(samples[place])).fill_(1);
