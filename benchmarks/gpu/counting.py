@@ -39,7 +39,7 @@ def count_baton(workload: Workload) -> Counts:
     with tempfile.TemporaryDirectory() as folder:
         compile_workload(workload, 1, Path(folder, "model.baton"))
         plan = json.loads(Path(folder, "model.json").read_text())
-    return Counts(plan["launches"] * plan["microbatches"], plan["moved_bytes"], plan["multiply_flops"])
+    return Counts(plan["launches"] * plan["microbatches"], plan["moved_bytes"], plan["matmul_flops"])
 
 
 def add_graph(module: Any, inputs: Any, counts: Counts) -> None:
