@@ -27,11 +27,13 @@
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
 #include "runtime/app/job/run_files.h"
+#include "runtime/app/job/stored_optimizer.h"
 #include "runtime/app/launch/device.h"
 #include "runtime/app/launch/placement.h"
 #include "runtime/app/launch/run.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/file/atomic_file.h"
+#include "runtime/base/file/input_file.h"
 #include "runtime/engine/kernels/buffer.h"
 #include "runtime/io/data/data_check.h"
 #include "runtime/io/safetensors/safetensors.h"
@@ -77,6 +79,12 @@ Emitted compile_into(const fs::path& artifact, Compilation& compilation, Evaluat
   texts.insert({{kSummaryText, json_text(stored_summary(summary))},
                 {kKernelsText, compilation.kernel_listing()},
                 {kConfigText, compilation.options().config}});
+  for (const auto& [name, file] : {std::pair(kOptimizerText, compilation.options().optimizer_trace),
+                                   {kOptimizerStateText, compilation.options().optimizer_state}}) {
+    if (file.empty()) continue;
+    const InputFile input(file, "let the Python package write it");
+    input.read(0, texts[name] = std::string(input.size(), '\0'));
+  }
   if (const std::optional<Dataset>& data = compilation.data()) {
     texts[kClassesText] = llvm::join(data->classes(), "\n");
     if (!data->columns().empty()) texts[kColumnsText] = json_text(data->columns());
@@ -138,6 +146,12 @@ void compile(const CompileOptions& options, const fs::path& artifact) {
   print_plan(compilation, compile_into(artifact, compilation, Evaluates::maybe, /*checks_data=*/false));
   fmt::print("wrote {} ({})\n", artifact.string(),
              bytes_text(static_cast<std::int64_t>(fs::file_size(artifact))));
+}
+
+void compile_for_run(const CompileOptions& options, const fs::path& artifact) {
+  Compilation compilation(options);
+  compile_into(artifact, compilation, options.forward_only ? Evaluates::surely : Evaluates::never,
+               /*checks_data=*/true);
 }
 
 void print_phase(const CompileOptions& options, const std::string& phase) {

@@ -13,6 +13,9 @@ namespace baton {
 /// Writes the artifact and prints the plan.
 void compile(const CompileOptions& options, const std::filesystem::path& artifact);
 
+/// As `train` would, for ranks that are running already.
+void compile_for_run(const CompileOptions& options, const std::filesystem::path& artifact);
+
 /// Prints the IR after one of `kCompilerPhases`.
 void print_phase(const CompileOptions& options, const std::string& phase);
 

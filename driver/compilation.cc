@@ -95,6 +95,8 @@ Compilation::Compilation(const CompileOptions& options) : options_(options), dis
   pipeline_.options = {
       .freeze = options.freeze,
       .loss_output = options.loss_output,
+      .forward_only = options.forward_only,
+      .predicts = options.predicts,
       .totals = options.layout.cuts_batch(),
       .masters = !options.no_masters,
       .drops_tokens = !options.keep_tokens,

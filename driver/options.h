@@ -28,6 +28,12 @@ struct CompileOptions {
   /// Why the model cannot be validated, if it cannot.
   std::string no_eval;
   bool trust_export = false;
+  /// What the Python package has traced of an optimizer, and its state.
+  std::filesystem::path optimizer_trace;
+  std::filesystem::path optimizer_state;
+  /// Plans no backward pass. With `predicts`, it needs no loss, and offers every output.
+  bool forward_only = false;
+  bool predicts = false;
   std::filesystem::path data;
   /// Only its lengths count.
   std::filesystem::path validation_data;

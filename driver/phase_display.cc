@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <mutex>
 
+#include "runtime/base/error/messages.h"
+
 namespace baton {
 
 PhaseDisplay::PhaseDisplay(bool quiet) {
@@ -24,7 +26,7 @@ void PhaseDisplay::watch(const std::stop_token& stop) const {
        ++due) {
     const char* phase = phase_;
     if (phase != nullptr && phase != std::exchange(shown, phase))
-      std::fputs(fmt::format("compiling, after {} s: {}\n", due.count(), phase).c_str(), stderr);
+      print_message("progress", fmt::format("compiling, after {} s: {}\n", due.count(), phase));
   }
 }
 

@@ -73,12 +73,18 @@ class CommandLine {
     add_report();
     add_export();
     add_completion();
+    add_command("schema", "", "", [this] {
+      fmt::print("{}\n", flag_schema(app_));
+      return 0;
+    }).group("");
   }
 
   int run(int count, const char* const* arguments) {
     if (const std::optional<int> status = parse_command_line(app_, count, arguments)) return *status;
     if (app_.get_subcommands().empty()) throw UserError("no command was given", "see `baton --help`");
     if (app_.got_subcommand("eval")) run_.eval = true;
+    compile_.predicts |= !run_.predictions.empty();
+    compile_.forward_only = run_.eval || compile_.predicts;
     if (weights_) run_.init_from.push_back(*weights_);
     recall_training(run_);
     plan_for_run(compile_, run_);
@@ -115,12 +121,15 @@ class CommandLine {
     CLI::App& command =
         add_command("train", "Compiles a model and trains it",
                     "model.pt --data train.safetensors --stages 2 --epochs 5 --out run", [this] {
-                      if (!only_checks_flags_) return train(compile_, run_, output_);
-                      check_training_flags(compile_, run_);
+                      if (!only_checks_flags_ && only_compiles_to_.empty())
+                        return train(compile_, run_, output_);
+                      only_checks_flags_ ? check_training_flags(compile_, run_)
+                                         : compile_for_run(compile_, only_compiles_to_);
                       return 0;
                     });
     // For the Python package, before it spends time on an export.
     command.add_flag("--only-check-flags", only_checks_flags_)->group("");
+    command.add_option("--only-compile-to", only_compiles_to_)->group("");
     command.add_option("-o,--output", output_, "Keeps the artifact, for `inspect` or another run")
         ->type_name("FILE");
     add_compile_flags(command, compile_);
@@ -179,6 +188,7 @@ class CommandLine {
         command.add_flag("--kernels", inspect_.kernels,
                          "What was fused, the IR of the generated kernels, and on GPUs all launches"),
         command.add_flag("--ptx", inspect_.ptx, "The generated kernels for GPUs"),
+        command.add_flag("--update", inspect_.update, "The update functions of an optimizer from Python"),
         command.add_flag("--json", inspect_.json, "The plan as JSON"),
         command.add_option("--html", inspect_.html, "Writes all of it as one page that needs no network")
             ->type_name("FILE")};
@@ -297,17 +307,19 @@ class CommandLine {
   }
 
   void add_export() {
-    CLI::App& command =
-        add_command("export", "Writes a checkpoint's weights as one safetensors file, or as a model folder",
-                    "run -o weights.safetensors", [this] {
-                      const std::int64_t step = export_checkpoint(run_.out, *output_, run_.init_from);
-                      fmt::print("wrote the weights of step {} to {}\n", step, output_->string());
-                      return 0;
-                    });
+    CLI::App& command = add_command(
+        "export", "Writes a checkpoint's weights as one safetensors file, or as a model folder",
+        "run -o weights.safetensors", [this] {
+          const std::int64_t step = exports_state_ ? export_state(run_.out, *output_)
+                                                   : export_checkpoint(run_.out, *output_, run_.init_from);
+          fmt::print("wrote the weights of step {} to {}\n", step, output_->string());
+          return 0;
+        });
     command.add_option("from", run_.out, "A checkpoint, or a run's --out for its newest")
         ->required()
         ->type_name("DIR");
     command.add_option("-o,--output", output_, "The weights")->required()->type_name("PATH");
+    command.add_flag("--state", exports_state_)->group("");
     add_init_from(command,
                   "The run's base, which fills in frozen weights; a model folder makes the output one");
   }
@@ -321,6 +333,8 @@ class CommandLine {
   std::optional<std::string> weights_;
   std::string phase_;
   bool only_checks_flags_ = false;
+  std::filesystem::path only_compiles_to_;
+  bool exports_state_ = false;
   std::vector<std::filesystem::path> folders_;
   std::string shell_;
   std::int64_t samples_ = 4;

@@ -75,6 +75,12 @@ void add_model_flags(CLI::App& command, CompileOptions& options) {
       ->type_name("FILE");
   command.add_option("--no-eval", options.no_eval, "Makes the artifact refuse evaluation, with this reason")
       ->type_name("TEXT");
+  command.add_flag(
+      "--forward-only", options.predicts,
+      "Compiles only for `baton eval`: with every output, no backward pass, and no need of a loss");
+  command.add_option("--optimizer-trace", options.optimizer_trace)->group("");
+  command.add_option("--optimizer-states", options.layout.optimizer_states)->group("");
+  command.add_option("--optimizer-state", options.optimizer_state)->group("");
   command.add_flag("--trust-export", options.trust_export,
                    "Trains what the file holds, despite signs that its export has lost something");
   command.add_flag("--fixed-length", options.fixed_length,
@@ -239,7 +245,7 @@ void add_planning_flags(CLI::App& command, CompileOptions& options, RunOptions& 
   command
       .add_option("--optimizer", run.optimizer,
                   "The optimizer whose state the plan makes room for; `run` may use any")
-      ->check(CLI::IsMember({"sgd", "adam", "adamw"}))
+      ->check(CLI::IsMember({"sgd", "adam", "adamw", "muon", "adafactor"}))
       ->type_name("")
       ->default_str("adamw")
       ->group("Memory");
@@ -269,7 +275,9 @@ void plan_for_run(CompileOptions& options, const RunOptions& run) {
   options.codegen = !run.no_codegen;
   options.quiet = run.quiet;
   options.layout.ranks_meet = run.clip_norm.has_value();
-  if (run.optimizer == "sgd") options.layout.optimizer_states = run.momentum.value_or(0) != 0 ? 1 : 0;
+  if (run.optimizer == "sgd" || (run.optimizer.empty() && options.optimizer_trace.empty()))
+    options.layout.optimizer_states = run.momentum.value_or(0) != 0 ? 1 : 0;
+  if (run.optimizer == "adafactor") options.layout.optimizer_states = 0;
 }
 
 }  // namespace baton

@@ -54,12 +54,17 @@ baton_library(
 
 baton_library(
     name = "inspect",
-    srcs = ["inspect.cc"],
+    srcs = [
+        "inspect.cc",
+        "update_listing.cc",
+        "update_listing.h",
+    ],
     hdrs = ["inspect.h"],
     precompiled = "torch",
     deps = [
         ":page",
         ":summary",
+        "//runtime/app/job",
         "//runtime/program/artifact",
     ],
 )

@@ -8,6 +8,7 @@
 #include "driver/inspect/page.h"
 #include "driver/inspect/process_memory.h"
 #include "driver/inspect/texts.h"
+#include "driver/inspect/update_listing.h"
 #include "passes/cost/json_file.h"
 #include "passes/layout/amounts.h"
 #include "runtime/base/error/user_error.h"
@@ -73,6 +74,7 @@ std::string view(const Artifact& artifact, const Summary& summary, const Inspect
   if (options.ptx && program.gpu_code.ptx.empty())
     throw UserError("the artifact has no kernels for GPUs", "compile with --device cuda");
   if (options.ptx) return program.gpu_code.ptx;
+  if (options.update) return update_listing(artifact);
   if (options.json) return json_text(plan_json(summary, program)) + "\n";
   return plan_text(summary, program);
 }

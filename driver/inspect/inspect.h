@@ -16,6 +16,7 @@ struct InspectOptions {
   bool memory = false;
   bool kernels = false;
   bool ptx = false;
+  bool update = false;
   bool json = false;
   std::filesystem::path html;
   std::filesystem::path trace;

@@ -138,10 +138,10 @@ void mark_weight_phase(mlir::Block& step) {
   }
 }
 
-void freeze_unreached_weights(mlir::ModuleOp module, mlir::Block& step) {
+void freeze_unreached_weights(mlir::ModuleOp module, mlir::Block& step, bool forward_only) {
   llvm::StringSet<> reached;
   for (auto accumulate : step.getOps<ir::AccumulateOp>()) reached.insert(accumulate.getWeight());
-  if (reached.empty()) {
+  if (reached.empty() && !forward_only) {
     throw UserError("no weight gets a gradient from the loss",
                     "leave a weight unfrozen, and do not detach what the loss is computed from");
   }
@@ -154,14 +154,16 @@ void freeze_unreached_weights(mlir::ModuleOp module, mlir::Block& step) {
 
 }  // namespace
 
-void differentiate(mlir::ModuleOp module) {
+void differentiate(mlir::ModuleOp module, bool forward_only) {
   mlir::Block& step = ir::step_function(module).front();
   const auto forward = llvm::to_vector(llvm::make_pointer_range(step.without_terminator()));
   for (const auto [number, op] : llvm::enumerate(forward)) {
     if (!mlir::isa<ir::CutOp>(op)) ir::set_integer_attribute(op, ir::kBlock, int(number));
   }
   BackwardBuilder backward(module);
-  for (mlir::Operation* op : llvm::reverse(forward)) backward.visit(op);
+  for (mlir::Operation* op : llvm::reverse(forward)) {
+    if (!forward_only) backward.visit(op);
+  }
   backward.refuse_failures();
   module.walk([](ir::OperatorCall call) {
     if (operators::has(call, operators::kDetaches)) call.getResult(0).replaceAllUsesWith(call.getOperand(0));
@@ -171,7 +173,7 @@ void differentiate(mlir::ModuleOp module) {
   }
   ir::erase_dead_code(step);
   mark_weight_phase(step);
-  freeze_unreached_weights(module, step);
+  freeze_unreached_weights(module, step, forward_only);
 }
 
 }  // namespace baton

@@ -131,19 +131,34 @@ std::string logged_name(const std::string& output) {
              : output;
 }
 
-/// Other scalars are logged. A tensor is offered as a prediction only if the loss needs it anyway.
-void offer_other_outputs(mlir::OpBuilder& builder, const std::vector<Output>& outputs, const Output& loss) {
-  const llvm::DenseSet<mlir::Operation*> needed = ir::sources_of(loss.value);
-  llvm::DenseSet<mlir::Value> seen = {loss.value};
+/// The later passes place an operation by the reports that it leads to. The runtime shows no metric with a
+/// `$`.
+void report_sum(mlir::OpBuilder& builder, const Output& output) {
+  const mlir::Location place = output.value.getLoc();
+  const ir::CallArguments arguments({ir::build_convert(builder, place, output.value, DType::f32)},
+                                    {Argument()});
+  const mlir::Type scalar = ir::ValueType::get(builder.getContext(), TensorType());
+  builder.create<ir::ReportOp>(place, "$" + output.name,
+                               arguments.build(builder, place, "sum", scalar).getResult(0));
+}
+
+/// Other scalars are logged. Unless it `predicts`, a tensor is offered only if the loss needs it anyway.
+void offer_other_outputs(mlir::OpBuilder& builder, const std::vector<Output>& outputs, const Output* loss,
+                         bool predicts) {
+  const auto needed = loss != nullptr ? ir::sources_of(loss->value) : llvm::DenseSet<mlir::Operation*>();
+  llvm::DenseSet<mlir::Value> seen;
+  if (loss != nullptr) seen.insert(loss->value);
   for (const Output& output : outputs) {
     const TensorType& type = ir::type_of(output.value);
-    if (!seen.insert(output.value).second || is_complex(type.dtype)) continue;
+    if ((!seen.insert(output.value).second && (!predicts || &output == loss)) || is_complex(type.dtype))
+      continue;
     if (output.objection != kNotScalar) {
       builder.create<ir::ReportOp>(output.value.getLoc(), logged_name(output.name),
                                    is_floating(type.dtype) ? output.value
                                                            : ir::build_convert(builder, output.value.getLoc(),
                                                                                output.value, DType::f64));
-    } else if (is_floating(type.dtype) && needed.contains(output.value.getDefiningOp())) {
+    } else if (predicts || (is_floating(type.dtype) && needed.contains(output.value.getDefiningOp()))) {
+      if (!needed.contains(output.value.getDefiningOp())) report_sum(builder, output);
       const mlir::OpBuilder::InsertionGuard guard(builder);
       builder.setInsertionPointAfterValue(output.value);
       builder.create<ir::PredictOp>(output.value.getLoc(), logged_name(output.name), output.value);
@@ -151,20 +166,11 @@ void offer_other_outputs(mlir::OpBuilder& builder, const std::vector<Output>& ou
   }
 }
 
-}  // namespace
-
-void find_loss(mlir::ModuleOp module, const std::optional<std::string>& loss_output) {
-  const std::vector<Output> outputs = outputs_of(module);
-  const bool added = module->hasAttr(ir::kLossChoice);
-  const auto [loss, reason] = loss_output && !added ? named_by_user(outputs, *loss_output) : infer(outputs);
-
-  mlir::func::FuncOp step = ir::step_function(module);
-  mlir::Operation* end = step.front().getTerminator();
-  mlir::OpBuilder builder(end);
-  if (!added) {
-    const std::string which = outputs.size() == 1
-                                  ? "the model's output"
-                                  : fmt::format("output {} of {}", loss->name, outputs.size());
+void report_loss(mlir::OpBuilder& builder, mlir::ModuleOp module, const Choice& choice, std::size_t outputs) {
+  const auto& [loss, reason] = choice;
+  if (!module->hasAttr(ir::kLossChoice)) {
+    const std::string which =
+        outputs == 1 ? "the model's output" : fmt::format("output {} of {}", loss->name, outputs);
     module->setAttr(ir::kLossChoice, builder.getStringAttr(fmt::format("{}: {}", which, reason)));
   }
   module->setAttr(ir::kLossOutput, builder.getStringAttr(loss->name));
@@ -173,7 +179,35 @@ void find_loss(mlir::ModuleOp module, const std::optional<std::string>& loss_out
   if (is_half(ir::type_of(value).dtype))
     value = ir::build_convert(builder, value.getLoc(), value, DType::f32);
   builder.create<ir::ReportOp>(value.getLoc(), "loss", value);
-  offer_other_outputs(builder, outputs, *loss);
+}
+
+std::optional<Choice> infer_if_any(const std::vector<Output>& outputs) {
+  const auto called_loss = std::ranges::find(outputs, "loss", &Output::name);
+  if (called_loss != outputs.end() && called_loss->objection != kNotScalar)
+    return Choice{&*called_loss, "it is called loss"};
+  try {
+    return infer(outputs);
+  } catch (const UserError&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+void find_loss(mlir::ModuleOp module, const std::optional<std::string>& loss_output, bool predicts) {
+  const std::vector<Output> outputs = outputs_of(module);
+  std::optional<Choice> choice;
+  if (loss_output && !module->hasAttr(ir::kLossChoice)) {
+    choice = named_by_user(outputs, *loss_output);
+  } else {
+    choice = predicts ? infer_if_any(outputs) : infer(outputs);
+  }
+
+  mlir::func::FuncOp step = ir::step_function(module);
+  mlir::Operation* end = step.front().getTerminator();
+  mlir::OpBuilder builder(end);
+  if (choice) report_loss(builder, module, *choice, outputs.size());
+  offer_other_outputs(builder, outputs, choice ? choice->output : nullptr, predicts);
   end->setOperands({});
   step.removeResAttrsAttr();
   ir::update_signature(step);

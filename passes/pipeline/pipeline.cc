@@ -88,7 +88,8 @@ void add_ranks(PassPipeline& work) {
 constexpr auto kPasses = std::to_array<Pass>({
     {"trace", "mark-device", mark_device},
     {"trace", "freeze", [](PassPipeline& work) { work.frozen = freeze(work.module, work.options.freeze); }},
-    {"loss", "find-loss", [](PassPipeline& work) { find_loss(work.module, work.options.loss_output); }},
+    {"loss", "find-loss",
+     [](PassPipeline& work) { find_loss(work.module, work.options.loss_output, work.options.predicts); }},
     {"simplify", "simplify", [](PassPipeline& work) { simplify(work.module); }},
     {"simplify", "raise-experts",
      [](PassPipeline& work) {
@@ -109,12 +110,15 @@ constexpr auto kPasses = std::to_array<Pass>({
      }},
     {"positions", "count-routed-tokens", [](PassPipeline& work) { count_routed_tokens(work.module); }},
     {"autodiff", "assign-weight-types",
-     [](PassPipeline& work) { assign_weight_types(work.module, work.options.masters); }},
+     [](PassPipeline& work) {
+       assign_weight_types(work.module, work.options.masters && !work.options.forward_only);
+     }},
     {"autodiff", "decompose-norms",
      [](PassPipeline& work) {
        if (work.options.is_for_gpu && work.options.generates_kernels) decompose_norms(work.module);
      }},
-    {"autodiff", "differentiate", [](PassPipeline& work) { differentiate(work.module); }},
+    {"autodiff", "differentiate",
+     [](PassPipeline& work) { differentiate(work.module, work.options.forward_only); }},
     {"autodiff", "simplify", [](PassPipeline& work) { simplify(work.module); }},
     {"autodiff", "mark-rematerialized",
      [](PassPipeline& work) {

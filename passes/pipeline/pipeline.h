@@ -15,6 +15,9 @@ namespace baton {
 struct PassOptions {
   std::vector<std::string> freeze;
   std::optional<std::string> loss_output;
+  bool forward_only = false;
+  /// As for `find_loss`.
+  bool predicts = false;
   /// Allows a second forward pass.
   bool totals = false;
   bool masters = true;

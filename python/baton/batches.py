@@ -5,7 +5,7 @@ import random
 import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -23,19 +23,20 @@ POSITION_FILE = "loader.json"
 POSITION_VERSION = 2
 CHECKSUM_RANGE = 1 << 62
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
-END = object()
 
 # An epoch's number, the step before it, and the states of the random generators then.
 Start = dict[str, Any]
+Around = Callable[[], AbstractContextManager[object]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Item:
     step: int
     epoch: int
     batch: Any
-    ends_epoch: bool
     start: Start
+    # Only the next batch shows it.
+    ends_epoch: bool | None = None
 
 
 def copy_of(batch: Any) -> Any:
@@ -105,10 +106,22 @@ def has_hidden_state(loader: Iterable[Any]) -> bool:
 
 
 class Batches:
-    """The steps of a run. Without `steps` they end after `epochs`, whatever the loader's length says."""
+    """The steps of a run. Without `steps` they end after `epochs`, whatever the loader's length says.
 
-    def __init__(self, loader: Iterable[Any], steps: int | None, epochs: int) -> None:
+    The loader's own code runs inside `around`.
+    """
+
+    def __init__(
+        self, loader: Iterable[Any], steps: int | None, epochs: int, around: Around = nullcontext
+    ) -> None:
         self.loader = loader
+        self.around = around
+        self.is_reading = self.is_replaying = self.has_ended = False
+        # A loader that uses the model is not read ahead.
+        self.uses_model = False
+        # It waits for the batches before it.
+        self.failure: Exception | None = None
+        self.start_as_text: tuple[Start, str] | None = None
         self.steps = steps
         self.epochs = epochs
         self.parts = parts_of(loader)
@@ -132,7 +145,8 @@ class Batches:
         # The sum of the checksums of all batches that were taken.
         self.checksum = 0
 
-    def walk_from(self, step: int, first_epoch: int) -> Generator[Item]:
+    def walk_from(self, step: int, first_epoch: int) -> Generator[Item | None]:
+        """Gives None at the end of an epoch."""
         for epoch in count(first_epoch):
             if self.steps is None and epoch > self.epochs:
                 return
@@ -141,25 +155,63 @@ class Batches:
                 if hasattr(part, "set_epoch"):
                     part.set_epoch(epoch - 1)
             with closing(one_pass(self.loader)) as batches:
-                following = next(batches, END)
-                if following is END:
-                    return
-                while following is not END:
-                    step, batch = step + 1, copy_of(following)
-                    # Only the next batch shows whether the epoch ends here.
-                    try:
-                        following = None if step == self.steps else next(batches, END)
-                    except Exception:
-                        yield Item(step, epoch, batch, False, start)
-                        raise
-                    yield Item(step, epoch, batch, following is END, start)
+                for batch in batches:
+                    step += 1
+                    yield Item(step, epoch, copy_of(batch), start, False if step == self.steps else None)
                     if step == self.steps:
                         return
+            if step == start["step"]:
+                return
+            yield None
 
-    def peek(self, index: int) -> Item | None:
-        while len(self.ahead) <= index and (item := next(self.walk, None)):
-            self.ahead.append(item)
-        return self.ahead[index] if index < len(self.ahead) else None
+    def read_one(self) -> None:
+        self.is_reading = True
+        try:
+            with self.around():
+                item = next(self.walk)
+        except StopIteration:
+            self.has_ended, item = True, None
+        except Exception as error:
+            self.failure, self.has_ended, item = error, True, None
+        finally:
+            self.is_reading = False
+        if self.ahead and self.ahead[-1].ends_epoch is None:
+            self.ahead[-1].ends_epoch = item is None and self.failure is None
+        self.ahead.extend([item] if item else [])
+
+    def has_next(self) -> bool:
+        """Whether `peek(0)` has its answer without running the loader."""
+        return self.has_ended or bool(
+            self.ahead and (self.uses_model or self.ahead[0].ends_epoch is not None)
+        )
+
+    def peek(self, index: int, *, settles: bool = True) -> Item | None:
+        """Unless it `settles`, it may not know yet whether the batch ends its epoch."""
+
+        def is_wanted() -> bool:
+            if self.is_reading or self.has_ended or (self.uses_model and (self.ahead or index)):
+                return False
+            return len(self.ahead) <= index or (settles and self.ahead[index].ends_epoch is None)
+
+        while is_wanted():
+            self.read_one()
+        if index < len(self.ahead):
+            return self.ahead[index]
+        if self.failure:
+            raise self.failure
+        return None
+
+    def ends_epoch(self, item: Item) -> bool:
+        """By the loader's length, if it has not been read further. The last epoch ends with the loader."""
+        if item.ends_epoch is not None:
+            return item.ends_epoch
+        is_last = self.steps is None and item.epoch == self.epochs
+        return not is_last and item.step - item.start["step"] == length_of(self.loader)
+
+    def start_text(self) -> str:
+        if self.start_as_text is None or self.start_as_text[0] is not self.starts[0]:
+            self.start_as_text = self.starts[0], json.dumps(self.starts[0])
+        return self.start_as_text[1]
 
     def take(self, arrays: Arrays) -> None:
         """`arrays` are what the model reads of the next batch."""
@@ -178,16 +230,18 @@ class Batches:
         is_there = self.taken == position["step"] == 0 and same_draws(position, self.first_start)
         if not is_there and not isinstance(self.loader, Iterator):
             self.go_back_to(position)
+        self.is_replaying = True
         while self.taken < step and (item := self.peek(0)):
             self.take(read(item))
+        self.is_replaying = False
         if self.taken != step:
             raise Error(
                 f"the run goes on after step {step}, but the loader is at its batch {self.taken}",
                 "pass the loader and at least the epochs that the run began with, and no iterator that has "
                 "been read from",
             )
-        # Version 1 has no checksum.
-        if position.get("checksum", self.checksum) != self.checksum:
+        # Version 1 has no checksum, and the weights that a loader has used are gone.
+        if position.get("checksum", self.checksum) != self.checksum and not self.uses_model:
             raise Error(
                 f"this run cannot go on from {checkpoint}\n"
                 f"  the loader's batches {position['step'] + 1} to {step} are not those that it trained on",
@@ -205,6 +259,7 @@ class Batches:
         restore_draws(start["draws"], self.generators)
         self.taken, self.checksum = start["step"], start.get("checksum_before", 0)
         self.walk = self.walk_from(start["step"], start["epoch"])
+        self.has_ended, self.failure = False, None
 
     def close(self) -> None:
         self.walk.close()

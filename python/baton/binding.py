@@ -29,6 +29,8 @@ class Binding:
     target: str | None
     # Whether `forward` would take an array of this name, if a later batch had one.
     takes: Callable[[str], bool] = lambda _name: False
+    # What is exported in place of the model's own call.
+    call: Callable[..., Any] | None = None
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -68,6 +70,11 @@ def bind(model: nn.Module, batch: Any, has_loss: bool) -> Binding:
     if len(names) < count or (has_loss and "target" in names):
         names = [f"input{index}" for index in range(count)]
     return Binding(tuple(names), {}, "target" if has_loss else None)
+
+
+def required_arguments(model: nn.Module) -> int:
+    parameters = inspect.signature(model.forward).parameters.values()
+    return max(1, sum(each.default is each.empty and each.kind != each.VAR_KEYWORD for each in parameters))
 
 
 def refuse_misspelt(unknown: Sequence[str], unfed: Sequence[str]) -> None:

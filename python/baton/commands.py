@@ -1,22 +1,27 @@
 """The commands other than `train`. Each takes the model, its data and its flags as `train` does."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from torch import nn
+from torch.optim import Optimizer
 
 from baton.binding import Loss, bind
-from baton.data import DEFAULT_BATCH_SIZE
+from baton.data import DEFAULT_BATCH_SIZE, write_arrays
 from baton.declared import declared_form
 from baton.error import Error
+from baton.event_loop import EventLoop
 from baton.exporter import Exporter
+from baton.feeding import Supply, ValidationSupply
 from baton.flags import Flags
-from baton.preparing import job_for, scratch_folder
+from baton.keywords import CheckFlags, CompileFlags, EvalFlags, PlanFlags
+from baton.live import flat_pieces
+from baton.optim.user_optimizer import UserOptimizer
+from baton.preparing import Job, job_for, scratch_folder, user_optimizer
 from baton.process import call
 from baton.results import Plan
-from baton.serving import Session
 from baton.weights import is_on_gpu, off_the_gpu
 
 GRADIENTS_DIFFER = 1
@@ -24,14 +29,21 @@ GRADIENTS_DIFFER = 1
 
 @contextmanager
 def exported(
-    model: nn.Module, data: Any, loss: Loss, flags: Flags, checks: bool, *, may_validate: bool = False
+    model: nn.Module,
+    data: Any,
+    loss: Loss,
+    flags: Flags,
+    checks: bool,
+    *,
+    may_validate: bool = False,
+    optimizer: UserOptimizer | None = None,
 ) -> Iterator[list[str]]:
     """Gives the words that name the file, its data or inputs, and the flags."""
     if data is not None:
-        with job_for(model, data, loss, flags, trains=True, checks=checks) as job:
+        with job_for(model, data, loss, flags, trains=True, checks=checks, optimizer=optimizer) as job:
             job.exporter.may_validate = may_validate
             job.export()
-            yield job.words()
+            yield [*job.words(), *state_words(optimizer, job.data.scratch)]
         return
     if not flags.input:
         raise Error(
@@ -42,8 +54,29 @@ def exported(
         exporter.may_validate = may_validate
         form = declared_form(flags.input, flags.batch_size or DEFAULT_BATCH_SIZE)
         binding = bind(model, form.sample, loss is not None)
-        exporter.write(binding, form.sample, max(2, form.batch_size), form.varying)
-        yield [*exporter.words(binding), *flags.words()]
+        traced = optimizer.write_trace(scratch) if optimizer else {}
+        with optimizer.others_frozen() if optimizer else nullcontext():
+            exporter.write(binding, form.sample, max(2, form.batch_size), form.varying)
+        yield [*exporter.words(binding), *flags.words(**traced), *state_words(optimizer, scratch)]
+
+
+def state_words(optimizer: UserOptimizer | None, scratch: Path) -> list[str]:
+    """For an artifact, whose runs have no Python."""
+    if optimizer is None:
+        return []
+    if optimizer.counters:
+        key = next(iter(optimizer.counters))[1]
+        raise Error(
+            f"the step of {optimizer.name} changes {key}", "for an artifact, keep it in self.state[parameter]"
+        )
+    if any("initial_lr" in group for group in optimizer.optimizer.param_groups):
+        raise Error(
+            "an artifact cannot hold the optimizer's scheduler", "leave it out, and run with --lr-schedule"
+        )
+    pieces = flat_pieces(
+        {name: optimizer.pieces(weight) for name, weight in optimizer.model.named_parameters()}
+    )
+    return [f"--optimizer-state={write_arrays(pieces, scratch / 'state.safetensors')}"] if pieces else []
 
 
 def compile(
@@ -51,19 +84,27 @@ def compile(
     data: Any = None,
     loss: Loss = None,
     *,
+    optimizer: Optimizer | str | None = None,
     output: str | Path = "model.baton",
     check_export: bool = True,
     words: Sequence[str] = (),
-    **keywords: Any,
+    **keywords: Unpack[CompileFlags],
 ) -> Path:
-    """Writes an artifact, which `baton run` trains without Python."""
-    with exported(model, data, loss, Flags(keywords, words), check_export, may_validate=True) as given:
+    """Writes an artifact, which `baton run` trains without Python. An optimizer object goes into it."""
+    own = user_optimizer(optimizer, model, keywords)
+    flags = Flags({**keywords, "optimizer": None if own else optimizer}, words)
+    with exported(model, data, loss, flags, check_export, may_validate=True, optimizer=own) as given:
         call(["compile", *given, f"--output={output}"])
     return Path(output)
 
 
 def plan(
-    model: nn.Module, data: Any = None, loss: Loss = None, *, words: Sequence[str] = (), **keywords: Any
+    model: nn.Module,
+    data: Any = None,
+    loss: Loss = None,
+    *,
+    words: Sequence[str] = (),
+    **keywords: Unpack[PlanFlags],
 ) -> Plan:
     """Simulates the layouts and schedules, without a run. The model may be on the meta device."""
     with scratch_folder() as scratch, exported(model, data, loss, Flags(keywords, words), False) as given:
@@ -74,28 +115,37 @@ def plan(
 
 
 def check(
-    model: nn.Module, data: Any = None, loss: Loss = None, *, words: Sequence[str] = (), **keywords: Any
+    model: nn.Module,
+    data: Any = None,
+    loss: Loss = None,
+    *,
+    words: Sequence[str] = (),
+    **keywords: Unpack[CheckFlags],
 ) -> str:
     """Compares the export with the live model, and a layout with the export. Returns the table, or raises."""
     with exported(model, data, loss, Flags(keywords, words), True) as given:
         reply = call(["check", *given], accepted=(0, GRADIENTS_DIFFER))
     if reply.returncode == GRADIENTS_DIFFER:
-        raise RuntimeError(reply.stdout + reply.stderr)
+        raise RuntimeError(reply.stdout)
     return reply.stdout
 
 
-class Means:
-    may_stop = False
-
-    def __init__(self) -> None:
+class Evaluation(EventLoop):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.job = job
         self.figures: dict[str, float] = {}
 
-    def begin(self, steps: int, layout: dict[str, Any]) -> None:
-        self.figures.clear()
+    def start(self) -> None:
+        data = self.job.data
+        feeding = {"fed_batches": 0, "fed_samples": data.validation_samples} if data.batches else {}
+        self.open(["eval", *self.job.words(**feeding)], data.scratch)
 
-    def hear(self, step: int, epoch: int, figures: dict[str, float]) -> bool:
-        self.figures |= figures
-        return True
+    def hear(self, step: int, epoch: int, figures: dict[str, float]) -> None:
+        self.figures = figures
+
+    def supply_for(self, wish: dict[str, Any]) -> Supply:
+        return ValidationSupply(self.job.data)
 
 
 def evaluate(
@@ -105,10 +155,9 @@ def evaluate(
     *,
     check_export: bool = True,
     words: Sequence[str] = (),
-    **keywords: Any,
+    **keywords: Unpack[EvalFlags],
 ) -> dict[str, float]:
     """The means over all samples, in eval() mode. Under a launcher only rank 0 gets them."""
-    means = Means()
     flags = Flags(keywords, words)
     flags.device = flags.device or ("cuda" if is_on_gpu(model) else None)
     with job_for(model, data, loss, flags, trains=False, checks=check_export) as job:
@@ -117,8 +166,8 @@ def evaluate(
             job.data.take_in_all(job.data.validation)
         job.export()
         job.data.close()
-        session = Session(job.data, means)
+        evaluation = Evaluation(job)
         with off_the_gpu(model):
-            session.run(["eval", *job.words(), *(["--fed-batches=0"] if job.data.batches else [])])
-    session.raise_what_stopped_it()
-    return means.figures
+            evaluation.run()
+    evaluation.raise_what_stopped_it()
+    return evaluation.figures

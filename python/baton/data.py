@@ -4,7 +4,7 @@ import inspect
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from baton.batches import Batches, one_pass
+from baton.batches import Around, Batches, one_pass
 from baton.binding import Arrays, Binding, arrays_of, bind, samples_in
 from baton.draws import kept_draws
 from baton.error import Error
@@ -104,14 +104,25 @@ class Data:
     """`file` is what --data names. With `batches`, it is only a sample of them."""
 
     def __init__(
-        self, model: nn.Module, data: Any, has_loss: bool, flags: Flags, scratch: Path, *, trains: bool
+        self,
+        model: nn.Module,
+        data: Any,
+        has_loss: bool,
+        flags: Flags,
+        scratch: Path,
+        *,
+        trains: bool,
+        around: Around = nullcontext,
+        binding: Binding | None = None,
     ) -> None:
+        """`around` is as for Batches. `binding` is for a loader, in place of the usual one."""
         self.flags = flags
         self.scratch = scratch
         self.batches: Batches | None = None
         self.validation: Iterable[Any] | None = None
         # Each distinct one, by the first batch that has it.
         self.validation_shapes: dict[str, Shapes] = {}
+        self.validation_samples = 0
         self.file = scratch / "data.safetensors"
         source = file_or_loader(data, flags, scratch / "data", trains=trains)
         if flags.bind and not isinstance(source, Path):
@@ -132,10 +143,10 @@ class Data:
             write_arrays(arrays, self.file)
             self.form = read_sample(self.file, flags, scratch, model)
         else:
-            self.batches = Batches(source, flags.steps, flags.epochs or 1)
-            if (first := self.batches.peek(0)) is None:
+            self.batches = Batches(source, flags.steps, flags.epochs or 1, around)
+            if (first := self.batches.peek(0, settles=False)) is None:
                 raise Error("the loader gives no batch", "check its dataset, and drop_last")
-            self.binding = bind(model, first.batch, has_loss)
+            self.binding = binding or bind(model, first.batch, has_loss)
             arrays = arrays_of(first.batch, self.binding, "the loader's first batch")
             self.form = Form(arrays, flags.batch_size or samples_in(arrays))
 
@@ -165,6 +176,7 @@ class Data:
                 place = f"batch {number} of the loader to evaluate on"
                 arrays = arrays_of(batch, self.binding, place)
                 self.form.take_in(arrays, place)
+                self.validation_samples += samples_in(arrays)
                 places.setdefault(repr(shapes := shapes_of(arrays)), (place, shapes))
         self.validation_shapes = dict(places.values())
         if arrays is None or isinstance(loader, Iterator):

@@ -10,6 +10,7 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from baton import export_cache
+from baton.access import claim
 from baton.binding import Arrays, Binding, Loss
 from baton.draws import kept_draws
 from baton.error import Error
@@ -18,7 +19,7 @@ from baton.exporting import example_for, export, garbage_left_for_later, longest
 from baton.flags import words_of
 from baton.form import Axis
 from baton.guards import Guards, guards_of
-from baton.meta_device import is_on_meta_device
+from baton.meta_device import is_on_meta_device, tensors_of
 from baton.own_backwards import clearing_activations
 from baton.phases import begin_phase
 from baton.python_state import PythonState
@@ -39,12 +40,17 @@ from baton.wrapping import (
 )
 
 
+def check_module(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise Error(
+            f"the model is a {type(model).__name__}", "pass an nn.Module; the command `baton` takes files"
+        )
+
+
 class Exporter:
     def __init__(self, model: nn.Module, loss: Loss, scratch: Path, *, trains: bool, checks: bool) -> None:
-        if not isinstance(model, nn.Module):
-            raise Error(
-                f"the model is a {type(model).__name__}", "pass an nn.Module; the command `baton` takes files"
-            )
+        check_module(model)
+        claim(tensors_of(model).values())
         self.model = model
         self.loss = loss
         self.file = scratch / f"{type(model).__name__}.pt2"
@@ -54,6 +60,9 @@ class Exporter:
         # Whether the run validates, and whether its artifact may be asked to.
         self.validates = False
         self.may_validate = False
+        # Whether it trains a model in eval() mode as it is, and whether other programs change its buffers.
+        self.keeps_modes = False
+        self.shares_buffers = False
         # These are of the latest export.
         self.guards: Guards
         self.eval_guards: Guards
@@ -115,10 +124,17 @@ class Exporter:
         model = self.model
         wrapped = wrap(model, binding, self.loss)
         # Training may change any buffer, so in its validation none may become a constant.
-        buffers = nullcontext() if trains == self.trains else persistent_buffers(model)
+        buffers = (
+            nullcontext() if trains == self.trains and not self.shares_buffers else persistent_buffers(model)
+        )
         if self.checks and trains:
             refuse_hooks_after_accumulation(model)
-        with buffers, ready_for_export(model, trains=trains), kept_draws(), torch.enable_grad():
+        with (
+            buffers,
+            ready_for_export(model, trains=trains, keeps_modes=self.keeps_modes),
+            kept_draws(),
+            torch.enable_grad(),
+        ):
             run_export = partial(export, model, wrapped, example, varying)
             if not self.checks:
                 with PythonState(model, self.loss):

@@ -1,6 +1,7 @@
 """Hands a loader's batches to the ranks, as files in this process's memory."""
 
 import ctypes
+import inspect
 import json
 import os
 import socket
@@ -10,7 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import safetensors.torch
 
@@ -21,6 +22,8 @@ from baton.draws import kept_draws, seed_draws
 
 # The batches that wait for the slowest rank.
 AHEAD = 2
+# As runtime/app/training/line.cc has it.
+PACKET = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,20 @@ class Delivery:
     metadata: dict[str, str] | None = None
 
 
-Supply = Generator[Delivery]
+class Supply(Protocol):
+    """Only `prepare` runs the caller's code, which may then wait for the steps before its batch."""
+
+    def prepare(self) -> None: ...
+
+    def is_reading(self) -> bool:
+        """Whether the caller's code is running."""
+
+    def is_ready(self) -> bool: ...
+
+    def take(self) -> Delivery | None:
+        """None after the last."""
+
+    def close(self) -> None: ...
 
 
 class Outgrown(Exception):
@@ -44,29 +60,99 @@ class Outgrown(Exception):
         self.arrays = arrays
 
 
-def training_supply(data: Data, after: int, checkpoint: Path) -> Supply:
-    def read(item: Item) -> Arrays:
-        return arrays_of(item.batch, data.binding, f"the loader's batch {item.step}")
+class TrainingSupply:
+    """`sent` has the latest deliveries by their steps. It outlasts the ranks, which may stop before those."""
 
-    batches = data.batches
-    assert batches
-    batches.go_on_after(after, checkpoint, read)
-    yield Delivery({"found": True})
-    start = None
-    while item := batches.peek(0):
-        arrays = read(item)
-        if not data.form.fits(arrays):
-            raise Outgrown(item.step, arrays)
-        batches.take(arrays)
-        # With this the ranks can save even when this process is gone.
-        is_new, start = start is not batches.starts[0], batches.starts[0]
-        place = {"epoch": item.epoch, "ends epoch": item.ends_epoch, "checksum": batches.checksum}
-        yield Delivery(
-            place | {"has start": is_new}, arrays, {"start": json.dumps(start)} if is_new else None
+    def __init__(self, data: Data, after: int, checkpoint: Path, sent: dict[int, Delivery]) -> None:
+        assert data.batches
+        self.data = data
+        self.batches = data.batches
+        self.after = after
+        self.checkpoint = checkpoint
+        self.sent = sent
+        self.due: deque[Delivery] = deque()
+        self.has_begun = False
+        self.start: dict[str, str] | None = None
+
+    def read(self, item: Item) -> Arrays:
+        return arrays_of(item.batch, self.data.binding, f"the loader's batch {item.step}")
+
+    def prepare(self) -> None:
+        if self.has_begun:
+            self.batches.peek(0)
+            return
+        if self.after + 1 not in self.sent:
+            self.sent.clear()
+            self.batches.go_on_after(self.after, self.checkpoint, self.read)
+        self.due += [
+            Delivery({"found": True}),
+            *(each for step, each in self.sent.items() if step > self.after),
+        ]
+        self.has_begun = True
+
+    def is_reading(self) -> bool:
+        return self.batches.is_reading and (self.has_begun or self.batches.is_replaying)
+
+    def is_ready(self) -> bool:
+        return self.has_begun and (bool(self.due) or self.batches.has_next())
+
+    def take(self) -> Delivery | None:
+        delivery = self.due.popleft() if self.due else self.next_of_loader()
+        if delivery is None or delivery.arrays is None:
+            return delivery
+        # With the loader's start, the ranks can save even when this process is gone.
+        is_new, self.start = delivery.metadata != self.start, delivery.metadata
+        return Delivery(
+            delivery.message | {"has start": is_new}, delivery.arrays, self.start if is_new else None
         )
 
+    def next_of_loader(self) -> Delivery | None:
+        batches = self.batches
+        if (item := batches.peek(0)) is None:
+            return None
+        arrays = self.read(item)
+        if not self.data.form.fits(arrays):
+            raise Outgrown(item.step, arrays)
+        place = {
+            "epoch": item.epoch,
+            "ends epoch": batches.ends_epoch(item),
+            "guessed": item.ends_epoch is None,
+        }
+        batches.take(arrays)
+        self.sent.pop(item.step - AHEAD - 2, None)
+        self.sent[item.step] = Delivery(
+            place | {"checksum": batches.checksum}, arrays, {"start": batches.start_text()}
+        )
+        return self.sent[item.step]
 
-def validation_supply(data: Data, loader: Iterable[Any]) -> Supply:
+    def close(self) -> None:
+        pass
+
+
+class ValidationSupply:
+    def __init__(self, data: Data) -> None:
+        assert data.validation is not None
+        self.deliveries = validation_deliveries(data, data.validation)
+        self.due: deque[Delivery | None] = deque()
+
+    def prepare(self) -> None:
+        self.due.append(next(self.deliveries, None))
+
+    def is_reading(self) -> bool:
+        return inspect.getgeneratorstate(self.deliveries) == inspect.GEN_RUNNING
+
+    def is_ready(self) -> bool:
+        return bool(self.due)
+
+    def take(self) -> Delivery | None:
+        return self.due.popleft()
+
+    def close(self) -> None:
+        if not self.is_reading():
+            self.deliveries.close()
+
+
+def validation_deliveries(data: Data, loader: Iterable[Any]) -> Generator[Delivery]:
     with closing(one_pass(loader)) as batches:
         for number in count(1):
             with kept_draws():
@@ -83,7 +169,7 @@ def validation_checksum(data: Data, loader: Iterable[Any]) -> str:
     with kept_draws(generators):
         for generator in generators:
             generator.manual_seed(0)
-        batches = (delivery.arrays or {} for delivery in validation_supply(data, loader))
+        batches = (delivery.arrays or {} for delivery in validation_deliveries(data, loader))
         return f"{sum(checksum_of(arrays, 0) for arrays in batches):016x}"
 
 
@@ -96,10 +182,23 @@ def memory_file() -> int:
     return file
 
 
+def batch_file(arrays: Arrays, metadata: dict[str, str] | None = None) -> int:
+    file = memory_file()
+    with os.fdopen(file, "wb", closefd=False) as stream:
+        stream.write(safetensors.torch.save(without_sharing(arrays), metadata))
+    return file
+
+
+def path_of(file: int) -> str:
+    return f"/proc/{os.getpid()}/fd/{file}"
+
+
 def say(line: socket.socket, message: dict[str, Any]) -> None:
+    text = f"{json.dumps(message)}\n".encode()
     # The program reports a rank that has ended.
     with suppress(ConnectionError):
-        line.send(json.dumps(message).encode(), socket.MSG_NOSIGNAL)
+        for start in range(0, len(text), PACKET):
+            line.send(text[start : start + PACKET], socket.MSG_NOSIGNAL)
 
 
 class Feed:
@@ -112,6 +211,7 @@ class Feed:
         self.taken: dict[socket.socket, int] = {}
         self.files: deque[tuple[int, int]] = deque()
         self.has_ended = False
+        self.is_pausing = False
 
     def join(self, line: socket.socket) -> None:
         self.taken[line] = self.sent
@@ -122,26 +222,31 @@ class Feed:
     def is_wanted(self) -> bool:
         return not self.has_ended and not self.is_gathering() and len(self.files) < AHEAD
 
+    def say(self, message: dict[str, Any]) -> None:
+        self.has_ended = "end" in message
+        self.is_pausing = "pause" in message
+        for line in self.taken:
+            say(line, message)
+
     def send_next(self) -> None:
-        """After an exception, the ranks stop and save."""
-        message: dict[str, Any] = {"end": "early", "found": False}
-        try:
-            delivery = next(self.supply)
-            if delivery.arrays is None:
-                message = delivery.message
-                return
-            file = memory_file()
-            self.sent += 1
-            self.files.append((self.sent, file))
-            with os.fdopen(file, "wb", closefd=False) as stream:
-                stream.write(safetensors.torch.save(without_sharing(delivery.arrays), delivery.metadata))
-            message = delivery.message | {"file": f"/proc/{os.getpid()}/fd/{file}"}
-        except StopIteration:
-            message = {"end": "done"}
-        finally:
-            self.has_ended = "end" in message
-            for line in self.taken:
-                say(line, message)
+        delivery = self.supply.take()
+        if delivery is None or delivery.arrays is None:
+            return self.say(delivery.message if delivery else {"end": "done"})
+        self.sent += 1
+        self.files.append((self.sent, batch_file(delivery.arrays, delivery.metadata)))
+        return self.say(delivery.message | {"file": path_of(self.files[-1][1])})
+
+    def ask_for_pause(self) -> bool:
+        """It comes after the steps that have their batches. Returns False if it has asked already."""
+        if self.is_pausing:
+            return False
+        self.say({"pause": True})
+        return True
+
+    def end_early(self) -> None:
+        """The ranks stop and save."""
+        if not self.has_ended:
+            self.say({"end": "early", "found": False})
 
     def note_taken(self, line: socket.socket, step: int) -> None:
         self.taken[line] = step

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from baton.error import Error
+from baton.foreign_keywords import refuse_foreign
 from baton.spelling import check_words
 
 # These decide the names and types of the arrays in a file.
@@ -41,7 +42,7 @@ KINDS: list[tuple[tuple[str, ...], dict[str, Any]]] = [
     (("batch_size", "epochs", "max_length", "nodes", "save_every", "seed", "steps"), {"type": int}),
     (("out", "val_data"), {"type": lambda text: Path(text).expanduser().absolute()}),
     (("val_split",), {"type": float}),
-    (("device",), {}),
+    (("class_axis", "costs", "device", "ignore_index", "label_smoothing", "loss_output"), {}),
     (("init_from", "input", *READING), {"action": "append"}),
     (SWITCHES, {"action": "store_true"}),
 ]
@@ -120,6 +121,7 @@ class Flags:
     val_split: float | None
 
     def __init__(self, keywords: Mapping[str, Any], words: Sequence[str]) -> None:
+        refuse_foreign(keywords)
         check_words([*words_of(keywords), *words])
         parser = Parser("baton train", add_help=False, allow_abbrev=False)
         for names, options in KINDS:

@@ -1,7 +1,7 @@
 """What all functions do first: export the model for its data, check that, and name both in words."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import nn
 
+from baton.batches import Around
 from baton.binding import Arrays, Loss, samples_in
 from baton.checkpoint_names import with_new_names
 from baton.data import MOST_BATCHES_PEEKED, Data, write_arrays
@@ -17,6 +18,7 @@ from baton.error import Error
 from baton.exporter import Exporter
 from baton.flags import Flags
 from baton.form import shapes_text
+from baton.optim.user_optimizer import UserOptimizer
 from baton.wrapping import position_limit
 
 # Among as many batches as are read ahead. With more, a run would compile for longer than it trains.
@@ -30,7 +32,10 @@ ONE_SIZE = (
 class Job:
     """A model with its data. `changes` replace the caller's flags."""
 
-    def __init__(self, exporter: Exporter, data: Data, flags: Flags) -> None:
+    def __init__(
+        self, exporter: Exporter, data: Data, flags: Flags, optimizer: UserOptimizer | None = None
+    ) -> None:
+        self.optimizer = optimizer
         self.exporter = exporter
         self.data = data
         self.flags = flags
@@ -39,6 +44,13 @@ class Job:
         self.compiled_before: list[int] = []
 
     def export(self) -> None:
+        if self.optimizer is None:
+            return self.export_model()
+        self.changes |= self.optimizer.write_trace(self.data.scratch)
+        with self.optimizer.others_frozen():
+            return self.export_model()
+
+    def export_model(self) -> None:
         """For the next batch, and as far as it can be for all."""
         data, form, flags = self.data, self.data.form, self.flags
         self.exporter.validates = bool(flags.val_data or flags.val_split)
@@ -121,7 +133,15 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextmanager
 def job_for(
-    model: nn.Module, data: Any, loss: Loss, flags: Flags, *, trains: bool, checks: bool
+    model: nn.Module,
+    data: Any,
+    loss: Loss,
+    flags: Flags,
+    *,
+    trains: bool,
+    checks: bool,
+    optimizer: UserOptimizer | None = None,
+    around: Around = nullcontext,
 ) -> Iterator[Job]:
     """It is not exported yet."""
     with scratch_folder() as scratch:
@@ -131,5 +151,20 @@ def job_for(
             seed_draws(flags.seed)
         elif flags.has_other_callers():
             seed_like_other_ranks()
-        with closing(Data(model, data, loss is not None, flags, scratch, trains=trains)) as opened:
-            yield Job(exporter, opened, flags)
+        with closing(
+            Data(model, data, loss is not None, flags, scratch, trains=trains, around=around)
+        ) as opened:
+            yield Job(exporter, opened, flags, optimizer)
+
+
+def user_optimizer(
+    optimizer: object, model: nn.Module, keywords: Mapping[str, object]
+) -> UserOptimizer | None:
+    """None for a name, which is a flag."""
+    if optimizer is None or isinstance(optimizer, str):
+        return None
+    for name in ("lr", "momentum", "weight_decay", "betas", "eps", "no_decay", "group", "freeze"):
+        if keywords.get(name) is not None:
+            remedy = "use requires_grad_(False)" if name == "freeze" else "set it in the optimizer's groups"
+            raise Error(f"{name}= does not apply to an optimizer object", remedy)
+    return UserOptimizer(optimizer, model)

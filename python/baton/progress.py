@@ -1,23 +1,18 @@
-"""Shows a run's progress, and calls the caller's function after each step."""
+"""Shows a run's progress."""
 
 import sys
 import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from tqdm.auto import tqdm
 
-from baton.draws import kept_draws
 from baton.phases import begin_phase, go_on_with, mention, shows_phases
-from baton.results import Step
 
 # What the program says for a loader without a length.
 ENDLESS = 2**63 - 1
 
 SECONDS_BETWEEN_LINES = 30
-
-Callback = Callable[[Step], bool | None]
 
 
 def closed_output_ignored() -> AbstractContextManager[None]:
@@ -49,9 +44,7 @@ def layout_text(layout: dict[str, Any]) -> str:
 class Progress:
     """With `shown` None, a terminal or a notebook gets the bar, and a log a line now and then."""
 
-    def __init__(self, on_step: Callback | None, shown: bool | None) -> None:
-        self.on_step = on_step
-        self.may_stop = on_step is not None
+    def __init__(self, shown: bool | None) -> None:
         self.shown = shown
         self.bar: Any = None
         self.total: int | None = None
@@ -85,23 +78,6 @@ class Progress:
             self.logged_at = time.monotonic()
             print(line, file=sys.stderr)
         self.has_shown = True
-
-    def hear(self, step: int, epoch: int, figures: dict[str, float]) -> bool:
-        with closed_output_ignored():
-            self.show(step, figures)
-        if self.on_step is None or "loss" not in figures:
-            return True
-        # The steps that were under way when it asked to stop are not its business.
-        on_step, self.on_step = self.on_step, None
-        with kept_draws():
-            answer = on_step(Step(step, epoch, figures["loss"], figures))
-        if answer is not None and not answer:
-            return False
-        self.on_step = on_step
-        return True
-
-    def has_stopped(self) -> bool:
-        return self.may_stop and self.on_step is None
 
     def close(self) -> None:
         if self.bar is not None:

@@ -1,197 +1,201 @@
-"""Stays with a run until it ends: feeds it, listens to it, and passes on signals."""
+"""One start of the program, and the lines to its ranks."""
 
+import hashlib
 import json
 import os
 import selectors
 import signal
 import socket
 import subprocess
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from baton.data import Data
-from baton.feeding import Feed, say, training_supply, validation_supply
-from baton.process import failure
+from baton.error import Error
+from baton.feeding import Feed, Supply, say
+from baton.process import Messages, environment
 from baton.programs import program
-from baton.progress import closed_output_ignored
 from baton.results import with_nan
 from baton.spelling import check_words
 
 LONGEST_MESSAGE = 1 << 17
-# As runtime/app/supervisor/signals.cc has them.
-STOP_SIGNALS = (
-    signal.SIGINT,
-    signal.SIGTERM,
-    signal.SIGHUP,
-    signal.SIGQUIT,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGXCPU,
-)
 
 
-class Listener(Protocol):
-    """Hears rank 0."""
+class RanksEnded(Error):
+    def __init__(self) -> None:
+        super().__init__("the ranks have ended, and with them the current weights", "go on from a checkpoint")
 
-    may_stop: bool
 
-    def begin(self, steps: int, layout: dict[str, Any]) -> None: ...
+@dataclass(frozen=True)
+class Pause:
+    """The ranks take commands, with the weights of the step `after`."""
 
-    def hear(self, step: int, epoch: int, figures: dict[str, float]) -> bool:
-        """False stops the run."""
+    occasion: str
+    after: int
+
+
+class Listener:
+    """What a session tells, and asks for. Only the one with rank 0 hears figures."""
+
+    # Whether the ranks pause after each step and validation, and whether the model is to get the result.
+    watches = False
+    takes_weights = False
+
+    def begin(self, steps: int, layout: dict[str, Any]) -> None:
+        pass
+
+    def hear(self, step: int, epoch: int, figures: dict[str, float]) -> None:
+        pass
+
+    def supply_for(self, wish: dict[str, Any]) -> Supply:
+        raise NotImplementedError
 
 
 class Session:
-    """One start of the program. A loader and a callback run only on the calling thread."""
+    """`close` leaves no process."""
 
-    def __init__(self, data: Data, listener: Listener, *, takes_weights: bool = False) -> None:
-        self.data = data
+    def __init__(self, words: Sequence[str], scratch: Path, listener: Listener) -> None:
+        check_words(words)
         self.listener = listener
-        self.takes_weights = takes_weights
-        self.selector = selectors.DefaultSelector()
+        self.files = (scratch / f"message-{number}.safetensors" for number in count())
+        self.messages = Messages()
+        self.lines: list[socket.socket] = []
         self.feeds: list[Feed] = []
-        self.complaints = b""
-        self.shown = 0
+        self.replies: list[Any] = []
+        self.pause: Pause | None = None
         self.is_first = False
         self.has_finished = False
         self.stopped_after: int | None = None
-        # The names of the run's checkpoints, oldest first. The last may be unfinished.
+        # The names of the checkpoints that it has used or begun, oldest first.
         self.checkpoints: list[str] = []
         self.result = ""
-        self.signal: int | None = None
-        self.exception: BaseException | None = None
         self.failure: Exception | None = None
-
-    def run(self, words: Sequence[str]) -> None:
-        """Leaves no process. What ended the run early is noted, for `raise_what_stopped_it`."""
-        check_words(words)
-        address = self.data.scratch / "socket"
-        with (
-            self.selector,
-            socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door,
-            ExitStack() as stack,
-        ):
+        with ExitStack() as stack:
+            self.selector = stack.enter_context(selectors.DefaultSelector())
+            door = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
             # A socket's own path may have only 107 bytes.
-            folder = os.open(address.parent, os.O_PATH)
+            folder = os.open(scratch, os.O_PATH)
             stack.callback(os.close, folder)
-            short_address = f"/proc/{os.getpid()}/fd/{folder}/{address.name}"
-            door.bind(short_address)
-            stack.callback(address.unlink)
+            address = f"/proc/{os.getpid()}/fd/{folder}/socket"
+            door.bind(address)
+            stack.callback((scratch / "socket").unlink)
             door.listen(socket.SOMAXCONN)
             self.watch(door, partial(self.admit, door))
             stack.callback(self.hang_up_all)
             # In a group of its own, the program hears of a terminal's Ctrl-C only from here.
-            process = stack.enter_context(
+            self.process = stack.enter_context(
                 subprocess.Popen(
-                    [program(), *words, f"--caller={short_address}"],
+                    [program(), *words, f"--caller={address}"],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.PIPE,
                     process_group=0,
                     # What a killed rank leaves behind goes with that folder.
-                    env=os.environ | {"TMPDIR": str(self.data.scratch)},
+                    env=environment(TMPDIR=str(scratch)),
                 )
             )
-            try:
-                with self.passing_on_signals(process):
-                    self.serve_until_saved(process)
-                    status = process.wait()
-            except BaseException:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                raise
-        self.has_finished = status == 0
-        has_stopped_well = self.stopped_after is not None and b"error: " not in self.complaints
-        if status != 0 and not has_stopped_well:
-            self.stopped_after = None
-            self.failure = failure(status, self.complaints.decode(errors="replace"))
+            stack.callback(self.kill_if_running)
+            self.watch(self.process.stderr, self.read_messages)
+            self.stack = stack.pop_all()
 
-    def serve_until_saved(self, process: subprocess.Popen[bytes]) -> None:
-        """A signal handler of the script's own may raise anywhere. The ranks then stop and save."""
-        assert process.stderr
-        self.watch(process.stderr, partial(self.read_complaints, process.stderr))
-        with self.noting_exception():
-            return self.serve(process)
-        process.terminate()
-        for key in list(self.selector.get_map().values()):
-            if isinstance(key.fileobj, socket.socket):
-                key.fileobj.shutdown(socket.SHUT_WR)
-        return self.serve(process)
+    def new_file(self) -> Path:
+        """For tensors that go with a command or its reply."""
+        return next(self.files)
 
-    def serve(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stderr
+    def is_running(self) -> bool:
         # All ranks have that pipe, so it closes with the last.
-        while not process.stderr.closed:
-            wanted = [feed for feed in self.feeds if feed.is_wanted()]
-            events = self.selector.select(0 if wanted else None)
-            for key, _ in events:
-                key.data()
-            if wanted and not events:
-                with self.noting_exception():
-                    wanted[-1].send_next()
-        while events := self.selector.select(0):
-            for key, _ in events:
-                key.data()
+        return self.process.stderr is not None and not self.process.stderr.closed
+
+    def poll(self, *, waits: bool = True) -> bool:
+        """Returns whether anything has come."""
+        events = self.selector.select(None if waits else 0)
+        for key, _ in events:
+            key.data()
+        return bool(events)
+
+    def wait_until(self, holds: Callable[[], object]) -> None:
+        while not holds():
+            if not self.is_running():
+                raise RanksEnded
+            self.poll()
+
+    def tell(self, command: dict[str, Any], contents: str) -> None:
+        """Under a launcher the ranks compare the command's name and `contents`."""
+        digest = hashlib.sha256(f"{next(iter(command))} {contents}".encode()).hexdigest()
+        for line in self.lines:
+            say(line, command | {"digest": digest})
+
+    def ask(self, command: dict[str, Any], contents: str = "") -> list[Any]:
+        """In a pause. Returns each rank's reply."""
+        if self.pause is None:
+            raise RanksEnded
+        self.replies, ranks = [], len(self.lines)
+        self.tell(command, contents)
+        self.wait_until(lambda: len(self.replies) == ranks or self.pause is None)
+        if len(self.replies) < ranks:
+            raise RanksEnded
+        return self.replies
+
+    def go(self, *, goes_on: bool = True, **more: Any) -> None:
+        self.pause = None
+        self.tell({"go": goes_on, **more}, json.dumps(more))
+
+    def stop_and_save(self) -> None:
+        """Wherever the ranks are."""
+        self.process.terminate()
+        self.pause = None
+        for line in self.sockets():
+            line.shutdown(socket.SHUT_WR)
+        for feed in self.feeds:
+            feed.has_ended = True
+
+    def finish(self) -> None:
+        """Waits for the program's end, and notes how that was."""
+        while self.is_running():
+            self.poll()
+        while self.poll(waits=False):
+            pass
+        status = self.process.wait()
+        self.close()
+        self.has_finished = status == 0
+        if status != 0 and (self.stopped_after is None or self.messages.errors):
+            self.stopped_after = None
+            self.failure = self.messages.failure(status)
+
+    def close(self) -> None:
+        self.pause = None
+        self.stack.close()
+
+    def kill_if_running(self) -> None:
+        if self.process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
 
     def watch(self, file: Any, react: Callable[[], None]) -> None:
         self.selector.register(file, selectors.EVENT_READ, react)
 
-    @contextmanager
-    def noting_exception(self) -> Iterator[None]:
-        """It is raised once the ranks have saved."""
-        try:
-            yield
-        except (Exception, KeyboardInterrupt, SystemExit) as exception:
-            if isinstance(exception, KeyboardInterrupt) and self.signal:
-                raise
-            self.exception = self.exception or exception
+    def sockets(self) -> list[socket.socket]:
+        return [
+            key.fileobj for key in self.selector.get_map().values() if isinstance(key.fileobj, socket.socket)
+        ]
 
-    @contextmanager
-    def passing_on_signals(self, process: subprocess.Popen[bytes]) -> Iterator[None]:
-        own_process = os.getpid()
-
-        def pass_on(number: int, _frame: object) -> None:
-            # A loader's workers inherit this, and have to go on until the ranks have stopped.
-            if os.getpid() != own_process:
-                return
-            if self.signal == number == signal.SIGINT:
-                raise KeyboardInterrupt
-            self.signal = number
-            process.terminate()
-
-        with ExitStack() as undoing:
-            for number in STOP_SIGNALS:
-                if threading.current_thread() is threading.main_thread() and signal.getsignal(number) not in (
-                    signal.SIG_IGN,
-                    None,
-                ):
-                    undoing.callback(signal.signal, number, signal.signal(number, pass_on))
-            yield
-
-    def read_complaints(self, pipe: Any) -> None:
-        """Shows warnings as they come. An error becomes the exception."""
-        more = os.read(pipe.fileno(), LONGEST_MESSAGE)
+    def read_messages(self) -> None:
+        pipe = self.process.stderr
+        assert pipe
+        self.messages.take(more := os.read(pipe.fileno(), LONGEST_MESSAGE))
         if not more:
             self.selector.unregister(pipe)
             pipe.close()
-        self.complaints += more
-        for line in self.complaints[self.shown :].splitlines(keepends=True):
-            if not line.endswith(b"\n") or line.startswith((b"error: ", b"\n", b"stopped ")):
-                break
-            self.shown += len(line)
-            with closed_output_ignored():
-                sys.stderr.write(line.decode(errors="replace"))
 
     def admit(self, door: socket.socket) -> None:
         line, _ = door.accept()
-        self.watch(line, partial(self.read_message, line))
+        self.watch(line, partial(self.read_line, line))
 
-    def read_message(self, line: socket.socket) -> None:
+    def read_line(self, line: socket.socket) -> None:
         text = b""
         with suppress(ConnectionError):
             text = line.recv(LONGEST_MESSAGE)
@@ -199,20 +203,23 @@ class Session:
             return self.hang_up(line)
         match message := json.loads(text):
             case {"wants": "to tell", "rank": rank, "steps": steps, "layout": layout}:
+                self.lines.append(line)
                 if rank == 0:
                     self.is_first = True
                     self.listener.begin(steps, layout)
-                say(line, {"answers": self.listener.may_stop, "takes weights": self.takes_weights})
-            case {"wants": _}:
-                self.feed_for(message).join(line)
+                say(line, {"watches": self.listener.watches, "takes weights": self.listener.takes_weights})
+            case {"wants": _, "sharers": sharers, "after": after}:
+                if not self.feeds or not self.feeds[-1].is_gathering():
+                    self.feeds.append(Feed(self.listener.supply_for(message), sharers, after))
+                self.feeds[-1].join(line)
             case {"took": step}:
                 next(feed for feed in self.feeds if line in feed.taken).note_taken(line, step)
             case {"step": step, "epoch": epoch, "figures": figures}:
-                goes_on = False
-                with self.noting_exception():
-                    goes_on = self.listener.hear(step, epoch, with_nan(dict(figures)))
-                if self.listener.may_stop:
-                    say(line, {"go on": goes_on})
+                self.listener.hear(step, epoch, with_nan(dict(figures)))
+            case {"pause": occasion, "after": after}:
+                self.pause = Pause(occasion, after)
+            case {"done": reply}:
+                self.replies.append(reply)
             case {"checkpoint": name}:
                 self.checkpoints.append(name)
             case {"result": name}:
@@ -221,17 +228,10 @@ class Session:
                 self.stopped_after = step
         return None
 
-    def feed_for(self, wish: dict[str, Any]) -> Feed:
-        if not self.feeds or not self.feeds[-1].is_gathering():
-            if wish["wants"] == "training":
-                supply = training_supply(self.data, wish["after"], Path(wish["checkpoint"]))
-            else:
-                assert self.data.validation is not None
-                supply = validation_supply(self.data, self.data.validation)
-            self.feeds.append(Feed(supply, wish["sharers"], wish["after"]))
-        return self.feeds[-1]
-
     def hang_up(self, line: socket.socket) -> None:
+        if line in self.lines:
+            self.lines.remove(line)
+            self.pause = None
         for feed in self.feeds:
             if line in feed.taken:
                 feed.leave(line)
@@ -240,13 +240,5 @@ class Session:
         line.close()
 
     def hang_up_all(self) -> None:
-        for key in list(self.selector.get_map().values()):
-            if isinstance(key.fileobj, socket.socket):
-                self.hang_up(key.fileobj)
-
-    def raise_what_stopped_it(self) -> None:
-        if self.signal:
-            # To whichever handler the caller had.
-            signal.raise_signal(self.signal)
-        elif error := self.exception or self.failure:
-            raise error
+        for line in self.sockets():
+            self.hang_up(line)

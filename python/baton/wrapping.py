@@ -38,7 +38,7 @@ def wrap(model: nn.Module, binding: Binding, loss: Loss) -> nn.Module:
 
     def forward(_self: nn.Module, *values: Tensor) -> Any:
         arrays = dict(zip(names, values, strict=True))
-        output = model(
+        output = (binding.call or model)(
             *(arrays[name] for name in binding.in_order),
             **{key: arrays[name] for key, name in binding.by_keyword.items()},
         )
@@ -61,7 +61,7 @@ class NoChance:
 
 
 @contextmanager
-def ready_for_export(model: nn.Module, *, trains: bool) -> Iterator[None]:
+def ready_for_export(model: nn.Module, *, trains: bool, keeps_modes: bool = False) -> Iterator[None]:
     """A model in training mode keeps the parts that were put in eval(). No key-value cache is made."""
     with ExitStack() as undoing:
         for module in model.modules():
@@ -74,7 +74,7 @@ def ready_for_export(model: nn.Module, *, trains: bool) -> Iterator[None]:
                     settings["layerdrop"] = NoChance()
             if getattr(config, "use_cache", False) is True:
                 undoing.enter_context(patch.object(config, "use_cache", False))
-        if model.training != trains or not trains:
+        if not trains or not (model.training or keeps_modes):
             model.train(trains)
         yield
 

@@ -41,3 +41,41 @@ def assert_trains_on(batches, model, data, loss=None, **flags):
     run = baton.train(model, data, loss, lr=RATE, **flags)
     assert_same_training(before, expected, Outcome(run.losses, model.state_dict()))
     return run
+
+
+def vectors(steps, size=8):
+    return list(zip(*(array.split(size) for array in VECTORS(steps * size).values()), strict=True))
+
+
+class EagerEngine:
+    """`baton.Engine`'s interface on one device, for running one loop on both."""
+
+    def __init__(self, model, optimizer, _loss=None, clip_norm=None, **_layout):
+        self.model, self.optimizer, self.clip_norm = model, optimizer, clip_norm
+        self.waiting = 0.0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def accumulate(self, batch, scale=1.0):
+        (loss := scale * loss_of(self.model, batch)).backward()
+        self.waiting += loss.item()
+
+    def step(self, batch, scale=1.0):
+        self.accumulate(batch, scale)
+        if self.clip_norm:
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.clip_norm)
+        self.optimizer.step()
+        self.model.zero_grad()
+        loss, self.waiting = self.waiting, 0.0
+        return baton.Step(0, 1, loss, {})
+
+
+def assert_same_loop(start, loop):
+    """`loop` takes the kind of engine and a model, and returns its losses."""
+    eager, model = copy.deepcopy(start), copy.deepcopy(start)
+    expected = Outcome(loop(EagerEngine, eager), eager.state_dict())
+    assert_same_training(start.state_dict(), expected, Outcome(loop(baton.Engine, model), model.state_dict()))

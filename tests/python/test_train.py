@@ -9,7 +9,6 @@ import sys
 from itertools import islice
 from unittest.mock import Mock
 
-import psutil
 import pytest
 import torch
 import torch.nn.functional as F
@@ -28,14 +27,7 @@ from tests.parity.models import VECTORS, Mlp, normalised
 from tests.pretrained.hub import Hub, llama
 from tests.python.live import RATE, assert_trains_on, eagerly, loader_of
 
-
-@pytest.fixture(autouse=True)
-def leaves_nothing(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    before = set(psutil.Process().children(recursive=True))
-    yield
-    assert set(psutil.Process().children(recursive=True)) <= before
+pytestmark = pytest.mark.usefixtures("leaves_nothing")
 
 
 class Noisy(Dataset):

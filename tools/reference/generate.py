@@ -1,4 +1,4 @@
-"""Writes docs/reference from the command line's help and the TableGen files."""
+"""Writes docs/reference and the Python keywords, from the command line's flags and the TableGen files."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from tools.checks.workspace import ROOT
+from tools.reference.keywords import keywords
 
 NOTICE = "`tools/dev docs` generates this page from {}.\n\n"
 
@@ -35,6 +36,7 @@ def from_tablegen(title: str, source: str, generator: str) -> str:
 def pages() -> dict[Path, str]:
     folder = ROOT / "docs/reference"
     return {
+        ROOT / "python/baton/keywords.py": keywords(),
         folder / "cli.md": command_line(),
         folder / "dialect.md": from_tablegen("The baton dialect", "compiler/ir/ops.td", "-gen-op-doc"),
         folder / "passes.md": from_tablegen(

@@ -3,7 +3,6 @@
 import argparse
 import json
 import re
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +11,10 @@ from typing import Any
 
 from baton.error import Error
 from baton.flags import Flags, Parser, read_config
-from baton.programs import program
+from baton.keywords import PlanFlags, TrainFlags
 from baton.training import check_flags
 
+NOT_FOR_PLAN = TrainFlags.__annotations__.keys() - PlanFlags.__annotations__.keys()
 EPILOG = """Every flag of `baton train --help` may follow. Here the defaults are --batch-size 8
 --optimizer adamw --lr 2e-5 (2e-4 with --lora) --lr-schedule linear --weight-decay 0 --clip-norm 1."""
 
@@ -160,15 +160,10 @@ def check_words_for_baton(options: Options) -> None:
         check_flags(Flags(flags | {"val_data": options.val_data}, options.words))
 
 
-def flags_of(command: str) -> set[str]:
-    text = subprocess.run([program(), command, "--help"], capture_output=True, text=True, check=True).stdout
-    entries = re.findall(r"^ {2,10}(?:(-\w), +)?(--[\w-]+)", text, re.MULTILINE)
-    return {flag for entry in entries for flag in entry if flag}
-
-
 def words_for_plan(words: Sequence[str]) -> list[str]:
     """Leaves out what only training takes, so that --plan can be added to any command."""
-    unused, kept, keeping = flags_of("train") - flags_of("plan"), [], True
+    unused = {"--" + name.replace("_", "-") for name in NOT_FOR_PLAN} | {"-o"}
+    kept, keeping = [], True
     for word in words:
         if flag := flag_of(word):
             keeping = flag not in unused

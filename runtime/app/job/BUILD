@@ -31,6 +31,7 @@ baton_library(
     deps = [
         ":options",
         "//runtime/app/supervisor",
+        "//runtime/base/text",
         "//runtime/engine/optim:options",
         "//runtime/io/checkpoint",
         "//runtime/io/data",

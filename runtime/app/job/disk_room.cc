@@ -41,7 +41,9 @@ std::int64_t best_bytes(const Job& job) { return job.validates() ? weights_file_
 
 std::int64_t checkpoint_bytes(const Job& job) {
   const OptimizerOptions optimizer = job.update_options().optimizer;
-  const int moments = optimizer.kind != OptimizerKind::sgd ? 2 : static_cast<int>(optimizer.momentum != 0);
+  const bool is_adam = optimizer.kind == OptimizerKind::adam || optimizer.kind == OptimizerKind::adamw;
+  const int moments =
+      is_adam || job.options.optimizer.empty() ? 2 : static_cast<int>(optimizer.momentum != 0);
   std::int64_t bytes = 0;
   for (const Weight& weight : job.program().weights) {
     bytes += (1 + moments) * weight.gradient_bytes();

@@ -70,16 +70,20 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.log_every, {"--log-every", "N", "The steps between two entries for TensorBoard"});
 
   group = "Training";
-  flag(options.optimizer, {"--optimizer", "NAME", "sgd, adam or adamw, as in torch.optim"});
-  flag(options.learning_rate, {"--lr", "X", "The learning rate"});
+  flag(options.optimizer,
+       {"--optimizer", "NAME",
+        "sgd, adam, adamw, muon or adafactor, as in torch.optim; by default the artifact's, or sgd"});
+  flag(options.learning_rate,
+       {"--lr", "X", "The learning rate; by default 0.01 for adafactor, and else 0.001"});
   flag(options.warmup, {"--warmup", "N", "The steps in which the learning rate rises to --lr"});
   flag(options.lr_schedule,
        {"--lr-schedule", "NAME", "How it falls afterwards: constant, linear, cosine or step"});
   flag(options.decay_every,
        {"--decay-every", "N", "The steps between two drops of the step schedule; by default an epoch's"});
   flag(options.decay_factor, {"--decay-factor", "X", "What each such drop multiplies the rate by"});
-  flag(options.momentum, {"--momentum", "X", "SGD's momentum; by default 0"});
-  flag(options.weight_decay, {"--weight-decay", "X", "By default 0.01 for adamw, and else 0"});
+  flag(options.momentum, {"--momentum", "X", "By default 0 for sgd, and 0.95 for muon"});
+  flag(options.weight_decay,
+       {"--weight-decay", "X", "By default 0.01 for adamw, 0.1 for muon's matrices, and else 0"});
   flag(options.no_decay, {"--no-decay", "PATTERN",
                           "Spares the parameters or modules that match from weight decay; may be repeated"});
   flag(options.groups,
@@ -141,7 +145,10 @@ void visit_flags(auto& options, const auto& visit) {
   flag(options.fed_validation, {"--fed-validation", "", "The caller feeds what --val-data is a sample of"});
   flag(options.validation_checksum,
        {"--validation-checksum", "TEXT", "Of the validation batches that the caller feeds", true});
-  flag(options.recompiled, {"--recompiled", "", "The model is the checkpoint's, compiled for other batches"});
+  flag(options.fed_samples,
+       {"--fed-samples", "N", "Of all batches that the caller feeds, for --predictions"});
+  flag(options.recompiled, {"--recompiled", "", "The model is the checkpoint's, compiled again"});
+  flag(options.commanded, {"--commanded", "", "The ranks take a step only when the caller says so"});
 }
 
 /// The words that parse to `options`.

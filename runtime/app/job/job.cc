@@ -9,6 +9,7 @@
 #include "runtime/app/job/batch_sizes.h"
 #include "runtime/app/job/job_data.h"
 #include "runtime/app/job/short_batch.h"
+#include "runtime/app/job/stored_optimizer.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/file/atomic_file.h"
 #include "runtime/base/names/names.h"
@@ -78,7 +79,7 @@ void check_predictions(const Job& job) {
 
 Job::Job(Artifact compiled, RunOptions flags)
     : artifact(std::move(compiled)),
-      options(std::move(flags)),
+      options(with_optimizer(std::move(flags), artifact)),
       data(open_training_data(artifact, options)),
       order(order_of(data, artifact.program(), options)) {
   open_given_weights();
@@ -88,6 +89,9 @@ Job::Job(Artifact compiled, RunOptions flags)
                    "the samples to evaluate",
                    "give whole batches, or export the model with a dynamic batch axis");
   if (options.eval) return;
+  if (!options.commanded && std::ranges::count(program().weights, WeightRole::trained, &Weight::role) == 0)
+    throw UserError("the artifact has no backward pass",
+                    "compile it without --forward-only, or use `baton eval`");
   if (order.steps_per_epoch() == 0) {
     throw UserError(fmt::format("{} has {} samples, which is less than one batch of {}",
                                 options.data.string(), order.samples, order.batch_size),
@@ -166,28 +170,12 @@ void Job::check_files() const {
 }
 
 UpdateOptions Job::update_options() const {
-  constexpr double kAdamWDecay = 0.01;
-  OptimizerOptions result;
-  if (options.optimizer == "adam") result.kind = OptimizerKind::adam;
-  if (options.optimizer == "adamw") result.kind = OptimizerKind::adamw;
-  result.momentum = options.momentum.value_or(0);
-  result.weight_decay = options.weight_decay.value_or(result.kind == OptimizerKind::adamw ? kAdamWDecay : 0);
-  result.eps = options.eps.value_or(result.eps);
-  if (!options.betas.empty()) {
-    result.beta1 = options.betas.at(0);
-    result.beta2 = options.betas.at(1);
-  }
-  std::vector<ParameterGroup> groups;
-  std::ranges::transform(options.groups, std::back_inserter(groups), parse_group);
-  for (const std::string& pattern : options.no_decay)
-    groups.push_back({.pattern = pattern, .weight_decay = 0});
-  return {.optimizer = result,
-          .learning_rate = options.learning_rate,
-          .schedule = {decay_named(options.lr_schedule).value(), options.warmup, steps,
-                       options.decay_every.value_or(order.steps_per_epoch()), options.decay_factor},
-          .clip_norm = options.clip_norm,
-          .groups = std::move(groups),
-          .statistics_every = options.log_every};
+  UpdateOptions result = optimizer_options(options, artifact);
+  result.schedule = {decay_named(options.lr_schedule).value(), options.warmup, steps,
+                     options.decay_every.value_or(order.steps_per_epoch()), options.decay_factor};
+  result.clip_norm = options.clip_norm;
+  result.statistics_every = options.commanded ? 0 : options.log_every;
+  return result;
 }
 
 std::vector<FileStamp> Job::mapped_files() const {

@@ -8,6 +8,7 @@
 
 #include "runtime/app/job/flag_table.h"
 #include "runtime/app/job/model_checksums.h"
+#include "runtime/base/text/json.h"
 #include "runtime/io/data/batches.h"
 #include "runtime/io/data/data_check.h"
 #include "runtime/io/data/whole_checksum.h"
@@ -56,12 +57,11 @@ Settings data_settings(const Job& job) {
 /// All but --lr, --clip-norm and the length of the run, which people change on purpose.
 Settings training_settings(const Job& job) {
   const OptimizerOptions optimizer = job.update_options().optimizer;
-  Settings settings = {
-      {"--optimizer", job.options.optimizer + (optimizer.momentum != 0 ? " with --momentum" : "")},
-      {"--momentum", fmt::to_string(optimizer.momentum)},
-      {"--weight-decay", fmt::to_string(optimizer.weight_decay)},
-      {"--betas", fmt::format("{},{}", optimizer.beta1, optimizer.beta2)},
-      {"--eps", fmt::to_string(optimizer.eps)}};
+  Settings settings = {{"--optimizer", optimizer_setting(job)},
+                       {"--momentum", fmt::to_string(optimizer.momentum)},
+                       {"--weight-decay", fmt::to_string(optimizer.weight_decay)},
+                       {"--betas", fmt::format("{},{}", optimizer.beta1, optimizer.beta2)},
+                       {"--eps", fmt::to_string(optimizer.eps)}};
   const Settings flags = shared_flags(job.options);
   for (const char* flag :
        {"--seq-len", "--pad", "--random-crop", "--random-resized-crop", "--random-flip", "--no-decay",
@@ -89,12 +89,12 @@ Settings checksums_of_data(const Job& job, const std::stop_token& stop) {
 }
 
 /// What must be alike for a weight's state to be of use, by its name.
-Settings forms_of(const std::vector<Weight>& weights) {
+Settings forms_of(const std::vector<Weight>& weights, bool with_roles) {
   Settings forms;
   for (const Weight& weight : weights) {
     if (weight.role == WeightRole::constant) continue;
-    forms[fmt::format("'{}'", weight.name)] =
-        (weight.role == WeightRole::trained ? "a trained " : "an untrained ") + to_string(weight.type);
+    const char* role = weight.role == WeightRole::trained ? "a trained " : "an untrained ";
+    forms[fmt::format("'{}'", weight.name)] = (with_roles ? role : "") + to_string(weight.type);
   }
   return forms;
 }
@@ -110,6 +110,12 @@ void list_differences(const Settings& saved, const Settings& wanted, std::vector
 }
 
 }  // namespace
+
+std::string optimizer_setting(const Job& job) {
+  const UpdateOptions update = job.update_options();
+  if (!update.traced.empty()) return parse_json(update.traced).at("name");
+  return job.options.optimizer + (update.optimizer.momentum != 0 ? " with --momentum" : "");
+}
 
 RunIdentity::RunIdentity(const Job& job) : job_(job), settings_(data_settings(job)) {
   settings_.merge(training_settings(job));
@@ -142,7 +148,9 @@ void RunIdentity::go_on_from(const Checkpoint& checkpoint) {
     if (wanted.contains(name) && wanted[name] != before)
       lines.push_back(difference(name, before, wanted[name]));
   }
-  list_differences(forms_of(checkpoint.manifest().weights), forms_of(job_.program().weights), lines);
+  const bool with_roles = !job_.options.recompiled;
+  list_differences(forms_of(checkpoint.manifest().weights, with_roles),
+                   forms_of(job_.program().weights, with_roles), lines);
   if (!lines.empty()) {
     lines.resize(std::min(lines.size(), kMostShown));
     throw UserError(

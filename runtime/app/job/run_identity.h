@@ -27,4 +27,7 @@ class RunIdentity {
   std::jthread reader_;
 };
 
+/// How a checkpoint names the job's optimizer.
+std::string optimizer_setting(const Job& job);
+
 }  // namespace baton

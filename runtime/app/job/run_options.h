@@ -17,8 +17,9 @@ struct RunOptions {
   std::filesystem::path out = "run";
   bool overwrite = false;
 
-  std::string optimizer = "sgd";
-  double learning_rate = 1e-3;
+  /// A Job fills in these two, unless the artifact has an optimizer.
+  std::string optimizer;
+  std::optional<double> learning_rate;
   std::optional<double> momentum;
   std::optional<double> weight_decay;
   std::vector<double> betas;
@@ -70,7 +71,9 @@ struct RunOptions {
   std::optional<std::int64_t> fed_batches;
   bool fed_validation = false;
   std::string validation_checksum;
+  std::optional<std::int64_t> fed_samples;
   bool recompiled = false;
+  bool commanded = false;
 
   /// No flag: the size of the trained.onnx that the command writes after the run, if it does.
   std::int64_t onnx_bytes = 0;

@@ -8,8 +8,7 @@
 
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/host/network.h"
-#include "runtime/engine/optim/groups.h"
-#include "runtime/engine/optim/learning_schedule.h"
+#include "runtime/engine/optim/options.h"
 
 namespace baton {
 namespace {
@@ -25,9 +24,8 @@ void require_at_least(std::string_view flag, std::optional<double> value, double
 }
 
 void check_optimizer(const RunOptions& options) {
-  const bool sgd = options.optimizer == "sgd";
-  require(sgd || options.optimizer == "adam" || options.optimizer == "adamw", "--optimizer",
-          options.optimizer, "sgd, adam or adamw");
+  const std::string name = options.optimizer.empty() ? "sgd" : options.optimizer;
+  require(optimizer_named(name).has_value(), "--optimizer", name, "sgd, adam, adamw, muon or adafactor");
   require_at_least("--lr", options.learning_rate, 0);
   require_at_least("--momentum", options.momentum, 0);
   require_at_least("--weight-decay", options.weight_decay, 0);
@@ -35,12 +33,11 @@ void check_optimizer(const RunOptions& options) {
   for (const std::string& group : options.groups) parse_group(group);
   if (options.clip_norm)
     require(*options.clip_norm > 0, "--clip-norm", *options.clip_norm, "a number above 0");
-  if (options.momentum && !sgd) {
-    throw UserError(fmt::format("--momentum has no meaning for {}", options.optimizer),
-                    "use --betas, or --optimizer sgd");
+  if (options.momentum && name != "sgd" && name != "muon") {
+    throw UserError(fmt::format("--momentum has no meaning for {}", name), "use --betas, or --optimizer sgd");
   }
-  if (sgd && (options.eps || !options.betas.empty())) {
-    throw UserError(fmt::format("{} has no meaning for sgd", options.eps ? "--eps" : "--betas"),
+  if ((name == "sgd" || name == "adafactor") && (options.eps || !options.betas.empty())) {
+    throw UserError(fmt::format("{} has no meaning for {}", options.eps ? "--eps" : "--betas", name),
                     "pass --optimizer adam or adamw");
   }
   if (options.betas.empty()) return;
@@ -105,9 +102,9 @@ void check_feeding(const RunOptions& options) {
   if (options.val_split)
     throw UserError("--val-split cannot take samples from a loader",
                     "split the dataset, and pass --val-data");
-  if (!options.predictions.empty())
+  if (!options.predictions.empty() && !options.fed_samples)
     throw UserError("--predictions needs to know the samples beforehand",
-                    "pass arrays or a file, not a loader");
+                    "pass the loader to `baton.evaluate`");
   if (options.fed_batches != 0) return;
   const bool drops_in_steps = options.lr_schedule == "step";
   if (options.lr_schedule != "constant" && !(drops_in_steps ? options.decay_every : options.steps)) {

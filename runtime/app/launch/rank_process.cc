@@ -81,7 +81,9 @@ Callers callers_of(const Placement& place, const RunOptions& options, c10d::Stor
   const int node = options.node_rank.value_or(0);
   if (place.launcher == "baton")
     callers.sharers = (place.ranks * (node + 1) / options.nodes) - (place.ranks * node / options.nodes);
+  callers.is_first = place.launcher != "baton" || place.rank == place.ranks * node / options.nodes;
   if (callers.sharers == place.ranks) return callers;
+  callers.count_reads = [&store](std::int64_t more) { return store.add("reads", more); };
   callers.first_said = [&store, rank = place.rank](const std::string& part, std::int64_t number,
                                                    const std::string& text) {
     if (rank == 0 && number > kBatchesKept)
@@ -100,7 +102,7 @@ void supervise(Membership& member) {
   // A restart goes on with this run, and must not find the earlier one's checkpoints.
   if (verdict->ending != Ending::broken) member.out->close(*verdict);
   // One rank on each host prints the verdict. This process goes last, so that all have been told.
-  std::fputs(verdict->message.c_str(), stderr);
+  print_verdict(*verdict);
   std::set<int> hosts_told = {0};
   for (int rank = 1; rank < std::ssize(member.hosts); ++rank) {
     supervisor.dismiss(rank, *verdict,
@@ -160,7 +162,7 @@ void run_one_rank(const std::filesystem::path& artifact, const RunOptions& optio
 
   // Other threads may be in waits that never end, so nothing is destroyed.
   const auto end_process = [&](const Verdict& verdict) {
-    std::fputs(verdict.message.c_str(), stderr);
+    print_verdict(verdict);
     std::fflush(nullptr);
     std::_Exit(verdict.ending == Ending::broken && place.launcher == "baton"
                    ? kBrokenStatus
@@ -177,26 +179,32 @@ void run_one_rank(const std::filesystem::path& artifact, const RunOptions& optio
     const bool pinned = !share.cores.empty() && options.threads.value_or(1) <= std::ssize(share.cores);
     const c10::Device device = claim_device(compiled.program(), options, place, *member.store);
     Job& job = *member.job;
-    const auto verdicts_on = [&](const Program& program) {
-      return options.no_codegen ? std::vector<KernelVerdict>() : check_kernels(program, device);
+    const auto verdicts_on = [&](const Job& checked) {
+      const auto check = [&](const Program& program, bool is_used) {
+        return is_used && !options.no_codegen ? check_kernels(program, device) : std::vector<KernelVerdict>();
+      };
+      return std::pair(check(checked.program(), true),
+                       check(checked.eval_program(), checked.eval_artifact.has_value()));
     };
-    const std::vector verdicts = verdicts_on(job.program());
-    const std::vector eval_verdicts =
-        job.eval_artifact ? verdicts_on(job.eval_program()) : std::vector<KernelVerdict>();
+    const auto drop_failed_kernels = [&](Job& checked, const auto& verdicts) {
+      if (auto rest = without_failed_kernels(checked.program(), verdicts.first, *transport, device))
+        checked.replace_program(std::move(*rest));
+      if (auto rest = without_failed_kernels(checked.eval_program(), verdicts.second, *transport, device))
+        checked.replace_eval_program(std::move(*rest));
+    };
+    const std::pair verdicts = verdicts_on(job);
     start_device(device);
     // The transport's threads start first, so that they may run on whichever core is free.
     transport = connect(member, place.rank, device, pinned);
     if (options.emulate_gpu) transport = deferring_transport(std::move(transport));
-    if (auto rest = without_failed_kernels(job.program(), verdicts, *transport, device))
-      job.replace_program(std::move(*rest));
-    if (auto rest = without_failed_kernels(job.eval_program(), eval_verdicts, *transport, device))
-      job.replace_eval_program(std::move(*rest));
+    drop_failed_kernels(job, verdicts);
     if (pinned) pin_to(share.cores);
     pool_tensor_memory();
     at::set_num_threads(options.threads.value_or(share.threads));
     return train_rank(job, member.resumed_step, *transport, device, pulse,
                       callers_of(place, options, *member.store),
-                      /*watches_files=*/member.hosts[place.rank] == place.rank);
+                      /*watches_files=*/member.hosts[place.rank] == place.rank,
+                      [&](Job& later) { drop_failed_kernels(later, verdicts_on(later)); });
   }));
   if (verdict.ending == Ending::finished) transport->close();
   end_process(verdict);

@@ -19,6 +19,7 @@
 #include "runtime/app/launch/placement.h"
 #include "runtime/app/supervisor/signals.h"
 #include "runtime/app/supervisor/supervisor.h"
+#include "runtime/base/error/messages.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/file/changes.h"
 
@@ -116,11 +117,10 @@ int with_restarts(int most, const OutFolder* out, const std::function<Verdict(in
     Verdict verdict = try_run(attempt);
     const bool is_last = verdict.ending != Ending::broken || attempt == most || stop_is_requested();
     if (is_last && out != nullptr) out->close(verdict);
-    std::fputs(verdict.message.c_str(), stderr);
+    print_verdict(verdict);
     if (is_last) return exit_status_of(verdict.ending);
-    std::fputs(
-        fmt::format("starting again from the last checkpoint: restart {} of {}\n", attempt + 1, most).c_str(),
-        stderr);
+    print_message("progress", fmt::format("starting again from the last checkpoint: restart {} of {}\n",
+                                          attempt + 1, most));
   }
 }
 

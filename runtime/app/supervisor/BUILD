@@ -8,6 +8,7 @@ baton_library(
     hdrs = glob(["*.h"]),
     visibility = ["//tools/layers:from_app"],
     deps = [
+        "//runtime/base/error",
         "//runtime/base/file",
         "//runtime/engine/transport:activity",
     ],

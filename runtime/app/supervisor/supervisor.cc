@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/base/error/messages.h"
+
 namespace baton {
 namespace {
 
@@ -14,6 +16,17 @@ constexpr double kGraceSeconds = 0.4;
 constexpr int kMostRanksShown = 32;
 
 }  // namespace
+
+// The text has come from a rank as one note.
+void print_verdict(const Verdict& verdict) {
+  constexpr std::string_view kError = "error: ";
+  constexpr std::string_view kHelp = "\nhelp: ";
+  std::string text = verdict.message;
+  if (!text.starts_with(kError)) return print_message("stopped", text);
+  text = text.substr(kError.size(), text.size() - kError.size() - 1);
+  const std::size_t help = text.rfind(kHelp);
+  print_error(text.substr(0, help), help == std::string::npos ? "" : text.substr(help + kHelp.size()));
+}
 
 Supervisor::Supervisor(std::vector<Descriptor> sockets, double timeout, Commit commit)
     : timeout_(timeout), commit_(std::move(commit)) {

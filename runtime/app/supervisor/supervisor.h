@@ -101,4 +101,6 @@ class Supervisor {
   double seconds_stalled_ = 0;
 };
 
+void print_verdict(const Verdict& verdict);
+
 }  // namespace baton

@@ -1,14 +1,6 @@
 #include "runtime/app/training/caller.h"
 
 #include <fmt/format.h>
-#include <poll.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
-#include <sys/un.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <nlohmann/json.hpp>
 
 #include "runtime/app/training/stored_batches.h"
 #include "runtime/io/data/data_check.h"
@@ -20,65 +12,21 @@ namespace {
 
 using nlohmann::json;
 
-[[noreturn]] void caller_is_gone() {
-  throw UserError("the program that started the run has ended",
-                  "start it again with that folder as out, and resume");
-}
-
-bool try_to_say(const Descriptor& line, const json& message) {
-  const std::string text = message.dump(-1, ' ', false, json::error_handler_t::replace);
-  return line && TEMP_FAILURE_RETRY(send(line.get(), text.data(), text.size(), MSG_NOSIGNAL)) >= 0;
-}
-
-void say(const Descriptor& line, const json& message) {
-  if (!try_to_say(line, message)) caller_is_gone();
-}
-
-// The workers of a loader keep the line open after their parent's death.
-void await_message(const Descriptor& line) {
-  ucred caller{};
-  socklen_t size = sizeof caller;
-  getsockopt(line.get(), SOL_SOCKET, SO_PEERCRED, &caller, &size);
-  const Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, caller.pid, 0)));
-  if (!process && errno == ESRCH) caller_is_gone();
-  std::array events = {pollfd{.fd = line.get(), .events = POLLIN},
-                       pollfd{.fd = process.get(), .events = POLLIN}};
-  TEMP_FAILURE_RETRY(poll(events.data(), events.size(), -1));
-  if (events[1].revents != 0) caller_is_gone();
-}
-
-json hear(const Descriptor& line) {
-  await_message(line);
-  std::array<char, 1 << 12> text{};
-  const auto size = TEMP_FAILURE_RETRY(recv(line.get(), text.data(), text.size(), 0));
-  if (size <= 0) caller_is_gone();
-  return json::parse(text.begin(), text.begin() + size);
-}
-
-Descriptor dial(const std::filesystem::path& path, const json& greeting) {
-  Descriptor line(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.string().copy(address.sun_path, sizeof address.sun_path - 1);
-  if (connect(line.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
-    throw_system_error("cannot reach --caller " + path.string());
-  say(line, greeting);
-  return line;
-}
-
 /// Each batch is a safetensors file in the caller's memory, which it keeps until all its ranks have it open.
 class FedBatches final : public BatchSource {
  public:
   FedBatches(const Job& job, Callers callers, bool trains, std::int64_t after_step,
-             const std::string& checkpoint)
+             const std::string& checkpoint, std::function<void()> pause)
       : job_(job),
+        pause_(std::move(pause)),
         callers_(std::move(callers)),
         trains_(trains),
         step_(after_step),
-        line_(dial(job.options.caller, {{"wants", part()},
-                                        {"sharers", callers_.sharers},
-                                        {"after", after_step},
-                                        {"checkpoint", checkpoint}})) {
-    if (trains && !hear(line_).at("found")) {
+        line_(job.options.caller, {{"wants", part()},
+                                   {"sharers", callers_.sharers},
+                                   {"after", after_step},
+                                   {"checkpoint", checkpoint}}) {
+    if (trains && !hear().at("found")) {
       throw UserError(fmt::format("the loader cannot go on from {}", checkpoint),
                       "pass the loader that the run began with");
     }
@@ -86,7 +34,7 @@ class FedBatches final : public BatchSource {
 
   std::optional<Batch> next() override {
     if (!ending_.empty() || (trains_ && !job_.ends_with_loader() && step_ >= job_.steps)) return std::nullopt;
-    const json message = hear(line_);
+    const json message = hear();
     ++step_;
     ending_ = message.value("end", "");
     if (!ending_.empty()) {
@@ -94,13 +42,12 @@ class FedBatches final : public BatchSource {
       return std::nullopt;
     }
     const std::string file = message.at("file");
-    Source source = open_source(file, job_.data.options());
     if (message.value("has start", false))
       start_ = std::make_shared<const std::string>(map_safetensors(file).metadata.at("start"));
-    source.files.clear();
-    say(line_, {{"took", step_}});
-    Batch batch = checked_batch(trains_ ? job_.program() : job_.eval_program(), step_,
-                                Dataset(name(), std::move(source), job_.data.options()), trains_);
+    Dataset data = fed_data(job_, file, name());
+    line_.say({{"took", step_}});
+    Batch batch =
+        checked_batch(trains_ ? job_.program() : job_.eval_program(), step_, std::move(data), trains_);
     check_alike(std::to_string(fingerprint(*batch.data, job_.program())));
     if (!trains_) return batch;
     batch.position = {
@@ -111,7 +58,7 @@ class FedBatches final : public BatchSource {
           state["checksum"] = checksum;
           return state.dump();
         }};
-    check_length(batch.position);
+    if (!message.value("guessed", false)) check_length(batch.position);
     batch.augmentation_seed = SampleOrder({.seed = job_.options.seed}).seed_of(step_);
     return batch;
   }
@@ -119,6 +66,16 @@ class FedBatches final : public BatchSource {
   bool is_cut_short() const override { return ending_ == "early"; }
 
  private:
+  /// A loader that reads the model asks for a pause first.
+  json hear() {
+    while (true) {
+      json message = line_.hear();
+      if (callers_.first_said) check_alike(message.contains("pause") ? "pause" : "none", "pauses", ++heard_);
+      if (!message.contains("pause")) return message;
+      pause_();
+    }
+  }
+
   const char* part() const { return trains_ ? "training" : "validation"; }
   std::string name() const { return fmt::format("the loader's {} batch {}", part(), step_); }
 
@@ -138,43 +95,55 @@ class FedBatches final : public BatchSource {
                     drops_by_epoch ? "--decay-every" : "--steps"));
   }
 
-  void check_alike(const std::string& text) const {
-    if (!callers_.first_said || callers_.first_said(part(), step_, text) == text) return;
+  void check_alike(const std::string& text) const { check_alike(text, "", step_); }
+
+  void check_alike(const std::string& text, const std::string& topic, std::int64_t number) const {
+    if (!callers_.first_said || callers_.first_said(part() + topic, number, text) == text) return;
     throw UserError(
         fmt::format("{} differs between the ranks", name()),
         "give every rank the same loader, without a DistributedSampler: Baton assigns the samples");
   }
 
   const Job& job_;
+  std::function<void()> pause_;
+  std::int64_t heard_ = 0;
   Callers callers_;
   bool trains_;
   std::int64_t step_;
   std::string ending_;
   /// The loader's state at the start of an epoch, as JSON.
   std::shared_ptr<const std::string> start_;
-  Descriptor line_;
+  Line line_;
 };
 
 }  // namespace
+
+Dataset fed_data(const Job& job, const std::string& file, const std::string& name) {
+  Source source = open_source(file, job.data.options());
+  source.files.clear();
+  return {name, std::move(source), job.data.options()};
+}
 
 Caller::Caller(const Job& job, Callers callers, int rank) : job_(job), callers_(std::move(callers)) {
   if (job.options.caller.empty()) return;
   const json layout =
       rank == 0 ? json::parse(layout_note(job.program(), job.artifact.text("summary").value_or(""))) : json();
-  line_ = dial(job.options.caller,
+  line_ = Line(job.options.caller,
                {{"wants", "to tell"}, {"rank", rank}, {"steps", job.steps}, {"layout", layout}});
-  const json reply = hear(line_);
-  answers_ = reply.at("answers");
+  const json reply = line_.hear();
+  watches_ = reply.at("watches");
   takes_weights_ = reply.at("takes weights");
 }
 
 std::unique_ptr<BatchSource> Caller::training_batches(std::int64_t after_step,
-                                                      const std::filesystem::path& checkpoint) const {
+                                                      const std::filesystem::path& checkpoint,
+                                                      const Pause& pause) const {
   if (!job_.options.fed_batches) return stored_training_batches(job_, after_step);
-  return std::make_unique<FedBatches>(job_, callers_, /*trains=*/true, after_step, checkpoint.string());
+  return std::make_unique<FedBatches>(job_, callers_, /*trains=*/true, after_step, checkpoint.string(),
+                                      pause);
 }
 
-std::unique_ptr<BatchSource> Caller::validation_batches() {
+std::unique_ptr<BatchSource> Caller::validation_batches(const Pause& pause) {
   if (!job_.validation_is_fed()) return stored_validation_batches(job_);
   // The ranks compare each pass by itself, since a loader may shuffle.
   Callers callers = callers_;
@@ -184,21 +153,19 @@ std::unique_ptr<BatchSource> Caller::validation_batches() {
       return said(fmt::format("{}{}", part, pass), number, text);
     };
   }
-  return std::make_unique<FedBatches>(job_, std::move(callers), /*trains=*/false, 0, "");
+  return std::make_unique<FedBatches>(job_, std::move(callers), /*trains=*/false, 0, "", pause);
 }
 
-bool Caller::tell_figures(std::int64_t step, std::int64_t epoch, const NamedNumbers& figures) const {
-  if (!line_) return true;
-  say(line_, {{"step", step}, {"epoch", epoch}, {"figures", figures}});
-  return !answers_ || hear(line_).at("go on");
+void Caller::tell_figures(std::int64_t step, std::int64_t epoch, const NamedNumbers& figures) const {
+  if (line_) line_.say({{"step", step}, {"epoch", epoch}, {"figures", figures}});
 }
 
 void Caller::tell_checkpoint(const std::filesystem::path& checkpoint) const {
-  try_to_say(line_, {{"checkpoint", checkpoint.filename().string()}});
+  line_.try_to_say({{"checkpoint", checkpoint.filename().string()}});
 }
 
-void Caller::tell_result(const std::string& name) const { try_to_say(line_, {{"result", name}}); }
+void Caller::tell_result(const std::string& name) const { line_.try_to_say({{"result", name}}); }
 
-void Caller::tell_stopped(std::int64_t step) const { try_to_say(line_, {{"stopped", step}}); }
+void Caller::tell_stopped(std::int64_t step) const { line_.try_to_say({{"stopped", step}}); }
 
 }  // namespace baton

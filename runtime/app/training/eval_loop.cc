@@ -6,7 +6,6 @@
 #include <random>
 
 #include "runtime/engine/step/collect.h"
-#include "runtime/io/safetensors/safetensors.h"
 #include "runtime/program/artifact/eval_program.h"
 
 namespace baton {
@@ -39,19 +38,24 @@ EvalLoop::EvalLoop(const Job& job, Transport& transport, c10::Device device, con
     : program_(without_masters(job.eval_program())),
       loop_(program_, transport, device, by_name(job, source)) {}
 
-std::unique_ptr<EvalLoop> EvalLoop::beside(RankLoop& training, const Job& job, const WeightSource& source) {
+std::unique_ptr<EvalLoop> EvalLoop::beside(RankState& state, const Job& job,
+                                           const std::filesystem::path& folder) {
+  RankLoop& training = state.loop();
   const bool is_first = training.transport().rank() == 0;
   // A new name each time, which no host can have in its cache.
   const std::filesystem::path file =
-      job.options.out /
-      fmt::format(".baton-{:08x}", sum_of_all(training, is_first ? std::random_device()() : 0));
-  const std::vector<Weight>& weights = job.program().weights;
-  save_weights(training, source, [&] { return ModelWriter(file, weights, {}, training.roles().changing); });
+      folder / fmt::format(".baton-{:08x}", sum_of_all(training, is_first ? std::random_device()() : 0));
+  save_pieces(training, 0, value_pieces(training), {}, {}, file);
   sum_of_all(training, 0);
-  const Safetensors changed = map_safetensors(file);
+  const Checkpoint changed = Checkpoint::of_file(file);
+  const Program& trained = state.job().program();
+  const std::vector<int> shared = shared_weights(job.program(), trained);
   const WeightSource current = [&](int weight, std::int64_t first, const at::Tensor& into) {
-    const auto found = changed.tensors.find(weights[weight].name);
-    found != changed.tensors.end() ? found->second.read(first, into) : source(weight, first, into);
+    const int own = &job == &state.job() ? weight : shared[weight];
+    if (own < 0) return job.initial_weights()(weight, first, into);
+    const std::string& name = trained.weights[own].name;
+    changed.has(kind::kValue, name) ? changed.read(kind::kValue, name, first, into)
+                                    : state.source()(own, first, into);
   };
   auto loop = std::make_unique<EvalLoop>(job, training.transport(), training.device(), current);
   sum_of_all(training, 0);

@@ -2,8 +2,7 @@
 
 #include <memory>
 
-#include "runtime/app/job/job.h"
-#include "runtime/engine/step/rank_loop.h"
+#include "runtime/app/training/rank_state.h"
 
 namespace baton {
 
@@ -14,9 +13,10 @@ class EvalLoop {
   /// `source` gives the weights of the training program.
   EvalLoop(const Job& job, Transport& transport, c10::Device device, const WeightSource& source);
 
-  /// With the weights that `training` has now. They pass through a file in `--out`, since the two programs
-  /// may place them differently.
-  static std::unique_ptr<EvalLoop> beside(RankLoop& training, const Job& job, const WeightSource& source);
+  /// For `job`, with the weights that `state` has now under the same names. They pass through a file in
+  /// `folder`, since the two programs may place them differently.
+  static std::unique_ptr<EvalLoop> beside(RankState& state, const Job& job,
+                                          const std::filesystem::path& folder);
 
   RankLoop& loop() { return loop_; }
 

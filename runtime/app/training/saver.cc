@@ -116,6 +116,13 @@ bool Saver::is_due() {
   return false;
 }
 
+void Saver::change(const std::function<std::set<int>()>& edit) {
+  const std::scoped_lock lock(mutex_);
+  writer_.wait();
+  writer_.keep_whole(edit());
+  finished_.step = FinishedStep::of(finished_.step.number, loop_, trainer_);
+}
+
 void Saver::save() {
   const std::scoped_lock lock(mutex_);
   save_while_locked();

@@ -28,6 +28,9 @@ class Saver {
   void take_back(std::int64_t step);
   /// Whether --save-minutes have passed. Only rank 0 says so.
   bool is_due();
+  /// Calls `edit`, which changes the state of the step that was last noted, and returns the frozen weights
+  /// that it has altered.
+  void change(const std::function<std::set<int>()>& edit);
   /// The step that was last noted, unless it is saved.
   void save();
   /// For the rank that fails: has all ranks save that step.

@@ -1,5 +1,6 @@
 #include "runtime/app/training/training.h"
 
+#include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 #include <fmt/format.h>
 
@@ -7,12 +8,12 @@
 
 #include "runtime/app/job/job_warnings.h"
 #include "runtime/app/job/run_files.h"
+#include "runtime/app/training/commands.h"
 #include "runtime/app/training/eval_loop.h"
 #include "runtime/app/training/reporter.h"
 #include "runtime/app/training/saver.h"
 #include "runtime/app/training/step_loop.h"
 #include "runtime/base/error/user_error.h"
-#include "runtime/engine/executor/optimizations.h"
 #include "runtime/engine/gpu/transfers.h"
 #include "runtime/engine/step/collect.h"
 #include "runtime/engine/step/evaluator.h"
@@ -24,21 +25,13 @@
 namespace baton {
 namespace {
 
-WeightSource starting_weights(const Job& job, const std::optional<Checkpoint>& checkpoint, int rank) {
-  if (!checkpoint) return job.initial_weights();
+std::optional<Checkpoint> checkpoint_of(const Job& job, std::int64_t step, int rank) {
+  if (step == 0) return std::nullopt;
+  Checkpoint checkpoint(CheckpointStore(job.options.out).path_of(step));
   const Program& program = job.program();
-  checkpoint->check_base(program.weights, Roles(program).fixed_weights_of(program, rank),
-                         job.initial_weights());
-  // On another layout, the rank with the same number is not the same replica.
-  const int own_rank = checkpoint->manifest().shards.size() == program.ranks.size()
-                           ? rank - program.ranks[rank].tensor_rank
-                           : -1;
-  return [&program, &checkpoint, own_rank, initial = job.initial_weights()](int index, std::int64_t first,
-                                                                            const at::Tensor& into) {
-    const Weight& weight = program.weights[index];
-    if (weight.role == WeightRole::constant || !checkpoint->holds(weight)) return initial(index, first, into);
-    checkpoint->read_value(weight, first, into, own_rank);
-  };
+  checkpoint.check_base(program.weights, Roles(program).fixed_weights_of(program, rank),
+                        job.initial_weights());
+  return checkpoint;
 }
 
 Loader loader_of(std::unique_ptr<BatchSource> source, const RankLoop& loop, const RunOptions& options) {
@@ -57,15 +50,7 @@ std::optional<std::int64_t> evaluate_all(Evaluator& evaluator, Loader loader,
   return loader.source().is_cut_short() ? std::nullopt : std::optional(samples);
 }
 
-bool replays_steps(const Job& job, int rank) {
-  if (!job.options.cuda_graphs) return false;
-  const bool uses_kernels = !job.options.no_codegen && Optimizations(c10::kCUDA).on(Optimization::codegen);
-  const std::string bar = what_bars_recording(job.program(), uses_kernels);
-  if (!bar.empty() && rank == 0) warn("--cuda-graphs has no effect on this model, since " + bar);
-  return bar.empty();
-}
-
-class Training final : StepHooks {
+class Training final : StepHooks, Commands::Handler {
  public:
   Training(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device, Pulse& pulse,
            Caller& caller, FileWatch& files)
@@ -75,24 +60,28 @@ class Training final : StepHooks {
         caller_(caller),
         files_(files),
         store_(options_.out),
-        checkpoint_(resumed_step > 0 ? std::optional<Checkpoint>(store_.path_of(resumed_step))
-                                     : std::nullopt),
-        source_(starting_weights(job, checkpoint_, transport.rank())),
-        loop_(job.program(), transport, device, source_, replays_steps(job, transport.rank())),
-        trainer_(loop_, job.update_options()),
-        saver_(job, resumed_step, loop_, trainer_, source_, pulse, caller),
+        state_(job, checkpoint_of(job, resumed_step, transport.rank()), transport, device),
+        loop_(state_.loop()),
+        trainer_(state_.trainer()),
+        saver_(job, resumed_step, loop_, trainer_, state_.source(), pulse, caller),
+        commands_(caller, *this),
         step_(resumed_step),
         validated_step_(resumed_step),
         last_traced_(options_.trace.empty() ? 0 : resumed_step + most_traced_steps(job.program())) {
     if (transport.rank() == 0) reporter_.emplace(job, loop_.roles().metrics, resumed_step + 1);
     if (reporter_) reporter_->describe_data();
-    if (checkpoint_) restore_optimizer(loop_, trainer_, *checkpoint_);
+    if (!state_.altered().empty()) saver_.change([&] { return state_.altered(); });
+    // Only one copy of a script may have a callback.
+    const at::Tensor watchers = at::full({1}, caller.watches() ? 1.0 : 0.0, device);
+    if (caller.callers().first_said) loop_.sum_over_all_ranks(watchers);
+    is_watched_ = watchers.item<double>() > 0;
   }
 
   std::string run() {
     try {
       train();
       if (interrupted_) return stop();
+      pause("end");
       write_result();
       return "";
     } catch (const PeerLost&) {
@@ -109,10 +98,13 @@ class Training final : StepHooks {
 
  private:
   void train() {
-    Loader loader = loader_of(caller_.training_batches(step_, store_.path_of(step_)), loop_, options_);
-    if (checkpoint_) {
-      caller_.tell_checkpoint(checkpoint_->path());
-      say("going on from " + checkpoint_->path().string());
+    const std::filesystem::path checkpoint = store_.path_of(step_);
+    pause("start");
+    Loader loader =
+        loader_of(caller_.training_batches(step_, checkpoint, [this] { pause("loader"); }), loop_, options_);
+    if (step_ > 0) {
+      caller_.tell_checkpoint(checkpoint);
+      say("going on from " + checkpoint.string());
       position_.epoch = trainer_.patience().due_in_epoch;
       if (position_.epoch > 0 && job_.validates()) validate();
     }
@@ -183,7 +175,7 @@ class Training final : StepHooks {
     position_ = position;
     trainer_.patience().due_in_epoch = is_validation_due() ? position.epoch : 0;
     saver_.note_finished(step_, position_);
-    return is_validation_due();
+    return is_validation_due() || is_watched_;
   }
 
   bool is_validation_due() const {
@@ -191,23 +183,37 @@ class Training final : StepHooks {
   }
 
   void after(const StepReport& report) override {
-    if (reporter_) tell(reporter_->record(report, position_.epoch));
+    if (reporter_) caller_.tell_figures(step_, position_.epoch, reporter_->record(report, position_.epoch));
+    if (is_watched_) pause("step");
     if (is_validation_due()) validate();
     has_saved_by_clock_ |= report.wants_checkpoint;
     if (report.wants_checkpoint || (options_.save_every && step_ % *options_.save_every == 0)) saver_.save();
   }
 
-  void tell(const NamedNumbers& figures) {
-    if (!caller_.tell_figures(step_, position_.epoch, figures)) pulse_.ask_to_stop();
+  RankState& state() override { return state_; }
+  std::int64_t step() const override { return step_; }
+
+  nlohmann::json carry_out(const nlohmann::json& command) override {
+    saver_.change(
+        [&] { return state_.write(command.at("write").get<std::string>(), command.at("states"), step_); });
+    return nullptr;
+  }
+
+  void pause(const std::string& occasion) {
+    if (!caller_.line()) return;
+    const nlohmann::json command = commands_.pause(occasion);
+    if (command.contains("groups")) command.at("groups").get_to(trainer_.optimizer().groups());
+    if (!command.at("go")) pulse_.ask_to_stop();
   }
 
   void validate() {
     const std::unique_ptr<EvalLoop> apart =
-        job_.eval_artifact ? EvalLoop::beside(loop_, job_, source_) : nullptr;
+        job_.eval_artifact ? EvalLoop::beside(state_, job_, options_.out) : nullptr;
     RankLoop& loop = apart ? apart->loop() : loop_;
     Evaluator evaluator(loop);
     validated_step_ = step_;
-    if (!evaluate_all(evaluator, loader_of(caller_.validation_batches(), loop, options_),
+    if (!evaluate_all(evaluator,
+                      loader_of(caller_.validation_batches([this] { pause("loader"); }), loop, options_),
                       [](std::int64_t /*batch*/) { return true; })) {
       interrupted_ = true;
       return;
@@ -216,13 +222,17 @@ class Training final : StepHooks {
     const bool is_best = trainer_.patience().after_validation(evaluator.means().front().second);
     if (is_best) write_weights(options_.out / kBestWeightsFile);
     saver_.note_finished(step_, position_);
-    if (reporter_) tell(reporter_->record_validation(step_, position_.epoch, evaluator.means(), is_best));
+    if (reporter_) {
+      caller_.tell_figures(step_, position_.epoch,
+                           reporter_->record_validation(step_, position_.epoch, evaluator.means(), is_best));
+    }
+    if (is_watched_) pause("validation");
   }
 
   /// The weights that never change come from files that may.
   WeightSource checked_source() {
     return [this](int weight, std::int64_t first, const at::Tensor& into) {
-      source_(weight, first, into);
+      state_.source()(weight, first, into);
       files_.check();
     };
   }
@@ -230,9 +240,11 @@ class Training final : StepHooks {
   void write_weights(const std::filesystem::path& file) {
     Metadata metadata = metadata_of(preparation_of(job_.data));
     if (options_.only_trained && job_.given) metadata[kNeedsBase] = "true";
+    std::vector<bool> changed = loop_.roles().changing;
+    for (const int weight : state_.altered()) changed[weight] = true;
     save_weights(loop_, checked_source(), [&] {
       return ModelWriter(file, job_.program().weights, metadata,
-                         options_.only_trained ? std::optional(loop_.roles().changing) : std::nullopt);
+                         options_.only_trained ? std::optional(changed) : std::nullopt);
     });
   }
 
@@ -246,17 +258,18 @@ class Training final : StepHooks {
   Caller& caller_;
   FileWatch& files_;
   CheckpointStore store_;
-  std::optional<Checkpoint> checkpoint_;
-  WeightSource source_;
-  RankLoop loop_;
+  RankState state_;
+  RankLoop& loop_;
   std::optional<Reporter> reporter_;
-  Trainer trainer_;
+  Trainer& trainer_;
   Saver saver_;
+  Commands commands_;
   std::vector<Span> spans_;
   std::int64_t step_;
   Position position_;
   std::int64_t validated_step_;
   std::int64_t last_traced_;
+  bool is_watched_ = false;
   bool interrupted_ = false;
   bool has_saved_by_clock_ = false;
 };
@@ -266,7 +279,7 @@ std::string evaluate_rank(const Job& job, Transport& transport, c10::Device devi
   EvalLoop evaluation(job, transport, device, job.initial_weights());
   RankLoop& loop = evaluation.loop();
   const std::filesystem::path& file = job.options.predictions;
-  Evaluator evaluator(loop, file.empty() ? 0 : job.data.samples());
+  Evaluator evaluator(loop, !file.empty(), job.options.fed_samples.value_or(job.data.samples()));
   const std::optional<std::int64_t> samples =
       evaluate_all(evaluator, loader_of(caller.validation_batches(), loop, job.options),
                    std::bind_front(&Pulse::may_begin, &pulse));
@@ -288,12 +301,15 @@ std::string evaluate_rank(const Job& job, Transport& transport, c10::Device devi
 }  // namespace
 
 std::string train_rank(const Job& job, std::int64_t resumed_step, Transport& transport, c10::Device device,
-                       Pulse& pulse, const Callers& callers, bool watches_files) {
+                       Pulse& pulse, const Callers& callers, bool watches_files, const PrepareJob& prepare) {
   FileWatch files(watches_files ? job.mapped_files() : std::vector<FileStamp>());
   Caller caller(job, callers, transport.rank());
   if (transport.rank() == 0) std::ranges::for_each(warnings_about(job), warn);
   if (job.options.eval) return evaluate_rank(job, transport, device, pulse, caller, files);
-  return Training(job, resumed_step, transport, device, pulse, caller, files).run();
+  if (!job.options.commanded)
+    return Training(job, resumed_step, transport, device, pulse, caller, files).run();
+  serve_engine(job, transport, device, caller, prepare);
+  return "";
 }
 
 }  // namespace baton

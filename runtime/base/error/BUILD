@@ -4,7 +4,7 @@ load("//tools:rules.bzl", "baton_library")
 
 baton_library(
     name = "error",
-    srcs = ["user_error.cc"],
-    hdrs = ["user_error.h"],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     visibility = ["//tools/layers:from_base"],
 )

@@ -1,13 +1,10 @@
 #include "runtime/base/error/user_error.h"
 
-#include <fmt/format.h>
-
-#include <cstdio>
+#include "runtime/base/error/messages.h"
 
 namespace baton {
 
-// fmt::print would throw on a closed pipe, and so end a run.
-void warn(const std::string& text) { std::fputs(("warning: " + text + "\n").c_str(), stderr); }
+void warn(const std::string& text) { print_message("warning", "warning: " + text + "\n"); }
 
 std::string message_of(const std::exception& error) {
   const std::string text = error.what();
@@ -18,10 +15,10 @@ int exit_status_of(const std::function<int()>& command) {
   try {
     return command();
   } catch (const UserError& error) {
-    fmt::print(stderr, "error: {}\nhelp: {}\n", error.what(), error.help());
+    print_error(error.what(), error.help());
     return 2;
   } catch (const std::exception& error) {
-    fmt::print(stderr, "error: {}\n", message_of(error));
+    print_error(message_of(error));
     return 1;
   }
 }

@@ -9,6 +9,7 @@ baton_library(
     srcs = [
         "groups.cc",
         "learning_schedule.cc",
+        "options.cc",
     ],
     hdrs = [
         "groups.h",
@@ -23,12 +24,26 @@ baton_library(
 
 baton_library(
     name = "optim",
-    srcs = ["optimizer.cc"],
-    hdrs = ["optimizer.h"],
+    srcs = [
+        "definition.cc",
+        "matrix_updates.cc",
+        "optimizer.cc",
+        "traced_update.cc",
+    ],
+    hdrs = [
+        "definition.h",
+        "matrix_updates.h",
+        "optimizer.h",
+        "traced_update.h",
+        "update_function.h",
+    ],
     precompiled = "torch",
     deps = [
         ":options",
+        "//runtime/base/text",
         "//runtime/engine/gpu",
         "//runtime/engine/kernels:simd",
+        "//runtime/program",
+        "//runtime/program:torch_types",
     ],
 )

@@ -189,7 +189,8 @@ std::vector<bool> Optimizer::step_by(const GpuKernels& kernels, std::int64_t num
   for (std::size_t i = 0; i < values_.size(); ++i) {
     at::Tensor& own = factors[tunings_.at(i)];
     if (!own.defined()) {
-      own = upload(update_factors(options_for(tunings_[i]), number, tunings_[i].learning_rate * rate_share),
+      own = upload(update_factors(options_for(tunings_[i]), number + tunings_[i].step_offset,
+                                  tunings_[i].learning_rate * rate_share),
                    gradient_scale.device());
     }
     std::vector moments = {first_moments_[i], second_moments_[i]};
@@ -211,7 +212,8 @@ void Optimizer::step(std::int64_t number, double rate_share, const at::Tensor& g
     const double learning_rate = tunings_[i].learning_rate * rate_share;
     options_.kind == OptimizerKind::sgd
         ? vectorised_sgd(tensors, options, static_cast<float>(learning_rate), scale)
-        : vectorised_adam(tensors, options, adam_factors(options, number, learning_rate), scale);
+        : vectorised_adam(tensors, options,
+                          adam_factors(options, number + tunings_[i].step_offset, learning_rate), scale);
     if (narrow_[i].defined()) narrow_[i].copy_(values_[i]);
     is_done[i] = true;
   }
@@ -239,8 +241,8 @@ void Optimizer::step_the_rest(const std::vector<bool>& is_done, std::int64_t num
   }
   for (auto& [kind, group] : groups) {
     if (gradient_scale.defined()) at::_foreach_mul_(group.gradients, gradient_scale.squeeze());
-    fused_step(group, options_for(kind.second), number, kind.second.learning_rate * rate_share,
-               skips.defined() ? std::optional(skips) : std::nullopt);
+    fused_step(group, options_for(kind.second), number + kind.second.step_offset,
+               kind.second.learning_rate * rate_share, skips.defined() ? std::optional(skips) : std::nullopt);
   }
   for (std::size_t i = 0; i < values_.size(); ++i) {
     if (!is_done[i] && narrow_[i].defined()) narrow_[i].copy_(values_[i]);

@@ -15,6 +15,8 @@ class GpuKernels;
 struct Tuning {
   double learning_rate = 0;
   double weight_decay = 0;
+  /// What its own count of steps is ahead of the run's.
+  std::int64_t step_offset = 0;
 
   auto operator<=>(const Tuning&) const = default;
 };
@@ -28,6 +30,12 @@ class Optimizer {
   Optimizer(const OptimizerOptions& options, std::vector<at::Tensor> values,
             std::vector<at::Tensor> gradients, std::vector<Tuning> tunings,
             std::vector<at::Tensor> narrow = {});
+
+  /// Keeps the moments, so `options` must need the same.
+  void retune(const OptimizerOptions& options, std::vector<Tuning> tunings) {
+    options_ = options;
+    tunings_ = std::move(tunings);
+  }
 
   /// `number` counts from 1, and `rate_share` scales every learning rate.
   /// `gradient_scale`, where defined, is one float32 that multiplies every gradient. The gradients may

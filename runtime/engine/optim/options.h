@@ -10,7 +10,9 @@
 
 namespace baton {
 
-enum class OptimizerKind : std::uint8_t { sgd, adam, adamw };
+enum class OptimizerKind : std::uint8_t { sgd, adam, adamw, muon, adafactor };
+
+std::optional<OptimizerKind> optimizer_named(std::string_view name);
 
 struct OptimizerOptions {
   OptimizerKind kind = OptimizerKind::sgd;
@@ -19,6 +21,8 @@ struct OptimizerOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double eps = 1e-8;
+  /// With `muon`, that of the hidden matrices. The other weights are AdamW's.
+  double muon_weight_decay = 0;
 };
 
 /// How each step's gradients change the weights.
@@ -31,6 +35,8 @@ struct UpdateOptions {
   std::vector<ParameterGroup> groups;
   /// The steps between two that report statistics; 0 for none.
   std::int64_t statistics_every = 0;
+  /// A `torch.optim.Optimizer` as JSON, in place of `optimizer`, `learning_rate` and `groups`.
+  std::string traced;
 };
 
 }  // namespace baton

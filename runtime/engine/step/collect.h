@@ -9,14 +9,35 @@
 #include "runtime/io/report/trace.h"
 #include "runtime/io/weights/model_writer.h"
 
-// The end of a run: every rank calls these, and rank 0 gathers the others' parts and writes the file.
+// Every rank calls these, and one gathers the others' parts.
 
 namespace baton {
+
+/// Elements of a weight or of its optimizer's state, under a checkpoint's kind.
+struct Piece {
+  std::string kind;
+  int weight = 0;
+  /// As in WeightShard.
+  std::int64_t first = 0;
+  /// Contiguous.
+  at::Tensor elements;
+};
+
+/// What a rank has to contribute to the weights that training changes.
+std::vector<Piece> value_pieces(RankLoop& loop);
 
 /// Rank 0 calls `open`, and writes the ranks' shards piece by piece. A weight that no rank changes comes from
 /// `source`. A buffer that several ranks write is saved as their mean, or as the first one's if it holds
 /// integers.
 void save_weights(RankLoop& loop, const WeightSource& source, const std::function<ModelWriter()>& open);
+
+/// `root` joins the ranks' pieces, and writes them for `Checkpoint::of_file`. It adds the weights `fixed`
+/// from `source`.
+void save_pieces(RankLoop& loop, int root, const std::vector<Piece>& own, const std::vector<int>& fixed,
+                 const WeightSource& source, const std::filesystem::path& path);
+
+/// Rank 0's text, on every rank.
+std::string broadcast(RankLoop& loop, const std::string& text);
 
 void save_trace(RankLoop& loop, const std::vector<Span>& spans, const std::filesystem::path& path);
 

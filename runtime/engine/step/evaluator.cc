@@ -13,15 +13,15 @@ constexpr int kCorrect = 3, kCounted = 2, kWeight = 1;
 
 }  // namespace
 
-Evaluator::Evaluator(RankLoop& loop, std::int64_t predicted_samples)
+Evaluator::Evaluator(RankLoop& loop, bool predicts, std::int64_t kept_samples)
     : loop_(loop), names_(loop.roles().metrics) {
   names_.insert(names_.end(), {kCorrectLabels, kCountedLabels, kLabelWeight});
   sums_.resize(names_.size());
   average_replicas_buffers();
-  if (predicted_samples > 0) output_types_ = operand_types(loop.program(), Instruction::Opcode::predict);
+  if (predicts) output_types_ = operand_types(loop.program(), Instruction::Opcode::predict);
   for (const auto& [name, type] : output_types_) {
-    if (loop.transport().rank() == 0)
-      predictions_[name] = at::zeros(type.sizes(predicted_samples), to_torch(type.dtype));
+    if (loop.transport().rank() == 0 && kept_samples > 0)
+      predictions_[name] = at::zeros(type.sizes(kept_samples), to_torch(type.dtype));
   }
 }
 
@@ -37,7 +37,7 @@ void Evaluator::average_replicas_buffers() {
   }
 }
 
-void Evaluator::evaluate(Step batch) {
+std::map<std::string, at::Tensor> Evaluator::evaluate(Step batch) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const std::int64_t samples = batch.samples;
   batch.predicting = !output_types_.empty();
@@ -53,12 +53,15 @@ void Evaluator::evaluate(Step batch) {
   if (weight != 0) sums_[0] += weight * values[0];
   for (std::size_t i = 1; i < sums_.size(); ++i)
     sums_[i] += values[i] * (i + kCorrect < sums_.size() ? static_cast<double>(samples) : 1);
-  gather_predictions(samples);
+  std::map<std::string, at::Tensor> outputs = gather_predictions(samples);
+  for (std::int64_t i = 0; i + kCorrect < std::ssize(names_); ++i) outputs[names_[i]] = on_host[i];
   weight_ += weight;
   samples_ += samples;
+  return outputs;
 }
 
-void Evaluator::gather_predictions(std::int64_t samples) {
+std::map<std::string, at::Tensor> Evaluator::gather_predictions(std::int64_t samples) {
+  std::map<std::string, at::Tensor> outputs;
   const std::vector<Prediction> own = loop_.take_predictions();
   for (const auto& [name, type] : output_types_) {
     const at::Tensor whole = at::zeros(type.sizes(loop_.assignment().whole.extent()),
@@ -67,11 +70,13 @@ void Evaluator::gather_predictions(std::int64_t samples) {
       if (part.name == name) whole.index_copy_(0, part.sample_numbers.to(whole.device()), part.value);
     }
     if (whole.numel() > 0) loop_.sum_over_all_ranks(whole.view(-1));
+    outputs[name] = whole;
     if (!predictions_.contains(name)) continue;
     at::Tensor corner = predictions_[name].narrow(0, samples_, samples);
     for (std::int64_t axis = 1; axis < whole.dim(); ++axis) corner = corner.narrow(axis, 0, whole.size(axis));
     corner.copy_(whole);
   }
+  return outputs;
 }
 
 NamedNumbers Evaluator::means() const {
@@ -81,6 +86,9 @@ NamedNumbers Evaluator::means() const {
   if (counts_labels(loop_.program()) && std::ranges::count(names_, "accuracy") == 0) {
     means.emplace_back("accuracy", sums_.end()[-kCorrect] / sums_.end()[-kCounted]);
   }
+  std::erase_if(means, [&](const auto& mean) {
+    return mean.first.starts_with('$') || (mean.first == names_[0] && !loop_.roles().has_loss);
+  });
   return means;
 }
 

@@ -13,17 +13,19 @@ namespace baton {
 /// same calls and gets the same figures. The loop must outlive it.
 class Evaluator {
  public:
-  /// With `predicted_samples`, the samples of all batches together, rank 0 keeps the model's outputs.
-  explicit Evaluator(RankLoop& loop, std::int64_t predicted_samples = 0);
+  /// With `predicts`, it gathers the model's outputs. Rank 0 keeps those of `kept_samples`, which are the
+  /// samples of all batches together.
+  explicit Evaluator(RankLoop& loop, bool predicts = false, std::int64_t kept_samples = 0);
 
-  void evaluate(Step batch);
+  /// Returns the outputs for the batch, and as single numbers its metrics.
+  std::map<std::string, at::Tensor> evaluate(Step batch);
   /// The loss first, then the model's other scalars, and `accuracy` if it has one classification loss.
   NamedNumbers means() const;
   const std::map<std::string, at::Tensor>& predictions() const { return predictions_; }
 
  private:
   void average_replicas_buffers();
-  void gather_predictions(std::int64_t samples);
+  std::map<std::string, at::Tensor> gather_predictions(std::int64_t samples);
 
   RankLoop& loop_;
   std::vector<std::string> names_;

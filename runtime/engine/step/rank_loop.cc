@@ -60,14 +60,19 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       filled_forwards_[result.slot] = function.phase <= Phase::forward;
   }
   const RankContext context{program_, roles_, transport_, device};
-  const WeightSource of_part = source_of_part(source, program.weights, tensor_rank());
-  const WeightSource own = [&](int weight, std::int64_t first, const at::Tensor& into) {
-    of_part(weight, context.first_held(weight) + first, into);
-  };
+  const WeightSource own = held_part_of(source);
   keeper_ =
       program.shard == Sharding::none ? keep_whole_weights(context, own) : keep_sharded_weights(context, own);
   executor_ = std::make_unique<Executor>(program_, transport.rank(), keeper_->store(), device);
   if (recorder_) replays_.emplace(*recorder_, *keeper_, written_buffers());
+}
+
+WeightSource RankLoop::held_part_of(const WeightSource& source) const {
+  return [context = RankContext{program_, roles_, transport_, device_},
+          of_part = source_of_part(source, program_.weights, tensor_rank())](int weight, std::int64_t first,
+                                                                             const at::Tensor& into) {
+    of_part(weight, context.first_held(weight) + first, into);
+  };
 }
 
 void RankLoop::compute_gradients(Step step) {

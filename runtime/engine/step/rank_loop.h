@@ -30,6 +30,11 @@ class RankLoop {
   RankLoop(const Program& program, Transport& transport, c10::Device device, const WeightSource& source,
            bool replays = false);
 
+  /// All ranks call it together, between two steps.
+  void reload(const std::vector<int>& weights, const WeightSource& source) {
+    keeper_->reload(weights, held_part_of(source));
+  }
+
   /// When it returns, the gradients are the whole batch's and no message is open.
   void compute_gradients(Step step);
 
@@ -72,6 +77,7 @@ class RankLoop {
     int action = 0;
   };
 
+  WeightSource held_part_of(const WeightSource& source) const;
   /// Where the loss needs totals, finds them with a forward pass of its own.
   void add_totals(Step& step);
   void run_forward_actions(Step step);

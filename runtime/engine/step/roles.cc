@@ -30,7 +30,6 @@ Roles::Roles(const Program& program, int rank)
   const auto weights = indices_by_name(program.weights);
   const auto inputs = indices_by_name(program.inputs);
   std::vector<std::vector<int>> summers(program.weights.size());
-  bool has_loss = false;
   const int tensor_rank = program.ranks.at(rank).tensor_rank;
   const int tensor_parallel = program.tensor_parallel();
   for (int other = tensor_rank; other < std::ssize(program.ranks); other += tensor_parallel) {
@@ -55,7 +54,8 @@ Roles::Roles(const Program& program, int rank)
       }
     }
   }
-  if (!has_loss) throw std::logic_error("no rank of the program reports the loss");
+  if (!has_loss && std::ranges::count(program.weights, WeightRole::trained, &Weight::role) > 0)
+    throw std::logic_error("no rank of the program reports the loss");
   for (std::size_t index = 0; index < program.weights.size(); ++index) {
     const Weight& weight = program.weights[index];
     const auto has_other_experts = [&](int other) {

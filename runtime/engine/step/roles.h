@@ -27,6 +27,8 @@ struct Roles {
 
   /// The names of all metrics. The first is "loss".
   std::vector<std::string> metrics = {"loss"};
+  /// A program that only predicts may have none.
+  bool has_loss = false;
   /// The ranks that report any of them. Each is the first rank of its replica.
   std::vector<int> reporters;
 };

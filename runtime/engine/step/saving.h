@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <thread>
 
@@ -42,6 +43,10 @@ class ShardWriter {
 
   /// Waits for the last shard to be written, starts copying the rank's state, and returns.
   void save(const FinishedStep& step, const std::filesystem::path& checkpoint);
+  /// Until the last shard is written.
+  void wait();
+  /// `source` has new values for these, which no file of the run's start holds. No shard may be under way.
+  void keep_whole(const std::set<int>& weights);
 
  private:
   void copy_state(const FinishedStep& step);
@@ -55,14 +60,18 @@ class ShardWriter {
   Trainer& trainer_;
   WeightSource source_;
   Listener listener_;
-  /// By piece name. Each save reuses the memory of the last.
+  /// By piece name: the weights and the optimizer's state. Each save reuses the memory of the last.
+  std::map<std::string, at::Tensor> state_;
+  /// The counters, fingerprints and splits.
   std::map<std::string, at::Tensor> copies_;
   /// The weights that never change and are saved whole, with their fingerprints.
   std::map<int, std::uint64_t> fixed_;
   std::jthread thread_;
 };
 
-/// Fills the optimizer's state for the rank's shards, the loss scale and the patience.
+/// The loss scale and the patience.
+void restore_counters(Trainer& trainer, const Checkpoint& checkpoint);
+/// Those, and the optimizer's state for the rank's shards.
 void restore_optimizer(RankLoop& loop, Trainer& trainer, const Checkpoint& checkpoint);
 
 }  // namespace baton

@@ -140,6 +140,18 @@ class ShardedWeights final : public WeightKeeper, UnitMover {
     transport_.wait_all();
   }
 
+  void reload_frozen(int weight, const WeightSource& source) override {
+    const auto found = units_.find(context().program.weights[weight].unit.value());
+    if (found == units_.end()) return;
+    const Unit& unit = found->second;
+    const std::int64_t length = unit.value_shard.numel();
+    const std::int64_t place = std::ranges::find(unit.group, transport_.rank()) - unit.group.begin();
+    for_each_part(unit.layout, place * length, length,
+                  [&](int other, std::int64_t first, std::int64_t begin, std::int64_t end) {
+                    if (other == weight) source(weight, first, unit.value_shard.slice(0, begin, end));
+                  });
+  }
+
   at::Tensor own_shard(const Unit& unit, const at::Tensor& whole) const {
     return shard_of(whole, unit.group, transport_.rank());
   }

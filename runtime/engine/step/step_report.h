@@ -20,6 +20,8 @@ struct StepReport {
   std::int64_t step = 0;
   double learning_rate = 0;
   std::optional<double> loss_scale;
+  /// Before clipping, and only with it.
+  std::optional<double> gradient_norm;
   std::int64_t samples = 0;
   std::int64_t tokens = 0;
   /// Whether any rank has asked for a checkpoint of this step.

@@ -19,13 +19,6 @@
 namespace baton {
 namespace {
 
-std::vector<at::Tensor> pick(const std::vector<WeightShard>& shards, at::Tensor WeightShard::* member) {
-  std::vector<at::Tensor> picked;
-  picked.reserve(shards.size());
-  for (const WeightShard& shard : shards) picked.push_back(shard.*member);
-  return picked;
-}
-
 int last_chunk_with(const Program& program, Instruction::Opcode opcode, const std::string& name) {
   int chunk = 0;
   for (const Function& function : program.functions) {
@@ -41,19 +34,6 @@ int last_chunk_with(const Program& program, Instruction::Opcode opcode, const st
 NotFiniteSite placed(const Program& program, NotFiniteSite site) {
   site.what = fmt::format("{}, in {}", chunk_place(program, site.chunk), site.what);
   return site;
-}
-
-std::vector<Tuning> tunings_of(RankLoop& loop, const UpdateOptions& options) {
-  std::vector<Tuning> tunings;
-  for (const WeightShard& shard : loop.keeper().shards()) {
-    Tuning& tuning = tunings.emplace_back(options.learning_rate, options.optimizer.weight_decay);
-    for (const ParameterGroup& group : options.groups) {
-      if (!loop.program().weights[shard.weight].matches(group.pattern)) continue;
-      tuning = {group.learning_rate.value_or(tuning.learning_rate),
-                group.weight_decay.value_or(tuning.weight_decay)};
-    }
-  }
-  return tunings;
 }
 
 std::optional<OnEmulatedGpu> counting_for(const RankLoop& loop) {
@@ -80,11 +60,7 @@ void add_metrics(const at::Tensor& table, std::size_t metrics, StepReport& repor
 }  // namespace
 
 Trainer::Trainer(RankLoop& loop, const UpdateOptions& options)
-    : loop_(loop),
-      options_(options),
-      optimizer_(options.optimizer, pick(loop.keeper().shards(), &WeightShard::value),
-                 pick(loop.keeper().shards(), &WeightShard::gradient), tunings_of(loop, options),
-                 pick(loop.keeper().shards(), &WeightShard::narrow)) {
+    : loop_(loop), options_(options), update_(loop, options) {
   const std::vector<Weight>& weights = loop.program().weights;
   const auto scale = std::ranges::find(weights, kLossScale, &Weight::name);
   if (scale != weights.end()) scale_weight_ = scale - weights.begin();
@@ -104,7 +80,7 @@ void Trainer::compute_gradients(Step step, std::vector<Span>* spans) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   const auto counting = counting_for(loop_);
   latest_ = {.step = step.number,
-             .learning_rate = options_.learning_rate * options_.schedule.share_at(step.number),
+             .learning_rate = update_.groups().front()["lr"] * options_.schedule.share_at(step.number),
              .samples = step.samples};
   if (scale_weight_) {
     latest_.loss_scale = loss_scale_.factor;
@@ -114,6 +90,43 @@ void Trainer::compute_gradients(Step step, std::vector<Span>* spans) {
   loop_.stopwatch().begin_step(step.number, spans);
   loop_.compute_gradients(std::move(step));
   latest_.tokens = loop_.assignment().tokens;
+}
+
+void Trainer::accumulate(double scale) {
+  add_accumulated(scale);
+  for (const WeightShard& shard : loop_.keeper().shards()) accumulated_.push_back(shard.gradient.clone());
+  loop_.stopwatch().end_step();
+}
+
+void Trainer::add_accumulated(double scale) {
+  const std::vector<at::Tensor> kept = std::exchange(accumulated_, {});
+  const std::vector<WeightShard>& shards = loop_.keeper().shards();
+  for (std::size_t index = 0; index < shards.size(); ++index) {
+    if (scale != 1) shards[index].gradient.mul_(scale);
+    if (!kept.empty()) shards[index].gradient.add_(kept[index]);
+  }
+}
+
+std::vector<Piece> Trainer::accumulated() const {
+  std::vector<Piece> pieces;
+  for (std::size_t index = 0; index < accumulated_.size(); ++index) {
+    const WeightShard& shard = loop_.keeper().shards()[index];
+    if (shard.primary) pieces.push_back({kind::kValue, shard.weight, shard.first, accumulated_[index]});
+  }
+  return pieces;
+}
+
+void Trainer::restore_accumulated(const Checkpoint& saved) {
+  const std::vector<Weight>& weights = loop_.program().weights;
+  const WeightSource whole = [&](int weight, std::int64_t first, const at::Tensor& into) {
+    if (saved.has(kind::kValue, weights[weight].name))
+      saved.read(kind::kValue, weights[weight].name, first, into);
+  };
+  for (const WeightShard& shard : loop_.keeper().shards()) {
+    source_of_part(whole, weights, loop_.tensor_rank())(
+        shard.weight, shard.first,
+        accumulated_.emplace_back(shard.gradient.new_zeros(shard.gradient.sizes())));
+  }
 }
 
 void Trainer::update(const BeforeUpdate& before_update) {
@@ -155,6 +168,10 @@ StepReport Trainer::report() {
     has_finite_gradients(step);
   }
   step.report.wants_checkpoint = step.sums.const_data_ptr<double>()[kWishesToSave] > 0;
+  if (options_.clip_norm) {
+    step.report.gradient_norm =
+        std::sqrt(step.sums.const_data_ptr<double>()[kSquares]) / step.report.loss_scale.value_or(1);
+  }
   if (step.metrics.defined()) add_metrics(step.metrics, loop_.roles().metrics.size(), step.report);
   return step.report;
 }
@@ -189,28 +206,16 @@ void Trainer::apply(std::int64_t number, const at::Tensor& sums) {
     factor *= (*options_.clip_norm / ((squares.sqrt() * unscaling) + kAgainstZeroNorm)).clamp_max(1);
   {
     const Stopwatch::Lap lap(loop_.stopwatch(), std::nullopt, /*is_busy=*/true);
-    const std::int64_t counted = number - loss_scale_.skipped_steps;
-    const double rate_factor = options_.schedule.share_at(number);
-    if (loop_.program().is_for_gpu()) {
-      factor.masked_fill_(~squares.isfinite(), std::numeric_limits<double>::quiet_NaN());
-      optimizer_.step_on_gpu(counted, rate_factor, factor.to(at::kFloat), loop_.gpu_kernels());
-    } else {
-      optimizer_.step(counted, rate_factor,
-                      factor.item<double>() == 1 ? at::Tensor() : factor.to(at::kFloat));
-    }
+    const bool is_for_gpu = loop_.program().is_for_gpu();
+    if (is_for_gpu) factor.masked_fill_(~squares.isfinite(), std::numeric_limits<double>::quiet_NaN());
+    update_.apply(number - loss_scale_.skipped_steps, options_.schedule.share_at(number),
+                  !is_for_gpu && factor.item<double>() == 1 ? at::Tensor() : factor.to(at::kFloat));
   }
   if (scales_loss()) loss_scale_.after_clean_step();
   loop_.keeper().after_update();
 }
 
-std::int64_t Trainer::peak_state_bytes() const {
-  std::int64_t bytes = loop_.keeper().peak_bytes();
-  for (const auto* moments : {&optimizer_.first_moments(), &optimizer_.second_moments()}) {
-    for (const at::Tensor& moment : *moments)
-      bytes += moment.defined() ? static_cast<std::int64_t>(moment.nbytes()) : 0;
-  }
-  return bytes;
-}
+std::int64_t Trainer::peak_state_bytes() const { return loop_.keeper().peak_bytes() + update_.state_bytes(); }
 
 std::vector<at::Tensor> Trainer::gradient_norms() const {
   std::map<c10::ScalarType, std::vector<at::Tensor>> by_type;

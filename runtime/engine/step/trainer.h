@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "runtime/engine/gpu/transfers.h"
-#include "runtime/engine/optim/optimizer.h"
 #include "runtime/engine/step/loss_scale.h"
 #include "runtime/engine/step/patience.h"
 #include "runtime/engine/step/rank_loop.h"
 #include "runtime/engine/step/step_report.h"
+#include "runtime/engine/step/update.h"
 
 namespace baton {
 
@@ -30,13 +30,21 @@ class Trainer {
   void compute_gradients(Step step, std::vector<Span>* spans = nullptr);
   void update(const BeforeUpdate& before_update = {});
   StepReport report();
+  /// In place of `update`: keeps `scale` times the gradients, for a later update to add.
+  void accumulate(double scale);
+  /// Before `update`: multiplies the gradients by `scale`, and adds those that were kept.
+  void add_accumulated(double scale);
+  /// What this rank saves of the gradients that were kept.
+  std::vector<Piece> accumulated() const;
+  void restore_accumulated(const Checkpoint& saved);
   /// Whether the device decides by itself if it updates. Then `report` may come after the next step's
   /// `compute_gradients`, so that the device has work while the host waits.
-  bool may_report_late() const { return loop_.program().is_for_gpu() && !scales_loss(); }
+  bool may_report_late() const {
+    return loop_.program().is_for_gpu() && !scales_loss() && update_.is_fused();
+  }
   bool is_updating() const { return is_updating_; }
 
-  /// Its values are the keeper's shards, in their order.
-  const Optimizer& optimizer() const { return optimizer_; }
+  Update& optimizer() { return update_; }
   LossScale& loss_scale() { return loss_scale_; }
   Patience& patience() { return patience_; }
   /// The most bytes of parameters, gradients and optimizer state that the rank has held at once.
@@ -74,7 +82,9 @@ class Trainer {
 
   RankLoop& loop_;
   UpdateOptions options_;
-  Optimizer optimizer_;
+  Update update_;
+  /// One for each of the keeper's shards, or none.
+  std::vector<at::Tensor> accumulated_;
   /// Those whose gradients this rank counts in the norm.
   std::vector<WeightShard> counted_;
   std::vector<Mixture> mixtures_;

@@ -92,6 +92,26 @@ void WeightKeeper::after_update() {
   spread_update();
 }
 
+void WeightKeeper::reload(const std::vector<int>& weights, const WeightSource& source) {
+  for (const int weight : weights) {
+    const Weight& declared = context_.program.weights[weight];
+    if (declared.role == WeightRole::trained) continue;
+    const at::Tensor& value = store_.values[weight];
+    if (declared.unit) {
+      reload_frozen(weight, source);
+    } else if (value.defined()) {
+      value.copy_(load_weight(source, weight, declared.type.as(declared.computed_type())));
+    }
+  }
+  for (const WeightShard& shard : shards_) {
+    if (std::ranges::count(weights, shard.weight) == 0) continue;
+    source(shard.weight, shard.first - context_.first_held(shard.weight), shard.value);
+    if (shard.narrow.defined()) shard.narrow.copy_(shard.value);
+  }
+  store_.casts.clear();
+  spread_update();
+}
+
 void WeightKeeper::add_shard(WeightShard shard) {
   // Every tensor rank has the same copy of a weight that is not split.
   shard.primary = shard.primary && (context_.program.weights[shard.weight].split ||

@@ -64,11 +64,15 @@ class WeightKeeper {
   void forget_casts();
   /// Makes the store's values those of the updated shards.
   void after_update();
+  /// Loads those of `weights` again that the rank holds. All ranks call it together.
+  void reload(const std::vector<int>& weights, const WeightSource& source);
 
  protected:
   /// Of what the derived keeper has loaded.
   virtual std::int64_t own_peak_bytes() const = 0;
   virtual void spread_update() {}
+  /// The rank's shard of a frozen weight in a unit.
+  virtual void reload_frozen(int /*weight*/, const WeightSource& /*source*/) {}
 
   const RankContext& context() const { return context_; }
   /// The trained weights that the rank holds, ascending.

@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <ranges>
 #include <string_view>
@@ -18,16 +17,20 @@
 namespace baton {
 namespace {
 
-// In the order of StateKind.
-constexpr std::array<std::string_view, 6> kKindNames = {"value",    "first_moment", "second_moment",
-                                                        "counters", "fingerprint",  "split"};
+bool is_of_optimizer(const std::string& name) {
+  return name == kind::kFirstMoment || name == kind::kSecondMoment || name.starts_with("state.") ||
+         kind::is_whole(name);
+}
 
-std::string_view name_of(StateKind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
+bool is_kind(const std::string& name) {
+  return is_of_optimizer(name) || name == kind::kValue || name == kind::kCounters ||
+         name == kind::kFingerprint || name == kind::kSplit;
+}
 
 }  // namespace
 
-std::string piece_name(StateKind kind, std::int64_t first, const std::string& weight) {
-  return fmt::format("{}:{}:{}", name_of(kind), first, weight);
+std::string piece_name(const std::string& kind, std::int64_t first, const std::string& weight) {
+  return fmt::format("{}:{}:{}", kind, first, weight);
 }
 
 at::Tensor describe_part(const Weight& weight, int part) {
@@ -38,13 +41,29 @@ at::Tensor describe_part(const Weight& weight, int part) {
 }
 
 Checkpoint::Checkpoint(const std::filesystem::path& path) : path_(path), manifest_(read_manifest(path)) {
+  for (const Weight& weight : manifest_.weights) shapes_[weight.name] = weight.type.sizes(0);
   try {
-    for (int rank = 0; rank < std::ssize(manifest_.shards); ++rank) add_shard(rank);
+    for (int rank = 0; rank < std::ssize(manifest_.shards); ++rank) add_shard(rank, shard_path(path, rank));
   } catch (const UserError& error) {
     throw DamagedCheckpoint(path, error.what());
   }
   for (std::vector<Piece>& pieces : std::views::values(pieces_))
     std::ranges::stable_sort(pieces, {}, &Piece::first);
+}
+
+Checkpoint Checkpoint::of_file(const std::filesystem::path& file) {
+  Checkpoint result;
+  result.path_ = file;
+  result.add_shard(0, file);
+  return result;
+}
+
+std::vector<std::string> Checkpoint::state_of(const std::string& weight) const {
+  std::vector<std::string> kinds;
+  for (auto at = pieces_.lower_bound({weight, ""}); at != pieces_.end() && at->first.first == weight; ++at) {
+    if (is_of_optimizer(at->first.second)) kinds.push_back(at->first.second);
+  }
+  return kinds;
 }
 
 /// Returns the part.
@@ -60,21 +79,21 @@ int Checkpoint::read_split(const std::string& weight, const MappedTensor& descri
   return static_cast<int>(numbers[0]);
 }
 
-void Checkpoint::add_shard(int rank) {
-  const auto tensors = map_safetensors(shard_path(path_, rank)).tensors;
+void Checkpoint::add_shard(int rank, const std::filesystem::path& file) {
+  const auto tensors = map_safetensors(file).tensors;
   for (const auto& [name, tensor] : tensors) {
     const std::size_t kind_end = name.find(':');
-    const auto* kind = std::ranges::find(kKindNames, name.substr(0, kind_end));
+    const std::string kind = name.substr(0, kind_end);
     Piece piece{.rank = rank, .first = -1, .tensor = tensor};
     const char* end =
         std::from_chars(name.data() + (kind_end + 1), name.data() + name.size(), piece.first).ptr;
-    if (kind == kKindNames.end() || piece.first < 0 || *end != ':') {
+    if (!is_kind(kind) || piece.first < 0 || *end != ':') {
       throw UserError(fmt::format("the shard of rank {} holds the unknown array '{}'", rank, name), "");
     }
     const std::string weight = name.substr(end + 1 - name.data());
-    if (const auto split = tensors.find(piece_name(StateKind::split, 0, weight)); split != tensors.end())
+    if (const auto split = tensors.find(piece_name(kind::kSplit, 0, weight)); split != tensors.end())
       piece.part = read_split(weight, split->second);
-    pieces_[{static_cast<StateKind>(kind - kKindNames.begin()), weight}].push_back(std::move(piece));
+    pieces_[{weight, kind}].push_back(std::move(piece));
   }
 }
 
@@ -85,10 +104,11 @@ void Checkpoint::verify() const {
   }
 }
 
-const std::vector<Checkpoint::Piece>& Checkpoint::pieces_of(StateKind kind, const std::string& weight) const {
-  const auto found = pieces_.find({kind, weight});
+const std::vector<Checkpoint::Piece>& Checkpoint::pieces_of(const std::string& kind,
+                                                            const std::string& weight) const {
+  const auto found = pieces_.find({weight, kind});
   if (found == pieces_.end())
-    throw DamagedCheckpoint(path_, fmt::format("it lacks the {} of '{}'", name_of(kind), weight));
+    throw DamagedCheckpoint(path_, fmt::format("it lacks the {} of '{}'", kind, weight));
   return found->second;
 }
 
@@ -99,7 +119,7 @@ void Checkpoint::check_base(const std::vector<Weight>& weights, const std::vecto
     const Weight& weight = weights[index];
     if (holds(weight)) continue;
     const at::Tensor saved = at::empty({1}, at::kLong);
-    read(StateKind::fingerprint, weight.name, 0, saved);
+    read(kind::kFingerprint, weight.name, 0, saved);
     if (static_cast<std::uint64_t>(saved.item<std::int64_t>()) != fingerprint_of(base, index, weight.type))
       changed.push_back(weight.name);
   }
@@ -112,9 +132,9 @@ void Checkpoint::check_base(const std::vector<Weight>& weights, const std::vecto
 
 void Checkpoint::read_value(const Weight& weight, std::int64_t first, const at::Tensor& into,
                             int own_rank) const {
-  const std::vector<Piece>& pieces = pieces_of(StateKind::value, weight.name);
+  const std::vector<Piece>& pieces = pieces_of(kind::kValue, weight.name);
   if (pieces.size() == 1 || pieces.back().first > 0 || splits_.contains(weight.name))
-    return read(StateKind::value, weight.name, first, into);
+    return read(kind::kValue, weight.name, first, into);
   std::vector<at::Tensor> copies;
   for (const Piece& piece : pieces) {
     if (piece.tensor.elements() != weight.type.elements(0))
@@ -125,7 +145,7 @@ void Checkpoint::read_value(const Weight& weight, std::int64_t first, const at::
   into.copy_(merge_copies(copies));
 }
 
-void Checkpoint::read(StateKind kind, const std::string& weight, std::int64_t first,
+void Checkpoint::read(const std::string& kind, const std::string& weight, std::int64_t first,
                       const at::Tensor& into) const {
   const auto split = splits_.find(weight);
   if (split == splits_.end()) return read_part(kind, weight, 0, first, into);
@@ -137,7 +157,7 @@ void Checkpoint::read(StateKind kind, const std::string& weight, std::int64_t fi
   }
 }
 
-void Checkpoint::read_part(StateKind kind, const std::string& weight, int part, std::int64_t first,
+void Checkpoint::read_part(const std::string& kind, const std::string& weight, int part, std::int64_t first,
                            const at::Tensor& into) const {
   std::int64_t filled = 0;
   for (const Piece& piece : pieces_of(kind, weight)) {
@@ -151,7 +171,7 @@ void Checkpoint::read_part(StateKind kind, const std::string& weight, int part, 
     filled += count;
   }
   if (filled < into.numel())
-    throw DamagedCheckpoint(path_, fmt::format("it lacks a part of the {} of '{}'", name_of(kind), weight));
+    throw DamagedCheckpoint(path_, fmt::format("it lacks a part of the {} of '{}'", kind, weight));
 }
 
 }  // namespace baton

@@ -59,4 +59,36 @@ std::int64_t export_checkpoint(const std::filesystem::path& from, const std::fil
   return checkpoint.manifest().step;
 }
 
+std::int64_t export_state(const std::filesystem::path& from, const std::filesystem::path& output) {
+  const Checkpoint checkpoint = checkpoint_at(from);
+  const Weight counters{.type =
+                            TensorType::fixed(DType::f64, checkpoint.first_piece(kind::kCounters, "").sizes)};
+  std::vector<std::pair<std::string, const Weight*>> arrays = {{kind::kCounters, &counters}};
+  for (const Weight& weight : checkpoint.manifest().weights) {
+    if (checkpoint.has(kind::kValue, weight.name)) arrays.emplace_back(kind::kValue, &weight);
+    for (const std::string& kind : checkpoint.state_of(weight.name)) arrays.emplace_back(kind, &weight);
+  }
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const auto& [kind, weight] : arrays) {
+    const MappedTensor& piece = checkpoint.first_piece(kind, weight->name);
+    entries.push_back({piece_name(kind, 0, weight->name), piece.dtype,
+                       kind::is_whole(kind) ? piece.sizes : weight->type.sizes(0)});
+  }
+  Metadata metadata = checkpoint.manifest().settings;
+  metadata["step"] = std::to_string(checkpoint.manifest().step);
+  SafetensorsWriter file(output, entries, metadata);
+  for (std::size_t index = 0; index < arrays.size(); ++index) {
+    const auto& [kind, weight] = arrays[index];
+    const WeightSource source = [&](int /*weight*/, std::int64_t first, const at::Tensor& into) {
+      if (kind::is_whole(kind)) return checkpoint.first_piece(kind, weight->name).read(first, into);
+      kind == kind::kValue ? checkpoint.read_value(*weight, first, into)
+                           : checkpoint.read(kind, weight->name, first, into);
+    };
+    stream_weight(source, 0, c10::multiply_integers(entries[index].sizes), entries[index].dtype,
+                  std::bind_front(&SafetensorsWriter::put, &file, entries[index].name));
+  }
+  file.commit(/*syncs=*/false);
+  return checkpoint.manifest().step;
+}
+
 }  // namespace baton

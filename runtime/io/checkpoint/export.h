@@ -15,4 +15,7 @@ namespace baton {
 std::int64_t export_checkpoint(const std::filesystem::path& from, const std::filesystem::path& output,
                                const std::vector<std::string>& base = {});
 
+/// Writes all that a checkpoint holds as one file of whole pieces, for `Checkpoint::of_file`.
+std::int64_t export_state(const std::filesystem::path& from, const std::filesystem::path& output);
+
 }  // namespace baton

@@ -20,7 +20,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kVersion = 2;
+constexpr int kVersion = 3;
 constexpr std::uint64_t kLongestManifest = 100'000'000;
 constexpr double kMostElements = 1e17;
 constexpr const char* kRestore = "restore the checkpoint from a copy";
@@ -114,7 +114,7 @@ CheckpointManifest read_manifest(const std::filesystem::path& checkpoint) {
   contents.erase("xxh3");
   if (checksum != checksum_of(contents))
     throw DamagedCheckpoint(checkpoint, "the checksum of its manifest is wrong");
-  if (contents["version"] != 1 && contents["version"] != kVersion) {
+  if (!contents["version"].is_number_integer() || contents["version"] < 1 || contents["version"] > kVersion) {
     throw UserError(
         fmt::format("the checkpoint {} has format version {}, but this Baton reads up to version {}",
                     checkpoint.string(), text_of(contents["version"]), kVersion),

@@ -185,10 +185,10 @@ void SafetensorsWriter::put(const std::string& name, std::int64_t first, const a
   });
 }
 
-void SafetensorsWriter::commit() {
+void SafetensorsWriter::commit(bool syncs) {
   if (bytes_written_ != bytes_)
     throw std::logic_error(fmt::format("{} of {} bytes of tensors were written", bytes_written_, bytes_));
-  file_.commit();
+  syncs ? file_.commit() : file_.commit_unsynced();
 }
 
 void write_safetensors(const std::filesystem::path& path, const std::map<std::string, at::Tensor>& tensors,

@@ -44,8 +44,8 @@ class SafetensorsWriter {
   void put(const std::string& name, std::int64_t first, const at::Tensor& elements);
   /// Of all tensors together.
   std::int64_t bytes() const { return bytes_; }
-  /// Throws unless all elements were written.
-  void commit();
+  /// Throws unless all elements were written. A file that lives for a moment need not reach the disk.
+  void commit(bool syncs = true);
 
  private:
   struct Place {

@@ -22,9 +22,9 @@ class Checkpoints : public testing::Test {
     std::filesystem::create_directories(store_.path_of(step));
     for (const int rank : {0, 1}) {
       const auto path = shard_path(store_.path_of(step), rank);
-      write_safetensors(path, {{piece_name(StateKind::value, 4 * rank, kSplit.name),
+      write_safetensors(path, {{piece_name(kind::kValue, 4 * rank, kSplit.name),
                                 at::arange(6.0F).slice(0, 4 * rank, 4 + (4 * rank))},
-                               {piece_name(StateKind::value, 0, kMean.name), at::full({1}, 2.0 * rank)}});
+                               {piece_name(kind::kValue, 0, kMean.name), at::full({1}, 2.0 * rank)}});
       manifest.shards.push_back(ShardFile::of(path));
     }
     store_.commit(manifest, keep);
@@ -45,7 +45,7 @@ TEST_F(Checkpoints, PiecesAreJoinedAndReplicasKeepTheirOwnBuffersOrGetTheMean) {
   EXPECT_TRUE(value(kSplit).equal(at::arange(6.0F)));
   EXPECT_EQ(value(kMean, 1).item<float>(), 2);
   EXPECT_EQ(value(kMean).item<float>(), 1);
-  EXPECT_THAT(refusal_of([&] { checkpoint.read(StateKind::value, kSplit.name, 4, at::empty({3})); }),
+  EXPECT_THAT(refusal_of([&] { checkpoint.read(kind::kValue, kSplit.name, 4, at::empty({3})); }),
               HasSubstr("lacks a part"));
 }
 
