@@ -65,3 +65,8 @@ def test_the_cpp_program_learns_its_spirals(tmp_path):
     assert losses[0] > 1
     assert losses[-1] < 0.05
     assert (tmp_path / "weights.safetensors").exists()
+
+
+def test_grpo_raises_its_reward(tmp_path):
+    rewards = [float(reward) for reward in re.findall(r"reward (\S+)", run_example("grpo", tmp_path, 30))]
+    assert rewards[-1] > rewards[0] + 0.3
