@@ -87,7 +87,7 @@ def test_on_the_meta_device_too(wiring, name):
 
 
 @pytest.mark.parametrize("device", ["cpu", "meta"])
-def test_a_cache_and_a_value_that_is_only_written_are_no_state(device):
+def test_a_cache_and_a_value_that_is_only_written_are_no_state(device, tmp_path):
     def wiring(m, x):
         if m.table is None:
             m.table = torch.arange(12.0)
@@ -97,7 +97,7 @@ def test_a_cache_and_a_value_that_is_only_written_are_no_state(device):
     model, loader = Wired(wiring).to(device), loader_of()
     model.table = None
     if device == "meta":
-        assert baton.compile(model, loader, "cross_entropy").exists()
+        assert baton.compile(model, loader, "cross_entropy", output=tmp_path / "model.baton").exists()
     else:
         assert_trains_on(loader, model, loader, "cross_entropy")
     assert model.table is None
