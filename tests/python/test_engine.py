@@ -278,7 +278,7 @@ def test_after_a_rank_is_lost_the_model_is_not_read_as_if_it_were_current():
     model, batch = Mlp(), vectors(1)[0]
     engine = baton.Engine(model, adamw(model), "cross_entropy", stages=2)
     engine.step(batch)
-    psutil.Process().children(recursive=True)[-1].kill()
+    psutil.Process(engine._session.process.pid).children()[-1].kill()
     with pytest.raises(RuntimeError, match="rank"):
         engine.step(batch)
     for use in (model.layers[0].bias.sum, engine.close):
