@@ -108,9 +108,9 @@ def users_of_memory(tensor: Tensor) -> int:
     return int(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)) - 1
 
 
-def checksum(tensor: Tensor) -> int:
+def checksum(tensor: Tensor, start: int = 0) -> int:
     flat = tensor.detach().cpu().resolve_conj().contiguous().view(-1)
-    return zlib.crc32(flat.view(torch.uint8).numpy().data)
+    return zlib.crc32(flat.view(torch.uint8).numpy().data, start)
 
 
 class WatchedState(defaultdict[Any, Any]):

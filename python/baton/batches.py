@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
+from baton.access import checksum
 from baton.binding import Arrays
 from baton.draws import restore_draws, state_of_draws
 from baton.error import Error
@@ -51,10 +52,10 @@ def copy_of(batch: Any) -> Any:
 
 
 def checksum_of(arrays: Arrays, number: int) -> int:
-    checksum = zlib.crc32(f"{number} {[list(array.shape) for array in arrays.values()]}".encode())
+    result = zlib.crc32(f"{number} {[list(array.shape) for array in arrays.values()]}".encode())
     for array in arrays.values():
-        checksum = zlib.crc32(array.resolve_conj().reshape(-1).view(torch.uint8).numpy().data, checksum)
-    return checksum
+        result = checksum(array, result)
+    return result
 
 
 def one_pass(loader: Iterable[Any]) -> Generator[Any]:

@@ -38,6 +38,10 @@ class Held:
     checksum: int | None = None
     has_aliases: bool = False
 
+    def pieces_in(self, pieces: Pieces) -> dict[str, Tensor]:
+        """Under any of its names."""
+        return {kind: piece for name in self.names for kind, piece in pieces.get(name, {}).items()}
+
 
 @contextmanager
 def unnoticed() -> Iterator[None]:
@@ -227,17 +231,16 @@ class LiveModel:
         self.fetch(session, self.held.values(), state=self.optimizer is not None)
 
     def take(self, pieces: Pieces, stale: Iterable[Held], *, state: bool) -> None:
-        def pieces_of(held: Held) -> dict[str, Tensor]:
-            return {kind: piece for name in held.names for kind, piece in pieces.get(name, {}).items()}
-
         for held in stale:
-            if "value" in (own := pieces_of(held)) and not held.tensor.is_meta:
+            if "value" in (own := held.pieces_in(pieces)) and not held.tensor.is_meta:
                 held.tensor.data.copy_(own["value"].view(held.tensor.shape))
             held.is_stale = False
         if state and self.optimizer:
             self.state_is_stale = False
             for held in self.held.values():
-                if own := {kind: piece.clone() for kind, piece in pieces_of(held).items() if kind != "value"}:
+                if own := {
+                    kind: piece.clone() for kind, piece in held.pieces_in(pieces).items() if kind != "value"
+                }:
                     self.optimizer.take(held.tensor, own)
 
     def load(self, pieces: Pieces) -> None:
@@ -245,9 +248,7 @@ class LiveModel:
         self.unwatch()
         if self.optimizer:
             self.optimizer.optimizer.state.clear()
-        found = [
-            held for held in self.held.values() if any("value" in pieces.get(name, {}) for name in held.names)
-        ]
+        found = [held for held in self.held.values() if "value" in held.pieces_in(pieces)]
         with unnoticed():
             self.take(pieces, found, state=True)
         for held in found:
@@ -323,7 +324,7 @@ class LiveModel:
         file.unlink()
 
     def precise(self, held: Held, own: dict[str, Tensor]) -> dict[str, Tensor]:
-        loaded = {kind: piece for name in held.names for kind, piece in self.loaded.get(name, {}).items()}
+        loaded = held.pieces_in(self.loaded)
 
         def is_rounded(kind: str, piece: Tensor) -> bool:
             return kind in loaded and (
@@ -342,7 +343,7 @@ class LiveModel:
         frozen = self.trained - self.trains_now()
         pieces = self.fetch(session, [], state=True) if frozen else {}
         for held in (self.held[key] for key in frozen & self.held.keys() if not self.optimizer):
-            kinds = [entry for name in held.names for entry in pieces.get(name, {}).items()]
+            kinds = held.pieces_in(pieces).items()
             self.set_aside[held.names[0]] = {kind: piece.clone() for kind, piece in kinds}
 
     def after_new_program(self) -> None:

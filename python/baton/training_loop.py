@@ -69,9 +69,9 @@ class TrainingLoop(EventLoop):
         self.modes: dict[nn.Module, bool] = {}
         self.has_started = self.is_in_callback = self.loader_uses_model = self.is_told_to_stop = False
         self.wants_new_program = False
-        # The latest batch that the program had no room for, and the shapes that it was compiled from.
+        # The latest batch that the program had no room for, and how a message says so.
         self.outgrown: Outgrown
-        self.earlier_shapes = ""
+        self.outgrown_text = ""
         self.last_session: Session | None = None
 
     def structure(self) -> Structure:
@@ -124,11 +124,7 @@ class TrainingLoop(EventLoop):
                     moved.close()
 
     def make_room(self) -> None:
-        job, outgrown = self.job, self.outgrown
-        place = f"the loader's batch {outgrown.step}"
-        text = (
-            f"{place} has {shapes_text(outgrown.arrays)}, and the run was compiled from {self.earlier_shapes}"
-        )
+        job, outgrown, text = self.job, self.outgrown, self.outgrown_text
         try:
             job.export()
         except Error as error:
@@ -146,15 +142,17 @@ class TrainingLoop(EventLoop):
             self.outgrown, self.exception = self.exception, None
             # Batches are read ahead, so the run may have ended before it needed this one.
             has_outgrown = session.stopped_after == self.outgrown.step - 1
-            self.earlier_shapes = shapes_text(self.job.data.form.sample)
+            self.outgrown_text = (
+                f"the loader's batch {self.outgrown.step} has {shapes_text(self.outgrown.arrays)}, "
+                f"and the run was compiled from {shapes_text(self.job.data.form.sample)}"
+            )
         has_paused = session.stopped_after is not None and not (
             self.signal or self.exception or self.is_told_to_stop
         )
         if has_paused and (has_outgrown or self.wants_new_program):
             if self.flags.has_other_callers():
                 raise Error(
-                    f"the loader's batch {self.outgrown.step} has {shapes_text(self.outgrown.arrays)}, "
-                    f"and the run was compiled from {self.earlier_shapes}",
+                    self.outgrown_text,
                     "under a launcher, pass the largest sizes as batch_size= and max_length=",
                 )
             self.flags.resume, self.flags.overwrite, self.feeding["recompiled"] = True, False, True

@@ -132,7 +132,6 @@ void OutFolder::rewind() {
 void OutFolder::commit(std::int64_t step, const std::vector<std::string>& shards) const {
   CheckpointManifest manifest{
       .step = step, .settings = identity_.value().settings(), .weights = job_.program().weights};
-  std::erase_if(manifest.weights, [](const Weight& weight) { return weight.role == WeightRole::constant; });
   for (const std::string& description : shards) {
     ShardFile& shard = manifest.shards.emplace_back();
     std::istringstream(description) >> shard.bytes >> shard.checksum;

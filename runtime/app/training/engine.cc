@@ -216,11 +216,7 @@ class Engine final : public Commands::Handler {
       if (!fs::exists(shard_path(folder, rank)))
         failure = fmt::format("rank {} has another folder of that name", rank);
     }
-    if (transport_.rank() == 0 && failure.empty()) {
-      std::erase_if(manifest.weights,
-                    [](const Weight& weight) { return weight.role == WeightRole::constant; });
-      write_manifest(folder, manifest);
-    }
+    if (transport_.rank() == 0 && failure.empty()) write_manifest(folder, manifest);
     if (failure = broadcast(loop, failure); failure.empty()) return nullptr;
     throw Refusal({fmt::format("cannot save to {}: {}", folder.string(), failure),
                    "give a folder that all hosts share, on a disk with room"});

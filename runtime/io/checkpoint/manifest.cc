@@ -88,6 +88,7 @@ void write_manifest(const std::filesystem::path& checkpoint, const CheckpointMan
                    {"weights", json::array()},
                    {"shares", json::array()}};
   for (const Weight& weight : manifest.weights) {
+    if (weight.role == WeightRole::constant) continue;
     contents["weights"].push_back({{"name", weight.name},
                                    {"aliases", weight.aliases},
                                    {"dtype", name_of(weight.type.dtype)},

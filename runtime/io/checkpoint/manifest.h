@@ -27,7 +27,7 @@ struct CheckpointManifest {
   std::int64_t step = 0;
   /// What a run must have in common with this one to go on from it, such as "--seed".
   std::map<std::string, std::string> settings;
-  /// All but the constants.
+  /// Constants are not stored.
   std::vector<Weight> weights;
   /// One for each rank that saved.
   std::vector<ShardFile> shards;
