@@ -41,6 +41,7 @@ baton_library(
         "//passes/layout:request",
         "//passes/partition",
         "//passes/pipeline",
+        "//passes/schedule",
         "//passes/tensor",
         "//passes/tokens",
         "//runtime/app/job",

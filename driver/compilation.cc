@@ -57,6 +57,12 @@ CostModel cost_model(const CompileOptions& options) {
   return costs;
 }
 
+Cutting cutting_for(const CompileOptions& options) {
+  const LayoutRequest& layout = options.layout;
+  if (layout.cuts_batch()) return Cutting::always;
+  return options.batch_size == 1 || (layout.microbatches && !layout.devices) ? Cutting::never : Cutting::if_cheap;
+}
+
 void check_loss_settings(const CompileOptions& options) {
   if (options.loss == "cross_entropy") return;
   if (options.loss_settings.class_axis && options.loss != "nll")
@@ -97,7 +103,7 @@ Compilation::Compilation(const CompileOptions& options) : options_(options), dis
       .loss_output = options.loss_output,
       .forward_only = options.forward_only,
       .predicts = options.predicts,
-      .totals = options.layout.cuts_batch(),
+      .cutting = cutting_for(options),
       .masters = !options.no_masters,
       .drops_tokens = !options.keep_tokens,
       .is_for_gpu = options.device == "cuda",
@@ -171,7 +177,7 @@ void Compilation::run_phase(std::string_view phase) {
   if (phase != "plan") return;
   for (const std::string& metric : pipeline_.unlogged)
     summary_.notes.push_back(
-        fmt::format("'{}' is not logged, since it is no sum or mean over the samples", metric));
+        fmt::format("'{}' is not logged, since it mixes the samples and every rank would have to hold too much for it", metric));
   summarise_layout(pipeline_.layout, options_.layout, costs(), summary_);
   pipeline_.layout.module = nullptr;
 }

@@ -44,7 +44,7 @@ std::vector<int> distinct_functions(const Program& program, const std::vector<st
   std::vector<int> order;
   for (int index = 0; index < std::ssize(program.functions); ++index) {
     const Function& function = program.functions[index];
-    if (program.token_finder == index) continue;
+    if (program.token_finder == index || function.is_whole_region()) continue;
     if (function.phase == Phase::prepare || first_chunks.at(signatures[function.chunk]) == function.chunk)
       order.push_back(index);
   }
@@ -182,7 +182,7 @@ class Bench {
         std::vector<at::Tensor> values;
         values.reserve(function.arguments.size());
         for (const Binding argument : function.arguments)
-          values.push_back(take(argument.slot, index, own.extent()));
+          values.push_back(take(argument.slot, index, (program_.slots[argument.slot].whole_batch ? whole : own).extent()));
         seconds[index] +=
             seconds_of([&] { values = executor.call(index, prepares ? whole : own, std::move(values)); });
         for (const auto& [result, value] : llvm::zip(function.results, values)) {

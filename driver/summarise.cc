@@ -14,11 +14,25 @@
 #include "passes/layout/amounts.h"
 #include "passes/layout/batch_limits.h"
 #include "passes/partition/cuts.h"
+#include "passes/schedule/named.h"
 #include "passes/tensor/split_tensors.h"
 #include "runtime/base/names/names.h"
 
 namespace baton {
 namespace {
+
+std::string regions_in_words(const Layout& layout) {
+  mlir::func::FuncOp whole = ir::whole_function(*layout.module);
+  std::int64_t bytes = 0;
+  for (ir::GatheredOp value : whole.getOps<ir::GatheredOp>())
+    bytes += ir::type_of(value).bytes(ir::batch_size_of(*layout.module));
+  const char* passes = runs_forwards_first(layout.plan.schedule_name, layout.plan.microbatches)
+                           ? "all micro-batches keep their activations until then"
+                           : "the forward pass runs a second time for the gradients, which --schedule gpipe trades for memory";
+  return fmt::format("{}, so what follows is a whole region, for which every rank gathers {}; {}",
+                     whole->getAttrOfType<mlir::StringAttr>(ir::kMeeting).str(), bytes_text(bytes),
+                     ir::gathers_for_gradients(*layout.module) ? passes : "no gradient passes through it");
+}
 
 void add_batch_notes(const Layout& layout, Summary& summary) {
   const BatchLimits limits = batch_limits(*layout.module);
@@ -41,10 +55,11 @@ void add_batch_notes(const Layout& layout, Summary& summary) {
   if (!limits.coupling.empty() && layout.plan.stages.size() > 1) {
     summary.notes.push_back(fmt::format(
         "the stages take turns, since {}{}", limits.coupling,
-        layout.module.get()->hasAttr(ir::kNeedsTotals)
-            ? "; --microbatches N cuts the batch all the same, at the price of a second forward pass"
+        layout.module.get()->hasAttr(ir::kCanBeCut)
+            ? "; --microbatches N cuts the batch all the same, and every rank then computes all that follows"
             : ", so the batch cannot be cut into micro-batches"));
   }
+  if (ir::whole_function(*layout.module) && parts > 1) summary.notes.push_back(regions_in_words(layout));
   if (const auto totals = ir::step_function(*layout.module).getOps<ir::TotalOp>();
       !totals.empty() && parts > 1) {
     summary.notes.push_back(fmt::format(

@@ -137,8 +137,22 @@ class Emitter {
           Instruction instruction = with_operand(Opcode::live, "");
           instruction.arguments.push_back(ir::integer(std::int64_t{live.getVariable()}));
           instruction.arguments.push_back(ir::real(live.getWork().convertToDouble()));
-          if (live.getTokens()) instruction.arguments.push_back(ir::flag(true));
+          instruction.arguments.push_back(ir::flag(live.getTokens()));
+          if (live.getFirstCopies()) instruction.arguments.push_back(ir::operand(1));
           return instruction;
+        })
+        .Case([](ir::FirstCopiesOp copies) {
+          return Instruction{.opcode = Opcode::places,
+                             .arguments = {ir::integer(std::int64_t{copies.getVariable()}), ir::flag(true)}};
+        })
+        .Case([&](ir::GatherOp gather) {
+          Instruction instruction = with_operand(Opcode::gather, gather.getLabel());
+          if (!gather.getSamplesAttr()) instruction.arguments.push_back(ir::flag(true));
+          if (gather.getSamplesAttr()) instruction.samples = ir::to_sample_axis(gather.getSamplesAttr());
+          return instruction;
+        })
+        .Case([](ir::GatheredOp whole) {
+          return Instruction{.opcode = Opcode::gathered, .name = whole.getLabel().str()};
         })
         .Case([](ir::PlacesOp places) {
           return Instruction{.opcode = Opcode::places,
@@ -205,12 +219,23 @@ class Emitter {
       const auto slot = op.getArgAttrOfType<mlir::IntegerAttr>(argument.getArgNumber(), ir::kSlot);
       function.arguments.push_back({.value = define(argument, function), .slot = slot_in(slot)});
     }
+    std::vector<Instruction>& instructions = function.instructions;
+    std::size_t loop = 0;
     for (mlir::Operation& inner : op.front().without_terminator()) {
+      const std::optional<ir::Tile> tile = ir::tile_of(&inner);
+      if (tile && tile != ir::tile_of(inner.getPrevNode())) {
+        loop = instructions.size();
+        instructions.push_back({.opcode = Opcode::loop,
+                                .arguments = {{}, ir::integer(tile->rows), ir::integer(tile->size)},
+                                .place = ir::describe(ir::place_of(inner.getLoc()))});
+      }
       if (auto fusion = mlir::dyn_cast<ir::FusionOp>(inner)) {
         add_fusion(fusion, function);
       } else if (!mlir::isa<ir::CutOp>(inner)) {
         add_instruction(inner, function);
       }
+      if (tile)
+        instructions[loop].arguments[0] = ir::integer(static_cast<std::int64_t>(instructions.size() - loop - 1));
     }
     for (const auto [index, result] : llvm::enumerate(op.front().getTerminator()->getOperands())) {
       const int slot = slot_in(op.getResultAttrOfType<mlir::IntegerAttr>(index, ir::kSlot));

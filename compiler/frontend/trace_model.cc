@@ -15,9 +15,10 @@ class ModelTracer {
   ModelTracer(mlir::MLIRContext& context, Model& model, const TraceRequest& request)
       : context_(&context), model_(model), request_(request) {}
 
-  std::unique_ptr<mlir::Block> trace(const Extent& extent) {
+  std::unique_ptr<mlir::Block> trace(const Extent& extent, std::size_t counts = 0) {
     auto block = std::make_unique<mlir::Block>();
     tracing::Recording recording(context_, *block, lengths_vary());
+    recording.selections = tracing::Selections(tracing::Selections::kStarts.at(counts));
     std::vector<mlir::Value> results;
     try {
       results = run(recording, extent);
@@ -27,6 +28,7 @@ class ModelTracer {
       throw UserError(fmt::format("cannot trace {}: {}", ir::describe(recording.place()), error.what()),
                       error.help());
     } catch (const std::exception& error) {
+      refuse_if_about_counts(message_of(error), recording);
       throw UserError(
           fmt::format("{} fails on a batch of {}: {}", ir::describe(recording.place()),
                       batch_in_words(extent), message_of(error)),
@@ -39,7 +41,27 @@ class ModelTracer {
     ir::erase_dead_code(*block);
     eval_layers = recording.eval_layers();
     float32_places = recording.float32_places();
+    primes_.at(counts) = recording.selections.primes();
     return block;
+  }
+
+  /// The sizes of `body` may be multiples of a selection's count. Nothing else may follow from one.
+  void check_selections(mlir::Block& body) {
+    if (primes_[0].empty()) return;
+    const std::unique_ptr<mlir::Block> other = trace(request_.batch_size, 1);
+    mlir::Operation* culprit = nullptr;
+    const auto differences = tracing::differences(std::array{&body, other.get()}, &culprit);
+    const auto is_multiple = [&](const tracing::Series& series) {
+      return llvm::any_of(llvm::zip(primes_[0], primes_[1]), [&](auto both) {
+        const auto [one, second] = both;
+        return series[0] % one == 0 && series[0] / one * second == series[1];
+      });
+    };
+    if (differences && llvm::all_of(*differences, is_multiple)) return;
+    if (differences || culprit == nullptr) culprit = *body.getOps<ir::SelectOp>().begin();
+    throw UserError(fmt::format("cannot trace {}: the model computes with the number of elements that a mask selects",
+                                ir::describe(ir::place_of(culprit->getLoc()))),
+                    "take that number as a tensor, from mask.sum()");
   }
 
   bool lengths_vary() const {
@@ -52,6 +74,14 @@ class ModelTracer {
   std::set<std::string> float32_places;
 
  private:
+  static void refuse_if_about_counts(const std::string& message, const tracing::Recording& recording) {
+    const auto is_named = [&](std::int64_t prime) { return message.find(std::to_string(prime)) != std::string::npos; };
+    if (std::ranges::none_of(recording.selections.primes(), is_named)) return;
+    throw UserError(fmt::format("cannot trace {}: it needs a mask to select a certain number of elements, which depends on the data",
+                                ir::describe(recording.place())),
+                    "select all that must fit together with the same mask, or keep the shape and multiply by the mask");
+  }
+
   std::vector<mlir::Value> run(tracing::Recording& recording, const Extent& extent) {
     for (const ModelWeight& weight : model_.weights()) {
       if (weight.is_declared()) recording.add_weight(weight);
@@ -83,6 +113,8 @@ class ModelTracer {
   mlir::MLIRContext* context_;
   Model& model_;
   const TraceRequest& request_;
+  /// Of the latest trace from each start.
+  std::array<std::vector<std::int64_t>, 2> primes_;
 };
 
 /// Null if the graph is only right for the batch size.
@@ -156,6 +188,7 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model&
   ModelTracer tracer(context, model, request);
   settle_class_axis(tracer, request);
   std::unique_ptr<mlir::Block> body = tracer.trace(request.batch_size);
+  tracer.check_selections(*body);
   const std::vector<std::string> output_names = tracer.output_names;
   note_eval_mode(tracer.eval_layers, notes);
   std::unique_ptr<mlir::Block> general = for_any_samples(tracer, *body, request.batch_size);

@@ -102,6 +102,17 @@ def Baton_RandomOp : Baton_Op<"random", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Baton_SelectOp : Baton_Op<"select"> {
+  let summary = "The `nonzero` of a mask that depends on the data, as it was traced";
+  let description = [{
+    A large prime stands for the number of selected elements, here and in all sizes that follow from it. Equal masks have
+    the same one. `mask-selections` replaces all that.
+  }];
+  let arguments = (ins Baton_Value:$mask);
+  let results = (outs Baton_Value:$indices);
+  let assemblyFormat = "$mask attr-dict `:` custom<Tensor>(type($mask)) `->` custom<Tensor>(type($indices))";
+}
+
 def Baton_LossScaleOp : Baton_Op<"loss_scale", [Pure]> {
   let summary = "The factor that keeps this step's float16 gradients in range";
   let results = (outs Baton_Value:$result);
@@ -121,10 +132,15 @@ def Baton_LiveOp : Baton_Op<"live"> {
   let summary = "Marks the tokens that can reach the loss through some values";
   let description = [{
     It stands in the token finder function, which sees only the data. `variable` counts the marks, and `work` is the
-    multiply-adds that each costs. `tokens` says that the model embeds them.
+    multiply-adds that each costs. `tokens` says that the model embeds them. `first_copies` has for each token the flat
+    index of the first that has the same prefix. With it, the set holds those in place of the marked ones.
   }];
-  let arguments = (ins I32Attr:$variable, Baton_Value:$marks, F64Attr:$work, UnitAttr:$tokens);
-  let assemblyFormat = "$variable `,` $marks attr-dict `:` custom<Tensor>(type($marks))";
+  let arguments = (ins I32Attr:$variable, Baton_Value:$marks, F64Attr:$work, UnitAttr:$tokens,
+                       Optional<Baton_Value>:$first_copies);
+  let assemblyFormat = [{
+    $variable `,` $marks (`first_copies` $first_copies^ `:` qualified(type($first_copies)))? attr-dict
+    `:` custom<Tensor>(type($marks))
+  }];
   let hasVerifier = 1;
 }
 
@@ -139,10 +155,33 @@ def Baton_PlacesOp : Baton_Op<"places", [Pure]> {
   }];
 }
 
+def Baton_FirstCopiesOp : Baton_Op<"first_copies", [Pure]> {
+  let summary = "For every token, where its first copy is in a live set that holds shared prefixes once";
+  let arguments = (ins I32Attr:$variable);
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = "$variable attr-dict `:` custom<Tensor>(type($result))";
+}
+
+def Baton_GatherOp : Baton_Op<"gather"> {
+  let summary = "Hands a micro-batch's part of a value to the whole region";
+  let description = [{
+    The parts are joined along `samples`, or without that summed. The gradient comes back as an argument of the step function.
+  }];
+  let arguments = (ins StrAttr:$label, Baton_Value:$part, OptionalAttr<Baton_Arguments>:$samples);
+  let assemblyFormat = "$label `,` $part (`samples` `` $samples^)? attr-dict `:` custom<Tensor>(type($part))";
+}
+
+def Baton_GatheredOp : Baton_Op<"gathered", [Pure]> {
+  let summary = "The whole batch's value, in the function of the whole region";
+  let arguments = (ins StrAttr:$label);
+  let results = (outs Baton_Value:$result);
+  let assemblyFormat = "$label attr-dict `:` custom<Tensor>(type($result))";
+}
+
 def Baton_TotalOp : Baton_Op<"total", [Pure, AllTypesMatch<["term", "result"]>]> {
   let summary = "The sum of a value over all micro-batches of the step";
   let description = [{
-    A step with totals runs the forward phase twice, and the first pass only adds up their terms. So no term
+    It is for counts that scale other sums, as in a balance loss. A first forward pass adds up their terms, so no term
     may depend on a total. No gradient passes through it.
   }];
   let arguments = (ins StrAttr:$label, Baton_Value:$term);

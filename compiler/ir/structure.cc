@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/ir/arguments.h"
 #include "runtime/base/error/user_error.h"
 
 namespace baton::ir {
@@ -33,6 +34,15 @@ mlir::func::FuncOp step_function(mlir::ModuleOp module) {
 
 mlir::func::FuncOp prepare_function(mlir::ModuleOp module) {
   return module.lookupSymbol<mlir::func::FuncOp>(kPrepareFunction);
+}
+
+mlir::func::FuncOp whole_function(mlir::ModuleOp module) {
+  return module.lookupSymbol<mlir::func::FuncOp>(kWholeFunction);
+}
+
+bool gathers_for_gradients(mlir::ModuleOp module) {
+  mlir::func::FuncOp whole = whole_function(module);
+  return whole && whole.getNumResults() > 0;
 }
 
 mlir::func::FuncOp add_function(mlir::ModuleOp module, llvm::StringRef name) {
@@ -94,6 +104,18 @@ std::vector<Input> declared_inputs(mlir::ModuleOp module) {
     if (data.getPadding()) inputs.back().padding = data.getPaddingAttr().getValueAsDouble();
   }
   return inputs;
+}
+
+std::optional<Tile> tile_of(mlir::Operation* op) {
+  const auto attribute = op != nullptr ? op->getAttrOfType<ArgumentsAttr>(kTile) : nullptr;
+  if (!attribute) return std::nullopt;
+  const std::vector<Argument>& list = attribute.getList();
+  return Tile{list.at(0).integer.fixed, list.at(1).integer, list.at(2).integer.fixed};
+}
+
+void set_tile(mlir::Operation* op, const Tile& tile) {
+  op->setAttr(kTile, ArgumentsAttr::get(op->getContext(), std::vector{integer(tile.loop), integer(tile.rows),
+                                                                      integer(tile.size)}));
 }
 
 void mark_predictions(mlir::Block& block) {

@@ -8,10 +8,12 @@
 // The functions and attributes through which the phases of the compiler hand over their results.
 namespace baton::ir {
 
-/// One micro-batch through the whole model. Its arguments are the results of the prepare function.
-/// Neither name can be a weight's.
+/// One micro-batch through the model. Its arguments are the results of the prepare function, and then those
+/// of the whole region. None of these names can be a weight's.
 inline constexpr llvm::StringLiteral kStepFunction = "model$step";
 inline constexpr llvm::StringLiteral kPrepareFunction = "model$prepare";
+/// The whole region: what follows where the samples meet. It returns the gradients of what it has gathered.
+inline constexpr llvm::StringLiteral kWholeFunction = "model$whole";
 /// Finds the live sets of some samples.
 inline constexpr llvm::StringLiteral kTokenFinderFunction = "model$token_finder";
 
@@ -21,8 +23,10 @@ inline constexpr llvm::StringLiteral kBatchSize = "baton.batch_size";
 inline constexpr llvm::StringLiteral kFixedBatch = "baton.fixed_batch";
 /// On the module: why the batch cannot be cut into micro-batches.
 inline constexpr llvm::StringLiteral kCoupled = "baton.coupled";
-/// On a coupled module: `baton.total` would let it be cut.
-inline constexpr llvm::StringLiteral kNeedsTotals = "baton.needs_totals";
+/// On a coupled module: a whole region would let it be cut, at a price.
+inline constexpr llvm::StringLiteral kCanBeCut = "baton.can_be_cut";
+/// On the function of the whole region: where the samples meet.
+inline constexpr llvm::StringLiteral kMeeting = "baton.meeting";
 /// On the module: which output is the loss, and why.
 inline constexpr llvm::StringLiteral kLossChoice = "baton.loss";
 /// On the module: the name of the output that is the loss.
@@ -52,13 +56,18 @@ inline constexpr llvm::StringLiteral kRecompute = "baton.recompute";
 inline constexpr llvm::StringLiteral kRematerialized = "baton.rematerialized";
 /// On an operation of the step function: the number of the chain that it will be fused in.
 inline constexpr llvm::StringLiteral kChain = "baton.chain";
+/// On the operations of a loop over tiles: <its number, the size of the rows' axis, that of a tile>.
+inline constexpr llvm::StringLiteral kTile = "baton.tile";
 /// On an argument or a result of a chunk's function.
 inline constexpr llvm::StringLiteral kSlot = "baton.slot";
 
 /// Throws UserError if the module has none.
 mlir::func::FuncOp step_function(mlir::ModuleOp module);
-/// Null if the module has none.
+/// These two are null if the module has none.
 mlir::func::FuncOp prepare_function(mlir::ModuleOp module);
+mlir::func::FuncOp whole_function(mlir::ModuleOp module);
+/// After differentiation: whether the backward phase waits for the whole region.
+bool gathers_for_gradients(mlir::ModuleOp module);
 /// Appends a function whose body only returns.
 mlir::func::FuncOp add_function(mlir::ModuleOp module, llvm::StringRef name);
 /// Makes the function's type agree with its block's arguments and what it returns.
@@ -82,6 +91,18 @@ using baton::name_of;
 
 /// Without their limits.
 std::vector<Input> declared_inputs(mlir::ModuleOp module);
+
+struct Tile {
+  std::int64_t loop = 0;
+  Size rows;
+  std::int64_t size = 0;
+
+  bool operator==(const Tile&) const = default;
+};
+
+/// Nothing for an operation outside all loops, or a null one.
+std::optional<Tile> tile_of(mlir::Operation* op);
+void set_tile(mlir::Operation* op, const Tile& tile);
 
 /// Gives `kPredicted` to the operations that have no other purpose.
 void mark_predictions(mlir::Block& block);

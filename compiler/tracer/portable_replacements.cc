@@ -184,11 +184,7 @@ bool takes_all_in_order(const Tensor& self, const c10::IValue& index) {
          positions.flatten().equal(at::arange(self.numel(), positions.options()));
 }
 
-Results index(Call& call) {
-  if (const at::ArrayRef<c10::IValue> given = call["indices"].toListRef();
-      given.size() == 1 && takes_all_in_order(call.tensor("self"), given[0])) {
-    return Stack{call.tensor("self").reshape(given[0].toTensor().sizes()).clone()};
-  }
+void turn_masks_into_indices(Call& call) {
   c10::List<std::optional<Tensor>> indices;
   for (const c10::IValue& each : call["indices"].toListRef()) {
     if (!is_mask(each)) {
@@ -198,7 +194,20 @@ Results index(Call& call) {
     for (const Tensor& positions : each.toTensor().nonzero().unbind(1)) indices.push_back(positions);
   }
   call["indices"] = indices;
+}
+
+Results index(Call& call) {
+  if (const at::ArrayRef<c10::IValue> given = call["indices"].toListRef();
+      given.size() == 1 && takes_all_in_order(call.tensor("self"), given[0])) {
+    return Stack{call.tensor("self").reshape(given[0].toTensor().sizes()).clone()};
+  }
+  turn_masks_into_indices(call);
   return std::nullopt;
+}
+
+Results masked_select(Call& call) {
+  const std::vector<Tensor> both = at::broadcast_tensors({call.tensor("self"), call.tensor("mask")});
+  return Stack{both[0].index({both[1]})};
 }
 
 /// `x[mask] = number` keeps its shape, whatever the mask holds.
@@ -207,6 +216,7 @@ Results index_put(Call& call) {
   const Tensor values = call.tensor("values");
   const at::ArrayRef<c10::IValue> indices = call["indices"].toListRef();
   if (indices.size() != 1 || !is_mask(indices[0]) || values.numel() != 1 || call["accumulate"].toBool()) {
+    turn_masks_into_indices(call);
     return std::nullopt;
   }
   Tensor mask = indices[0].toTensor().to(at::kBool);
@@ -260,6 +270,7 @@ const Replacements& portable_replacements() {
       {"index_put", index_put},
       {"index_put_", index_put},
       {"linear", linear},
+      {"masked_select", masked_select},
       {"native_batch_norm", any_batch_norm},
       {"one_hot", one_hot},
       {"scaled_dot_product_attention", fused_attention},

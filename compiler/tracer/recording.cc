@@ -6,6 +6,7 @@
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/constants.h"
+#include "compiler/ir/dependence.h"
 #include "compiler/ir/location.h"
 #include "compiler/tracer/shapes.h"
 #include "runtime/program/torch_types.h"
@@ -51,8 +52,7 @@ void refuse_if_decided_by_data(const Call& call) {
   if (call.op.hasTag(at::Tag::dynamic_output_shape) && call.family() != "index") {
     throw Untraceable(
         fmt::format("the shape of the result of {} depends on the data", call.family()),
-        "keep the shape fixed: multiply by the mask, or use torch.where or ignore_index; export routed "
-        "experts with experts_implementation=\"grouped_mm\", as docs/experts.md shows");
+        "keep the shape fixed, or select with a mask that follows from the batch, as in x[mask]");
   }
 }
 
@@ -86,8 +86,9 @@ Recording& Recording::current() { return *current_recording; }
 void Recording::add_weight(const ModelWeight& weight) {
   table_.add_weight(weight);
   if (weight.role == WeightRole::trained) trained_.insert(weight.name);
-  if (weight.role == WeightRole::trained || weight.role == WeightRole::frozen)
-    widths_.add_parameter(weight.name);
+  if (weight.role != WeightRole::trained && weight.role != WeightRole::frozen) return;
+  widths_.add_parameter(weight.name);
+  parameters_.insert(weight.name);
 }
 
 Tensor Recording::stand_in(mlir::Value value) {
@@ -196,6 +197,7 @@ Stack Recording::record(Call call) {
 
 Stack Recording::compute(const Call& call) {
   bool known = std::ranges::all_of(call.tensors(), [&](const Tensor& each) { return table_.is_known(each); });
+  if (!known && call.family() == "nonzero") return select(call.tensor("self"));
   if (!known) refuse_if_decided_by_data(call);
   const c10::TypePtr returned = call.schema().returns()[0].type();
   if (returned->kind() != c10::TypeKind::TensorType && *returned != *c10::ListType::ofTensors())
@@ -217,6 +219,21 @@ Stack Recording::compute(const Call& call) {
     if (result.defined()) table_.add(result, value, known);
   }
   return stack;
+}
+
+Stack Recording::select(const Tensor& mask) {
+  const mlir::Value value = table_.value_of(mask);
+  const auto reads_parameter = [&](mlir::Operation* op) {
+    return mlir::isa<ir::ReadOp>(op) && parameters_.contains(mlir::cast<ir::ReadOp>(op).getWeight());
+  };
+  if (llvm::any_of(ir::sources_of(value), reads_parameter)) {
+    throw Untraceable(
+        "it selects with a mask that depends on the weights, so the shape of the result depends on the data",
+        "keep the shape fixed: multiply by the mask, or use torch.where or ignore_index; export routed "
+        "experts with experts_implementation=\"grouped_mm\", as docs/experts.md shows");
+  }
+  const TensorType type = TensorType::fixed(DType::i64, {selections.count_of(value), mask.dim()});
+  return {stand_in(cursor_.builder.create<ir::SelectOp>(cursor_.location, ir::ValueType::get(value.getContext(), type), value))};
 }
 
 Stack Recording::fill(const Call& call, const at::Scalar& number) {

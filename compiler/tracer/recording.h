@@ -3,6 +3,7 @@
 #include <llvm/ADT/StringSet.h>
 
 #include "compiler/tracer/interception.h"
+#include "compiler/tracer/selections.h"
 #include "compiler/tracer/tensor_table.h"
 #include "compiler/tracer/widths.h"
 
@@ -50,11 +51,14 @@ class Recording : public RunObserver {
   /// Where a computation was kept out of autocast.
   const std::set<std::string>& float32_places() const { return float32_places_; }
 
+  Selections selections;
+
   /// Records a call that has reached the bottom of the dispatcher, and returns its results.
   Stack record(Call call);
 
  private:
   Stack compute(const Call& call);
+  Stack select(const at::Tensor& mask);
   Stack fill(const Call& call, const at::Scalar& number);
   Stack view(const Call& call);
   Stack mutate(const Call& call);
@@ -75,6 +79,7 @@ class Recording : public RunObserver {
   Place place_;
   TensorTable table_{cursor_};
   llvm::StringSet<> trained_;
+  llvm::StringSet<> parameters_;
   llvm::DenseMap<mlir::Value, bool> carries_gradient_;
   Widths widths_;
   std::set<std::string> float32_places_;

@@ -86,8 +86,9 @@ std::vector<mlir::Value> Derivatives::build(mlir::OpBuilder& builder, ir::Operat
       TORCH_CHECK(
           llvm::none_of(arguments, varies) && product_of(ir::sizes_in(call.arguments())).variables().empty(),
           "its derivative changes with the sequence length, so it needs --fixed-length");
-      TORCH_CHECK(module_->hasAttr(ir::kCoupled), "its derivative changes with the number of samples");
-      // The batch is not cut anyway, so one size will do.
+      TORCH_CHECK(module_->hasAttr(ir::kCoupled) || call->getParentOp() == ir::whole_function(module_),
+                  "its derivative changes with the number of samples");
+      // It sees the whole batch, so one size will do.
       module_->setAttr(ir::kFixedBatch, builder.getUnitAttr());
       fragment = tracing::Fragment::trace_at(call.getContext(), types, code, ir::batch_size_of(module_));
     }

@@ -4,6 +4,7 @@
 
 #include "compiler/ir/arguments.h"
 #include "compiler/ir/build.h"
+#include "compiler/ir/custom_gradient.h"
 #include "compiler/ir/dependence.h"
 #include "compiler/ir/location.h"
 #include "compiler/ir/mesh.h"
@@ -26,9 +27,28 @@ bool is_weight_view(mlir::Value value) {
 class BackwardBuilder : private mlir::OpBuilder::Listener {
  public:
   explicit BackwardBuilder(mlir::ModuleOp module)
-      : builder_(ir::step_function(module).front().getTerminator(), this),
+      : builder_(module.getContext(), this),
         differentiable_(ir::differentiable_values(module)),
         derivatives_(module) {}
+
+  void append_to(mlir::func::FuncOp function) {
+    mlir::Block& body = function.front();
+    builder_.setInsertionPoint(body.getTerminator());
+    for (mlir::Operation* op : llvm::to_vector(llvm::make_pointer_range(llvm::reverse(body)))) visit(op);
+  }
+
+  /// Hands the gradients of what the whole region has gathered to the step function.
+  void connect(mlir::func::FuncOp whole, mlir::func::FuncOp step) {
+    mlir::Operation* end = whole.front().getTerminator();
+    for (ir::GatheredOp gathered : whole.getOps<ir::GatheredOp>()) {
+      const mlir::Value gradient = gradients_.lookup(gathered);
+      if (!gradient) continue;
+      end->insertOperands(end->getNumOperands(), gradient);
+      of_gathered_[gathered.getLabel()] = step.front().addArgument(gradient.getType(), gradient.getLoc());
+    }
+    ir::update_signature(whole);
+    ir::update_signature(step);
+  }
 
   void visit(mlir::Operation* op) {
     block_ = ir::integer_attribute(op, ir::kBlock).value_or(0);
@@ -37,7 +57,14 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
     } else if (auto call = mlir::dyn_cast<ir::OperatorCall>(op)) {
       std::vector<mlir::Value> gradients;
       for (const mlir::Value result : call.getResults()) gradients.push_back(gradients_.lookup(result));
-      if (llvm::any_of(gradients, [](mlir::Value each) { return bool(each); })) pass_back(call, gradients);
+      if (llvm::none_of(gradients, [](mlir::Value each) { return bool(each); })) return;
+      const std::optional<ir::CustomGradient> custom = ir::CustomGradient::of(call);
+      custom ? run_backward_code(*custom, gradients) : pass_back(call, gradients);
+    } else if (auto gather = mlir::dyn_cast<ir::GatherOp>(op)) {
+      mlir::Value gradient = of_gathered_.lookup(gather.getLabel());
+      if (gradient && gather.getSamplesAttr())
+        gradient = builder_.create<ir::SamplesOfOp>(op->getLoc(), gradient.getType(), gradient, gather.getSamplesAttr());
+      if (gradient) add(gather.getPart(), gradient);
     } else if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op)) {
       if (const mlir::Value gradient = gradients_.lookup(collective))
         add(collective.getInput(), transposed(collective, gradient));
@@ -86,6 +113,24 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
                                 gradient, ir::split_of(collective));
   }
 
+  void run_backward_code(const ir::CustomGradient& custom, const std::vector<mlir::Value>& gradients) {
+    mlir::IRMapping copies;
+    for (const auto [placeholder, gradient] : llvm::zip(custom.placeholders, gradients)) {
+      copies.map(placeholder, gradient ? gradient
+                                       : ir::build_full(builder_, placeholder.getLoc(),
+                                                        ir::type_of(placeholder), ir::integer(0)));
+    }
+    llvm::DenseSet<mlir::Operation*> sources;
+    for (const mlir::Value gradient : custom.gradients) sources.insert_range(ir::sources_of(gradient));
+    const auto is_copied = [&](mlir::Value value) { return copies.contains(value); };
+    for (mlir::Operation& op : *builder_.getBlock()) {
+      if (sources.contains(&op) && !ir::CustomGradient::of(&op) && llvm::any_of(op.getOperands(), is_copied))
+        builder_.clone(op, copies);
+    }
+    for (const auto [input, gradient] : llvm::zip(custom.inputs, custom.gradients))
+      add(input, ir::build_convert(builder_, gradient.getLoc(), copies.lookupOrDefault(gradient), ir::type_of(input).dtype));
+  }
+
   void pass_back(ir::OperatorCall call, const std::vector<mlir::Value>& gradients) {
     std::vector<bool> wanted;
     for (const mlir::Value operand : call.getOperands()) wanted.push_back(differentiable_.contains(operand));
@@ -123,6 +168,7 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
   llvm::DenseSet<mlir::Value> differentiable_;
   Derivatives derivatives_;
   llvm::DenseMap<mlir::Value, mlir::Value> gradients_;
+  llvm::StringMap<mlir::Value> of_gathered_;
   std::map<std::string, Failure> failures_;
   int block_ = 0;
 };
@@ -156,18 +202,26 @@ void freeze_unreached_weights(mlir::ModuleOp module, mlir::Block& step, bool for
 
 void differentiate(mlir::ModuleOp module, bool forward_only) {
   mlir::Block& step = ir::step_function(module).front();
-  const auto forward = llvm::to_vector(llvm::make_pointer_range(step.without_terminator()));
-  for (const auto [number, op] : llvm::enumerate(forward)) {
-    if (!mlir::isa<ir::CutOp>(op)) ir::set_integer_attribute(op, ir::kBlock, int(number));
+  for (const auto [number, op] : llvm::enumerate(step.without_terminator())) {
+    if (!mlir::isa<ir::CutOp>(op)) ir::set_integer_attribute(&op, ir::kBlock, int(number));
   }
   BackwardBuilder backward(module);
-  for (mlir::Operation* op : llvm::reverse(forward)) {
-    if (!forward_only) backward.visit(op);
+  mlir::func::FuncOp whole = ir::whole_function(module);
+  if (whole && !forward_only) {
+    backward.append_to(whole);
+    backward.connect(whole, ir::step_function(module));
+    whole.front().walk([](mlir::Operation* op) {
+      op->removeAttr(ir::kBlock);
+      op->removeAttr(ir::kPhase);
+    });
   }
+  if (!forward_only) backward.append_to(ir::step_function(module));
   backward.refuse_failures();
   module.walk([](ir::OperatorCall call) {
     if (operators::has(call, operators::kDetaches)) call.getResult(0).replaceAllUsesWith(call.getOperand(0));
+    if (const auto custom = ir::CustomGradient::of(call)) call->replaceAllUsesWith(custom->outputs);
   });
+  if (whole) ir::erase_dead_code(whole.front());
   for (ir::CollectiveOp collective : step.getOps<ir::CollectiveOp>()) {
     if (collective.getKind() == "enter") collective.replaceAllUsesWith(collective.getInput());
   }

@@ -10,6 +10,7 @@
 #include "compiler/ir/structure.h"
 #include "passes/distribute/messages.h"
 #include "passes/distribute/schedule_op.h"
+#include "passes/schedule/named.h"
 #include "runtime/base/error/user_error.h"
 
 namespace baton {
@@ -49,16 +50,28 @@ class Distributor {
       for (const int rank : ranks_[stage])
         at(rank).create<ir::CallOp>(location_, ir::kPrepareFunction, nullptr);
     }
-    for (ir::TaskOp task : schedule_.getOps<ir::TaskOp>()) {
-      const Callee* callee = callee_of(task);
-      if (callee == nullptr) continue;
-      for (int copy = 0; copy < width_; ++copy)
-        call(*callee, (static_cast<int>(task.getMicrobatch()) * width_) + copy);
-      if (callee->last_task != task) continue;
-      for (const auto& [holders, weights] : callee->finished) reduce(weights, holders);
-    }
+    const bool waits = ir::gathers_for_gradients(module_);
+    auto tasks = llvm::to_vector(schedule_.getOps<ir::TaskOp>());
+    const auto before_region = std::ranges::stable_partition(tasks, [&](ir::TaskOp task) {
+      return !waits ||
+             (task.getPhase() == ir::name_of(Phase::forward) &&
+              runs_forwards_first(schedule_.getKind(), static_cast<int>(schedule_.getMicrobatches())));
+    }).begin();
+    std::for_each(tasks.begin(), before_region, [&](ir::TaskOp task) { add_task(task); });
+    for (int rank = 0; ir::whole_function(module_) && rank < std::ssize(blocks_); rank += tensor_parallel_)
+      at(rank).create<ir::CallOp>(location_, ir::kWholeFunction, nullptr);
+    std::for_each(before_region, tasks.end(), [&](ir::TaskOp task) { add_task(task); });
     for (int rank = 0; rank < std::ssize(blocks_); rank += tensor_parallel_)
       at(rank).create<ir::UpdateOp>(location_);
+  }
+
+  void add_task(ir::TaskOp task) {
+    const Callee* callee = callee_of(task);
+    if (callee == nullptr) return;
+    for (int copy = 0; copy < width_; ++copy)
+      call(*callee, (static_cast<int>(task.getMicrobatch()) * width_) + copy);
+    if (callee->last_task != task) return;
+    for (const auto& [holders, weights] : callee->finished) reduce(weights, holders);
   }
 
   void add_ranks(const Grid& grid) {

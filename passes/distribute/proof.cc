@@ -18,6 +18,8 @@ namespace {
 using Fault = std::optional<std::string>;
 using Kind = Action::Kind;
 
+constexpr MeshAxis kAllRanks = MeshAxis::none;
+
 template <typename List>
 bool has_index(const List& list, int index) {
   return index >= 0 && index < std::ssize(list);
@@ -131,6 +133,10 @@ class RankCheck {
 struct Exchanges {
   explicit Exchanges(const Function& function) {
     for (const Instruction& instruction : function.instructions) {
+      if (instruction.opcode == Instruction::Opcode::gathered) {
+        axes.insert(kAllRanks);
+        texts.push_back(fmt::format("the gathering of {}", instruction.name));
+      }
       const MeshAxis axis = instruction.meets();
       if (axis == MeshAxis::none) continue;
       axes.insert(axis);
@@ -161,7 +167,7 @@ class Rendezvous {
         axes_met_(program.ranks.size()),
         waiting_(program.ranks.size()) {
     for (const RankProgram& rank : program.ranks) {
-      for (const MeshAxis axis : {MeshAxis::tensor, MeshAxis::replica, MeshAxis::expert})
+      for (const MeshAxis axis : {kAllRanks, MeshAxis::tensor, MeshAxis::replica, MeshAxis::expert})
         ++lines_[line_through(rank, axis)].size;
     }
   }
@@ -194,6 +200,7 @@ class Rendezvous {
   using LineKey = std::tuple<MeshAxis, int, int, int>;
 
   LineKey line_through(const RankProgram& rank, MeshAxis axis) const {
+    if (axis == kAllRanks) return {};
     if (axis == MeshAxis::tensor) return {axis, rank.stage, rank.replica, 0};
     return {axis, rank.stage, axis == MeshAxis::expert ? rank.replica / experts_ : 0, rank.tensor_rank};
   }

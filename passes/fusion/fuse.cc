@@ -26,6 +26,7 @@ void build_fusion(const fusion::Group& chain, mlir::Operation* before) {
       mlir::TypeAttr::get(chain.domain.getType()), reduces ? builder.getUnitAttr() : nullptr, nullptr);
   for (auto [output, result] : llvm::zip(outputs, fusion.getResults()))
     output.replaceUsesWithIf(result, [&](mlir::OpOperand& use) { return is_outside(use.getOwner()); });
+  if (const std::optional<ir::Tile> tile = ir::tile_of(chain.members.front())) ir::set_tile(fusion, *tile);
   builder.createBlock(&fusion.getChain());
   auto yield = builder.create<ir::YieldOp>(chain.members.back()->getLoc(), outputs);
   for (mlir::Operation* member : chain.members) member->moveBefore(yield);
@@ -92,11 +93,17 @@ void fuse_chains(mlir::ModuleOp module) {
   for (mlir::func::FuncOp function : module.getOps<mlir::func::FuncOp>()) {
     mlir::Block& body = function.front();
     ir::mark_predictions(body);
-    std::vector<mlir::Operation*> ops;
-    for (mlir::Operation& op : body.without_terminator()) ops.push_back(&op);
-    for (const fusion::Group& group : fusion::find_chains(ops, rows, target_of(module))) {
-      for (mlir::Operation* member : group.members) member->moveBefore(body.getTerminator());
-      if (group.domain) build_fusion(group, body.getTerminator());
+    // No chain reaches into a loop or out of it.
+    std::vector<std::vector<mlir::Operation*>> runs(1);
+    for (mlir::Operation& op : body.without_terminator()) {
+      if (ir::tile_of(&op) != ir::tile_of(op.getPrevNode())) runs.emplace_back();
+      runs.back().push_back(&op);
+    }
+    for (const std::vector<mlir::Operation*>& ops : runs) {
+      for (const fusion::Group& group : fusion::find_chains(ops, rows, target_of(module))) {
+        for (mlir::Operation* member : group.members) member->moveBefore(body.getTerminator());
+        if (group.domain) build_fusion(group, body.getTerminator());
+      }
     }
   }
 }

@@ -50,6 +50,7 @@ baton_library(
         "//passes/partition",
         "//passes/plan",
         "//passes/replicas",
+        "//passes/schedule",
         "//passes/tensor",
         "//runtime/base/error",
     ],

@@ -12,7 +12,8 @@ BatchLimits batch_limits(mlir::ModuleOp module) {
     limits.coupling = reason.str();
   module.walk([&](ir::OperatorCall op) {
     if (op.family() == "_grouped_mm") limits.has_unraised_experts = true;
-    if (!mlir::isa<ir::BatchNormOp, ir::BatchNormByOp>(op)) return;
+    if (!mlir::isa<ir::BatchNormOp, ir::BatchNormByOp>(op) || op->getParentOp() == ir::whole_function(module))
+      return;
     const TensorType& input = ir::type_of(op.getOperand(0));
     if (!has_statistics_over_samples(op.getOperand(0))) return;
     const bool one_value_a_sample = input.elements(1) == input.shape.at(1).fixed;

@@ -10,6 +10,7 @@
 #include "passes/layout/amounts.h"
 #include "passes/partition/cuts.h"
 #include "passes/partition/outline.h"
+#include "passes/schedule/named.h"
 #include "runtime/base/error/user_error.h"
 
 namespace baton {
@@ -33,9 +34,8 @@ void check_division(const BatchLimits& limits, std::int64_t batch_size, int repl
         fmt::format("cannot cut the batch into {}: {}", counted(parts, "micro-batch"), limits.coupling),
         limits.has_unraised_experts
             ? fmt::format("pass --microbatches 1 and no --replicas, or {}", ir::kHowToRoute)
-            : "pass --microbatches 1 and no --replicas, or make each sample's part of the loss depend on "
-              "that "
-              "sample alone");
+            : "pass --microbatches 1 and no --replicas, and spread the model with --stages or "
+              "--tensor-parallel");
   }
   if (limits.least_samples > 1 && parts * limits.least_samples > batch_size) {
     throw UserError(
@@ -97,6 +97,7 @@ StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, con
   request_.schedule = request.schedule;
   request_.cuts = variants.named_cuts();
   request_.ranks_meet = request.ranks_meet;
+  request_.has_whole_region = ir::gathers_for_gradients(module);
   for (const int replicas : arrangement.replicas)
     request_.load.push_back(static_cast<double>(width) / replicas);
 
@@ -132,8 +133,11 @@ std::vector<Plan> StagePlanner::compare(std::optional<std::int64_t> memory) {
 }
 
 Overheads StagePlanner::overheads(const Plan& plan) const {
-  return variant_->chains.overheads(llvm::divideCeilSigned(request_.samples, std::int64_t{plan.microbatches}),
-                                    plan.microbatches, options_);
+  Overheads overheads = variant_->chains.overheads(
+      llvm::divideCeilSigned(request_.samples, std::int64_t{plan.microbatches}), plan.microbatches, options_);
+  if (request_.has_whole_region && runs_forwards_first(plan.schedule_name, plan.microbatches))
+    overheads.summing_seconds = 0;
+  return overheads;
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> StagePlanner::apply(const Plan& plan) const {

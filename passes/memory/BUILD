@@ -20,5 +20,6 @@ baton_library(
         "//passes/distribute",
         "//passes/partition",
         "//passes/plan",
+        "//passes/schedule",
     ],
 )

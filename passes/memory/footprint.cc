@@ -21,6 +21,16 @@ bool goes_into_gradient(mlir::Value result, bool on_gpu) {
   return !mlir::isa<ir::AtenOp>(maker);
 }
 
+/// Of a value that never leaves its loop, only a tile exists.
+std::int64_t bytes_held(mlir::Value result, std::int64_t samples) {
+  TensorType type = ir::type_of(result);
+  const std::optional<ir::Tile> tile = ir::tile_of(result.getDefiningOp());
+  if (tile && tile->rows.at(samples) > tile->size &&
+      llvm::all_of(result.getUsers(), [&](mlir::Operation* user) { return ir::tile_of(user) == tile; }))
+    std::ranges::replace(type.shape, tile->rows, Size{.fixed = tile->size});
+  return type.bytes(samples);
+}
+
 }  // namespace
 
 Footprint footprint_of(FuncOp function, std::int64_t samples, std::int64_t batch_size) {
@@ -48,9 +58,9 @@ Footprint footprint_of(FuncOp function, std::int64_t samples, std::int64_t batch
       print.input_bytes[input.getArray()] = ir::type_of(input).bytes(batch_size);
     const int base = is_alias(&op) ? numbers.at(op.getOperand(0)) : -1;
     for (const mlir::Value result : op.getResults()) {
-      const bool allocates = (computes(&op) || mlir::isa<ir::RandomOp>(op)) && ir::is_tensor(result) &&
+      const bool allocates = (computes(&op) || mlir::isa<ir::RandomOp, ir::GatheredOp>(op)) && ir::is_tensor(result) &&
                              !ir::is_only_predicted(&op) && !goes_into_gradient(result, on_gpu);
-      print.events.push_back({define(result), allocates ? ir::type_of(result).bytes(samples) : 0, base});
+      print.events.push_back({define(result), allocates ? bytes_held(result, samples) : 0, base});
     }
     if (auto call = mlir::dyn_cast<ir::OperatorCall>(op); call && on_gpu) {
       if (const std::int64_t bytes = gpu_scratch_bytes(call, samples); bytes > 0) {

@@ -7,6 +7,7 @@
 #include "compiler/ir/structure.h"
 #include "passes/memory/footprint.h"
 #include "passes/partition/state_bytes.h"
+#include "passes/schedule/named.h"
 #include "runtime/program/gpu.h"
 
 namespace baton {
@@ -87,7 +88,7 @@ class StageWalk {
     int reads_left = 0;
   };
 
-  /// What the prepare function has made stays for the whole step.
+  /// What is made for the whole batch stays for the whole step.
   std::shared_ptr<Buffer> take(int slot) {
     Cell& cell = cells_[slot];
     return --cell.reads_left > 0 || slot < whole_batch_slots_ ? cell.buffer : std::move(cell.buffer);
@@ -142,24 +143,28 @@ class MemoryPlanner {
         stages_(replicas.size()) {
     const Messages messages(module, schedule_.stage_of_chunk);
     const ShardUnits units(module);
-    FuncOp prepare = ir::prepare_function(module);
-    while (walks_.size() < replicas.size())
-      walks_.emplace_back(prepare ? static_cast<int>(prepare.getNumResults()) : 0);
+    const std::array once = {ir::prepare_function(module), ir::whole_function(module)};
+    int whole_batch_slots = 0;
+    for (FuncOp function : once) whole_batch_slots += function ? static_cast<int>(function.getNumResults()) : 0;
+    while (walks_.size() < replicas.size()) walks_.emplace_back(whole_batch_slots);
     for (const FuncOp function : module.getOps<FuncOp>()) {
       const std::optional<int> stage = messages.stage_of(function);
-      if (!stage && function != prepare) continue;
+      if (!stage && !llvm::is_contained(once, function)) continue;
       Footprint& print =
           footprints_.emplace_back(footprint_of(function, samples_, ir::batch_size_of(module)));
       print.messages = messages.from(function);
       units.follow_moves(function, replicas.front(), print);
+      if (function == once[1]) whole_region_ = &print;
       if (!stage) continue;
       callee_of(print.chunk, print.phase).print = &print;
       called_[*stage].push_back(&print);
       walks_[*stage].expect(print);
     }
     for (const Footprint& print : footprints_) {
-      if (print.phase == Phase::prepare) call_prepare(print);
+      if (print.phase == Phase::prepare && &print != whole_region_) call_prepare(print);
     }
+    if (!ir::gathers_for_gradients(module) || !runs_forwards_first(plan.schedule_name, plan.microbatches))
+      call_whole_region();
   }
 
   std::vector<StageMemory> run(const mlir::SymbolTable& symbols, int optimizer_states, Sharding shard) {
@@ -168,6 +173,7 @@ class MemoryPlanner {
     for (const Task& task : schedule_.tasks) {
       Callee& callee = callee_of(task.chunk, task.phase);
       if (callee.print == nullptr) continue;
+      if (task.phase != Phase::forward) call_whole_region();
       const int stage = schedule_.stage_of_chunk[task.chunk];
       if (task.microbatch == 0) walk(callee, stage);
       // The micro-batches are numbered as `distribute` does it.
@@ -202,6 +208,15 @@ class MemoryPlanner {
     for (const int stage : std::set(users.begin(), users.end())) {
       called_[stage].push_back(&print);
       grow(stage, print, walks_[stage].call(print), 0);
+    }
+  }
+
+  /// On all stages, unless that has been done.
+  void call_whole_region() {
+    const Footprint* print = std::exchange(whole_region_, nullptr);
+    for (int stage = 0; print != nullptr && stage < std::ssize(stages_); ++stage) {
+      called_[stage].push_back(print);
+      grow(stage, *print, walks_[stage].call(*print), 0);
     }
   }
 
@@ -252,6 +267,7 @@ class MemoryPlanner {
   int width_;
   std::int64_t samples_;
   std::deque<Footprint> footprints_;
+  const Footprint* whole_region_ = nullptr;
   /// By chunk and phase.
   std::vector<std::array<Callee, 4>> callees_;
   std::map<std::pair<int, int>, OpenSends> open_sends_;

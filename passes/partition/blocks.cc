@@ -84,7 +84,9 @@ void Blocks::classify() {
   // For each operation that can be made anew anywhere, the longest chain of light operations in it.
   llvm::DenseMap<mlir::Operation*, int> depths;
   const auto depth_of = [&](mlir::Operation* op) -> std::optional<int> {
-    if (mlir::isa<ir::InputOp, ir::ConstantOp, ir::RandomOp, ir::LossScaleOp, ir::PlacesOp>(op)) return 0;
+    if (mlir::isa<ir::InputOp, ir::ConstantOp, ir::RandomOp, ir::LossScaleOp, ir::PlacesOp,
+                  ir::FirstCopiesOp>(op))
+      return 0;
     if (auto read = mlir::dyn_cast<ir::ReadOp>(op)) {
       if (written.contains(read.getWeight())) return std::nullopt;
       const WeightRole role = symbols.lookup<ir::WeightOp>(read.getWeight()).weight_role();
@@ -180,6 +182,13 @@ void Blocks::find_obstacles() {
   for (ir::WriteOp write : body_->getOps<ir::WriteOp>()) {
     const auto [first, last] = spans.at(write.getWeight());
     std::fill(obstacles_.begin() + first + 1, obstacles_.begin() + last + 1, write);
+  }
+  std::map<std::int64_t, int> loop_starts;
+  for (int block = 0; block < count(); ++block) {
+    if (const std::optional<ir::Tile> tile = ir::tile_of(anchor(block))) {
+      const int first = loop_starts.try_emplace(tile->loop, block).first->second;
+      std::fill(obstacles_.begin() + first + 1, obstacles_.begin() + block + 1, anchor(first));
+    }
   }
   for (const ir::Mixture& mixture : ir::mixtures_in(*body_))
     std::fill(obstacles_.begin() + home(mixture.route) + 1, obstacles_.begin() + home(mixture.combine) + 1,

@@ -33,8 +33,8 @@ class Blocks {
   /// The result of a block's operation of which `value` is a view, or `value` itself. Null if there is none.
   mlir::Value source(mlir::Value value) const;
 
-  /// A buffer must be read and written in one chunk, and only one rank knows how many routed tokens its
-  /// experts have. This is the write or the route that forbids a cut before `block`.
+  /// A buffer must be read and written in one chunk, only one rank knows how many routed tokens its experts
+  /// have, and tiled logits are never whole. This is the write, route or head that forbids a cut before `block`.
   mlir::Operation* obstacle(int block) const { return obstacles_[block]; }
 
  private:

@@ -62,8 +62,10 @@ ChainBuilder::ChainBuilder(const Blocks& blocks, BlockTimes& times)
     ++kinds.try_emplace(key, UsedWeight{.weight = weight, .copies = 0}).first->second.copies;
   }
   llvm::append_range(kinds_, std::views::values(kinds));
-  for (ir::TotalOp total : blocks.body().getOps<ir::TotalOp>()) {
-    for (mlir::Operation* source : ir::sources_of(total.getTerm())) {
+  const bool gathers_first = ir::gathers_for_gradients(blocks.module());
+  for (mlir::Operation& op : blocks.body()) {
+    if (gathers_first ? !mlir::isa<ir::GatherOp>(op) : !mlir::isa<ir::TotalOp>(op)) continue;
+    for (mlir::Operation* source : ir::sources_of(op.getOperand(0))) {
       if (!blocks.floats(source)) is_summed_[blocks.home(source)] = true;
     }
   }

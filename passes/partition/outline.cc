@@ -9,6 +9,7 @@
 
 #include "compiler/ir/structure.h"
 #include "passes/partition/cuts.h"
+#include "passes/partition/loops.h"
 #include "passes/partition/overlap.h"
 
 namespace baton {
@@ -154,6 +155,7 @@ class Outliner {
       return;
     }
     if (piece.phase == Phase::backward) overlap_collectives(function.front());
+    bring_loops_together(function.front());
     ir::update_signature(function);
     const mlir::Builder builder(function);
     function.setAllArgAttrs(slot_attributes(builder, piece.argument_slots));
@@ -166,7 +168,7 @@ class Outliner {
   const std::vector<int>& cuts_;
   std::deque<Piece> pieces_;
   llvm::DenseMap<mlir::Value, int> slots_;
-  /// The first slots are the prepare function's results.
+  /// The first slots are the step function's arguments.
   int slot_count_;
 };
 
@@ -178,10 +180,13 @@ void outline_chunks(mlir::ModuleOp module) {
 }
 
 void outline_chunks(const Blocks& blocks, const std::vector<int>& cuts) {
-  if (mlir::func::FuncOp prepare = ir::prepare_function(blocks.module())) {
-    const auto slots = llvm::seq<int>(static_cast<int>(prepare.getNumResults()));
-    prepare.setAllResultAttrs(slot_attributes(mlir::Builder(prepare), {slots.begin(), slots.end()}));
-    ir::set_phase(prepare, Phase::prepare);
+  int first = 0;
+  for (mlir::func::FuncOp once : {ir::prepare_function(blocks.module()), ir::whole_function(blocks.module())}) {
+    if (!once) continue;
+    const auto slots = llvm::seq<int>(first, first + static_cast<int>(once.getNumResults()));
+    once.setAllResultAttrs(slot_attributes(mlir::Builder(once), {slots.begin(), slots.end()}));
+    ir::set_phase(once, Phase::prepare);
+    first += static_cast<int>(once.getNumResults());
   }
   Outliner(blocks, cuts).run();
 }

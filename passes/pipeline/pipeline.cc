@@ -15,6 +15,9 @@
 #include "passes/fusion/fuse.h"
 #include "passes/gpu/decompose_norms.h"
 #include "passes/gpu/mark_rematerialized.h"
+#include "passes/heads/fuse_head.h"
+#include "passes/heads/reduce_early.h"
+#include "passes/heads/tile_heads.h"
 #include "passes/loss/find_loss.h"
 #include "passes/partition/cuts.h"
 #include "passes/partition/outline.h"
@@ -22,12 +25,12 @@
 #include "passes/replicas/shard_weights.h"
 #include "passes/replicas/share_statistics.h"
 #include "passes/samples/generalize_batch_size.h"
-#include "passes/samples/separate_samples.h"
+#include "passes/selection/mask_selections.h"
 #include "passes/simplify/simplify.h"
+#include "passes/simplify/sink_updates.h"
 #include "passes/tensor/split_tensors.h"
 #include "passes/tokens/attention.h"
 #include "passes/tokens/drop_tokens.h"
-#include "passes/tokens/fuse_head.h"
 
 namespace baton {
 namespace {
@@ -90,23 +93,27 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"trace", "freeze", [](PassPipeline& work) { work.frozen = freeze(work.module, work.options.freeze); }},
     {"loss", "find-loss",
      [](PassPipeline& work) { find_loss(work.module, work.options.loss_output, work.options.predicts); }},
+    {"simplify", "mask-selections", [](PassPipeline& work) { mask_selections(work.module); }},
     {"simplify", "simplify", [](PassPipeline& work) { simplify(work.module); }},
     {"simplify", "raise-experts",
      [](PassPipeline& work) {
        raise_experts(work.module);
        simplify(work.module);
      }},
+    {"simplify", "sink-updates", [](PassPipeline& work) { sink_updates(work.module); }},
     {"simplify", "generalize-batch-size", [](PassPipeline& work) { generalize_batch_size(work.module); }},
     {"rows", "separate-samples",
-     [](PassPipeline& work) { work.unlogged = separate_samples(work.module, work.options.totals); }},
+     [](PassPipeline& work) { work.unlogged = separate_samples(work.module, work.options.cutting); }},
+    {"rows", "reduce-early", [](PassPipeline& work) { reduce_early(work.module, work.options.least_fused_scores); }},
     {"tensor", "split-tensors", split},
     {"positions", "name-masks", [](PassPipeline& work) { tokens::name_masks(work.module); }},
     {"positions", "drop-tokens", drop},
     {"positions", "use-flash",
      [](PassPipeline& work) { llvm::append_range(work.token_notes, tokens::use_flash(work.module)); }},
-    {"positions", "fuse-head",
+    {"positions", "fuse-head", [](PassPipeline& work) { fuse_head(work.module, work.options.least_fused_scores); }},
+    {"positions", "tile-heads",
      [](PassPipeline& work) {
-       llvm::append_range(work.token_notes, fuse_head(work.module, work.options.least_fused_scores));
+       llvm::append_range(work.token_notes, tile_heads(work.module, work.options.least_fused_scores));
      }},
     {"positions", "count-routed-tokens", [](PassPipeline& work) { count_routed_tokens(work.module); }},
     {"autodiff", "assign-weight-types",
@@ -127,6 +134,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"autodiff", "shard-experts",
      [](PassPipeline& work) { shard_experts(work.module, work.options.layout.expert_parallel.value_or(1)); }},
     {"autodiff", "fuse-accumulations", [](PassPipeline& work) { fuse_accumulations(work.module); }},
+    {"autodiff", "tile-gradients", [](PassPipeline& work) { tile_gradients(work.module); }},
     {"autodiff", "mark-chains",
      [](PassPipeline& work) {
        if (work.options.generates_kernels) mark_chains(work.module);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "passes/layout/search.h"
+#include "passes/samples/separate_samples.h"
 #include "passes/tokens/batch.h"
 
 namespace baton {
@@ -18,8 +19,7 @@ struct PassOptions {
   bool forward_only = false;
   /// As for `find_loss`.
   bool predicts = false;
-  /// Allows a second forward pass.
-  bool totals = false;
+  Cutting cutting = Cutting::if_cheap;
   bool masters = true;
   bool drops_tokens = true;
   bool is_for_gpu = false;
@@ -53,7 +53,7 @@ struct PassPipeline {
 
   /// The weights that `freeze` matched.
   std::set<std::string> frozen;
-  /// The metrics that mix the samples.
+  /// The metrics that are no longer reported.
   std::vector<std::string> unlogged;
   /// Which tokens are computed, and why.
   std::vector<std::string> token_notes;

@@ -10,7 +10,7 @@ struct Block {
   double forward_seconds = 0;
   double backward_seconds = 0;
   double weight_seconds = 0;
-  /// In the pass that adds up the totals, before all other tasks.
+  /// In the first forward pass, for totals or a whole region, before all other tasks.
   double summing_seconds = 0;
   /// Once a step: the optimizer's pass over the weights that this block is the first to use.
   double update_seconds = 0;

@@ -29,6 +29,8 @@ struct PlanRequest {
   std::optional<std::int64_t> memory;
   /// Whether all ranks wait for each other before they update, as they do to clip by a global norm.
   bool ranks_meet = false;
+  /// Whether the Bs wait for a whole region. Then a schedule runs all Fs first, or runs them twice.
+  bool has_whole_region = false;
   /// For each stage, how many times its F, B, W and activations count; empty means once. A stage with half
   /// the replicas takes two micro-batches for each that is planned.
   std::vector<double> load;

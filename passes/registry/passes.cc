@@ -35,6 +35,11 @@ namespace baton::registry {
 #define GEN_PASS_DEF_DECOMPOSENORMS
 #define GEN_PASS_DEF_MARKREMATERIALIZED
 #define GEN_PASS_DEF_FUSEHEAD
+#define GEN_PASS_DEF_MASKSELECTIONS
+#define GEN_PASS_DEF_SINKUPDATES
+#define GEN_PASS_DEF_REDUCEEARLY
+#define GEN_PASS_DEF_TILEHEADS
+#define GEN_PASS_DEF_TILEGRADIENTS
 #define GEN_PASS_DEF_RAISEEXPERTS
 #define GEN_PASS_DEF_COUNTROUTEDTOKENS
 #define GEN_PASS_DEF_SHARDEXPERTS
@@ -87,8 +92,24 @@ struct GeneralizeBatchSize : Wrapper<GeneralizeBatchSize, impl::GeneralizeBatchS
 
 struct SeparateSamples : Wrapper<SeparateSamples, impl::SeparateSamplesBase> {
   using Wrapper::Wrapper;
-  void configure(PassPipeline& work) { work.options.totals = totals; }
+  void configure(PassPipeline& work) { work.options.cutting = always ? Cutting::always : Cutting::if_cheap; }
 };
+
+struct MaskSelections : Wrapper<MaskSelections, impl::MaskSelectionsBase> {};
+
+struct SinkUpdates : Wrapper<SinkUpdates, impl::SinkUpdatesBase> {};
+
+struct ReduceEarly : Wrapper<ReduceEarly, impl::ReduceEarlyBase> {
+  using Wrapper::Wrapper;
+  void configure(PassPipeline& work) { work.options.least_fused_scores = least; }
+};
+
+struct TileHeads : Wrapper<TileHeads, impl::TileHeadsBase> {
+  using Wrapper::Wrapper;
+  void configure(PassPipeline& work) { work.options.least_fused_scores = least; }
+};
+
+struct TileGradients : Wrapper<TileGradients, impl::TileGradientsBase> {};
 
 struct SplitTensors : Wrapper<SplitTensors, impl::SplitTensorsBase> {
   using Wrapper::Wrapper;
@@ -196,6 +217,6 @@ void baton::register_passes() {
   register_all<Freeze, FindLoss, Simplify, GeneralizeBatchSize, SeparateSamples, AssignWeightTypes,
                Differentiate, SplitTensors, SplitAt, MarkRecomputation, PlanStages, Outline, ShareStatistics,
                ShardWeights, Distribute, FuseAccumulations, MarkChains, FuseChains, NameMasks, DropTokens,
-               FuseHead, RaiseExperts, CountRoutedTokens, ShardExperts, UseFlash, DecomposeNorms,
+               MaskSelections, SinkUpdates, ReduceEarly, TileHeads, TileGradients, FuseHead, RaiseExperts, CountRoutedTokens, ShardExperts, UseFlash, DecomposeNorms,
                MarkRematerialized>();
 }

@@ -22,8 +22,16 @@ def RaiseExperts : Baton_Pass<"raise-experts", "Turns sorts and grouped matmuls 
 
 def GeneralizeBatchSize : Baton_Pass<"generalize-batch-size", "Frees a model of the batch size at which it was exported">;
 
-def SeparateSamples : Baton_Pass<"separate-samples", "Makes the loss a sum over micro-batches"> {
-  let options = [Option<"totals", "totals", "bool", "false", "Allow a second forward pass">];
+def MaskSelections : Baton_Pass<"mask-selections", "Computes on all rows in place of selected ones, and masks them where they meet">;
+
+def SinkUpdates : Baton_Pass<"sink-updates", "Moves what a buffer's new value needs to where that is first used">;
+
+def SeparateSamples : Baton_Pass<"separate-samples", "Cuts the model into a region that keeps the samples apart and a whole one"> {
+  let options = [Option<"always", "always", "bool", "false", "Also where the whole region is large">];
+}
+
+def ReduceEarly : Baton_Pass<"reduce-early", "Sums each token's logits before masks and sums over the tokens"> {
+  let options = [Option<"least", "least", "int64_t", "0", "The logits of one sample from which on it does">];
 }
 
 def SplitTensors : Baton_Pass<"split-tensors", "Derives tensor parallelism, and inserts its collectives"> {
@@ -39,6 +47,12 @@ def UseFlash : Baton_Pass<"use-flash", "Hands flash attention what it can run, i
 def FuseHead : Baton_Pass<"fuse-head", "Fuses a linear head with its cross-entropy"> {
   let options = [Option<"least", "least", "int64_t", "0", "The logits of one sample from which on it does">];
 }
+
+def TileHeads : Baton_Pass<"tile-heads", "Computes any other function of a head's logits in tiles of tokens"> {
+  let options = [Option<"least", "least", "int64_t", "0", "The logits of one sample from which on it does">];
+}
+
+def TileGradients : Baton_Pass<"tile-gradients", "Puts the backward pass of tiled heads into their loops">;
 
 def CountRoutedTokens : Baton_Pass<"count-routed-tokens", "Gives each layer of experts a variable for the tokens that it works on">;
 

@@ -15,6 +15,11 @@ llvm::StringRef weight_of(mlir::Operation& op) {
   return sum ? sum.getWeight() : "";
 }
 
+/// Replicas differ in their tiles, so no unit may move between this operation and the one before.
+bool continues_loop(mlir::Operation* op) {
+  return ir::tile_of(op) && ir::tile_of(op) == ir::tile_of(op->getPrevNode());
+}
+
 /// Gives each user of a sharded weight a read of its own, so that no unit is held from one far use to the
 /// next.
 void read_at_each_use(mlir::Block& body, const llvm::StringMap<int>& units) {
@@ -33,7 +38,9 @@ void read_at_each_use(mlir::Block& body, const llvm::StringMap<int>& units) {
       views.insert(&op);
       continue;
     }
-    mlir::OpBuilder builder(&op);
+    mlir::Operation* first = &op;
+    while (continues_loop(first)) first = first->getPrevNode();
+    mlir::OpBuilder builder(first);
     for (mlir::OpOperand& use : op.getOpOperands()) {
       if (views.contains(use.get().getDefiningOp())) use.set(again(builder, use.get()));
     }
@@ -48,8 +55,11 @@ void add_moves(mlir::Block& body, const llvm::StringMap<int>& units, Sharding mo
     if (const auto unit = units.find(weight_of(*op)); unit != units.end())
       uses.push_back({position, unit->second, mlir::isa<ir::AccumulateOp>(op)});
   }
-  for (const auto& [position, name, unit] : plan_moves(uses, mode))
-    mlir::OpBuilder(ops[position]).create<ir::ShardOp>(ops[position]->getLoc(), name, unit);
+  for (const auto& [position, name, unit] : plan_moves(uses, mode)) {
+    mlir::Operation* next = ops[position];
+    while (continues_loop(next)) next = next->getNextNode();
+    mlir::OpBuilder(next).create<ir::ShardOp>(next->getLoc(), name, unit);
+  }
 }
 
 }  // namespace

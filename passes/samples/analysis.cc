@@ -3,6 +3,7 @@
 #include <llvm/ADT/StringSet.h>
 
 #include "compiler/ir/arguments.h"
+#include "compiler/ir/custom_gradient.h"
 #include "compiler/ir/dependence.h"
 #include "compiler/ir/location.h"
 #include "compiler/ir/mixtures.h"
@@ -24,7 +25,8 @@ enum class Kind : std::uint8_t {
   samples,
   /// It is one term of the sum over all micro-batches.
   partial,
-  /// They are unrelated, but the whole batch's depends on no weight and can be computed beforehand.
+  /// They are unrelated. The whole batch's is computed beforehand if it depends on the data alone, and else
+  /// in the whole region.
   whole,
 };
 
@@ -36,7 +38,11 @@ struct State {
   bool hides_samples = false;
   /// It is computed from a sum over all micro-batches.
   bool from_total = false;
+
+  bool is_in_region() const { return kind == Kind::whole && !from_data_alone; }
 };
+
+constexpr const char* kMixes = "mixes the samples of the batch, or is not known to keep them apart";
 
 bool has_samples(mlir::Value value) { return ir::is_tensor(value) && ir::type_of(value).has_samples(); }
 
@@ -52,35 +58,63 @@ std::optional<Flow> spread(ir::OperatorCall call) {
 
 class Analysis {
  public:
-  /// With `only_counts`, `result.totals_are_counts` says whether that has been enough.
-  Analysis(mlir::ModuleOp module, bool only_counts)
-      : only_counts_(only_counts), differentiable_(ir::differentiable_values(module)) {
-    result.totals_are_counts = only_counts;
+  /// The operations in `forced` start the whole region wherever they are.
+  Analysis(mlir::ModuleOp module, bool allows_totals, const llvm::DenseSet<mlir::Operation*>& forced)
+      : allows_totals_(allows_totals), forced_(forced), differentiable_(ir::differentiable_values(module)) {
     for (auto weight : module.getOps<ir::WeightOp>()) {
       if (!weight.declaration().is_parameter()) fixed_buffers_.insert(weight.getSymName());
     }
     mlir::Block& step = ir::step_function(module).front();
     for (auto write : step.getOps<ir::WriteOp>()) fixed_buffers_.erase(write.getWeight());
     for (auto report : step.getOps<ir::ReportOp>()) {
-      if (report.getMetric() == "loss") of_loss_ = ir::sources_of(report.getValue());
+      if (reports_loss(report)) of_loss_ = ir::sources_of(report.getValue());
     }
-    for (auto norm : step.getOps<ir::BatchNormOp>())
-      normalising_modules_.insert(ir::place_of(norm.getLoc()).module);
     for (mlir::Operation& op : step.without_terminator()) {
       llvm::TypeSwitch<mlir::Operation*>(&op)
           .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::WriteOp, ir::ReportOp,
                 ir::PredictOp, ir::OperatorCall>([&](auto each) { visit(each); });
     }
+    find_gathered(step);
   }
 
   Separation result;
+  /// The placeholders of custom gradients that need the whole batch, though they are outside the region.
+  llvm::DenseSet<mlir::Operation*> misplaced;
 
  private:
   State state(mlir::Value value) const { return states_.lookup(value); }
 
-  void couple(mlir::Operation* op, std::string_view why) {
-    result.coupling_ops.insert(op);
-    if (result.coupling.empty()) result.coupling = fmt::format("{} {}", ir::describe(op), why);
+  bool follows_region(mlir::Operation* op) const {
+    return llvm::any_of(op->getOperands(), [&](mlir::Value each) { return state(each).is_in_region(); });
+  }
+
+  void add_to_region(mlir::Operation* op, std::string_view why = "") {
+    result.whole_region[op] = why.empty() ? "" : fmt::format("{} {}", ir::describe(op), why);
+    for (const mlir::Value each : op->getResults()) states_[each] = {.kind = Kind::whole};
+  }
+
+  /// The region computes for itself what follows from the data and from the buffers that only it changes.
+  void find_gathered(mlir::Block& step) {
+    llvm::StringSet<> own = fixed_buffers_;
+    for (auto write : step.getOps<ir::WriteOp>()) {
+      if (result.whole_region.contains(write)) own.insert(write.getWeight());
+    }
+    llvm::DenseSet<mlir::Operation*> repeatable;
+    for (mlir::Operation& op : step) {
+      const auto is_repeatable = [&](mlir::Value each) { return repeatable.contains(each.getDefiningOp()); };
+      auto read = mlir::dyn_cast<ir::ReadOp>(op);
+      if (result.whole_region.contains(&op) || mlir::isa<ir::RandomOp>(op) ||
+          (read ? own.contains(read.getWeight())
+                : !ir::is_routing(&op) && llvm::all_of(op.getOperands(), is_repeatable)))
+        repeatable.insert(&op);
+      if (!result.whole_region.contains(&op)) continue;
+      for (const mlir::Value operand : op.getOperands()) {
+        const State own_state = state(operand);
+        if (is_repeatable(operand)) continue;
+        result.gathered[operand] = {own_state.kind == Kind::samples ? std::optional(own_state.layout) : std::nullopt,
+                                    own_state.kind == Kind::shared};
+      }
+    }
   }
 
   void visit(ir::InputOp input) { states_[input] = {.kind = Kind::samples, .from_data_alone = true}; }
@@ -111,14 +145,16 @@ class Analysis {
     mlir::Value value = write.getValue();
     if (ir::OperatorCall detach = operators::made_by(value, operators::kDetaches))
       value = detach.getOperand(0);
+    if (follows_region(write)) return add_to_region(write);
     // Batch norm's statistics are a micro-batch's.
     if (value.getDefiningOp<ir::BatchNormOp>() || counts_batches(value)) return;
     if (state(value).kind == Kind::shared && !state(value).from_total)
       return result.step_writes.push_back(write);
-    couple(write, fmt::format("changes the buffer {} once a batch", write.getWeight().str()));
+    add_to_region(write, fmt::format("changes the buffer {} once a batch", write.getWeight().str()));
   }
 
   void visit(ir::ReportOp report) {
+    if (follows_region(report)) return add_to_region(report);
     if (state(report.getValue()).kind == Kind::partial) return;
     import_whole(report->getOpOperand(0));
     result.shared_terms.push_back(&report->getOpOperand(0));
@@ -130,39 +166,83 @@ class Analysis {
   }
 
   void import_whole(mlir::OpOperand& use) {
-    const State own = state(use.get());
-    if (own.kind != Kind::whole) return;
-    if (own.hides_samples && ir::type_of(use.get()).elements(0) > 1)
-      couple(use.getOwner(), "takes the whole batch at a fixed size");
-    result.imports.push_back({&use});
+    if (state(use.get()).kind == Kind::whole) result.imports.push_back({&use});
   }
 
   void visit(ir::OperatorCall call) {
+    if (const std::optional<ir::CustomGradient> custom = ir::CustomGradient::of(call))
+      return visit_custom_gradient(call, *custom);
+    if (follows_region(call)) return add_to_region(call);
+    if (ir::is_gradient_placeholder(call)) return visit_placeholder(call);
     const auto any = [&](auto test) {
       return llvm::any_of(call.getOperands(), [&](mlir::Value operand) { return test(state(operand)); });
     };
     const bool from_data_alone =
         !ir::is_routing(call) && !any([](State each) { return !each.from_data_alone; });
+    const auto hides_samples = [&](mlir::Value each) {
+      return state(each).hides_samples && ir::type_of(each).elements(0) > 1;
+    };
     const bool sees_samples = llvm::any_of(call.getOperands(), has_samples) ||
                               std::ranges::any_of(call.arguments(), ir::depends_on_samples);
+    if (!from_data_alone && llvm::any_of(call.getOperands(), hides_samples))
+      return add_to_region(call, "takes the whole batch at a fixed size");
     if (any([](State each) { return each.kind == Kind::partial || each.from_total; }))
       return visit_function_of_sums(call, sees_samples);
     const std::optional<Flow> flow = sees_samples
                                          ? find_flow(call)
                                          : Flow{std::vector<std::optional<SampleAxis>>(call.getNumOperands()),
                                                 std::vector<std::optional<SampleAxis>>(call.getNumResults())};
-    if (flow && take(call, *flow, sees_samples, from_data_alone)) return;
-    const Argument* by_frequency = call.argument("scale_grad_by_freq");
-    if (!from_data_alone) {
-      couple(call, by_frequency != nullptr && by_frequency->boolean
-                       ? "has scale_grad_by_freq, which counts the tokens of the whole batch"
-                       : "mixes the samples of the batch, or is not known to keep them apart");
+    if (flow && take(call, *flow, sees_samples, from_data_alone)) {
+      if (mlir::isa<ir::BatchNormOp>(call)) normalising_modules_.insert(ir::place_of(call.getLoc()).module);
+      return;
     }
-    const bool hides_samples = any([](State each) { return each.hides_samples; }) ||
-                               (operators::has(call, operators::kReshapes) &&
-                                has_samples(call.getOperand(0)) && !has_samples(call.getResult(0)));
-    for (const mlir::Value each : call.getResults())
-      states_[each] = {Kind::whole, {}, from_data_alone, hides_samples};
+    if (const Argument* by_frequency = call.argument("scale_grad_by_freq"); !from_data_alone) {
+      return add_to_region(call, by_frequency != nullptr && by_frequency->boolean
+                                     ? "has scale_grad_by_freq, which counts the tokens of the whole batch"
+                                     : kMixes);
+    }
+    const bool hides = any([](State each) { return each.hides_samples; }) ||
+                       (operators::has(call, operators::kReshapes) && has_samples(call.getOperand(0)) &&
+                        !has_samples(call.getResult(0)));
+    for (const mlir::Value each : call.getResults()) states_[each] = {Kind::whole, {}, true, hides};
+  }
+
+  /// Each micro-batch has a term of a shared value's gradient, and all of a term's.
+  State state_of_gradient(mlir::Value value) const {
+    const State own = state(value);
+    if (own.kind == Kind::shared) return {.kind = Kind::partial};
+    return own.kind == Kind::partial ? State() : State{own.kind, own.layout};
+  }
+
+  void visit_placeholder(ir::OperatorCall placeholder) {
+    const mlir::Value value = placeholder.getOperand(0);
+    if (forced_.contains(placeholder) || state(value).kind == Kind::whole || state(value).from_total)
+      return add_to_region(placeholder, "has a backward that needs the whole batch's gradient");
+    states_[placeholder.getResult(0)] = state_of_gradient(value);
+  }
+
+  void visit_custom_gradient(ir::OperatorCall call, const ir::CustomGradient& custom) {
+    std::vector<mlir::OpOperand*> in_full;
+    bool fits = !follows_region(call);
+    for (const auto [index, input] : llvm::enumerate(custom.inputs)) {
+      const State wanted = state_of_gradient(input);
+      const State given = state(custom.gradients[index]);
+      if (wanted.kind == Kind::partial && given.kind == Kind::shared) {
+        in_full.push_back(&call->getOpOperand(custom.gradients.getBeginOperandIndex() + index));
+      } else {
+        fits = fits && given.kind == wanted.kind && given.layout == wanted.layout;
+      }
+    }
+    if (fits) {
+      llvm::append_range(result.shared_terms, in_full);
+      for (const auto [each, output] : llvm::zip(call.getResults(), custom.outputs))
+        states_[each] = {state(output).kind, state(output).layout};
+      return;
+    }
+    for (const mlir::Value placeholder : custom.placeholders) {
+      if (!state(placeholder).is_in_region()) misplaced.insert(placeholder.getDefiningOp());
+    }
+    add_to_region(call);
   }
 
   std::optional<Flow> find_flow(ir::OperatorCall call) const {
@@ -222,22 +302,20 @@ class Analysis {
   bool is_partial(mlir::Value value) const { return value && state(value).kind == Kind::partial; }
 
   void visit_function_of_sums(ir::OperatorCall call, bool sees_samples) {
-    if (only_counts_ && !sees_samples && takes_counts(call)) return;
+    if (sees_samples) return add_to_region(call, "brings a sum over all samples back into each sample");
+    const bool may_total = allows_totals_ && of_loss_.contains(call);
+    if (may_total && takes_counts(call)) return;
     const bool linear = is_linear(call);
+    const auto can_be_total = [&](mlir::Value each) { return !is_partial(each) || (may_total && is_count(each)); };
+    if (!linear && !llvm::all_of(call.getOperands(), can_be_total))
+      return add_to_region(call, "is not linear in a sum over the samples");
     for (const mlir::Value each : call.getResults())
       states_[each] = {.kind = linear ? Kind::partial : Kind::shared,
                        .from_total = !linear || has_total(call)};
-    if (sees_samples) return couple(call, "brings a sum over all samples back into each sample");
     for (mlir::OpOperand& use : call->getOpOperands()) import_whole(use);
     if (linear) return share_other_terms(call);
     for (mlir::OpOperand& use : call->getOpOperands()) {
-      if (!is_partial(use.get())) continue;
-      if (is_complex(ir::type_of(use.get()).dtype)) return couple(call, kNotLinear);
-      result.totals.push_back(&use);
-      if (!only_counts_ || is_count(use.get())) continue;
-      // A figure that is only logged gives way.
-      if (of_loss_.contains(call)) result.totals_are_counts = false;
-      result.coupling_ops.insert(call);
+      if (is_partial(use.get())) result.totals.push_back(&use);
     }
   }
 
@@ -255,9 +333,7 @@ class Analysis {
         call.getOperand(0) == call.getOperand(1))
       return false;
     for (const unsigned side : {0, 1}) {
-      if (!is_count(call.getOperand(side)) || !is_partial(call.getOperand(1 - side)) ||
-          is_complex(ir::type_of(call.getOperand(side)).dtype))
-        continue;
+      if (!is_count(call.getOperand(side)) || !is_partial(call.getOperand(1 - side))) continue;
       result.totals.push_back(&call->getOpOperand(side));
       states_[call.getResult(0)] = {.kind = Kind::partial, .from_total = true};
       return true;
@@ -267,9 +343,10 @@ class Analysis {
 
   /// Whether the call's results are still terms of a sum over the micro-batches.
   bool is_linear(ir::OperatorCall call) const {
-    // The terms are added up before any total is known, so those that follow one had better need none.
     const auto partial = [&](mlir::Value each) { return is_partial(each); };
-    if (has_total(call) && (!only_counts_ || llvm::none_of(call.getOperands(), partial))) return false;
+    if (llvm::none_of(call.getOperands(), partial)) return false;
+    if (const Argument* fill = call.argument("value"); fill != nullptr && call.operand("mask"))
+      return !partial(call.operand("mask")) && llvm::is_contained({ir::integer(0), ir::real(0)}, *fill);
     if (operators::has(call, operators::kAdditive)) {
       return is_floating(ir::type_of(call.getResult(0)).dtype) &&
              (!call.operand("condition") || call.getNumOperands() == 3);
@@ -291,7 +368,8 @@ class Analysis {
       result.shared_numbers.push_back(call);
   }
 
-  bool only_counts_;
+  bool allows_totals_;
+  const llvm::DenseSet<mlir::Operation*>& forced_;
   llvm::DenseSet<mlir::Value> differentiable_;
   llvm::DenseSet<mlir::Operation*> of_loss_;
   llvm::StringSet<> normalising_modules_;
@@ -301,9 +379,24 @@ class Analysis {
 
 }  // namespace
 
+bool reports_loss(mlir::Operation* op) {
+  auto report = mlir::dyn_cast<ir::ReportOp>(op);
+  return report && report.getMetric() == "loss";
+}
+
 Separation analyse(mlir::ModuleOp module) {
-  Separation lean = Analysis(module, /*only_counts=*/true).result;
-  return lean.totals_are_counts ? lean : Analysis(module, /*only_counts=*/false).result;
+  llvm::DenseSet<mlir::Operation*> forced;
+  for (bool allows_totals = true;;) {
+    const Analysis analysis(module, allows_totals, forced);
+    const Separation& found = analysis.result;
+    // One first pass cannot find the totals and also what follows from them.
+    if (!found.totals.empty() && llvm::any_of(llvm::make_first_range(found.whole_region), reports_loss)) {
+      allows_totals = false;
+    } else if (analysis.misplaced.empty()) {
+      return found;
+    }
+    forced.insert(analysis.misplaced.begin(), analysis.misplaced.end());
+  }
 }
 
 }  // namespace baton::samples

@@ -7,11 +7,14 @@
 
 namespace baton {
 
-/// Makes the step function one of a micro-batch, such that the reported losses add up to the whole batch's.
-/// What needs all samples but no weight, such as a mean's denominator, moves to a prepare function.
-/// With `allow_totals`, a loss that is not linear in its sums gets them from a second forward pass.
-/// Where the samples cannot be separated, the module's `baton.coupled` says why.
-/// Returns the metrics that are no longer reported, since they mix the samples.
-std::vector<std::string> separate_samples(mlir::ModuleOp module, bool allow_totals);
+/// Whether the batch is to be cut into micro-batches.
+enum class Cutting : std::uint8_t { never, if_cheap, always };
+
+/// Makes the step function one of a micro-batch, such that the gradients add up to the whole batch's.
+/// What needs all samples but no weight, such as a mean's denominator, moves to a prepare function. What
+/// follows where the samples meet moves to the function of the whole region.
+/// Where the batch stays whole, the module's `baton.coupled` says why.
+/// Returns the metrics that are no longer reported, since all ranks would hold too much for them.
+std::vector<std::string> separate_samples(mlir::ModuleOp module, Cutting cutting);
 
 }  // namespace baton

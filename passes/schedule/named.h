@@ -22,4 +22,9 @@ const std::vector<NamedSchedule>& named_schedules();
 /// Null if there is none of that name.
 const NamedSchedule* find_schedule(std::string_view name);
 
+/// Whether each stage runs all its Fs before any B.
+inline bool runs_forwards_first(std::string_view schedule, int microbatches) {
+  return schedule == "gpipe" || microbatches == 1;
+}
+
 }  // namespace baton

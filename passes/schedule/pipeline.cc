@@ -20,13 +20,14 @@ std::vector<double> Pipeline::busy_seconds() const {
   for (int chunk = 0; chunk < chunk_count(); ++chunk) {
     const ChunkCost& cost = chunks[chunk];
     const double work =
-        cost.forward_seconds + cost.backward_seconds + cost.weight_seconds + cost.summing_seconds;
+        cost.forward_seconds + cost.backward_seconds + cost.weight_seconds + (skips_summing ? 0 : cost.summing_seconds);
     busy[stage_of_chunk[chunk]] += (microbatches * work) + cost.update_seconds;
   }
   return busy;
 }
 
 double Pipeline::summing_seconds() const {
+  if (skips_summing) return 0;
   std::vector<double> by_stage(stages);
   for (int chunk = 0; chunk < chunk_count(); ++chunk)
     by_stage[stage_of_chunk[chunk]] += chunks[chunk].summing_seconds;

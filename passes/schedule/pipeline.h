@@ -59,6 +59,8 @@ struct Pipeline {
   std::vector<ChunkCost> chunks;
   /// Whether all ranks wait for each other before they update.
   bool ranks_meet = false;
+  /// All Fs come first and keep their activations, so that the whole region needs no pass of its own.
+  bool skips_summing = false;
 
   int chunk_count() const { return static_cast<int>(stage_of_chunk.size()); }
 
@@ -72,7 +74,7 @@ struct Pipeline {
   /// For each stage: all its tasks of a step and its optimizer pass.
   std::vector<double> busy_seconds() const;
   std::vector<std::int64_t> state_bytes() const;
-  /// The pass that adds up the totals. All stages wait for its end.
+  /// The first forward pass, for totals or a whole region. All stages wait for its end.
   double summing_seconds() const;
 };
 

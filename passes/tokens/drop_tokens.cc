@@ -6,6 +6,7 @@
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
 #include "passes/tokens/packing.h"
+#include "passes/tokens/prefixes.h"
 
 namespace baton {
 namespace {
@@ -14,6 +15,8 @@ using namespace tokens;
 
 /// Less than this share of the FLOPs does not pay for moving the tokens.
 constexpr double kLeastSaving = 0.02;
+/// Nor does this for copying each layer's keys and values to all the sequences that share them.
+constexpr double kLeastSharing = 0.05;
 
 double multiplications_of_a_sample(mlir::Operation* op) {
   auto call = mlir::dyn_cast<ir::OperatorCall>(op);
@@ -36,6 +39,30 @@ mlir::Operation* last_to_mix_lengths(mlir::Block& step) {
   return nullptr;
 }
 
+double multiplications_saved(const Liveness& liveness, TokenFinder& finder) {
+  double saved = 0;
+  for (const auto& [op, plan] : liveness.packed)
+    saved += multiplications_of_a_sample(op) * (1 - finder.share_of(plan.set));
+  return saved;
+}
+
+/// Of the live tokens at the start of the model.
+double share_of_repeats(const Liveness& liveness, TokenFinder& finder) {
+  double share = 0;
+  for (const Packed& plan : llvm::make_second_range(liveness.packed)) {
+    if (finder.is_distinct(plan.set)) share = 1 - (finder.share_of(plan.set) / finder.share_of(finder.behind(plan.set)));
+  }
+  return share;
+}
+
+bool has_causal_attention(mlir::Block& step) {
+  AttentionReader reader;
+  return llvm::any_of(step.getOps<ir::OperatorCall>(), [&](ir::OperatorCall call) {
+    const std::optional<Attention> attention = reader.read(call);
+    return attention && attention->mask_spec.ahead <= 0 && !attention->keep;
+  });
+}
+
 }  // namespace
 
 std::vector<std::string> drop_tokens(mlir::ModuleOp module, std::vector<Batch> batches) {
@@ -45,19 +72,28 @@ std::vector<std::string> drop_tokens(mlir::ModuleOp module, std::vector<Batch> b
   if (batches.empty() && !is_padded) return {};
   mlir::Block& step = ir::step_function(module).front();
   ir::mark_predictions(step);
+  const bool may_share = !batches.empty() && has_causal_attention(step);
   TokenFinder finder(module, std::move(batches));
-  const Liveness liveness = find_liveness(module, finder);
+  Liveness liveness = find_liveness(module, finder);
   double all = 0;
-  double saved = 0;
   for (mlir::Operation& op : step) all += multiplications_of_a_sample(&op);
-  for (const auto& [op, plan] : liveness.packed)
-    saved += multiplications_of_a_sample(op) * (1 - finder.share_of(plan.set));
-  const bool pays = saved > kLeastSaving * all;
+  const double dropped = multiplications_saved(liveness, finder);
+  bool pays = dropped > kLeastSaving * all;
   std::vector<std::string> notes;
   if (pays) {
     notes.push_back(
         fmt::format("tokens that cannot reach the loss are dropped, which saves {:.0f} % of the FLOPs",
-                    100 * saved / all));
+                    100 * dropped / all));
+  }
+  if (Liveness shared = may_share ? find_liveness(module, finder, /*packs_all=*/true) : Liveness();
+      share_prefixes(step, shared, finder)) {
+    if (const double more = multiplications_saved(shared, finder) - dropped; more > kLeastSharing * (all - dropped)) {
+      liveness = std::move(shared);
+      pays = true;
+      notes.push_back(fmt::format("prefixes that sequences share are computed once in each micro-batch, which "
+                                  "saves up to {:.0f} % of the tokens",
+                                  100 * share_of_repeats(liveness, finder)));
+    }
   }
   const auto embeds = [](mlir::Operation* op) { return operators::has(op, operators::kEmbedding); };
   const bool reaches_start = pays && llvm::any_of(llvm::make_first_range(liveness.packed), embeds);
@@ -72,7 +108,7 @@ std::vector<std::string> drop_tokens(mlir::ModuleOp module, std::vector<Batch> b
   }
   if (pays) {
     for (const auto& [op, plan] : liveness.packed) {
-      const auto tokens = static_cast<double>(finder.length_of(plan.set).at(Extent::usual(1)));
+      const auto tokens = static_cast<double>(finder.grid_of(plan.set).tokens().at(Extent::usual(1)));
       finder.add_work(plan.set, multiplications_of_a_sample(op) / std::max(1.0, tokens), embeds(op));
     }
     pack(step, liveness, finder);

@@ -10,7 +10,7 @@ std::optional<Grid> before_reshaping(const ir::Shape& operand, const ir::Shape& 
   const auto [first, second] = std::minmax(grid.sample_axis, grid.token_axis);
   const Size before = product_of(std::span(result).first(first));
   const Size before_second =
-      grid.is_flat() ? before * kSampleCount : product_of(std::span(result).first(second));
+      grid.is_flat() ? before * grid.sequences : product_of(std::span(result).first(second));
   const bool samples_lead = first == grid.sample_axis;
   const auto axis_of = [&](Size outer, Size size) -> std::optional<std::int64_t> {
     for (std::int64_t axis = 0; axis < std::ssize(operand); ++axis) {
@@ -18,11 +18,11 @@ std::optional<Grid> before_reshaping(const ir::Shape& operand, const ir::Shape& 
     }
     return std::nullopt;
   };
-  const std::optional<std::int64_t> samples = axis_of(samples_lead ? before : before_second, kSampleCount);
+  const std::optional<std::int64_t> samples = axis_of(samples_lead ? before : before_second, grid.sequences);
   const std::optional<std::int64_t> tokens = axis_of(samples_lead ? before_second : before, grid.length);
-  if (samples && tokens) return Grid{*samples, *tokens, grid.length};
-  const std::optional<std::int64_t> both = axis_of(before, kSampleCount * grid.length);
-  if (both && samples_lead && before_second == before * kSampleCount) return Grid{*both, *both, grid.length};
+  if (samples && tokens) return Grid{*samples, *tokens, grid.length, grid.sequences};
+  const std::optional<std::int64_t> both = axis_of(before, grid.tokens());
+  if (both && samples_lead && before_second == before * grid.sequences) return Grid{*both, *both, grid.length, grid.sequences};
   return std::nullopt;
 }
 
@@ -47,7 +47,7 @@ std::optional<Passage> passage_by_labels(ir::OperatorCall call, mlir::OpResult r
     };
     const std::optional<std::int64_t> samples = find(grid.sample_axis);
     const std::optional<std::int64_t> tokens = find(grid.token_axis);
-    if (samples && tokens) return {Share::Kind::own, {*samples, *tokens, grid.length}};
+    if (samples && tokens) return {Share::Kind::own, {*samples, *tokens, grid.length, grid.sequences}};
     if (!samples && !tokens) return {};
     fits = fits && broadcasts;
     return {samples ? Share::Kind::by_sample : Share::Kind::by_token, grid};
@@ -66,6 +66,15 @@ std::optional<Passage> passage_by_labels(ir::OperatorCall call, mlir::OpResult r
 }
 
 }  // namespace
+
+std::vector<std::int64_t> Grid::tokens_first(std::int64_t rank) const {
+  std::vector<std::int64_t> order = {sample_axis};
+  if (!is_flat()) order.push_back(token_axis);
+  for (std::int64_t axis = 0; axis < rank; ++axis) {
+    if (!llvm::is_contained(order, axis)) order.push_back(axis);
+  }
+  return order;
+}
 
 TensorType Grid::packed(TensorType type, Size count) const {
   type.shape[sample_axis] = kOne;

@@ -4,13 +4,19 @@
 
 namespace baton::tokens {
 
-/// Where a tensor has the samples and their tokens. Where both axes are one, that is a flattened [n, length].
+/// Where a tensor has the sequences and their tokens. Where both axes are one, that is a flattened
+/// [sequences, length].
 struct Grid {
   std::int64_t sample_axis = 0;
   std::int64_t token_axis = 0;
   Size length;
+  /// A sample may have several, as a preference pair does.
+  Size sequences = kSampleCount;
 
+  Size tokens() const { return sequences * length; }
   bool is_flat() const { return sample_axis == token_axis; }
+  /// The axes of the sequences and of the tokens, and then the others.
+  std::vector<std::int64_t> tokens_first(std::int64_t rank) const;
   /// With one sample, of `count` tokens.
   TensorType packed(TensorType type, Size count) const;
   auto operator<=>(const Grid&) const = default;

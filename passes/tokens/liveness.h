@@ -24,6 +24,7 @@ struct Liveness {
 };
 
 /// Works backwards from the effects of the step function. Only predictions are left out of account.
-Liveness find_liveness(mlir::ModuleOp module, TokenFinder& finder);
+/// With `packs_all`, also where nearly all tokens are live.
+Liveness find_liveness(mlir::ModuleOp module, TokenFinder& finder, bool packs_all = false);
 
 }  // namespace baton::tokens

@@ -9,21 +9,11 @@ namespace {
 
 using Order = std::vector<std::int64_t>;
 
-/// The samples and the tokens, and then the other axes.
-Order grid_first(const Grid& grid, std::int64_t rank) {
-  Order order = {grid.sample_axis};
-  if (!grid.is_flat()) order.push_back(grid.token_axis);
-  for (std::int64_t axis = 0; axis < rank; ++axis) {
-    if (!llvm::is_contained(order, axis)) order.push_back(axis);
-  }
-  return order;
-}
-
 /// Applies `change` to `value` with one first axis for its samples and tokens, and gives the result the shape
 /// `wanted`.
 mlir::Value by_token(ir::CallBuilder& writer, mlir::Value value, const Grid& grid, const ir::Shape& wanted,
                      const auto& change) {
-  const Order order = grid_first(grid, ir::rank_of(value));
+  const Order order = grid.tokens_first(ir::rank_of(value));
   const mlir::Value ordered = writer.permute(value, order);
   ir::Shape flat = ir::shape_of(ordered);
   if (!grid.is_flat()) {
@@ -97,12 +87,12 @@ class Packer {
 
   mlir::Value whole(ir::CallBuilder& writer, mlir::Value value) {
     if (!forms_.contains(value)) return value;
-    mlir::Value& known = wholes_[value];
-    if (known) return known;
-    const Form form = forms_.at(value);
-    return known = by_token(writer, value, form.grid, form.whole.shape, [&](mlir::Value tokens) {
+    if (wholes_.contains(value)) return wholes_[value];
+    Form form = forms_.at(value);
+    form.set = finder_.behind(form.set);
+    return wholes_[value] = by_token(writer, at_set(writer, value, form.grid, form.set), form.grid, form.whole.shape, [&](mlir::Value tokens) {
              TensorType type = ir::type_of(tokens);
-             type.shape[0] = kSampleCount * form.grid.length;
+             type.shape[0] = form.grid.tokens();
              const mlir::Value zeros = ir::build_full(writer.builder, writer.location, type, ir::integer(0));
              return ir::build_call(writer.builder, writer.location, "index_copy",
                                    {ir::operand(0), ir::integer(0), ir::operand(1), ir::operand(2)},
@@ -114,13 +104,17 @@ class Packer {
   mlir::Value at_set(ir::CallBuilder& writer, mlir::Value value, const Grid& grid, const LiveSet& set) {
     const auto form = forms_.find(value);
     // A loss leaves out its ignored tokens whatever its users need.
-    const bool has_all =
-        form != forms_.end() && form->second.grid == grid && std::ranges::includes(form->second.set, set);
+    const bool is_distinct = form != forms_.end() && finder_.is_distinct(form->second.set);
+    const bool has_all = form != forms_.end() && form->second.grid == grid &&
+                         (is_distinct ? std::ranges::includes(finder_.behind(form->second.set), finder_.behind(set))
+                                      : std::ranges::includes(form->second.set, set));
     if (has_all && form->second.set == set) return value;
     mlir::Value& known = parts_[{value.getAsOpaquePointer(), grid, set}];
     if (known) return known;
     mlir::Value indices = places(writer, set);
-    if (has_all) {
+    if (has_all && is_distinct) {
+      indices = writer.pick(finder_.build_first_copies(form->second.set, writer), 0, indices);
+    } else if (has_all) {
       indices = writer.call("searchsorted.Tensor", {places(writer, form->second.set), indices}, {},
                             ir::type_of(indices));
     } else {
@@ -137,7 +131,7 @@ class Packer {
     if (share.kind == Share::Kind::whole) return value;
     mlir::Value& known = broadcasts_[{value.getAsOpaquePointer(), share.grid, set, rank}];
     if (known) return known;
-    const auto& [sample_axis, token_axis, length] = share.grid;
+    const auto& [sample_axis, token_axis, length, sequences] = share.grid;
     ir::Shape shape = ir::shape_of(value);
     shape.insert(shape.begin(), rank - ir::rank_of(value), kOne);
     value = writer.reshape(value, shape);

@@ -5,20 +5,25 @@
 namespace baton::tokens {
 namespace {
 
-/// The samples first, and then or therein their tokens.
-std::optional<Grid> leading_grid(const ir::Shape& shape) {
-  const std::optional<Size> length = shape.empty() ? std::nullopt : divided(shape[0], kSampleCount);
-  if (!length || length->has_samples()) return std::nullopt;
-  if (*length != kOne) return Grid{0, 0, *length};
-  return shape.size() > 1 && shape[1] != kOne && !shape[1].has_samples() ? std::optional(Grid{0, 1, shape[1]})
-                                                                         : std::nullopt;
+/// The sequences first, and then or therein their tokens.
+std::optional<Grid> leading_grid(const ir::Shape& shape, std::span<const Size> counts) {
+  if (shape.empty()) return std::nullopt;
+  if (llvm::is_contained(counts, shape[0])) {
+    const bool has_tokens = shape.size() > 1 && shape[1] != kOne && !shape[1].has_samples();
+    return has_tokens ? std::optional(Grid{0, 1, shape[1], shape[0]}) : std::nullopt;
+  }
+  for (const Size sequences : counts) {
+    if (const std::optional<Size> length = divided(shape[0], sequences); length && !length->has_samples())
+      return Grid{0, 0, *length, sequences};
+  }
+  return std::nullopt;
 }
 
 /// The operand counts where the mask differs from `idle`.
 std::optional<Seed> masked(ir::OperatorCall call, unsigned operand, mlir::Value mask, bool idle,
                            TokenFinder& finder) {
   const ir::Shape& shape = ir::shape_of(call.getOperand(operand));
-  const std::optional<Grid> grid = leading_grid(shape);
+  const std::optional<Grid> grid = leading_grid(shape, finder.sequence_counts());
   if (!grid || !finder.can_see(mask) || finder.can_see(call.getOperand(operand)) ||
       shape != ir::shape_of(call.getResult(0)))
     return std::nullopt;
@@ -30,18 +35,16 @@ std::optional<Seed> masked(ir::OperatorCall call, unsigned operand, mlir::Value 
   ir::Shape wanted(shape.begin(), shape.begin() + grid->token_axis + 1);
   wanted.resize(shape.size(), kOne);
   if (ir::shape_of(mask) != wanted) return std::nullopt;
-  const mlir::Value marks =
-      finder.writer().each("ne.Scalar", {finder.copy(mask)}, {ir::integer(idle ? 1 : 0)}, DType::boolean);
-  return Seed{operand, *grid, finder.marked(marks, grid->length)};
+  return Seed{operand, *grid, finder.differing(mask, ir::integer(idle ? 1 : 0), *grid)};
 }
 
-/// `index` broadcasts to [n, 1], and counts from either end.
+/// `index` broadcasts to [sequences, 1], and counts from either end.
 Seed picked(const Grid& grid, mlir::Value index, TokenFinder& finder) {
   ir::CallBuilder& writer = finder.writer();
   const mlir::Value position =
       writer.each("remainder.Scalar", {index}, {ir::integer(grid.length)}, ir::type_of(index).dtype);
-  const mlir::Value all = writer.expand(writer.count_to(grid.length), {kSampleCount, grid.length});
-  return {0, grid, finder.marked(writer.each("eq.Tensor", {all, position}, {}, DType::boolean), grid.length)};
+  const mlir::Value all = writer.expand(writer.count_to(grid.length), {grid.sequences, grid.length});
+  return {0, grid, finder.marked(writer.each("eq.Tensor", {all, position}, {}, DType::boolean), grid)};
 }
 
 bool picks_one_index(ir::OperatorCall call) {
@@ -49,7 +52,7 @@ bool picks_one_index(ir::OperatorCall call) {
 }
 
 std::optional<Seed> picked_by(ir::OperatorCall call, TokenFinder& finder) {
-  const std::optional<Grid> grid = leading_grid(ir::shape_of(call.getOperand(0)));
+  const std::optional<Grid> grid = leading_grid(ir::shape_of(call.getOperand(0)), finder.sequence_counts());
   if (!grid || grid->is_flat() || ir::rank_of(call.getOperand(0)) < 3) return std::nullopt;
   ir::CallBuilder& writer = finder.writer();
   if (picks_one_index(call)) {
@@ -62,10 +65,10 @@ std::optional<Seed> picked_by(ir::OperatorCall call, TokenFinder& finder) {
   const std::optional<operators::AxisLabels> labels = operators::axis_labels(call);
   const bool has_one_a_sample = labels && labels->counter == 1 && call.getNumOperands() == 3 &&
                                 call.argument("indices")->list.size() == 2 &&
-                                ir::shape_of(call.getOperand(1)) == ir::Shape{kSampleCount} &&
-                                ir::shape_of(call.getOperand(2)) == ir::Shape{kSampleCount};
+                                ir::shape_of(call.getOperand(1)) == ir::Shape{grid->sequences} &&
+                                ir::shape_of(call.getOperand(2)) == ir::Shape{grid->sequences};
   if (!has_one_a_sample || !finder.can_see(call.getOperand(2))) return std::nullopt;
-  return picked(*grid, writer.reshape(finder.copy(call.getOperand(2)), {kSampleCount, kOne}), finder);
+  return picked(*grid, writer.reshape(finder.copy(call.getOperand(2)), {grid->sequences, kOne}), finder);
 }
 
 std::optional<Seed> labelled(ir::OperatorCall loss, TokenFinder& finder) {
@@ -76,11 +79,9 @@ std::optional<Seed> labelled(ir::OperatorCall loss, TokenFinder& finder) {
     target = own.getIndices();
     ignored = ir::integer(own.getIgnoredAttr().getInt());
   }
-  const std::optional<Grid> grid = leading_grid(ir::shape_of(target));
+  const std::optional<Grid> grid = leading_grid(ir::shape_of(target), finder.sequence_counts());
   if (!grid || !finder.can_see(target)) return std::nullopt;
-  const mlir::Value marks =
-      finder.writer().each("ne.Scalar", {finder.copy(target)}, {ignored}, DType::boolean);
-  return Seed{0, *grid, finder.marked(marks, grid->length)};
+  return Seed{0, *grid, finder.differing(target, ignored, *grid)};
 }
 
 }  // namespace

@@ -3,8 +3,11 @@
 #include <ATen/ATen.h>
 
 #include "compiler/ir/constants.h"
+#include "compiler/ir/custom_gradient.h"
+#include "compiler/ir/dependence.h"
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/structure.h"
+#include "compiler/operators/table.h"
 
 namespace baton::tokens {
 namespace {
@@ -19,13 +22,22 @@ TokenFinder::TokenFinder(mlir::ModuleOp module, std::vector<Batch> batches)
     : function_(ir::add_function(module, ir::kTokenFinderFunction)),
       writer_(ir::CallBuilder::before(function_.front().getTerminator())),
       batches_(std::move(batches)),
-      lengths_(static_cast<int>(lengths_of(ir::declared_inputs(module)).size())) {}
+      lengths_(static_cast<int>(lengths_of(ir::declared_inputs(module)).size())) {
+  for (ir::OperatorCall call : ir::step_function(module).getOps<ir::OperatorCall>()) {
+    if (operators::of(call).axes != operators::axes::attention) continue;
+    const Size sequences = ir::shape_of(call.getOperand(0))[0];
+    if (sequences.per_sample > 1 && sequences == sequences.per_sample * kSampleCount &&
+        !llvm::is_contained(sequence_counts_, sequences))
+      sequence_counts_.push_back(sequences);
+  }
+  std::ranges::sort(sequence_counts_, std::greater(), &Size::per_sample);
+}
 
 bool TokenFinder::can_see(mlir::Value value) {
   if (const auto known = seen_.find(value); known != seen_.end()) return known->second;
   mlir::Operation* op = value.getDefiningOp();
   const bool sees = mlir::isa_and_present<ir::InputOp, ir::ConstantOp, ir::OperatorCall>(op) &&
-                    llvm::all_of(op->getOperands(), [&](mlir::Value operand) { return can_see(operand); });
+                    !ir::is_gradient_placeholder(op) && llvm::all_of(op->getOperands(), [&](mlir::Value operand) { return can_see(operand); });
   return seen_[value] = sees;
 }
 
@@ -42,46 +54,97 @@ int TokenFinder::add(Part part) {
   return static_cast<int>(parts_.size()) - 1;
 }
 
-LiveSet TokenFinder::marked(mlir::Value marks, Size length) {
+LiveSet TokenFinder::marked(mlir::Value marks, const Grid& grid) {
   // The very first token is always live, so that no kernel meets an empty tensor.
-  const mlir::Value first =
-      writer_.each("eq.Scalar", {writer_.count_to(kSampleCount * length)}, {ir::integer(0)}, kTruth);
-  const ir::Shape shape = {kSampleCount, length};
+  const mlir::Value first = writer_.each("eq.Scalar", {writer_.count_to(grid.tokens())}, {ir::integer(0)}, kTruth);
+  const ir::Shape shape = {grid.sequences, grid.length};
   return {add(
-      {writer_.each("logical_or", {writer_.reshape(marks, shape), writer_.reshape(first, shape)}, {}, kTruth),
-       length})};
+      {writer_.each("logical_or", {writer_.reshape(marks, shape), writer_.reshape(first, shape)}, {}, kTruth), grid})};
 }
 
-int TokenFinder::keys_part(mlir::Value origin, mlir::Value visible, Size length) {
+LiveSet TokenFinder::differing(mlir::Value value, const Argument& idle, const Grid& grid) {
+  // Equal sets get one count, as those of a loss's ignored labels and of its smoothing term.
+  while (operators::made_by(value, operators::kReshapes)) value = value.getDefiningOp()->getOperand(0);
+  if (auto test = value.getDefiningOp<ir::OperatorCall>(); test && idle.kind == Argument::Kind::integer) {
+    const bool negates = test.getCallee() == "logical_not" && idle == ir::integer(1);
+    if (negates) return differing(test.getOperand(0), ir::integer(0), grid);
+    if (test.getCallee() == (idle == ir::integer(0) ? "ne.Scalar" : idle == ir::integer(1) ? "eq.Scalar" : "") &&
+        test.argument("other")->kind == Argument::Kind::integer && test.argument("other")->integer.is_fixed())
+      return differing(test.getOperand(0), *test.argument("other"), grid);
+  }
+  LiveSet& set = differing_[{value.getAsOpaquePointer(), idle.integer.fixed, grid.length}];
+  if (set.empty()) set = marked(writer_.each("ne.Scalar", {copy(value)}, {idle}, kTruth), grid);
+  return set;
+}
+
+LiveSet TokenFinder::all_of(const Grid& grid) {
+  LiveSet& set = differing_[{nullptr, grid.sequences.per_sample, grid.length}];
+  if (set.empty())
+    set = {add({ir::build_full(writer_.builder, writer_.location, {kTruth, {grid.sequences, grid.length}}, ir::flag(true)), grid})};
+  return set;
+}
+
+LiveSet TokenFinder::distinct(const LiveSet& set, mlir::Value first_copies) {
+  LiveSet& known = distinct_[set];
+  if (!known.empty()) return known;
+  const Grid grid = grid_of(set);
+  const auto flat = [&](mlir::Value value) { return writer_.reshape(value, {grid.tokens()}); };
+  const TensorType counts{DType::i64, {grid.tokens()}};
+  const mlir::Value copies =
+      ir::build_call(writer_.builder, writer_.location, "index_add",
+                     {ir::operand(0), ir::integer(0), ir::operand(1), ir::operand(2)},
+                     {ir::build_full(writer_.builder, writer_.location, counts, ir::integer(0)), flat(first_copies),
+                      flat(writer_.convert(marks_of(set), DType::i64))},
+                     ir::ValueType::get(function_.getContext(), counts))
+          .getResult(0);
+  const mlir::Value marks = writer_.reshape(writer_.convert(copies, kTruth), ir::shape_of(first_copies));
+  return known = {add({.marks = marks, .grid = grid, .repeated = set, .first_copies = first_copies})};
+}
+
+LiveSet TokenFinder::copies_of(const LiveSet& distinct) {
+  LiveSet& known = with_copies_[distinct];
+  if (!known.empty()) return known;
+  const Part part = parts_[*distinct.begin()];
+  const mlir::Value marks = writer_.pick(writer_.reshape(part.marks, {part.grid.tokens()}), 0,
+                                         writer_.reshape(part.first_copies, {part.grid.tokens()}));
+  return known = {add({.marks = writer_.reshape(marks, ir::shape_of(part.marks)), .grid = part.grid, .repeated = part.repeated})};
+}
+
+LiveSet TokenFinder::behind(const LiveSet& set) const {
+  const Part& part = parts_[*set.begin()];
+  return part.repeated.empty() ? set : part.repeated;
+}
+
+int TokenFinder::keys_part(mlir::Value origin, mlir::Value visible, const Grid& grid) {
   if (const auto known = key_parts_.find({origin, visible}); known != key_parts_.end()) return known->second;
   mlir::Value marks = visible ? copy(visible) : nullptr;
   if (origin) {
     const mlir::Value ones = writer_.convert(origin, DType::i64);
     const mlir::Value so_far = writer_.each("cumsum", {ones}, {ir::integer(1)}, DType::i64);
     const mlir::Value all = writer_.call("sum.dim_IntList", {ones}, {ir::sizes({kOne}), ir::flag(true)},
-                                         {DType::i64, {kSampleCount, kOne}});
+                                         {DType::i64, {grid.sequences, kOne}});
     const mlir::Value early = writer_.each(
         "lt.Tensor", {writer_.each("sub.Tensor", {so_far, ones}, {}, DType::i64), all}, {}, kTruth);
     marks = marks ? writer_.each("logical_and", {early, marks}, {}, kTruth) : early;
   }
-  const int part = *marked(marks, length).begin();
+  const int part = *marked(marks, grid).begin();
   parts_[part].origin = origin;
   return key_parts_[{origin, visible}] = part;
 }
 
 std::optional<LiveSet> TokenFinder::seen_by(const std::optional<LiveSet>& queries, const MaskSpec& mask_spec,
-                                            Size query_length, Size key_length) {
+                                            Size query_length, const Grid& of_keys) {
   const mlir::Value visible = mask_spec.visible && can_see(mask_spec.visible) ? mask_spec.visible : nullptr;
-  const bool is_alike = queries && query_length == key_length;
+  const bool is_alike = queries && query_length == of_keys.length;
   // With the queries among them, the layers before have one set for both.
   LiveSet keys = is_alike ? *queries : LiveSet();
   if (is_alike && mask_spec.ahead <= 0) {
     // A window is left out of account: through many layers it reaches everywhere.
     for (const int part : *queries)
       keys.insert(
-          keys_part(parts_[part].origin ? parts_[part].origin : parts_[part].marks, visible, key_length));
+          keys_part(parts_[part].origin ? parts_[part].origin : parts_[part].marks, visible, of_keys));
   } else if (visible) {
-    keys.insert(keys_part(nullptr, visible, key_length));
+    keys.insert(keys_part(nullptr, visible, of_keys));
   } else {
     return std::nullopt;
   }
@@ -89,14 +152,16 @@ std::optional<LiveSet> TokenFinder::seen_by(const std::optional<LiveSet>& querie
 }
 
 LiveSet TokenFinder::shifted(const LiveSet& set, std::int64_t start, Size length) {
-  const Argument widths = ir::sizes({{.fixed = start}, length - length_of(set) + (-start)});
+  Grid grid = grid_of(set);
+  const Argument widths = ir::sizes({{.fixed = start}, length - grid.length + (-start)});
+  grid.length = length;
   const mlir::Value marks =
-      writer_.call("constant_pad_nd", {marks_of(set)}, {widths}, {kTruth, {kSampleCount, length}});
-  return {add({.marks = marks, .length = length, .parent = set, .start = start})};
+      writer_.call("constant_pad_nd", {marks_of(set)}, {widths}, {kTruth, {grid.sequences, length}});
+  return {add({.marks = marks, .grid = grid, .parent = set, .start = start})};
 }
 
 LiveSet TokenFinder::independent(LiveSet set) {
-  if (const Part* part = as_shifted(set)) set.insert(add({part->marks, part->length}));
+  if (const Part* part = as_shifted(set)) set.insert(add({part->marks, part->grid}));
   return set;
 }
 
@@ -127,14 +192,16 @@ at::Tensor TokenFinder::evaluate(mlir::Value value, const Batch& batch,
                             .at(mlir::cast<mlir::OpResult>(value).getResultNumber());
 }
 
-double TokenFinder::share_of(const LiveSet& set) {
-  if (const auto known = shares_.find(set); known != shares_.end()) return known->second;
+double TokenFinder::measure(const LiveSet& set, std::optional<std::int64_t> samples) {
   double live = 0;
   double all = 0;
   for (const Batch& batch : batches_) {
+    const Batch part{samples.value_or(batch.samples), batch.lengths, [&](const std::string& array) {
+                       return batch.array(array).slice(0, 0, samples);
+                     }};
     llvm::DenseMap<mlir::Value, at::Tensor> known;
     try {
-      const at::Tensor marks = evaluate(marks_of(set), batch, known);
+      const at::Tensor marks = evaluate(marks_of(set), part, known);
       live += marks.sum().item<double>();
       all += static_cast<double>(marks.numel());
     } catch (const c10::Error&) {
@@ -142,16 +209,28 @@ double TokenFinder::share_of(const LiveSet& set) {
       continue;
     }
   }
-  return shares_[set] = all == 0 ? kUnknownShare : live / all;
+  return all == 0 ? kUnknownShare : live / all;
+}
+
+double TokenFinder::share_of(const LiveSet& set) {
+  if (!shares_.contains(set)) shares_[set] = measure(set);
+  return shares_[set];
 }
 
 TokenFinder::Variable& TokenFinder::variable_of(const LiveSet& set) {
   if (const Part* part = as_shifted(set)) return variable_of(part->parent);
-  const Factor count{.kind = Factor::Kind::count,
-                     .number = lengths_ + static_cast<int>(variables_.size()),
-                     .base = kSampleCount * length_of(set),
-                     .usual = share_of(set)};
-  return variables_.try_emplace(set, Variable{count}).first->second;
+  if (variables_.contains(set)) return variables_.at(set);
+  Factor count{.kind = Factor::Kind::count,
+               .number = lengths_ + static_cast<int>(variables_.size()),
+               .base = grid_of(set).tokens(),
+               .usual = share_of(set)};
+  // Each micro-batch computes a shared prefix anew. The count is linear from one sample to the batch.
+  if (const auto samples = static_cast<double>(is_distinct(set) ? batches_.front().samples : 1); samples > 1) {
+    const double alone = share_of(behind(set)) * measure(set, 1) / measure(behind(set), 1);
+    count.shared = std::clamp((alone - count.usual) * samples / (samples - 1), 0.0, 1.0);
+    count.usual = std::max(0.0, count.usual - (count.shared / samples));
+  }
+  return variables_[set] = {count};
 }
 
 Size TokenFinder::count_of(const LiveSet& set) { return Size::of(variable_of(set).count); }
@@ -163,11 +242,17 @@ mlir::Value TokenFinder::build_places(const LiveSet& set, ir::CallBuilder& write
         writer.location, ir::ValueType::get(function_.getContext(), TensorType{DType::i64, {count_of(set)}}));
   }
   const mlir::Value places = build_places(part->parent, writer);
-  const Size shorter = length_of(part->parent);
+  const Size shorter = grid_of(part->parent).length;
   const mlir::Value samples = writer.divide(places, shorter);
   const mlir::Value moved =
-      writer.each("add.Tensor", {places, samples}, {ir::integer(part->length - shorter)}, DType::i64);
+      writer.each("add.Tensor", {places, samples}, {ir::integer(part->grid.length - shorter)}, DType::i64);
   return writer.each("add.Scalar", {moved}, {ir::integer(part->start)}, DType::i64);
+}
+
+mlir::Value TokenFinder::build_first_copies(const LiveSet& distinct, ir::CallBuilder& writer) {
+  const TensorType type{DType::i64, {grid_of(distinct).tokens()}};
+  return writer.builder.create<ir::FirstCopiesOp>(writer.location, ir::ValueType::get(function_.getContext(), type),
+                                                  variable_of(distinct).count.number);
 }
 
 void TokenFinder::add_work(const LiveSet& set, double work, bool embeds) {
@@ -176,10 +261,24 @@ void TokenFinder::add_work(const LiveSet& set, double work, bool embeds) {
   variable.embeds = variable.embeds || embeds;
 }
 
+mlir::Value TokenFinder::by_sample(mlir::Value marks, const Grid& grid) {
+  const Size each = divided(grid.sequences, kSampleCount).value();
+  // This only decides how the work is balanced, so a guess will do.
+  const auto joins_sequences = [&](mlir::Operation* op) {
+    return operators::has(op, operators::kConcatenates | operators::kTiles) &&
+           llvm::is_contained(ir::shape_of(op->getResult(0)), grid.sequences) &&
+           llvm::is_contained(ir::shape_of(op->getOperand(0)), kSampleCount);
+  };
+  const bool is_outer = each != kOne && llvm::any_of(ir::sources_of(marks), joins_sequences);
+  return writer_.reshape(marks, is_outer ? ir::Shape{each, kSampleCount, grid.length}
+                                         : ir::Shape{kSampleCount, each * grid.length});
+}
+
 void TokenFinder::finish() {
   for (const auto& [set, variable] : variables_) {
-    writer_.builder.create<ir::LiveOp>(writer_.location, variable.count.number, marks_of(set),
-                                       llvm::APFloat(variable.work), variable.embeds);
+    const mlir::Value marks = by_sample(marks_of(is_distinct(set) ? behind(set) : set), grid_of(set));
+    writer_.builder.create<ir::LiveOp>(writer_.location, variable.count.number, marks, llvm::APFloat(variable.work),
+                                       variable.embeds, parts_[*set.begin()].first_copies);
   }
   ir::erase_dead_code(function_.front());
   if (variables_.empty()) function_.erase();

@@ -4,7 +4,7 @@ import json
 import random
 import zlib
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from itertools import count
@@ -19,6 +19,7 @@ from baton.access import checksum
 from baton.binding import Arrays
 from baton.draws import restore_draws, state_of_draws
 from baton.error import Error
+from baton.nests import entries_of, nest_like
 
 POSITION_FILE = "loader.json"
 POSITION_VERSION = 2
@@ -46,14 +47,15 @@ def copy_of(batch: Any) -> Any:
         return batch.detach().to("cpu", copy=True)
     if isinstance(batch, np.ndarray):
         return batch.copy()
-    if isinstance(batch, Mapping):
-        return {name: copy_of(value) for name, value in batch.items()}
-    return [copy_of(value) for value in batch] if isinstance(batch, tuple | list) else batch
+    entries = entries_of(batch)
+    return batch if entries is None else nest_like(type(batch), [(key, copy_of(value)) for key, value in entries])
 
 
 def checksum_of(arrays: Arrays, number: int) -> int:
-    result = zlib.crc32(f"{number} {[list(array.shape) for array in arrays.values()]}".encode())
-    for array in arrays.values():
+    # Whether a single number is an array depends on the batches before.
+    counted = [array for array in arrays.values() if array.ndim > 0]
+    result = zlib.crc32(f"{number} {[list(array.shape) for array in counted]}".encode())
+    for array in counted:
         result = checksum(array, result)
     return result
 

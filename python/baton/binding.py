@@ -1,17 +1,16 @@
-"""Decides which array of a batch goes where."""
+"""Decides which entry of a batch goes where."""
 
 import difflib
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
 from baton.error import Error
+from baton.nests import CONSTANTS, holds_arrays
 from baton.spelling import check_names
 
 Arrays = dict[str, Tensor]
@@ -22,27 +21,21 @@ LIKENESS = 0.9
 
 @dataclass(frozen=True)
 class Binding:
-    """The names of the arrays that `forward` takes in order and under each keyword, and of the target."""
+    """The names of the entries that `forward` takes in order and under each keyword, and of the target."""
 
     in_order: tuple[str, ...]
-    by_keyword: dict[str, str]
+    by_keyword: tuple[tuple[str, str], ...]
     target: str | None
-    # Whether `forward` would take an array of this name, if a later batch had one.
-    takes: Callable[[str], bool] = lambda _name: False
     # What is exported in place of the model's own call.
-    call: Callable[..., Any] | None = None
+    call: Callable[..., Any] | None = field(default=None, compare=False)
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return (*self.in_order, *self.by_keyword.values())
+        return (*self.in_order, *(name for _, name in self.by_keyword))
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.inputs if self.target is None else (*self.inputs, self.target)
-
-
-def is_array(value: Any) -> bool:
-    return isinstance(value, Tensor | np.ndarray)
 
 
 def items_of(batch: Any) -> Sequence[Any]:
@@ -55,7 +48,7 @@ def bind(model: nn.Module, batch: Any, has_loss: bool) -> Binding:
     parameters = inspect.signature(model.forward).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     if isinstance(batch, Mapping):
-        check_names((name for name, value in batch.items() if is_array(value)), "array")
+        check_names((name for name, value in batch.items() if holds_arrays(value)), "array")
         return bind_by_name(batch, named, any(each.kind == each.VAR_KEYWORD for each in parameters), has_loss)
     count = len(items_of(batch)) - has_loss
     required = [each.name for each in named if each.default is each.empty]
@@ -69,7 +62,7 @@ def bind(model: nn.Module, batch: Any, has_loss: bool) -> Binding:
     names = [each.name for each in named[:count]]
     if len(names) < count or (has_loss and "target" in names):
         names = [f"input{index}" for index in range(count)]
-    return Binding(tuple(names), {}, "target" if has_loss else None)
+    return Binding(tuple(names), (), "target" if has_loss else None)
 
 
 def required_arguments(model: nn.Module) -> int:
@@ -92,19 +85,16 @@ def bind_by_name(
 ) -> Binding:
     known = [each.name for each in named]
 
-    def takes(name: str) -> bool:
-        return takes_any_name or name in known
-
     def counts(name: str, value: Any) -> bool:
-        """Batches often carry text beside their arrays. Anything else that `forward` gets may matter."""
-        is_number = isinstance(value, int | float)
-        return is_array(value) or (name in known and value is not None) or (is_number and takes(name))
+        """Batches often carry each sample's text beside their arrays."""
+        is_constant = isinstance(value, CONSTANTS) and value is not None
+        return holds_arrays(value) or name in known or (is_constant and takes_any_name)
 
     names = [name for name, value in batch.items() if counts(name, value)]
     target = None
     if has_loss:
-        unknown = [name for name in names if name not in known]
-        candidates = [name for name in TARGET_NAMES if name in names] or unknown
+        unknown = [name for name in names if name not in known and holds_arrays(batch[name])]
+        candidates = [name for name in TARGET_NAMES if holds_arrays(batch.get(name))] or unknown
         if not candidates or (candidates is unknown and len(unknown) > 1):
             raise Error(
                 f"cannot tell which of {', '.join(names)} is the target of the loss",
@@ -115,7 +105,7 @@ def bind_by_name(
     taken = [name for name in names if name in known]
     # Where there is one of each, nothing can be mixed up.
     if len(names) == 1 and not taken and (known or not takes_any_name):
-        return Binding(tuple(names), {}, target)
+        return Binding(tuple(names), (), target)
     if missing := [each.name for each in named if each.default is each.empty and each.name not in names]:
         raise Error(
             f"the model takes '{missing[0]}', but the data has the arrays {', '.join(names)}",
@@ -135,43 +125,7 @@ def bind_by_name(
             f"warning: forward takes no {', '.join(passed_over)}, so training does not read that",
             file=sys.stderr,
         )
-    return Binding((), keywords, target, takes)
-
-
-def arrays_of(batch: Any, binding: Binding, place: str) -> Arrays:
-    """The arrays that are read, on the CPU. `place` names the batch in messages."""
-    if isinstance(batch, Mapping):
-        values = [batch[name] for name in binding.names if name in batch]
-        values += [
-            value
-            for name, value in batch.items()
-            if name not in binding.names and is_array(value) and binding.takes(name)
-        ]
-        found = ", ".join(map(str, batch))
-    else:
-        values = list(items_of(batch))
-        found = f"{len(values)} items"
-    if len(values) != len(binding.names) or (
-        isinstance(batch, Mapping) and not batch.keys() >= {*binding.names}
-    ):
-        raise Error(
-            f"{place} has {found}, where the first had {', '.join(binding.names)}",
-            "give every batch the same arrays",
-        )
-    arrays = {}
-    for name, value in zip(binding.names, values, strict=True):
-        if not is_array(value) or value.ndim == 0:
-            kind = "a single number" if is_array(value) else f"a {type(value).__name__}"
-            raise Error(
-                f"'{name}' of {place} is {kind}, and no array with an entry for each sample",
-                "give tensors or NumPy arrays, in one flat tuple or dict",
-            )
-        tensor = torch.as_tensor(np.ascontiguousarray(value) if isinstance(value, np.ndarray) else value)
-        arrays[name] = tensor.detach().cpu().contiguous()
-    if len({len(array) for array in arrays.values()}) > 1:
-        counts = ", ".join(f"{len(array)} in '{name}'" for name, array in arrays.items())
-        raise Error(f"the samples of {place} are {counts}", "give every array one entry for each sample")
-    return arrays
+    return Binding((), tuple(keywords.items()), target)
 
 
 def samples_in(arrays: Arrays) -> int:

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from torch import nn
 from torch.optim import Optimizer
 
+from baton.batch_kinds import flat_kind
 from baton.binding import Loss, bind
 from baton.data import DEFAULT_BATCH_SIZE, write_arrays
 from baton.declared import declared_form
@@ -18,6 +19,7 @@ from baton.feeding import Supply, ValidationSupply
 from baton.flags import Flags
 from baton.keywords import CheckFlags, CompileFlags, EvalFlags, PlanFlags
 from baton.live import flat_pieces
+from baton.loss_module import with_loss_module
 from baton.optim.user_optimizer import UserOptimizer
 from baton.preparing import Job, job_for, scratch_folder, user_optimizer
 from baton.process import call
@@ -56,7 +58,7 @@ def exported(
         binding = bind(model, form.sample, loss is not None)
         traced = optimizer.write_trace(scratch) if optimizer else {}
         with optimizer.others_frozen() if optimizer else nullcontext():
-            exporter.write(binding, form.sample, max(2, form.batch_size), form.varying)
+            exporter.write(flat_kind(binding), form.sample, max(2, form.batch_size), form.varying)
         yield [*exporter.words(binding), *flags.words(**traced), *state_words(optimizer, scratch)]
 
 
@@ -91,6 +93,7 @@ def compile(
     **keywords: Unpack[CompileFlags],
 ) -> Path:
     """Writes an artifact, which `baton run` trains without Python. An optimizer object goes into it."""
+    model = with_loss_module(model, loss)
     own = user_optimizer(optimizer, model, keywords)
     flags = Flags({**keywords, "optimizer": None if own else optimizer}, words)
     with exported(model, data, loss, flags, check_export, may_validate=True, optimizer=own) as given:
@@ -107,6 +110,7 @@ def plan(
     **keywords: Unpack[PlanFlags],
 ) -> Plan:
     """Simulates the layouts and schedules, without a run. The model may be on the meta device."""
+    model = with_loss_module(model, loss)
     with scratch_folder() as scratch, exported(model, data, loss, Flags(keywords, words), False) as given:
         page = scratch / "plan.html"
         texts = call(["plan", *given, f"--html={page}"]).stdout, page.read_text("utf-8", "replace")
@@ -123,7 +127,7 @@ def check(
     **keywords: Unpack[CheckFlags],
 ) -> str:
     """Compares the export with the live model, and a layout with the export. Returns the table, or raises."""
-    with exported(model, data, loss, Flags(keywords, words), True) as given:
+    with exported(with_loss_module(model, loss), data, loss, Flags(keywords, words), True) as given:
         reply = call(["check", *given], accepted=(0, GRADIENTS_DIFFER))
     if reply.returncode == GRADIENTS_DIFFER:
         raise RuntimeError(reply.stdout)

@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,13 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from baton.batches import Around, Batches, one_pass
-from baton.binding import Arrays, Binding, arrays_of, bind, samples_in
+from baton.batch_kinds import BatchKind, BatchKinds, flat_kind, whole_arrays
+from baton.batches import Around, Batches, Item, one_pass
+from baton.binding import Arrays, bind, samples_in
 from baton.draws import kept_draws
 from baton.error import Error
 from baton.flags import Flags
-from baton.form import Form, shapes_of
+from baton.form import Form, shapes_of, shapes_text
 from baton.guards import Shapes
 from baton.process import call
 
@@ -113,9 +113,9 @@ class Data:
         *,
         trains: bool,
         around: Around = nullcontext,
-        binding: Binding | None = None,
+        kinds: BatchKinds | None = None,
     ) -> None:
-        """`around` is as for Batches. `binding` is for a loader, in place of the usual one."""
+        """`around` is as for Batches."""
         self.flags = flags
         self.scratch = scratch
         self.batches: Batches | None = None
@@ -123,58 +123,94 @@ class Data:
         # Each distinct one, by the first batch that has it.
         self.validation_shapes: dict[str, Shapes] = {}
         self.validation_samples = 0
+        self.held: dict[int, Arrays] = {}
         self.file = scratch / "data.safetensors"
         source = file_or_loader(data, flags, scratch / "data", trains=trains)
         if flags.bind and not isinstance(source, Path):
             raise Error("bind renames the arrays of a file", "name each array as forward takes it")
-        self.binding: Binding
+        self.kinds = kinds or BatchKinds(lambda batch: bind(model, batch, has_loss))
+        self.kind: BatchKind
         if isinstance(source, Path):
             self.file = source
             self.form = read_sample(source, flags, scratch, model)
             if lacks_attention_mask(model, self.form):
                 flags.bind = [*(flags.bind or []), "attention_mask=ones_like(input_ids)"]
                 self.form = read_sample(source, flags, scratch, model)
-            self.binding = bind(model, self.form.sample, has_loss)
-            self.form.sample = {name: self.form.sample[name] for name in self.binding.names}
-            self.form.varying = {axis for axis in self.form.varying if axis[0] in self.binding.names}
+            self.kind = flat_kind(self.kinds.binding_of(self.form.sample))
+            self.form.sample = {name: self.form.sample[name] for name in self.kind.names}
+            self.form.varying = {axis for axis in self.form.varying if axis[0] in self.kind.names}
         elif isinstance(source, Mapping):
-            self.binding = bind(model, source, has_loss)
-            arrays = arrays_of(source, self.binding, "the data")
-            write_arrays(arrays, self.file)
+            self.kind = flat_kind(self.kinds.binding_of(source))
+            write_arrays(whole_arrays(source, self.kind.binding, "the data"), self.file)
             self.form = read_sample(self.file, flags, scratch, model)
         else:
             self.batches = Batches(source, flags.steps, flags.epochs or 1, around)
             if (first := self.batches.peek(0, settles=False)) is None:
                 raise Error("the loader gives no batch", "check its dataset, and drop_last")
-            self.binding = binding or bind(model, first.batch, has_loss)
-            arrays = arrays_of(first.batch, self.binding, "the loader's first batch")
-            self.form = Form(arrays, flags.batch_size or samples_in(arrays))
+            self.start_from(*self.kinds.read(first.batch, "the loader's first batch"))
+
+    def start_from(self, kind: BatchKind, arrays: Arrays) -> None:
+        self.kind, arrays = kind, kind.by_sample(arrays)
+        self.form = Form(arrays, 1 if kind.rows is None else self.flags.batch_size or samples_in(arrays))
+
+    def hold_only(self, arrays: Arrays) -> None:
+        """They stand for the next batch, and the loader is not read."""
+        self.form.sample, self.held = arrays, {1: arrays}
+
+    def read(self, item: Item) -> tuple[BatchKind, Arrays]:
+        return self.kinds.read(item.batch, f"the loader's batch {item.step}")
+
+    def peeked(self) -> list[Item]:
+        items: list[Item] = []
+        held = 0
+        while self.batches and len(items) < MOST_BATCHES_PEEKED and (len(items) < 2 or held <= MOST_BYTES_PEEKED):
+            if (item := self.batches.peek(len(items))) is None:
+                break
+            items.append(item)
+            held += sum(array.nbytes for array in self.read(item)[1].values())
+        return items
+
+    def follow_next_batch(self) -> None:
+        """To another kind, if it is of one."""
+        if (items := self.peeked()) and (found := self.read(items[0]))[0] != self.kind:
+            self.start_from(*found)
 
     def look_ahead(self) -> dict[int, Arrays]:
-        """Takes in the next few batches, which stay for their steps. Returns them by those."""
-        ahead = {}
-        held = 0
-        for index in count():
-            if not self.batches or index == MOST_BATCHES_PEEKED or (index > 1 and held > MOST_BYTES_PEEKED):
+        """Takes in the next few batches of the same kind, which stay for their steps. Returns them by those."""
+        if self.form.guards is None and self.validation is None and not self.held:
+            self.follow_next_batch()
+        ahead = dict(self.held)
+        for item in [] if self.held else self.peeked():
+            kind, arrays = self.read(item)
+            if kind != self.kind:
                 break
-            if (item := self.batches.peek(index)) is None:
-                break
-            place = f"the loader's batch {item.step}"
-            arrays = ahead[item.step] = arrays_of(item.batch, self.binding, place)
-            self.form.take_in(arrays, place)
-            held += sum(array.nbytes for array in arrays.values())
+            ahead[item.step] = kind.by_sample(arrays)
+        for step, arrays in ahead.items():
+            self.form.take_in(arrays, f"the loader's batch {step}")
         if self.flags.max_length:
             self.form.open_token_axes()
         return ahead
+
+    def to_evaluate(self, batch: Any, place: str) -> Arrays:
+        kind, arrays = self.kinds.read(batch, place)
+        if kind != self.kind:
+            raise Error(
+                f"{place} has {kind.text()} ({shapes_text(arrays)}), where the run was compiled for {self.kind.text()}",
+                "give the batches to evaluate on the same keys, constants and first axes; baton.Engine takes any",
+            )
+        return kind.by_sample(arrays)
 
     def take_in_all(self, loader: Iterable[Any]) -> Arrays:
         """An evaluation cannot stop to compile again, so all its shapes must be known. Returns a batch."""
         arrays = None
         places: dict[str, tuple[str, Shapes]] = {}
+        # A loader that uses the model must not run yet.
+        if self.batches and not self.batches.uses_model:
+            self.follow_next_batch()
         with kept_draws(), closing(one_pass(loader)) as batches:
             for number, batch in enumerate(batches, start=1):
                 place = f"batch {number} of the loader to evaluate on"
-                arrays = arrays_of(batch, self.binding, place)
+                arrays = self.to_evaluate(batch, place)
                 self.form.take_in(arrays, place)
                 self.validation_samples += samples_in(arrays)
                 places.setdefault(repr(shapes := shapes_of(arrays)), (place, shapes))
@@ -192,7 +228,7 @@ class Data:
             return source
         file = self.scratch / "validation.safetensors"
         if isinstance(source, Mapping):
-            return write_arrays(arrays_of(source, self.binding, "the validation data"), file)
+            return write_arrays(whole_arrays(source, self.kind.binding, "the validation data"), file)
         self.validation = source
         return write_arrays(self.take_in_all(source), file)
 

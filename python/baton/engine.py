@@ -27,6 +27,7 @@ from baton.feeding import batch_file, path_of
 from baton.flags import Flags
 from baton.keywords import EngineFlags, TrainFlags
 from baton.live import LiveModel
+from baton.loss_module import with_loss_module
 from baton.preparing import scratch_folder, user_optimizer
 from baton.process import call
 from baton.progress import tell
@@ -69,6 +70,7 @@ class Engine:
                 f"{name}= does not apply to an Engine",
                 "do that in the loop or the optimizer, or call baton.train",
             )
+        model = with_loss_module(model, loss)
         self._model, self._loss = model, loss
         self._optimizer = user_optimizer(optimizer, model, keywords)
         flags = self._flags = Flags(keywords, ())
@@ -185,10 +187,10 @@ class Engine:
 
     def _bind_inputs(self, batch: Any) -> Binding:
         if isinstance(batch, Mapping):
-            names = {binding.target for binding in self._training.bindings.values()} | {*TARGET_NAMES}
+            names = {binding.target for binding in self._training.kinds.bindings.values()} | {*TARGET_NAMES}
             has_target = bool(names & batch.keys())
         else:
-            counts = [len(binding.inputs) for binding in self._training.bindings.values()]
+            counts = [len(binding.inputs) for binding in self._training.kinds.bindings.values()]
             has_target = len(items_of(batch)) > max(counts, default=required_arguments(self._model))
         return bind(self._model, batch, self._loss is not None and has_target)
 
@@ -223,11 +225,12 @@ class Engine:
         self._refuse_if_closed()
         trains = programs is self._training
         key = "open" if trains else "open forward"
-        arrays = programs.arrays_of(batch)
+        kind, arrays = programs.kinds.read(batch, "the batch")
+        arrays = kind.by_sample(arrays)
         self._live.note_changes()
-        program = programs.find(batch, arrays, self._live.structure(with_modes=trains, with_training=trains))
+        program = programs.find(kind, arrays, self._live.structure(with_modes=trains, with_training=trains))
         self._compilations = 0 if program else self._compilations + 1
-        program = program or self._export(batch, arrays, programs)
+        program = program or self._export(batch, programs)
         if self._session is None:
             self._start(program, trains=trains)
         if self._opened.get(key) is not program:
@@ -235,21 +238,22 @@ class Engine:
         self._send_changes()
         return program, arrays
 
-    def _export(self, batch: Any, arrays: Arrays, programs: Programs) -> Program:
+    def _export(self, batch: Any, programs: Programs) -> Program:
         trains = programs is self._training
         if self._compilations == MANY_COMPILATIONS and programs.kept:
             before, now = (
                 programs.kept[-1][1].structure,
                 self._live.structure(with_modes=trains, with_training=trains),
             )
-            what = "the batches' sizes" if before == now else difference(before, now)
+            what = "what the batches hold" if before == now else difference(before, now)
             tell(f"warning: each step compiles again, since {what} keeps changing")
         self._live.unwatch()
         try:
             with kept_draws(), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-                return programs.export(
-                    batch, arrays, lambda: self._live.structure(with_modes=trains, with_training=trains)
-                )
+                program = programs.export(batch, lambda: self._live.structure(with_modes=trains, with_training=trains))
+            self._live.updated |= program.job.exporter.updated
+            self._live.adopt()
+            return program
         finally:
             # What is left of an export has aliases of the weights.
             gc.collect()
@@ -289,7 +293,8 @@ class Engine:
             program.note_compiled()
         session = self._send_changes()
         if key == "open":
-            self._live.before_new_program(session)
+            earlier = self._opened.get(key, program)
+            self._live.before_new_program(session, may_skip_weights=earlier.job.data.kind != program.job.data.kind)
         length = program.job.changes.get("max_length", self._flags.max_length)
         with interrupt_deferred():
             self._ask({key: str(program.artifact), "data": str(program.job.data.file), "max length": length})

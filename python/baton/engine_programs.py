@@ -2,7 +2,7 @@
 
 import dataclasses
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 
 from torch import nn
 
-from baton.binding import Arrays, Binding, Loss, arrays_of, is_array, items_of
+from baton.batch_kinds import BatchKind, BatchKinds
+from baton.binding import Arrays, Binding, Loss
 from baton.data import Data
 from baton.error import Error
 from baton.exporter import Exporter
@@ -47,11 +48,8 @@ class Program:
         self.job.exporter.file.unlink()
 
 
-def kind_of(batch: Any) -> Any:
-    entries = batch.items() if isinstance(batch, Mapping) else enumerate(items_of(batch))
-    return tuple(
-        (key, (value.dtype, value.ndim) if is_array(value) else type(value)) for key, value in entries
-    )
+def types_in(arrays: Arrays) -> list[object]:
+    return [(array.dtype, array.ndim) for array in arrays.values()]
 
 
 class Programs:
@@ -73,49 +71,41 @@ class Programs:
         self.loss = loss
         self.flags = flags
         self.folders = (folder / str(number) for number in count())
-        self.bind = bind
+        self.kinds = BatchKinds(bind)
         self.checks = checks
-        self.bindings: dict[Any, Binding] = {}
         # The most recently used comes last.
-        self.kept: list[tuple[Any, Program]] = []
+        self.kept: list[tuple[BatchKind, Program]] = []
 
-    def arrays_of(self, batch: Any) -> Arrays:
-        if (kind := kind_of(batch)) not in self.bindings:
-            self.bindings[kind] = self.bind(batch)
-        return arrays_of(batch, self.bindings[kind], "the batch")
-
-    def find(self, batch: Any, arrays: Arrays, structure: Structure) -> Program | None:
-        kind = kind_of(batch)
+    def find(self, kind: BatchKind, arrays: Arrays, structure: Structure) -> Program | None:
         for entry in reversed(self.kept):
             if (
                 entry[0] == kind
                 and entry[1].is_compiled
                 and entry[1].structure == structure
-                and entry[1].form.fits(arrays)
+                and entry[1].form.fits({name: arrays[name] for name in entry[1].form.sample})
             ):
                 self.kept.remove(entry)
                 self.kept.append(entry)
                 return entry[1]
         return None
 
-    def export(self, batch: Any, arrays: Arrays, structure: Callable[[], Structure]) -> Program:
-        kind, folder, trains = kind_of(batch), next(self.folders), self.optimizer is not None
+    def export(self, batch: Any, structure: Callable[[], Structure]) -> Program:
+        folder, trains = next(self.folders), self.optimizer is not None
         folder.mkdir(parents=True)
-        binding, outputs = self.bindings[kind], None
-        if not trains:
-            outputs = FlatOutputs(binding.call or self.model)
-            binding = dataclasses.replace(binding, call=outputs, target=None)
         exporter = Exporter(self.model, self.loss, folder, trains=trains, checks=self.checks)
         exporter.keeps_modes, exporter.shares_buffers = True, not trains
-        own = {name: arrays[name] for name in binding.names}
-        data = Data(
-            self.model, [own], self.loss is not None, self.flags, folder, trains=trains, binding=binding
-        )
+        data = Data(self.model, [batch], self.loss is not None, self.flags, folder, trains=trains, kinds=self.kinds)
+        kind, outputs = data.kind, None
+        if not trains:
+            outputs = FlatOutputs(kind.binding.call or self.model, is_one_sample=kind.rows is None)
+            data.kind = kind.calling(outputs)
+        own = {name: data.form.sample[name] for name in data.kind.names}
+        data.hold_only(own)
         job = Job(exporter, data, self.flags, self.optimizer)
-        earlier = next((program.form for each, program in reversed(self.kept) if each == kind), None)
+        earlier = next((program.form for each, program in reversed(self.kept) if each == kind and types_in(program.form.sample) == types_in(own)), None)
         if earlier:
             data.form = dataclasses.replace(earlier, varying=set(earlier.varying), padded={})
-        if not (earlier is None and "attention_mask" in arrays and self.exports_for_any_length(job)):
+        if not (earlier is None and "attention_mask" in own and self.exports_for_any_length(job)):
             job.export()
         if not data.form.fits(own):
             raise Error(

@@ -11,7 +11,9 @@ from torch.export import ExportedProgram
 
 from baton import export_cache
 from baton.access import claim
+from baton.batch_kinds import BatchKind
 from baton.binding import Arrays, Binding, Loss
+from baton.capture import Capture
 from baton.draws import kept_draws
 from baton.error import Error
 from baton.eval_mode import draws_noise, is_same_but_for_dropout, refuse_dropout
@@ -19,15 +21,16 @@ from baton.exporting import example_for, export, garbage_left_for_later, longest
 from baton.flags import words_of
 from baton.form import Axis
 from baton.guards import Guards, guards_of
+from baton.loss_module import take_in_changing_loss
 from baton.meta_device import is_on_meta_device, tensors_of
-from baton.own_backwards import clearing_activations
 from baton.phases import begin_phase
 from baton.python_state import PythonState
 from baton.verifying import Verifier, lost_backwards
 from baton.watching import (
-    hooks_of,
-    noting_own_backwards,
+    left_unchanged,
+    module_hooks_of,
     refuse_hooks_after_accumulation,
+    refusing_hidden_effects,
     refusing_python_draws,
 )
 from baton.wrapping import (
@@ -63,6 +66,8 @@ class Exporter:
         # Whether it trains a model in eval() mode as it is, and whether other programs change its buffers.
         self.keeps_modes = False
         self.shares_buffers = False
+        # The frozen parameters that forward changes.
+        self.updated: set[str] = set()
         # These are of the latest export.
         self.guards: Guards
         self.eval_guards: Guards
@@ -70,12 +75,12 @@ class Exporter:
         self.eval_model: Path | None = None
         self.no_eval: str | None = None
 
-    def write(self, binding: Binding, sample: Arrays, batch_size: int, varying: set[Axis]) -> None:
-        arrays = {name: sample[name] for name in exported_names(binding, self.loss)}
+    def write(self, kind: BatchKind, sample: Arrays, batch_size: int, varying: set[Axis]) -> None:
+        arrays = {name: sample[name] for name in exported_names(kind, self.loss)}
         example = example_for(self.model, arrays, batch_size)
         sizes = {name: [str(array.dtype), *array.shape] for name, array in example.items()}
         modes = [self.trains, self.checks, self.validates, self.may_validate]
-        request = [binding.in_order, binding.by_keyword, binding.target, sizes, sorted(varying), modes]
+        request = [repr(kind), sizes, sorted(varying), modes]
         entry = export_cache.entry_for(self.model, request) if self.loss is None else None
         if entry and (state := export_cache.restore(entry, self.file.parent)):
             begin_phase("taking the model's export from the cache")
@@ -85,14 +90,14 @@ class Exporter:
             return
         begin_phase("exporting the model")
         with garbage_left_for_later():
-            self.export_both_modes(binding, example, varying)
+            self.export_both_modes(kind, example, varying)
         if entry:
             eval_file = self.eval_model and str(self.eval_model.relative_to(self.file.parent))
             state = [self.guards.codes, self.eval_guards.codes, self.longest, eval_file, self.no_eval]
             export_cache.store(entry, self.file.parent, [self.file, self.eval_model or self.file], state)
 
-    def export_both_modes(self, binding: Binding, example: Arrays, varying: set[Axis]) -> None:
-        program = self.checked_export(binding, example, varying, trains=self.trains)
+    def export_both_modes(self, kind: BatchKind, example: Arrays, varying: set[Axis]) -> None:
+        program = self.checked_export(kind, example, varying, trains=self.trains)
         save(program, self.file)
         self.guards = self.eval_guards = guards_of(program)
         self.longest = min(filter(None, (longest_sample(program), position_limit(self.model))), default=None)
@@ -102,7 +107,7 @@ class Exporter:
             self.eval_model = self.file if draws_noise(program) else None
         elif self.validates or self.may_validate:
             try:
-                self.write_eval_mode(program, self.checked_export(binding, example, varying, trains=False))
+                self.write_eval_mode(program, self.checked_export(kind, example, varying, trains=False))
             except Error as error:
                 if self.validates:
                     raise Error(f"in eval() mode, {error.message}", error.help) from error.__cause__
@@ -119,10 +124,12 @@ class Exporter:
         self.eval_model = self.eval_file
 
     def checked_export(
-        self, binding: Binding, example: Arrays, varying: set[Axis], *, trains: bool
+        self, kind: BatchKind, example: Arrays, varying: set[Axis], *, trains: bool
     ) -> ExportedProgram:
         model = self.model
-        wrapped = wrap(model, binding, self.loss)
+        if trains and not is_on_meta_device(model):
+            take_in_changing_loss(model, partial(self.run_live, kind, example))
+        wrapped, capture = wrap(model, kind, self.loss), Capture(self.loss, self.updated)
         # Training may change any buffer, so in its validation none may become a constant.
         buffers = (
             nullcontext() if trains == self.trains and not self.shares_buffers else persistent_buffers(model)
@@ -135,12 +142,12 @@ class Exporter:
             kept_draws(),
             torch.enable_grad(),
         ):
-            run_export = partial(export, model, wrapped, example, varying)
+            run_export = partial(export, model, wrapped, example, varying, capture)
             if not self.checks:
                 with PythonState(model, self.loss):
                     return run_export()
             if is_on_meta_device(model):
-                return self.checked_without_values(run_export, trains=trains)
+                return self.checked_without_values(run_export, capture, trains=trains)
             verifier = Verifier(model, wrapped, self.loss, trains=trains)
             try:
                 with PythonState(model, self.loss):
@@ -148,24 +155,36 @@ class Exporter:
             except Error:
                 verifier.look_for_plainer_cause(example)
                 raise
+            verifier.suspects = [*capture.lost, *verifier.suspects]
             verifier.verify(program, example)
             return program
 
+    def run_live(self, kind: BatchKind, example: Arrays) -> None:
+        """Leaves no trace. The export reports what fails."""
+        with (
+            ready_for_export(self.model, trains=True, keeps_modes=self.keeps_modes),
+            kept_draws(),
+            PythonState(self.model, self.loss),
+            left_unchanged(self.model),
+            suppress(Exception),
+            refusing_hidden_effects(self.model),
+        ):
+            wrap(self.model, kind, self.loss)(*(array.clone() for array in example.values()))
+
     def checked_without_values(
-        self, run_export: Callable[[], ExportedProgram], *, trains: bool
+        self, run_export: Callable[[], ExportedProgram], capture: Capture, *, trains: bool
     ) -> ExportedProgram:
         def export_again() -> None:
             # It may fail on a cache that the first export has filled with tensors of its own.
             with suppress(Error):
                 run_export()
 
-        suspects = hooks_of(self.model)
         with PythonState(self.model, self.loss) as state:
-            with clearing_activations(suspects), refusing_python_draws(), noting_own_backwards(suspects):
+            with refusing_python_draws():
                 program = run_export()
             if state.changed():
                 state.refuse_carried_state(export_again)
-        if trains and suspects:
+        if trains and (suspects := [*module_hooks_of(self.model), *capture.lost]):
             raise lost_backwards(suspects, "on the meta device there are no gradients to compare")
         return program
 

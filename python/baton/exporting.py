@@ -15,11 +15,15 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from baton.binding import Arrays
+from baton.capture import Capture
 from baton.error import Error, summary_of
 from baton.form import Axis
 from baton.guards import add_lines, input_sizes, line_that_fixes_a_length, noting_lines
 from baton.meta_device import faked_on_cpu, fill_in_values, is_on_meta_device, tensors_of
-from baton.source_lines import at, line_of
+from baton.source_lines import at, line_of, module_of
+
+
+LIBRARIES = ("transformers", "peft", "timm")
 
 
 def example_for(model: nn.Module, arrays: Arrays, batch_size: int) -> Arrays:
@@ -63,7 +67,7 @@ def changes_left_in_place() -> AbstractContextManager[object]:
     return patch("torch.export._trace._detect_attribute_assignment", lambda _: nullcontext(), create=True)
 
 
-def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[Axis]) -> ExportedProgram:
+def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[Axis], capture: Capture) -> ExportedProgram:
     """Call it within a PythonState, which undoes what forward changes."""
     shapes = [
         {0: Dim.AUTO} | {axis: Dim.DYNAMIC for owner, axis in varying if owner == name} for name in example
@@ -76,6 +80,7 @@ def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[A
             silenced(),
             noting_lines(environments),
             changes_left_in_place(),
+            capture.around(wrapped),
         ):
             program = torch.export.export(wrapped, tuple(example.values()), dynamic_shapes=tuple(shapes))
     except Error:
@@ -84,6 +89,8 @@ def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[A
         axes = ", ".join(f"axis {axis} of '{name}'" for name, axis in sorted(varying))
         line = line_of(error) or "".join(map(line_that_fixes_a_length, environments))
         fixes_length = "Constraints violated" in str(error)
+        if "GuardOnDataDependent" in type(error).__name__:
+            raise branch_on_data(model, error) from None
         raise Error(
             f"torch.export cannot export {type(model).__name__}"
             + (f" with any size along {axes}" if axes else "")
@@ -100,6 +107,22 @@ def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[A
     # Saving them would pickle a whole batch.
     program.example_inputs = None
     return program
+
+
+def branch_on_data(model: nn.Module, error: Exception) -> Error:
+    line = line_of(error)
+    if library := next((name for name in LIBRARIES if f"/{name}/" in line), None):
+        remedy = (
+            f"that line is inside {library}. Look for the argument or the setting of the model's config that leads "
+            "there, such as a layerdrop above 0 or experts_implementation='eager'; docs/exporting.md lists them"
+        )
+    else:
+        remedy = "keep the value a tensor: compute both sides and choose with torch.where, or multiply by the mask"
+    return Error(
+        f"torch.export cannot export {type(model).__name__}: {module_of(error, model)} branches on the data, or "
+        f"takes a size from it\n  {summary_of(error)}{at(line)}",
+        remedy,
+    )
 
 
 def save(program: ExportedProgram, file: Path) -> None:

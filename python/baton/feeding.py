@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import safetensors.torch
 
 from baton.batches import Item, checksum_of, generators_of, one_pass
-from baton.binding import Arrays, arrays_of
+from baton.binding import Arrays
 from baton.data import Data, without_sharing
 from baton.draws import kept_draws, seed_draws
 
@@ -73,9 +73,11 @@ class TrainingSupply:
         self.due: deque[Delivery] = deque()
         self.has_begun = False
         self.start: dict[str, str] | None = None
+        # The ranks have been asked to pause, since the next batch needs a program of its own.
+        self.has_other_kind = False
 
     def read(self, item: Item) -> Arrays:
-        return arrays_of(item.batch, self.data.binding, f"the loader's batch {item.step}")
+        return self.data.read(item)[1]
 
     def prepare(self) -> None:
         if self.has_begun:
@@ -91,10 +93,10 @@ class TrainingSupply:
         self.has_begun = True
 
     def is_reading(self) -> bool:
-        return self.batches.is_reading and (self.has_begun or self.batches.is_replaying)
+        return self.has_other_kind or (self.batches.is_reading and (self.has_begun or self.batches.is_replaying))
 
     def is_ready(self) -> bool:
-        return self.has_begun and (bool(self.due) or self.batches.has_next())
+        return self.has_begun and not self.has_other_kind and (bool(self.due) or self.batches.has_next())
 
     def take(self) -> Delivery | None:
         delivery = self.due.popleft() if self.due else self.next_of_loader()
@@ -110,7 +112,11 @@ class TrainingSupply:
         batches = self.batches
         if (item := batches.peek(0)) is None:
             return None
-        arrays = self.read(item)
+        kind, given = self.data.read(item)
+        if kind != self.data.kind:
+            self.has_other_kind = True
+            return Delivery({"pause": True})
+        arrays = kind.by_sample(given)
         if not self.data.form.fits(arrays):
             raise Outgrown(item.step, arrays)
         place = {
@@ -118,7 +124,7 @@ class TrainingSupply:
             "ends epoch": batches.ends_epoch(item),
             "guessed": item.ends_epoch is None,
         }
-        batches.take(arrays)
+        batches.take(given)
         self.sent.pop(item.step - AHEAD - 2, None)
         self.sent[item.step] = Delivery(
             place | {"checksum": batches.checksum}, arrays, {"start": batches.start_text()}
@@ -160,7 +166,7 @@ def validation_deliveries(data: Data, loader: Iterable[Any]) -> Generator[Delive
                 batch = next(batches, None)
             if batch is None:
                 return
-            yield Delivery({}, arrays_of(batch, data.binding, f"batch {number} of the loader to evaluate on"))
+            yield Delivery({}, data.to_evaluate(batch, f"batch {number} of the loader to evaluate on"))
 
 
 def validation_checksum(data: Data, loader: Iterable[Any]) -> str:

@@ -88,6 +88,8 @@ class LiveModel:
         # The weights that the ranks train, and those whose state they have yet to get.
         self.trained: set[int] = set()
         self.unsent_states: set[int] = set()
+        # The names of the frozen parameters that forward changes.
+        self.updated: set[str] = set()
         # The state of frozen weights, where no optimizer object keeps it.
         self.set_aside: Pieces = {}
         # From a checkpoint, whose masters are more precise than a model of half precision.
@@ -259,7 +261,8 @@ class LiveModel:
     def after_step(self, *, all_are_stale: bool = False) -> None:
         buffers = set(map(id, self.model.buffers()))
         for key, held in self.held.items():
-            held.is_stale |= (all_are_stale or key in self.trained or key in buffers) and not held.is_changed
+            changes = key in self.trained or key in buffers or held.names[0] in self.updated
+            held.is_stale |= (all_are_stale or changes) and not held.is_changed
         self.state_is_stale |= not all_are_stale
         self.fetches = 0
 
@@ -310,7 +313,7 @@ class LiveModel:
                 own = (
                     self.optimizer.pieces(held.tensor)
                     if self.optimizer
-                    else self.set_aside.pop(held.names[0], {})
+                    else self.set_aside.get(held.names[0], {})
                 )
                 pieces[held.names[0]] |= self.precise(held, own)
             if self.trained:
@@ -338,13 +341,15 @@ class LiveModel:
             return {id(weight) for _, weight in self.optimizer.trained()}
         return {id(weight) for weight in self.model.parameters() if weight.requires_grad}
 
-    def before_new_program(self, session: Session | None) -> None:
-        """The ranks keep no state of a frozen weight, and need it back if that is unfrozen."""
-        frozen = self.trained - self.trains_now()
+    def before_new_program(self, session: Session | None, *, may_skip_weights: bool = False) -> None:
+        """The ranks keep no state of a weight that is frozen or that a program skips, and need it back later."""
+        frozen = self.trained if may_skip_weights else self.trained - self.trains_now()
+        self.state_is_stale |= bool(frozen) and not self.optimizer
         pieces = self.fetch(session, [], state=True) if frozen else {}
         for held in (self.held[key] for key in frozen & self.held.keys() if not self.optimizer):
-            kinds = held.pieces_in(pieces).items()
-            self.set_aside[held.names[0]] = {kind: piece.clone() for kind, piece in kinds}
+            if kinds := held.pieces_in(pieces):
+                self.set_aside[held.names[0]] = {kind: piece.clone() for kind, piece in kinds.items()}
+        self.trained = self.trained - frozen if may_skip_weights else self.trained
 
     def after_new_program(self) -> None:
         self.unsent_states |= self.trains_now() - self.trained

@@ -13,7 +13,8 @@ from baton.error import Error
 class FlatOutputs:
     """Calls `forward`, and keeps the form of what that returns."""
 
-    def __init__(self, forward: Callable[..., Any]) -> None:
+    def __init__(self, forward: Callable[..., Any], *, is_one_sample: bool) -> None:
+        self.is_one_sample = is_one_sample
         self.forward = forward
         self.spec: TreeSpec
         # By flat name: its path, and a tensor's type and number of axes, or else the constant.
@@ -31,7 +32,7 @@ class FlatOutputs:
             )
             name = "loss" if is_first_number else f"output{index}"
             self.leaves[name] = (keystr(path), leaf.dtype, leaf.ndim) if is_tensor else ("", None, leaf)
-            tensors |= {name: leaf} if is_tensor else {}
+            tensors |= {name: leaf[None] if self.is_one_sample and leaf.ndim else leaf} if is_tensor else {}
         return tensors
 
     def nested(self, found: dict[str, Tensor]) -> Any:
@@ -43,6 +44,8 @@ class FlatOutputs:
                     f"the model's output{path} is no single number, and has no samples on its first axis",
                     "return it with the samples first, or leave it out",
                 )
-            return found[name].to(dtype).reshape([1] * rest) if found[name].ndim == 0 else found[name]
+            if found[name].ndim == 0:
+                return found[name].to(dtype).reshape([1] * rest)
+            return found[name][0] if self.is_one_sample else found[name]
 
         return tree_unflatten([leaf(name, *facts) for name, facts in self.leaves.items()], self.spec)

@@ -61,7 +61,7 @@ class Job:
             self.compiled_before.append(min(ahead))
             form.sample, form.batch_size = first, samples_in(first)
         # An export takes a size of one for a constant.
-        self.export_sample(max(2, form.batch_size))
+        self.export_sample(1 if data.kind.rows is None else max(2, form.batch_size))
         if first and form.broken_guard(first):
             form.sample, form.batch_size = first, samples_in(first)
             self.export_sample(form.batch_size)
@@ -76,6 +76,7 @@ class Job:
             self.changes["batch_size"] = form.batch_size
         if form.room and data.batches and not flags.val_data and not form.padded:
             form.shrink_room()
+        self.changes.pop("max_length", None)
         if form.room:
             self.changes["max_length"] = form.room
         if self.exporter.trains:
@@ -91,7 +92,7 @@ class Job:
             form.pad_all_batches()
         # The compiler pads the sequences of a file to whatever sizes the export has.
         varying = set() if form.padded and form.longest_of_file else form.varying
-        exporter.write(data.binding, form.sample_as_trained(), batch_size, varying)
+        exporter.write(data.kind, form.sample_as_trained(), batch_size, varying)
         if needs_room and not form.padded:
             form.make_room(exporter.longest)
         form.guards = exporter.guards
@@ -121,7 +122,7 @@ class Job:
                 )
 
     def words(self, **changes: Any) -> list[str]:
-        own = [*self.exporter.words(self.data.binding), f"--data={self.data.file}"]
+        own = [*self.exporter.words(self.data.kind.binding), f"--data={self.data.file}"]
         return [*own, *self.flags.words(**self.changes | changes)]
 
 

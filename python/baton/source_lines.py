@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from traceback import FrameSummary
+from types import FrameType
 
 import torch
 
@@ -22,6 +23,23 @@ def line_among(frames: Iterable[object]) -> str:
 
 def line_of(error: BaseException) -> str:
     return line_among(traceback.extract_tb(error.__traceback__))
+
+
+def module_among(frames: Iterable[FrameType], model: torch.nn.Module) -> str:
+    """The first whose method is running there, in words."""
+    names = {id(module): name for name, module in model.named_modules()}
+    found = (names.get(id(frame.f_locals.get("self"))) for frame in frames)
+    return next(filter(None, found), "the model")
+
+
+def module_of(error: BaseException, model: torch.nn.Module) -> str:
+    return module_among(reversed([frame for frame, _ in traceback.walk_tb(error.__traceback__)]), model)
+
+
+def place_in(model: torch.nn.Module) -> tuple[str, str]:
+    """The module and the line that are running now."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return module_among(frames, model), line_among(traceback.extract_stack())
 
 
 def at(line: str) -> str:

@@ -9,9 +9,10 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from baton.binding import Binding, is_array
+from baton.binding import Binding
 from baton.engine import Engine
 from baton.error import Error
+from baton.nests import is_array
 from baton.keywords import EngineFlags
 from baton.trainer_arguments import flags_for, on_the_cpu
 
@@ -37,15 +38,7 @@ class LossEngine(Engine):
         )
 
     def binding_for(self, batch: Mapping[str, Any], call: Any) -> Binding:
-        for name, value in batch.items():
-            if value is not None and not is_array(value):
-                raise Error(
-                    f"'{name}' of the batch is a {type(value).__name__}",
-                    "let the collator return tensors alone",
-                )
-        return Binding(
-            (), {name: name for name, value in batch.items() if value is not None}, None, call=call
-        )
+        return Binding((), tuple((name, name) for name, value in batch.items() if value is not None), None, call)
 
     def loss_of(self, *, with_outputs: bool, **inputs: Tensor) -> Any:
         items = inputs.pop(ITEMS).sum() if ITEMS in inputs else None

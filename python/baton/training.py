@@ -18,6 +18,7 @@ from baton.exporter import check_module
 from baton.flags import Flags
 from baton.keywords import TrainFlags
 from baton.live import LiveModel, read_pieces
+from baton.loss_module import with_loss_module
 from baton.meta_device import is_on_meta_device
 from baton.preparing import job_for, user_optimizer
 from baton.process import call
@@ -52,6 +53,7 @@ def train(
     Other keywords are the flags of `baton train`, with `_` for `-`; `words` gives flags as they are typed.
     """
     check_module(model)
+    model = with_loss_module(model, loss)
     own = user_optimizer(optimizer, model, keywords)
     check_scheduler(scheduler, optimizer, keywords)
     flags = Flags({**keywords, "optimizer": None if own else optimizer}, words)

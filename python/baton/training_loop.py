@@ -20,8 +20,8 @@ from baton.form import shapes_text
 from baton.live import LiveModel
 from baton.optim.user_optimizer import UserOptimizer
 from baton.phases import begin_phase
-from baton.preparing import Job
-from baton.progress import Progress, closed_output_ignored
+from baton.preparing import MOST_COMPILATIONS, Job
+from baton.progress import Progress, closed_output_ignored, tell
 from baton.results import Step
 from baton.serving import Session
 from baton.structure import Structure, difference
@@ -68,7 +68,8 @@ class TrainingLoop(EventLoop):
         self.step = 0
         self.modes: dict[nn.Module, bool] = {}
         self.has_started = self.is_in_callback = self.loader_uses_model = self.is_told_to_stop = False
-        self.wants_new_program = False
+        self.wants_new_program = self.follows_batch = False
+        self.kinds_compiled = 0
         # The latest batch that the program had no room for, and how a message says so.
         self.outgrown: Outgrown
         self.outgrown_text = ""
@@ -81,6 +82,8 @@ class TrainingLoop(EventLoop):
         data = self.job.data
         if not self.has_started and data.batches:
             data.batches.uses_model = self.loader_uses_model
+        if self.follows_batch:
+            data.follow_next_batch()
         data.look_ahead()
         # A loader that uses the model has started the ranks by itself.
         if self.session or self.is_over:
@@ -91,6 +94,7 @@ class TrainingLoop(EventLoop):
                 self.make_room()
             else:
                 self.job.export()
+            self.live.updated |= self.job.exporter.updated
             self.while_running.enter_context(self.off_the_gpu())
         if not self.has_started:
             if data.validation is not None:
@@ -100,7 +104,8 @@ class TrainingLoop(EventLoop):
                 }
             if data.batches:
                 self.feeding["fed_batches"] = length_of(data.batches.loader) or 0
-        self.compiled, self.has_started, self.wants_new_program = self.structure(), True, False
+        self.compiled, self.has_started = self.structure(), True
+        self.wants_new_program = self.follows_batch = False
         begin_phase("compiling")
         self.open(["train", *self.job.words(quiet=True), *words_of(self.feeding)], data.scratch)
 
@@ -189,6 +194,8 @@ class TrainingLoop(EventLoop):
         self.live.send_changes(session)
         if occasion != "start" and occasion != "end" and (now := self.structure()) != self.compiled:
             self.ask_for_new_program(session, difference(self.compiled, now))
+        if occasion == "loader" and self.has_batch_of_other_kind():
+            self.ask_for_new_program(session, "what a batch holds", for_other_batches=True)
         if occasion == "end":
             self.live.fetch(session, [], state=self.optimizer is not None)
         stops = bool(self.is_told_to_stop or self.exception or self.wants_new_program)
@@ -235,19 +242,28 @@ class TrainingLoop(EventLoop):
             self.is_in_callback = False
         self.is_told_to_stop = answer is not None and not answer
 
-    def ask_for_new_program(self, session: Session, what: str) -> None:
+    def ask_for_new_program(self, session: Session, what: str, *, for_other_batches: bool = False) -> None:
         if self.flags.has_other_callers():
             self.exception = self.exception or Error(
                 f"{what} has changed, and under a launcher baton.train cannot compile again",
                 "use baton.Engine",
             )
-        self.live.before_new_program(session)
-        self.wants_new_program = True
+        self.live.before_new_program(session, may_skip_weights=for_other_batches)
+        self.wants_new_program, self.follows_batch = True, for_other_batches
+        self.kinds_compiled += for_other_batches
+        if for_other_batches and self.kinds_compiled == MOST_COMPILATIONS:
+            tell("warning: the run compiles again whenever a batch has other keys or constants; baton.Engine keeps its programs")
+
+    def has_batch_of_other_kind(self) -> bool:
+        feeds = self.session.feeds if self.session else []
+        return any(isinstance(feed.supply, TrainingSupply) and feed.supply.has_other_kind for feed in feeds)
 
     def is_loader_served(self) -> bool:
         """Whether the ranks have paused for the loader that is running, after all batches before its next."""
         session = self.session
         if not (session and session.pause and session.pause.occasion == "loader" and session.feeds):
+            return False
+        if self.has_batch_of_other_kind():
             return False
         feed = session.feeds[-1]
         return feed.is_pausing and feed.supply.is_reading() and not feed.supply.is_ready()

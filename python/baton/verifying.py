@@ -19,6 +19,7 @@ from baton.error import Error, summary_of
 from baton.eval_mode import ATTENTION, calls_of, draws_mask
 from baton.exporting import example_for
 from baton.form import shapes_of
+from baton.gradient_operators import Interpreter, has_custom_gradients
 from baton.guards import exclude_size_one, guards_of
 from baton.meta_device import tensors_of
 from baton.probes import is_long, open_axes, probes, shortened
@@ -27,8 +28,8 @@ from baton.source_lines import at, line_of
 from baton.watching import (
     WAY_ROUND,
     functions_behind,
-    hooks_of,
     left_unchanged,
+    module_hooks_of,
     noting_own_backwards,
     refusing_hidden_effects,
 )
@@ -90,7 +91,9 @@ class Verifier:
         # A loss that is given by name is still to be added, so any output may reach it.
         self.whole_output = isinstance(loss, str)
         self.trains = trains
-        self.suspects = hooks_of(model)
+        self.suspects = module_hooks_of(model) + [
+            f"the hook on {name}" for name, weight in model.named_parameters() if weight._backward_hooks
+        ]
         is_half = any(weight.is_floating_point() and weight.itemsize < 4 for weight in model.parameters())
         self.tolerance = HALF_TOLERANCE if is_half else TOLERANCE
         self.drops_attention = False
@@ -170,7 +173,7 @@ class Verifier:
                 torch.cuda.default_generators[device].manual_seed(0)
             yield
 
-    def outcome(self, result: Any, held: Mapping[str, Tensor], scale: float | None) -> Outcome:
+    def outcome(self, result: Any, held: Mapping[str, Tensor], scale: float | None, updated: Mapping[str, Tensor]) -> Outcome:
         outputs = [
             leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor) and leaf.is_floating_point()
         ]
@@ -195,18 +198,19 @@ class Verifier:
                 f"the buffer {name}": held[name].detach().clone()
                 for name, _ in self.model.named_buffers()
                 if name in held
-            },
+            }
+            | {f"the frozen parameter {name}": value for name, value in updated.items()},
         )
 
     def run_live(self, probe: Arrays, scale: float | None) -> Outcome:
         try:
             with left_unchanged(self.model), self.same_draws(scale):
-                with refusing_hidden_effects(self.model), noting_own_backwards(self.suspects):
+                with refusing_hidden_effects(self.model) as updated, noting_own_backwards(self.suspects):
                     result = self.wrapped(*(array.clone() for array in probe.values()))
                 self.suspects += functions_behind(
                     [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
                 )
-                return self.outcome(result, tensors_of(self.model), scale)
+                return self.outcome(result, tensors_of(self.model), scale, updated)
         except Error:
             raise
         except Exception as error:
@@ -240,9 +244,10 @@ class Verifier:
                 inputs.append(tensors[name])
         try:
             with self.same_draws(scale):
-                with refusing_hidden_effects(self.model), SharedMasks():
-                    result = program.graph_module(*inputs)
-                return self.outcome(result, tensors, scale)
+                graph = program.graph_module
+                with refusing_hidden_effects(self.model) as updated, SharedMasks():
+                    result = (Interpreter(graph).run if has_custom_gradients(graph) else graph)(*inputs)
+                return self.outcome(result, tensors, scale, updated)
         except Error:
             raise
         except Exception as error:
@@ -285,8 +290,8 @@ class Verifier:
         if names:
             raise Error(
                 text,
-                "forward may depend on Python state or on len() of a tensor, or act otherwise while it is "
-                f"exported; keep such state in buffers, and write x.size(0); {WAY_ROUND}",
+                "forward may depend on Python state, or act otherwise while it is exported; keep such state "
+                f"in buffers; {WAY_ROUND}",
             )
         if self.suspects:
             raise lost_backwards(self.suspects, text)
@@ -300,5 +305,6 @@ class Verifier:
 def lost_backwards(suspects: Sequence[str], evidence: str) -> Error:
     return Error(
         f"an export loses {', '.join(list(dict.fromkeys(suspects))[:4])}\n  {evidence}",
-        f"write the gradient with detach(), such as 2 * x.detach() - x for a reversal; {WAY_ROUND}",
+        "write it as an autograd.Function of torch functions that returns new tensors, or as a hook on a "
+        f"tensor before that is used; {WAY_ROUND}",
     )

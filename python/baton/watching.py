@@ -12,7 +12,6 @@ from torch.utils._pytree import tree_leaves
 
 from baton.draws import state_of_draws
 from baton.error import Error
-from baton.meta_device import tensors_of
 
 WAY_ROUND = "check_export=False trains what the export holds"
 
@@ -42,31 +41,36 @@ class Writes(TorchDispatchMode):
 def left_unchanged(model: nn.Module) -> Iterator[None]:
     """Undoes what a forward pass does to buffers."""
     tables = [(module._buffers, dict(module._buffers)) for module in model.modules()]
-    values = [(buffer, buffer.detach().clone()) for buffer in model.buffers()]
+    values = [(buffer, buffer.data, buffer.detach().clone()) for buffer in model.buffers()]
     try:
         yield
     finally:
         for table, before in tables:
             table.update(before)
-        for buffer, value in values:
-            buffer.data.copy_(value)
+        for buffer, data, value in values:
+            buffer.data = data.copy_(value)
 
 
 @contextmanager
-def refusing_hidden_effects(model: nn.Module) -> Iterator[None]:
-    """Around a forward pass. These need not show in gradients, as with a clamp that is not reached."""
+def refusing_hidden_effects(model: nn.Module) -> Iterator[dict[str, Tensor]]:
+    """Around a forward pass. These need not show in gradients, as with a clamp that is not reached.
+
+    It undoes all changes of parameters. The dict then has what the frozen ones had been changed to.
+    """
     weights = {name: (weight, weight.data, weight._version) for name, weight in model.named_parameters()}
     writes = Writes(model)
+    updated: dict[str, Tensor] = {}
+    hidden = []
     try:
         with refusing_python_draws(), writes:
-            yield
+            yield updated
     finally:
-        hidden = [
-            name
-            for name, (weight, data, version) in weights.items()
-            if weight.data_ptr() != data.data_ptr() or (name in writes.before and weight._version == version)
-        ]
-        for name, (weight, data, _) in weights.items():
+        for name, (weight, data, version) in weights.items():
+            is_replaced = weight.data_ptr() != data.data_ptr()
+            if not weight.requires_grad and (is_replaced or name in writes.before):
+                updated[name] = weight.detach().clone()
+            elif is_replaced or (name in writes.before and weight._version == version):
+                hidden.append(name)
             weight.data = data.copy_(writes.before[name]) if name in writes.before else data
     if hidden:
         raise Error(
@@ -88,12 +92,12 @@ def refusing_python_draws() -> Iterator[None]:
             )
 
 
-def hooks_of(model: nn.Module) -> list[str]:
-    modules = [
-        name for name, each in model.named_modules() if each._backward_hooks or each._backward_pre_hooks
+def module_hooks_of(model: nn.Module) -> list[str]:
+    return [
+        f"the backward hook of {name or 'the model'}"
+        for name, each in model.named_modules()
+        if each._backward_hooks or each._backward_pre_hooks
     ]
-    tensors = [name for name, each in tensors_of(model).items() if each._backward_hooks]
-    return [f"the backward hook of {name or 'the model'}" for name in (*modules, *tensors)]
 
 
 def refuse_hooks_after_accumulation(model: nn.Module) -> None:

@@ -9,13 +9,23 @@ from unittest.mock import patch
 
 from torch import Tensor, nn
 
-from baton.binding import Binding, Loss
+from baton.batch_kinds import BatchKind
+from baton.binding import Loss
 from baton.error import Error
 
 
-def exported_names(binding: Binding, loss: Loss) -> tuple[str, ...]:
+def exported_names(kind: BatchKind, loss: Loss) -> tuple[str, ...]:
     """The program adds a loss that is given by name."""
-    return binding.inputs if isinstance(loss, str) else binding.names
+    target = kind.binding.target
+    if not isinstance(loss, str) or target is None:
+        return kind.names
+    if not kind.is_plain(target):
+        raise Error(
+            f"loss='{loss}' needs a target that is one array with a row for each sample, and first axes "
+            f"that are multiples of its own; the batches have {kind.text()}",
+            "give every array one entry for each sample, or pass the loss as a function",
+        )
+    return kind.names[:-1]
 
 
 def with_loss(output: Any, loss: Any) -> dict[str, Tensor]:
@@ -25,30 +35,26 @@ def with_loss(output: Any, loss: Any) -> dict[str, Tensor]:
     return {"loss": loss, "output": output} if is_prediction else {"loss": loss}
 
 
-def wrap(model: nn.Module, binding: Binding, loss: Loss) -> nn.Module:
+def wrap(model: nn.Module, kind: BatchKind, loss: Loss) -> nn.Module:
     """It shares the model's tables instead of holding it as a child, so that no weight changes its name."""
-    names = exported_names(binding, loss)
+    binding, names = kind.binding, exported_names(kind, loss)
     if odd := [name for name in names if not name.isidentifier() or keyword.iskeyword(name)]:
         raise Error(f"'{odd[0]}' cannot name an argument", "name the arrays as Python variables are named")
-    if isinstance(loss, nn.Module) and any(weight.requires_grad for weight in loss.parameters()):
-        raise Error(
-            f"the loss {type(loss).__name__} has parameters of its own, which would not be trained",
-            "make it a part of the model, and return the loss from forward",
-        )
 
     def forward(_self: nn.Module, *values: Tensor) -> Any:
-        arrays = dict(zip(names, values, strict=True))
+        entries = kind.entries(dict(zip(names, values, strict=True)))
         output = (binding.call or model)(
-            *(arrays[name] for name in binding.in_order),
-            **{key: arrays[name] for key, name in binding.by_keyword.items()},
+            *(entries[name] for name in binding.in_order),
+            **{key: entries[name] for key, name in binding.by_keyword},
         )
-        return with_loss(output, loss(output, values[-1])) if callable(loss) else output
+        return with_loss(output, loss(output, entries[binding.names[-1]])) if callable(loss) else output
 
     # An export names its inputs after these.
     parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in ("_self", *names)]
     vars(forward)["__signature__"] = Signature(parameters)
     wrapped: nn.Module = type(type(model).__name__, (nn.Module,), {"forward": forward})()
-    for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+    vars(wrapped)["_modules"] = dict(model._modules)
+    for table in ("_parameters", "_buffers", "_non_persistent_buffers_set"):
         vars(wrapped)[table] = vars(model)[table]
     return wrapped
 

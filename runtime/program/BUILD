@@ -13,7 +13,7 @@ baton_library(
         "sharding.cc",
         "size.cc",
         "split.cc",
-        "summing.cc",
+        "forward_passes.cc",
         "types.cc",
     ],
     hdrs = [
@@ -26,7 +26,7 @@ baton_library(
         "sharding.h",
         "size.h",
         "split.h",
-        "summing.h",
+        "forward_passes.h",
         "types.h",
     ],
     deps = ["//runtime/base/names"],

@@ -77,11 +77,21 @@ struct Instruction {
     /// so far into the shards. A rank without samples still runs these.
     shard,
     /// Argument 0 marks the tokens of the samples at hand that are in a live set, and argument 1 is the
-    /// variable that counts them. Argument 2 is the work that each takes. With an argument 3, they are the
-    /// tokens that the model embeds.
+    /// variable that counts them. Argument 2 is the work that each takes, and argument 3 says whether they
+    /// are the tokens that the model embeds. An argument 4 has the flat index of each token's first copy in
+    /// a shared prefix. The set then holds those in place of the marked ones.
     live,
     /// The flat indices of the tokens in the live set that the variable in argument 0 counts, ascending.
+    /// With an argument 1, it has for every token where in that set its first copy is.
     places,
+    /// Hands argument 0 to the whole region as `name`. It holds the samples at hand along `samples`, or with
+    /// an argument 1 a term of a sum.
+    gather,
+    /// What all micro-batches have handed over as `name`. All ranks call a function with these, once a step.
+    gathered,
+    /// The next instructions, as many as argument 0 says, run on one tile of their rows after another.
+    /// Argument 1 is the size of that axis, and argument 2 that of a tile. Results without it are summed.
+    loop,
   };
 
   Opcode opcode = Opcode::call;
@@ -89,7 +99,7 @@ struct Instruction {
   std::vector<Argument> arguments;
   /// -1 stands for a result that is undefined or unused.
   std::vector<int> results;
-  /// For `samples_of`, and for `random` where the result's shape depends on the samples.
+  /// For `samples_of` and `gather`, and for `random` where the result's shape depends on the samples.
   SampleAxis samples;
   /// The module and the source line, for messages.
   std::string place;
@@ -110,7 +120,8 @@ struct Instruction {
 };
 
 enum class Phase : std::uint8_t {
-  /// Runs once a step on the whole batch: denominators and other values that depend only on the data.
+  /// Runs once a step on the whole batch: what depends only on the data, such as denominators, or the whole
+  /// region, in which the samples meet.
   prepare,
   forward,
   /// B: the gradients of activations.
@@ -156,6 +167,9 @@ struct Function {
   std::vector<Binding> results;
   /// In the order of the instructions.
   std::vector<Fusion> fusions;
+
+  bool has(Instruction::Opcode opcode) const;
+  bool is_whole_region() const { return phase == Phase::prepare && has(Instruction::Opcode::gathered); }
 };
 
 }  // namespace baton

@@ -65,6 +65,10 @@ std::vector<Factor> lengths_of(const std::vector<Input>& inputs) {
   return lengths;
 }
 
+bool Function::has(Instruction::Opcode opcode) const {
+  return std::ranges::find(instructions, opcode, &Instruction::opcode) != instructions.end();
+}
+
 std::map<std::string, TensorType> operand_types(const Program& program, Instruction::Opcode opcode) {
   std::map<std::string, TensorType> types;
   for (const Function& function : program.functions) {
@@ -104,9 +108,7 @@ bool Program::assigns_by_work() const {
       return each.name.starts_with("baton::batch_");
     });
   };
-  return token_finder &&
-         std::ranges::count(functions[*token_finder].instructions, Instruction::Opcode::input,
-                            &Instruction::opcode) > 0 &&
+  return token_finder && functions[*token_finder].has(Instruction::Opcode::input) &&
          std::ranges::none_of(functions, takes_statistics);
 }
 

@@ -57,7 +57,9 @@ std::int64_t Factor::at(const Extent& extent) const {
   if (kind != Kind::quotient && number < std::ssize(extent.variables)) return extent.variables[number];
   const std::int64_t most = base.at(extent);
   if (kind == Kind::quotient) return (most / divisor) - (most % divisor < 0 ? 1 : 0);
-  return extent.is_usual ? std::llround(std::ceil(usual * static_cast<double>(most))) : most;
+  if (!extent.is_usual) return most;
+  const double once = shared > 0 ? shared * static_cast<double>(base.at(Extent::usual(1))) : 0;
+  return std::min<std::int64_t>(most, std::llround(std::ceil((usual * static_cast<double>(most)) + once)));
 }
 
 Size Size::of(const Factor& factor) { return sum_of({{.factors = {factor}}}); }

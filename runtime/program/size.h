@@ -73,6 +73,8 @@ struct Factor {
   std::int64_t least = 1;
   /// A share of `base`.
   double usual = 1;
+  /// A share of one sample's `base` that comes on top: the prefix that the samples have in common.
+  double shared = 0;
 
   std::int64_t at(const Extent& extent) const;
   auto operator<=>(const Factor&) const = default;

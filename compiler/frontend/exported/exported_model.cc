@@ -162,7 +162,8 @@ class ExportedModel final : public Model {
 
   static bool is_updated_by_output(const json& module, const std::string& name) {
     return std::ranges::any_of(module.at("signature").at("output_specs"), [&](const json& spec) {
-      return spec.contains("buffer_mutation") && spec.at("buffer_mutation").at("buffer_name") == name;
+      return spec.value("/buffer_mutation/buffer_name"_json_pointer, "") == name ||
+             spec.value("/parameter_mutation/parameter_name"_json_pointer, "") == name;
     });
   }
 
@@ -190,14 +191,18 @@ class ExportedModel final : public Model {
       TORCH_CHECK(tensors.contains(name), "it holds no value for ", name);
       const exported::ArchivedTensor& tensor = tensors.at(name);
       const at::Tensor& value = state_[name] = tensor.value;
-      if (kind == "parameter") {
-        add_weight(name, tensor, value.requires_grad() ? WeightRole::trained : WeightRole::frozen);
+      const auto is_written = [&] {
+        return exported::writes_to(graph_, graph_.inputs[arguments_.size()]) || is_updated_by_output(module, name);
+      };
+      if (kind == "parameter" && value.requires_grad()) {
+        add_weight(name, tensor, WeightRole::trained);
+      } else if (kind == "parameter") {
+        // As a momentum teacher's is.
+        add_weight(name, tensor, is_written() ? WeightRole::buffer : WeightRole::frozen);
       } else if (details.value("persistent", false)) {
         add_weight(name, tensor, WeightRole::buffer);
       } else {
-        add_unsaved(name, tensor,
-                    kind == "buffer" && (exported::writes_to(graph_, graph_.inputs[arguments_.size()]) ||
-                                         is_updated_by_output(module, name)));
+        add_unsaved(name, tensor, kind == "buffer" && is_written());
       }
       arguments_.emplace_back(value);
     }

@@ -5,6 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <regex>
 #include <unordered_map>
 
 #include "compiler/frontend/exported/archive.h"
@@ -139,6 +140,13 @@ void drop_assertions_on_data(Graph& graph) {
   graph.nodes = std::move(kept);
 }
 
+/// The export names a size that depends on the data `u0`, `u1` and so on. The tracer makes up those.
+bool is_about_selection(const Node& node) {
+  static const std::regex symbol(R"(\bu\d+\b)");
+  return node.kind == Node::Kind::assertion && node.operands.size() > 1 && node.operands[1].literal.isString() &&
+         std::regex_search(node.operands[1].literal.toStringRef().substr(0, 1024), symbol);
+}
+
 class GraphReader {
  public:
   GraphReader(UnsupportedOperators& unsupported, int depth) : unsupported_(unsupported), depth_(depth) {
@@ -255,6 +263,7 @@ class GraphReader {
     // That is what autograd makes of a Function that returns its input.
     if (name == "aten.view_as.default" && node.operands[0].slot == node.operands[1].slot)
       node.is_in_function = !node.is_reentrant;
+    if (is_about_selection(node)) return;
     for (const json& output : source.at("outputs")) define(output, node.results);
     nodes.push_back(std::move(node));
   }

@@ -7,6 +7,8 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 #include <set>
 #include <span>
@@ -197,25 +199,73 @@ bool body_writes_to(const Node& node, const std::set<Slot>& aliases) {
   return false;
 }
 
+void store(const std::vector<Slot>& where, const Values& values, Values& slots) {
+  for (std::size_t i = 0; i < std::min(where.size(), values.size()); ++i) {
+    if (where[i] != no_slot) slots[where[i]] = values[i];
+  }
+}
+
+bool calls(const Node& node, std::string_view name) { return node.op && node.op->schema().name() == name; }
+
+/// For LibTorch's autograd: runs the nodes from a custom gradient's placeholders up to itself again.
+class CustomBackward final : public torch::autograd::Node {
+ public:
+  CustomBackward(std::span<const exported::Node> nodes, Values slots) : nodes_(nodes), slots_(std::move(slots)) {}
+
+  torch::autograd::variable_list apply(torch::autograd::variable_list&& given) override {  // NOLINT(*-not-moved)
+    const std::vector<Operand>& operands = nodes_.back().operands;
+    const std::vector<Operand>& placeholders = operands.at(1).items;
+    Values slots = slots_;
+    RunObserver nobody;
+    for (const exported::Node& node : nodes_.first(nodes_.size() - 1)) {
+      const std::size_t number =
+          std::ranges::find(placeholders, node.results.empty() ? no_slot : node.results[0], &Operand::slot) - placeholders.begin();
+      const bool is_given = number < given.size() && given[number].defined();
+      store(node.results, is_given ? Values{given[number].clone()} : flattened(run_node(node, evaluate(node.operands, slots), nobody)), slots);
+    }
+    return evaluate(operands.at(3), slots).toTensorVector();
+  }
+
+ private:
+  std::span<const exported::Node> nodes_;
+  Values slots_;
+};
+
+/// `nodes` end with the custom gradient.
+Values run_custom_gradient(std::span<const Node> nodes, const Values& slots) {
+  const Node& node = nodes.back();
+  const Values operands = evaluate(node.operands, slots);
+  Values results;
+  {
+    const at::AutoDispatchBelowADInplaceOrView no_autograd;
+    results = flattened(call(node.op.value(), operands));  // NOLINT(bugprone-unchecked-optional-access)
+  }
+  const std::vector<at::Tensor> inputs = operands.at(2).toTensorVector();
+  if (!torch::autograd::compute_requires_grad(at::TensorList(inputs))) return results;
+  const auto first = std::ranges::find(nodes, std::vector{node.operands[1].items.at(0).slot}, &Node::results);
+  TORCH_CHECK(first != nodes.end(), "a custom gradient lacks its placeholders");
+  const auto backward = c10::make_intrusive<CustomBackward>(std::span(first, nodes.end()), slots);
+  backward->set_next_edges(torch::autograd::collect_next_edges(inputs));
+  for (const IValue& result : results) torch::autograd::set_history(result.toTensor(), backward);
+  return results;
+}
+
 }  // namespace
 
 Values run_graph(const Graph& graph, const Values& inputs, RunObserver& observer) {
   TORCH_CHECK(inputs.size() == graph.inputs.size(), "a graph with ", graph.inputs.size(), " inputs is given ",
               inputs.size());
   Values slots(graph.slot_count);
-  const auto store = [&](const std::vector<Slot>& where, const Values& values) {
-    for (std::size_t i = 0; i < std::min(where.size(), values.size()); ++i) {
-      if (where[i] != no_slot) slots[where[i]] = values[i];
-    }
-  };
-  store(graph.inputs, inputs);
+  store(graph.inputs, inputs, slots);
   for (const Node& node : graph.nodes) {
     observer.enter(node.place);
-    const Values results = flattened(run_node(node, evaluate(node.operands, slots), observer));
+    const Values results = calls(node, "baton::custom_gradient")
+                               ? run_custom_gradient({graph.nodes.data(), &node + 1}, slots)
+                               : flattened(run_node(node, evaluate(node.operands, slots), observer));
     TORCH_CHECK(results.size() == node.results.size() || !node.op || node.op->schema().returns().empty(),
                 node.op->schema().name(), " gives ", results.size(), " results here, and gave ",
                 node.results.size(), " at the sizes of the export");
-    store(node.results, results);
+    store(node.results, results, slots);
   }
   return evaluate(graph.outputs, slots);
 }

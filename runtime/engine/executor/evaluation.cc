@@ -6,6 +6,7 @@
 #include "runtime/engine/executor/dispatch.h"
 #include "runtime/engine/executor/exchanges.h"
 #include "runtime/engine/executor/gpu_calls.h"
+#include "runtime/engine/kernels/head_loss.h"
 #include "runtime/program/gpu.h"
 
 namespace baton {
@@ -15,7 +16,7 @@ using torch::jit::Stack;
 
 bool is_class_loss(const Instruction& call) {
   return call.name == "aten::nll_loss_forward" || call.name == "aten::nll_loss2d_forward" ||
-         is_head_loss(call.name);
+         (is_head_loss(call.name) && call.arguments.at(4).integer.fixed != kPicksAnyClass);
 }
 
 bool use_running_statistics(Stack& stack) {
@@ -62,7 +63,7 @@ bool count_guesses(Stack& stack, const DispatchedOperator& head_loss, Context& c
 bool counts_labels(const Program& program) {
   std::int64_t count = 0;
   for (const Function& function : program.functions) {
-    if (function.phase == Phase::forward)
+    if (function.phase == Phase::forward || function.is_whole_region())
       count += std::ranges::count_if(function.instructions, is_class_loss);
   }
   return count == 1;

@@ -16,6 +16,7 @@ namespace baton {
 struct Executor::State {
   State(const Program& program, int rank, WeightStore& weights, c10::Device device)
       : context{.program = program, .weights = weights, .device = device},
+        rank(rank),
         profile(rank, device, program.is_for_gpu() && device.is_cpu()),
         finish_timing(profile.entry("finish_gradients")) {
     if (!context.gpu_kernels.usable()) return;
@@ -29,6 +30,7 @@ struct Executor::State {
   }
 
   Context context;
+  int rank;
   Profile profile;
   Profile::Entry* finish_timing;
   std::map<int, Routine> routines;
@@ -71,6 +73,8 @@ std::vector<at::Tensor> Executor::call(int function, const Microbatch& samples,
                                        std::vector<at::Tensor> arguments,
                                        const std::function<void(int)>& accumulated) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  Context& context = state_->context;
+  context.is_muted = state_->rank != 0 && context.program.functions[function].is_whole_region();
   return state_->routine(function).call(samples, std::move(arguments), /*is_idle=*/false, accumulated);
 }
 
@@ -85,15 +89,20 @@ std::vector<LiveSet> Executor::find_tokens(const Microbatch& samples) {
   Context& context = state_->context;
   const Function& token_finder = context.program.functions[context.program.token_finder.value()];
   std::vector<LiveSet> sets;
-  std::vector<int> marks;
+  std::vector<int> wanted;
   for (const Instruction& instruction : token_finder.instructions) {
     if (instruction.opcode != Instruction::Opcode::live) continue;
     const std::vector<Argument>& given = instruction.arguments;
-    sets.push_back({static_cast<int>(given[1].integer.fixed), {}, given[2].real, given.size() > 3});
-    marks.push_back(given[0].value);
+    sets.push_back({.variable = static_cast<int>(given[1].integer.fixed),
+                    .work = given[2].real,
+                    .is_of_tokens = given.size() > 3 && given[3].boolean});
+    wanted.insert(wanted.end(), {given[0].value, given.size() > 4 ? given[4].value : -1});
   }
-  const std::vector<at::Tensor> values = context.host.compute(token_finder, marks, samples);
-  for (std::size_t index = 0; index < sets.size(); ++index) sets[index].marks = values[index];
+  const std::vector<at::Tensor> values = context.host.compute(token_finder, wanted, samples);
+  for (std::size_t index = 0; index < sets.size(); ++index) {
+    sets[index].marks = values[2 * index];
+    sets[index].first_copies = values[(2 * index) + 1];
+  }
   return sets;
 }
 
@@ -106,7 +115,11 @@ const GpuKernels* Executor::gpu_kernels() const {
   return state_->context.uses_gpu_kernels() ? &state_->context.gpu_kernels : nullptr;
 }
 
-bool Executor::sums_with(int slot) const { return state_->context.summing.slots[slot]; }
+bool Executor::skips(int slot) const {
+  const Context& context = state_->context;
+  if (context.step.is_first_pass) return !context.first_pass.slots[slot];
+  return context.step.has_gathered && !context.second_pass.slots[slot];
+}
 
 void Executor::finish_gradients(std::span<const int> weights) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
@@ -125,6 +138,10 @@ std::vector<Prediction> Executor::take_predictions() {
 }
 
 std::map<std::string, at::Tensor> Executor::take_terms() { return std::exchange(state_->context.terms, {}); }
+
+void Executor::set_gathered(std::map<std::string, at::Tensor> values) {
+  state_->context.gathered = std::move(values);
+}
 
 const std::map<std::string, at::Tensor>& Executor::metrics() const { return state_->context.metrics; }
 

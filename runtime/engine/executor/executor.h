@@ -56,15 +56,17 @@ struct Step {
   /// Otherwise dropout is off, batch norm uses its running statistics, and no buffer changes.
   bool training = true;
   bool use_generated_kernels = true;
-  /// A forward pass that adds up the terms of the totals, and has no other effect.
-  bool summing = false;
-  /// What that pass found. Without it a total is its term, as is right for a single micro-batch.
+  /// A forward pass that finds the totals or what the whole region takes, and has no other effect.
+  bool is_first_pass = false;
+  /// Such a pass has found what the whole region takes.
+  bool has_gathered = false;
+  /// Without a first pass a total is its term, as is right for a single micro-batch.
   std::map<std::string, at::Tensor> totals;
   /// If set, sees the values before each instruction that runs outside a generated kernel.
   std::function<void(const Instruction&, const Microbatch&, std::span<const at::Tensor>)> watch;
   Peers peers;
 
-  bool has_backward() const { return training && !summing; }
+  bool has_backward() const { return training && !is_first_pass; }
 };
 
 /// A model's output for some samples of an evaluated batch.
@@ -111,12 +113,15 @@ class Executor {
   at::Tensor choices(const Mixture& mixture) const;
   /// Null unless this step uses them.
   const GpuKernels* gpu_kernels() const;
-  /// Whether the pass that adds up the totals fills the slot.
-  bool sums_with(int slot) const;
+  /// Whether this one of a step's two forward passes leaves the slot empty.
+  bool skips(int slot) const;
   /// Those made since the last call.
   std::vector<Prediction> take_predictions();
-  /// This rank's part of each total since the last call, as doubles.
+  /// This rank's part of each total and each gathered value since the last call. Sums are doubles, and the
+  /// samples of other ranks are zeros.
   std::map<std::string, at::Tensor> take_terms();
+  /// For the next call of the whole region.
+  void set_gathered(std::map<std::string, at::Tensor> values);
 
  private:
   struct State;

@@ -5,6 +5,7 @@
 #include "runtime/engine/executor/operation.h"
 #include "runtime/engine/gpu/emulation.h"
 #include "runtime/engine/gpu/transfers.h"
+#include "runtime/engine/kernels/prefixes.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -27,9 +28,11 @@ class HostValues::Evaluation {
     const Instruction& maker = *makers_[value];
     if (maker.opcode == Instruction::Opcode::input) known_[value] = input(maker.name);
     if (maker.opcode == Instruction::Opcode::read) known_[value] = constant(maker.name, value);
-    if (maker.opcode == Instruction::Opcode::places)
+    if (maker.opcode == Instruction::Opcode::places && maker.arguments.size() == 1)
       known_[value] = samples_.places_on_host.at(maker.arguments[0].integer.fixed);
-    if (maker.opcode == Instruction::Opcode::call && maker.name.starts_with("aten::")) call(maker);
+    if (maker.opcode == Instruction::Opcode::call &&
+        (maker.name.starts_with("aten::") || maker.name == kFirstCopies))
+      call(maker);
     return known_[value];
   }
 
@@ -78,7 +81,7 @@ std::vector<at::Tensor> HostValues::compute(const Function& function, std::span<
   const OnHost on_host;
   Evaluation evaluation(*this, function, samples);
   std::vector<at::Tensor> results;
-  for (const int value : values) results.push_back(evaluation.of(value));
+  for (const int value : values) results.push_back(value < 0 ? at::Tensor() : evaluation.of(value));
   return results;
 }
 

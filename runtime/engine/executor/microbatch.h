@@ -23,6 +23,8 @@ struct Microbatch {
   /// By variable: the places of the live sets, on the rank's device.
   std::vector<at::Tensor> places;
   std::vector<at::Tensor> places_on_host;
+  /// For the sets without shared prefixes' repeats: where in the set each token's first copy is.
+  std::vector<at::Tensor> first_copies;
   /// By their numbers. The first call of flash attention that needs one finds it.
   mutable std::map<std::int64_t, FlashLayout> flash_layouts;
 
@@ -45,8 +47,10 @@ struct Microbatch {
 /// What a `live` instruction has found.
 struct LiveSet {
   int variable = 0;
-  /// On the host.
+  /// On the host. The samples are the last axis but one.
   at::Tensor marks;
+  /// Undefined unless shared prefixes count once.
+  at::Tensor first_copies;
   double work = 0;
   bool is_of_tokens = false;
 };

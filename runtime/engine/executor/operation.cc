@@ -38,11 +38,39 @@ Operation read_operation(int weight, int result, DType dtype, Context& context) 
   };
 }
 
-at::Tensor total_of(const std::string& name, const at::Tensor& term, Context& context) {
-  if (context.step.summing && context.step.peers.reports()) {
-    at::Tensor& sum = context.terms[name];
-    sum = sum.defined() ? sum.add_(term) : term.to(at::kDouble, false, true);
+void add_term(at::Tensor& sum, const at::Tensor& term) {
+  sum = sum.defined() ? sum.add_(term)
+                      : term.to(c10::promoteTypes(term.scalar_type(), at::kDouble), false, true,
+                                at::MemoryFormat::Contiguous);
+}
+
+void add_samples(at::Tensor& whole, const at::Tensor& own, const SampleAxis& axis, const Microbatch& samples,
+                 std::int64_t batch_size) {
+  const std::int64_t outer = axis.outer.at(samples.extent());
+  const std::int64_t inner = axis.inner.at(samples.extent());
+  if (!whole.defined()) {
+    std::vector<std::int64_t> sizes = own.sizes().vec();
+    sizes.at(axis.axis) = outer * batch_size * inner;
+    whole = own.new_zeros(sizes);
   }
+  const at::Tensor to = whole.unflatten(axis.axis, {outer, batch_size, inner});
+  const at::Tensor from = own.unflatten(axis.axis, {outer, samples.count, inner});
+  samples.numbers.defined() ? to.index_copy_(axis.axis + 1, samples.numbers_on_device, from)
+                            : to.narrow(axis.axis + 1, samples.first, samples.count).copy_(from);
+}
+
+Operation gather_operation(const Instruction& gather, Context& context) {
+  return [&gather, &context](Frame& frame) {
+    if (!context.step.peers.reports()) return;
+    const at::Tensor& own = frame.values[gather.arguments[0].value];
+    at::Tensor& whole = context.terms[gather.name];
+    gather.arguments.size() > 1 ? add_term(whole, own)
+                                : add_samples(whole, own, gather.samples, *frame.samples, context.step.samples);
+  };
+}
+
+at::Tensor total_of(const std::string& name, const at::Tensor& term, Context& context) {
+  if (context.step.is_first_pass && context.step.peers.reports()) add_term(context.terms[name], term);
   const auto total = context.step.totals.find(name);
   return total == context.step.totals.end() ? term : total->second;
 }
@@ -54,7 +82,7 @@ int Context::weight_named(const std::string& name) const {
 }
 
 void Context::report(const std::string& metric, const at::Tensor& part) {
-  if (step.summing) return;
+  if (step.is_first_pass || is_muted) return;
   at::Tensor& sum = metrics[metric];
   if (sum.defined()) {
     sum.add_(part.reshape({}));
@@ -101,7 +129,7 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       };
     case Instruction::Opcode::predict:
       return [=, &context, name = instruction.name](Frame& frame) {
-        if (!context.step.predicting || context.step.summing || !context.step.peers.reports()) return;
+        if (!context.step.predicting || context.step.is_first_pass || !context.step.peers.reports()) return;
         context.predictions.push_back({name, frame.samples->sample_numbers(), frame.values[operand]});
       };
     case Instruction::Opcode::total:
@@ -115,9 +143,17 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
     case Instruction::Opcode::shard:
       return shard_operation(instruction, context);
     case Instruction::Opcode::places:
-      return [=, variable = instruction.arguments[0].integer.fixed](Frame& frame) {
-        frame.set(result, frame.samples->places.at(variable));
+      return [=, variable = instruction.arguments[0].integer.fixed,
+              of_copies = instruction.arguments.size() > 1](Frame& frame) {
+        frame.set(result, (of_copies ? frame.samples->first_copies : frame.samples->places).at(variable));
       };
+    case Instruction::Opcode::gather:
+      return gather_operation(instruction, context);
+    case Instruction::Opcode::gathered:
+      return [=, &context, name = instruction.name](Frame& frame) {
+        frame.set(result, std::move(context.gathered.at(name)));
+      };
+    case Instruction::Opcode::loop:
     case Instruction::Opcode::live:
     case Instruction::Opcode::call:
       break;

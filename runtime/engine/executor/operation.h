@@ -17,8 +17,8 @@
 #include "runtime/engine/executor/weight_store.h"
 #include "runtime/engine/gpu/kernels.h"
 #include "runtime/engine/transport/transport.h"
+#include "runtime/program/forward_passes.h"
 #include "runtime/program/program.h"
-#include "runtime/program/summing.h"
 
 namespace baton {
 
@@ -36,9 +36,13 @@ struct Context {
   std::map<std::string, at::Tensor> metrics;
   std::vector<Prediction> predictions;
   std::map<std::string, at::Tensor> terms;
+  std::map<std::string, at::Tensor> gathered;
+  /// All ranks run the whole region, and the first alone reports from it.
+  bool is_muted = false;
   /// By a mixture's variable: how often each micro-batch of the step chose each expert.
   std::map<int, std::vector<at::Tensor>> choices;
-  Summing summing{program};
+  ForwardPass first_pass = ForwardPass::first(program);
+  ForwardPass second_pass = ForwardPass::second(program);
   /// What buffers hold once the step ends, by their index.
   std::map<int, at::Tensor> next_buffers;
   GeneratedKernels kernels{program.is_for_gpu() ? MachineCode() : program.code};
@@ -73,7 +77,7 @@ struct Frame {
 /// An instruction with everything looked up.
 using Operation = std::function<void(Frame&)>;
 
-/// For every opcode but `call`. Nothing uses the values in `dying` afterwards.
+/// For every opcode but `call` and `loop`. Nothing uses the values in `dying` afterwards.
 Operation builtin_operation(const Instruction& instruction, const Function& function,
                             const std::set<int>& dying, Context& context);
 

@@ -7,13 +7,13 @@
 #include <stdexcept>
 
 #include "runtime/base/error/user_error.h"
-#include "runtime/engine/executor/accumulation.h"
 #include "runtime/engine/executor/argument_stack.h"
 #include "runtime/engine/executor/arguments.h"
 #include "runtime/engine/executor/cpu_kernels.h"
 #include "runtime/engine/executor/dispatch.h"
 #include "runtime/engine/executor/evaluation.h"
 #include "runtime/engine/executor/gpu_calls.h"
+#include "runtime/engine/executor/loop.h"
 #include "runtime/engine/executor/predicting.h"
 #include "runtime/engine/executor/routing.h"
 #include "runtime/engine/transport/transport.h"
@@ -51,6 +51,12 @@ std::string label_of(const Instruction& instruction) {
       return "live";
     case Instruction::Opcode::places:
       return "places";
+    case Instruction::Opcode::gather:
+      return "gather";
+    case Instruction::Opcode::gathered:
+      return "gathered";
+    case Instruction::Opcode::loop:
+      return "loop";
   }
   return "instruction";
 }
@@ -112,30 +118,38 @@ Routine::Routine(const Function& function, Context& context, Profile& profile)
   const std::vector<bool> predicts = only_predicting(function);
   Accumulations accumulations(function, context);
   const std::vector<Idle> duties = idle_duties(function, context.program);
-  const std::vector<bool>& summed =
-      context.summing.instructions.at(&function - context.program.functions.data());
+  // A loop's body is none of the program's functions.
+  const std::vector<Function>& all = context.program.functions;
+  const auto number = std::ranges::find(all, &function, [](const Function& each) { return &each; }) - all.begin();
+  const auto is_in = [&](const ForwardPass& pass, std::size_t index) {
+    return number == std::ssize(all) || pass.instructions[number][index];
+  };
+  const std::vector<bool> looped = in_loops(function);
   for (std::size_t index = function.instructions.size(); index-- > 0;) {
-    if (accumulations.absorbed.contains(index)) continue;
+    if (accumulations.absorbed.contains(index) || looped[index]) continue;
     const Instruction& instruction = function.instructions[index];
     const std::string label =
         label_of(instruction) + (accumulations.kernels.contains(index) ? " into a gradient" : "");
     std::set<int> dying;
-    for (const int value : instruction.results) {
-      if (value >= 0 && !live.contains(value)) dying.insert(value);
+    for (const Instruction& each : with_body(function, index)) {
+      for (const int value : each.results) {
+        if (value >= 0 && !live.contains(value)) dying.insert(value);
+      }
+      for (const int value : values_in(each.arguments)) {
+        if (!live.contains(value)) dying.insert(value);
+      }
     }
-    for (const int value : values_in(instruction.arguments)) {
-      if (live.insert(value).second) dying.insert(value);
-    }
+    live.insert(dying.begin(), dying.end());
     try {
       items_.push_back({.instruction = &instruction,
-                        .operation = instruction.opcode == Instruction::Opcode::call
-                                         ? call_operation(instruction, function, dying,
-                                                          accumulations.kernels[index], context)
-                                         : builtin_operation(instruction, function, dying, context),
+                        .operation = operation_for(index, dying, accumulations, profile),
                         .dying = {dying.begin(), dying.end()},
-                        .timing = profile.entry(label, operands_in_words(instruction, function)),
+                        .timing = instruction.opcode == Instruction::Opcode::loop
+                                      ? nullptr
+                                      : profile.entry(label, operands_in_words(instruction, function)),
                         .predicts = predicts[index],
-                        .sums = summed[index],
+                        .in_first_pass = is_in(context.first_pass, index),
+                        .in_second_pass = is_in(context.second_pass, index),
                         .idle = duties[index]});
     } catch (const std::exception& error) {
       throw failure(instruction, error);
@@ -153,6 +167,21 @@ Routine::Routine(const Function& function, Context& context, Profile& profile)
     attach_fusions(profile);
 }
 
+Operation Routine::operation_for(std::size_t index, const std::set<int>& dying, Accumulations& accumulations,
+                                 Profile& profile) {
+  const Instruction& instruction = function_.instructions[index];
+  if (instruction.opcode == Instruction::Opcode::call)
+    return call_operation(instruction, function_, dying, accumulations.kernels[index], context_);
+  if (instruction.opcode != Instruction::Opcode::loop)
+    return builtin_operation(instruction, function_, dying, context_);
+  const auto loop = std::make_shared<const Loop>(function_, index, dying);
+  return [loop, body = std::make_shared<Routine>(loop->body(), context_, profile)](Frame& frame) {
+    loop->run(frame, [&](const Microbatch& tile, std::vector<at::Tensor> arguments) {
+      return body->call(tile, std::move(arguments), /*is_idle=*/false);
+    });
+  };
+}
+
 void Routine::find_last_accumulations() {
   std::map<std::string_view, int> open = indices_by_name(context_.program.weights);
   for (const Instruction& instruction : std::views::reverse(function_.instructions)) {
@@ -167,7 +196,8 @@ void Routine::find_arrivals() {
   std::set<int> on_their_way;
   for (Item& item : items_) {
     const Instruction& instruction = *item.instruction;
-    item.awaits = std::ranges::any_of(values_in(instruction.arguments),
+    item.awaits = instruction.opcode == Instruction::Opcode::loop ||
+                  std::ranges::any_of(values_in(instruction.arguments),
                                       [&](int value) { return on_their_way.contains(value); });
     if (instruction.opcode == Instruction::Opcode::collective) on_their_way.insert(instruction.results.at(0));
   }
@@ -180,7 +210,9 @@ void Routine::await_arrivals() {
 
 void Routine::attach_fusions(Profile& profile) {
   auto first = items_.begin();
+  const std::vector<bool> looped = in_loops(function_);
   for (const Fusion& fusion : function_.fusions) {
+    if (looped[fusion.first]) continue;
     first = std::ranges::find(first, items_.end(), &function_.instructions[fusion.first], &Item::instruction);
     if (items_.end() - first < fusion.count)
       throw std::runtime_error(function_.name + " has a fusion of other instructions");
@@ -199,7 +231,8 @@ void Routine::attach_fusions(Profile& profile) {
 
 bool Routine::run_fusion(const Item& first) {
   if (!context_.step.use_generated_kernels ||
-      (context_.step.summing && !std::ranges::all_of(std::span(&first, first.fusion->count), &Item::sums)))
+      !std::ranges::all_of(std::span(&first, first.fusion->count),
+                           [&](const Item& member) { return is_in_pass(member); }))
     return false;
   const Profile::Timer timer(first.fusion_timing);
   const bool has_run = first.gpu_fusion
@@ -211,8 +244,12 @@ bool Routine::run_fusion(const Item& first) {
   return true;
 }
 
+bool Routine::is_in_pass(const Item& item) const {
+  return context_.step.is_first_pass ? item.in_first_pass : !context_.step.has_gathered || item.in_second_pass;
+}
+
 bool Routine::runs(const Item& item, bool is_idle) const {
-  if ((item.predicts && !context_.step.predicting) || (!item.sums && context_.step.summing)) return false;
+  if ((item.predicts && !context_.step.predicting) || !is_in_pass(item)) return false;
   if (!is_idle || item.idle == Idle::joins) return true;
   return item.idle == Idle::hosts &&
          std::ranges::all_of(values_in(item.instruction->arguments),

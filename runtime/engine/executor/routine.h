@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runtime/engine/executor/accumulation.h"
 #include "runtime/engine/executor/gpu_fusion.h"
 #include "runtime/engine/executor/idle.h"
 #include "runtime/engine/executor/operation.h"
@@ -26,8 +27,9 @@ class Routine {
     Profile::Entry* timing;
     /// It serves only to predict.
     bool predicts = false;
-    /// The pass that adds up the totals runs it.
-    bool sums = true;
+    /// Whether each of a step's two forward passes runs it.
+    bool in_first_pass = true;
+    bool in_second_pass = true;
     Idle idle = Idle::skips;
     /// It reads what a collective gives.
     bool awaits = false;
@@ -38,11 +40,14 @@ class Routine {
     Profile::Entry* fusion_timing = nullptr;
   };
 
+  Operation operation_for(std::size_t index, const std::set<int>& dying, Accumulations& accumulations,
+                          Profile& profile);
   void find_last_accumulations();
   void find_arrivals();
   void await_arrivals();
   void attach_fusions(Profile& profile);
   bool run_fusion(const Item& first);
+  bool is_in_pass(const Item& item) const;
   bool runs(const Item& item, bool is_idle) const;
 
   const Function& function_;

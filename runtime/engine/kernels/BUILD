@@ -15,6 +15,7 @@ baton_library(
         "head_loss.cc",
         "operators.cc",
         "portable_attention.cc",
+        "prefixes.cc",
         "recurrence.cc",
     ],
     hdrs = [
@@ -22,6 +23,7 @@ baton_library(
         "head_loss.h",
         "operators.h",
         "portable_attention.h",
+        "prefixes.h",
     ],
     precompiled = "torch",
     visibility = ["//tools/layers:from_engine"],

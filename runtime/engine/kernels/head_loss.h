@@ -11,6 +11,9 @@
 
 namespace baton {
 
+/// As `ignore_index`: the call stands for a `gather` of log-probabilities, so its targets are no labels.
+inline constexpr std::int64_t kPicksAnyClass = INT32_MIN;
+
 struct Head {
   /// [T, K], [V, K] and [V]. The bias may be undefined.
   at::Tensor hidden;

@@ -6,6 +6,7 @@
 
 #include "runtime/engine/gpu/emulation.h"
 #include "runtime/engine/gpu/transfers.h"
+#include "runtime/engine/step/prefix_groups.h"
 
 namespace baton {
 namespace {
@@ -100,11 +101,17 @@ void Assigner::balance(const std::vector<LiveSet>& sets, Assignment& assignment)
   if (parts < 2) return;
   std::vector<double> work(assignment.whole.count);
   for (const LiveSet& set : sets) {
-    const at::Tensor counts = set.marks.sum(1);
+    const at::Tensor counts = set.marks.sum(-1).view({-1, assignment.whole.count}).sum(0);
     for (std::int64_t sample = 0; sample < assignment.whole.count; ++sample)
       work[sample] += set.work * static_cast<double>(counts.const_data_ptr<std::int64_t>()[sample]);
   }
-  const std::vector<std::vector<std::int64_t>> hands = assign_by_work(work, parts, most_samples_);
+  const auto shared = std::ranges::max_element(sets, {}, [](const LiveSet& set) {
+    return set.first_copies.defined() ? set.work : 0;
+  });
+  const std::int64_t planned = program_.samples_of(0, program_.batch_size).count;
+  const bool has_prefixes = shared->first_copies.defined() && shared->first_copies.size(0) == assignment.whole.count;
+  const std::vector<std::vector<std::int64_t>> hands =
+      has_prefixes ? assign_by_prefix(*shared, parts, planned) : assign_by_work(work, parts, most_samples_);
   for (int part = 0; part < parts; ++part) {
     assignment.microbatches[part].count = std::ssize(hands[part]);
     assignment.microbatches[part].numbers = at::tensor(hands[part]);
@@ -118,7 +125,14 @@ void find_live_sets(Executor& executor, Microbatch& microbatch, c10::Device devi
     microbatch.variables.resize(size);
     microbatch.places.resize(size);
     microbatch.places_on_host.resize(size);
-    const at::Tensor places = (all ? at::ones_like(set.marks) : set.marks).flatten().nonzero().flatten();
+    microbatch.first_copies.resize(size);
+    at::Tensor marks = (all ? at::ones_like(set.marks) : set.marks).flatten();
+    if (set.first_copies.defined()) {
+      const at::Tensor copies = set.first_copies.flatten();
+      marks = at::zeros_like(marks).index_fill_(0, copies.masked_select(marks), true);
+      microbatch.first_copies[set.variable] = upload(marks.cumsum(0).sub_(1).index_select(0, copies), device);
+    }
+    const at::Tensor places = marks.nonzero().flatten();
     microbatch.places_on_host[set.variable] = places;
     microbatch.places[set.variable] = upload(places, device);
     microbatch.variables[set.variable] = places.numel();

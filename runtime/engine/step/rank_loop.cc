@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "runtime/engine/step/sharded_weights.h"
+#include "runtime/program/forward_passes.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -47,7 +48,9 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       actions_(program_.ranks.at(transport.rank()).actions),
       plan_(program_, transport.rank()),
       assigner_(program_, transport.rank(), device),
-      total_types_(operand_types(program_, Instruction::Opcode::total)),
+      totals_(terms_of(program_, Instruction::Opcode::total)),
+      gathered_(terms_of(program_, Instruction::Opcode::gather)),
+      gathers_first_(gathers_in_first_pass(program_)),
       metrics_({program_, roles_, transport_, device}),
       cells_(plan_.cells),
       filled_forwards_(program_.slots.size()),
@@ -59,12 +62,28 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
     for (const Binding result : function.results)
       filled_forwards_[result.slot] = function.phase <= Phase::forward;
   }
+  for (int index = 0; index < std::ssize(actions_); ++index) {
+    if (actions_[index].kind == Action::Kind::call && program_.functions[actions_[index].index].is_whole_region())
+      whole_region_ = index;
+  }
   const RankContext context{program_, roles_, transport_, device};
   const WeightSource own = held_part_of(source);
   keeper_ =
       program.shard == Sharding::none ? keep_whole_weights(context, own) : keep_sharded_weights(context, own);
   executor_ = std::make_unique<Executor>(program_, transport.rank(), keeper_->store(), device);
   if (recorder_) replays_.emplace(*recorder_, *keeper_, written_buffers());
+}
+
+std::map<std::string, RankLoop::Term> RankLoop::terms_of(const Program& program, Instruction::Opcode opcode) {
+  std::map<std::string, Term> terms;
+  for (const Function& function : program.functions) {
+    for (const Instruction& each : function.instructions) {
+      if (each.opcode != opcode) continue;
+      terms[each.name] = {function.values[each.arguments[0].value],
+                          opcode == Instruction::Opcode::total || each.arguments.size() > 1};
+    }
+  }
+  return terms;
 }
 
 WeightSource RankLoop::held_part_of(const WeightSource& source) const {
@@ -77,6 +96,8 @@ WeightSource RankLoop::held_part_of(const WeightSource& source) const {
 
 void RankLoop::compute_gradients(Step step) {
   add_totals(step);
+  if (gathers_first_) run_first_pass(step);
+  step.has_gathered = gathers_first_;
   // A trace needs the single actions.
   const bool repeats = replays_ && step.samples == program_.batch_size && !stopwatch_.is_tracing();
   if (repeats) replays_->place_inputs(step.inputs);
@@ -100,22 +121,35 @@ void RankLoop::run_forward(Step step) {
   step.training = false;
   add_totals(step);
   run_forward_actions(std::move(step));
+  if (whole_region_ >= 0) call(whole_region_, assignment_.whole);
   metrics_.add(executor_->metrics());
 }
 
 void RankLoop::add_totals(Step& step) {
-  if (total_types_.empty() || program_.microbatches == 1) return;
-  Step first = step;
-  first.summing = true;
-  run_forward_actions(std::move(first));
-  std::map<std::string, at::Tensor> terms = executor_->take_terms();
-  for (const auto& [name, type] : total_types_) {
-    const at::Tensor sum =
-        at::zeros(type.sizes(assignment_.whole.extent()), at::TensorOptions(at::kDouble).device(device_));
-    if (terms.contains(name)) sum.copy_(terms[name]);
-    if (sum.numel() > 0) sum_over_all_ranks(sum.view(-1));
-    step.totals[name] = sum.to(to_torch(type.dtype));
+  if (totals_.empty() || program_.microbatches == 1) return;
+  run_first_pass(step);
+  step.totals = join_terms(totals_);
+}
+
+void RankLoop::run_first_pass(Step step) {
+  step.is_first_pass = true;
+  run_forward_actions(std::move(step));
+}
+
+std::map<std::string, at::Tensor> RankLoop::join_terms(const std::map<std::string, Term>& terms) {
+  std::map<std::string, at::Tensor> values = executor_->take_terms();
+  for (const auto& [name, term] : terms) {
+    const c10::ScalarType dtype = to_torch(term.type.dtype);
+    at::Tensor& value = values[name];
+    if (!value.defined()) {
+      value = at::zeros(term.type.sizes(assignment_.whole.extent()),
+                        at::device(device_).dtype(term.is_sum ? c10::promoteTypes(dtype, at::kDouble) : dtype));
+    }
+    // One rank has each sample and the others have zeros, so bytes add up whatever their type.
+    if (value.numel() > 0) sum_over_all_ranks(value.view(-1).view(term.is_sum ? at::kDouble : at::kByte));
+    value = value.to(dtype);
   }
+  return values;
 }
 
 void RankLoop::run_forward_actions(Step step) {
@@ -133,10 +167,8 @@ void RankLoop::sum_over_all_ranks(const at::Tensor& tensor) const {
 /// Where only the forward pass runs, or a part of it, the other messages have none.
 const Microbatch& RankLoop::samples_of(const Action& action) const {
   static const Microbatch none;
-  if (!step_.has_backward()) {
-    const bool is_message = action.kind == Action::Kind::send || action.kind == Action::Kind::receive;
-    if (is_message && !(step_.summing ? executor_->sums_with(action.index) : filled_forwards_[action.index]))
-      return none;
+  if (action.kind == Action::Kind::send || action.kind == Action::Kind::receive) {
+    if (filled_forwards_[action.index] ? executor_->skips(action.index) : !step_.has_backward()) return none;
   }
   return action.microbatch < 0 ? assignment_.whole : assignment_.microbatches[action.microbatch];
 }
@@ -163,7 +195,7 @@ void RankLoop::run_actions() {
       const Stopwatch::Lap lap(stopwatch_, traced(index), /*is_busy=*/false);
       if (step_.has_backward() && index > last_started_sum_) keeper_->at_all_reduce(index, *executor_);
     } else if (action.kind == Action::Kind::call) {
-      call(index, samples);
+      if (index != whole_region_ || step_.has_backward()) call(index, samples);
     } else if (samples.count == 0) {
       skip(index);
     } else if (action.kind == Action::Kind::send) {
@@ -226,6 +258,10 @@ void RankLoop::call(int index, const Microbatch& samples) {
   arguments.reserve(planned.reads.size());
   for (const CellAccess read : planned.reads) arguments.push_back(take(read));
   transport_.poll();
+  if (index == whole_region_) {
+    const Stopwatch::Lap waiting(stopwatch_, std::nullopt, /*is_busy=*/false);
+    executor_->set_gathered(join_terms(gathered_));
+  }
 
   const Stopwatch::Lap lap(stopwatch_, traced(index), /*is_busy=*/true);
   std::vector<at::Tensor> results =

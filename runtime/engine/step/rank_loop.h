@@ -77,9 +77,19 @@ class RankLoop {
     int action = 0;
   };
 
+  struct Term {
+    TensorType type;
+    /// Otherwise it holds samples.
+    bool is_sum = true;
+  };
+
+  static std::map<std::string, Term> terms_of(const Program& program, Instruction::Opcode opcode);
   WeightSource held_part_of(const WeightSource& source) const;
   /// Where the loss needs totals, finds them with a forward pass of its own.
   void add_totals(Step& step);
+  void run_first_pass(Step step);
+  /// Completes the `total` or `gather` values that the executor has this rank's parts of.
+  std::map<std::string, at::Tensor> join_terms(const std::map<std::string, Term>& terms);
   void run_forward_actions(Step step);
   void begin(Step step);
   void run_actions();
@@ -112,7 +122,11 @@ class RankLoop {
   const std::vector<Action>& actions_;
   RankPlan plan_;
   Assigner assigner_;
-  std::map<std::string, TensorType> total_types_;
+  std::map<std::string, Term> totals_;
+  std::map<std::string, Term> gathered_;
+  bool gathers_first_;
+  /// The action that calls the whole region, or -1.
+  int whole_region_ = -1;
   MetricSums metrics_;
   std::unique_ptr<WeightKeeper> keeper_;
   std::unique_ptr<Executor> executor_;

@@ -17,6 +17,7 @@ using Receipts = std::vector<Receipt>;
 std::string what_bars(const Instruction& instruction, bool is_fused) {
   if (is_routing(instruction.name)) return "the host counts the tokens of each expert";
   if (instruction.opcode == Instruction::Opcode::total) return "its loss needs a first forward pass";
+  if (instruction.opcode == Instruction::Opcode::gather) return "its samples meet in a whole region";
   if (instruction.opcode == Instruction::Opcode::random && !is_fused)
     return "the host makes the keys of its random numbers that no generated kernel takes in";
   if (instruction.name == kFlashAttention && needs_host(instruction))

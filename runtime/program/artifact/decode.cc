@@ -102,6 +102,7 @@ class Decoder {
     get(object.divisor, stored.divisor());
     get(object.least, stored.least());
     get(object.usual, stored.usual());
+    get(object.shared, stored.shared());
   }
 
   static void fill(TensorType& object, const schema::TensorType& stored) {

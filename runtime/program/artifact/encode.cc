@@ -68,8 +68,8 @@ class Encoder {
   }
 
   Offset<schema::Factor> put(const Factor& object) {
-    const auto& [kind, number, base, divisor, least, usual] = object;
-    return table(schema::CreateFactor, kind, number, base, divisor, least, usual);
+    const auto& [kind, number, base, divisor, least, usual, shared] = object;
+    return table(schema::CreateFactor, kind, number, base, divisor, least, usual, shared);
   }
 
   Offset<schema::SampleAxis> put(const SampleAxis& object) {

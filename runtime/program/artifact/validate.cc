@@ -165,7 +165,7 @@ class Validator {
   void check_operands(const Instruction& instruction) const {
     using enum Instruction::Opcode;
     const Instruction::Opcode opcode = instruction.opcode;
-    require(opcode <= places && instruction.over <= MeshAxis::expert, "an unknown instruction");
+    require(opcode <= loop && instruction.over <= MeshAxis::expert, "an unknown instruction");
     if (opcode == input) require(inputs_.contains(instruction.name), "an unknown input");
     if (opcode == read || opcode == accumulate || opcode == write) {
       const auto role = roles_.find(instruction.name);
@@ -174,7 +174,7 @@ class Validator {
     }
     if (opcode == samples_of || opcode == accumulate || opcode == write || opcode == report ||
         opcode == predict || opcode == total || opcode == collective || opcode == own_indices ||
-        opcode == live) {
+        opcode == live || opcode == gather) {
       require(!instruction.arguments.empty() && instruction.arguments[0].kind == Argument::Kind::value,
               "an instruction without its operand");
     }
@@ -185,6 +185,8 @@ class Validator {
                   instruction.arguments[position].integer.fixed < kMostVariables && program_.token_finder,
               "an unknown live set");
     }
+    if (opcode == live && instruction.arguments.size() > 4)
+      require(instruction.arguments[4].kind == Argument::Kind::value, "an instruction without its operand");
     if (opcode == random) require(!instruction.arguments.empty(), "a random operation without its number");
     if (instruction.split) check_split(instruction.split);
     if (opcode == own_indices || (opcode == collective && instruction.name != "all_reduce"))
@@ -195,7 +197,7 @@ class Validator {
               "a move of an unknown unit");
     }
     if (opcode == input || opcode == read || opcode == samples_of || opcode == random || opcode == total ||
-        opcode == collective || opcode == own_indices || opcode == places) {
+        opcode == collective || opcode == own_indices || opcode == places || opcode == gathered) {
       require(instruction.results.size() == 1, "an instruction without its one result");
     }
   }
@@ -208,6 +210,24 @@ class Validator {
     require(order.size() == 1 && !order[0].variables().empty() && experts > 0 && experts <= kMostExperts &&
                 experts % experts_ == 0,
             "a route out of range");
+  }
+
+  void check_loops(const Function& function) const {
+    std::int64_t end = 0;
+    for (std::int64_t index = 0; index < std::ssize(function.instructions); ++index) {
+      const Instruction& loop = function.instructions[index];
+      if (loop.opcode != Instruction::Opcode::loop) continue;
+      require(index >= end && loop.arguments.size() == 3 && loop.arguments[2].integer.fixed > 0,
+              "a loop without its sizes");
+      const std::int64_t count = loop.arguments[0].integer.fixed;
+      require(count > 0 && count < std::ssize(function.instructions) - index, "a loop out of range");
+      end = index + 1 + count;
+      for (const Fusion& fusion : function.fusions) {
+        const std::int64_t past = std::int64_t{fusion.first} + fusion.count;
+        require(past <= index || fusion.first >= end || (fusion.first > index && past <= end),
+                "a fusion across a loop");
+      }
+    }
   }
 
   void check_function(const Function& function) {
@@ -236,6 +256,7 @@ class Validator {
       require(indexes(binding.value, defined) && defined[binding.value], "an undefined result");
     }
     check_fusions(function, defined);
+    check_loops(function);
   }
 
   void check_fusions(const Function& function, const std::vector<bool>& defined) const {
@@ -305,7 +326,7 @@ class Validator {
 void validate(const std::vector<SizeTerm>& terms) {
   const auto is_sound = [](const Factor& factor) {
     return factor.kind <= Factor::Kind::quotient && factor.number >= 0 && factor.number < kMostVariables &&
-           factor.divisor >= 1 && factor.usual >= 0 && factor.usual <= 1;
+           factor.divisor >= 1 && factor.usual >= 0 && factor.usual <= 1 && factor.shared >= 0 && factor.shared <= 1;
   };
   const auto has_sound_parts = [&](const SizeTerm& term) {
     return term.coefficient >= -kMostSamples && term.coefficient <= kMostSamples &&
