@@ -1,6 +1,7 @@
 #include "passes/heads/logits.h"
 
 #include "compiler/ir/arguments.h"
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
 
@@ -9,7 +10,7 @@ namespace baton::heads {
 bool is_large(mlir::Value logits, std::int64_t least) {
   const TensorType& type = ir::type_of(logits);
   const auto module = logits.getParentRegion()->getParentOfType<mlir::ModuleOp>();
-  return type.elements(1) >= least || type.elements(ir::batch_size_of(module)) >= 4 * least;
+  return std::max(4 * type.elements(1), type.elements(ir::batch_size_of(module))) * ir::tensor_parallel_of(module) >= 4 * least;
 }
 
 bool is_linear_layer(ir::OperatorCall call) {

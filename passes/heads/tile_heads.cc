@@ -290,6 +290,10 @@ void tile_gradients(mlir::ModuleOp module) {
     }
     if (auto sum = mlir::dyn_cast<ir::AccumulateOp>(op)) {
       if (sum.getFused()) tile = ir::tile_of(sum.getValue().getDefiningOp());
+    } else if (mlir::isa<ir::CollectiveOp>(op) && !by_block.contains(block)) {
+      // The derivative of an `enter`, which is gone, sums a number for each row.
+      if (ir::rank_of(op.getResult(0)) == 2 && ir::shape_of(op.getResult(0))[1] == kOne)
+        tile = ir::tile_of(op.getOperand(0).getDefiningOp());
     } else if (by_block.contains(block) && works_on_rows(&op, by_block[block].rows)) {
       tile = by_block[block];
     }

@@ -73,7 +73,7 @@ class Planner {
     std::vector<Candidate> all;
     for (const NamedSchedule& schedule : named_schedules()) {
       const std::vector<int> chunks_per_stage = automatic_chunk_choices(request_, schedule, places_);
-      if (!chunks_per_stage.empty() && !keeps_too_much(schedule)) all.push_back(best_of(schedule, chunks_per_stage));
+      if (!chunks_per_stage.empty() && !(request_.avoids_gpipe && schedule.name == "gpipe")) all.push_back(best_of(schedule, chunks_per_stage));
     }
     const std::vector<Candidate> seeds = is_large() ? refine_leaders(all) : all;
     Candidate best = fastest(all);
@@ -95,11 +95,6 @@ class Planner {
  private:
   std::int64_t tasks_with(int chunks_per_stage) const {
     return std::int64_t{3} * request_.stages * chunks_per_stage * counts_.back();
-  }
-  /// Whoever asks for more micro-batches than fill the pipeline, and gives no budget, wants to save memory.
-  bool keeps_too_much(const NamedSchedule& schedule) const {
-    return request_.has_whole_region && !request_.memory && request_.microbatches > request_.stages &&
-           runs_forwards_first(schedule.name, *request_.microbatches);
   }
   bool is_large() const { return tasks_with(1) > most_tasks_in_depth; }
 

@@ -31,6 +31,8 @@ struct PlanRequest {
   bool ranks_meet = false;
   /// Whether the Bs wait for a whole region. Then a schedule runs all Fs first, or runs them twice.
   bool has_whole_region = false;
+  /// For `auto`.
+  bool avoids_gpipe = false;
   /// For each stage, how many times its F, B, W and activations count; empty means once. A stage with half
   /// the replicas takes two micro-batches for each that is planned.
   std::vector<double> load;

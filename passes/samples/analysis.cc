@@ -173,6 +173,10 @@ class Analysis {
     if (const std::optional<ir::CustomGradient> custom = ir::CustomGradient::of(call))
       return visit_custom_gradient(call, *custom);
     if (follows_region(call)) return add_to_region(call);
+    // A first forward pass cannot add up what the backward pass makes.
+    const auto is_gradient = [&](mlir::Value each) { return gradients_.contains(each); };
+    if (ir::is_gradient_placeholder(call) || llvm::any_of(call.getOperands(), is_gradient))
+      gradients_.insert_range(call.getResults());
     if (ir::is_gradient_placeholder(call)) return visit_placeholder(call);
     const auto any = [&](auto test) {
       return llvm::any_of(call.getOperands(), [&](mlir::Value operand) { return test(state(operand)); });
@@ -320,7 +324,7 @@ class Analysis {
   }
 
   bool is_count(mlir::Value value) const {
-    return is_partial(value) && !differentiable_.contains(value) && !state(value).from_total;
+    return is_partial(value) && !differentiable_.contains(value) && !gradients_.contains(value) && !state(value).from_total;
   }
 
   bool has_total(ir::OperatorCall call) const {
@@ -371,6 +375,7 @@ class Analysis {
   bool allows_totals_;
   const llvm::DenseSet<mlir::Operation*>& forced_;
   llvm::DenseSet<mlir::Value> differentiable_;
+  llvm::DenseSet<mlir::Value> gradients_;
   llvm::DenseSet<mlir::Operation*> of_loss_;
   llvm::StringSet<> normalising_modules_;
   llvm::StringSet<> fixed_buffers_;

@@ -88,6 +88,7 @@ class Dependence {
     if (finder_.can_see(value)) return std::vector<Key>{{value, grid}};
     mlir::Operation* op = value.getDefiningOp();
     if (op == nullptr) return std::nullopt;
+    if (auto own = mlir::dyn_cast<ir::OwnIndicesOp>(op)) return of_value(own.getIndices(), grid);
     if (liveness_.packed.contains(op)) return of(op);
     if (const auto known = known_.find(op); known != known_.end()) return known->second;
     const std::optional<Passage> passage = passage_through(mlir::cast<mlir::OpResult>(value), grid);

@@ -1,9 +1,12 @@
 """Keeps in an export what torch.export would lose or refuse."""
 
 import builtins
+import site
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from traceback import StackSummary
 from typing import Any
 from unittest.mock import patch
 
@@ -11,11 +14,16 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.distributions import Distribution
+from torch.fx.proxy import TracerBase
 
 from baton.binding import Loss
 from baton.custom_gradients import apply_hooks, capturing_gradients
 from baton.meta_device import tensors_of
 from baton.source_lines import is_in_model
+
+
+INSTALLED = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), site.getusersitepackages())
+FILTER_FRAMES = TracerBase._filter_traceback_frames
 
 
 def symbolic_len(value: Any) -> Any:
@@ -24,13 +32,40 @@ def symbolic_len(value: Any) -> Any:
 
 
 def namespaces_of(model: nn.Module, loss: Loss) -> list[dict[str, Any]]:
-    """The globals of the code that is sure to run, outside PyTorch."""
+    """The globals of the script's own code, and of the libraries' that defines a part of the model."""
     modules = [*model.modules(), *(loss.modules() if isinstance(loss, nn.Module) else ())]
     functions = [*{type(module).forward for module in modules}, getattr(loss, "func", loss)]
     found = [getattr(function, "__globals__", {}) for function in functions]
-    found += [vars(sys.modules[name]) for name in {type(each).__module__ for each in modules} & sys.modules.keys()]
+    loaded = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+    found += [each for each in loaded if isinstance(each.get("__file__"), str) and not each["__file__"].startswith(INSTALLED)]
     own = {id(each): each for each in found if each and is_in_model(each.get("__file__") or "a notebook")}
     return [each for each in own.values() if "len" not in each]
+
+
+def frames_with_helpers(tracer: Any, frames: StackSummary) -> StackSummary:
+    """An export keeps only the lines of methods named forward, and not of the functions that those call."""
+    kept = list(FILTER_FRAMES(tracer, frames))
+    start = next((place for place, frame in enumerate(frames) if frame.name == "forward"), len(frames))
+    own = [frame for frame in frames[start:] if is_in_model(frame.filename) and not frame.filename.startswith(INSTALLED)]
+    if own and all(frame is not own[-1] for frame in kept):
+        kept = [frame for frame in frames if frame is own[-1] or any(frame is each for each in kept)]
+    return StackSummary.from_list(kept)
+
+
+def assign_in_place(buffers: dict[str, Any], before: dict[str, Any]) -> None:
+    """An export loses `self.mean = ...`, and keeps a copy into the old buffer."""
+    assigned = {
+        name: new.detach().clone()
+        for name, old in before.items()
+        if (new := buffers.get(name)) is not old and type_of(new) == type_of(old)
+    }
+    for name, value in assigned.items():
+        buffers[name] = before[name].copy_(value)
+
+
+def type_of(buffer: Tensor | None) -> object:
+    """As text, since comparing a size that varies would fix it."""
+    return None if buffer is None else (buffer.dtype, [str(size) for size in buffer.shape])
 
 
 class Capture:
@@ -48,13 +83,18 @@ class Capture:
         # Inside the export the module has fake tensors.
         state: dict[int, tuple[str, Tensor, int]] = {}
 
+        buffers: list[tuple[dict[str, Any], dict[str, Any]]] = []
+
         def begin(*_: object) -> None:
             fakes = tensors_of(wrapped)
+            buffers.extend((module._buffers, dict(module._buffers)) for module in wrapped.modules())
             state.update({id(each): (name, each, each._version) for name, each in reversed(fakes.items())})
             for name, own in hooks.items():
                 apply_hooks(fakes[name], own, self.lost)
 
         def end(*_: object) -> None:
+            for table, before in buffers:
+                assign_in_place(table, before)
             self.updated.update(name for name, each, version in state.values() if each._version != version)
 
         def get_data(tensor: Tensor) -> Any:
@@ -71,6 +111,7 @@ class Capture:
             undoing.enter_context(wrapped.register_forward_hook(end))
             undoing.enter_context(capturing_gradients(wrapped, self.lost))
             undoing.enter_context(patch.object(FakeTensor, "data", property(get_data, set_data), create=True))
+            undoing.enter_context(patch.object(TracerBase, "_filter_traceback_frames", frames_with_helpers))
             # It checks the arguments by a branch on their values.
             undoing.enter_context(patch.object(Distribution, "_validate_args", False))
             for namespace in namespaces_of(wrapped, self.loss):

@@ -26,6 +26,10 @@ from baton.source_lines import at, line_of, place_in
 SCALES = (1e-3, 1.0, 1e3)
 
 
+class Uncapturable(Error):
+    """Its message has the whole cause."""
+
+
 class Context:
     """What `ctx` offers."""
 
@@ -183,7 +187,7 @@ def call_operator(model: nn.Module, definition: Any, *arguments: Any, **keywords
         raise
     except Exception as error:
         module, line = place_in(model)
-        raise Error(
+        raise Uncapturable(
             f"the operator {definition._qualname} in {module} is not made of PyTorch's own operators"
             f"\n  {summary_of(error)}{at(line_of(error) or line)}",
             "write it and its backward with torch functions, without NumPy, Triton or an extension",
@@ -200,7 +204,7 @@ def capturing_gradients(model: nn.Module, lost: list[str]) -> Iterator[None]:
 
     def refuse_gradient(*_arguments: Any, **_keywords: Any) -> None:
         module, line = place_in(model)
-        raise Error(
+        raise Uncapturable(
             f"{module} takes a gradient inside forward, and training would need the gradient of that{at(line)}",
             "write that derivative out with torch functions, or take a finite difference in its place",
         )

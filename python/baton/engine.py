@@ -280,6 +280,8 @@ class Engine:
             raise
         self._session = session
         program.note_compiled()
+        if session.fixes_batch_size:
+            program.form.fix_batch_size()
         if self._flags.init_from:
             self._live.after_step(all_are_stale=True)
         if trains:
@@ -297,7 +299,9 @@ class Engine:
             self._live.before_new_program(session, may_skip_weights=earlier.job.data.kind != program.job.data.kind)
         length = program.job.changes.get("max_length", self._flags.max_length)
         with interrupt_deferred():
-            self._ask({key: str(program.artifact), "data": str(program.job.data.file), "max length": length})
+            reply = self._ask({key: str(program.artifact), "data": str(program.job.data.file), "max length": length})
+            if reply["fixes batch size"]:
+                program.form.fix_batch_size()
             self._opened[key] = program
             if key == "open":
                 self._live.after_new_program()

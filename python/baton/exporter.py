@@ -14,6 +14,7 @@ from baton.access import claim
 from baton.batch_kinds import BatchKind
 from baton.binding import Arrays, Binding, Loss
 from baton.capture import Capture
+from baton.custom_gradients import Uncapturable
 from baton.draws import kept_draws
 from baton.error import Error
 from baton.eval_mode import draws_noise, is_same_but_for_dropout, refuse_dropout
@@ -152,6 +153,8 @@ class Exporter:
             try:
                 with PythonState(model, self.loss):
                     program = run_export()
+            except Uncapturable:
+                raise
             except Error:
                 verifier.look_for_plainer_cause(example)
                 raise

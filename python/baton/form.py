@@ -55,6 +55,12 @@ class Form:
             and self.broken_guard(arrays) is None
         )
 
+    def fix_batch_size(self) -> None:
+        """The compiler may find a graph right for one size where the export has not, as with chunk(2)."""
+        assert self.guards
+        code = f"L['{next(iter(self.sample))}'].size()[0] == {self.batch_size}"
+        self.guards = Guards([*(each for each in self.guards.codes if each != code), code])
+
     def broken_guard(self, arrays: Arrays) -> str | None:
         return self.guards.broken(self.as_trained(shapes_of(arrays))) if self.guards else None
 

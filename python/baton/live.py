@@ -88,6 +88,7 @@ class LiveModel:
         # The weights that the ranks train, and those whose state they have yet to get.
         self.trained: set[int] = set()
         self.unsent_states: set[int] = set()
+        self.resends_states = False
         # The names of the frozen parameters that forward changes.
         self.updated: set[str] = set()
         # The state of frozen weights, where no optimizer object keeps it.
@@ -349,10 +350,11 @@ class LiveModel:
         for held in (self.held[key] for key in frozen & self.held.keys() if not self.optimizer):
             if kinds := held.pieces_in(pieces):
                 self.set_aside[held.names[0]] = {kind: piece.clone() for kind, piece in kinds.items()}
-        self.trained = self.trained - frozen if may_skip_weights else self.trained
+        self.resends_states = may_skip_weights
 
     def after_new_program(self) -> None:
-        self.unsent_states |= self.trains_now() - self.trained
+        self.unsent_states |= self.trains_now() - (set() if self.resends_states else self.trained)
+        self.resends_states = False
         self.trained = self.trains_now()
         for held in self.held.values():
             held.shape = held.tensor.shape

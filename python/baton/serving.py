@@ -67,7 +67,7 @@ class Session:
         self.feeds: list[Feed] = []
         self.replies: list[Any] = []
         self.pause: Pause | None = None
-        self.is_first = False
+        self.is_first = self.fixes_batch_size = False
         self.has_finished = False
         self.stopped_after: int | None = None
         # The names of the checkpoints that it has used or begun, oldest first.
@@ -203,6 +203,7 @@ class Session:
             return self.hang_up(line)
         match message := json.loads(text):
             case {"wants": "to tell", "rank": rank, "steps": steps, "layout": layout}:
+                self.fixes_batch_size = message["fixes batch size"]
                 self.lines.append(line)
                 if rank == 0:
                     self.is_first = True

@@ -174,6 +174,8 @@ class TrainingLoop(EventLoop):
 
     def supply_for(self, wish: dict[str, Any]) -> Supply:
         if wish["wants"] == "training":
+            if self.session and self.session.fixes_batch_size:
+                self.job.data.form.fix_batch_size()
             return TrainingSupply(self.job.data, wish["after"], Path(wish["checkpoint"]), self.sent)
         return ValidationSupply(self.job.data)
 

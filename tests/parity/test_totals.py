@@ -1,4 +1,6 @@
-"""A loss that is not linear in its sums over the rows is exact too, through a second forward pass."""
+"""A loss that is not linear in its sums over the rows is exact too."""
+
+import re
 
 import pytest
 import torch
@@ -54,7 +56,7 @@ def trial_of(folder, loss, form="trace"):
     [dice_of_each_class, load_balance, learned_weights, normalised_by_itself, covariance, roots_in_turn],
 )
 def test_unequal_microbatches(tmp_path, loss):
-    assert "first runs the forward pass" in trial_of(tmp_path, loss).assert_exact(**TWO).text
+    assert re.search("whole region|first runs the forward pass", trial_of(tmp_path, loss).assert_exact(**TWO).text)
 
 
 @pytest.mark.parametrize("form", ["pt2", "onnx", "onnx-legacy"])
@@ -75,9 +77,9 @@ def test_any_layout(tmp_path, layout):
     trial_of(tmp_path, dice_of_each_class).assert_exact(**layout)
 
 
-def test_the_default_plan_runs_one_forward_pass_and_names_the_other_way(tmp_path):
+def test_the_default_plan_runs_one_forward_pass(tmp_path):
     text = trial_of(tmp_path, root_of_a_mean).assert_exact(stages=2).text
-    assert "--microbatches N" in text and "twice" not in text
+    assert "a second time" not in text and "take turns" not in text
 
 
 class Rooted(nn.Module):

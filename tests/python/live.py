@@ -20,7 +20,8 @@ def loader_of(rows=20, **options):
 
 def loss_of(model, batch):
     if isinstance(batch, dict):
-        return model(**batch).loss
+        output = model(**batch)
+        return output if isinstance(output, torch.Tensor) else output["loss"]
     return F.cross_entropy(model(*batch[:-1]), batch[-1])
 
 

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from baton.export_cache import describe
 from baton.finetune.adapter_folder import AdapterFolder
 from baton.finetune.adapters import fill_adapters, with_adapters, write_adapters
 from baton.finetune.dates import RunDate
+from baton.finetune.dpo import DEFAULT_BETA, train_by_dpo
 from baton.finetune.model import load_config, load_tokenizer, meta_model, stop_tokens, weights_folder
 from baton.finetune.options import Options, config_for_baton, words_for_plan
-from baton.finetune.tokens import ARRAYS, Encoder
+from baton.finetune.preferences import PairEncoder, is_preference
+from baton.finetune.records import read_records
+from baton.finetune.tokens import Encoder
 from baton.flags import Flags
 from baton.phases import begin_phase, go_on_with, mention
 
@@ -36,19 +40,21 @@ def run(options: Options) -> None:
     with tempfile.TemporaryDirectory(prefix="baton-finetune-") as scratch:
         flags = options.unless_given(batch_size=8, optimizer="adamw")
         data = tokenizer = None
+        beta = beta_of(options)
+        kind = Encoder if beta is None else PairEncoder
         # The data comes first, so that a bad row is named before gigabytes are downloaded.
         if options.data:
             begin_phase(f"tokenizing {options.data}")
             tokenizer = load_tokenizer(options)
             today = RunDate(None if options.plan else out_of(options))
-            encoder = Encoder(tokenizer, most, options.truncate, stop_tokens(config, options), today)
+            encoder = kind(tokenizer, most, options.truncate, stop_tokens(config, options), today)
             data = encoder.write(options.data, Path(scratch), options.encoding, quiet=quiet)
             if options.val_data:
                 flags["val_data"] = encoder.write(
                     options.val_data, Path(scratch), options.encoding, quiet=quiet
                 )
         else:
-            flags["input"] = [f"{name}=i64[n,l]" for name in ARRAYS]
+            flags["input"] = [f"{name}=i64[n,l]" for name in kind.arrays]
             flags["max_length"] = min(most or PLANNED_LENGTH, PLANNED_LENGTH)
         if options.max_length:
             flags["max_length"] = options.max_length
@@ -61,12 +67,16 @@ def run(options: Options) -> None:
             flags |= options.unless_given(precision="fp16")
         if options.lora:
             model = with_adapters(model, options.lora, options)
+        mentioned = parameters_text(model)
+        if beta is not None:
+            train_by_dpo(model, beta)
+            flags |= options.unless_given(lr=1e-5 if options.lora else 1e-6)
         if not options.trust_remote_code:
-            describe(model, description_of(model, options))
+            describe(model, repr([description_of(model, options), beta]))
         if options.plan:
             plan(model, data, options, flags)
             return
-        mention(parameters_text(model))
+        mention(mentioned)
         begin_phase("fetching the weights")
         weights = [weights_folder(options)]
         if options.lora:
@@ -74,6 +84,18 @@ def run(options: Options) -> None:
             weights.append(write_adapters(model, Path(scratch, "adapters.safetensors")))
         flags["init_from"] = [*weights, *options.init_from]
         train(model, tokenizer, data, options, flags, Path(scratch))
+
+
+def beta_of(options: Options) -> float | None:
+    """None for supervised training. A file that has the fields of both kinds takes DPO only with --beta."""
+    if options.beta is not None or options.data is None:
+        return options.beta
+    with closing(read_records(options.data, options.encoding)) as records:
+        _, fields = next(records, (0, {}))
+    if is_preference(fields) and fields.keys() & {"messages", "completion", "text"}:
+        mention("the rows' preferences are not used; --beta trains on those by DPO")
+        return None
+    return DEFAULT_BETA if is_preference(fields) else None
 
 
 def description_of(model: Any, options: Options) -> str:
@@ -125,7 +147,7 @@ def train(
 
     adapter = AdapterFolder(out_of(options) / "adapter", save_adapter, scratch) if options.lora else None
     rate = 2e-4 if options.lora else 2e-5
-    flags = flags | options.unless_given(lr=rate, lr_schedule="linear", weight_decay=0, clip_norm=1)
+    flags = options.unless_given(lr=rate, lr_schedule="linear", weight_decay=0, clip_norm=1) | flags
     flags |= options.unless_given(only_trained=bool(options.lora))
     result = baton.train(model, data, seed=options.seed, words=options.words, **flags)
     if not result.is_first or not result.out or not result.weights:

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import math
 import re
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,12 +18,13 @@ from baton.training import check_flags
 
 NOT_FOR_PLAN = TrainFlags.__annotations__.keys() - PlanFlags.__annotations__.keys()
 EPILOG = """Every flag of `baton train --help` may follow. Here the defaults are --batch-size 8
---optimizer adamw --lr 2e-5 (2e-4 with --lora) --lr-schedule linear --weight-decay 0 --clip-norm 1."""
+--optimizer adamw --lr 2e-5 (2e-4 with --lora) --lr-schedule linear --weight-decay 0 --clip-norm 1.
+For preferences --lr is 1e-6 (1e-5 with --lora)."""
 
 # A configuration file may have these, which are not for `baton`.
 OWN_KEYS = {
     *("chat_template", "encoding", "truncate", "dtype", "trust_remote_code", "plan"),
-    *("lora", "lora_alpha", "lora_targets"),
+    *("lora", "lora_alpha", "lora_targets", "beta"),
 }
 
 
@@ -37,6 +40,7 @@ class Options:
     lora: int | None
     lora_alpha: int | None
     lora_targets: list[str] | None
+    beta: float | None
     dtype: str | None
     init_from: list[str]
     seed: int
@@ -62,6 +66,13 @@ def count(text: str) -> int:
     return int(text)
 
 
+def positive(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"'{text}' is no number above 0")
+
+
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
@@ -70,7 +81,7 @@ def make_parser() -> Parser:
     parser = Parser(
         prog="baton-finetune",
         usage="%(prog)s MODEL --data FILE [FLAG ...]",
-        description="Tunes a causal language model on text or chats. Writes OUT/model/ or OUT/adapter/.",
+        description="Tunes a causal language model on text, chats or preferences. Writes OUT/model/ or OUT/adapter/.",
         epilog=EPILOG,
         allow_abbrev=False,
     )
@@ -80,7 +91,7 @@ def make_parser() -> Parser:
         "--data",
         type=path,
         metavar="FILE",
-        help="JSON Lines, CSV or Parquet with messages, prompt and completion, or text",
+        help="JSON Lines, CSV or Parquet with messages, prompt and completion, text, or prompt, chosen and rejected",
     )
     add("--val-data", type=path, metavar="FILE", help="the same, to validate on")
     add(
@@ -99,6 +110,7 @@ def make_parser() -> Parser:
         metavar="NAME,...",
         help="the modules to adapt; by default all linear ones but the head",
     )
+    add("--beta", type=positive, metavar="X", help="DPO's weight of the reference model; 0.1 by default")
     add("--dtype", choices=("float32", "bfloat16", "float16"), help="of the model; by default its config's")
     add("--trust-remote-code", action="store_true", help="runs the Python code that comes with the model")
     add("--plan", action="store_true", help="prints the plan, for which it needs neither weights nor data")
@@ -125,7 +137,7 @@ def parse(arguments: Sequence[str]) -> Options:
     if isinstance(settings.get("lora_targets"), list):
         settings["lora_targets"] = ",".join(map(str, settings["lora_targets"]))
     # argparse checks a default only if it is text.
-    settings |= {name: str(settings[name]) for name in settings.keys() & {"lora", "lora_alpha", "max_length"}}
+    settings |= {name: str(settings[name]) for name in settings.keys() & {"lora", "lora_alpha", "max_length", "beta"}}
     parser.set_defaults(**{name: value for name, value in settings.items() if name in known})
     known = parser.parse_known_args(arguments)[0]
     if not known.data and not known.plan:

@@ -1,7 +1,7 @@
 """Reads the user's file of text or chats."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from baton.error import Error
 from baton.finetune.tables import read_table
 from baton.finetune.text_files import NAME_IT, lines_of, open_text
 
-FORMS = "give each row 'messages', or 'prompt' and 'completion', or 'text'"
+FORMS = "give each row 'messages', or 'prompt' and 'completion', or 'text'; or all 'prompt', 'chosen' and 'rejected'"
 Records = Iterator[tuple[int, Any]]
 
 
@@ -84,7 +84,7 @@ READERS = {
 }
 
 
-def read_records(file: Path, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_records(file: Path, encoding: str | None = None) -> Generator[tuple[int, dict[str, Any]]]:
     """Each row's number, and its fields that hold something, by their titles in lower case."""
     if not file.is_file():
         raise Error(f"there is no file {file}", "give one file of JSON Lines, CSV or Parquet")

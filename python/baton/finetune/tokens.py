@@ -50,6 +50,8 @@ class Encoder:
     `stops` are the tokens at which the model stops generating, beside the tokenizer's end token.
     """
 
+    arrays: tuple[str, ...] = ARRAYS
+
     def __init__(
         self,
         tokenizer: Any,
@@ -68,7 +70,7 @@ class Encoder:
     def write(self, file: Path, scratch: Path, encoding: str | None = None, *, quiet: bool = True) -> Path:
         """Returns a Parquet file under `scratch`."""
         result = Path(tempfile.mkdtemp(dir=scratch), "tokens.parquet")
-        schema = pa.schema(dict.fromkeys(ARRAYS, pa.list_(pa.int64())))
+        schema = pa.schema(dict.fromkeys(self.arrays, pa.list_(pa.int64())))
         rows = iter(tqdm(self.rows(file, encoding), f"Tokenizing {file.name}", unit=" rows", disable=quiet))
         try:
             with result.open("wb") as raw, pq.ParquetWriter(raw, schema) as writer:
@@ -82,21 +84,21 @@ class Encoder:
         kept, cut, emptied = 0, [], []
         for number, fields in read_records(file, encoding):
             with naming_row(file, number):
-                tokens, labels = self.label(fields)
-                if len(tokens) <= (self.most or len(tokens)) and not learns_anything(labels):
+                sequences = self.sequences(fields)
+                if any(len(labels) <= (self.most or len(labels)) and not learns_anything(labels) for _, labels in sequences):
                     raise Error(
                         "the row has no token to learn from",
                         "remove it, or check what the chat template marks",
                     )
             # A cut answer gets no end token: the model would learn to stop in mid-sentence.
-            if not learns_anything(labels[: self.most]):
+            if not all(learns_anything(labels[: self.most]) for _, labels in sequences):
                 emptied.append(number)
                 continue
-            if self.most and len(tokens) > self.most:
+            if self.most and any(len(tokens) > self.most for tokens, _ in sequences):
                 cut.append(number)
             kept += 1
-            tokens = tokens[: self.most]
-            yield dict(zip(ARRAYS, (tokens, [1] * len(tokens), labels[: self.most]), strict=True))
+            columns = self.columns([(tokens[: self.most], labels[: self.most]) for tokens, labels in sequences])
+            yield dict(zip(self.arrays, columns, strict=True))
         if emptied:
             message = f"{self.most} tokens end before the answer in {len(emptied)} of the rows of {file}"
             if not kept:
@@ -109,6 +111,13 @@ class Encoder:
             )
         if not kept:
             raise Error(f"{file} has no rows", FORMS)
+
+    def sequences(self, fields: dict[str, Any]) -> list[Labelled]:
+        return [self.label(fields)]
+
+    def columns(self, sequences: list[Labelled]) -> list[list[int]]:
+        ((tokens, labels),) = sequences
+        return [tokens, [1] * len(tokens), labels]
 
     def label(self, fields: dict[str, Any]) -> Labelled:
         if "messages" in fields:

@@ -129,7 +129,7 @@ Caller::Caller(const Job& job, Callers callers, int rank) : job_(job), callers_(
   const json layout =
       rank == 0 ? json::parse(layout_note(job.program(), job.artifact.text("summary").value_or(""))) : json();
   line_ = Line(job.options.caller,
-               {{"wants", "to tell"}, {"rank", rank}, {"steps", job.steps}, {"layout", layout}});
+               {{"wants", "to tell"}, {"rank", rank}, {"steps", job.steps}, {"layout", layout}, {"fixes batch size", !job.program().whole_batches_only.empty()}});
   const json reply = line_.hear();
   watches_ = reply.at("watches");
   takes_weights_ = reply.at("takes weights");

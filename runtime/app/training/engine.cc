@@ -169,7 +169,7 @@ class Engine final : public Commands::Handler {
   json open_forward(const json& command) {
     forward_loop_.reset();
     forward_job_ = job_for(command, "open forward", /*evaluates=*/true);
-    return nullptr;
+    return {{"fixes batch size", !forward_job_->program().whole_batches_only.empty()}};
   }
 
   /// The state passes through a checkpoint, since the new program may place it differently.
@@ -190,7 +190,7 @@ class Engine final : public Commands::Handler {
     state_ = std::make_unique<RankState>(*job_, std::move(checkpoint), transport_, device_);
     if (accumulated_ > 0) state_->trainer().restore_accumulated(Checkpoint::of_file(folder / kGradients));
     if (transport_.rank() == 0) fs::remove_all(options_.out / fmt::format("program-{}", opened_ - 1));
-    return nullptr;
+    return {{"fixes batch size", !job_->program().whole_batches_only.empty()}};
   }
 
   json save(const fs::path& folder, bool only_trained) {

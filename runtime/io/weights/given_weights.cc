@@ -15,8 +15,10 @@ namespace {
 
 bool can_be_given(const Weight& weight) { return weight.role != WeightRole::constant || weight.is_meta; }
 
-/// peft moves each layer that it adapts into an attribute of this name.
-std::string without_adapter_level(std::string name) {
+/// The name of the stored tensor that a weight starts from. peft moves each layer that it adapts into an
+/// attribute.
+std::string as_in_base(std::string name) {
+  if (name.ends_with(kReferenceEnding)) name.resize(name.size() - kReferenceEnding.size());
   constexpr std::string_view kLevel = ".base_layer.";
   if (const std::size_t place = name.find(kLevel); place != std::string::npos)
     name.replace(place, kLevel.size(), ".");
@@ -136,7 +138,7 @@ GivenWeights::GivenWeights(const std::vector<std::string>& paths, std::vector<We
 Names GivenWeights::model_names() const {
   Names names;
   for (const Weight& weight : weights_ | std::views::filter(can_be_given)) {
-    for (const std::string& name : weight.names()) names.insert({name, without_adapter_level(name)});
+    for (const std::string& name : weight.names()) names.insert({name, as_in_base(name)});
   }
   return names;
 }
@@ -165,7 +167,7 @@ std::vector<std::string> GivenWeights::names_in(const Layer& layer, int weight) 
   for (const std::string& own : weights_[weight].names()) {
     const std::optional<std::string> name = layer.renaming.apply(own);
     if (!name) continue;
-    const std::string stored = layer.stored.contains(*name) ? *name : without_adapter_level(*name);
+    const std::string stored = layer.stored.contains(*name) ? *name : as_in_base(*name);
     if (layer.stored.contains(stored)) found.push_back(stored);
   }
   return found;

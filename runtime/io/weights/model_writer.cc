@@ -31,7 +31,7 @@ std::string stored_names(const GivenWeights& given) {
   nlohmann::json table;
   for (int index = 0; index < std::ssize(given.weights()); ++index) {
     const Weight& weight = given.weights()[index];
-    if (weight.role == WeightRole::constant) continue;
+    if (weight.role == WeightRole::constant || weight.name.ends_with(kReferenceEnding)) continue;
     std::vector<std::string> names = {given.new_name_in_folder(index)};
     if (const auto copies = given.copies_in_folder(index); !copies.empty()) {
       const auto pieces = std::views::keys(copies.front()->pieces);
@@ -73,6 +73,7 @@ ModelWriter::ModelWriter(const std::filesystem::path& folder, const GivenWeights
   }
   for (int index = 0; index < std::ssize(targets_); ++index) {
     const Weight& weight = given.weights()[index];
+    if (weight.name.ends_with(kReferenceEnding)) continue;
     for (const StoredWeight* copy : given.copies_in_folder(index)) {
       std::int64_t first = 0;
       for (const auto& [name, held] : copy->pieces) {
