@@ -31,7 +31,7 @@ from benchmarks.report import print_machine, print_table
 
 EMBEDDER, CHAT_MODEL = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS, MINI_BATCH, PAIRS, RANK, RATE = 256, 32, 4, 8, 1e-4
-WORDS = " ".join(dict.fromkeys(topics.values())).split()
+WORDS = [word for word in " ".join(dict.fromkeys(topics.values())).split() if word.isalpha()]
 
 
 def passage(draw: random.Random, words: float) -> str:
@@ -48,7 +48,7 @@ def text_batches(steps: int) -> list[list[list[str]]]:
 
 def preferences(steps: int) -> list[dict[str, str]]:
     draw = random.Random(0)
-    lengths = {"prompt": 80, "chosen": 50, "rejected": 50}
+    lengths = {"prompt": 90, "chosen": 60, "rejected": 60}
     return [{name: passage(draw, words) for name, words in lengths.items()} for _ in range(steps * PAIRS)]
 
 
@@ -63,7 +63,10 @@ def contrast_with_baton(steps: int, out: Path, words: list[str]) -> None:
 
     tokenizer = hf.AutoTokenizer.from_pretrained(EMBEDDER)
     batches = [
-        {name: tokenizer(texts, padding=True, return_tensors="pt") for name, texts in zip(("queries", "passages"), both, strict=True)}
+        {
+            name: tokenizer(texts, padding=True, return_tensors="pt")
+            for name, texts in zip(("queries", "passages"), both, strict=True)
+        }
         for both in text_batches(steps)
     ]
     layout = words or [f"--microbatches={TEXTS // MINI_BATCH}"]
@@ -101,7 +104,9 @@ def prefer_with_peer(steps: int, out: Path, _words: list[str]) -> None:
     from baton.finetune.adapters import fill_adapters, with_adapters
     from baton.finetune.options import parse
 
-    def log_step(_: Any, _arguments: Any, _state: Any, _control: Any, logs: dict[str, float], **_others: Any) -> None:
+    def log_step(
+        _: Any, _arguments: Any, _state: Any, _control: Any, logs: dict[str, float], **_others: Any
+    ) -> None:
         if "loss" in logs:
             log(out, logs["loss"])
 
@@ -127,7 +132,13 @@ def prefer_with_peer(steps: int, out: Path, _words: list[str]) -> None:
         save_strategy="no",
     )
     callback = type("StepLog", (hf.TrainerCallback,), {"on_log": log_step})
-    DPOTrainer(model, args=settings, train_dataset=Dataset.from_list(records), processing_class=tokenizer, callbacks=[callback]).train()
+    DPOTrainer(
+        model,
+        args=settings,
+        train_dataset=Dataset.from_list(records),
+        processing_class=tokenizer,
+        callbacks=[callback],
+    ).train()
 
 
 CONTENDERS: dict[str, dict[str, Callable[[int, Path, list[str]], None]]] = {
@@ -147,27 +158,49 @@ def measure(job: str, contender: str, steps: int, words: list[str]) -> Result:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
         out = Path(folder, "out")
         out.mkdir()
-        command = [sys.executable, "-m", __spec__.name, job, f"--steps={steps}", "--as", contender, str(out), *words]
+        command = [
+            sys.executable,
+            "-m",
+            __spec__.name,
+            job,
+            f"--steps={steps}",
+            "--as",
+            contender,
+            str(out),
+            *words,
+        ]
         with nullcontext() if contender == "Baton" else caching_allocator():
             process = psutil.Popen(command, stdout=output, stderr=output)
         ends, peak, lines, next_look = list[float](), 0, list[str](), 0.0
         while process.poll() is None:
             time.sleep(0.02)
             with suppress(FileNotFoundError):
-                lines = [line for line in (out / "metrics.jsonl").read_text().split("\n")[:-1] if '"lr"' in line]
+                lines = [
+                    line for line in (out / "metrics.jsonl").read_text().split("\n")[:-1] if '"lr"' in line
+                ]
             ends += [time.perf_counter()] * (len(lines) - len(ends))
             if 0 < len(ends) < steps and time.perf_counter() > next_look:
                 with suppress(psutil.Error):
-                    peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(recursive=True))))
+                    peak = max(
+                        peak,
+                        sum(
+                            each.memory_full_info().pss
+                            for each in (process, *process.children(recursive=True))
+                        ),
+                    )
                 next_look = time.perf_counter() + 1
         if process.returncode:
             output.seek(0)
             sys.exit(f"{contender} failed:\n{output.read()}")
-    return Result(median(b - a for a, b in pairwise(ends)), peak, [json.loads(line)["loss"] for line in lines])
+    return Result(
+        median(b - a for a, b in pairwise(ends)), peak, [json.loads(line)["loss"] for line in lines]
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/dev benchmark objectives", description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        prog="tools/dev benchmark objectives", description=__doc__, allow_abbrev=False
+    )
     parser.add_argument("job", choices=list(CONTENDERS))
     parser.add_argument("--steps", type=int, default=10, help="at least 2; 10 by default")
     parser.add_argument("--only", help="the one contender to run")
@@ -183,7 +216,12 @@ def main() -> None:
     names = [name for name in CONTENDERS[options.job] if options.only in (None, name)]
     results = {name: measure(options.job, name, options.steps, words) for name in names}
     lines = [
-        [name, f"{each.step_seconds:.2f} s", f"{each.peak_bytes >> 20} MiB", " ".join(f"{loss:.4f}" for loss in each.losses)]
+        [
+            name,
+            f"{each.step_seconds:.2f} s",
+            f"{each.peak_bytes >> 20} MiB",
+            " ".join(f"{loss:.4f}" for loss in each.losses),
+        ]
         for name, each in results.items()
     ]
     return print_table([options.job, "Step", "Memory", "Losses"], lines)

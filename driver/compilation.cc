@@ -60,7 +60,8 @@ CostModel cost_model(const CompileOptions& options) {
 Cutting cutting_for(const CompileOptions& options) {
   const LayoutRequest& layout = options.layout;
   if (layout.cuts_batch()) return Cutting::always;
-  return options.batch_size == 1 || (layout.microbatches && !layout.devices) ? Cutting::never : Cutting::if_cheap;
+  return options.batch_size == 1 || (layout.microbatches && !layout.devices) ? Cutting::never
+                                                                             : Cutting::if_cheap;
 }
 
 void check_loss_settings(const CompileOptions& options) {
@@ -176,8 +177,9 @@ void Compilation::run_phase(std::string_view phase) {
   if (phase == "autodiff" && costs().table) match_cost_table();
   if (phase != "plan") return;
   for (const std::string& metric : pipeline_.unlogged)
-    summary_.notes.push_back(
-        fmt::format("'{}' is not logged, since it mixes the samples and every rank would have to hold too much for it", metric));
+    summary_.notes.push_back(fmt::format(
+        "'{}' is not logged, since it mixes the samples and every rank would have to hold too much for it",
+        metric));
   summarise_layout(pipeline_.layout, options_.layout, costs(), summary_);
   pipeline_.layout.module = nullptr;
 }

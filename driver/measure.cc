@@ -182,7 +182,8 @@ class Bench {
         std::vector<at::Tensor> values;
         values.reserve(function.arguments.size());
         for (const Binding argument : function.arguments)
-          values.push_back(take(argument.slot, index, (program_.slots[argument.slot].whole_batch ? whole : own).extent()));
+          values.push_back(
+              take(argument.slot, index, (program_.slots[argument.slot].whole_batch ? whole : own).extent()));
         seconds[index] +=
             seconds_of([&] { values = executor.call(index, prepares ? whole : own, std::move(values)); });
         for (const auto& [result, value] : llvm::zip(function.results, values)) {

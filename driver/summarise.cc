@@ -26,9 +26,10 @@ std::string regions_in_words(const Layout& layout) {
   std::int64_t bytes = 0;
   for (ir::GatheredOp value : whole.getOps<ir::GatheredOp>())
     bytes += ir::type_of(value).bytes(ir::batch_size_of(*layout.module));
-  const char* passes = runs_forwards_first(layout.plan.schedule_name, layout.plan.microbatches)
-                           ? "all micro-batches keep their activations until then"
-                           : "the forward pass runs a second time for the gradients, which --schedule gpipe trades for memory";
+  const char* passes =
+      runs_forwards_first(layout.plan.schedule_name, layout.plan.microbatches)
+          ? "all micro-batches keep their activations until then"
+          : "the forward pass runs a second time for the gradients, which --schedule gpipe trades for memory";
   return fmt::format("{}, so what follows is a whole region, for which every rank gathers {}; {}",
                      whole->getAttrOfType<mlir::StringAttr>(ir::kMeeting).str(), bytes_text(bytes),
                      ir::gathers_for_gradients(*layout.module) ? passes : "no gradient passes through it");

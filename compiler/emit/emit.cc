@@ -235,7 +235,8 @@ class Emitter {
         add_instruction(inner, function);
       }
       if (tile)
-        instructions[loop].arguments[0] = ir::integer(static_cast<std::int64_t>(instructions.size() - loop - 1));
+        instructions[loop].arguments[0] =
+            ir::integer(static_cast<std::int64_t>(instructions.size() - loop - 1));
     }
     for (const auto [index, result] : llvm::enumerate(op.front().getTerminator()->getOperands())) {
       const int slot = slot_in(op.getResultAttrOfType<mlir::IntegerAttr>(index, ir::kSlot));

@@ -59,9 +59,10 @@ class ModelTracer {
     };
     if (differences && llvm::all_of(*differences, is_multiple)) return;
     if (differences || culprit == nullptr) culprit = *body.getOps<ir::SelectOp>().begin();
-    throw UserError(fmt::format("cannot trace {}: the model computes with the number of elements that a mask selects",
-                                ir::describe(ir::place_of(culprit->getLoc()))),
-                    "take that number as a tensor, from mask.sum()");
+    throw UserError(
+        fmt::format("cannot trace {}: the model computes with the number of elements that a mask selects",
+                    ir::describe(ir::place_of(culprit->getLoc()))),
+        "take that number as a tensor, from mask.sum()");
   }
 
   bool lengths_vary() const {
@@ -75,11 +76,15 @@ class ModelTracer {
 
  private:
   static void refuse_if_about_counts(const std::string& message, const tracing::Recording& recording) {
-    const auto is_named = [&](std::int64_t prime) { return message.find(std::to_string(prime)) != std::string::npos; };
+    const auto is_named = [&](std::int64_t prime) {
+      return message.find(std::to_string(prime)) != std::string::npos;
+    };
     if (std::ranges::none_of(recording.selections.primes(), is_named)) return;
-    throw UserError(fmt::format("cannot trace {}: it needs a mask to select a certain number of elements, which depends on the data",
-                                ir::describe(recording.place())),
-                    "select all that must fit together with the same mask, or keep the shape and multiply by the mask");
+    throw UserError(
+        fmt::format("cannot trace {}: it needs a mask to select a certain number of elements, which depends "
+                    "on the data",
+                    ir::describe(recording.place())),
+        "select all that must fit together with the same mask, or keep the shape and multiply by the mask");
   }
 
   std::vector<mlir::Value> run(tracing::Recording& recording, const Extent& extent) {

@@ -21,7 +21,8 @@ llvm::DenseSet<mlir::Value> differentiable_values(mlir::ModuleOp module) {
       values.insert(whole);
     auto call = mlir::dyn_cast<OperatorCall>(op);
     if (call ? call.family() == "detach" : !mlir::isa<CollectiveOp>(op)) return;
-    if (llvm::none_of(op->getOperands(), [&](mlir::Value operand) { return values.contains(operand); })) return;
+    if (llvm::none_of(op->getOperands(), [&](mlir::Value operand) { return values.contains(operand); }))
+      return;
     for (const mlir::Value result : op->getResults()) {
       if (is_tensor(result) && is_floating(type_of(result).dtype)) values.insert(result);
     }

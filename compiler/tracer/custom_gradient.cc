@@ -19,7 +19,9 @@ std::vector<at::Tensor> custom_gradient(at::TensorList outputs, at::TensorList /
 
 TORCH_LIBRARY_FRAGMENT(baton, library) {
   library.def("gradient_of(Tensor output) -> Tensor");
-  library.def("custom_gradient(Tensor[] outputs, Tensor[] placeholders, Tensor[] inputs, Tensor[] gradients) -> Tensor[]");
+  library.def(
+      "custom_gradient(Tensor[] outputs, Tensor[] placeholders, Tensor[] inputs, Tensor[] gradients) -> "
+      "Tensor[]");
 }
 
 TORCH_LIBRARY_IMPL(baton, CompositeExplicitAutograd, library) {

@@ -233,7 +233,8 @@ Stack Recording::select(const Tensor& mask) {
         "experts with experts_implementation=\"grouped_mm\", as docs/experts.md shows");
   }
   const TensorType type = TensorType::fixed(DType::i64, {selections.count_of(value), mask.dim()});
-  return {stand_in(cursor_.builder.create<ir::SelectOp>(cursor_.location, ir::ValueType::get(value.getContext(), type), value))};
+  return {stand_in(cursor_.builder.create<ir::SelectOp>(
+      cursor_.location, ir::ValueType::get(value.getContext(), type), value))};
 }
 
 Stack Recording::fill(const Call& call, const at::Scalar& number) {

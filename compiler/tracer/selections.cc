@@ -21,9 +21,10 @@ int Selections::number_of(mlir::Value value, bool in_any_shape) {
   if (in_any_shape && call && call.family() == "reshape") return number_of(call.getOperand(0), true);
   const bool passes_shape = in_any_shape && call && call.getNumOperands() == 1 &&
                             ir::find_operator(call.getCallee())->hasTag(at::Tag::pointwise);
-  std::vector<std::intptr_t> key = {reinterpret_cast<std::intptr_t>(op->getName().getAsOpaquePointer()),
-                                    reinterpret_cast<std::intptr_t>(op->getAttrDictionary().getAsOpaquePointer()),
-                                    mlir::cast<mlir::OpResult>(value).getResultNumber()};
+  std::vector<std::intptr_t> key = {
+      reinterpret_cast<std::intptr_t>(op->getName().getAsOpaquePointer()),
+      reinterpret_cast<std::intptr_t>(op->getAttrDictionary().getAsOpaquePointer()),
+      mlir::cast<mlir::OpResult>(value).getResultNumber()};
   for (const mlir::Value operand : op->getOperands()) key.push_back(number_of(operand, passes_shape));
   const int number = numbers_.try_emplace(key, numbers_.size()).first->second;
   return known_[{value, in_any_shape}] = number;

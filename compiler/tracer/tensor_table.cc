@@ -140,7 +140,8 @@ void TensorTable::write(const at::Tensor& target, const at::Tensor& source, mlir
   Memory& memory = *alias->memory;
   if (memory.weight != nullptr && memory.weight->role != WeightRole::buffer) {
     throw Untraceable(fmt::format("it changes the parameter {} during the forward pass", memory.weight->name),
-                      "compute a new tensor from the parameter instead; one that only forward updates needs requires_grad_(False), and a torch.export file");
+                      "compute a new tensor from the parameter instead; one that only forward updates needs "
+                      "requires_grad_(False), and a torch.export file");
   }
   if (memory.lasting) {
     throw Untraceable("it changes a tensor that lasts from step to step but is not in the state_dict",

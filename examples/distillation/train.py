@@ -22,7 +22,10 @@ class Distillation(nn.Module):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         taught, own = (
-            (model(input_ids=input_ids, attention_mask=attention_mask).logits[attention_mask == 1] / TEMPERATURE).log_softmax(-1)
+            (
+                model(input_ids=input_ids, attention_mask=attention_mask).logits[attention_mask == 1]
+                / TEMPERATURE
+            ).log_softmax(-1)
             for model in (self.teacher, self.student)
         )
         return TEMPERATURE**2 * F.kl_div(own, taught, log_target=True, reduction="batchmean")
@@ -32,9 +35,19 @@ def main() -> None:
     options = options_of(__doc__, steps=12)
     tokenizer = hf.AutoTokenizer.from_pretrained(STUDENT)
     tokenizer.pad_token = tokenizer.eos_token
-    paragraphs = [" ".join(each.split()) for each in dict.fromkeys("\n\n".join(topics.values()).split("\n\n")) if len(each) > 200]
+    paragraphs = [
+        " ".join(each.split())
+        for each in dict.fromkeys("\n\n".join(topics.values()).split("\n\n"))
+        if len(each) > 200
+    ]
     held_out, *batches = (
-        tokenizer(paragraphs[start : start + BATCH_SIZE], padding=True, truncation=True, max_length=96, return_tensors="pt")
+        tokenizer(
+            paragraphs[start : start + BATCH_SIZE],
+            padding=True,
+            truncation=True,
+            max_length=96,
+            return_tensors="pt",
+        )
         for start in range(0, (options.steps + 1) * BATCH_SIZE, BATCH_SIZE)
     )
     model = Distillation()
@@ -46,7 +59,17 @@ def main() -> None:
         model.student.train()
 
     print_divergence("before")
-    baton.train(model, batches, optimizer="adamw", lr=5e-5, stages=2, max_length=256, only_trained=True, out=options.out, overwrite=True)
+    baton.train(
+        model,
+        batches,
+        optimizer="adamw",
+        lr=5e-5,
+        stages=2,
+        max_length=256,
+        only_trained=True,
+        out=options.out,
+        overwrite=True,
+    )
     print_divergence("after")
 
 

@@ -59,12 +59,25 @@ def main() -> None:
 
     def print_recall(when: str) -> None:
         with torch.no_grad():
-            print(f"{when}: {model.eval()(**collate(pairs[:HELD_OUT]))['recall']:.1%} of {HELD_OUT} new names find their text")
+            print(
+                f"{when}: {model.eval()(**collate(pairs[:HELD_OUT]))['recall']:.1%} of {HELD_OUT} new names find their text"
+            )
 
     print_recall("before")
     samples: Any = pairs[HELD_OUT:]
     loader = DataLoader(samples, 128, shuffle=True, drop_last=True, collate_fn=collate)
-    baton.train(model.train(), loader, optimizer="adamw", lr=5e-5, steps=options.steps, replicas=2, microbatches=2, seed=0, out=options.out, overwrite=True)
+    baton.train(
+        model.train(),
+        loader,
+        optimizer="adamw",
+        lr=5e-5,
+        steps=options.steps,
+        replicas=2,
+        microbatches=2,
+        seed=0,
+        out=options.out,
+        overwrite=True,
+    )
     print_recall("after")
 
 

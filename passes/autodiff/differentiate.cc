@@ -63,7 +63,8 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
     } else if (auto gather = mlir::dyn_cast<ir::GatherOp>(op)) {
       mlir::Value gradient = of_gathered_.lookup(gather.getLabel());
       if (gradient && gather.getSamplesAttr())
-        gradient = builder_.create<ir::SamplesOfOp>(op->getLoc(), gradient.getType(), gradient, gather.getSamplesAttr());
+        gradient = builder_.create<ir::SamplesOfOp>(op->getLoc(), gradient.getType(), gradient,
+                                                    gather.getSamplesAttr());
       if (gradient) add(gather.getPart(), gradient);
     } else if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op)) {
       if (const mlir::Value gradient = gradients_.lookup(collective))
@@ -128,7 +129,8 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
         builder_.clone(op, copies);
     }
     for (const auto [input, gradient] : llvm::zip(custom.inputs, custom.gradients))
-      add(input, ir::build_convert(builder_, gradient.getLoc(), copies.lookupOrDefault(gradient), ir::type_of(input).dtype));
+      add(input, ir::build_convert(builder_, gradient.getLoc(), copies.lookupOrDefault(gradient),
+                                   ir::type_of(input).dtype));
   }
 
   void pass_back(ir::OperatorCall call, const std::vector<mlir::Value>& gradients) {

@@ -52,11 +52,12 @@ class Distributor {
     }
     const bool waits = ir::gathers_for_gradients(module_);
     auto tasks = llvm::to_vector(schedule_.getOps<ir::TaskOp>());
-    const auto before_region = std::ranges::stable_partition(tasks, [&](ir::TaskOp task) {
-      return !waits ||
-             (task.getPhase() == ir::name_of(Phase::forward) &&
-              runs_forwards_first(schedule_.getKind(), static_cast<int>(schedule_.getMicrobatches())));
-    }).begin();
+    const auto before_region =
+        std::ranges::stable_partition(tasks, [&](ir::TaskOp task) {
+          return !waits ||
+                 (task.getPhase() == ir::name_of(Phase::forward) &&
+                  runs_forwards_first(schedule_.getKind(), static_cast<int>(schedule_.getMicrobatches())));
+        }).begin();
     std::for_each(tasks.begin(), before_region, [&](ir::TaskOp task) { add_task(task); });
     for (int rank = 0; ir::whole_function(module_) && rank < std::ssize(blocks_); rank += tensor_parallel_)
       at(rank).create<ir::CallOp>(location_, ir::kWholeFunction, nullptr);

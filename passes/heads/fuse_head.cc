@@ -13,9 +13,9 @@ namespace {
 using namespace heads;
 
 bool is_plain_cross_entropy(ir::OperatorCall loss) {
-  return loss.family() == "nll_loss_forward" && !loss.operand("weight") && !loss->hasAttr(ir::kSplitClasses) &&
-         loss.getResult(1).use_empty() && *loss.argument("reduction") != ir::integer(operators::kMean) &&
-         ir::rank_of(loss.getOperand(0)) == 2;
+  return loss.family() == "nll_loss_forward" && !loss.operand("weight") &&
+         !loss->hasAttr(ir::kSplitClasses) && loss.getResult(1).use_empty() &&
+         *loss.argument("reduction") != ir::integer(operators::kMean) && ir::rank_of(loss.getOperand(0)) == 2;
 }
 
 bool picks_one_class(ir::OperatorCall call) {
@@ -38,7 +38,8 @@ std::vector<ir::OperatorCall> way_to_head(ir::OperatorCall user) {
       if (is_linear_layer(call)) return is_normalised ? way : std::vector<ir::OperatorCall>();
     } else if (operators::has(call, operators::kLogSoftmax) && works_along_rows(call) && !is_normalised) {
       is_normalised = true;
-    } else if (!operators::has(call, operators::kConverts) || !is_floating(ir::type_of(call.getResult(0)).dtype)) {
+    } else if (!operators::has(call, operators::kConverts) ||
+               !is_floating(ir::type_of(call.getResult(0)).dtype)) {
       return {};
     }
   }
@@ -62,9 +63,10 @@ void fuse(ir::OperatorCall user, std::vector<ir::OperatorCall> way) {
   for (const TensorType& type :
        {TensorType{wide, tokens}, ir::type_of(hidden).as(wide), {wide, tokens}, {DType::i64, tokens}})
     types.push_back(ir::ValueType::get(user.getContext(), type));
-  const ir::CallArguments arguments({hidden, weight, head.family() == "addmm" ? head.getOperand(0) : mlir::Value(),
-                                     writer.reshape(user.getOperand(1), tokens)},
-                                    {is_loss ? *user.argument("ignore_index") : ir::integer(kPicksAnyClass)});
+  const ir::CallArguments arguments(
+      {hidden, weight, head.family() == "addmm" ? head.getOperand(0) : mlir::Value(),
+       writer.reshape(user.getOperand(1), tokens)},
+      {is_loss ? *user.argument("ignore_index") : ir::integer(kPicksAnyClass)});
   mlir::Value losses =
       arguments.build(writer.builder, writer.location, ir::LinearCrossEntropyOp::kCallee, types).getResult(0);
   const TensorType& wanted = ir::type_of(user.getResult(0));

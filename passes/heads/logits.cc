@@ -10,7 +10,9 @@ namespace baton::heads {
 bool is_large(mlir::Value logits, std::int64_t least) {
   const TensorType& type = ir::type_of(logits);
   const auto module = logits.getParentRegion()->getParentOfType<mlir::ModuleOp>();
-  return std::max(4 * type.elements(1), type.elements(ir::batch_size_of(module))) * ir::tensor_parallel_of(module) >= 4 * least;
+  return std::max(4 * type.elements(1), type.elements(ir::batch_size_of(module))) *
+             ir::tensor_parallel_of(module) >=
+         4 * least;
 }
 
 bool is_linear_layer(ir::OperatorCall call) {
@@ -44,6 +46,8 @@ bool works_along_rows(ir::OperatorCall call) {
   return rank >= 2 && operators::axes_in(call.argument("dim"), rank) == std::vector{rank - 1};
 }
 
-bool only_predicts(mlir::Operation* op) { return mlir::isa<ir::PredictOp>(op) || op->hasAttr(ir::kPredicted); }
+bool only_predicts(mlir::Operation* op) {
+  return mlir::isa<ir::PredictOp>(op) || op->hasAttr(ir::kPredicted);
+}
 
 }  // namespace baton::heads

@@ -4,7 +4,8 @@
 
 namespace baton::heads {
 
-/// Whether one sample has `least` elements in it, or the batch four times as many, on all tensor ranks together.
+/// Whether one sample has `least` elements in it, or the batch four times as many, on all tensor ranks
+/// together.
 bool is_large(mlir::Value logits, std::int64_t least);
 
 /// A matmul, with or without a bias for each column.

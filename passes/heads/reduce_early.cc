@@ -11,11 +11,14 @@ namespace {
 /// The operand of which `call` only reshapes, scales or zeroes whole rows. Null if there is none.
 mlir::OpOperand* rows_behind(ir::OperatorCall call) {
   if (!call || call.getNumOperands() == 0) return nullptr;
-  if (operators::has(call, operators::kReshapes)) return heads::moves_rows(call) ? &call->getOpOperand(0) : nullptr;
+  if (operators::has(call, operators::kReshapes))
+    return heads::moves_rows(call) ? &call->getOpOperand(0) : nullptr;
   const bool zeroes = call.getCallee() == "masked_fill.Scalar" &&
                       llvm::is_contained({ir::integer(0), ir::real(0)}, *call.argument("value"));
   if (!zeroes && call.getCallee() != "mul.Tensor") return nullptr;
-  const auto is_column = [](mlir::Value value) { return ir::rank_of(value) == 0 || ir::shape_of(value).back() == kOne; };
+  const auto is_column = [](mlir::Value value) {
+    return ir::rank_of(value) == 0 || ir::shape_of(value).back() == kOne;
+  };
   for (mlir::OpOperand& use : call->getOpOperands()) {
     if (use.get().getType() == call.getResult(0).getType() &&
         llvm::count_if(call.getOperands(), is_column) + 1 == call.getNumOperands())
@@ -49,9 +52,11 @@ void reduce_early(mlir::ModuleOp module, std::int64_t least_scores) {
     const TensorType& type = ir::type_of(value);
     if (type.shape.size() < 2 || !type.shape.back().is_fixed() || type.shape.back() == kOne ||
         !is_floating(type.dtype) || !heads::is_large(value, least_scores) ||
-        !llvm::is_contained(operators::axes_in(sum.argument("dim"), ir::rank_of(value)), ir::rank_of(value) - 1))
+        !llvm::is_contained(operators::axes_in(sum.argument("dim"), ir::rank_of(value)),
+                            ir::rank_of(value) - 1))
       continue;
-    if (heads::works_along_rows(sum) && rows_behind(value.getDefiningOp<ir::OperatorCall>()) == nullptr) continue;
+    if (heads::works_along_rows(sum) && rows_behind(value.getDefiningOp<ir::OperatorCall>()) == nullptr)
+      continue;
     ir::CallBuilder writer = ir::CallBuilder::before(sum);
     sum.setOperand(0, sum_rows(writer, value));
   }

@@ -32,12 +32,15 @@ bool is_along_rows(mlir::Operation* op) {
   auto call = mlir::dyn_cast<ir::OperatorCall>(op);
   if (!call) return false;
   if (call.family() == "nll_loss_forward")
-    return ir::rank_of(call.getOperand(0)) == 2 && *call.argument("reduction") != ir::integer(operators::kMean);
+    return ir::rank_of(call.getOperand(0)) == 2 &&
+           *call.argument("reduction") != ir::integer(operators::kMean);
   const auto rule = operators::of(call).axes;
   const auto has_same_rows = [&](mlir::Value each) {
-    return ir::rank_of(each) == ir::rank_of(call.getOperand(0)) && rows_in(each) == rows_in(call.getOperand(0));
+    return ir::rank_of(each) == ir::rank_of(call.getOperand(0)) &&
+           rows_in(each) == rows_in(call.getOperand(0));
   };
-  return (rule == operators::axes::along_axes || rule == operators::axes::reduction || call.family() == "gather") &&
+  return (rule == operators::axes::along_axes || rule == operators::axes::reduction ||
+          call.family() == "gather") &&
          works_along_rows(call) && llvm::all_of(call.getOperands(), has_same_rows);
 }
 
@@ -54,8 +57,9 @@ struct Logits {
       for (mlir::Operation* user : values[next].getUsers()) {
         if (only_predicts(user)) continue;
         auto call = mlir::dyn_cast<ir::OperatorCall>(user);
-        is_normalised = is_normalised ||
-                        (call && llvm::is_contained({"_log_softmax", "_softmax", "logsumexp", "exp"}, call.family()));
+        is_normalised =
+            is_normalised ||
+            (call && llvm::is_contained({"_log_softmax", "_softmax", "logsumexp", "exp"}, call.family()));
         if (!(call && moves_rows(call)) && !is_pointwise(user) && !is_along_rows(user)) {
           obstacle = user;
         } else if (llvm::any_of(user->getResults(), is_wide)) {
@@ -84,7 +88,8 @@ class RowBuilder {
   mlir::Value rebuild(mlir::OpResult result) {
     mlir::Operation* end = result.getOwner();
     writer_ = ir::CallBuilder::before(end);
-    const mlir::Value made = copy_of(end, rows_in(end->getOperand(0)), {})->getResult(result.getResultNumber());
+    const mlir::Value made =
+        copy_of(end, rows_in(end->getOperand(0)), {})->getResult(result.getResultNumber());
     return writer_.reshape(made, ir::shape_of(result));
   }
 
@@ -104,7 +109,8 @@ class RowBuilder {
                             (is_pointwise(op) && (*width == kOne || rows_in(value) == rows)) ||
                             (is_along_rows(op) && rows_in(op->getOperand(0)) == rows);
     return follows_[{value.getAsOpaquePointer(), rows}] =
-               keeps_rows && llvm::any_of(op->getOperands(), [&](mlir::Value each) { return follows_logits(each, rows); });
+               keeps_rows &&
+               llvm::any_of(op->getOperands(), [&](mlir::Value each) { return follows_logits(each, rows); });
   }
 
   /// `value` as a matrix of `rows`, after the calls in `moves`, of which the last comes first.
@@ -117,7 +123,8 @@ class RowBuilder {
       moves.push_back(op);
       return matrix(op->getOperand(0), rows_in(op->getOperand(0)), moves);
     }
-    const mlir::Value made = copy_of(op, rows, moves)->getResult(mlir::cast<mlir::OpResult>(value).getResultNumber());
+    const mlir::Value made =
+        copy_of(op, rows, moves)->getResult(mlir::cast<mlir::OpResult>(value).getResultNumber());
     return ir::rank_of(made) == 2 ? made : member(writer_.reshape(made, {ir::shape_of(made)[0], kOne}));
   }
 
@@ -228,7 +235,8 @@ void mark_loops(mlir::ModuleOp module, const llvm::DenseSet<mlir::Operation*>& b
     if (!tiles.contains(leader))
       tiles[leader] = {tiles.size(), shape[0], tile_size(shape[1].fixed, module->hasAttr(ir::kForGpu))};
     ir::set_tile(op, tiles[leader]);
-    if (shape.size() == 2 && shape[1] != kOne) op->setAttr(ir::kRematerialized, mlir::UnitAttr::get(op->getContext()));
+    if (shape.size() == 2 && shape[1] != kOne)
+      op->setAttr(ir::kRematerialized, mlir::UnitAttr::get(op->getContext()));
   }
 }
 
@@ -236,11 +244,13 @@ void mark_loops(mlir::ModuleOp module, const llvm::DenseSet<mlir::Operation*>& b
 bool works_on_rows(mlir::Operation* op, Size rows) {
   const auto has_rows = [&](mlir::Value value) { return llvm::is_contained(ir::shape_of(value), rows); };
   const auto is_plain = [&](mlir::Value value) {
-    return ir::is_tensor(value) && llvm::count_if(ir::shape_of(value), std::not_fn(&Size::is_fixed)) == has_rows(value);
+    return ir::is_tensor(value) &&
+           llvm::count_if(ir::shape_of(value), std::not_fn(&Size::is_fixed)) == has_rows(value);
   };
   if (!llvm::all_of(op->getOperands(), is_plain) || !llvm::all_of(op->getResults(), is_plain)) return false;
   return llvm::any_of(op->getResults(), has_rows) ||
-         (operators::has(op, operators::kSums | operators::kMatmul) && llvm::any_of(op->getOperands(), has_rows));
+         (operators::has(op, operators::kSums | operators::kMatmul) &&
+          llvm::any_of(op->getOperands(), has_rows));
 }
 
 }  // namespace
@@ -269,7 +279,8 @@ std::vector<std::string> tile_heads(mlir::ModuleOp module, std::int64_t least_sc
   std::vector<std::pair<mlir::Value, mlir::Value>> replacements;
   for (mlir::Operation& op : step) {
     for (const mlir::OpResult result : op.getResults()) {
-      if (ends.contains(&op) && !result.use_empty()) replacements.emplace_back(result, builder.rebuild(result));
+      if (ends.contains(&op) && !result.use_empty())
+        replacements.emplace_back(result, builder.rebuild(result));
     }
   }
   for (auto [old, anew] : replacements) old.replaceAllUsesWith(anew);

@@ -99,7 +99,8 @@ StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, con
   request_.ranks_meet = request.ranks_meet;
   request_.has_whole_region = ir::gathers_for_gradients(module);
   // Whoever asks for more micro-batches than fill the pipeline, and gives no budget, wants to save memory.
-  request_.avoids_gpipe = request_.has_whole_region && !request.memory && request_.microbatches > request_.stages;
+  request_.avoids_gpipe =
+      request_.has_whole_region && !request.memory && request_.microbatches > request_.stages;
   for (const int replicas : arrangement.replicas)
     request_.load.push_back(static_cast<double>(width) / replicas);
 

@@ -58,8 +58,9 @@ Footprint footprint_of(FuncOp function, std::int64_t samples, std::int64_t batch
       print.input_bytes[input.getArray()] = ir::type_of(input).bytes(batch_size);
     const int base = is_alias(&op) ? numbers.at(op.getOperand(0)) : -1;
     for (const mlir::Value result : op.getResults()) {
-      const bool allocates = (computes(&op) || mlir::isa<ir::RandomOp, ir::GatheredOp>(op)) && ir::is_tensor(result) &&
-                             !ir::is_only_predicted(&op) && !goes_into_gradient(result, on_gpu);
+      const bool allocates = (computes(&op) || mlir::isa<ir::RandomOp, ir::GatheredOp>(op)) &&
+                             ir::is_tensor(result) && !ir::is_only_predicted(&op) &&
+                             !goes_into_gradient(result, on_gpu);
       print.events.push_back({define(result), allocates ? bytes_held(result, samples) : 0, base});
     }
     if (auto call = mlir::dyn_cast<ir::OperatorCall>(op); call && on_gpu) {

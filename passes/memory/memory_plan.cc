@@ -145,7 +145,8 @@ class MemoryPlanner {
     const ShardUnits units(module);
     const std::array once = {ir::prepare_function(module), ir::whole_function(module)};
     int whole_batch_slots = 0;
-    for (FuncOp function : once) whole_batch_slots += function ? static_cast<int>(function.getNumResults()) : 0;
+    for (FuncOp function : once)
+      whole_batch_slots += function ? static_cast<int>(function.getNumResults()) : 0;
     while (walks_.size() < replicas.size()) walks_.emplace_back(whole_batch_slots);
     for (const FuncOp function : module.getOps<FuncOp>()) {
       const std::optional<int> stage = messages.stage_of(function);

@@ -34,7 +34,8 @@ class Blocks {
   mlir::Value source(mlir::Value value) const;
 
   /// A buffer must be read and written in one chunk, only one rank knows how many routed tokens its experts
-  /// have, and tiled logits are never whole. This is the write, route or head that forbids a cut before `block`.
+  /// have, and tiled logits are never whole. This is the write, route or head that forbids a cut before
+  /// `block`.
   mlir::Operation* obstacle(int block) const { return obstacles_[block]; }
 
  private:

@@ -65,7 +65,8 @@ void check_place(const Blocks& blocks, int block, const std::string& where) {
   if (blocks.obstacle(block) == nullptr) return;
   auto write = mlir::dyn_cast<ir::WriteOp>(blocks.obstacle(block));
   if (ir::tile_of(blocks.obstacle(block)))
-    throw UserError(fmt::format("cannot cut {}: the logits exist only in tiles there", where), "cut before the head");
+    throw UserError(fmt::format("cannot cut {}: the logits exist only in tiles there", where),
+                    "cut before the head");
   if (!write)
     throw UserError(fmt::format("cannot cut {}: the tokens are with their experts there", where),
                     "cut before or after the experts");

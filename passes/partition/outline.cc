@@ -181,7 +181,8 @@ void outline_chunks(mlir::ModuleOp module) {
 
 void outline_chunks(const Blocks& blocks, const std::vector<int>& cuts) {
   int first = 0;
-  for (mlir::func::FuncOp once : {ir::prepare_function(blocks.module()), ir::whole_function(blocks.module())}) {
+  for (mlir::func::FuncOp once :
+       {ir::prepare_function(blocks.module()), ir::whole_function(blocks.module())}) {
     if (!once) continue;
     const auto slots = llvm::seq<int>(first, first + static_cast<int>(once.getNumResults()));
     once.setAllResultAttrs(slot_attributes(mlir::Builder(once), {slots.begin(), slots.end()}));

@@ -104,13 +104,15 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"simplify", "generalize-batch-size", [](PassPipeline& work) { generalize_batch_size(work.module); }},
     {"rows", "separate-samples",
      [](PassPipeline& work) { work.unlogged = separate_samples(work.module, work.options.cutting); }},
-    {"rows", "reduce-early", [](PassPipeline& work) { reduce_early(work.module, work.options.least_fused_scores); }},
+    {"rows", "reduce-early",
+     [](PassPipeline& work) { reduce_early(work.module, work.options.least_fused_scores); }},
     {"tensor", "split-tensors", split},
     {"positions", "name-masks", [](PassPipeline& work) { tokens::name_masks(work.module); }},
     {"positions", "drop-tokens", drop},
     {"positions", "use-flash",
      [](PassPipeline& work) { llvm::append_range(work.token_notes, tokens::use_flash(work.module)); }},
-    {"positions", "fuse-head", [](PassPipeline& work) { fuse_head(work.module, work.options.least_fused_scores); }},
+    {"positions", "fuse-head",
+     [](PassPipeline& work) { fuse_head(work.module, work.options.least_fused_scores); }},
     {"positions", "tile-heads",
      [](PassPipeline& work) {
        llvm::append_range(work.token_notes, tile_heads(work.module, work.options.least_fused_scores));

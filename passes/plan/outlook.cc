@@ -65,7 +65,9 @@ Outlook outlook_of(const PlanRequest& request,
     const double busy = count * std::max(work + whole.weight_seconds, travel) / stages;
     const double idle = (kIdleShare * (stages - 1) * std::max(0.0, work - whole.weight_seconds) / stages) +
                         (stages > 1 ? count * uneven_seconds : 0);
-    const double once = (whole.update_seconds + (request.has_whole_region ? 0 : (count + stages - 1) * whole.summing_seconds)) / stages;
+    const double once = (whole.update_seconds +
+                         (request.has_whole_region ? 0 : (count + stages - 1) * whole.summing_seconds)) /
+                        stages;
     outlook.step_seconds =
         std::min(outlook.step_seconds, once + std::max(busy + idle, count * (work + travel) / under_way));
   }

@@ -73,7 +73,8 @@ class Planner {
     std::vector<Candidate> all;
     for (const NamedSchedule& schedule : named_schedules()) {
       const std::vector<int> chunks_per_stage = automatic_chunk_choices(request_, schedule, places_);
-      if (!chunks_per_stage.empty() && !(request_.avoids_gpipe && schedule.name == "gpipe")) all.push_back(best_of(schedule, chunks_per_stage));
+      if (!chunks_per_stage.empty() && !(request_.avoids_gpipe && schedule.name == "gpipe"))
+        all.push_back(best_of(schedule, chunks_per_stage));
     }
     const std::vector<Candidate> seeds = is_large() ? refine_leaders(all) : all;
     Candidate best = fastest(all);

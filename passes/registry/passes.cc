@@ -217,6 +217,6 @@ void baton::register_passes() {
   register_all<Freeze, FindLoss, Simplify, GeneralizeBatchSize, SeparateSamples, AssignWeightTypes,
                Differentiate, SplitTensors, SplitAt, MarkRecomputation, PlanStages, Outline, ShareStatistics,
                ShardWeights, Distribute, FuseAccumulations, MarkChains, FuseChains, NameMasks, DropTokens,
-               MaskSelections, SinkUpdates, ReduceEarly, TileHeads, TileGradients, FuseHead, RaiseExperts, CountRoutedTokens, ShardExperts, UseFlash, DecomposeNorms,
-               MarkRematerialized>();
+               MaskSelections, SinkUpdates, ReduceEarly, TileHeads, TileGradients, FuseHead, RaiseExperts,
+               CountRoutedTokens, ShardExperts, UseFlash, DecomposeNorms, MarkRematerialized>();
 }

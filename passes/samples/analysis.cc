@@ -71,9 +71,11 @@ class Analysis {
     }
     for (mlir::Operation& op : step.without_terminator()) {
       llvm::TypeSwitch<mlir::Operation*>(&op)
-          .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::WriteOp, ir::ReportOp,
-                ir::PredictOp, ir::OperatorCall>([&](auto each) { visit(each); });
+          .Case<ir::InputOp, ir::ReadOp, ir::ConstantOp, ir::RandomOp, ir::ReportOp, ir::PredictOp,
+                ir::OperatorCall>([&](auto each) { visit(each); });
     }
+    // Last, since batch norm counts a batch before it runs.
+    for (auto write : step.getOps<ir::WriteOp>()) visit(write);
     find_gathered(step);
   }
 
@@ -111,8 +113,9 @@ class Analysis {
       for (const mlir::Value operand : op.getOperands()) {
         const State own_state = state(operand);
         if (is_repeatable(operand)) continue;
-        result.gathered[operand] = {own_state.kind == Kind::samples ? std::optional(own_state.layout) : std::nullopt,
-                                    own_state.kind == Kind::shared};
+        result.gathered[operand] = {
+            own_state.kind == Kind::samples ? std::optional(own_state.layout) : std::nullopt,
+            own_state.kind == Kind::shared};
       }
     }
   }
@@ -310,7 +313,9 @@ class Analysis {
     const bool may_total = allows_totals_ && of_loss_.contains(call);
     if (may_total && takes_counts(call)) return;
     const bool linear = is_linear(call);
-    const auto can_be_total = [&](mlir::Value each) { return !is_partial(each) || (may_total && is_count(each)); };
+    const auto can_be_total = [&](mlir::Value each) {
+      return !is_partial(each) || (may_total && is_count(each));
+    };
     if (!linear && !llvm::all_of(call.getOperands(), can_be_total))
       return add_to_region(call, "is not linear in a sum over the samples");
     for (const mlir::Value each : call.getResults())
@@ -324,7 +329,8 @@ class Analysis {
   }
 
   bool is_count(mlir::Value value) const {
-    return is_partial(value) && !differentiable_.contains(value) && !gradients_.contains(value) && !state(value).from_total;
+    return is_partial(value) && !differentiable_.contains(value) && !gradients_.contains(value) &&
+           !state(value).from_total;
   }
 
   bool has_total(ir::OperatorCall call) const {

@@ -81,18 +81,25 @@ void spell_out_variance(ir::OperatorCall call) {
   if (!product_of(reduced).has_samples() || (dtype != DType::f32 && dtype != DType::f64)) return;
   ir::CallBuilder writer = ir::CallBuilder::before(call);
   const auto sum = [&](mlir::Value terms) {
-    return writer.call("sum.dim_IntList", {terms}, {ir::sizes(TensorType::fixed({}, axes).shape), ir::flag(true)}, {dtype, kept});
+    return writer.call("sum.dim_IntList", {terms},
+                       {ir::sizes(TensorType::fixed({}, axes).shape), ir::flag(true)}, {dtype, kept});
   };
-  const mlir::Value count = writer.convert(build_count(writer.builder, writer.location, ir::integer(product_of(reduced))), dtype);
+  const mlir::Value count =
+      writer.convert(build_count(writer.builder, writer.location, ir::integer(product_of(reduced))), dtype);
   const mlir::Value mean = writer.each("div.Tensor", {sum(value), count}, {}, dtype);
   const mlir::Value centred = writer.each("sub.Tensor", {value, mean}, {}, dtype);
   const Argument& correction = *call.argument("correction");
-  const mlir::Value degrees = writer.each("sub.Scalar", {count}, {correction == Argument() ? ir::integer(1) : correction}, dtype);
-  mlir::Value result = writer.each("div.Tensor", {sum(writer.each("mul.Tensor", {centred, centred}, {}, dtype)), writer.each("relu", {degrees}, {}, dtype)}, {}, dtype);
+  const mlir::Value degrees =
+      writer.each("sub.Scalar", {count}, {correction == Argument() ? ir::integer(1) : correction}, dtype);
+  mlir::Value result = writer.each("div.Tensor",
+                                   {sum(writer.each("mul.Tensor", {centred, centred}, {}, dtype)),
+                                    writer.each("relu", {degrees}, {}, dtype)},
+                                   {}, dtype);
   if (call.family() == "std") {
     // As in LibTorch, a spread of zero has no gradient.
     const mlir::Value is_zero = writer.each("eq.Scalar", {result}, {ir::integer(0)}, DType::boolean);
-    result = writer.each("sqrt", {writer.each("masked_fill.Scalar", {result, is_zero}, {ir::integer(0)}, dtype)}, {}, dtype);
+    result = writer.each(
+        "sqrt", {writer.each("masked_fill.Scalar", {result, is_zero}, {ir::integer(0)}, dtype)}, {}, dtype);
   }
   call.getResult(0).replaceAllUsesWith(writer.reshape(result, ir::shape_of(call.getResult(0))));
 }
@@ -119,7 +126,8 @@ void replace_numbers(ir::OperatorCall call, const std::function<mlir::Value(cons
 
 void expose_sums(mlir::Block& step) {
   for (ir::OperatorCall call : llvm::to_vector(step.getOps<ir::OperatorCall>())) {
-    if (call.getCallee() == "var.correction" || call.getCallee() == "std.correction") spell_out_variance(call);
+    if (call.getCallee() == "var.correction" || call.getCallee() == "std.correction")
+      spell_out_variance(call);
     mlir::OpBuilder builder(call);
     const unsigned operands = call.getNumOperands();
     replace_numbers(call, [&](const Argument& number) {

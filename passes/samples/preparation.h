@@ -17,7 +17,8 @@ class Preparation {
   /// The argument of the step function that holds the whole batch's `value`.
   mlir::Value whole(mlir::Value value);
   /// The samples at hand of that.
-  mlir::Value samples_of(mlir::OpBuilder& builder, mlir::Location location, mlir::Value value, SampleAxis layout);
+  mlir::Value samples_of(mlir::OpBuilder& builder, mlir::Location location, mlir::Value value,
+                         SampleAxis layout);
 
  private:
   mlir::ModuleOp module_;

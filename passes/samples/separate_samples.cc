@@ -48,7 +48,8 @@ void apply(const samples::Separation& separation, mlir::ModuleOp module) {
     mlir::OpBuilder builder(module.getContext());
     builder.setInsertionPointAfterValue(term);
     if (!total)
-      total = builder.create<ir::TotalOp>(term.getLoc(), term.getType(), fmt::format("sum{}", totals.size()), term);
+      total = builder.create<ir::TotalOp>(term.getLoc(), term.getType(), fmt::format("sum{}", totals.size()),
+                                          term);
     use->set(total);
   }
   for (mlir::OpOperand* use : separation.shared_terms) {
@@ -77,10 +78,12 @@ bool is_bearable(const samples::Burden& burden, mlir::ModuleOp module, Cutting c
   if (cutting == Cutting::always) return true;
   std::int64_t elements = 0;
   for (const Weight& weight : ir::declared_weights(module)) elements += weight.type.elements(0);
-  return burden.shared_elements <= std::max(kFewElements, elements / 4) && burden.gathered_bytes <= kCheapBytes;
+  return burden.shared_elements <= std::max(kFewElements, elements / 4) &&
+         burden.gathered_bytes <= kCheapBytes;
 }
 
-/// A figure that is only logged must not keep the batch from being cut. Returns the names of those that would.
+/// A figure that is only logged must not keep the batch from being cut. Returns the names of those that
+/// would.
 std::vector<std::string> drop_costly_reports(mlir::ModuleOp module, const samples::Separation& separation) {
   std::vector<std::string> names;
   for (mlir::Operation* op : llvm::make_first_range(separation.whole_region)) {
@@ -104,7 +107,8 @@ std::vector<std::string> separate_samples(mlir::ModuleOp module, Cutting cutting
   ir::erase_dead_code(step);
   samples::Separation separation = samples::analyse(module);
   std::vector<std::string> unlogged;
-  if (cutting != Cutting::never && llvm::none_of(llvm::make_first_range(separation.whole_region), samples::reports_loss))
+  if (cutting != Cutting::never &&
+      llvm::none_of(llvm::make_first_range(separation.whole_region), samples::reports_loss))
     unlogged = drop_costly_reports(module, separation);
   if (!unlogged.empty()) separation = samples::analyse(module);
   const auto region = llvm::make_first_range(separation.whole_region);

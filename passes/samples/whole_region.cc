@@ -11,8 +11,9 @@ namespace {
 mlir::Value only_once(ir::CallBuilder& writer, mlir::Value value, Preparation& preparation) {
   const mlir::Value is_later =
       writer.each("ne.Scalar", {writer.count_to(kSampleCount)}, {ir::integer(0)}, DType::boolean);
-  const mlir::Value all_later = writer.call(
-      "all", {preparation.samples_of(writer.builder, writer.location, is_later, {})}, {}, {DType::boolean, {}});
+  const mlir::Value all_later =
+      writer.call("all", {preparation.samples_of(writer.builder, writer.location, is_later, {})}, {},
+                  {DType::boolean, {}});
   return writer.call("masked_fill.Scalar", {value, all_later}, {ir::integer(0)}, ir::type_of(value));
 }
 

@@ -19,8 +19,8 @@ std::vector<double> Pipeline::busy_seconds() const {
   std::vector<double> busy(stages);
   for (int chunk = 0; chunk < chunk_count(); ++chunk) {
     const ChunkCost& cost = chunks[chunk];
-    const double work =
-        cost.forward_seconds + cost.backward_seconds + cost.weight_seconds + (skips_summing ? 0 : cost.summing_seconds);
+    const double work = cost.forward_seconds + cost.backward_seconds + cost.weight_seconds +
+                        (skips_summing ? 0 : cost.summing_seconds);
     busy[stage_of_chunk[chunk]] += (microbatches * work) + cost.update_seconds;
   }
   return busy;

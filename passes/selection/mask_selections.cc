@@ -18,8 +18,9 @@ Argument filler() { return ir::integer(1); }
 
 [[noreturn]] void refuse(mlir::Operation* op) {
   throw UserError(
-      fmt::format("{} needs the elements that a mask has selected side by side, and their number depends on the data",
-                  ir::describe(op)),
+      fmt::format(
+          "{} needs the elements that a mask has selected side by side, and their number depends on the data",
+          ir::describe(op)),
       "compute that on all elements, and select afterwards or multiply by the mask");
 }
 
@@ -28,7 +29,8 @@ bool only_classified(mlir::Value value) {
   return llvm::all_of(value.getUses(), [](mlir::OpOperand& use) {
     mlir::Operation* user = use.getOwner();
     if (operators::has(user, operators::kNllLoss)) return use.getOperandNumber() == 0;
-    return operators::has(user, operators::kConverts | operators::kLogSoftmax) && only_classified(user->getResult(0));
+    return operators::has(user, operators::kConverts | operators::kLogSoftmax) &&
+           only_classified(user->getResult(0));
   });
 }
 
@@ -86,11 +88,13 @@ class Masker {
       ir::Shape along(shape.size(), kOne);
       along[axis] = size;
       list.list.push_back(ir::operand(static_cast<int>(axis)));
-      columns.push_back(writer.reshape(writer.expand(writer.reshape(writer.count_to(size), along), shape), flat));
+      columns.push_back(
+          writer.reshape(writer.expand(writer.reshape(writer.count_to(size), along), shape), flat));
     }
     if (columns.empty()) refuse(select);
-    mlir::Value all = ir::build_call(writer.builder, writer.location, "stack", {list, ir::integer(1)}, columns,
-                                     select.getType()).getResult(0);
+    mlir::Value all = ir::build_call(writer.builder, writer.location, "stack", {list, ir::integer(1)},
+                                     columns, select.getType())
+                          .getResult(0);
     axes_.widen(all, std::nullopt);
     indices_[all] = {&selection, shape.size() == 1 ? std::optional<std::int64_t>(0) : std::nullopt, shape};
     select.replaceAllUsesWith(all);
@@ -131,7 +135,8 @@ class Masker {
         refuse(call);
       }
     }
-    if (arguments != call.arguments()) call.setPatternAttr(ir::ArgumentsAttr::get(call.getContext(), arguments));
+    if (arguments != call.arguments())
+      call.setPatternAttr(ir::ArgumentsAttr::get(call.getContext(), arguments));
   }
 
   /// Takes note of the columns of a `nonzero`, and of an `arange` over its count.
@@ -149,7 +154,8 @@ class Masker {
       if (axes_.of(result).empty()) return false;
       const auto rank = std::ssize(indices.mask);
       const Argument* index = call.argument("index");
-      if (rank > 1 && takes_columns) indices.axis = index != nullptr ? (index->integer.fixed + rank) % rank : result.getResultNumber();
+      if (rank > 1 && takes_columns)
+        indices.axis = index != nullptr ? (index->integer.fixed + rank) % rank : result.getResultNumber();
       indices_[result] = indices;
     }
     return true;
@@ -172,9 +178,11 @@ class Masker {
     const auto is_next_column = [&](auto entry) {
       const Indices own = indices_.lookup(entry.value());
       return own.selection == first.selection && own.mask == first.mask && own.axis == entry.index() &&
-             ir::rank_of(entry.value()) == 1 && ir::shape_of(self)[start + entry.index()] == own.mask[entry.index()];
+             ir::rank_of(entry.value()) == 1 &&
+             ir::shape_of(self)[start + entry.index()] == own.mask[entry.index()];
     };
-    if (first.mask.size() != given.size() || !llvm::all_of(llvm::enumerate(given), is_next_column)) return false;
+    if (first.mask.size() != given.size() || !llvm::all_of(llvm::enumerate(given), is_next_column))
+      return false;
     ir::Shape shape = ir::shape_of(self);
     shape.erase(shape.begin() + start + 1, shape.begin() + start + std::ssize(first.mask));
     shape[start] = first.selection->elements();
@@ -183,10 +191,19 @@ class Masker {
     const mlir::Value result = call.getResult(0);
     mlir::Value anew = writer.call("reshape", {self}, {ir::sizes(shape)}, {ir::type_of(self).dtype, shape});
     if (puts) {
-      const mlir::Value values = axes_.masked(writer, writer.expand(call.getOperands().back(), shape), axis, ir::integer(0));
-      const mlir::Value kept = call.argument("accumulate")->boolean ? anew : writer.call("where.self",
-          {writer.reshape(first.selection->chosen, column_at(start, shape)), ir::build_full(writer.builder, writer.location, {ir::type_of(self).dtype, {}}, ir::integer(0)), anew}, {}, ir::type_of(anew));
-      anew = writer.reshape(writer.each("add.Tensor", {kept, values}, {}, ir::type_of(self).dtype), ir::shape_of(self));
+      const mlir::Value values =
+          axes_.masked(writer, writer.expand(call.getOperands().back(), shape), axis, ir::integer(0));
+      const mlir::Value kept =
+          call.argument("accumulate")->boolean
+              ? anew
+              : writer.call("where.self",
+                            {writer.reshape(first.selection->chosen, column_at(start, shape)),
+                             ir::build_full(writer.builder, writer.location, {ir::type_of(self).dtype, {}},
+                                            ir::integer(0)),
+                             anew},
+                            {}, ir::type_of(anew));
+      anew = writer.reshape(writer.each("add.Tensor", {kept, values}, {}, ir::type_of(self).dtype),
+                            ir::shape_of(self));
     } else if (!differentiable_.contains(self) || !only_classified(result)) {
       anew = axes_.masked(writer, anew, axis, filler());
     }
@@ -229,8 +246,11 @@ class Masker {
 
   void visit_call(ir::OperatorCall call) {
     std::vector<std::vector<Axis>> mixed = mixed_axes(call);
-    const auto counters = llvm::count_if(call.getOperands(), [&](mlir::Value each) { return counters_.contains(each); });
-    if (counters > 0 && std::cmp_not_equal(counters, std::erase_if(mixed[0], [&](const Axis& axis) { return is_counted_through(call, axis); })))
+    const auto counters =
+        llvm::count_if(call.getOperands(), [&](mlir::Value each) { return counters_.contains(each); });
+    if (counters > 0 && std::cmp_not_equal(counters, std::erase_if(mixed[0], [&](const Axis& axis) {
+                                             return is_counted_through(call, axis);
+                                           })))
       refuse(call);
     ir::CallBuilder writer = ir::CallBuilder::before(call);
     if (operators::has(call, operators::kNllLoss)) {
@@ -241,7 +261,8 @@ class Masker {
     if (std::ranges::all_of(mixed, &std::vector<Axis>::empty)) return;
     std::vector<Size> reduced;
     const ir::Shape& shape = traced_[call].first;
-    for (const std::int64_t axis : operators::axes_in(call.argument("dim"), std::ssize(shape))) reduced.push_back(shape[axis]);
+    for (const std::int64_t axis : operators::axes_in(call.argument("dim"), std::ssize(shape)))
+      reduced.push_back(shape[axis]);
     if (!leave_out_others(call, mixed, product_of(reduced), axes_)) refuse(call);
   }
 
@@ -255,7 +276,8 @@ class Masker {
     ir::CallBuilder writer = ir::CallBuilder::before(call);
     for (mlir::OpOperand& use : call->getOpOperands()) {
       const bool is_index = !is_floating(ir::type_of(use.get()).dtype);
-      if (is_index ? indexes && !counters_.contains(use.get()) : shares || rule == operators::axes::elementwise_loss)
+      if (is_index ? indexes && !counters_.contains(use.get())
+                   : shares || rule == operators::axes::elementwise_loss)
         use.set(axes_.masked(writer, use.get(), is_index ? ir::integer(0) : filler()));
     }
     mlir::Value result = call.getResult(0);

@@ -9,7 +9,9 @@ namespace {
 
 /// The element that changes nothing in the call's result. Nothing if there is none.
 std::optional<Argument> neutral_element(ir::OperatorCall call) {
-  const auto is = [&](std::initializer_list<llvm::StringRef> names) { return llvm::is_contained(names, call.family()); };
+  const auto is = [&](std::initializer_list<llvm::StringRef> names) {
+    return llvm::is_contained(names, call.family());
+  };
   const Argument* order = call.argument("ord");
   if (is({"sum", "nansum", "any", "count_nonzero", "index_add", "scatter_add", "cumsum"}) ||
       operators::of(call).axes == operators::axes::product ||
@@ -20,7 +22,8 @@ std::optional<Argument> neutral_element(ir::OperatorCall call) {
   const DType dtype = ir::type_of(call.getOperand(0)).dtype;
   const auto extreme = [&](int sign) -> std::optional<Argument> {
     if (is_floating(dtype)) return ir::real(sign * std::numeric_limits<double>::infinity());
-    return dtype == DType::i64 ? std::optional(ir::integer(sign * std::int64_t{INT32_MAX} * 256)) : std::nullopt;
+    return dtype == DType::i64 ? std::optional(ir::integer(sign * std::int64_t{INT32_MAX} * 256))
+                               : std::nullopt;
   };
   if (is({"max", "amax", "logsumexp", "_softmax", "_log_softmax"})) return extreme(-1);
   return is({"min", "amin"}) ? extreme(1) : std::nullopt;
@@ -39,12 +42,15 @@ class Reduction {
     const mlir::Value value = call_.getOperand(0);
     const DType dtype = ir::type_of(value).dtype;
     const mlir::Value count = writer_.convert(axes_.count(writer_, count_), DType::f64);
-    const mlir::Value centred = writer_.each("sub.Tensor", {value, divided_by(sum(value, true), count)}, {}, dtype);
+    const mlir::Value centred =
+        writer_.each("sub.Tensor", {value, divided_by(sum(value, true), count)}, {}, dtype);
     const Argument& correction = *call_.argument("correction");
-    const mlir::Value degrees = writer_.each(
-        "sub.Scalar", {count}, {correction.kind == Argument::Kind::none ? ir::integer(1) : correction}, DType::f64);
-    const mlir::Value result = divided_by(sum(writer_.each("mul.Tensor", {centred, centred}, {}, dtype), false),
-                                          writer_.each("relu", {degrees}, {}, DType::f64));
+    const mlir::Value degrees =
+        writer_.each("sub.Scalar", {count},
+                     {correction.kind == Argument::Kind::none ? ir::integer(1) : correction}, DType::f64);
+    const mlir::Value result =
+        divided_by(sum(writer_.each("mul.Tensor", {centred, centred}, {}, dtype), false),
+                   writer_.each("relu", {degrees}, {}, DType::f64));
     return call_.family() == "std" ? writer_.each("sqrt", {result}, {}, dtype) : result;
   }
 
@@ -63,16 +69,21 @@ class Reduction {
     TensorType type = ir::type_of(value).as(ir::type_of(call_.getResult(0)).dtype);
     const std::vector<std::int64_t> reduced = operators::axes_in(call_.argument("dim"), ir::rank_of(value));
     for (const std::int64_t axis : reduced) type.shape[axis] = kOne;
-    const mlir::Value terms = writer_.convert(axes_.masked(writer_, value, mixed_, ir::integer(0)), type.dtype);
-    if (!keeps_axes && ir::rank_of(call_.getResult(0)) == 0) return writer_.call("sum", {terms}, {}, {type.dtype, {}});
-    const mlir::Value sums =
-        writer_.call("sum.dim_IntList", {terms}, {ir::sizes(TensorType::fixed({}, reduced).shape), ir::flag(true)}, type);
+    const mlir::Value terms =
+        writer_.convert(axes_.masked(writer_, value, mixed_, ir::integer(0)), type.dtype);
+    if (!keeps_axes && ir::rank_of(call_.getResult(0)) == 0)
+      return writer_.call("sum", {terms}, {}, {type.dtype, {}});
+    const mlir::Value sums = writer_.call(
+        "sum.dim_IntList", {terms}, {ir::sizes(TensorType::fixed({}, reduced).shape), ir::flag(true)}, type);
     return keeps_axes ? sums : writer_.reshape(sums, ir::shape_of(call_.getResult(0)));
   }
 
   mlir::Value divided_by(mlir::Value sums, mlir::Value count) {
-    return writer_.each("div.Tensor", {sums, writer_.convert(count, is_half(ir::type_of(sums).dtype) ? DType::f32 : ir::type_of(sums).dtype)},
-                        {}, ir::type_of(sums).dtype);
+    return writer_.each(
+        "div.Tensor",
+        {sums,
+         writer_.convert(count, is_half(ir::type_of(sums).dtype) ? DType::f32 : ir::type_of(sums).dtype)},
+        {}, ir::type_of(sums).dtype);
   }
 
   ir::OperatorCall call_;
@@ -89,7 +100,8 @@ bool leave_out_others(ir::OperatorCall call, const std::vector<std::vector<Axis>
   Reduction reduction(call, mixed[0], count, axes);
   mlir::Value anew;
   if (operators::has(call, operators::kAverages)) anew = reduction.mean();
-  if (call.getCallee() == "var.correction" || call.getCallee() == "std.correction") anew = reduction.variance();
+  if (call.getCallee() == "var.correction" || call.getCallee() == "std.correction")
+    anew = reduction.variance();
   if (operators::of(call).axes == operators::axes::elementwise_loss) anew = reduction.elementwise_loss();
   if (anew) {
     axes.copy(call.getResult(0), anew);

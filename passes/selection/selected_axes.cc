@@ -15,7 +15,8 @@ const Selection* SelectedAxes::counted_by(Size size) const {
 
 Size SelectedAxes::with_all_elements(Size size) const {
   const Selection* selection = counted_by(size);
-  return selection == nullptr ? size : divided(size, {.fixed = selection->prime}).value() * selection->elements();
+  return selection == nullptr ? size
+                              : divided(size, {.fixed = selection->prime}).value() * selection->elements();
 }
 
 bool SelectedAxes::widen(mlir::Value value, std::optional<Size> before) {
@@ -44,10 +45,12 @@ mlir::Value SelectedAxes::masked(ir::CallBuilder& writer, mlir::Value value, llv
     const Size elements = axis.selection->elements();
     mlir::Value others = writer.each("logical_not", {axis.selection->chosen}, {}, DType::boolean);
     if (!axis.is_plain())
-      others = writer.expand(writer.reshape(others, {kOne, elements, kOne}), {axis.outer, elements, axis.inner});
+      others =
+          writer.expand(writer.reshape(others, {kOne, elements, kOne}), {axis.outer, elements, axis.inner});
     ir::Shape shape(ir::rank_of(value), kOne);
     shape[axis.number] = ir::shape_of(value)[axis.number];
-    result = writer.call("masked_fill.Scalar", {result, writer.reshape(others, shape)}, {fill}, ir::type_of(value));
+    result = writer.call("masked_fill.Scalar", {result, writer.reshape(others, shape)}, {fill},
+                         ir::type_of(value));
   }
   if (result != value) copy(value, result);
   return result;

@@ -39,7 +39,8 @@ class SelectedAxes {
   void copy(mlir::Value from, mlir::Value to) { axes_[to] = of(from); }
 
   /// `value` with `fill` at what is not selected along these of its axes.
-  mlir::Value masked(ir::CallBuilder& writer, mlir::Value value, llvm::ArrayRef<Axis> axes, const Argument& fill);
+  mlir::Value masked(ir::CallBuilder& writer, mlir::Value value, llvm::ArrayRef<Axis> axes,
+                     const Argument& fill);
   mlir::Value masked(ir::CallBuilder& writer, mlir::Value value, const Argument& fill) {
     return masked(writer, value, of(value), fill);
   }

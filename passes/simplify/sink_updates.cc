@@ -9,8 +9,11 @@ void sink_updates(mlir::ModuleOp module) {
   mlir::Block& step = ir::step_function(module).front();
   llvm::DenseSet<mlir::Operation*> of_weights;
   for (mlir::Operation& op : step) {
-    const auto is_of_weights = [&](mlir::Value operand) { return of_weights.contains(operand.getDefiningOp()); };
-    if (mlir::isa<ir::ReadOp, ir::ConstantOp, ir::OperatorCall>(op) && llvm::all_of(op.getOperands(), is_of_weights))
+    const auto is_of_weights = [&](mlir::Value operand) {
+      return of_weights.contains(operand.getDefiningOp());
+    };
+    if (mlir::isa<ir::ReadOp, ir::ConstantOp, ir::OperatorCall>(op) &&
+        llvm::all_of(op.getOperands(), is_of_weights))
       of_weights.insert(&op);
   }
   llvm::DenseSet<mlir::Operation*> updates;

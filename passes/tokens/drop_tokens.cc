@@ -50,7 +50,8 @@ double multiplications_saved(const Liveness& liveness, TokenFinder& finder) {
 double share_of_repeats(const Liveness& liveness, TokenFinder& finder) {
   double share = 0;
   for (const Packed& plan : llvm::make_second_range(liveness.packed)) {
-    if (finder.is_distinct(plan.set)) share = 1 - (finder.share_of(plan.set) / finder.share_of(finder.behind(plan.set)));
+    if (finder.is_distinct(plan.set))
+      share = 1 - (finder.share_of(plan.set) / finder.share_of(finder.behind(plan.set)));
   }
   return share;
 }
@@ -87,12 +88,14 @@ std::vector<std::string> drop_tokens(mlir::ModuleOp module, std::vector<Batch> b
   }
   if (Liveness shared = may_share ? find_liveness(module, finder, /*packs_all=*/true) : Liveness();
       share_prefixes(step, shared, finder)) {
-    if (const double more = multiplications_saved(shared, finder) - dropped; more > kLeastSharing * (all - dropped)) {
+    if (const double more = multiplications_saved(shared, finder) - dropped;
+        more > kLeastSharing * (all - dropped)) {
       liveness = std::move(shared);
       pays = true;
-      notes.push_back(fmt::format("prefixes that sequences share are computed once in each micro-batch, which "
-                                  "saves up to {:.0f} % of the tokens",
-                                  100 * share_of_repeats(liveness, finder)));
+      notes.push_back(
+          fmt::format("prefixes that sequences share are computed once in each micro-batch, which "
+                      "saves up to {:.0f} % of the tokens",
+                      100 * share_of_repeats(liveness, finder)));
     }
   }
   const auto embeds = [](mlir::Operation* op) { return operators::has(op, operators::kEmbedding); };

@@ -22,7 +22,8 @@ std::optional<Grid> before_reshaping(const ir::Shape& operand, const ir::Shape& 
   const std::optional<std::int64_t> tokens = axis_of(samples_lead ? before_second : before, grid.length);
   if (samples && tokens) return Grid{*samples, *tokens, grid.length, grid.sequences};
   const std::optional<std::int64_t> both = axis_of(before, grid.tokens());
-  if (both && samples_lead && before_second == before * grid.sequences) return Grid{*both, *both, grid.length, grid.sequences};
+  if (both && samples_lead && before_second == before * grid.sequences)
+    return Grid{*both, *both, grid.length, grid.sequences};
   return std::nullopt;
 }
 

@@ -23,7 +23,8 @@ bool predicts(mlir::Operation* op) { return mlir::isa<ir::PredictOp>(op) || op->
 
 class Analysis {
  public:
-  Analysis(mlir::ModuleOp module, TokenFinder& finder, bool packs_all) : finder_(finder), packs_all_(packs_all) {
+  Analysis(mlir::ModuleOp module, TokenFinder& finder, bool packs_all)
+      : finder_(finder), packs_all_(packs_all) {
     const mlir::SymbolTable symbols(module);
     mlir::Block& step = ir::step_function(module).front();
     for (mlir::Operation& op : step) {
@@ -58,7 +59,9 @@ class Analysis {
     demand.set.insert(set->begin(), set->end());
   }
 
-  bool is_sparse(const std::optional<LiveSet>& set) { return set && (packs_all_ || finder_.share_of(*set) <= kDenseShare); }
+  bool is_sparse(const std::optional<LiveSet>& set) {
+    return set && (packs_all_ || finder_.share_of(*set) <= kDenseShare);
+  }
 
   /// The first result that is needed, if only some tokens of all are. Sets `set` to those.
   mlir::OpResult partly_needed(mlir::Operation* op, LiveSet& set) {
@@ -85,7 +88,9 @@ class Analysis {
     if (const std::optional<Attention> attention = call ? reader_.read(call) : std::nullopt)
       return visit_attention(
           call, *attention,
-          needed && grid == Grid{0, 2, attention->queries, ir::shape_of(attention->query)[0]} ? std::optional(set) : std::nullopt);
+          needed && grid == Grid{0, 2, attention->queries, ir::shape_of(attention->query)[0]}
+              ? std::optional(set)
+              : std::nullopt);
     if (needed && (pass_on(needed, grid, set) || (call && shift(call, grid, set)))) return;
     if (needed && result.obstacle == nullptr && op->getNumOperands() > 0) result.obstacle = op;
     const std::optional<Seed> seed = call ? seed_of(call, finder_) : std::nullopt;
@@ -136,7 +141,8 @@ class Analysis {
     if (operators::axes_in(call.argument("dim"), ir::rank_of(operand))[0] != grid.token_axis ||
         !start.is_fixed() || start.fixed < 0 || *call.argument("step") != ir::integer(1))
       return false;
-    const Grid longer{grid.sample_axis, grid.token_axis, ir::shape_of(operand)[grid.token_axis], grid.sequences};
+    const Grid longer{grid.sample_axis, grid.token_axis, ir::shape_of(operand)[grid.token_axis],
+                      grid.sequences};
     const LiveSet moved = finder_.shifted(set, start.fixed, longer.length);
     need(operand, longer, moved);
     result.packed[call] = {set, {{{Share::Kind::own, longer}}, {grid}}, moved};
@@ -151,15 +157,16 @@ class Analysis {
     result.packed[loss] = {seed.set, passage};
   }
 
-  void visit_attention(ir::OperatorCall call, const Attention& attention,
-                       std::optional<LiveSet> queries) {
+  void visit_attention(ir::OperatorCall call, const Attention& attention, std::optional<LiveSet> queries) {
     const Size sequences = ir::shape_of(attention.query)[0];
-    if (!llvm::is_contained(finder_.sequence_counts(), sequences) || attention.queries == kOne || attention.keys == kOne)
+    if (!llvm::is_contained(finder_.sequence_counts(), sequences) || attention.queries == kOne ||
+        attention.keys == kOne)
       return need_all(call.getOperands());
     const Grid of_queries{0, 2, attention.queries, sequences};
     const Grid of_keys{0, 2, attention.keys, sequences};
     if (!queries && packs_all_) queries = finder_.all_of(of_queries);
-    const std::optional<LiveSet> keys = finder_.seen_by(queries, attention.mask_spec, attention.queries, of_keys);
+    const std::optional<LiveSet> keys =
+        finder_.seen_by(queries, attention.mask_spec, attention.queries, of_keys);
     need(attention.query, of_queries, queries);
     need(attention.key, of_keys, keys);
     need(attention.value, of_keys, keys);
@@ -184,6 +191,8 @@ class Analysis {
 
 }  // namespace
 
-Liveness find_liveness(mlir::ModuleOp module, TokenFinder& finder, bool packs_all) { return Analysis(module, finder, packs_all).result; }
+Liveness find_liveness(mlir::ModuleOp module, TokenFinder& finder, bool packs_all) {
+  return Analysis(module, finder, packs_all).result;
+}
 
 }  // namespace baton::tokens

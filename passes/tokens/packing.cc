@@ -90,24 +90,28 @@ class Packer {
     if (wholes_.contains(value)) return wholes_[value];
     Form form = forms_.at(value);
     form.set = finder_.behind(form.set);
-    return wholes_[value] = by_token(writer, at_set(writer, value, form.grid, form.set), form.grid, form.whole.shape, [&](mlir::Value tokens) {
-             TensorType type = ir::type_of(tokens);
-             type.shape[0] = form.grid.tokens();
-             const mlir::Value zeros = ir::build_full(writer.builder, writer.location, type, ir::integer(0));
-             return ir::build_call(writer.builder, writer.location, "index_copy",
-                                   {ir::operand(0), ir::integer(0), ir::operand(1), ir::operand(2)},
-                                   {zeros, places(writer, form.set), tokens}, zeros.getType())
-                 .getResult(0);
-           });
+    return wholes_[value] = by_token(
+               writer, at_set(writer, value, form.grid, form.set), form.grid, form.whole.shape,
+               [&](mlir::Value tokens) {
+                 TensorType type = ir::type_of(tokens);
+                 type.shape[0] = form.grid.tokens();
+                 const mlir::Value zeros =
+                     ir::build_full(writer.builder, writer.location, type, ir::integer(0));
+                 return ir::build_call(writer.builder, writer.location, "index_copy",
+                                       {ir::operand(0), ir::integer(0), ir::operand(1), ir::operand(2)},
+                                       {zeros, places(writer, form.set), tokens}, zeros.getType())
+                     .getResult(0);
+               });
   }
 
   mlir::Value at_set(ir::CallBuilder& writer, mlir::Value value, const Grid& grid, const LiveSet& set) {
     const auto form = forms_.find(value);
     // A loss leaves out its ignored tokens whatever its users need.
     const bool is_distinct = form != forms_.end() && finder_.is_distinct(form->second.set);
-    const bool has_all = form != forms_.end() && form->second.grid == grid &&
-                         (is_distinct ? std::ranges::includes(finder_.behind(form->second.set), finder_.behind(set))
-                                      : std::ranges::includes(form->second.set, set));
+    const bool has_all =
+        form != forms_.end() && form->second.grid == grid &&
+        (is_distinct ? std::ranges::includes(finder_.behind(form->second.set), finder_.behind(set))
+                     : std::ranges::includes(form->second.set, set));
     if (has_all && form->second.set == set) return value;
     mlir::Value& known = parts_[{value.getAsOpaquePointer(), grid, set}];
     if (known) return known;

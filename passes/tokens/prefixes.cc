@@ -30,7 +30,8 @@ void merge(Keys& into, const Keys& other) {
 /// Finds what of the data each packed operation depends on, through operations that look at no later token.
 class Dependence {
  public:
-  Dependence(mlir::Block& step, const Liveness& liveness, TokenFinder& finder) : liveness_(liveness), finder_(finder) {
+  Dependence(mlir::Block& step, const Liveness& liveness, TokenFinder& finder)
+      : liveness_(liveness), finder_(finder) {
     for (const ir::Mixture& mixture : ir::mixtures_in(step)) {
       std::vector<mlir::Operation*> ops = {mixture.route, mixture.combine};
       llvm::append_range(ops, mixture.dispatches);
@@ -75,9 +76,11 @@ class Dependence {
 
   Keys of_attention(const Attention& attention, const Grid& grid) {
     const MaskSpec& mask = attention.mask_spec;
-    if (attention.mask || attention.keep || mask.ahead > 0 || attention.queries != attention.keys) return std::nullopt;
+    if (attention.mask || attention.keep || mask.ahead > 0 || attention.queries != attention.keys)
+      return std::nullopt;
     Keys keys = std::vector<Key>();
-    for (const mlir::Value each : {attention.query, attention.key, attention.value}) merge(keys, of_value(each, grid));
+    for (const mlir::Value each : {attention.query, attention.key, attention.value})
+      merge(keys, of_value(each, grid));
     for (const mlir::Value each : {mask.visible, mask.query_groups, mask.key_groups}) {
       if (each) merge(keys, of_value(each, {0, 1, grid.length, grid.sequences}));
     }
@@ -108,7 +111,8 @@ mlir::Value build_first_copies(const std::vector<Key>& keys, TokenFinder& finder
   Argument list{.kind = Argument::Kind::list};
   std::vector<mlir::Value> arrays;
   for (const Key& key : keys) {
-    const mlir::Value array = writer.permute(finder.copy(key.value), key.grid.tokens_first(ir::rank_of(key.value)));
+    const mlir::Value array =
+        writer.permute(finder.copy(key.value), key.grid.tokens_first(ir::rank_of(key.value)));
     const Size width = divided(product_of(ir::shape_of(array)), grid.tokens()).value();
     list.list.push_back(ir::operand(static_cast<int>(arrays.size())));
     arrays.push_back(writer.reshape(array, {grid.sequences, grid.length, width}));
@@ -135,10 +139,13 @@ bool share_prefixes(mlir::Block& step, Liveness& liveness, TokenFinder& finder) 
       merge(compared.try_emplace(sequences_of(plan), std::vector<Key>()).first->second, keys);
   }
   std::map<Sequences, mlir::Value> first_copies;
-  for (const auto& [sequences, keys] : compared) first_copies[sequences] = build_first_copies(keys.value(), finder);
+  for (const auto& [sequences, keys] : compared)
+    first_copies[sequences] = build_first_copies(keys.value(), finder);
   for (auto& [op, plan] : liveness.packed) {
     const auto copies = first_copies.find(sequences_of(plan));
-    const auto is_compared = [&](const Key& key) { return llvm::is_contained(compared[copies->first].value(), key); };
+    const auto is_compared = [&](const Key& key) {
+      return llvm::is_contained(compared[copies->first].value(), key);
+    };
     const Keys& keys = needed[op];
     if (copies == first_copies.end() || !keys || !llvm::all_of(*keys, is_compared)) continue;
     plan.set = finder.distinct(plan.set, copies->second);

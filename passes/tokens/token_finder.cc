@@ -37,7 +37,8 @@ bool TokenFinder::can_see(mlir::Value value) {
   if (const auto known = seen_.find(value); known != seen_.end()) return known->second;
   mlir::Operation* op = value.getDefiningOp();
   const bool sees = mlir::isa_and_present<ir::InputOp, ir::ConstantOp, ir::OperatorCall>(op) &&
-                    !ir::is_gradient_placeholder(op) && llvm::all_of(op->getOperands(), [&](mlir::Value operand) { return can_see(operand); });
+                    !ir::is_gradient_placeholder(op) &&
+                    llvm::all_of(op->getOperands(), [&](mlir::Value operand) { return can_see(operand); });
   return seen_[value] = sees;
 }
 
@@ -56,10 +57,12 @@ int TokenFinder::add(Part part) {
 
 LiveSet TokenFinder::marked(mlir::Value marks, const Grid& grid) {
   // The very first token is always live, so that no kernel meets an empty tensor.
-  const mlir::Value first = writer_.each("eq.Scalar", {writer_.count_to(grid.tokens())}, {ir::integer(0)}, kTruth);
+  const mlir::Value first =
+      writer_.each("eq.Scalar", {writer_.count_to(grid.tokens())}, {ir::integer(0)}, kTruth);
   const ir::Shape shape = {grid.sequences, grid.length};
   return {add(
-      {writer_.each("logical_or", {writer_.reshape(marks, shape), writer_.reshape(first, shape)}, {}, kTruth), grid})};
+      {writer_.each("logical_or", {writer_.reshape(marks, shape), writer_.reshape(first, shape)}, {}, kTruth),
+       grid})};
 }
 
 LiveSet TokenFinder::differing(mlir::Value value, const Argument& idle, const Grid& grid) {
@@ -68,7 +71,9 @@ LiveSet TokenFinder::differing(mlir::Value value, const Argument& idle, const Gr
   if (auto test = value.getDefiningOp<ir::OperatorCall>(); test && idle.kind == Argument::Kind::integer) {
     const bool negates = test.getCallee() == "logical_not" && idle == ir::integer(1);
     if (negates) return differing(test.getOperand(0), ir::integer(0), grid);
-    if (test.getCallee() == (idle == ir::integer(0) ? "ne.Scalar" : idle == ir::integer(1) ? "eq.Scalar" : "") &&
+    if (test.getCallee() == (idle == ir::integer(0)   ? "ne.Scalar"
+                             : idle == ir::integer(1) ? "eq.Scalar"
+                                                      : "") &&
         test.argument("other")->kind == Argument::Kind::integer && test.argument("other")->integer.is_fixed())
       return differing(test.getOperand(0), *test.argument("other"), grid);
   }
@@ -80,7 +85,9 @@ LiveSet TokenFinder::differing(mlir::Value value, const Argument& idle, const Gr
 LiveSet TokenFinder::all_of(const Grid& grid) {
   LiveSet& set = differing_[{nullptr, grid.sequences.per_sample, grid.length}];
   if (set.empty())
-    set = {add({ir::build_full(writer_.builder, writer_.location, {kTruth, {grid.sequences, grid.length}}, ir::flag(true)), grid})};
+    set = {add({ir::build_full(writer_.builder, writer_.location, {kTruth, {grid.sequences, grid.length}},
+                               ir::flag(true)),
+                grid})};
   return set;
 }
 
@@ -93,8 +100,8 @@ LiveSet TokenFinder::distinct(const LiveSet& set, mlir::Value first_copies) {
   const mlir::Value copies =
       ir::build_call(writer_.builder, writer_.location, "index_add",
                      {ir::operand(0), ir::integer(0), ir::operand(1), ir::operand(2)},
-                     {ir::build_full(writer_.builder, writer_.location, counts, ir::integer(0)), flat(first_copies),
-                      flat(writer_.convert(marks_of(set), DType::i64))},
+                     {ir::build_full(writer_.builder, writer_.location, counts, ir::integer(0)),
+                      flat(first_copies), flat(writer_.convert(marks_of(set), DType::i64))},
                      ir::ValueType::get(function_.getContext(), counts))
           .getResult(0);
   const mlir::Value marks = writer_.reshape(writer_.convert(copies, kTruth), ir::shape_of(first_copies));
@@ -107,7 +114,9 @@ LiveSet TokenFinder::copies_of(const LiveSet& distinct) {
   const Part part = parts_[*distinct.begin()];
   const mlir::Value marks = writer_.pick(writer_.reshape(part.marks, {part.grid.tokens()}), 0,
                                          writer_.reshape(part.first_copies, {part.grid.tokens()}));
-  return known = {add({.marks = writer_.reshape(marks, ir::shape_of(part.marks)), .grid = part.grid, .repeated = part.repeated})};
+  return known = {add({.marks = writer_.reshape(marks, ir::shape_of(part.marks)),
+                       .grid = part.grid,
+                       .repeated = part.repeated})};
 }
 
 LiveSet TokenFinder::behind(const LiveSet& set) const {
@@ -196,9 +205,8 @@ double TokenFinder::measure(const LiveSet& set, std::optional<std::int64_t> samp
   double live = 0;
   double all = 0;
   for (const Batch& batch : batches_) {
-    const Batch part{samples.value_or(batch.samples), batch.lengths, [&](const std::string& array) {
-                       return batch.array(array).slice(0, 0, samples);
-                     }};
+    const Batch part{samples.value_or(batch.samples), batch.lengths,
+                     [&](const std::string& array) { return batch.array(array).slice(0, 0, samples); }};
     llvm::DenseMap<mlir::Value, at::Tensor> known;
     try {
       const at::Tensor marks = evaluate(marks_of(set), part, known);
@@ -225,7 +233,8 @@ TokenFinder::Variable& TokenFinder::variable_of(const LiveSet& set) {
                .base = grid_of(set).tokens(),
                .usual = share_of(set)};
   // Each micro-batch computes a shared prefix anew. The count is linear from one sample to the batch.
-  if (const auto samples = static_cast<double>(is_distinct(set) ? batches_.front().samples : 1); samples > 1) {
+  if (const auto samples = static_cast<double>(is_distinct(set) ? batches_.front().samples : 1);
+      samples > 1) {
     const double alone = share_of(behind(set)) * measure(set, 1) / measure(behind(set), 1);
     count.shared = std::clamp((alone - count.usual) * samples / (samples - 1), 0.0, 1.0);
     count.usual = std::max(0.0, count.usual - (count.shared / samples));
@@ -251,8 +260,8 @@ mlir::Value TokenFinder::build_places(const LiveSet& set, ir::CallBuilder& write
 
 mlir::Value TokenFinder::build_first_copies(const LiveSet& distinct, ir::CallBuilder& writer) {
   const TensorType type{DType::i64, {grid_of(distinct).tokens()}};
-  return writer.builder.create<ir::FirstCopiesOp>(writer.location, ir::ValueType::get(function_.getContext(), type),
-                                                  variable_of(distinct).count.number);
+  return writer.builder.create<ir::FirstCopiesOp>(
+      writer.location, ir::ValueType::get(function_.getContext(), type), variable_of(distinct).count.number);
 }
 
 void TokenFinder::add_work(const LiveSet& set, double work, bool embeds) {
@@ -277,8 +286,9 @@ mlir::Value TokenFinder::by_sample(mlir::Value marks, const Grid& grid) {
 void TokenFinder::finish() {
   for (const auto& [set, variable] : variables_) {
     const mlir::Value marks = by_sample(marks_of(is_distinct(set) ? behind(set) : set), grid_of(set));
-    writer_.builder.create<ir::LiveOp>(writer_.location, variable.count.number, marks, llvm::APFloat(variable.work),
-                                       variable.embeds, parts_[*set.begin()].first_copies);
+    writer_.builder.create<ir::LiveOp>(writer_.location, variable.count.number, marks,
+                                       llvm::APFloat(variable.work), variable.embeds,
+                                       parts_[*set.begin()].first_copies);
   }
   ir::erase_dead_code(function_.front());
   if (variables_.empty()) function_.erase();

@@ -40,7 +40,8 @@ class TokenFinder {
   /// With a count of its own, which a prediction can raise to all tokens.
   LiveSet independent(LiveSet set);
 
-  /// In place of each token, the first that has the same prefix. `first_copies` is a value of the token finder.
+  /// In place of each token, the first that has the same prefix. `first_copies` is a value of the token
+  /// finder.
   LiveSet distinct(const LiveSet& set, mlir::Value first_copies);
   /// All tokens whose first copy is in such a set.
   LiveSet copies_of(const LiveSet& distinct);

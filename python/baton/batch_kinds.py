@@ -11,7 +11,18 @@ import torch
 
 from baton.binding import Arrays, Binding, items_of
 from baton.error import Error
-from baton.nests import Constant, Leaf, Outline, ends_of, filled, holds_arrays, is_array, leaves_of, outline_of, values_in
+from baton.nests import (
+    Constant,
+    Leaf,
+    Outline,
+    ends_of,
+    filled,
+    holds_arrays,
+    is_array,
+    leaves_of,
+    outline_of,
+    values_in,
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,9 @@ class BatchKind:
             if leaf.is_number:
                 result[leaf.name] = arrays[leaf.name].repeat(samples)
             elif self.rows is None or leaf.name in rows:
-                result[leaf.name] = arrays[leaf.name].unflatten(0, (samples, len(arrays[leaf.name]) // samples))
+                result[leaf.name] = arrays[leaf.name].unflatten(
+                    0, (samples, len(arrays[leaf.name]) // samples)
+                )
         return result
 
     def entries(self, arrays: Arrays) -> dict[str, Any]:
@@ -70,7 +83,9 @@ class BatchKind:
 
     def text(self) -> str:
         ends = [end for outline in self.outlines for end in ends_of(outline)]
-        return ", ".join(f"{end.name}={end.value!r:.40}" if isinstance(end, Constant) else end.name for end in ends)
+        return ", ".join(
+            f"{end.name}={end.value!r:.40}" if isinstance(end, Constant) else end.name for end in ends
+        )
 
 
 def flat_kind(binding: Binding) -> BatchKind:
@@ -115,7 +130,9 @@ class BatchKinds:
             end.name
             for outline in outlines
             for end in ends_of(outline)
-            if isinstance(end, Constant) and end.kind in (int, float) and self.numbers.setdefault(end.name, end.value) != end.value
+            if isinstance(end, Constant)
+            and end.kind in (int, float)
+            and self.numbers.setdefault(end.name, end.value) != end.value
         }
         self.varying |= changed
         return self.outlines_of(values) if changed else outlines
@@ -126,7 +143,9 @@ class BatchKinds:
         given = [batch[name] for name in binding.names] if isinstance(batch, Mapping) else items_of(batch)
         outlines = self.outlines_of(dict(zip(binding.names, given, strict=True)))
         leaves = [leaf for outline in outlines for leaf in leaves_of(outline)]
-        values = [each for value, outline in zip(given, outlines, strict=True) for each in values_in(value, outline)]
+        values = [
+            each for value, outline in zip(given, outlines, strict=True) for each in values_in(value, outline)
+        ]
         arrays = {leaf.name: tensor_of(value) for leaf, value in zip(leaves, values, strict=True)}
         if len(arrays) < len(leaves):
             name = Counter(leaf.name for leaf in leaves).most_common(1)[0][0]
@@ -154,7 +173,9 @@ def tensor_of(value: Any) -> torch.Tensor:
 def whole_arrays(data: Mapping[str, Any], binding: Binding, place: str) -> Arrays:
     """Of a dict that holds all samples."""
     if missing := [name for name in binding.names if name not in data]:
-        raise Error(f"{place} has {', '.join(map(str, data))}, and no {missing[0]}", "give it the same arrays")
+        raise Error(
+            f"{place} has {', '.join(map(str, data))}, and no {missing[0]}", "give it the same arrays"
+        )
     for name in binding.names:
         if not is_array(value := data[name]) or value.ndim == 0:
             kind = "a single number" if is_array(value) else f"a {type(value).__name__}"

@@ -48,7 +48,11 @@ def copy_of(batch: Any) -> Any:
     if isinstance(batch, np.ndarray):
         return batch.copy()
     entries = entries_of(batch)
-    return batch if entries is None else nest_like(type(batch), [(key, copy_of(value)) for key, value in entries])
+    return (
+        batch
+        if entries is None
+        else nest_like(type(batch), [(key, copy_of(value)) for key, value in entries])
+    )
 
 
 def checksum_of(arrays: Arrays, number: int) -> int:

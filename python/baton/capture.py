@@ -21,8 +21,10 @@ from baton.custom_gradients import apply_hooks, capturing_gradients
 from baton.meta_device import tensors_of
 from baton.source_lines import is_in_model
 
-
-INSTALLED = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), site.getusersitepackages())
+INSTALLED = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    site.getusersitepackages(),
+)
 FILTER_FRAMES = TracerBase._filter_traceback_frames
 
 
@@ -37,7 +39,11 @@ def namespaces_of(model: nn.Module, loss: Loss) -> list[dict[str, Any]]:
     functions = [*{type(module).forward for module in modules}, getattr(loss, "func", loss)]
     found = [getattr(function, "__globals__", {}) for function in functions]
     loaded = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-    found += [each for each in loaded if isinstance(each.get("__file__"), str) and not each["__file__"].startswith(INSTALLED)]
+    found += [
+        each
+        for each in loaded
+        if isinstance(each.get("__file__"), str) and not each["__file__"].startswith(INSTALLED)
+    ]
     own = {id(each): each for each in found if each and is_in_model(each.get("__file__") or "a notebook")}
     return [each for each in own.values() if "len" not in each]
 
@@ -46,7 +52,11 @@ def frames_with_helpers(tracer: Any, frames: StackSummary) -> StackSummary:
     """An export keeps only the lines of methods named forward, and not of the functions that those call."""
     kept = list(FILTER_FRAMES(tracer, frames))
     start = next((place for place, frame in enumerate(frames) if frame.name == "forward"), len(frames))
-    own = [frame for frame in frames[start:] if is_in_model(frame.filename) and not frame.filename.startswith(INSTALLED)]
+    own = [
+        frame
+        for frame in frames[start:]
+        if is_in_model(frame.filename) and not frame.filename.startswith(INSTALLED)
+    ]
     if own and all(frame is not own[-1] for frame in kept):
         kept = [frame for frame in frames if frame is own[-1] or any(frame is each for each in kept)]
     return StackSummary.from_list(kept)
@@ -79,7 +89,11 @@ class Capture:
 
     @contextmanager
     def around(self, wrapped: nn.Module) -> Iterator[None]:
-        hooks = {name: list(each._backward_hooks.values()) for name, each in wrapped.named_parameters() if each._backward_hooks}
+        hooks = {
+            name: list(each._backward_hooks.values())
+            for name, each in wrapped.named_parameters()
+            if each._backward_hooks
+        }
         # Inside the export the module has fake tensors.
         state: dict[int, tuple[str, Tensor, int]] = {}
 
@@ -98,7 +112,9 @@ class Capture:
             self.updated.update(name for name, each, version in state.values() if each._version != version)
 
         def get_data(tensor: Tensor) -> Any:
-            return tensor.detach() if id(tensor) in state else vars(torch._C.TensorBase)["data"].__get__(tensor)
+            return (
+                tensor.detach() if id(tensor) in state else vars(torch._C.TensorBase)["data"].__get__(tensor)
+            )
 
         def set_data(tensor: Tensor, value: Tensor) -> None:
             if id(tensor) in state and not tensor.requires_grad and tensor.shape == value.shape:

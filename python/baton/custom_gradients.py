@@ -87,7 +87,14 @@ def with_backward(result: Any, inputs: Sequence[Any], context: Context, backward
     placeholders = [GRADIENT_OF(each) for each in outputs]
     waiting = iter(placeholders)
     given = tree_unflatten(
-        [next(waiting).clone() if carries(each) else torch.zeros_like(each) if isinstance(each, Tensor) else None for each in leaves],
+        [
+            next(waiting).clone()
+            if carries(each)
+            else torch.zeros_like(each)
+            if isinstance(each, Tensor)
+            else None
+            for each in leaves
+        ],
         nest,
     )
     found = backward(*given) if isinstance(given, tuple) else backward(given)
@@ -101,7 +108,11 @@ def with_backward(result: Any, inputs: Sequence[Any], context: Context, backward
         outputs = CUSTOM_GRADIENT(outputs, placeholders, *map(list, zip(*pairs, strict=True)))
     waiting = iter(outputs)
     return tree_unflatten(
-        [next(waiting) if carries(each) else each.detach() if isinstance(each, Tensor) else each for each in leaves], nest
+        [
+            next(waiting) if carries(each) else each.detach() if isinstance(each, Tensor) else each
+            for each in leaves
+        ],
+        nest,
     )
 
 
@@ -121,11 +132,15 @@ def only_saves_memory(function: Any) -> bool:
     with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.enable_grad():
         generator = torch.Generator().manual_seed(0)
         for scales in product(SCALES, SCALES):
-            x, gradient = (scale * torch.randn(2, 8, 16, generator=generator, dtype=torch.float64) for scale in scales)
+            x, gradient = (
+                scale * torch.randn(2, 8, 16, generator=generator, dtype=torch.float64) for scale in scales
+            )
             context = Context([x.requires_grad_()])
             try:
                 output = run_forward(function, context, [x])
-                (derived,) = _engine_run_backward((output,), (gradient,), False, False, (x,), False, accumulate_grad=False)
+                (derived,) = _engine_run_backward(
+                    (output,), (gradient,), False, False, (x,), False, accumulate_grad=False
+                )
                 (own,) = tree_leaves(function.backward(context, gradient))
             except (RuntimeError, TypeError, ValueError, IndexError):
                 return False
@@ -136,7 +151,11 @@ def only_saves_memory(function: Any) -> bool:
 
 def apply_function(lost: list[str], function: Any, *arguments: Any, **keywords: Any) -> Any:
     context = Context(arguments)
-    if function.__module__.startswith("torch.") or not any(context.needs_input_grad) or only_saves_memory(function):
+    if (
+        function.__module__.startswith("torch.")
+        or not any(context.needs_input_grad)
+        or only_saves_memory(function)
+    ):
         return vars(torch._C._FunctionBase)["apply"].__get__(None, function)(*arguments, **keywords)
     result = run_forward(function, context, arguments)
     try:
@@ -163,7 +182,9 @@ def apply_hooks(tensor: Tensor, hooks: Sequence[Callable[[Tensor], Tensor | None
         try:
             result = with_backward(tensor, [tensor], Context(()), backward)
         except Exception as error:
-            lost.append(f"the hook {getattr(hook, '__qualname__', hook)} on a tensor, which cannot be traced: {summary_of(error)}")
+            lost.append(
+                f"the hook {getattr(hook, '__qualname__', hook)} on a tensor, which cannot be traced: {summary_of(error)}"
+            )
         if has_changed:
             stand_for(tensor, result)
 
@@ -171,7 +192,11 @@ def apply_hooks(tensor: Tensor, hooks: Sequence[Callable[[Tensor], Tensor | None
 def call_operator(model: nn.Module, definition: Any, *arguments: Any, **keywords: Any) -> Any:
     """A torch.library.custom_op, as the calls that it is made of."""
     formals = definition._opoverload._schema.arguments
-    given = {each.name: each.default_value for each in formals} | dict(zip((each.name for each in formals), arguments, strict=False)) | keywords
+    given = (
+        {each.name: each.default_value for each in formals}
+        | dict(zip((each.name for each in formals), arguments, strict=False))
+        | keywords
+    )
     inputs = tuple(given[each.name] for each in formals if not each.kwarg_only)
     named = {each.name: given[each.name] for each in formals if each.kwarg_only}
     context = Context(inputs)
@@ -218,5 +243,7 @@ def capturing_gradients(model: nn.Module, lost: list[str]) -> Iterator[None]:
         for definition in list(OPDEFS.values()):
             if definition._init_fn.__module__.partition(".")[0] not in ("torch", "transformers"):
                 for entry in (definition._opoverload, definition._opoverload.overloadpacket):
-                    undoing.enter_context(patch.object(entry, "_op", partial(call_operator, model, definition)))
+                    undoing.enter_context(
+                        patch.object(entry, "_op", partial(call_operator, model, definition))
+                    )
         yield

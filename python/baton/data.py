@@ -163,7 +163,11 @@ class Data:
     def peeked(self) -> list[Item]:
         items: list[Item] = []
         held = 0
-        while self.batches and len(items) < MOST_BATCHES_PEEKED and (len(items) < 2 or held <= MOST_BYTES_PEEKED):
+        while (
+            self.batches
+            and len(items) < MOST_BATCHES_PEEKED
+            and (len(items) < 2 or held <= MOST_BYTES_PEEKED)
+        ):
             if (item := self.batches.peek(len(items))) is None:
                 break
             items.append(item)

@@ -250,7 +250,9 @@ class Engine:
         self._live.unwatch()
         try:
             with kept_draws(), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-                program = programs.export(batch, lambda: self._live.structure(with_modes=trains, with_training=trains))
+                program = programs.export(
+                    batch, lambda: self._live.structure(with_modes=trains, with_training=trains)
+                )
             self._live.updated |= program.job.exporter.updated
             self._live.adopt()
             return program
@@ -296,10 +298,14 @@ class Engine:
         session = self._send_changes()
         if key == "open":
             earlier = self._opened.get(key, program)
-            self._live.before_new_program(session, may_skip_weights=earlier.job.data.kind != program.job.data.kind)
+            self._live.before_new_program(
+                session, may_skip_weights=earlier.job.data.kind != program.job.data.kind
+            )
         length = program.job.changes.get("max_length", self._flags.max_length)
         with interrupt_deferred():
-            reply = self._ask({key: str(program.artifact), "data": str(program.job.data.file), "max length": length})
+            reply = self._ask(
+                {key: str(program.artifact), "data": str(program.job.data.file), "max length": length}
+            )
             if reply["fixes batch size"]:
                 program.form.fix_batch_size()
             self._opened[key] = program

@@ -94,7 +94,9 @@ class Programs:
         folder.mkdir(parents=True)
         exporter = Exporter(self.model, self.loss, folder, trains=trains, checks=self.checks)
         exporter.keeps_modes, exporter.shares_buffers = True, not trains
-        data = Data(self.model, [batch], self.loss is not None, self.flags, folder, trains=trains, kinds=self.kinds)
+        data = Data(
+            self.model, [batch], self.loss is not None, self.flags, folder, trains=trains, kinds=self.kinds
+        )
         kind, outputs = data.kind, None
         if not trains:
             outputs = FlatOutputs(kind.binding.call or self.model, is_one_sample=kind.rows is None)
@@ -102,7 +104,14 @@ class Programs:
         own = {name: data.form.sample[name] for name in data.kind.names}
         data.hold_only(own)
         job = Job(exporter, data, self.flags, self.optimizer)
-        earlier = next((program.form for each, program in reversed(self.kept) if each == kind and types_in(program.form.sample) == types_in(own)), None)
+        earlier = next(
+            (
+                program.form
+                for each, program in reversed(self.kept)
+                if each == kind and types_in(program.form.sample) == types_in(own)
+            ),
+            None,
+        )
         if earlier:
             data.form = dataclasses.replace(earlier, varying=set(earlier.varying), padded={})
         if not (earlier is None and "attention_mask" in own and self.exports_for_any_length(job)):

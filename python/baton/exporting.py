@@ -22,7 +22,6 @@ from baton.guards import add_lines, input_sizes, line_that_fixes_a_length, notin
 from baton.meta_device import faked_on_cpu, fill_in_values, is_on_meta_device, tensors_of
 from baton.source_lines import at, line_of, module_of
 
-
 LIBRARIES = ("transformers", "peft", "timm")
 
 
@@ -67,7 +66,9 @@ def changes_left_in_place() -> AbstractContextManager[object]:
     return patch("torch.export._trace._detect_attribute_assignment", lambda _: nullcontext(), create=True)
 
 
-def export(model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[Axis], capture: Capture) -> ExportedProgram:
+def export(
+    model: nn.Module, wrapped: nn.Module, example: Arrays, varying: set[Axis], capture: Capture
+) -> ExportedProgram:
     """Call it within a PythonState, which undoes what forward changes."""
     shapes = [
         {0: Dim.AUTO} | {axis: Dim.DYNAMIC for owner, axis in varying if owner == name} for name in example
@@ -117,7 +118,9 @@ def branch_on_data(model: nn.Module, error: Exception) -> Error:
             "there, such as a layerdrop above 0 or experts_implementation='eager'; docs/exporting.md lists them"
         )
     else:
-        remedy = "keep the value a tensor: compute both sides and choose with torch.where, or multiply by the mask"
+        remedy = (
+            "keep the value a tensor: compute both sides and choose with torch.where, or multiply by the mask"
+        )
     return Error(
         f"torch.export cannot export {type(model).__name__}: {module_of(error, model)} branches on the data, or "
         f"takes a size from it\n  {summary_of(error)}{at(line)}",

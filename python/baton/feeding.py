@@ -93,7 +93,9 @@ class TrainingSupply:
         self.has_begun = True
 
     def is_reading(self) -> bool:
-        return self.has_other_kind or (self.batches.is_reading and (self.has_begun or self.batches.is_replaying))
+        return self.has_other_kind or (
+            self.batches.is_reading and (self.has_begun or self.batches.is_replaying)
+        )
 
     def is_ready(self) -> bool:
         return self.has_begun and not self.has_other_kind and (bool(self.due) or self.batches.has_next())

@@ -52,7 +52,11 @@ class Interpreter(fx.Interpreter):
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
         found = super().get_attr(target, args, kwargs)
-        return Interpreter(found).run if isinstance(found, fx.GraphModule) and has_custom_gradients(found) else found
+        return (
+            Interpreter(found).run
+            if isinstance(found, fx.GraphModule) and has_custom_gradients(found)
+            else found
+        )
 
     def run_node(self, node: fx.Node) -> Any:
         if node.target is not CUSTOM_GRADIENT:

@@ -48,7 +48,11 @@ def with_loss_module(model: nn.Module, loss: Loss) -> nn.Module:
 
 def take_in_changing_loss(model: nn.Module, run_forward: Callable[[], object]) -> None:
     """Makes the loss a child of such a view if that call changes one of its tensors."""
-    if not isinstance(model, WithLoss) or model.loss_child or type(model.loss_module).__module__.startswith("torch."):
+    if (
+        not isinstance(model, WithLoss)
+        or model.loss_child
+        or type(model.loss_module).__module__.startswith("torch.")
+    ):
         return
     loss = model.loss_module
     before = {name: (tensor, tensor.data_ptr(), tensor.clone()) for name, tensor in tensors_of(loss).items()}

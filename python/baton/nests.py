@@ -51,7 +51,9 @@ def entries_of(value: Any) -> list[tuple[Any, Any]] | None:
 
 
 def holds_arrays(value: Any, depth: int = DEEPEST) -> bool:
-    return is_array(value) or (depth > 0 and any(holds_arrays(each, depth - 1) for _, each in entries_of(value) or ()))
+    return is_array(value) or (
+        depth > 0 and any(holds_arrays(each, depth - 1) for _, each in entries_of(value) or ())
+    )
 
 
 def outline_of(value: Any, name: str, varying: Container[str], depth: int = DEEPEST) -> Outline:
@@ -71,7 +73,12 @@ def outline_of(value: Any, name: str, varying: Container[str], depth: int = DEEP
     return Branch(
         dict if isinstance(value, Mapping) else type(value),
         tuple(
-            (key, outline_of(each, name + "_" + re.sub(r"\W", "_", str(key), flags=re.ASCII), varying, depth - 1))
+            (
+                key,
+                outline_of(
+                    each, name + "_" + re.sub(r"\W", "_", str(key), flags=re.ASCII), varying, depth - 1
+                ),
+            )
             for key, each in entries
         ),
     )

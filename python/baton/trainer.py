@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from baton.binding import Binding
 from baton.engine import Engine
 from baton.error import Error
-from baton.nests import is_array
 from baton.keywords import EngineFlags
+from baton.nests import is_array
 from baton.trainer_arguments import flags_for, on_the_cpu
 
 # The labels of all batches of an update. It enters as an array, whose sum it is.
@@ -38,7 +38,9 @@ class LossEngine(Engine):
         )
 
     def binding_for(self, batch: Mapping[str, Any], call: Any) -> Binding:
-        return Binding((), tuple((name, name) for name, value in batch.items() if value is not None), None, call)
+        return Binding(
+            (), tuple((name, name) for name, value in batch.items() if value is not None), None, call
+        )
 
     def loss_of(self, *, with_outputs: bool, **inputs: Tensor) -> Any:
         items = inputs.pop(ITEMS).sum() if ITEMS in inputs else None

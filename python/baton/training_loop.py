@@ -254,7 +254,9 @@ class TrainingLoop(EventLoop):
         self.wants_new_program, self.follows_batch = True, for_other_batches
         self.kinds_compiled += for_other_batches
         if for_other_batches and self.kinds_compiled == MOST_COMPILATIONS:
-            tell("warning: the run compiles again whenever a batch has other keys or constants; baton.Engine keeps its programs")
+            tell(
+                "warning: the run compiles again whenever a batch has other keys or constants; baton.Engine keeps its programs"
+            )
 
     def has_batch_of_other_kind(self) -> bool:
         feeds = self.session.feeds if self.session else []

@@ -173,7 +173,9 @@ class Verifier:
                 torch.cuda.default_generators[device].manual_seed(0)
             yield
 
-    def outcome(self, result: Any, held: Mapping[str, Tensor], scale: float | None, updated: Mapping[str, Tensor]) -> Outcome:
+    def outcome(
+        self, result: Any, held: Mapping[str, Tensor], scale: float | None, updated: Mapping[str, Tensor]
+    ) -> Outcome:
         outputs = [
             leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor) and leaf.is_floating_point()
         ]

@@ -7,16 +7,17 @@ package(default_visibility = ["//tools/layers:from_program"])
 baton_library(
     name = "program",
     srcs = [
+        "forward_passes.cc",
         "mixtures.cc",
         "program.cc",
         "rings.cc",
         "sharding.cc",
         "size.cc",
         "split.cc",
-        "forward_passes.cc",
         "types.cc",
     ],
     hdrs = [
+        "forward_passes.h",
         "function.h",
         "gpu.h",
         "mixtures.h",
@@ -26,7 +27,6 @@ baton_library(
         "sharding.h",
         "size.h",
         "split.h",
-        "forward_passes.h",
         "types.h",
     ],
     deps = ["//runtime/base/names"],

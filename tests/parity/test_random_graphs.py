@@ -95,7 +95,10 @@ class RandomDecoder(nn.Module):
         super().__init__()
         self.tokens, self.head = nn.Embedding(10, WIDTH), nn.Linear(WIDTH, 10)
         self.layers = nn.ModuleList(nn.Linear(WIDTH, 3 * WIDTH) for _ in range(4))
-        self.kinds = ["causal", *draw.choices(["causal", "both ways", "mean", "next", "gate"], [6, 1, 1, 1, 2], k=3)]
+        self.kinds = [
+            "causal",
+            *draw.choices(["causal", "both ways", "mean", "next", "gate"], [6, 1, 1, 1, 2], k=3),
+        ]
         self.meets = draw.random() < 0.3
 
     def forward(self, x, y):
@@ -105,9 +108,16 @@ class RandomDecoder(nn.Module):
             if kind in ("causal", "both ways"):
                 mixed = F.scaled_dot_product_attention(query, key, value, is_causal=kind == "causal")
             else:
-                mixed = query * {"mean": key.mean(2, keepdim=True), "next": key.roll(-1, 2), "gate": key}[kind].sigmoid()
+                mixed = (
+                    query
+                    * {"mean": key.mean(2, keepdim=True), "next": key.roll(-1, 2), "gate": key}[
+                        kind
+                    ].sigmoid()
+                )
             hidden = F.layer_norm(hidden + mixed.transpose(1, 2).flatten(2), [WIDTH])
-        losses = F.cross_entropy(self.head(hidden).flatten(0, 1), y.flatten(), reduction="none").view_as(y).mean(1)
+        losses = (
+            F.cross_entropy(self.head(hidden).flatten(0, 1), y.flatten(), reduction="none").view_as(y).mean(1)
+        )
         return (losses * losses.softmax(0)).sum() if self.meets else losses.mean()
 
 
@@ -117,14 +127,27 @@ def forest(draw, rows, length):
     for row in range(1, rows):
         shared = draw.randint(length // 3, length)
         x[row, :shared] = x[draw.randrange(row), :shared]
-    return {"x": x, "y": torch.randint(10, (rows, length)).masked_fill(torch.rand(rows, length) < draw.random() * 0.8, -100)}
+    return {
+        "x": x,
+        "y": torch.randint(10, (rows, length)).masked_fill(
+            torch.rand(rows, length) < draw.random() * 0.8, -100
+        ),
+    }
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_prefixes_on_a_random_layout(tmp_path, seed):
     draw = random.Random(seed)
     batch, length = draw.randint(6, 10), draw.randint(20, 130)
-    trial = Trial(tmp_path, RandomDecoder(draw), lambda rows: forest(draw, rows, length), "pt2", pick=lambda loss: loss, batch=batch, rows=2 * batch + 3)
+    trial = Trial(
+        tmp_path,
+        RandomDecoder(draw),
+        lambda rows: forest(draw, rows, length),
+        "pt2",
+        pick=lambda loss: loss,
+        batch=batch,
+        rows=2 * batch + 3,
+    )
     result = trial.assert_exact(
         stages=draw.randint(1, 2),
         replicas=draw.randint(1, 2),

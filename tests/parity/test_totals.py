@@ -56,7 +56,9 @@ def trial_of(folder, loss, form="trace"):
     [dice_of_each_class, load_balance, learned_weights, normalised_by_itself, covariance, roots_in_turn],
 )
 def test_unequal_microbatches(tmp_path, loss):
-    assert re.search("whole region|first runs the forward pass", trial_of(tmp_path, loss).assert_exact(**TWO).text)
+    assert re.search(
+        "whole region|first runs the forward pass", trial_of(tmp_path, loss).assert_exact(**TWO).text
+    )
 
 
 @pytest.mark.parametrize("form", ["pt2", "onnx", "onnx-legacy"])

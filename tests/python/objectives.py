@@ -43,11 +43,17 @@ def decoder(kind="Llama", **changes):
 
 def answers(prompts, longest):
     """Each prompt, padded on the right after an answer of its own."""
-    rows = [torch.cat([prompt, torch.randint(8, 96, (int(torch.randint(2, longest, ())),))]) for prompt in prompts]
+    rows = [
+        torch.cat([prompt, torch.randint(8, 96, (int(torch.randint(2, longest, ())),))]) for prompt in prompts
+    ]
     tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=PAD)
     starts = torch.tensor([[len(prompt)] for prompt in prompts])
     ignored = (tokens == PAD) | (torch.arange(tokens.size(1)) < starts)
-    return {"input_ids": tokens, "attention_mask": (tokens != PAD).long(), "labels": tokens.masked_fill(ignored, -100)}
+    return {
+        "input_ids": tokens,
+        "attention_mask": (tokens != PAD).long(),
+        "labels": tokens.masked_fill(ignored, -100),
+    }
 
 
 def prompt(length):

@@ -166,7 +166,8 @@ def with_penalty(hidden):
 
 
 @pytest.mark.parametrize(
-    ("function", "cause"), [(lambda x: outside(x), "baton_tests::outside in middle"), (with_penalty, "middle takes a gradient")]
+    ("function", "cause"),
+    [(lambda x: outside(x), "baton_tests::outside in middle"), (with_penalty, "middle takes a gradient")],
 )
 def test_a_refusal_names_the_module_and_the_line(function, cause):
     model = around(lambda model, hidden: model.middle(hidden))
@@ -178,7 +179,9 @@ def test_a_refusal_names_the_module_and_the_line(function, cause):
 
 def momentum(model, x, y):
     loss = F.mse_loss(model.first(x.flip(1)), model.teacher(x)) + F.cross_entropy(model.both(x), y)
-    for number, (average, weight) in enumerate(zip(model.teacher.parameters(), model.first.parameters(), strict=True)):
+    for number, (average, weight) in enumerate(
+        zip(model.teacher.parameters(), model.first.parameters(), strict=True)
+    ):
         if number % 2:
             average.data = 0.6 * average.data + 0.4 * weight.data
         else:
@@ -209,7 +212,9 @@ class Margin(nn.Module):
 
 @pytest.mark.parametrize("is_trained", [True, False])
 def test_a_loss_module_has_state_of_its_own(is_trained):
-    start = nn.ModuleList([nn.Sequential(nn.Linear(12, 16), nn.Tanh(), nn.Linear(16, 10)), Margin(is_trained=is_trained)])
+    start = nn.ModuleList(
+        [nn.Sequential(nn.Linear(12, 16), nn.Tanh(), nn.Linear(16, 10)), Margin(is_trained=is_trained)]
+    )
     eager, own, batches, losses = copy.deepcopy(start), copy.deepcopy(start), vectors(3), []
     optimizer = torch.optim.SGD(eager.parameters(), lr=RATE)
     for x, y in batches:
@@ -218,4 +223,6 @@ def test_a_loss_module_has_state_of_its_own(is_trained):
         optimizer.step()
         losses.append(loss.item())
     run = baton.train(own[0], batches, own[1], lr=RATE, **PIPELINE)
-    assert_same_training(start.state_dict(), Outcome(losses, eager.state_dict()), Outcome(run.losses, own.state_dict()))
+    assert_same_training(
+        start.state_dict(), Outcome(losses, eager.state_dict()), Outcome(run.losses, own.state_dict())
+    )

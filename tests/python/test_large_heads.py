@@ -22,7 +22,9 @@ class Heads(nn.Module):
         self.function = function
         self.body = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8))
         self.head = nn.Linear(8, CLASSES)
-        self.teacher = nn.Sequential(nn.Embedding(50, 4), nn.Linear(4, CLASSES, bias=False)).requires_grad_(False)
+        self.teacher = nn.Sequential(nn.Embedding(50, 4), nn.Linear(4, CLASSES, bias=False)).requires_grad_(
+            False
+        )
 
     def forward(self, x, y):
         return self.function(self.head(self.body(x)), self.teacher(x), y)
@@ -64,7 +66,9 @@ def test_a_loss_of_many_classes(function, layout):
     size = 2 * layout.get("replicas", 1)
     y = torch.randint(CLASSES, (size, LENGTH)).masked_fill(torch.rand(size, LENGTH) < 0.1, -100)
     batches = [{"x": torch.randint(50, (size, LENGTH)), "y": y}]
-    assert_trains_on(batches, Heads(function), batches, microbatches=1, out="out", check_export=False, **layout)
+    assert_trains_on(
+        batches, Heads(function), batches, microbatches=1, out="out", check_export=False, **layout
+    )
     records = map(json.loads, Path("out/metrics.jsonl").read_text().splitlines())
     (peaks,) = [record["peak_tensor_bytes"] for record in records if "peak_tensor_bytes" in record]
     assert max(peaks) < ALL_LOGITS

@@ -45,7 +45,9 @@ def hard_negatives(model, queries, passages):
 
 
 def test_several_rows_for_each_sample_still_go_into_microbatches():
-    batches = [{"queries": torch.randn(size, 12), "passages": torch.randn(3 * size, 12)} for size in (8, 8, 5)]
+    batches = [
+        {"queries": torch.randn(size, 12), "passages": torch.randn(3 * size, 12)} for size in (8, 8, 5)
+    ]
     assert_trains_on(batches, Net(hard_negatives), batches, **GRID)
 
 
@@ -80,7 +82,9 @@ def two_tasks(model, x, y=None, t=None):
 def test_batches_with_other_keys_keep_the_state_of_what_they_skip(has_own_loop):
     def loop(kind, model):
         if kind is baton.Engine and not has_own_loop:
-            return baton.train(model, batches, optimizer="adamw", lr=0.01, weight_decay=0.01, **PIPELINE).losses
+            return baton.train(
+                model, batches, optimizer="adamw", lr=0.01, weight_decay=0.01, **PIPELINE
+            ).losses
         with kind(model, torch.optim.AdamW(model.parameters(), lr=0.01), **PIPELINE) as engine:
             return [engine.step(batch).loss for batch in batches]
 

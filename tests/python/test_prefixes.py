@@ -26,7 +26,9 @@ def tree(system):
 
 def saved_share(model, batches, **flags):
     baton.compile(model, batches, **flags)
-    found = re.search(r"saves up to (\d+) % of the tokens", baton.process.call(["inspect", "model.baton"]).stdout)
+    found = re.search(
+        r"saves up to (\d+) % of the tokens", baton.process.call(["inspect", "model.baton"]).stdout
+    )
     return found and int(found[1])
 
 

@@ -51,7 +51,11 @@ def test_the_plan_keeps_the_activations_unless_that_is_to_save_memory(flags, is_
 
 
 def test_a_budget_that_the_activations_exceed_takes_a_second_forward_pass():
-    model = Net(info_nce, scale=nn.Parameter(torch.tensor(1.0)), first=nn.Sequential(nn.Linear(12, 4096), nn.Tanh(), nn.Linear(4096, 16)))
+    model = Net(
+        info_nce,
+        scale=nn.Parameter(torch.tensor(1.0)),
+        first=nn.Sequential(nn.Linear(12, 4096), nn.Tanh(), nn.Linear(4096, 16)),
+    )
     baton.compile(model, labelled(256), memory="6MiB", recompute="none")
     assert "a second time" in baton.process.call(["inspect", "model.baton"]).stdout
 
@@ -148,5 +152,9 @@ def test_a_distribution_is_sampled_alike_on_every_layout():
         return divergence.mean() - torch.distributions.Categorical(logits=scores).log_prob(y).mean()
 
     model, batches = Net(elbo), labelled()
-    alone, spread = (baton.train(copy.deepcopy(model), batches, lr=0.1, **flags).losses for flags in ({}, GRID))
-    assert spread == pytest.approx(alone, rel=1e-5) and alone[0] == pytest.approx(model(**batches[0]).item(), rel=0.1)
+    alone, spread = (
+        baton.train(copy.deepcopy(model), batches, lr=0.1, **flags).losses for flags in ({}, GRID)
+    )
+    assert spread == pytest.approx(alone, rel=1e-5) and alone[0] == pytest.approx(
+        model(**batches[0]).item(), rel=0.1
+    )

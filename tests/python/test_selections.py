@@ -40,7 +40,12 @@ def statistics(model, x, y, t):
     values = model.both(x)[y >= 0]
     flat = values.flatten()
     whitened = (values - values.mean(0)) / values.std(0)
-    return (whitened * values).mean() + (flat.softmax(0) * flat).sum() + flat.norm() + (values.T @ values).trace() / 50
+    return (
+        (whitened * values).mean()
+        + (flat.softmax(0) * flat).sum()
+        + flat.norm()
+        + (values.T @ values).trace() / 50
+    )
 
 
 def by_indices(model, x, y, t):

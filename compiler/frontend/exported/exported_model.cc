@@ -192,7 +192,8 @@ class ExportedModel final : public Model {
       const exported::ArchivedTensor& tensor = tensors.at(name);
       const at::Tensor& value = state_[name] = tensor.value;
       const auto is_written = [&] {
-        return exported::writes_to(graph_, graph_.inputs[arguments_.size()]) || is_updated_by_output(module, name);
+        return exported::writes_to(graph_, graph_.inputs[arguments_.size()]) ||
+               is_updated_by_output(module, name);
       };
       if (kind == "parameter" && value.requires_grad()) {
         add_weight(name, tensor, WeightRole::trained);

@@ -4,8 +4,8 @@
 #include <array>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <set>
 #include <regex>
+#include <set>
 #include <unordered_map>
 
 #include "compiler/frontend/exported/archive.h"
@@ -143,7 +143,8 @@ void drop_assertions_on_data(Graph& graph) {
 /// The export names a size that depends on the data `u0`, `u1` and so on. The tracer makes up those.
 bool is_about_selection(const Node& node) {
   static const std::regex symbol(R"(\bu\d+\b)");
-  return node.kind == Node::Kind::assertion && node.operands.size() > 1 && node.operands[1].literal.isString() &&
+  return node.kind == Node::Kind::assertion && node.operands.size() > 1 &&
+         node.operands[1].literal.isString() &&
          std::regex_search(node.operands[1].literal.toStringRef().substr(0, 1024), symbol);
 }
 

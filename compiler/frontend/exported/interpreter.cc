@@ -210,18 +210,24 @@ bool calls(const Node& node, std::string_view name) { return node.op && node.op-
 /// For LibTorch's autograd: runs the nodes from a custom gradient's placeholders up to itself again.
 class CustomBackward final : public torch::autograd::Node {
  public:
-  CustomBackward(std::span<const exported::Node> nodes, Values slots) : nodes_(nodes), slots_(std::move(slots)) {}
+  CustomBackward(std::span<const exported::Node> nodes, Values slots)
+      : nodes_(nodes), slots_(std::move(slots)) {}
 
-  torch::autograd::variable_list apply(torch::autograd::variable_list&& given) override {  // NOLINT(*-not-moved)
+  torch::autograd::variable_list apply(
+      torch::autograd::variable_list&& given) override {  // NOLINT(*-not-moved)
     const std::vector<Operand>& operands = nodes_.back().operands;
     const std::vector<Operand>& placeholders = operands.at(1).items;
     Values slots = slots_;
     RunObserver nobody;
     for (const exported::Node& node : nodes_.first(nodes_.size() - 1)) {
       const std::size_t number =
-          std::ranges::find(placeholders, node.results.empty() ? no_slot : node.results[0], &Operand::slot) - placeholders.begin();
+          std::ranges::find(placeholders, node.results.empty() ? no_slot : node.results[0], &Operand::slot) -
+          placeholders.begin();
       const bool is_given = number < given.size() && given[number].defined();
-      store(node.results, is_given ? Values{given[number].clone()} : flattened(run_node(node, evaluate(node.operands, slots), nobody)), slots);
+      store(node.results,
+            is_given ? Values{given[number].clone()}
+                     : flattened(run_node(node, evaluate(node.operands, slots), nobody)),
+            slots);
     }
     return evaluate(operands.at(3), slots).toTensorVector();
   }

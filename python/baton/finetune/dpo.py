@@ -28,7 +28,10 @@ def turn_off_dropout(model: nn.Module) -> None:
 
 def add_reference(model: nn.Module) -> None:
     """Beside each weight goes a frozen one that starts from the same stored tensor."""
-    twins = {id(weight): nn.Parameter(torch.empty_like(weight), requires_grad=False) for weight in model.parameters()}
+    twins = {
+        id(weight): nn.Parameter(torch.empty_like(weight), requires_grad=False)
+        for weight in model.parameters()
+    }
     for module in model.modules():
         for name, weight in list(module.named_parameters(recurse=False)):
             module.register_parameter(name + REFERENCE, twins[id(weight)])

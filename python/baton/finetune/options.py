@@ -137,7 +137,9 @@ def parse(arguments: Sequence[str]) -> Options:
     if isinstance(settings.get("lora_targets"), list):
         settings["lora_targets"] = ",".join(map(str, settings["lora_targets"]))
     # argparse checks a default only if it is text.
-    settings |= {name: str(settings[name]) for name in settings.keys() & {"lora", "lora_alpha", "max_length", "beta"}}
+    settings |= {
+        name: str(settings[name]) for name in settings.keys() & {"lora", "lora_alpha", "max_length", "beta"}
+    }
     parser.set_defaults(**{name: value for name, value in settings.items() if name in known})
     known = parser.parse_known_args(arguments)[0]
     if not known.data and not known.plan:

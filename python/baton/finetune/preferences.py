@@ -8,7 +8,9 @@ from baton.finetune.messages import messages_in
 from baton.finetune.tokens import IGNORED, Encoder, Labelled, text_in
 
 SIDES = ("chosen", "rejected")
-PAIR_ARRAYS = tuple(f"{side}_{name}" for side in SIDES for name in ("input_ids", "attention_mask", "answer_mask"))
+PAIR_ARRAYS = tuple(
+    f"{side}_{name}" for side in SIDES for name in ("input_ids", "attention_mask", "answer_mask")
+)
 
 
 def is_preference(fields: dict[str, Any]) -> bool:

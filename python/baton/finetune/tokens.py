@@ -85,7 +85,10 @@ class Encoder:
         for number, fields in read_records(file, encoding):
             with naming_row(file, number):
                 sequences = self.sequences(fields)
-                if any(len(labels) <= (self.most or len(labels)) and not learns_anything(labels) for _, labels in sequences):
+                if any(
+                    len(labels) <= (self.most or len(labels)) and not learns_anything(labels)
+                    for _, labels in sequences
+                ):
                     raise Error(
                         "the row has no token to learn from",
                         "remove it, or check what the chat template marks",
@@ -97,7 +100,9 @@ class Encoder:
             if self.most and any(len(tokens) > self.most for tokens, _ in sequences):
                 cut.append(number)
             kept += 1
-            columns = self.columns([(tokens[: self.most], labels[: self.most]) for tokens, labels in sequences])
+            columns = self.columns(
+                [(tokens[: self.most], labels[: self.most]) for tokens, labels in sequences]
+            )
             yield dict(zip(self.arrays, columns, strict=True))
         if emptied:
             message = f"{self.most} tokens end before the answer in {len(emptied)} of the rows of {file}"

@@ -128,8 +128,11 @@ Caller::Caller(const Job& job, Callers callers, int rank) : job_(job), callers_(
   if (job.options.caller.empty()) return;
   const json layout =
       rank == 0 ? json::parse(layout_note(job.program(), job.artifact.text("summary").value_or(""))) : json();
-  line_ = Line(job.options.caller,
-               {{"wants", "to tell"}, {"rank", rank}, {"steps", job.steps}, {"layout", layout}, {"fixes batch size", !job.program().whole_batches_only.empty()}});
+  line_ = Line(job.options.caller, {{"wants", "to tell"},
+                                    {"rank", rank},
+                                    {"steps", job.steps},
+                                    {"layout", layout},
+                                    {"fixes batch size", !job.program().whole_batches_only.empty()}});
   const json reply = line_.hear();
   watches_ = reply.at("watches");
   takes_weights_ = reply.at("takes weights");

@@ -32,7 +32,10 @@ std::vector<bool> in_loops(const Function& function) {
 Loop::Loop(const Function& function, std::size_t index, const std::set<int>& dying)
     : rows_(function.instructions[index].arguments[1].integer),
       tile_(function.instructions[index].arguments[2].integer.fixed),
-      body_{.name = function.name, .chunk = function.chunk, .phase = function.phase, .values = function.values} {
+      body_{.name = function.name,
+            .chunk = function.chunk,
+            .phase = function.phase,
+            .values = function.values} {
   for (TensorType& type : body_.values) std::ranges::replace(type.shape, rows_, kSampleCount);
   std::set<int> known;
   for (Instruction instruction : with_body(function, index).subspan(1)) {
@@ -63,7 +66,8 @@ void Loop::run(Frame& frame, const Call& call_body) const {
   const std::int64_t tiles = std::max<std::int64_t>(1, (rows + tile_ - 1) / tile_);
   for (std::int64_t number = 0; number < tiles; ++number) {
     const std::int64_t first = rows * number / tiles;
-    const Microbatch tile{.count = (rows * (number + 1) / tiles) - first, .variables = frame.samples->variables};
+    const Microbatch tile{.count = (rows * (number + 1) / tiles) - first,
+                          .variables = frame.samples->variables};
     std::vector<at::Tensor> arguments;
     for (const auto [value, slot] : body_.arguments) {
       const std::optional<std::int64_t> axis = row_axis(value);

@@ -64,8 +64,9 @@ Operation gather_operation(const Instruction& gather, Context& context) {
     if (!context.step.peers.reports()) return;
     const at::Tensor& own = frame.values[gather.arguments[0].value];
     at::Tensor& whole = context.terms[gather.name];
-    gather.arguments.size() > 1 ? add_term(whole, own)
-                                : add_samples(whole, own, gather.samples, *frame.samples, context.step.samples);
+    gather.arguments.size() > 1
+        ? add_term(whole, own)
+        : add_samples(whole, own, gather.samples, *frame.samples, context.step.samples);
   };
 }
 

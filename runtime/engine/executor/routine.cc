@@ -120,7 +120,8 @@ Routine::Routine(const Function& function, Context& context, Profile& profile)
   const std::vector<Idle> duties = idle_duties(function, context.program);
   // A loop's body is none of the program's functions.
   const std::vector<Function>& all = context.program.functions;
-  const auto number = std::ranges::find(all, &function, [](const Function& each) { return &each; }) - all.begin();
+  const auto number =
+      std::ranges::find(all, &function, [](const Function& each) { return &each; }) - all.begin();
   const auto is_in = [&](const ForwardPass& pass, std::size_t index) {
     return number == std::ssize(all) || pass.instructions[number][index];
   };
@@ -245,7 +246,8 @@ bool Routine::run_fusion(const Item& first) {
 }
 
 bool Routine::is_in_pass(const Item& item) const {
-  return context_.step.is_first_pass ? item.in_first_pass : !context_.step.has_gathered || item.in_second_pass;
+  return context_.step.is_first_pass ? item.in_first_pass
+                                     : !context_.step.has_gathered || item.in_second_pass;
 }
 
 bool Routine::runs(const Item& item, bool is_idle) const {

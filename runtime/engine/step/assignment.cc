@@ -105,11 +105,11 @@ void Assigner::balance(const std::vector<LiveSet>& sets, Assignment& assignment)
     for (std::int64_t sample = 0; sample < assignment.whole.count; ++sample)
       work[sample] += set.work * static_cast<double>(counts.const_data_ptr<std::int64_t>()[sample]);
   }
-  const auto shared = std::ranges::max_element(sets, {}, [](const LiveSet& set) {
-    return set.first_copies.defined() ? set.work : 0;
-  });
+  const auto shared = std::ranges::max_element(
+      sets, {}, [](const LiveSet& set) { return set.first_copies.defined() ? set.work : 0; });
   const std::int64_t planned = program_.samples_of(0, program_.batch_size).count;
-  const bool has_prefixes = shared->first_copies.defined() && shared->first_copies.size(0) == assignment.whole.count;
+  const bool has_prefixes =
+      shared->first_copies.defined() && shared->first_copies.size(0) == assignment.whole.count;
   const std::vector<std::vector<std::int64_t>> hands =
       has_prefixes ? assign_by_prefix(*shared, parts, planned) : assign_by_work(work, parts, most_samples_);
   for (int part = 0; part < parts; ++part) {

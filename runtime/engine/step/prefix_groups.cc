@@ -19,10 +19,12 @@ struct Leaves {
       return std::span(matrix.const_data_ptr<int64_t>() + (number * length), length);
     };
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::ranges::lexicographical_compare, [&](int64_t each) { return row(copies, each); });
+    std::ranges::stable_sort(order, std::ranges::lexicographical_compare,
+                             [&](int64_t each) { return row(copies, each); });
     for (std::size_t place = 0; place < order.size(); ++place) {
       const std::span own = row(copies, order[place]);
-      const int64_t common = place == 0 ? 0 : std::ranges::mismatch(own, row(copies, order[place - 1])).in1 - own.begin();
+      const int64_t common =
+          place == 0 ? 0 : std::ranges::mismatch(own, row(copies, order[place - 1])).in1 - own.begin();
       tokens.push_back(row(counts, order[place]).back());
       shared.push_back(common == 0 ? 0 : row(counts, order[place])[common - 1]);
     }
@@ -49,11 +51,13 @@ class Groups {
 
   void add(int64_t first, int64_t end) {
     Group group{leaves_.tokens[first], first, end};
-    for (int64_t place = first + 1; place < end; ++place) group.tokens += leaves_.tokens[place] - leaves_.shared[place];
+    for (int64_t place = first + 1; place < end; ++place)
+      group.tokens += leaves_.tokens[place] - leaves_.shared[place];
     queue_.push(group);
   }
 
-  /// Wherever it shares about the least. Then groups that have only a system prompt in common are dealt freely.
+  /// Wherever it shares about the least. Then groups that have only a system prompt in common are dealt
+  /// freely.
   void add_parts_of(const Group& group) {
     constexpr int64_t kChanceTokens = 4;
     const auto links = std::span(leaves_.shared).first(group.end).subspan(group.first + 1);
@@ -92,13 +96,16 @@ std::vector<std::vector<int64_t>> assign_by_prefix(const LiveSet& set, int parts
     int best = -1;
     for (int part = 0; part < parts; ++part) {
       const bool leaves_enough = left - size >= empty - (hands[part].empty() ? 1 : 0);
-      if (leaves_enough && std::ssize(hands[part]) + size <= most && (best < 0 || tokens[part] < tokens[best])) best = part;
+      if (leaves_enough && std::ssize(hands[part]) + size <= most &&
+          (best < 0 || tokens[part] < tokens[best]))
+        best = part;
     }
     if (best < 0) {
       groups.add_parts_of(group);
       continue;
     }
-    hands[best].insert(hands[best].end(), leaves.order.begin() + group.first, leaves.order.begin() + group.end);
+    hands[best].insert(hands[best].end(), leaves.order.begin() + group.first,
+                       leaves.order.begin() + group.end);
     tokens[best] += group.tokens;
     left -= size;
   }

@@ -63,7 +63,8 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       filled_forwards_[result.slot] = function.phase <= Phase::forward;
   }
   for (int index = 0; index < std::ssize(actions_); ++index) {
-    if (actions_[index].kind == Action::Kind::call && program_.functions[actions_[index].index].is_whole_region())
+    if (actions_[index].kind == Action::Kind::call &&
+        program_.functions[actions_[index].index].is_whole_region())
       whole_region_ = index;
   }
   const RankContext context{program_, roles_, transport_, device};
@@ -142,8 +143,9 @@ std::map<std::string, at::Tensor> RankLoop::join_terms(const std::map<std::strin
     const c10::ScalarType dtype = to_torch(term.type.dtype);
     at::Tensor& value = values[name];
     if (!value.defined()) {
-      value = at::zeros(term.type.sizes(assignment_.whole.extent()),
-                        at::device(device_).dtype(term.is_sum ? c10::promoteTypes(dtype, at::kDouble) : dtype));
+      value =
+          at::zeros(term.type.sizes(assignment_.whole.extent()),
+                    at::device(device_).dtype(term.is_sum ? c10::promoteTypes(dtype, at::kDouble) : dtype));
     }
     // One rank has each sample and the others have zeros, so bytes add up whatever their type.
     if (value.numel() > 0) sum_over_all_ranks(value.view(-1).view(term.is_sum ? at::kDouble : at::kByte));

@@ -12,7 +12,8 @@
 
 namespace baton {
 
-/// A weight whose name ends so is a frozen copy of the stored one without that, and is no part of a model folder.
+/// A weight whose name ends so is a frozen copy of the stored one without that, and is no part of a model
+/// folder.
 inline constexpr std::string_view kReferenceEnding = "__reference";
 
 /// How much a weight depends on the given files.

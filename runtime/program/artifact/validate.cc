@@ -326,7 +326,8 @@ class Validator {
 void validate(const std::vector<SizeTerm>& terms) {
   const auto is_sound = [](const Factor& factor) {
     return factor.kind <= Factor::Kind::quotient && factor.number >= 0 && factor.number < kMostVariables &&
-           factor.divisor >= 1 && factor.usual >= 0 && factor.usual <= 1 && factor.shared >= 0 && factor.shared <= 1;
+           factor.divisor >= 1 && factor.usual >= 0 && factor.usual <= 1 && factor.shared >= 0 &&
+           factor.shared <= 1;
   };
   const auto has_sound_parts = [&](const SizeTerm& term) {
     return term.coefficient >= -kMostSamples && term.coefficient <= kMostSamples &&
