@@ -113,10 +113,14 @@ std::vector<std::vector<std::int64_t>> pick_batches(std::int64_t samples, std::i
   constexpr std::int64_t kMostSamples = 256;
   const std::int64_t size = std::min({batch_size, samples, kMostSamples});
   std::mt19937_64 generator(samples);
-  std::vector<std::vector<std::int64_t>> batches(std::min(kBatches, kMostSamples / size),
-                                                 std::vector<std::int64_t>(size));
-  for (std::vector<std::int64_t>& batch : batches)
-    std::ranges::generate(batch, [&] { return static_cast<std::int64_t>(generator() % samples); });
+  std::vector<std::vector<std::int64_t>> batches(std::min(kBatches, kMostSamples / size));
+  for (std::vector<std::int64_t>& batch : batches) {
+    while (std::ssize(batch) < size) {
+      // A sample drawn twice would pass for a shared prefix.
+      const auto sample = static_cast<std::int64_t>(generator() % samples);
+      if (!llvm::is_contained(batch, sample)) batch.push_back(sample);
+    }
+  }
   return batches;
 }
 

@@ -10,6 +10,14 @@
 namespace baton {
 namespace {
 
+/// Users do not edit transformers' code.
+std::string help_at(const Place& place, const std::string& help) {
+  if (place.file.find("/transformers/") == std::string::npos) return help;
+  return "choose another path in the model's config, such as experts_implementation=\"grouped_mm\", "
+         "attn_implementation=\"sdpa\" or layerdrop=0; or, in a copy of that code, " +
+         help;
+}
+
 class ModelTracer {
  public:
   ModelTracer(mlir::MLIRContext& context, Model& model, const TraceRequest& request)
@@ -26,7 +34,7 @@ class ModelTracer {
       throw;
     } catch (const tracing::Untraceable& error) {
       throw UserError(fmt::format("cannot trace {}: {}", ir::describe(recording.place()), error.what()),
-                      error.help());
+                      help_at(recording.place(), error.help()));
     } catch (const std::exception& error) {
       refuse_if_about_counts(message_of(error), recording);
       throw UserError(

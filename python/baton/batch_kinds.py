@@ -139,7 +139,10 @@ class BatchKinds:
 
     def read(self, batch: Any, place: str) -> tuple[BatchKind, Arrays]:
         """The arrays are on the CPU, in the shapes that the batch has. `place` names it in messages."""
-        binding = self.binding_of(batch)
+        try:
+            binding = self.binding_of(batch)
+        except Error as error:
+            raise Error(f"{place}: {error.message}", error.help) from None
         given = [batch[name] for name in binding.names] if isinstance(batch, Mapping) else items_of(batch)
         outlines = self.outlines_of(dict(zip(binding.names, given, strict=True)))
         leaves = [leaf for outline in outlines for leaf in leaves_of(outline)]

@@ -81,6 +81,8 @@ def train(
         ) as job,
     ):
         loop.job, ending.scratch = job, job.data.scratch
+        if job.data.batches:
+            job.data.batches.uses_model = loop.loader_uses_model
         if val_data is not None:
             flags.val_data = job.data.add_validation(val_data)
         is_temporary = flags.out is None and not needs_folder(model, flags)

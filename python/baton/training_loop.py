@@ -80,8 +80,6 @@ class TrainingLoop(EventLoop):
 
     def start(self) -> None:
         data = self.job.data
-        if not self.has_started and data.batches:
-            data.batches.uses_model = self.loader_uses_model
         if self.follows_batch:
             data.follow_next_batch()
         data.look_ahead()

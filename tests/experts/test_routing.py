@@ -1,6 +1,7 @@
 """Routed experts make the step of one process, on any layout."""
 
 import json
+import math
 import re
 
 import pytest
@@ -64,7 +65,9 @@ class WithPerplexity(Causal):
 
 def test_a_logged_figure_does_not_keep_a_balance_loss_from_being_cut(tmp_path):
     trial = Trial(tmp_path, WithPerplexity(**BALANCED), tokens, "pt2", pick=lambda outputs: outputs["loss"])
-    assert "'perplexity' is not logged" in trial.assert_exact(devices=2, stages=1, tensor_parallel=1).output
+    trial.assert_exact(devices=2, stages=1, tensor_parallel=1)
+    first = read_metrics(trial.out)[0]
+    assert first["perplexity"] == pytest.approx(math.exp(first["loss"]), rel=1e-5)
 
 
 def test_one_expert_for_each_token(tmp_path):

@@ -99,6 +99,16 @@ def labelled_padding(rows):
     return arrays | {"labels": arrays["input_ids"].clone()}
 
 
+def with_one_prompt(rows):
+    tokens = torch.randint(50, (rows, 70))
+    tokens[:, :37] = tokens[0, :37]
+    return {"input_ids": tokens}
+
+
+def contrastive(scores, _):
+    return F.cross_entropy(scores @ scores.flip(1).T, torch.arange(scores.size(0)))
+
+
 TRIALS = {
     "mlp": lambda folder: Trial(folder, Mlp(), rows=19),
     "cnn": lambda folder: Trial(folder, smooth_cnn(), IMAGES),
@@ -107,6 +117,10 @@ TRIALS = {
     "dropout": lambda folder: Trial(folder, dropping()),
     "rooted": lambda folder: Trial(
         folder, Wrapper(lambda o, y: F.cross_entropy(o, y).sqrt()), PAIRS, pick=lambda loss: loss
+    ),
+    "contrastive": lambda folder: Trial(folder, Wrapper(contrastive), PAIRS, pick=lambda loss: loss),
+    "prompted": lambda folder: with_own_loss(
+        folder, Pretraining(llama(hidden_size=32, initializer_range=0.05).model), with_one_prompt
     ),
     "attending": lambda folder: Trial(folder, Attending(), labelled(21, 12)),
     "gpt2": lambda folder: Trial(folder, Gpt2(), padded_tokens, pick=itemgetter(1)),
@@ -157,6 +171,9 @@ CASES = {
     "dropout": Case("dropout", TWO | {"recompute": "full"}, {"seed": 7, "steps": 5}, "cpu"),
     "causal-attention": Case("attending", TWO),
     "two-forward-passes": Case("rooted", GRID, repeats=False),
+    "whole-region-bf16": Case("contrastive", GRID | BF16, repeats=False),
+    "whole-region-fp16": Case("contrastive", TWO | {"precision": "fp16"}, repeats=False),
+    "shared-prefixes": Case("prompted", TWO | BF16, repeats=False),
     **{f"gpt2-{name}": Case("gpt2", TWO | {"schedule": name}, repeats=False) for name in SCHEDULES},
     **{
         f"llama-shard-{name}": Case("llama", GRID | {"shard": name}, ADAMW)

@@ -199,12 +199,12 @@ def test_dropping_positions_never_changes_a_gradient(tmp_path, seed):
     assert DROPPED in reply.output
 
 
-class Capped(Shifting):
+class Accumulating(Shifting):
     def scores(self, input_ids, attention_mask):
-        return 30 * (super().scores(input_ids, attention_mask) / 30).tanh()
+        return super().scores(input_ids, attention_mask).cumsum(1)
 
 
-def test_the_plan_says_that_soft_capping_keeps_the_loss_from_being_fused(tmp_path):
-    trial = Ragged(tmp_path, Capped(vocabulary=70_000), sentences(longest=(9,)))
+def test_the_plan_says_what_keeps_all_logits_at_once(tmp_path):
+    trial = Ragged(tmp_path, Accumulating(vocabulary=70_000), sentences(longest=(9,)))
     plan = trial.call("compile", max_length=256, output=tmp_path / "model.baton").succeeded().output
-    assert re.search(r"no fused linear cross-entropy, since mul in .*\.py:\d+.* comes between", plan)
+    assert re.search(r"kept at once, since cumsum in .*\.py:\d+.* does not work token by token", plan)

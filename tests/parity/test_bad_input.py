@@ -79,7 +79,7 @@ def test_a_branch_on_data_is_refused_with_its_line(tmp_path):
 
 
 def test_a_shape_that_depends_on_data_is_refused_with_its_line(tmp_path):
-    model = Wrapper(lambda o, y: F.cross_entropy(o[y > 2], y[y > 2]))
+    model = Wrapper(lambda o, y: F.cross_entropy(o[o[:, 0] > 0], y[o[:, 0] > 0]))
     Trial(tmp_path, model, PAIRS, "trace", pick=torch.sum).assert_refused("data", "test_bad_input.py", **TWO)
 
 

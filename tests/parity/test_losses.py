@@ -152,9 +152,9 @@ COUPLINGS = {
 
 
 @pytest.mark.parametrize("name", COUPLINGS)
-def test_a_model_that_couples_rows_trains_only_in_one_microbatch(tmp_path, name):
+def test_a_model_that_couples_rows_is_exact_in_any_microbatches(tmp_path, name):
     trial = Trial(tmp_path, Wired(lambda m, x: COUPLINGS[name](chain(m, x))))
-    trial.assert_refused("micro-batch", stages=2, microbatches=2)
+    trial.assert_exact(stages=2, microbatches=2)
     trial.assert_exact(stages=2, microbatches=1)
 
 
@@ -172,13 +172,13 @@ def worst_row(o, y):
 
 
 @pytest.mark.parametrize("loss", [contrastive, weights_from_a_sum, worst_row])
-def test_a_loss_that_couples_rows_trains_only_in_one_microbatch(tmp_path, loss):
+def test_a_loss_that_couples_rows_is_exact_in_any_microbatches(tmp_path, loss):
     trial = Trial(tmp_path, Wrapper(loss), PAIRS, "trace", pick=itself)
-    trial.assert_refused("micro-batch", "test_losses.py", stages=2, microbatches=2)
+    trial.assert_exact(stages=2, microbatches=2)
     trial.assert_exact(stages=2, microbatches=1)
 
 
-def test_the_default_plan_keeps_coupled_rows_together(tmp_path):
+def test_the_default_plan_trains_coupled_rows(tmp_path):
     Trial(tmp_path, Wrapper(contrastive), PAIRS, pick=itself, rows=19).assert_exact(stages=2)
 
 
@@ -189,5 +189,5 @@ def test_a_samples_place_in_the_batch_is_exact(tmp_path):
 
 def test_an_index_of_one_row_changes_only_the_batchs_first(tmp_path):
     trial = Trial(tmp_path, Wired(lambda m, x: chain(m, x).scatter(1, torch.tensor([[0, 1, 2]]), 5.0)))
-    trial.assert_refused("micro-batch", **TWO)
+    trial.assert_exact(**TWO)
     trial.assert_exact(stages=2, microbatches=1)

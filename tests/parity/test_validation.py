@@ -104,17 +104,14 @@ def test_eval_writes_each_rows_prediction_and_leaves_the_run_alone(tmp_path):
     baton("eval", artifact, data=trial.data_file, weights=weights, predictions=weights).refused("replace")
 
 
-def test_other_scalars_are_logged_unless_they_mix_the_rows(tmp_path):
+def test_other_scalars_are_logged(tmp_path):
     def finish(scores, y):
         hits = (scores.argmax(1) == y).float().mean()
         return {"loss": F.cross_entropy(scores, y), "hits": hits, "large": (y > 3).sum(), "top": scores.max()}
 
     trial = Trial(tmp_path, Wrapper(finish), PAIRS, pick=itemgetter("loss"))
-    reply = trial.assert_exact(**TWO)
-    assert "'top' is not logged" in reply.output
+    trial.assert_exact(**TWO)
     first = read_metrics(trial.out)[0]
     expected = trial.model(trial.arrays["x"][:8], trial.arrays["y"][:8])
-    assert [first["hits"], first["large"]] == pytest.approx(
-        [expected["hits"].item(), expected["large"].item()]
-    )
-    assert "top" not in first
+    for name in ("hits", "large", "top"):
+        assert first[name] == pytest.approx(expected[name].item(), rel=1e-5)

@@ -176,7 +176,7 @@ def test_freezing_what_is_never_read(tmp_path):
 def test_onnx_keeps_scale_grad_by_freq(tmp_path):
     trial = Trial(tmp_path, LookedUp(scale_grad_by_freq=True), words, "onnx")
     trial.assert_exact(microbatches=1)
-    trial.assert_refused("scale_grad_by_freq", **TWO)
+    trial.assert_exact(**TWO)
 
 
 def test_gather_counts_negative_indices_from_the_end(tmp_path):

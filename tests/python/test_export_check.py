@@ -9,6 +9,7 @@ import transformers as hf
 from torch import nn
 
 import baton
+from baton.batch_kinds import flat_kind
 from baton.binding import bind
 from baton.exporter import Exporter
 from baton.form import shapes_of
@@ -26,10 +27,10 @@ class Reverse(torch.autograd.Function):
         return -gradient
 
 
-class Clip(Reverse):
+class ThroughNumpy(Reverse):
     @staticmethod
     def backward(context, gradient):
-        return gradient.clamp(-100, 100)
+        return torch.from_numpy(gradient.numpy().clip(-100, 100))
 
 
 class Square(torch.autograd.Function):
@@ -47,11 +48,6 @@ def through(function):
     return Wired(lambda m, x: m.b(function(m.a(x))))
 
 
-def halved(x):
-    x.register_hook(lambda gradient: gradient / 2)
-    return x
-
-
 def clamping(m, x):
     m.a.weight.data.clamp_(-0.1, 0.1)
     return m.a(x)
@@ -64,15 +60,13 @@ def counting(m, x):
 
 def hooked():
     model = Wired(chain)
-    model.b.weight.register_hook(lambda gradient: gradient.triu())
+    model.b.register_full_backward_hook(lambda module, inputs, outputs: (-inputs[0],))
     return model
 
 
 LOSSES = {
-    "backward of Reverse": lambda: through(Reverse.apply),
-    "backward of Clip": lambda: through(Clip.apply),
-    "hook halved": lambda: through(halved),
-    "backward hook of b.weight": hooked,
+    "backward of ThroughNumpy": lambda: through(ThroughNumpy.apply),
+    "backward hook": hooked,
     r"writes to a.weight through \.data": lambda: Wired(clamping),
     "draws from random": lambda: through(lambda x: x * random.random()),
     "Python state": lambda: Wired(counting),
@@ -112,9 +106,10 @@ def test_the_check_changes_no_buffer_and_no_generator(build, tmp_path):
     assert torch.equal(torch.get_rng_state(), draws)
 
 
-def test_on_the_meta_device_any_own_backward_is_refused():
-    with pytest.raises(baton.Error, match="backward of Square"):
-        baton.compile(through(lambda x: Square.apply(x)).to("meta"), VECTORS(8), "cross_entropy")
+def test_on_the_meta_device_a_backward_that_cannot_be_traced_is_refused(tmp_path):
+    model = through(lambda x: ThroughNumpy.apply(x)).to("meta")
+    with pytest.raises(baton.Error, match="backward of ThroughNumpy"):
+        baton.compile(model, VECTORS(8), "cross_entropy", output=tmp_path / "model.baton")
 
 
 def looping(x):
@@ -136,7 +131,7 @@ def test_a_failed_export_gives_its_line_and_prints_nothing(function, line, capfd
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_backward_that_differs_only_past_the_first_chunk_is_found():
+def test_a_backward_that_differs_only_past_the_first_chunk_is_kept():
     class Late(Reverse):
         @staticmethod
         def backward(context, gradient):
@@ -144,8 +139,7 @@ def test_a_backward_that_differs_only_past_the_first_chunk_is_found():
 
     model = Wired(lambda m, x: Late.apply(m.a(x)).mean(1))
     batches = [(torch.randn(4, length, 12), torch.arange(4)) for length in (300, 200)]
-    with pytest.raises(baton.Error, match="Late"):
-        baton.train(model, batches, "cross_entropy")
+    assert_trains_on(batches, model, batches, "cross_entropy")
 
 
 def test_tokens_that_stand_for_an_image_are_not_cut_off(tmp_path):
@@ -160,5 +154,5 @@ def test_tokens_that_stand_for_an_image_are_not_cut_off(tmp_path):
     batch["input_ids"][:, 4:148] = 63
     batch["labels"] = batch["input_ids"].masked_fill(batch["input_ids"] == 63, -100)
     exporter = Exporter(model, None, tmp_path, trains=True, checks=True)
-    exporter.write(bind(model, batch, has_loss=False), batch, 2, {("input_ids", 1), ("labels", 1)})
+    exporter.write(flat_kind(bind(model, batch, has_loss=False)), batch, 2, {("input_ids", 1), ("labels", 1)})
     assert exporter.guards.broken(shapes_of(batch)) is None

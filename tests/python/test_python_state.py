@@ -104,7 +104,7 @@ def test_a_cache_and_a_value_that_is_only_written_are_no_state(device, tmp_path)
     assert not hasattr(model, "features")
 
 
-def test_a_loss_that_changes_its_buffer_is_named_and_put_back():
+def test_a_loss_updates_its_buffer_in_place():
     class Balanced(nn.Module):
         def __init__(self):
             super().__init__()
@@ -115,7 +115,7 @@ def test_a_loss_that_changes_its_buffer_is_named_and_put_back():
             self.scale.lerp_(loss.detach(), 0.1)
             return loss / self.scale
 
-    loss = Balanced()
-    with pytest.raises(baton.Error, match=r"loss\.scale"):
-        baton.train(Wired(lambda m, x: m.a(x)), loader_of(), loss)
-    assert loss.scale == 1
+    model, loader, own, eager = Wired(lambda m, x: m.a(x)), loader_of(), Balanced(), Balanced()
+    expected = [eager(model(x), y).item() for x, y in loader]
+    assert baton.train(model, loader, own, lr=1e-12).losses == pytest.approx(expected, rel=1e-5)
+    torch.testing.assert_close(own.scale, eager.scale)

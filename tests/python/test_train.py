@@ -163,7 +163,7 @@ def test_an_exception_in_a_callback_reaches_the_caller():
     [
         ((torch.zeros(8, 13), torch.zeros(8, dtype=torch.long)), r"batch 21 has x \[8, 13\]"),
         ((torch.zeros(8, 12), torch.zeros(8)), "'target' of the loader's batch 21 is torch.float32"),
-        ((torch.zeros(8, 12),), "batch 21 has 1 items"),
+        ((torch.zeros(8, 12),), "batch 21: a batch has 0 arrays before its target"),
         ((torch.zeros(8, 12), torch.full((8,), 10)), "holds 10, but the model has 10 classes\n.*batch 21"),
     ],
 )
@@ -172,14 +172,15 @@ def test_a_batch_of_another_form_is_named(odd, words):
         baton.train(Mlp(), [*loader_of(160), odd], "cross_entropy")
 
 
-def test_an_array_that_only_a_later_batch_has_is_named():
+def test_an_array_that_only_a_later_batch_has_reaches_the_model():
     class Scaled(Mlp):
         def forward(self, x, scale=1):
             return super().forward(x * scale)
 
-    batches = [VECTORS(8), VECTORS(8) | {"scale": torch.ones(8, 1)}]
-    with pytest.raises(baton.Error, match="batch 2 has x, target, scale"):
-        baton.train(Scaled(), batches, "cross_entropy")
+    (x, y), (later_x, later_y) = (VECTORS(8).values() for _ in range(2))
+    scale = torch.rand(8, 1)
+    batches = [{"x": x, "target": y}, {"x": later_x, "target": later_y, "scale": scale}]
+    assert_trains_on([(x, y), (later_x, scale, later_y)], Scaled(), batches, "cross_entropy")
 
 
 def test_a_distributed_sampler_is_refused():

@@ -250,7 +250,9 @@ Values run_custom_gradient(std::span<const Node> nodes, const Values& slots) {
   if (!torch::autograd::compute_requires_grad(at::TensorList(inputs))) return results;
   const auto first = std::ranges::find(nodes, std::vector{node.operands[1].items.at(0).slot}, &Node::results);
   TORCH_CHECK(first != nodes.end(), "a custom gradient lacks its placeholders");
-  const auto backward = c10::make_intrusive<CustomBackward>(std::span(first, nodes.end()), slots);
+  // Which smart pointer holds a node depends on PyTorch's version.
+  const std::remove_cvref_t<decltype(at::Tensor().grad_fn())> backward(std::unique_ptr<torch::autograd::Node>(
+      std::make_unique<CustomBackward>(std::span(first, nodes.end()), slots)));
   backward->set_next_edges(torch::autograd::collect_next_edges(inputs));
   for (const IValue& result : results) torch::autograd::set_history(result.toTensor(), backward);
   return results;
