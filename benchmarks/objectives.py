@@ -1,14 +1,13 @@
 """Times a contrastive loss beside sentence-transformers, and DPO beside TRL, on the same cores.
 
-All run in float32, each in a process of its own. The peers have a caching allocator and fused AdamW, and TRL does
-not recompute. Memory is the most that a contender's processes hold together while it trains, as their
+All run in float32, each in a process of its own. The peers have a caching allocator and fused AdamW, and TRL
+does not recompute. Memory is the most that a contender's processes hold together while it trains, as their
 proportional set sizes. Flags that are not listed here go to Baton.
 """
 
 import argparse
 import json
 import random
-import subprocess
 import sys
 import tempfile
 import time

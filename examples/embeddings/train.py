@@ -15,7 +15,10 @@ import baton
 from examples.tracking import options_of
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-MODULES = "torch torch.nn.functional torch.linalg torch.special numpy numpy.linalg numpy.ma os math statistics operator"
+MODULES = (
+    "torch torch.nn.functional torch.linalg torch.special "
+    "numpy numpy.linalg numpy.ma os math statistics operator"
+)
 HELD_OUT = 256
 Features = dict[str, Tensor]
 
@@ -59,9 +62,8 @@ def main() -> None:
 
     def print_recall(when: str) -> None:
         with torch.no_grad():
-            print(
-                f"{when}: {model.eval()(**collate(pairs[:HELD_OUT]))['recall']:.1%} of {HELD_OUT} new names find their text"
-            )
+            recall = model.eval()(**collate(pairs[:HELD_OUT]))["recall"]
+        print(f"{when}: {recall:.1%} of {HELD_OUT} new names find their text")
 
     print_recall("before")
     samples: Any = pairs[HELD_OUT:]

@@ -61,7 +61,10 @@ struct Logits {
             is_normalised ||
             (call && llvm::is_contained({"_log_softmax", "_softmax", "logsumexp", "exp"}, call.family()));
         if (!(call && moves_rows(call)) && !is_pointwise(user) && !is_along_rows(user)) {
-          obstacle = user;
+          if (obstacle == nullptr) obstacle = user;
+          // A softmax behind it still shows that these are logits.
+          if (call && !is_linear_layer(call) && call.getResult(0).getType() == values[next].getType())
+            values.insert(call.getResult(0));
         } else if (llvm::any_of(user->getResults(), is_wide)) {
           values.insert(user->result_begin(), user->result_end());
         } else {

@@ -65,7 +65,7 @@ def frames_with_helpers(tracer: Any, frames: StackSummary) -> StackSummary:
 def assign_in_place(buffers: dict[str, Any], before: dict[str, Any]) -> None:
     """An export loses `self.mean = ...`, and keeps a copy into the old buffer."""
     assigned = {
-        name: new.detach().clone()
+        name: buffers[name].detach().clone()
         for name, old in before.items()
         if (new := buffers.get(name)) is not old and type_of(new) == type_of(old)
     }

@@ -126,7 +126,7 @@ def run_forward(function: Any, context: Context, arguments: Sequence[Any]) -> An
 
 @cache
 def only_saves_memory(function: Any) -> bool:
-    """Whether it is an activation of transformers whose backward is its derivative. Those stay ordinary calls."""
+    """Whether it is an activation of transformers whose backward is its derivative."""
     if not function.__module__.startswith("transformers."):
         return False
     with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.enable_grad():
@@ -182,9 +182,8 @@ def apply_hooks(tensor: Tensor, hooks: Sequence[Callable[[Tensor], Tensor | None
         try:
             result = with_backward(tensor, [tensor], Context(()), backward)
         except Exception as error:
-            lost.append(
-                f"the hook {getattr(hook, '__qualname__', hook)} on a tensor, which cannot be traced: {summary_of(error)}"
-            )
+            name = getattr(hook, "__qualname__", hook)
+            lost.append(f"the hook {name} on a tensor, which cannot be traced: {summary_of(error)}")
         if has_changed:
             stand_for(tensor, result)
 
@@ -230,7 +229,7 @@ def capturing_gradients(model: nn.Module, lost: list[str]) -> Iterator[None]:
     def refuse_gradient(*_arguments: Any, **_keywords: Any) -> None:
         module, line = place_in(model)
         raise Uncapturable(
-            f"{module} takes a gradient inside forward, and training would need the gradient of that{at(line)}",
+            f"{module} takes a gradient inside forward, and training would need its gradient{at(line)}",
             "write that derivative out with torch functions, or take a finite difference in its place",
         )
 

@@ -180,7 +180,7 @@ class Data:
             self.start_from(*found)
 
     def look_ahead(self) -> dict[int, Arrays]:
-        """Takes in the next few batches of the same kind, which stay for their steps. Returns them by those."""
+        """Takes in the next few batches of this kind, which stay for their steps. Returns them by step."""
         if self.form.guards is None and self.validation is None and not self.held:
             self.follow_next_batch()
         ahead = dict(self.held)
@@ -199,8 +199,9 @@ class Data:
         kind, arrays = self.kinds.read(batch, place)
         if kind != self.kind:
             raise Error(
-                f"{place} has {kind.text()} ({shapes_text(arrays)}), where the run was compiled for {self.kind.text()}",
-                "give the batches to evaluate on the same keys, constants and first axes; baton.Engine takes any",
+                f"{place} has {kind.text()} ({shapes_text(arrays)}), "
+                f"where the run was compiled for {self.kind.text()}",
+                "give them the same keys, constants and first axes; baton.Engine takes any",
             )
         return kind.by_sample(arrays)
 

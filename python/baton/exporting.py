@@ -114,16 +114,16 @@ def branch_on_data(model: nn.Module, error: Exception) -> Error:
     line = line_of(error)
     if library := next((name for name in LIBRARIES if f"/{name}/" in line), None):
         remedy = (
-            f"that line is inside {library}. Look for the argument or the setting of the model's config that leads "
-            "there, such as a layerdrop above 0 or experts_implementation='eager'; docs/exporting.md lists them"
+            f"that line is inside {library}. Avoid it by an argument or in the model's config, as with "
+            "layerdrop=0 or experts_implementation='grouped_mm'; docs/exporting.md lists the settings"
         )
     else:
         remedy = (
             "keep the value a tensor: compute both sides and choose with torch.where, or multiply by the mask"
         )
     return Error(
-        f"torch.export cannot export {type(model).__name__}: {module_of(error, model)} branches on the data, or "
-        f"takes a size from it\n  {summary_of(error)}{at(line)}",
+        f"torch.export cannot export {type(model).__name__}: {module_of(error, model)} branches on the "
+        f"data, or takes a size from it\n  {summary_of(error)}{at(line)}",
         remedy,
     )
 

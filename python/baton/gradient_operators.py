@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, fx
 
 # As compiler/tracer/custom_gradient.cc has them.
-LIBRARY = torch.library.Library("baton", "FRAGMENT")  # type: ignore[no-untyped-call]
-LIBRARY.define("gradient_of(Tensor output) -> Tensor")  # type: ignore[no-untyped-call]
-LIBRARY.define(  # type: ignore[no-untyped-call]
-    "custom_gradient(Tensor[] outputs, Tensor[] placeholders, Tensor[] inputs, Tensor[] gradients) -> Tensor[]"
+LIBRARY = torch.library.Library("baton", "FRAGMENT")
+LIBRARY.define("gradient_of(Tensor output) -> Tensor")
+LIBRARY.define(
+    "custom_gradient(Tensor[] outputs, Tensor[] placeholders, Tensor[] inputs, Tensor[] gradients) "
+    "-> Tensor[]"
 )
 GRADIENT_OF = torch.ops.baton.gradient_of.default
 CUSTOM_GRADIENT = torch.ops.baton.custom_gradient.default
@@ -25,7 +26,7 @@ def clones(outputs: Sequence[Tensor], *_: object) -> list[Tensor]:
 
 
 for operator, kernel in ((GRADIENT_OF, zeros_like), (CUSTOM_GRADIENT, clones)):
-    LIBRARY.impl(operator, kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    LIBRARY.impl(operator, kernel, "CompositeExplicitAutograd")
 
 
 def has_custom_gradients(module: Any) -> bool:

@@ -343,7 +343,7 @@ class LiveModel:
         return {id(weight) for weight in self.model.parameters() if weight.requires_grad}
 
     def before_new_program(self, session: Session | None, *, may_skip_weights: bool = False) -> None:
-        """The ranks keep no state of a weight that is frozen or that a program skips, and need it back later."""
+        """The ranks keep no state of a frozen or skipped weight, and need it back later."""
         frozen = self.trained if may_skip_weights else self.trained - self.trains_now()
         self.state_is_stale |= bool(frozen) and not self.optimizer
         pieces = self.fetch(session, [], state=True) if frozen else {}

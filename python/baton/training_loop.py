@@ -253,7 +253,8 @@ class TrainingLoop(EventLoop):
         self.kinds_compiled += for_other_batches
         if for_other_batches and self.kinds_compiled == MOST_COMPILATIONS:
             tell(
-                "warning: the run compiles again whenever a batch has other keys or constants; baton.Engine keeps its programs"
+                "warning: the run compiles again whenever a batch has other keys or constants; "
+                "baton.Engine keeps its programs"
             )
 
     def has_batch_of_other_kind(self) -> bool:

@@ -105,8 +105,8 @@ def with_one_prompt(rows):
     return {"input_ids": tokens}
 
 
-def contrastive(scores, _):
-    return F.cross_entropy(scores @ scores.flip(1).T, torch.arange(scores.size(0)))
+def contrastive(scores, labels):
+    return F.cross_entropy(scores @ F.one_hot(labels, 10).float().T, torch.arange(scores.size(0)))
 
 
 TRIALS = {

@@ -89,7 +89,7 @@ def test_a_random_graph_on_a_random_layout(tmp_path, seed):
 
 
 class RandomDecoder(nn.Module):
-    """Tokens meet in causal attention. A few layers look ahead or at the whole sample, which ends all sharing."""
+    """Tokens meet in causal attention. Some layers look ahead or at the whole sample, which ends sharing."""
 
     def __init__(self, draw):
         super().__init__()

@@ -40,7 +40,8 @@ def test_dpo_follows_an_eager_loop(base, tmp_path, flags):  # noqa: F811
     write_lines(tmp_path / "pairs.jsonl", PAIRS)
     finetune(
         base,
-        f"--data pairs.jsonl --batch-size 4 --no-shuffle --optimizer sgd --lr 0.05 --lr-schedule constant --clip-norm 1e9 {flags}",
+        f"--data pairs.jsonl --batch-size 4 --no-shuffle --optimizer sgd --lr 0.05 "
+        f"--lr-schedule constant --clip-norm 1e9 {flags}",
     )
     model, has_adapters = hf.AutoModelForCausalLM.from_pretrained(base), "--lora" in flags
     reference = copy.deepcopy(model)

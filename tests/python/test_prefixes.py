@@ -53,7 +53,8 @@ def test_equal_tokens_with_other_masks_or_positions_stay_apart():
     batch["attention_mask"][3, 5] = 0
     batch["position_ids"] = torch.arange(batch["labels"].size(1)).repeat(8, 1)
     batch["position_ids"][4, 20:] += 50
-    assert saved_share(model := decoder(), [batch])
+    model = decoder()
+    assert saved_share(model, [batch])
     assert_trains_on([batch] * 2, model, [batch] * 2)
 
 

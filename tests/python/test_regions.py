@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers as hf
 from torch import nn
 
 import baton
@@ -158,3 +159,21 @@ def test_a_distribution_is_sampled_alike_on_every_layout():
     assert spread == pytest.approx(alone, rel=1e-5) and alone[0] == pytest.approx(
         model(**batches[0]).item(), rel=0.1
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"), [(hf.CLIPModel, hf.CLIPConfig), (hf.SiglipModel, hf.SiglipConfig)]
+)
+def test_two_towers_train_as_transformers_ships_them(kind, config):
+    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = small | {"vocab_size": 64, "pad_token_id": 1, "bos_token_id": 62, "eos_token_id": 63}
+    model = kind(config(text_config=text, vision_config=small | {"image_size": 8, "patch_size": 4}))
+    batches = [
+        {
+            "input_ids": F.pad(torch.randint(2, 62, (size, 8)), (0, 1), value=63),
+            "pixel_values": torch.randn(size, 3, 8, 8),
+            "return_loss": True,
+        }
+        for size in (12, 12, 5)
+    ]
+    assert_trains_on(batches, model, batches, **GRID)

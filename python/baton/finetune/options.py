@@ -81,7 +81,8 @@ def make_parser() -> Parser:
     parser = Parser(
         prog="baton-finetune",
         usage="%(prog)s MODEL --data FILE [FLAG ...]",
-        description="Tunes a causal language model on text, chats or preferences. Writes OUT/model/ or OUT/adapter/.",
+        description="Tunes a causal language model on text, chats or preferences. "
+        "Writes OUT/model/ or OUT/adapter/.",
         epilog=EPILOG,
         allow_abbrev=False,
     )
@@ -91,7 +92,8 @@ def make_parser() -> Parser:
         "--data",
         type=path,
         metavar="FILE",
-        help="JSON Lines, CSV or Parquet with messages, prompt and completion, text, or prompt, chosen and rejected",
+        help="JSON Lines, CSV or Parquet with messages, prompt and completion, text, "
+        "or prompt, chosen and rejected",
     )
     add("--val-data", type=path, metavar="FILE", help="the same, to validate on")
     add(

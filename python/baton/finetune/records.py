@@ -13,7 +13,10 @@ from baton.error import Error
 from baton.finetune.tables import read_table
 from baton.finetune.text_files import NAME_IT, lines_of, open_text
 
-FORMS = "give each row 'messages', or 'prompt' and 'completion', or 'text'; or all 'prompt', 'chosen' and 'rejected'"
+FORMS = (
+    "give each row 'messages', or 'prompt' and 'completion', or 'text'; "
+    "or all 'prompt', 'chosen' and 'rejected'"
+)
 Records = Iterator[tuple[int, Any]]
 
 
