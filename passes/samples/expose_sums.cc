@@ -77,6 +77,7 @@ void spell_out_variance(ir::OperatorCall call) {
   const std::vector<std::int64_t> axes = operators::axes_in(call.argument("dim"), ir::rank_of(value));
   ir::Shape kept = ir::shape_of(value);
   std::vector<Size> reduced;
+  reduced.reserve(axes.size());
   for (const std::int64_t axis : axes) reduced.push_back(std::exchange(kept[axis], kOne));
   if (!product_of(reduced).has_samples() || (dtype != DType::f32 && dtype != DType::f64)) return;
   ir::CallBuilder writer = ir::CallBuilder::before(call);
