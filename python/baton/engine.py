@@ -34,7 +34,7 @@ from baton.progress import tell
 from baton.results import Step, with_nan
 from baton.serving import Listener, RanksEnded, Session
 from baton.signals import interrupt_deferred
-from baton.structure import difference
+from baton.structure import Structure, difference
 from baton.training import check_flags
 from baton.weights import is_on_gpu
 
@@ -228,7 +228,7 @@ class Engine:
         kind, arrays = programs.kinds.read(batch, "the batch")
         arrays = kind.by_sample(arrays)
         self._live.note_changes()
-        program = programs.find(kind, arrays, self._live.structure(with_modes=trains, with_training=trains))
+        program = programs.find(kind, arrays, self._structure_for(programs))
         self._compilations = 0 if program else self._compilations + 1
         program = program or self._export(batch, programs)
         if self._session is None:
@@ -238,21 +238,19 @@ class Engine:
         self._send_changes()
         return program, arrays
 
-    def _export(self, batch: Any, programs: Programs) -> Program:
+    def _structure_for(self, programs: Programs) -> Structure:
         trains = programs is self._training
+        return self._live.structure(with_modes=trains, with_training=trains)
+
+    def _export(self, batch: Any, programs: Programs) -> Program:
         if self._compilations == MANY_COMPILATIONS and programs.kept:
-            before, now = (
-                programs.kept[-1][1].structure,
-                self._live.structure(with_modes=trains, with_training=trains),
-            )
+            before, now = programs.kept[-1][1].structure, self._structure_for(programs)
             what = "what the batches hold" if before == now else difference(before, now)
             tell(f"warning: each step compiles again, since {what} keeps changing")
         self._live.unwatch()
         try:
             with kept_draws(), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-                program = programs.export(
-                    batch, lambda: self._live.structure(with_modes=trains, with_training=trains)
-                )
+                program = programs.export(batch, lambda: self._structure_for(programs))
             self._live.updated |= program.job.exporter.updated
             self._live.adopt()
             return program

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-PLAIN = (bool, int, float, str, type(None))
+from baton.nests import CONSTANTS
+
 # Their code reads no setting of the script's.
 LIBRARIES = ("torch", "transformers", "peft", "timm", "torchvision", "accelerate", "baton")
 # Enough for `self.state.global_step`, from a function that the loss calls.
@@ -34,7 +35,8 @@ def structure_of(
         for path, module in modules.items():
             found[path, "forward"] = id(module), len(module._forward_hooks), len(module._forward_pre_hooks)
             for name, value in vars(module).items():
-                if (type(value) in PLAIN or isinstance(value, Tensor)) and (with_modes or name != "training"):
+                is_setting = type(value) in CONSTANTS or isinstance(value, Tensor)
+                if is_setting and (with_modes or name != "training"):
                     found[path, name] = snapshot(value)
             for name, value in (*module._parameters.items(), *module._buffers.items()):
                 found[path, name] = (
@@ -46,7 +48,7 @@ def structure_of(
         found |= {
             ("config", name): snapshot(value)
             for name, value in config.items()
-            if type(value) in PLAIN and name not in ("use_cache", "transformers_version")
+            if type(value) in CONSTANTS and name not in ("use_cache", "transformers_version")
         }
         seen = {*map(id, modules.values()), *map(id, model.parameters()), *map(id, model.buffers())}
         forwards = {type(module).forward: None for module in modules.values()}
@@ -73,7 +75,7 @@ def settings_in(
     value: Any, path: str, members: frozenset[str], seen: set[int], depth: int
 ) -> Iterator[tuple[str, Any]]:
     """The numbers and tensors that a function reads from outside the model."""
-    if type(value) in PLAIN or (isinstance(value, Tensor) and id(value) not in seen):
+    if type(value) in CONSTANTS or (isinstance(value, Tensor) and id(value) not in seen):
         yield path, snapshot(value)
         return
     if depth == 0 or id(value) in seen or isinstance(value, ModuleType | type):
@@ -95,7 +97,7 @@ def settings_in(
             {"forward": type(value).forward} | dict(value.named_parameters()) | dict(value.named_buffers())
         )
         parts |= {
-            name: each for name, each in vars(value).items() if type(each) in PLAIN and name != "training"
+            name: each for name, each in vars(value).items() if type(each) in CONSTANTS and name != "training"
         }
     elif isinstance(value, partial):
         parts = {"func": value.func} | value.keywords

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from baton.nests import CONSTANTS
 from baton.optim.recorder import (
     ONE_AT_A_TIME,
     TYPE_NAMES,
@@ -32,11 +33,13 @@ OWN = "self."
 Counters = dict[tuple[int, str], Any]
 
 
+def attributes_of(optimizer: Optimizer) -> dict[str, Any]:
+    return {key: value for key, value in vars(optimizer).items() if key not in (*NO_SETTINGS, "step")}
+
+
 def settings_of(optimizer: Optimizer, group: dict[str, Any]) -> dict[str, Any]:
     """A group's entries and the optimizer's attributes. A pair such as `betas` gives one for each item."""
-    attributes = {
-        OWN + key: value for key, value in vars(optimizer).items() if key not in (*NO_SETTINGS, "step")
-    }
+    attributes = {OWN + key: value for key, value in attributes_of(optimizer).items()}
     settings: dict[str, Any] = {}
     for key, value in (group | attributes).items():
         if key in NO_SETTINGS:
@@ -75,7 +78,7 @@ def fingerprint(value: Any) -> Any:
         return tuple((fingerprint(key), fingerprint(item)) for key, item in value.items())
     if isinstance(value, list | tuple | set):
         return tuple(map(fingerprint, value))
-    return repr(value) if type(value) in (bool, int, float, str, type(None)) else id(value)
+    return repr(value) if type(value) in CONSTANTS else id(value)
 
 
 class Trial:
@@ -89,10 +92,7 @@ class Trial:
         self.swapper = Swapper(recorder)
         self.weights = [weight for _, weight, _ in states]
         self.twin: Any = object.__new__(type(optimizer))
-        attributes = {
-            key: value for key, value in vars(optimizer).items() if key not in (*NO_SETTINGS, "step")
-        }
-        vars(self.twin).update(copy_of(attributes), state=defaultdict(dict))
+        vars(self.twin).update(copy_of(attributes_of(optimizer)), state=defaultdict(dict))
         self.groups: dict[int, dict[str, Any]] = {}
         for index, weight, state in states:
             if index not in self.groups:
