@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import baton
 from tests.python.live import assert_trains_on
-from tests.python.objectives import GRID, Net
+from tests.python.objectives import GRID, Net, labelled
 
 pytestmark = pytest.mark.usefixtures("leaves_nothing")
 
@@ -99,3 +99,12 @@ def test_what_needs_more_is_refused_with_its_line(function, cause):
     with pytest.raises(baton.Error) as refusal:
         baton.train(Net(function), sequences())
     assert cause in str(refusal.value) and "test_selections.py:" in str(refusal.value)
+
+
+def test_selected_rows_without_spread_give_std_no_gradient():
+    def loss(model, x, y):
+        scores = model.both(x)
+        return F.cross_entropy(scores, y) + (0 * scores)[y > 0].std(0).sum()
+
+    batches = labelled(12, 12)
+    assert_trains_on(batches, Net(loss), batches)
