@@ -14,6 +14,7 @@
 #include "runtime/engine/step/collect.h"
 #include "runtime/engine/step/saving.h"
 #include "runtime/engine/transport/blocking.h"
+#include "runtime/io/weights/packing.h"
 #include "runtime/program/artifact/artifact.h"
 #include "runtime/program/torch_types.h"
 
@@ -185,9 +186,10 @@ void train(const std::filesystem::path& artifact, const TrainingOptions& options
       throw UserError("the model was exported on the meta device, so it has no weights",
                       "start `baton run` with --init-from");
     compiled.verify();
-    const WeightSource initial = [&](int weight, std::int64_t first, const at::Tensor& into) {
-      compiled.weight(weight).read(first, into);
-    };
+    const WeightSource initial =
+        quantizing([&](int weight, std::int64_t first,
+                       const at::Tensor& into) { compiled.weight(weight).read(first, into); },
+                   program.weights);
     SharedBatches batches(program, source);
     std::mutex faults_turn;
     std::optional<NotFinite> not_finite;

@@ -118,7 +118,8 @@ int rank_count(const LayoutRequest& layout, std::size_t named_cuts) {
   const std::int64_t listed = std::reduce(layout.replicas.begin(), layout.replicas.end(), std::int64_t{0});
   const std::int64_t stages =
       layout.replicas.size() > 1 ? 1 : layout.stages.value_or(static_cast<int>(named_cuts) + 1);
-  const std::int64_t ranks = stages * std::max<std::int64_t>(1, listed) * layout.tensor_parallel.value_or(1);
+  const std::int64_t ranks = stages * std::max<std::int64_t>(1, listed) * layout.tensor_parallel.value_or(1) *
+                             layout.context_parallel.value_or(1);
   return layout.devices.value_or(static_cast<int>(std::min<std::int64_t>(ranks, INT_MAX)));
 }
 
@@ -135,6 +136,20 @@ void give_weights(const Model& model, const Program& program, const std::vector<
                                      : given.find(static_cast<int>(declared - program.weights.begin()));
     if (tensor != nullptr)
       weight.value.set_data(tensor->read(0, tensor->elements()).view(tensor->sizes).to(weight.value.dtype()));
+  }
+}
+
+/// The uncut model computes with what the quantized weights decode to.
+void round_weights(const Model& model, const Program& program) {
+  for (const ModelWeight& weight : model.weights()) {
+    const auto declared = std::ranges::find(program.weights, weight.name, &Weight::name);
+    if (declared == program.weights.end() || !declared->quantization) continue;
+    const at::Tensor flat = weight.value.detach().reshape(-1);
+    const Groups groups = quantize(
+        *declared,
+        [&](std::int64_t first, const at::Tensor& into) { into.copy_(flat.narrow(0, first, into.numel())); },
+        0, flat.numel() / declared->quantization.group);
+    weight.value.set_data(decode(declared->quantization, groups).view_as(weight.value).to(flat.dtype()));
   }
 }
 
@@ -207,10 +222,13 @@ int check(CompileOptions options, const RunOptions& run_options) {
     throw UserError("the uncut model cannot repeat the random numbers of --fused-dropout",
                     "check without that flag");
   check_ranks_of_one_host(rank_count(options.layout, options.split_at.size()));
+  // Both sides get a quantized checkpoint's weights decoded.
+  options.init_from.clear();
   Compilation compilation(options);
   const Emitted emitted = compilation.finish();
   if (compilation.data()) check_data(*compilation.data(), emitted.program);
   give_weights(compilation.model(), emitted.program, run_options.init_from);
+  round_weights(compilation.model(), emitted.program);
   print_plan(compilation, emitted);
   const TraceRequest& trace = compilation.trace_request();
   CheckRequest request;
@@ -244,7 +262,8 @@ void profile(const CompileOptions& given, std::optional<int> threads, const fs::
   check_output(table, given);
   // The times of split operations, and those of sharded experts, are derived from those of the whole ones.
   CompileOptions options = given;
-  options.layout.tensor_parallel = options.layout.expert_parallel = 1;
+  options.layout.tensor_parallel = options.layout.expert_parallel = options.layout.context_parallel =
+      options.layout.sequence_chunks = 1;
   const auto cores = static_cast<int>(llvm::hardware_concurrency().compute_thread_count());
   at::set_num_threads(
       threads.value_or(std::max(1, cores / rank_count(given.layout, options.split_at.size()))));

@@ -15,6 +15,7 @@
 #include "driver/guards.h"
 #include "driver/launches.h"
 #include "driver/padding.h"
+#include "driver/presence_masks.h"
 #include "driver/rank_limits.h"
 #include "driver/summarise.h"
 #include "driver/tracing.h"
@@ -22,10 +23,12 @@
 #include "passes/codegen/generate.h"
 #include "passes/distribute/proof.h"
 #include "passes/layout/batch_limits.h"
+#include "passes/layout/grids.h"
 #include "passes/partition/block_costs.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/io/data/batches.h"
 #include "runtime/io/data/length_check.h"
+#include "runtime/io/weights/given_quantization.h"
 
 namespace baton {
 namespace {
@@ -64,6 +67,13 @@ Cutting cutting_for(const CompileOptions& options) {
                                                                              : Cutting::if_cheap;
 }
 
+bool may_cut_sequences(const LayoutRequest& layout, const std::map<std::string, TensorType>& arrays) {
+  return layout.context_parallel > 1 || layout.sequence_chunks > 1 ||
+         std::ranges::any_of(std::views::values(arrays), [&](const TensorType& type) {
+           return type.shape.size() > 1 && !open_sequence_degrees(layout, type.shape[1].at(0), {}).empty();
+         });
+}
+
 void check_loss_settings(const CompileOptions& options) {
   if (options.loss == "cross_entropy") return;
   if (options.loss_settings.class_axis && options.loss != "nll")
@@ -99,6 +109,7 @@ Compilation::Compilation(const CompileOptions& options) : options_(options), dis
             .loss_output = options.loss_output,
             .precision = options.precision,
             .device = options.device};
+  trace_.generalizes_one_sample = may_cut_sequences(options.layout, trace_.arrays);
   pipeline_.options = {
       .freeze = options.freeze,
       .loss_output = options.loss_output,
@@ -106,6 +117,7 @@ Compilation::Compilation(const CompileOptions& options) : options_(options), dis
       .predicts = options.predicts,
       .cutting = cutting_for(options),
       .masters = !options.no_masters,
+      .quantize = options.quantize,
       .drops_tokens = !options.keep_tokens,
       .is_for_gpu = options.device == "cuda",
       .generates_kernels = options.codegen && (options.device != "cuda" || options.gpu_kernels != false),
@@ -133,7 +145,8 @@ void Compilation::run_through(std::string_view phase) {
 }
 
 void Compilation::trace() {
-  LengthRequest lengths{.fixed = options_.fixed_length};
+  LengthRequest lengths{.fixed = options_.fixed_length,
+                        .slots = slots_by_mask(options_.presence_masks, trace_.arrays)};
   std::optional<Dataset> validation;
   if (data_) {
     lengths.data = {&*data_};
@@ -147,6 +160,8 @@ void Compilation::trace() {
   if (!options_.trust_export) refuse_export_losses(*module_, *model_, options_.freeze);
   declare_padding(*module_, lengths, options_, summary_.notes);
   if (data_) check_lengths(*data_, ir::declared_inputs(*module_));
+  for (const std::string& mask : std::views::keys(lengths.slots))
+    gated_[mask] = weights_gated_by(*module_, mask);
   pipeline_.module = *module_;
   pipeline_.options.modules = model_->modules();
   if (data_) pipeline_.options.sample_batches = [this] { return sample_batches(); };
@@ -169,6 +184,7 @@ std::vector<tokens::Batch> Compilation::sample_batches() const {
 
 void Compilation::run_phase(std::string_view phase) {
   if (phase == "trace") trace();
+  if (phase == "loss") find_quantized_weights();
   if (phase == "outline") check_compilable(pipeline_.layout.grid.replicas, ir::tensor_parallel_of(*module_));
   pipeline_.run_phase(phase);
   if (phase == "trace") std::ranges::for_each(warnings_about(*module_, *model_, options_.freeze), warn);
@@ -184,8 +200,18 @@ void Compilation::run_phase(std::string_view phase) {
   pipeline_.layout.module = nullptr;
 }
 
+void Compilation::find_quantized_weights() {
+  const std::vector<Weight> weights = ir::declared_weights(*module_);
+  const auto& stored = pipeline_.options.stored_quantizations =
+      stored_quantizations(options_.init_from, weights);
+  for (const Weight& weight : weights) {
+    if (stored.contains(weight.name) && !options_.forward_only)
+      refuse_training_quantized(weight, stored.at(weight.name).format);
+  }
+}
+
 void Compilation::match_cost_table() {
-  const mlir::OwningOpRef<mlir::ModuleOp> measured = pipeline_.again_with(1, 1);
+  const mlir::OwningOpRef<mlir::ModuleOp> measured = pipeline_.again_with({}, 1);
   const Blocks blocks(*measured);
   for (int block = 0; block < blocks.count(); ++block) {
     if (costs().table->operations.contains(signature_of(blocks, block))) continue;
@@ -204,6 +230,12 @@ Emitted Compilation::finish() {
   program.device = options_.device;
   program.shard = pipeline_.layout.arrangement.shard;
   program.guards = guards_of(*model_, trace_);
+  for (Input& input : program.inputs) {
+    for (const auto [index, weight] : llvm::enumerate(program.weights)) {
+      if (weight.role == WeightRole::trained && gated_[input.name].contains(weight.name))
+        input.gated_weights.push_back(static_cast<int>(index));
+    }
+  }
   program.least_microbatch_size = batch_limits(*module_).least_samples;
   if (module()->hasAttr(ir::kFixedBatch))
     program.whole_batches_only = "the model file was exported at one fixed batch size";

@@ -53,12 +53,15 @@ class Compilation {
   void trace();
   /// Some batches of the data, for the passes to see what it is usually like.
   std::vector<tokens::Batch> sample_batches() const;
+  void find_quantized_weights();
   void match_cost_table();
 
   const CompileOptions& options_;
   PhaseDisplay display_;
   std::optional<Dataset> data_;
   TraceRequest trace_;
+  /// The weights behind each presence mask.
+  std::map<std::string, std::set<std::string>> gated_;
   std::unique_ptr<Model> model_;
   mlir::MLIRContext context_{mlir::MLIRContext::Threading::DISABLED};
   mlir::OwningOpRef<mlir::ModuleOp> module_;

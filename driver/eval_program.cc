@@ -21,11 +21,14 @@ CompileOptions options_for_evaluation(CompileOptions options, const Program& pro
   layout.replicas.clear();
   for (const RankProgram& rank : program.ranks) {
     layout.replicas.resize(std::max<std::size_t>(layout.replicas.size(), rank.stage + 1));
-    layout.replicas[rank.stage] = std::max(layout.replicas[rank.stage], rank.replica + 1);
+    layout.replicas[rank.stage] =
+        std::max(layout.replicas[rank.stage], (rank.replica / program.context_parallel) + 1);
   }
   layout.stages = static_cast<int>(layout.replicas.size());
   layout.tensor_parallel = program.tensor_parallel();
   layout.expert_parallel = program.expert_parallel();
+  layout.context_parallel = program.context_parallel;
+  layout.sequence_chunks = program.sequence_chunks;
   layout.shard = program.shard;
   layout.devices.reset();
   layout.memory.reset();

@@ -72,9 +72,13 @@ std::vector<Family> families_of(const std::vector<Axis>& axes, Ties ties) {
 }
 
 /// The length is that of the family's longest member.
-Factor length_of(Family& family, int number, const Dataset& data, std::int64_t batch_size) {
+Factor length_of(Family& family, int number, const LengthRequest& request, std::int64_t batch_size) {
+  const Dataset& data = *request.data.front();
   const auto [leader, lead] = std::ranges::max(family, {}, &Family::value_type::second);
-  const std::optional<std::int64_t> asked = data.options().max_length;
+  std::optional<std::int64_t> asked = data.options().max_length;
+  for (const Axis* axis : std::views::keys(family)) {
+    if (request.slots.contains(axis->array)) asked = request.slots.at(axis->array);
+  }
   Factor length{.kind = Factor::Kind::length,
                 .number = number,
                 .base = {.fixed = asked.value_or(std::ranges::max(leader->sizes))}};
@@ -126,7 +130,7 @@ std::vector<std::vector<std::int64_t>> pick_batches(std::int64_t samples, std::i
 
 void choose_lengths(const Model& model, const LengthRequest& request, TraceRequest& trace) {
   const Dataset& data = *request.data.front();
-  const std::optional<std::int64_t> asked = data.options().max_length;
+  const bool asked = data.options().max_length || !request.slots.empty();
   trace.arrays = data.types();
   std::map<std::string, const ModelInput*> taken;
   for (const auto& [array, input] : llvm::zip(bind_inputs(model, trace), model.inputs()))
@@ -164,7 +168,7 @@ void choose_lengths(const Model& model, const LengthRequest& request, TraceReque
   });
   int number = 0;
   for (Family& family : families_of(axes, request.ties)) {
-    const Factor length = length_of(family, number++, data, trace.batch_size);
+    const Factor length = length_of(family, number++, request, trace.batch_size);
     for (const auto [axis, offset] : family)
       trace.arrays.at(axis->array).shape[axis->index] =
           (request.fixed ? length.base : Size::of(length)) + offset;

@@ -19,6 +19,8 @@ struct LengthRequest {
   /// Pads all samples to the longest.
   bool fixed = false;
   Ties ties = Ties::proven;
+  /// The most of the lengths that count slots, by their presence masks.
+  std::map<std::string, std::int64_t> slots;
 };
 
 bool is_ragged(const LengthRequest& request, const std::string& array);

@@ -90,9 +90,10 @@ class Bench {
         at::Tensor& value = weights_.values[weight];
         const Weight& declared = program_.weights[weight];
         if (!value.defined()) {
-          value = (declared.is_meta ? made_up(declared.type) : contents(declared))
-                      .to(device, to_torch(declared.computed_type()))
-                      .clone(at::MemoryFormat::Contiguous);
+          value =
+              (declared.is_meta || declared.quantization ? made_up(declared.kept_type()) : contents(declared))
+                  .to(device, to_torch(declared.kept_type().dtype))
+                  .clone(at::MemoryFormat::Contiguous);
         }
         if (instruction.opcode != accumulate) continue;
         weights_.gradients[weight] =

@@ -40,6 +40,8 @@ struct CompileOptions {
   DataOptions reading;
   bool fixed_length = false;
   std::optional<std::int64_t> pad_token;
+  /// Each is `ARRAY=N`.
+  std::vector<std::string> presence_masks;
   bool keep_tokens = false;
   /// Each is `NAME=TYPE[DIMS]`.
   std::vector<std::string> inputs;
@@ -48,6 +50,9 @@ struct CompileOptions {
   LossSettings loss_settings;
   std::optional<std::string> loss_output;
   std::vector<std::string> freeze;
+  QuantizedFormat quantize = QuantizedFormat::none;
+  /// Only its headers count: the weights that it holds quantized stay so.
+  std::vector<std::string> init_from;
 
   std::vector<std::string> split_at;
   LayoutRequest layout;

@@ -28,9 +28,16 @@ std::string shard_flag(const Layout& layout) {
   return kShardings.at(static_cast<std::size_t>(layout.arrangement.shard));
 }
 
+/// As the flag counts them, without the context-parallel ranks.
+std::vector<int> replicas_of(const Layout& layout) {
+  std::vector<int> replicas = layout.arrangement.replicas;
+  for (int& count : replicas) count /= ir::context_parallel_of(*layout.module);
+  return replicas;
+}
+
 /// One count if all stages have as many.
 std::string replicas_flag(const Layout& layout) {
-  const std::vector<int>& replicas = layout.arrangement.replicas;
+  const std::vector<int> replicas = replicas_of(layout);
   return std::ranges::min(replicas) == std::ranges::max(replicas) ? std::to_string(replicas.front())
                                                                   : fmt::to_string(fmt::join(replicas, ","));
 }
@@ -41,8 +48,8 @@ std::string heading(const Layout& layout) {
   return fmt::format("{} on {}: {} replica{}{}{}{}; memory is that of the fullest rank",
                      counted(std::ssize(replicas), "stage"),
                      counted(tensor_parallel * std::reduce(replicas.begin(), replicas.end()), "device"),
-                     replicas_flag(layout), std::ranges::max(replicas) > 1 ? "s" : "",
-                     degrees_text(tensor_parallel, ir::expert_parallel_of(*layout.module)),
+                     replicas_flag(layout), std::ranges::max(replicas_of(layout)) > 1 ? "s" : "",
+                     degrees_text(degrees_of(*layout.module), ir::expert_parallel_of(*layout.module)),
                      shard == Sharding::none ? ", not sharded" : sharding_text(shard),
                      recomputed_share > 0 ? ", with recomputation" : "");
 }
@@ -54,13 +61,14 @@ std::string limit_of(const Layout& layout, std::optional<std::int64_t> budget) {
     return fmt::format("memory, {} over", bytes_text(excess));
   const double all = layout.plan.step_seconds * static_cast<double>(layout.plan.stages.size());
   const Overheads& spent = layout.overheads;
-  const auto [share, cause] =
-      std::max({std::pair<double, std::string_view>(idle_share(layout.plan), "idle stages"),
-                {spent.tensor_seconds / all, "tensor-parallel messages"},
-                {spent.expert_seconds / all, "messages to experts"},
-                {spent.replica_seconds / all, "messages among replicas"},
-                {spent.recomputing_seconds / all, "recomputing"},
-                {spent.summing_seconds / all, "the first forward pass"}});
+  const auto [share, cause] = std::max(
+      {std::pair<double, std::string_view>(idle_share(layout.plan), "idle stages"),
+       {spent.tensor_seconds / all, ir::context_parallel_of(*layout.module) > 1 ? "messages within a replica"
+                                                                                : "tensor-parallel messages"},
+       {spent.expert_seconds / all, "messages to experts"},
+       {spent.replica_seconds / all, "messages among replicas"},
+       {spent.recomputing_seconds / all, "recomputing"},
+       {spent.summing_seconds / all, "the first forward pass"}});
   return share < kNegligible ? "arithmetic" : fmt::format("{}, {}", cause, percent(share));
 }
 
@@ -71,7 +79,7 @@ std::vector<const Layout*> best_few(const Comparison& comparison) {
 }
 
 std::vector<Row> layout_rows(const PlanReport& report) {
-  std::vector<Row> rows = {{"stages", "replicas", "T", "E", "shard", "recomputes", "micro-batches",
+  std::vector<Row> rows = {{"stages", "replicas", "T", "E", "C", "K", "shard", "recomputes", "micro-batches",
                             "schedule", "step", "peak memory",
                             rate_unit(throughput_of(report.comparison.schedules.back(), report.device)),
                             "MFU", "limited by"}};
@@ -79,7 +87,9 @@ std::vector<Row> layout_rows(const PlanReport& report) {
     const Throughput speed = throughput_of(*layout, report.device);
     rows.push_back({std::to_string(layout->plan.stages.size()), replicas_flag(*layout),
                     std::to_string(ir::tensor_parallel_of(*layout->module)),
-                    std::to_string(ir::expert_parallel_of(*layout->module)), shard_flag(*layout),
+                    std::to_string(ir::expert_parallel_of(*layout->module)),
+                    std::to_string(degrees_of(*layout->module).context_parallel),
+                    std::to_string(degrees_of(*layout->module).sequence_chunks), shard_flag(*layout),
                     percent(layout->arrangement.recomputed_share), std::to_string(layout->plan.microbatches),
                     layout->plan.schedule_name, seconds_text(layout->plan.step_seconds),
                     bytes_text(layout->fullest_stage().total()), rate_text(speed), percent(speed.peak_share),
@@ -108,11 +118,14 @@ std::vector<Row> schedule_rows(const PlanReport& report) {
 /// `--memory` stays among the user's flags, and settles the recomputation again.
 std::string command_of(const PlanReport& report) {
   const Layout& layout = report.comparison.schedules.back();
+  const auto [tensor_parallel, context_parallel, sequence_chunks] = degrees_of(*layout.module);
+  const std::string along_sequences =
+      (context_parallel > 1 ? fmt::format(" --context-parallel {}", context_parallel) : "") +
+      (sequence_chunks > 1 ? fmt::format(" --sequence-chunks {}", sequence_chunks) : "");
   return fmt::format(
-      "{} --stages {} --replicas {} --tensor-parallel {} --expert-parallel {} --shard {} --microbatches {}",
-      report.command, layout.plan.stages.size(), replicas_flag(layout),
-      ir::tensor_parallel_of(*layout.module), ir::expert_parallel_of(*layout.module), shard_flag(layout),
-      layout.plan.microbatches);
+      "{} --stages {} --replicas {} --tensor-parallel {} --expert-parallel {}{} --shard {} --microbatches {}",
+      report.command, layout.plan.stages.size(), replicas_flag(layout), tensor_parallel,
+      ir::expert_parallel_of(*layout.module), along_sequences, shard_flag(layout), layout.plan.microbatches);
 }
 
 std::vector<Row> closing_rows(const PlanReport& report) {
@@ -134,10 +147,12 @@ nlohmann::json json_of(const Layout& layout, const PlanReport& report) {
   nlohmann::json entry = {{"schedule", layout.plan.schedule_name},
                           {"microbatches", layout.plan.microbatches},
                           {"chunks", chunks_of(layout.plan)},
-                          {"replicas", layout.arrangement.replicas},
+                          {"replicas", replicas_of(layout)},
                           {"stages", layout.arrangement.replicas.size()},
                           {"tensor_parallel", ir::tensor_parallel_of(*layout.module)},
                           {"expert_parallel", ir::expert_parallel_of(*layout.module)},
+                          {"context_parallel", degrees_of(*layout.module).context_parallel},
+                          {"sequence_chunks", degrees_of(*layout.module).sequence_chunks},
                           {"split_share", split_share(*layout.module)},
                           {"shard", shard_flag(layout)},
                           {"recomputed_share", layout.arrangement.recomputed_share},

@@ -37,8 +37,9 @@ std::string regions_in_words(const Layout& layout) {
 
 void add_batch_notes(const Layout& layout, Summary& summary) {
   const BatchLimits limits = batch_limits(*layout.module);
-  const std::int64_t parts =
-      std::int64_t{layout.plan.microbatches} * std::ranges::max(layout.arrangement.replicas);
+  const std::int64_t parts = std::int64_t{layout.plan.microbatches} *
+                             std::ranges::max(layout.arrangement.replicas) /
+                             ir::context_parallel_of(*layout.module);
   if (!limits.batch_norm.empty() && parts > 1 && !layout.arrangement.whole_statistics) {
     const std::int64_t samples = ir::batch_size_of(*layout.module);
     summary.notes.push_back(

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "compiler/ir/dependence.h"
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
 #include "passes/cost/analytic.h"
@@ -33,6 +34,7 @@ Throughput throughput_of(const Layout& layout, const DeviceDescription& device) 
   const std::int64_t samples = ir::batch_size_of(*layout.module);
   double at_peak = 0;
   for (mlir::Operation& op : step) at_peak += seconds_at_peak(&op, samples, device);
+  at_peak *= ir::sequence_parts_of(*layout.module);
   const std::vector<int>& replicas = layout.arrangement.replicas;
   const double rows_per_second = static_cast<double>(samples) / layout.plan.step_seconds;
   return {.rows_per_second = rows_per_second,

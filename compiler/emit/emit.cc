@@ -33,6 +33,8 @@ class Emitter {
 
   Emitted run() {
     program_.batch_size = ir::batch_size_of(module_);
+    program_.context_parallel = ir::context_parallel_of(module_);
+    program_.sequence_chunks = ir::sequence_chunks_of(module_);
     program_.weights = ir::declared_weights(module_);
     for (const Weight& weight : program_.weights)
       weights_.try_emplace(weight.name, static_cast<int>(weights_.size()));
@@ -87,8 +89,10 @@ class Emitter {
           Instruction instruction = with_operand(Opcode::collective, collective.getKind());
           instruction.split = ir::split_of(collective);
           instruction.over = collective.getOver() == "tensor" ? MeshAxis::tensor : MeshAxis::replica;
-          if (ir::is_only_predicted(collective))
-            instruction.arguments.push_back(ir::integer(std::int64_t{1}));
+          if (ir::is_over_context(collective)) {
+            instruction.over = MeshAxis::context;
+            instruction.arguments.push_back(ir::integer(std::int64_t{collective.getLabel().value()}));
+          }
           return instruction;
         })
         .Case([&](ir::OwnIndicesOp own) {
@@ -139,6 +143,9 @@ class Emitter {
           instruction.arguments.push_back(ir::real(live.getWork().convertToDouble()));
           instruction.arguments.push_back(ir::flag(live.getTokens()));
           if (live.getFirstCopies()) instruction.arguments.push_back(ir::operand(1));
+          if (live.getOwners())
+            instruction.arguments.insert(instruction.arguments.end(),
+                                         {Argument(), ir::operand(1), ir::flag(live.getJoined())});
           return instruction;
         })
         .Case([](ir::FirstCopiesOp copies) {

@@ -20,7 +20,10 @@ baton_library(
     name = "frontend",
     srcs = glob(
         ["*.cc"],
-        exclude = ["meta_tensor.cc"],
+        exclude = [
+            "fractions.cc",
+            "meta_tensor.cc",
+        ],
     ) + [
         "any_length.h",
         "buffer_gradients.h",
@@ -37,4 +40,12 @@ baton_library(
         "//runtime/base/error",
         "//runtime/base/names",
     ],
+)
+
+baton_library(
+    name = "fractions",
+    srcs = ["fractions.cc"],
+    hdrs = ["fractions.h"],
+    precompiled = "torch",
+    visibility = ["//compiler:__subpackages__"],
 )

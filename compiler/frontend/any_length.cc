@@ -57,7 +57,8 @@ tracing::Generalized try_generalizing(const tracing::TraceAt& trace_at, const tr
 
 std::unique_ptr<mlir::Block> for_any_length(const tracing::TraceAt& trace_at,
                                             std::optional<std::int64_t> samples,
-                                            std::map<std::string, TensorType>& arrays) {
+                                            std::map<std::string, TensorType>& arrays,
+                                            const std::function<std::vector<Size>()>& own_sizes) {
   std::vector<Input> inputs;
   inputs.reserve(arrays.size());
   for (const auto& [name, type] : arrays) inputs.push_back({name, type});
@@ -76,19 +77,23 @@ std::unique_ptr<mlir::Block> for_any_length(const tracing::TraceAt& trace_at,
     };
     narrow(range, at_length, *longest);
   }
-  tracing::Generalized general = try_generalizing(trace_at, unknowns);
+  const auto generalized = [&] {
+    for (TensorType& type : std::views::values(arrays)) {
+      for (Size& size : type.shape) {
+        for (const Factor& length : size.variables())
+          size = Size::of(unknowns.ranges[length.number].variable) + size.fixed;
+      }
+    }
+    unknowns.sizes = own_sizes();
+    return try_generalizing(trace_at, unknowns);
+  };
+  tracing::Generalized general = generalized();
   if (!general.block) {
     for (tracing::Range& range : unknowns.ranges)
       range.variable.least = range.low = std::clamp(kOrdinaryLength, range.low, range.high);
-    general = try_generalizing(trace_at, unknowns);
+    general = generalized();
   }
   if (!general.block) refuse(general.obstacle);
-  for (TensorType& type : std::views::values(arrays)) {
-    for (Size& size : type.shape) {
-      for (const Factor& length : size.variables())
-        size = Size::of(unknowns.ranges[length.number].variable) + size.fixed;
-    }
-  }
   return std::move(general.block);
 }
 

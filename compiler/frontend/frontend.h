@@ -31,6 +31,9 @@ struct TraceRequest {
   /// Other than `f32`, the model runs as under `torch.autocast` on `device`.
   DType precision = DType::f32;
   std::string device = "cpu";
+  /// Makes even a batch of one sample `n`, if the model computes the same for more. Only then can the passes
+  /// tell its tokens apart.
+  bool generalizes_one_sample = false;
 };
 
 /// Gives a module whose step function returns the model's outputs. Appends what the user should know to

@@ -95,6 +95,8 @@ class Model {
   virtual std::vector<std::string> lost_updates() const { return {}; }
   /// What the export assumed, as Python expressions in terms such as `x.size(1)`. A comment gives the line.
   virtual std::vector<std::string> guards() const { return {}; }
+  /// The file's own expressions for the sizes in the graph, where its inputs have these shapes.
+  virtual std::vector<Size> sizes(const std::vector<std::vector<Size>>& /*shapes*/) const { return {}; }
   /// Whether the last `run` passed code of the model's own that asks for `self.training`.
   virtual bool has_eval_code() const { return false; }
   /// As `Module.eval()`, in a file that holds both modes.

@@ -130,15 +130,35 @@ class ModelTracer {
   std::array<std::vector<std::int64_t>, 2> primes_;
 };
 
+/// What a trace does with its weights for one sample, apart from how that lies in memory.
+std::vector<std::pair<llvm::StringRef, std::int64_t>> work_for_one_sample(mlir::Block& body) {
+  std::vector<std::pair<llvm::StringRef, std::int64_t>> work;
+  llvm::DenseSet<mlir::Operation*> learned;
+  for (mlir::Operation& op : body) {
+    const auto is_learned = [&](mlir::Value operand) { return learned.contains(operand.getDefiningOp()); };
+    if (!mlir::isa<ir::ReadOp>(op) && llvm::none_of(op.getOperands(), is_learned)) continue;
+    learned.insert(&op);
+    auto call = mlir::dyn_cast<ir::OperatorCall>(op);
+    if (call && !ir::is_view(call) && ir::is_tensor(call.getResult(0)))
+      work.emplace_back(call.family(), ir::type_of(call.getResult(0)).elements(1));
+  }
+  return work;
+}
+
 /// Null if the graph is only right for the batch size.
 std::unique_ptr<mlir::Block> for_any_samples(ModelTracer& tracer, mlir::Block& whole_batch,
-                                             std::int64_t batch_size) {
+                                             const TraceRequest& request) {
+  const std::int64_t batch_size = request.batch_size;
   const auto trace_at = [&](const Extent& extent) { return tracer.trace(extent); };
   if (batch_size > 3) return tracing::unify_samples(trace_at, whole_batch, batch_size);
-  if (batch_size == 1) return nullptr;
+  if (batch_size == 1 && !request.generalizes_one_sample) return nullptr;
   constexpr std::int64_t confirming_samples = 7;
   try {
-    return tracing::unify_samples(trace_at, *tracer.trace(confirming_samples), confirming_samples);
+    std::unique_ptr<mlir::Block> general =
+        tracing::unify_samples(trace_at, *tracer.trace(confirming_samples), confirming_samples);
+    if (general && batch_size == 1 && work_for_one_sample(*general) != work_for_one_sample(whole_batch))
+      return nullptr;
+    return general;
   } catch (const UserError&) {
     return nullptr;
   }
@@ -151,7 +171,8 @@ void declare_weights(mlir::OpBuilder& builder, const Model& model) {
     builder.create<ir::WeightOp>(builder.getUnknownLoc(), weight.name, ir::name_of(weight.role),
                                  ir::type_like(builder.getContext(), weight.value),
                                  aliases.empty() ? nullptr : builder.getStrArrayAttr(aliases), nullptr,
-                                 nullptr, weight.is_meta, nullptr, nullptr, nullptr);
+                                 nullptr, weight.is_meta, nullptr, nullptr, nullptr, nullptr, nullptr, false,
+                                 nullptr);
   }
 }
 
@@ -204,11 +225,20 @@ mlir::OwningOpRef<mlir::ModuleOp> trace_model(mlir::MLIRContext& context, Model&
   tracer.check_selections(*body);
   const std::vector<std::string> output_names = tracer.output_names;
   note_eval_mode(tracer.eval_layers, notes);
-  std::unique_ptr<mlir::Block> general = for_any_samples(tracer, *body, request.batch_size);
+  std::unique_ptr<mlir::Block> general = for_any_samples(tracer, *body, request);
   if (!general) module.get()->setAttr(ir::kFixedBatch, builder.getUnitAttr());
   if (tracer.lengths_vary()) {
+    // A failure leaves the request as it was, for another try.
+    std::map<std::string, TensorType> arrays = request.arrays;
+    const auto own_sizes = [&] {
+      std::vector<std::vector<Size>> shapes;
+      for (const std::string& array : bind_inputs(model, request))
+        shapes.push_back(array.empty() ? std::vector<Size>() : arrays.at(array).shape);
+      return model.sizes(shapes);
+    };
     general = for_any_length([&](const Extent& extent) { return tracer.trace(extent); },
-                             general ? std::nullopt : std::optional(request.batch_size), request.arrays);
+                             general ? std::nullopt : std::optional(request.batch_size), arrays, own_sizes);
+    request.arrays = std::move(arrays);
   }
   if (general) body = std::move(general);
 

@@ -22,6 +22,10 @@ mlir::ParseResult parse_size(mlir::AsmParser& parser, Size& size);
 mlir::ParseResult finish_factor(mlir::AsmParser& parser, llvm::StringRef word, Factor& factor) {
   const llvm::SMLoc location = parser.getCurrentLocation();
   if (word == "n") return mlir::success();
+  if (word == "max0") {
+    factor.kind = Factor::Kind::positive_part;
+    return mlir::failure(parser.parseLParen() || parse_size(parser, factor.base) || parser.parseRParen());
+  }
   if (word == "div") {
     factor.kind = Factor::Kind::quotient;
     if (parser.parseLParen() || parse_size(parser, factor.base) || parser.parseComma() ||

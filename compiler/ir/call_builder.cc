@@ -38,4 +38,10 @@ mlir::Value CallBuilder::count_to(Size end) {
   return call("arange", {}, {integer(end), element_type(DType::i64)}, {DType::i64, {end}});
 }
 
+mlir::Value CallBuilder::standard_deviation(mlir::Value variance) {
+  const DType dtype = type_of(variance).dtype;
+  const mlir::Value is_zero = each("eq.Scalar", {variance}, {integer(0)}, DType::boolean);
+  return each("sqrt", {each("masked_fill.Scalar", {variance, is_zero}, {integer(0)}, dtype)}, {}, dtype);
+}
+
 }  // namespace baton::ir

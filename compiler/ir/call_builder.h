@@ -29,6 +29,8 @@ struct CallBuilder {
   /// Rounds down.
   mlir::Value divide(mlir::Value integers, Size divisor);
   mlir::Value count_to(Size end);
+  /// As in LibTorch, a variance of zero gets no gradient.
+  mlir::Value standard_deviation(mlir::Value variance);
 
   mlir::OpBuilder builder;
   mlir::Location location;

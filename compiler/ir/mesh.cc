@@ -20,6 +20,10 @@ int tensor_parallel_of(mlir::Operation* op) { return degree_of(op, kTensorParall
 
 int expert_parallel_of(mlir::Operation* op) { return degree_of(op, kExpertParallel); }
 
+int context_parallel_of(mlir::Operation* op) { return degree_of(op, kContextParallel); }
+
+int sequence_chunks_of(mlir::Operation* op) { return degree_of(op, kSequenceChunks); }
+
 Split to_split(mlir::DenseI64ArrayAttr attribute, int parts) {
   if (!attribute || attribute.empty()) return {};
   return {.axis = attribute[0], .segments = attribute.asArrayRef().drop_front().vec(), .parts = parts};
@@ -39,7 +43,19 @@ mlir::Value build_collective(mlir::OpBuilder& builder, mlir::Location location, 
                              mlir::Value input, const Split& split, MeshAxis over) {
   return builder.create<CollectiveOp>(
       location, ValueType::get(builder.getContext(), result_type(kind, type_of(input), split)), kind,
-      over == MeshAxis::tensor ? "tensor" : "replica", to_attribute(builder.getContext(), split), input);
+      over == MeshAxis::tensor ? "tensor" : "replica", to_attribute(builder.getContext(), split), input,
+      nullptr);
+}
+
+mlir::Value build_over_context(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef kind,
+                               mlir::Value input, mlir::Type type, int label) {
+  return builder.create<CollectiveOp>(location, type, kind, "context", nullptr, input,
+                                      builder.getI32IntegerAttr(label));
+}
+
+bool is_over_context(mlir::Operation* op) {
+  auto collective = mlir::dyn_cast_if_present<CollectiveOp>(op);
+  return collective && collective.getOver() == "context";
 }
 
 CollectiveOp collective_making(mlir::Value value, llvm::StringRef kind) {
@@ -67,6 +83,12 @@ mlir::LogicalResult CollectiveOp::verify() {
   const bool splits = llvm::is_contained({"all_gather", "reduce_scatter", "part"}, getKind());
   if (!splits && getKind() != "all_reduce" && getKind() != "enter")
     return emitOpError() << "has the unknown kind " << getKind();
+  if (is_over_context(*this)) {
+    if (sequence_parts_of(*this) < 2) return emitOpError() << "needs a module with " << kContextParallel;
+    return getLabel() && !getSplit() && rank_of(getInput()) == rank_of(getResult())
+               ? mlir::success()
+               : emitOpError("needs a label and no split, and keeps its operand's axes");
+  }
   if (getOver() != "tensor" && (getOver() != "replica" || getKind() != "all_reduce"))
     return emitOpError() << "cannot " << getKind() << " over " << getOver();
   if (getOver() == "tensor" && tensor_parallel_of(*this) < 2)

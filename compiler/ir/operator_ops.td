@@ -165,6 +165,15 @@ def Baton_ExpertSumsOp : Baton_OperatorOp<"expert_sums"> {
   let results = (outs Baton_Axes<2>:$out);
 }
 
+//===--- Quantized weights ---===//
+
+def Baton_QuantizedMmOp : Baton_OperatorOp<"quantized_mm", [AttrSizedOperandSegments]> {
+  let summary = "Multiplies by a packed matrix or its transpose, or with `loads` by that of each expert";
+  let arguments = (ins Baton_Axes<2>:$input, Baton_Value:$packed, Baton_Maybe:$bias, Baton_Maybe:$loads, StrAttr:$format,
+                       I64Attr:$group, StrAttr:$decoded, BoolAttr:$transposes);
+  let results = (outs Baton_Axes<2>:$out);
+}
+
 //===--- Batch norm ---===//
 
 defvar NormArguments = (ins Baton_Value:$input, Baton_Maybe:$weight, Baton_Maybe:$bias, Baton_Maybe:$running_mean,
@@ -219,6 +228,63 @@ def Baton_RecurrenceBackwardOp : Baton_OperatorOp<"recurrence_backward", [AttrSi
   let arguments = !con((ins Baton_Maybe:$grad, Baton_Maybe:$grad_cell), RecurrenceArguments);
   let results = (outs Baton_Value:$grad_inputs, Baton_Value:$grad_weight, Baton_ValueOrNone:$grad_bias,
                       Baton_Value:$grad_hidden, Baton_ValueOrNone:$grad_first_cell);
+}
+
+//===--- Scans ---===//
+
+defvar LinearAttentionArguments = (ins Baton_Axes<4>:$query, Baton_Axes<4>:$key, Baton_Axes<4>:$value,
+                                       Baton_Axes<4>:$log_decay, Baton_Maybe:$beta, Baton_Axes<2>:$starts);
+defvar SelectiveScanArguments = (ins Baton_Axes<3>:$input, Baton_Axes<3>:$delta, Baton_Axes<2>:$rate,
+                                     Baton_Axes<3>:$key, Baton_Axes<3>:$query, Baton_Axes<2>:$starts);
+defvar CausalConvArguments = (ins Baton_Axes<3>:$input, Baton_Axes<2>:$weight, Baton_Maybe:$bias,
+                                  Baton_Axes<2>:$starts);
+
+def Baton_LinearAttentionOp : Baton_OperatorOp<"linear_attention"> {
+  let summary = "Gated linear attention, as in Mamba 2, or with `beta` the gated delta rule";
+  let description = [{
+    A scan's operands have the sequences and then their tokens first. `starts` marks the tokens at which the state
+    is zero again, among them the first of each sequence.
+
+    Each head's state `S` decays by `exp(log_decay)`, which has one number for the head or one for each channel of
+    the key. Then it gains `key * u`, where `u` is the value or `beta * (value - key @ S)`. The result is `query @ S`.
+    Queries and keys may have fewer heads than values.
+  }];
+  let arguments = LinearAttentionArguments;
+  let results = (outs Baton_Axes<4>:$out);
+}
+
+def Baton_LinearAttentionBackwardOp : Baton_OperatorOp<"linear_attention_backward"> {
+  let summary = "The gradients of `baton.linear_attention`";
+  let arguments = !con((ins Baton_Value:$grad), LinearAttentionArguments);
+  let results = !con(AttentionGradients, (outs Baton_Value:$grad_log_decay, Baton_ValueOrNone:$grad_beta));
+}
+
+def Baton_SelectiveScanOp : Baton_OperatorOp<"selective_scan"> {
+  let summary = "Mamba's scan";
+  let description = [{
+    Each channel's state becomes `exp(delta * rate) * state + input * key`, and gives `state @ query`.
+  }];
+  let arguments = SelectiveScanArguments;
+  let results = (outs Baton_Axes<3>:$out);
+}
+
+def Baton_SelectiveScanBackwardOp : Baton_OperatorOp<"selective_scan_backward"> {
+  let summary = "The gradients of `baton.selective_scan`";
+  let arguments = !con((ins Baton_Value:$grad), SelectiveScanArguments);
+  let results = (outs Baton_Value:$grad_input, Baton_Value:$grad_delta, Baton_Value:$grad_rate,
+                      Baton_Value:$grad_key, Baton_Value:$grad_query);
+}
+
+def Baton_CausalConvOp : Baton_OperatorOp<"causal_conv"> {
+  let summary = "A depthwise convolution over each token and those before it";
+  let arguments = CausalConvArguments;
+  let results = (outs Baton_Axes<3>:$out);
+}
+
+def Baton_CausalConvBackwardOp : Baton_OperatorOp<"causal_conv_backward"> {
+  let summary = "The gradients of `baton.causal_conv`";
+  let arguments = !con((ins Baton_Value:$grad), CausalConvArguments);
+  let results = (outs Baton_Value:$grad_input, Baton_Value:$grad_weight, Baton_ValueOrNone:$grad_bias);
 }
 
 #endif  // BATON_OPERATOR_OPS_TD

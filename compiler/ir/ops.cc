@@ -16,6 +16,7 @@ mlir::LogicalResult verify_weight_use(mlir::Operation* op, mlir::FlatSymbolRefAt
   if (!weight) return op->emitOpError() << "names " << name << ", which is no weight";
   const Weight declared = weight.declaration();
   const TensorType& used = type_of(value);
+  if (declared.quantization && mlir::isa<ReadOp>(op) && used == declared.kept_type()) return mlir::success();
   const bool fits = mlir::isa<AccumulateOp>(op) ? product_of(used.shape) == product_of(declared.type.shape)
                                                 : used.shape == declared.type.shape;
   if (!fits ||
@@ -71,7 +72,18 @@ Weight WeightOp::declaration() {
     for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>())
       weight.aliases.emplace_back(alias);
   }
+  if (const auto format = getQuantized()) {
+    weight.quantization = {format_named(*format), std::max<std::int64_t>(1, getGroup().value_or(1)),
+                           getTransposed(), dtype_named(getDecoded().value_or("")).value_or(DType::f32)};
+  }
   return weight;
+}
+
+void WeightOp::set_quantization(const Quantization& quantization) {
+  setQuantized(name_of(quantization.format));
+  setGroup(quantization.group);
+  setTransposed(quantization.transposed);
+  setDecoded(name_of(quantization.decoded));
 }
 
 mlir::LogicalResult WeightOp::verify() {

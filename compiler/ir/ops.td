@@ -26,13 +26,15 @@ def Baton_WeightOp : Baton_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]>
     it updates, where those differ. A weight that `is_meta` gets its contents when a run starts.
     With a `split`, as `baton.collective` has it, the type is that of one rank's part. The replicas shard the
     weights of a `unit` as one. The experts along the first axis of an `expert_parallel` weight are sharded over that many replicas,
-    and the type is that of one's.
+    and the type is that of one's. A `quantized` weight is held in that format, with a scale for each `group` of a row's
+    elements, or of a column's if it is `transposed`. It decodes to `decoded`.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$role, TypeAttrOf<Baton_Value>:$type,
                        OptionalAttr<StrArrayAttr>:$aliases, OptionalAttr<StrAttr>:$computed,
                        OptionalAttr<StrAttr>:$master, UnitAttr:$is_meta,
                        OptionalAttr<DenseI64ArrayAttr>:$split, OptionalAttr<I32Attr>:$unit,
-                       OptionalAttr<I32Attr>:$expert_parallel);
+                       OptionalAttr<I32Attr>:$expert_parallel, OptionalAttr<StrAttr>:$quantized,
+                       OptionalAttr<I32Attr>:$group, UnitAttr:$transposed, OptionalAttr<StrAttr>:$decoded);
   let assemblyFormat = "$sym_name custom<Word>($role) attr-dict `:` custom<TensorAttr>($type)";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
@@ -40,6 +42,7 @@ def Baton_WeightOp : Baton_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]>
     const ::baton::TensorType& tensor_type();
     /// With the type of a rank's part.
     ::baton::Weight declaration();
+    void set_quantization(const ::baton::Quantization& quantization);
   }];
 }
 
@@ -78,7 +81,10 @@ def Baton_InputOp : Baton_Op<"input", [Pure]> {
 
 def Baton_ReadOp : Baton_Op<"read", [Pure, UsesSymbol]> {
   let summary = "A weight's value at the start of the function";
-  let description = [{ It has the weight's computed type, or is a parameter's cast to half precision, which is made once a step. }];
+  let description = [{
+    It has the weight's computed type, or is a parameter's cast to half precision, which is made once a step. A quantized
+    weight is decoded by each read, unless that has its packed type.
+  }];
   let arguments = (ins FlatSymbolRefAttr:$weight);
   let results = (outs Baton_Value:$result);
   let assemblyFormat = "$weight attr-dict `:` custom<Tensor>(type($result))";
@@ -128,18 +134,19 @@ def Baton_SamplesOfOp : Baton_Op<"samples_of", [Pure, AllTypesMatch<["whole", "r
   let hasVerifier = 1;
 }
 
-def Baton_LiveOp : Baton_Op<"live"> {
+def Baton_LiveOp : Baton_Op<"live", [AttrSizedOperandSegments]> {
   let summary = "Marks the tokens that can reach the loss through some values";
   let description = [{
     It stands in the token finder function, which sees only the data. `variable` counts the marks, and `work` is the
     multiply-adds that each costs. `tokens` says that the model embeds them. `first_copies` has for each token the flat
-    index of the first that has the same prefix. With it, the set holds those in place of the marked ones.
+    index of the first that has the same prefix. With it, the set holds those in place of the marked ones. `owners` has each
+    token's part of its sequence. With it, the set holds the part at hand, or if it is `joined` all parts so far.
   }];
   let arguments = (ins I32Attr:$variable, Baton_Value:$marks, F64Attr:$work, UnitAttr:$tokens,
-                       Optional<Baton_Value>:$first_copies);
+                       Optional<Baton_Value>:$first_copies, Optional<Baton_Value>:$owners, UnitAttr:$joined);
   let assemblyFormat = [{
-    $variable `,` $marks (`first_copies` $first_copies^ `:` qualified(type($first_copies)))? attr-dict
-    `:` custom<Tensor>(type($marks))
+    $variable `,` $marks (`first_copies` $first_copies^ `:` qualified(type($first_copies)))?
+    (`owners` $owners^ `:` qualified(type($owners)))? attr-dict `:` custom<Tensor>(type($marks))
   }];
   let hasVerifier = 1;
 }
@@ -251,7 +258,7 @@ def Baton_CutOp : Baton_Op<"cut"> {
 def Baton_CollectiveOp : Baton_Op<"collective", [Pure]> {
   let summary = "Changes a value's placement among the ranks along one axis of the mesh";
   let description = [{
-    The axis is `tensor`, whose size is the module's `baton.tensor_parallel`, or `replica`. All ranks along it run the same
+    The axis is `tensor`, whose size is the module's `baton.tensor_parallel`, `replica` or `context`. All ranks along it run the same
     function, so they agree on which collectives run, and in which order.
 
     | Kind | From | To | Derivative |
@@ -264,11 +271,16 @@ def Baton_CollectiveOp : Baton_Op<"collective", [Pure]> {
 
     `split` is the tensor's axis and then the segments that repeat along it. Each rank has one chunk of each segment.
 
+    Along `context`, a part has its own tokens of a live set, and a whole value has a term of its gradient in each part.
+    So `reduce_scatter` is the derivative of both `all_gather` and `all_reduce`. That of `enter` is `part`, which leaves zeros in
+    all parts but one. A sequence chunk sees only those before it, which keep their values under the `label`.
+
     ```mlir
     %y = baton.collective all_gather over tensor split [1, 4, 4, 4] %x : f32[n,6] -> f32[n,12]
     ```
   }];
-  let arguments = (ins StrAttr:$kind, StrAttr:$over, OptionalAttr<DenseI64ArrayAttr>:$split, Baton_Value:$input);
+  let arguments = (ins StrAttr:$kind, StrAttr:$over, OptionalAttr<DenseI64ArrayAttr>:$split, Baton_Value:$input,
+                       OptionalAttr<I32Attr>:$label);
   let results = (outs Baton_Value:$result);
   let assemblyFormat = [{
     custom<Word>($kind) `over` custom<Word>($over) (`split` $split^)? $input attr-dict

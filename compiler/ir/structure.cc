@@ -118,12 +118,12 @@ void set_tile(mlir::Operation* op, const Tile& tile) {
                                                                       integer(tile.size)}));
 }
 
+bool only_predicts(mlir::Operation* op) { return mlir::isa<PredictOp>(op) || op->hasAttr(kPredicted); }
+
 void mark_predictions(mlir::Block& block) {
-  const auto predicts = [](mlir::Operation* user) {
-    return mlir::isa<PredictOp>(user) || user->hasAttr(kPredicted);
-  };
   for (mlir::Operation& op : llvm::reverse(block)) {
-    if (mlir::isa<OperatorCall, CollectiveOp>(op) && !op.use_empty() && llvm::all_of(op.getUsers(), predicts))
+    if (mlir::isa<OperatorCall, CollectiveOp>(op) && !op.use_empty() &&
+        llvm::all_of(op.getUsers(), only_predicts))
       op.setAttr(kPredicted, mlir::UnitAttr::get(op.getContext()));
   }
 }

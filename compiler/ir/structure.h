@@ -54,6 +54,8 @@ inline constexpr llvm::StringLiteral kChunk = "baton.chunk";
 inline constexpr llvm::StringLiteral kRecompute = "baton.recompute";
 /// On a forward operation: a generated kernel computes it again for nothing, so it is always recomputed.
 inline constexpr llvm::StringLiteral kRematerialized = "baton.rematerialized";
+/// On a read that decodes a quantized weight.
+inline constexpr llvm::StringLiteral kDecodes = "baton.decodes";
 /// On an operation of the step function: the number of the chain that it will be fused in.
 inline constexpr llvm::StringLiteral kChain = "baton.chain";
 /// On the operations of a loop over tiles: <its number, the size of the rows' axis, that of a tile>.
@@ -103,6 +105,8 @@ struct Tile {
 /// Nothing for an operation outside all loops, or a null one.
 std::optional<Tile> tile_of(mlir::Operation* op);
 void set_tile(mlir::Operation* op, const Tile& tile);
+
+bool only_predicts(mlir::Operation* op);
 
 /// Gives `kPredicted` to the operations that have no other purpose.
 void mark_predictions(mlir::Block& block);

@@ -180,6 +180,28 @@ Result recurrence(ir::OperatorCall call) {
   return labels;
 }
 
+/// 0 is the sequences, and 1 the heads or the channels.
+Result scan(ir::OperatorCall call) {
+  const auto shares_heads = [&] {
+    return ir::shape_of(call.operand("key"))[2] != ir::shape_of(call.getResult(0))[2];
+  };
+  const int heads = mlir::isa<ir::LinearAttentionOp>(call) && shares_heads() ? kMixed : 1;
+  AxisLabels labels = label_each(call, [&](mlir::Value value) {
+    Labels each = {0, kMixed, heads, kMixed};
+    each.resize(rank_of(value));
+    return each;
+  });
+  const auto relabel = [&](const char* name, const Labels& own) {
+    if (call.operand(name)) labels.operands[call.argument(name)->value] = own;
+  };
+  for (const char* name : {"rate", "weight"}) relabel(name, {1, kMixed});
+  relabel("bias", {1});
+  for (const char* name : {"key", "query"}) {
+    if (mlir::isa<ir::SelectiveScanOp>(call)) relabel(name, {0, kMixed, kMixed});
+  }
+  return labels;
+}
+
 /// Only the tokens have a label. Routed tokens come from other ranks too, so they are nobody's samples.
 Result routing(ir::OperatorCall call) {
   if (mlir::isa<ir::RouteOp>(call)) return leading(call, 1, 1, 1);

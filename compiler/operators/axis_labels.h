@@ -55,6 +55,7 @@ std::optional<AxisLabels> reduction(ir::OperatorCall call);
 std::optional<AxisLabels> repeat(ir::OperatorCall call);
 std::optional<AxisLabels> resampling(ir::OperatorCall call);
 std::optional<AxisLabels> routing(ir::OperatorCall call);
+std::optional<AxisLabels> scan(ir::OperatorCall call);
 std::optional<AxisLabels> searching(ir::OperatorCall call);
 std::optional<AxisLabels> unfold(ir::OperatorCall call);
 

@@ -48,7 +48,26 @@ Matmuls of_recurrence(ir::OperatorCall op, double passes, std::int64_t samples) 
           .k = side(weight, 1, samples)};
 }
 
+/// As its chunks of tokens are multiplied with each head's state, `passes` times.
+Matmuls of_linear_attention(ir::OperatorCall op, double passes, std::int64_t samples) {
+  constexpr double kChunk = 64;
+  const mlir::Value value = op.operand("value");
+  const double width = side(value, -1, samples);
+  return {.count = passes * elements(value, samples) / (width * kChunk),
+          .m = kChunk,
+          .n = width,
+          .k = side(op.operand("key"), -1, samples)};
+}
+
 }  // namespace
+
+Matmuls linear_attention(ir::OperatorCall call, std::int64_t samples) {
+  return of_linear_attention(call, 5, samples);
+}
+
+Matmuls linear_attention_backward(ir::OperatorCall call, std::int64_t samples) {
+  return of_linear_attention(call, 20, samples);
+}
 
 Matmuls recurrence(ir::OperatorCall call, std::int64_t samples) { return of_recurrence(call, 1, samples); }
 
@@ -62,6 +81,14 @@ Matmuls experts(ir::OperatorCall call, std::int64_t samples) {
   return {.count = busy,
           .m = routed / busy,
           .n = side(call.getResult(0), -1, samples),
+          .k = side(call.getOperand(0), 1, samples)};
+}
+
+Matmuls quantized(ir::OperatorCall call, std::int64_t samples) {
+  if (call.operand("loads")) return experts(call, samples);
+  return {.count = 1,
+          .m = side(call.getOperand(0), 0, samples),
+          .n = side(call.getResult(0), 1, samples),
           .k = side(call.getOperand(0), 1, samples)};
 }
 

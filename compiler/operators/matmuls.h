@@ -21,7 +21,10 @@ Matmuls convolution(ir::OperatorCall call, std::int64_t samples);
 Matmuls convolution_backward(ir::OperatorCall call, std::int64_t samples);
 /// With even loads.
 Matmuls experts(ir::OperatorCall call, std::int64_t samples);
+Matmuls quantized(ir::OperatorCall call, std::int64_t samples);
 Matmuls head_loss(ir::OperatorCall call, std::int64_t samples);
+Matmuls linear_attention(ir::OperatorCall call, std::int64_t samples);
+Matmuls linear_attention_backward(ir::OperatorCall call, std::int64_t samples);
 Matmuls matrices(ir::OperatorCall call, std::int64_t samples);
 Matmuls recurrence(ir::OperatorCall call, std::int64_t samples);
 Matmuls recurrence_backward(ir::OperatorCall call, std::int64_t samples);

@@ -109,4 +109,26 @@ std::vector<Size> Fitter::quotients(const Series& series) const {
   return {};
 }
 
+std::vector<Size> Fitter::clamps(const Series& series) const {
+  std::vector<Size> found;
+  const auto offer = [&](Size size) {
+    if (series_of(size) == series) add_once(found, size);
+  };
+  const auto [lowest, highest] = std::ranges::minmax(series);
+  for (const auto& [size, basis] : known_) {
+    if (size.has_samples()) continue;
+    const auto [least, most] = std::ranges::minmax(basis);
+    for (const Size clamped : {smaller_of(size + (lowest - least), {.fixed = highest}),
+                               larger_of(size + (highest - most), {.fixed = lowest})}) {
+      offer(clamped);
+    }
+    for (const Size other : std::views::keys(known_)) {
+      if (other.has_samples()) continue;
+      offer(smaller_of(size, other));
+      offer(larger_of(size, other));
+    }
+  }
+  return found;
+}
+
 }  // namespace baton::tracing

@@ -23,6 +23,8 @@ class Fitter {
   std::vector<Size> polynomials(const Series& series) const;
   /// Multiples of a quotient of a known size, and what dividing leaves.
   std::vector<Size> quotients(const Series& series) const;
+  /// The smaller or the larger of two known sizes, or of a number and a known size plus another.
+  std::vector<Size> clamps(const Series& series) const;
 
  private:
   Series series_of(Size size) const;

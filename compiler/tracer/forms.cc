@@ -114,6 +114,10 @@ mlir::Value write_through(mlir::OpBuilder& builder, mlir::Location location, con
     }
     return call("permute", {ir::operand(0), inverse}, part);
   }
+  // As the `x[:]` of `x[:, 1:] = y`, which would seem to mix the samples.
+  if (family == "slice" && view.arguments[2].integer == Size() && view.arguments[4] == ir::integer(1) &&
+      view.arguments[3] == ir::integer(std::numeric_limits<std::int64_t>::max()))
+    return part;
   if (is_one_of(family, {"slice", "select", "diagonal"})) {
     std::vector<Argument> arguments = view.arguments;
     arguments.insert(arguments.begin() + 1, ir::operand(1));

@@ -40,7 +40,7 @@ class Generalizer {
         break;
       }
     }
-    return {.obstacle = "one of its sizes is no sum, product or quotient of the lengths"};
+    return {.obstacle = "one of its sizes is no sum, product, quotient, minimum or maximum of the lengths"};
   }
 
  private:
@@ -146,7 +146,8 @@ class Generalizer {
       const std::size_t before = sizes.size();
       for (const Series& series : all) {
         if (sizes.contains(series)) continue;
-        const std::vector<Size> rivals = divides ? fitter.quotients(series) : fitter.polynomials(series);
+        std::vector<Size> rivals = divides ? fitter.quotients(series) : fitter.polynomials(series);
+        if (divides && rivals.empty()) rivals = fitter.clamps(series);
         if (rivals.empty()) continue;
         if (std::optional<TracePoint> wanted = sample_between(rivals)) return wanted;
         if (std::optional<TracePoint> wanted = divides ? sample_at_steps(rivals.front()) : std::nullopt)

@@ -129,6 +129,20 @@ Results linear(Call& call) {
       at::_unsafe_view(bias.defined() ? at::addmm(bias, flat, weight.t()) : at::mm(flat, weight.t()), sizes)};
 }
 
+/// LibTorch would repeat a frozen matrix for each sample, which hides that the tokens stay apart.
+Results matmul(Call& call) {
+  const Tensor left = call.tensor("self");
+  const Tensor right = call.tensor("other");
+  const auto folded = [](const Tensor& stack, const Tensor& matrix) {
+    std::vector<std::int64_t> sizes = stack.sizes().vec();
+    sizes.back() = matrix.size(1);
+    return at::_unsafe_view(at::mm(stack.flatten(0, -2), matrix), sizes);
+  };
+  if (left.dim() > 2 && right.dim() == 2) return Stack{folded(left, right)};
+  if (left.dim() == 2 && right.dim() > 2) return Stack{folded(right.mT(), left.t()).mT().contiguous()};
+  return std::nullopt;
+}
+
 /// A traced file names the call that holds the cuDNN settings of the machine that traced it.
 Results plain_convolution(Call& call) {
   constexpr int kArguments = 9;
@@ -271,6 +285,7 @@ const Replacements& portable_replacements() {
       {"index_put_", index_put},
       {"linear", linear},
       {"masked_select", masked_select},
+      {"matmul", matmul},
       {"native_batch_norm", any_batch_norm},
       {"one_hot", one_hot},
       {"scaled_dot_product_attention", fused_attention},

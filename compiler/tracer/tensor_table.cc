@@ -22,7 +22,8 @@ void mark_as_subclass(const at::Tensor& tensor, bool mark) {
 }  // namespace
 
 bool is_single_integer(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.numel() == 1 && c10::isIntegralType(tensor.scalar_type(), true);
+  return tensor.defined() && tensor.numel() == 1 &&
+         c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
 }
 
 Argument to_argument(const at::Scalar& number) {

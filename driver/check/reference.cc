@@ -1,6 +1,8 @@
 #include "driver/check/reference.h"
 
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
 #include "compiler/ir/location.h"
 #include "compiler/tracer/interception.h"
@@ -77,6 +79,11 @@ StepGradients reference_gradients(Model& model, const Program& program, const Ch
                                   Kinks* kinks) {
   std::vector<ModelOutput> outputs;
   {
+    // Autograd then follows the ATen calls within a scan, without a warning.
+    using torch::autograd::AutogradFallbackMode;
+    torch::autograd::setAutogradFallbackMode(AutogradFallbackMode::Nothing);
+    const auto restore =
+        c10::make_scope_exit([] { torch::autograd::setAutogradFallbackMode(AutogradFallbackMode::Warn); });
     std::int64_t streams = 0;
     Whereabouts observer;
     const tracing::Interception interception(

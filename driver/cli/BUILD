@@ -24,5 +24,6 @@ baton_library(
         "//runtime/app/launch",
         "//runtime/base/error",
         "//runtime/io/checkpoint",
+        "//runtime/io/weights",
     ],
 )

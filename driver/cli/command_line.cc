@@ -17,10 +17,15 @@
 #include "runtime/app/launch/run.h"
 #include "runtime/base/error/user_error.h"
 #include "runtime/io/checkpoint/export.h"
+#include "runtime/io/weights/merge_adapters.h"
+#include "runtime/io/weights/model_folder.h"
 #include "runtime/program/artifact/artifact.h"
 
 namespace baton {
 namespace {
+
+constexpr const char* kKeepsQuantized =
+    "The weights that the run will be given, so that quantized ones stay so";
 
 /// As a POSIX shell reads it back.
 std::string shell_word(const std::string& word) {
@@ -34,10 +39,19 @@ std::string shell_word(const std::string& word) {
 
 /// What `plan` was given, also through a file, but for what a layout settles.
 std::string compile_command(const CLI::App& plan) {
-  static const std::set<std::string> kLeftOut = {
-      "--devices",         "--stages", "--replicas",     "--tensor-parallel",
-      "--expert-parallel", "--shard",  "--microbatches", "--schedule",
-      "--config",          "--json",   "--html"};
+  static const std::set<std::string> kLeftOut = {"--devices",
+                                                 "--stages",
+                                                 "--replicas",
+                                                 "--tensor-parallel",
+                                                 "--expert-parallel",
+                                                 "--context-parallel",
+                                                 "--sequence-chunks",
+                                                 "--shard",
+                                                 "--microbatches",
+                                                 "--schedule",
+                                                 "--config",
+                                                 "--json",
+                                                 "--html"};
   std::string command = "baton compile";
   for (const CLI::Option* option : plan.get_options()) {
     if (option->count() == 0 || kLeftOut.contains(option->get_name())) continue;
@@ -148,6 +162,7 @@ class CommandLine {
                                }
                                return 0;
                              });
+    add_init_from(command, kKeepsQuantized);
     CLI::Option* output = command.add_option("-o,--output", output_, "The artifact")
                               ->type_name("FILE")
                               ->default_str("model.baton");
@@ -221,6 +236,7 @@ class CommandLine {
                       {inspect_.json, inspect_.html, compile_command(*app_.get_subcommands().front())});
           return 0;
         });
+    add_init_from(command, kKeepsQuantized);
     command.add_flag("--json", inspect_.json, "Prints JSON instead of tables");
     command.add_option("--html", inspect_.html, "Also writes a page that draws the ranks on their nodes")
         ->type_name("FILE");
@@ -310,6 +326,11 @@ class CommandLine {
     CLI::App& command = add_command(
         "export", "Writes a checkpoint's weights as one safetensors file, or as a model folder",
         "run -o weights.safetensors", [this] {
+          if (merges_) {
+            run_.init_from.empty() ? check_replaceable(*output_)
+                                   : merge_adapters(run_.out, run_.init_from, *output_);
+            return 0;
+          }
           const std::int64_t step = exports_state_ ? export_state(run_.out, *output_)
                                                    : export_checkpoint(run_.out, *output_, run_.init_from);
           fmt::print("wrote the weights of step {} to {}\n", step, output_->string());
@@ -320,6 +341,7 @@ class CommandLine {
         ->type_name("DIR");
     command.add_option("-o,--output", output_, "The weights")->required()->type_name("PATH");
     command.add_flag("--state", exports_state_)->group("");
+    command.add_flag("--merge", merges_)->group("");
     add_init_from(command,
                   "The run's base, which fills in frozen weights; a model folder makes the output one");
   }
@@ -335,6 +357,7 @@ class CommandLine {
   bool only_checks_flags_ = false;
   std::filesystem::path only_compiles_to_;
   bool exports_state_ = false;
+  bool merges_ = false;
   std::vector<std::filesystem::path> folders_;
   std::string shell_;
   std::int64_t samples_ = 4;

@@ -17,6 +17,8 @@ constexpr int kMostRanks = 1 << 16;
 constexpr int kMostMicrobatches = 1 << 16;
 constexpr int kMostSamples = 1 << 30;
 
+constexpr int kMostSequenceParts = 1 << 10;
+
 CLI::Validator from_one_to(int most) {
   return {[most](std::string& text) {
             const std::string fault = whole_number()(text);
@@ -69,6 +71,10 @@ void add_model_flags(CLI::App& command, CompileOptions& options) {
                   "Leaves the parameters or modules that match untrained; may be repeated")
       ->allow_extra_args(false)
       ->type_name("PATTERN");
+  add_choice<QuantizedFormat, QuantizedFormat>(
+      command, "--quantize", options.quantize,
+      {{"nf4", QuantizedFormat::nf4}, {"int8", QuantizedFormat::int8}},
+      "Keeps the frozen weights of linear layers and experts in that form, but not embeddings or the head");
   command
       .add_option("--eval-model", options.eval_model,
                   "The same model as exported in eval() mode, for validation and evaluation")
@@ -91,6 +97,12 @@ void add_model_flags(CLI::App& command, CompileOptions& options) {
           "What short samples of input_ids are padded with; by default their embedding's padding_idx, or 0")
       ->transform(whole_number())
       ->type_name("ID");
+  command
+      .add_option("--presence-mask", options.presence_masks,
+                  "A boolean array that marks which of up to N slots of a sample are filled, as with images. "
+                  "Weights that only those use are not updated in a step without any; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("ARRAY=N");
   command.add_flag("--keep-positions", options.keep_tokens,
                    "Also computes the tokens that cannot reach the loss");
 }
@@ -138,15 +150,27 @@ void add_layout_flags(CLI::App& command, CompileOptions& options) {
       ->transform(from_one_to(kMostRanks))
       ->type_name("E")
       ->default_str("1");
+  command
+      .add_option("--context-parallel", layout.context_parallel,
+                  "Ranks that each take a part of every sequence of a replica")
+      ->transform(from_one_to(kMostSequenceParts))
+      ->type_name("C")
+      ->default_str("1");
+  command
+      .add_option("--sequence-chunks", layout.sequence_chunks,
+                  "Consecutive pieces in which each micro-batch's sequences pass through the pipeline")
+      ->transform(from_one_to(kMostSequenceParts))
+      ->type_name("K")
+      ->default_str("1");
   add_choice<std::optional<Statistics>, Statistics>(
       command, "--batch-norm", layout.statistics,
       {{"whole", Statistics::whole}, {"microbatch", Statistics::microbatch}},
       "The samples that batch norm takes its statistics from")
       ->default_str("whole");
   command
-      .add_option(
-          "--devices", layout.devices,
-          "Ranks in all; Baton then chooses stages, replicas, sharding, and tensor and expert parallelism")
+      .add_option("--devices", layout.devices,
+                  "Ranks in all; Baton then chooses stages, replicas, sharding, and how to split tensors, "
+                  "experts and sequences")
       ->transform(from_one_to(kMostRanks));
   command
       .add_option("--devices-per-node", options.devices_per_node,
@@ -272,6 +296,7 @@ void plan_for_run(CompileOptions& options, const RunOptions& run) {
   options.data = run.data;
   options.validation_data = run.val_data;
   options.reading = run.reading;
+  options.init_from = run.init_from;
   options.codegen = !run.no_codegen;
   options.quiet = run.quiet;
   options.layout.ranks_meet = run.clip_norm.has_value();

@@ -147,6 +147,8 @@ std::vector<Row> layout_rows(const Runs& runs) {
                                  std::pair("replicas", "replicas"),
                                  std::pair("tensor_parallel", "tensor parallel"),
                                  std::pair("expert_parallel", "expert parallel"),
+                                 std::pair("context_parallel", "context parallel"),
+                                 std::pair("sequence_chunks", "sequence chunks"),
                                  std::pair("shard", "shard"),
                                  std::pair("batch_size", "batch size"),
                                  std::pair("microbatches", "micro-batches"),

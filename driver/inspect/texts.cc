@@ -26,9 +26,10 @@ constexpr std::array kOptimizers = {"plain SGD", "SGD with momentum", "Adam"};
 std::string exchanges_text(const Function& function) {
   std::map<std::string, int> counts;
   for (const Instruction& instruction : function.instructions) {
+    constexpr std::array kPeers = {"", " among parts", " among replicas", " among replicas",
+                                   " along the sequence"};
     if (instruction.meets() != MeshAxis::none)
-      ++counts[instruction.name +
-               (instruction.meets() == MeshAxis::tensor ? " among parts" : " among replicas")];
+      ++counts[instruction.name + kPeers.at(static_cast<std::size_t>(instruction.meets()))];
   }
   std::string text;
   for (const auto& [what, count] : counts)
@@ -72,10 +73,12 @@ std::string layout_text(const Summary& summary, const Program& program) {
   return fmt::format(
       "{}{} x {}{}, {} of {}{}, {}{}{}", counted(std::ssize(summary.stages), "stage"),
       chunks_per_stage > 1 ? fmt::format(" of {} chunks", chunks_per_stage) : "",
-      least == most ? counted(most, "replica") : fmt::format("{} replicas", fmt::join(counts, ",")),
-      degrees_text(program.tensor_parallel(), program.expert_parallel()),
+      least == most ? counted(most / program.context_parallel, "replica")
+                    : fmt::format("{} replicas", fmt::join(counts, ",")),
+      degrees_text({program.tensor_parallel(), program.context_parallel, program.sequence_chunks},
+                   program.expert_parallel()),
       counted(summary.microbatches, "micro-batch"),
-      program.batch_size % program.microbatches == 0 ? "" : "up to ",
+      program.batch_size % (program.microbatches / program.sequence_parts()) == 0 ? "" : "up to ",
       counted(program.samples_of(0, program.batch_size).count, "sample"), summary.schedule,
       sharding_text(program.shard), program.device == "cpu" ? "" : ", on " + program.device);
 }
@@ -88,6 +91,7 @@ std::string split_text(const Split& split) {
 /// What follows the stored type, such as `, computed in bf16`.
 std::string other_types_text(const Weight& weight) {
   std::string text;
+  if (weight.quantization) text += fmt::format(", held in {}", name_of(weight.quantization.format));
   if (weight.computed) text += fmt::format(", computed in {}", name_of(*weight.computed));
   if (weight.master) text += fmt::format(", with {} masters", name_of(*weight.master));
   return text;
@@ -99,10 +103,13 @@ std::string percent(double share) { return fmt::format("{:.0f} %", 100 * share);
 
 std::string sharding_text(Sharding shard) { return kShardings.at(static_cast<std::size_t>(shard)); }
 
-std::string degrees_text(int tensor_parallel, int expert_parallel) {
-  return (tensor_parallel > 1 ? fmt::format(" x {} tensor-parallel ranks", tensor_parallel) : "") +
+std::string degrees_text(const Degrees& degrees, int expert_parallel) {
+  const auto [tensor_parallel, context_parallel, sequence_chunks] = degrees;
+  return (context_parallel > 1 ? fmt::format(" x {} context-parallel ranks", context_parallel) : "") +
+         (tensor_parallel > 1 ? fmt::format(" x {} tensor-parallel ranks", tensor_parallel) : "") +
          (expert_parallel > 1 ? fmt::format(", experts sharded over {}", counted(expert_parallel, "replica"))
-                              : "");
+                              : "") +
+         (sequence_chunks > 1 ? fmt::format(", {} sequence chunks", sequence_chunks) : "");
 }
 
 bool has_chunks(const Summary& summary) { return summary.chunks.size() > summary.stages.size(); }

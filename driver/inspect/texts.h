@@ -5,6 +5,7 @@
 
 #include "driver/inspect/columns.h"
 #include "driver/inspect/summary.h"
+#include "passes/layout/request.h"
 #include "runtime/program/program.h"
 
 namespace baton {
@@ -18,7 +19,7 @@ std::string rate_unit(const Throughput& throughput);
 std::string percent(double share);
 std::string sharding_text(Sharding shard);
 /// What follows the replicas in a layout. Empty if both are 1.
-std::string degrees_text(int tensor_parallel, int expert_parallel);
+std::string degrees_text(const Degrees& degrees, int expert_parallel);
 
 /// A stage is a place in the pipeline, and a chunk is a piece of the model, of which a stage may hold
 /// several. Where each stage has one chunk, both go by the stage's name.

@@ -108,6 +108,10 @@ class BackwardBuilder : private mlir::OpBuilder::Listener {
 
   mlir::Value transposed(ir::CollectiveOp collective, mlir::Value gradient) {
     const llvm::StringRef kind = collective.getKind();
+    if (ir::is_over_context(collective))
+      return ir::build_over_context(
+          builder_, collective.getLoc(), kind == "enter" ? "part" : "reduce_scatter", gradient,
+          collective.getInput().getType(), static_cast<int>(collective.getLabel().value()));
     if (kind == "all_reduce") return gradient;
     if (kind == "enter") return ir::build_collective(builder_, collective.getLoc(), "all_reduce", gradient);
     return ir::build_collective(builder_, collective.getLoc(), kind == "all_gather" ? "part" : "all_gather",

@@ -198,6 +198,15 @@ std::optional<Values> own_derivative(mlir::OpBuilder& builder, ir::OperatorCall 
             return call_backward(builder, call, {gradient, gradients[1]},
                                  {"inputs", "weight", "bias", "hidden", "cell"});
           })
+          .Case([&](ir::LinearAttentionOp) {
+            return call_backward(builder, call, {gradient}, {"query", "key", "value", "log_decay", "beta"});
+          })
+          .Case([&](ir::SelectiveScanOp) {
+            return call_backward(builder, call, {gradient}, {"input", "delta", "rate", "key", "query"});
+          })
+          .Case([&](ir::CausalConvOp) {
+            return call_backward(builder, call, {gradient}, {"input", "weight", "bias"});
+          })
           .Default([&](mlir::Operation*) { return of_aten(builder, call, gradient, wanted); });
   if (!answer) return std::nullopt;
   answer->resize(wanted.size());

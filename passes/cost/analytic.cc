@@ -62,9 +62,11 @@ double exchange_seconds(mlir::Operation* op, std::int64_t samples, const DeviceD
   if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op);
       collective && collective.getKind() != "part" && !ir::is_only_predicted(op)) {
     const int tensor_parallel = ir::tensor_parallel_of(op);
-    const Link ring = device.ring_among(tensor_parallel, 1);
+    const int members = ir::is_over_context(op) ? ir::context_parallel_of(op) : tensor_parallel;
+    if (members == 1) return 0;
+    const Link ring = device.ring_among(members, ir::is_over_context(op) ? tensor_parallel : 1);
     return (collective.getKind() == "all_reduce" ? 2 : 1) *
-           (ring.seconds + ring.ring_seconds(whole_bytes(collective, samples), tensor_parallel));
+           (ring.seconds + ring.ring_seconds(whole_bytes(collective, samples), members));
   }
   if (!ir::is_routing(op) || ir::expert_parallel_of(op) == 1) return 0;
   // A route sends only counts.
@@ -91,7 +93,7 @@ double analytic_seconds(mlir::Operation* op, std::int64_t samples, const DeviceD
   const double half = device.half_rate_side;
   const double padded_flops = 2 * count * (m + half) * (n + half) * (k + half);
   // Each expert's matmul is a call of its own.
-  const double calls = operators::of(call).matmuls == operators::matmuls::experts ? count : 1;
+  const double calls = operators::of(call).matmuls != nullptr && call.operand("loads") ? count : 1;
   return (calls * device.operation_seconds) +
          std::max(padded_flops / (device.sustained_share * peak_of(call, device)),
                   moved_bytes(call, samples) / device.bytes_per_second);

@@ -69,8 +69,16 @@ class Distributor {
   void add_task(ir::TaskOp task) {
     const Callee* callee = callee_of(task);
     if (callee == nullptr) return;
-    for (int copy = 0; copy < width_; ++copy)
-      call(*callee, (static_cast<int>(task.getMicrobatch()) * width_) + copy);
+    const int chunks = ir::sequence_chunks_of(module_);
+    const int sharers = ir::context_parallel_of(module_);
+    const auto turn = static_cast<int>(task.getMicrobatch());
+    // A sequence's gradients flow from its later chunks to the earlier ones.
+    const int chunk =
+        task.getPhase() == ir::name_of(Phase::forward) ? turn % chunks : chunks - 1 - (turn % chunks);
+    for (int copy = 0; copy < width_; ++copy) {
+      const int place = (turn / chunks * width_) + copy;
+      call(*callee, place, (((place / sharers * chunks) + chunk) * sharers) + (place % sharers));
+    }
     if (callee->last_task != task) return;
     for (const auto& [holders, weights] : callee->finished) reduce(weights, holders);
   }
@@ -163,14 +171,15 @@ class Distributor {
     return builder_;
   }
 
-  int rank_of(int stage, int microbatch) const { return ranks_[stage][microbatch % ranks_[stage].size()]; }
+  int rank_of(int stage, int place) const { return ranks_[stage][place % ranks_[stage].size()]; }
 
-  void call(const Callee& callee, int microbatch) {
-    const int rank = rank_of(callee.stage, microbatch);
+  /// The replicas take the places in turn. All chunks of a sequence have the same.
+  void call(const Callee& callee, int place, int microbatch) {
+    const int rank = rank_of(callee.stage, place);
     at(rank).create<ir::CallOp>(location_, FuncOp(callee.function).getSymName(),
                                 builder_.getI32IntegerAttr(microbatch));
     for (const auto& [slot, stage, type] : callee.messages) {
-      const int peer = rank_of(stage, microbatch);
+      const int peer = rank_of(stage, place);
       at(rank).create<ir::SendOp>(location_, slot, microbatch, peer + tensor_rank_, type);
       at(peer).create<ir::RecvOp>(location_, slot, microbatch, rank + tensor_rank_, type);
     }

@@ -20,7 +20,7 @@ struct Traffic {
 Traffic traffic_of(mlir::ModuleOp module, std::span<const int> stage_of_chunk) {
   const Messages messages(module, stage_of_chunk);
   const mlir::SymbolTable symbols(module);
-  Traffic traffic{.replicas_meet = ir::expert_parallel_of(module) > 1};
+  Traffic traffic{.replicas_meet = ir::expert_parallel_of(module) * ir::context_parallel_of(module) > 1};
   std::set<std::pair<int, llvm::StringRef>> trained;
   for (mlir::func::FuncOp function : module.getOps<mlir::func::FuncOp>()) {
     const std::optional<int> stage = messages.stage_of(function);

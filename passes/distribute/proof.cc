@@ -167,7 +167,8 @@ class Rendezvous {
         axes_met_(program.ranks.size()),
         waiting_(program.ranks.size()) {
     for (const RankProgram& rank : program.ranks) {
-      for (const MeshAxis axis : {kAllRanks, MeshAxis::tensor, MeshAxis::replica, MeshAxis::expert})
+      for (const MeshAxis axis :
+           {kAllRanks, MeshAxis::tensor, MeshAxis::replica, MeshAxis::expert, MeshAxis::context})
         ++lines_[line_through(rank, axis)].size;
     }
   }
@@ -202,6 +203,8 @@ class Rendezvous {
   LineKey line_through(const RankProgram& rank, MeshAxis axis) const {
     if (axis == kAllRanks) return {};
     if (axis == MeshAxis::tensor) return {axis, rank.stage, rank.replica, 0};
+    if (axis == MeshAxis::context)
+      return {axis, rank.stage, rank.replica / program_.context_parallel, rank.tensor_rank};
     return {axis, rank.stage, axis == MeshAxis::expert ? rank.replica / experts_ : 0, rank.tensor_rank};
   }
 
@@ -233,7 +236,9 @@ class Rendezvous {
     if (!arrived.empty()) {
       const int first = arrived.front();
       const std::string lines = line_of(first) + line_of(rank);
-      if (axis == MeshAxis::tensor && action_of(first).microbatch != action_of(rank).microbatch)
+      const int run = axis == MeshAxis::context ? program_.context_parallel : 1;
+      if ((axis == MeshAxis::tensor || axis == MeshAxis::context) &&
+          action_of(first).microbatch / run != action_of(rank).microbatch / run)
         return "the parts of a replica are at different micro-batches" + lines;
       const std::vector<std::string>& theirs = exchanges_of(first).texts;
       const std::vector<std::string>& own = exchanges_of(rank).texts;

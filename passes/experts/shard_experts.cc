@@ -31,7 +31,9 @@ bool keeps_experts_apart(mlir::Operation* op) {
 
 bool is_expert_operand(mlir::OpOperand& use) {
   return use.getOperandNumber() == 1
-             ? mlir::isa<ir::ExpertMmOp>(use.getOwner())
+             ? mlir::isa<ir::ExpertMmOp>(use.getOwner()) ||
+                   (mlir::isa<ir::QuantizedMmOp>(use.getOwner()) &&
+                    mlir::cast<ir::QuantizedMmOp>(use.getOwner()).getLoads())
              : use.getOperandNumber() == 0 && mlir::isa<ir::ExpertRowsOp>(use.getOwner());
 }
 

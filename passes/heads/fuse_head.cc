@@ -32,7 +32,7 @@ std::vector<ir::OperatorCall> way_to_head(ir::OperatorCall user) {
   bool is_normalised = false;
   for (auto call = user.getOperand(0).getDefiningOp<ir::OperatorCall>(); call;
        call = call.getOperand(0).getDefiningOp<ir::OperatorCall>()) {
-    if (llvm::count_if(call->getUsers(), std::not_fn(only_predicts)) > 1) return {};
+    if (llvm::count_if(call->getUsers(), std::not_fn(ir::only_predicts)) > 1) return {};
     if (moves_rows(call) || is_linear_layer(call)) {
       way.push_back(call);
       if (is_linear_layer(call)) return is_normalised ? way : std::vector<ir::OperatorCall>();
@@ -81,7 +81,7 @@ void fuse_head(mlir::ModuleOp module, std::int64_t least_scores) {
   mlir::Block& step = ir::step_function(module).front();
   ir::mark_predictions(step);
   for (ir::OperatorCall call : llvm::to_vector(step.getOps<ir::OperatorCall>())) {
-    if ((!is_plain_cross_entropy(call) && !picks_one_class(call)) || only_predicts(call) ||
+    if ((!is_plain_cross_entropy(call) && !picks_one_class(call)) || ir::only_predicts(call) ||
         !is_large(call.getOperand(0), least_scores))
       continue;
     if (const std::vector<ir::OperatorCall> way = way_to_head(call); !way.empty()) fuse(call, way);

@@ -46,8 +46,4 @@ bool works_along_rows(ir::OperatorCall call) {
   return rank >= 2 && operators::axes_in(call.argument("dim"), rank) == std::vector{rank - 1};
 }
 
-bool only_predicts(mlir::Operation* op) {
-  return mlir::isa<ir::PredictOp>(op) || op->hasAttr(ir::kPredicted);
-}
-
 }  // namespace baton::heads

@@ -20,6 +20,4 @@ mlir::Value move_rows(mlir::OpBuilder& builder, ir::OperatorCall call, mlir::Val
 /// Whether its `dim` is the last axis of its first operand, and no other.
 bool works_along_rows(ir::OperatorCall call);
 
-bool only_predicts(mlir::Operation* op);
-
 }  // namespace baton::heads

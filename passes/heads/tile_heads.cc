@@ -18,7 +18,8 @@ using Ops = std::vector<mlir::Operation*>;
 Size rows_in(mlir::Value value) { return product_of(llvm::ArrayRef(ir::shape_of(value)).drop_back()); }
 
 bool is_pointwise(mlir::Operation* op) {
-  if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op)) return !ir::split_of(collective);
+  if (auto collective = mlir::dyn_cast<ir::CollectiveOp>(op))
+    return !ir::split_of(collective) && !ir::is_over_context(op);
   auto call = mlir::dyn_cast<ir::OperatorCall>(op);
   if (!call || call.getNumResults() != 1) return false;
   const auto rule = operators::of(call).axes;
@@ -55,7 +56,7 @@ struct Logits {
     values.insert(head.getResult(0));
     for (std::size_t next = 0; next < values.size(); ++next) {
       for (mlir::Operation* user : values[next].getUsers()) {
-        if (only_predicts(user)) continue;
+        if (ir::only_predicts(user)) continue;
         auto call = mlir::dyn_cast<ir::OperatorCall>(user);
         is_normalised =
             is_normalised ||
@@ -265,7 +266,7 @@ std::vector<std::string> tile_heads(mlir::ModuleOp module, std::int64_t least_sc
   llvm::DenseSet<mlir::Value> values;
   llvm::DenseSet<mlir::Operation*> ends;
   for (ir::OperatorCall head : step.getOps<ir::OperatorCall>()) {
-    if (!is_linear_layer(head) || only_predicts(head) || !rows_in(head.getResult(0)).has_samples() ||
+    if (!is_linear_layer(head) || ir::only_predicts(head) || !rows_in(head.getResult(0)).has_samples() ||
         !ir::type_of(head.getOperands().back()).is_fixed() || !is_large(head.getResult(0), least_scores))
       continue;
     const Logits logits(head);
@@ -306,7 +307,8 @@ void tile_gradients(mlir::ModuleOp module) {
       if (sum.getFused()) tile = ir::tile_of(sum.getValue().getDefiningOp());
     } else if (mlir::isa<ir::CollectiveOp>(op) && !by_block.contains(block)) {
       // The derivative of an `enter`, which is gone, sums a number for each row.
-      if (ir::rank_of(op.getResult(0)) == 2 && ir::shape_of(op.getResult(0))[1] == kOne)
+      if (!ir::is_over_context(&op) && ir::rank_of(op.getResult(0)) == 2 &&
+          ir::shape_of(op.getResult(0))[1] == kOne)
         tile = ir::tile_of(op.getOperand(0).getDefiningOp());
     } else if (by_block.contains(block) && works_on_rows(&op, by_block[block].rows)) {
       tile = by_block[block];

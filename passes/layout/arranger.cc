@@ -38,7 +38,7 @@ std::int64_t estimated_peak(const Plan& plan) {
 Arranger::Arranger(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request)
     : variants_(module, costs),
       request_(request),
-      grids_(grids_of(request, variants_.named_cuts().size(), ir::tensor_parallel_of(module),
+      grids_(grids_of(request, variants_.named_cuts().size(), degrees_of(module),
                       ir::expert_parallel_of(module))) {}
 
 std::vector<Arrangement> Arranger::arrangements_on(const Replicas& replicas) const {
@@ -131,9 +131,10 @@ Layout Arranger::within_budget(StagePlanner& planner, Layout layout) const {
   for (int attempt = 0; attempt < kAttempts && !fits(layout); ++attempt) {
     const std::int64_t estimate = estimated_peak(layout.plan);
     // What was left out mostly shrinks with the micro-batches, so all but the last attempts hope for that.
-    const bool may_shrink = attempt < 2 && std::int64_t{layout.plan.microbatches} *
-                                                   std::ranges::max(layout.arrangement.replicas) <
-                                               ir::batch_size_of(*layout.module);
+    const bool may_shrink =
+        attempt < 2 &&
+        std::int64_t{layout.plan.microbatches} * std::ranges::max(layout.arrangement.replicas) <
+            ir::batch_size_of(*layout.module) * ir::context_parallel_of(*layout.module);
     const std::int64_t budget = std::min(
         *request_.memory, estimate - (layout.excess_over(request_.memory) / (may_shrink ? 4 : 1)) - 1);
     Plan plan = planner.plan(std::max<std::int64_t>(0, budget));

@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <vector>
 
+#include "compiler/ir/mesh.h"
 #include "passes/distribute/grid.h"
 #include "passes/layout/stage_planner.h"
 #include "passes/memory/memory_plan.h"
 
 namespace baton {
+
+inline Degrees degrees_of(mlir::ModuleOp module) {
+  return {ir::tensor_parallel_of(module), ir::context_parallel_of(module), ir::sequence_chunks_of(module)};
+}
 
 struct Layout {
   Arrangement arrangement;

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <deque>
 
+#include "compiler/ir/mesh.h"
+#include "compiler/ir/structure.h"
 #include "passes/experts/shard_experts.h"
 #include "passes/layout/arranger.h"
 #include "passes/layout/budget.h"
@@ -25,16 +27,17 @@ struct Mesh {
 
 class Search {
  public:
-  Search(mlir::ModuleOp module, const CostModel& costs, LayoutRequest request, const Splitting& splitting)
+  Search(mlir::ModuleOp module, const CostModel& costs, LayoutRequest request, const Splitting& splitting,
+         const std::vector<Degrees>& along_sequences)
       : costs_(costs), request_(std::move(request)) {
-    constexpr double kLeastShareSplit = 0.5;
     add_with_any_experts(module);
+    Degrees degrees = request_.degrees();
     for (const int tensor_parallel :
          splitting ? open_tensor_degrees(request_, costs.device.devices_per_node) : std::vector<int>()) {
-      const mlir::ModuleOp split = *modules_.emplace_back(splitting(tensor_parallel));
-      if (split_share(split) < kLeastShareSplit) break;
-      add_with_any_experts(split);
+      degrees.tensor_parallel = tensor_parallel;
+      if (!add_split(splitting(degrees))) break;
     }
+    for (const Degrees& each : along_sequences) unless_refused([&] { add_split(splitting(each)); });
     if (meshes_.empty()) std::rethrow_exception(refusal_);
   }
 
@@ -90,6 +93,16 @@ class Search {
       shard_experts(*modules_.emplace_back(module.clone()), degree);
       add(*modules_.back());
     }
+  }
+
+  /// Returns false, and adds nothing, if Baton's own choice of tensor parallelism would split too little.
+  bool add_split(mlir::OwningOpRef<mlir::ModuleOp> module) {
+    constexpr double kLeastShareSplit = 0.5;
+    if (ir::tensor_parallel_of(*module) != request_.degrees().tensor_parallel &&
+        split_share(*module) < kLeastShareSplit)
+      return false;
+    add_with_any_experts(*modules_.emplace_back(std::move(module)));
+    return true;
   }
 
   std::pair<std::int64_t, double> score_of(const Layout& layout, double handicap = 1) const {
@@ -191,6 +204,32 @@ class Search {
   std::exception_ptr refusal_;
 };
 
+std::vector<Degrees> ways_to_cut_sequences(mlir::ModuleOp module, const CostModel& costs,
+                                           const LayoutRequest& request, const Splitting& splitting) {
+  std::int64_t length = 0;
+  for (const Input& input : ir::declared_inputs(module)) {
+    if (splitting && input.type.shape.size() > 1) length = std::max(length, input.type.shape[1].at(0));
+  }
+  return open_sequence_degrees(request, length, costs.device.devices_per_node);
+}
+
+/// A search with its meshes in order. Each way to cut the sequences is a compilation of its own, so those are
+/// tried only for fewer samples than devices, or if nothing else fits.
+struct Ranking {
+  Ranking(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request,
+          const Splitting& splitting) {
+    const std::vector<Degrees> ways = ways_to_cut_sequences(module, costs, request, splitting);
+    if (ways.empty() || ir::batch_size_of(module) >= request.devices) {
+      meshes = search.emplace(module, costs, request, splitting, std::vector<Degrees>()).run();
+      if (ways.empty() || meshes.front()->best->excess_over(request.memory) == 0) return;
+    }
+    meshes = search.emplace(module, costs, request, splitting, ways).run();
+  }
+
+  std::optional<Search> search;
+  std::vector<Mesh*> meshes;
+};
+
 /// The first doubling of the devices on which a layout fits.
 std::optional<int> enough_devices(mlir::ModuleOp module, const CostModel& costs, LayoutRequest request,
                                   const Splitting& splitting) {
@@ -199,7 +238,8 @@ std::optional<int> enough_devices(mlir::ModuleOp module, const CostModel& costs,
        request.devices && *request.devices * 2 <= kMostDevices && searches < kMostSearches;) {
     *request.devices *= 2;
     try {
-      Search search(module, costs, request, splitting);
+      Search search(module, costs, request, splitting,
+                    ways_to_cut_sequences(module, costs, request, splitting));
       if (!search.may_fit()) continue;
       ++searches;
       if (search.run().front()->best->excess_over(request.memory) == 0) return request.devices;
@@ -215,7 +255,7 @@ std::optional<int> enough_devices(mlir::ModuleOp module, const CostModel& costs,
 
 Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request,
                      const Splitting& splitting) {
-  Layout layout = std::move(Search(module, costs, request, splitting).run().front()->best).value();
+  Layout layout = std::move(Ranking(module, costs, request, splitting).meshes.front()->best).value();
   if (layout.excess_over(request.memory) > 0)
     refuse_budget(layout, request, enough_devices(module, costs, request, splitting));
   return layout;
@@ -229,8 +269,8 @@ Comparison compare_layouts(mlir::ModuleOp module, const CostModel& costs, const 
     Arranger arranger(module, costs, any_schedule);
     return {arranger.compare(arranger.arrangements_on(arranger.grids().front()).front())};
   }
-  Search search(module, costs, any_schedule, splitting);
-  const std::vector<Mesh*> ranked = search.run();
+  const Ranking ranking(module, costs, any_schedule, splitting);
+  const std::vector<Mesh*>& ranked = ranking.meshes;
   Layout chosen = std::move(ranked.front()->best).value();
   Comparison comparison{ranked.front()->arranger->compare(chosen.arrangement)};
   if (chosen.excess_over(request.memory) > 0)

@@ -6,11 +6,11 @@
 
 namespace baton {
 
-/// Gives the differentiated module again, with its weights split among that many ranks.
-using Splitting = std::function<mlir::OwningOpRef<mlir::ModuleOp>(int tensor_parallel)>;
+/// Gives the differentiated module again, with its weights and its sequences split so.
+using Splitting = std::function<mlir::OwningOpRef<mlir::ModuleOp>(const Degrees&)>;
 
 /// The layout with the shortest simulated step whose memory plan meets the budget. If there is none, throws
-/// a UserError that names the least budget that would do. With `splitting`, it may choose tensor parallelism.
+/// a UserError that names the least budget that would do. With `splitting`, it may choose the degrees.
 Layout choose_layout(mlir::ModuleOp module, const CostModel& costs, const LayoutRequest& request,
                      const Splitting& splitting);
 

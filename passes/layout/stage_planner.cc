@@ -86,11 +86,13 @@ StagePlanner::StagePlanner(Variants& variants, const LayoutRequest& request, con
   const int width = std::ranges::max(arrangement.replicas);
   const mlir::ModuleOp module = variants.blocks().module();
   const BatchLimits& limits = variants.limits();
-  check_division(limits, ir::batch_size_of(module), width, request.microbatches.value_or(1));
+  const int with_own_samples = width / ir::context_parallel_of(module);
+  check_division(limits, ir::batch_size_of(module), with_own_samples, request.microbatches.value_or(1));
 
   if (arrangement.whole_statistics) check_whole_statistics(limits, request, arrangement.replicas);
 
-  request_.samples = llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{width});
+  request_.samples = llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{with_own_samples});
+  request_.sequence_chunks = ir::sequence_chunks_of(module);
   request_.stages = static_cast<int>(arrangement.replicas.size());
   request_.chunks_per_stage = request.chunks;
   request_.microbatches = arrangement.whole_statistics ? 1 : request.microbatches;
@@ -136,8 +138,9 @@ std::vector<Plan> StagePlanner::compare(std::optional<std::int64_t> memory) {
 }
 
 Overheads StagePlanner::overheads(const Plan& plan) const {
-  Overheads overheads = variant_->chains.overheads(
-      llvm::divideCeilSigned(request_.samples, std::int64_t{plan.microbatches}), plan.microbatches, options_);
+  Overheads overheads =
+      variant_->chains.overheads(llvm::divideCeilSigned(request_.samples, std::int64_t{plan.microbatches}),
+                                 plan.microbatches * request_.sequence_chunks, options_);
   if (request_.has_whole_region && runs_forwards_first(plan.schedule_name, plan.microbatches))
     overheads.summing_seconds = 0;
   return overheads;

@@ -31,6 +31,15 @@ std::int64_t bytes_held(mlir::Value result, std::int64_t samples) {
   return type.bytes(samples);
 }
 
+/// The values of two micro-batches' sequences may wait at once, and the gradients of one's.
+std::int64_t kept_for_chunks(mlir::Operation* op, std::int64_t samples) {
+  const int chunks = ir::is_over_context(op) ? ir::sequence_chunks_of(op) : 1;
+  if (chunks == 1 || op->hasAttr(ir::kRecompute) || ir::is_only_predicted(op)) return 0;
+  const llvm::StringRef kind = mlir::cast<ir::CollectiveOp>(op).getKind();
+  if (kind == "all_gather") return ir::type_of(op->getOperand(0)).bytes(samples) * chunks * 2;
+  return kind == "reduce_scatter" ? chunks * ir::type_of(op->getResult(0)).bytes(samples) : 0;
+}
+
 }  // namespace
 
 Footprint footprint_of(FuncOp function, std::int64_t samples, std::int64_t batch_size) {
@@ -56,11 +65,12 @@ Footprint footprint_of(FuncOp function, std::int64_t samples, std::int64_t batch
       print.weights[read.getWeight()].insert(ir::type_of(read).dtype);
     if (auto input = mlir::dyn_cast<ir::InputOp>(op))
       print.input_bytes[input.getArray()] = ir::type_of(input).bytes(batch_size);
+    print.kept_chunk_bytes += kept_for_chunks(&op, samples);
     const int base = is_alias(&op) ? numbers.at(op.getOperand(0)) : -1;
     for (const mlir::Value result : op.getResults()) {
-      const bool allocates = (computes(&op) || mlir::isa<ir::RandomOp, ir::GatheredOp>(op)) &&
-                             ir::is_tensor(result) && !ir::is_only_predicted(&op) &&
-                             !goes_into_gradient(result, on_gpu);
+      const bool allocates =
+          (computes(&op) || mlir::isa<ir::RandomOp, ir::GatheredOp>(op) || op.hasAttr(ir::kDecodes)) &&
+          ir::is_tensor(result) && !ir::is_only_predicted(&op) && !goes_into_gradient(result, on_gpu);
       print.events.push_back({define(result), allocates ? bytes_held(result, samples) : 0, base});
     }
     if (auto call = mlir::dyn_cast<ir::OperatorCall>(op); call && on_gpu) {

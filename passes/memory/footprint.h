@@ -32,6 +32,8 @@ struct Footprint {
   /// The most of sharded units that is whole at once.
   std::int64_t gathered_bytes = 0;
   std::int64_t open_gradient_bytes = 0;
+  /// What its sequence chunks leave for each other.
+  std::int64_t kept_chunk_bytes = 0;
 };
 
 /// Leaves its messages and the sharded units to the caller.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <ranges>
 
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "passes/memory/footprint.h"
 #include "passes/partition/state_bytes.h"
@@ -105,6 +106,7 @@ void add_state(StageMemory& memory, const std::vector<const Footprint*>& called,
   llvm::StringMap<std::int64_t> inputs;
   for (const Footprint* print : called) {
     memory.weights = std::max(memory.weights, print->gathered_bytes);
+    memory.activations += print->kept_chunk_bytes;
     memory.gradients = std::max(memory.gradients, print->open_gradient_bytes);
     for (const auto& weight : print->weights)
       weights[weight.getKey()].insert(weight.getValue().begin(), weight.getValue().end());
@@ -122,7 +124,8 @@ void add_state(StageMemory& memory, const std::vector<const Footprint*>& called,
     memory.parameters += weight.type.elements(0);
     std::int64_t casts = 0;
     for (const DType read_as : entry.getValue())
-      casts += read_as == weight.computed_type() ? 0 : weight.type.as(read_as).bytes(0);
+      casts +=
+          read_as == weight.computed_type() || weight.quantization ? 0 : weight.type.as(read_as).bytes(0);
     if (options.shard != Sharding::full) memory.weights += casts;
     largest_casts = std::max(largest_casts, casts);
   }
@@ -136,7 +139,8 @@ class MemoryPlanner {
         schedule_(plan.schedule),
         replicas_(replicas),
         width_(std::ranges::max(replicas)),
-        samples_(llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{plan.microbatches} * width_)),
+        samples_(llvm::divideCeilSigned(ir::batch_size_of(module), std::int64_t{plan.microbatches} * width_ /
+                                                                       ir::context_parallel_of(module))),
         callees_(schedule_.stage_of_chunk.size()),
         called_(replicas.size()),
         held_(replicas.size()),

@@ -87,7 +87,9 @@ std::vector<PhaseSeconds> block_seconds(const Blocks& blocks, const CostModel& c
   std::vector<PhaseSeconds> seconds = estimated_seconds(blocks, costs.device, samples, fused_seconds);
   const std::vector<PhaseSeconds> unfused =
       costs.table ? estimated_seconds(blocks, costs.device, samples, analytic_seconds) : seconds;
-  const bool waits = ir::tensor_parallel_of(blocks.module()) * ir::expert_parallel_of(blocks.module()) > 1;
+  const bool waits = ir::tensor_parallel_of(blocks.module()) * ir::expert_parallel_of(blocks.module()) *
+                         ir::context_parallel_of(blocks.module()) >
+                     1;
   for (int block = 0; block < blocks.count(); ++block) {
     PhaseSeconds& own = seconds[block];
     if (costs.table) {

@@ -21,6 +21,7 @@ baton_library(
         "//passes/loss",
         "//passes/partition",
         "//passes/precision",
+        "//passes/quantize",
         "//passes/replicas",
         "//passes/samples",
         "//passes/selection",

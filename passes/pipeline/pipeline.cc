@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/autodiff/own_derivatives.h"
@@ -22,6 +23,8 @@
 #include "passes/partition/cuts.h"
 #include "passes/partition/outline.h"
 #include "passes/precision/weight_types.h"
+#include "passes/quantize/mark_quantized.h"
+#include "passes/quantize/pack_weights.h"
 #include "passes/replicas/shard_weights.h"
 #include "passes/replicas/share_statistics.h"
 #include "passes/samples/generalize_batch_size.h"
@@ -31,6 +34,7 @@
 #include "passes/tensor/split_tensors.h"
 #include "passes/tokens/attention.h"
 #include "passes/tokens/drop_tokens.h"
+#include "runtime/base/error/user_error.h"
 
 namespace baton {
 namespace {
@@ -54,14 +58,18 @@ void mark_device(PassPipeline& work) {
 }
 
 void split(PassPipeline& work) {
-  const CostModel& costs = work.options.costs;
-  if (costs.table || (work.options.layout.devices && !work.options.layout.tensor_parallel))
-    work.unsplit = work.module.clone();
-  split_tensors(work.module, work.options.layout.tensor_parallel.value_or(1));
+  if (work.options.costs.table || work.options.layout.devices) work.unsplit = work.module.clone();
+  const auto [tensor_parallel, context_parallel, sequence_chunks] = work.options.layout.degrees();
+  if (context_parallel > 1) ir::set_integer_attribute(work.module, ir::kContextParallel, context_parallel);
+  if (sequence_chunks > 1) ir::set_integer_attribute(work.module, ir::kSequenceChunks, sequence_chunks);
+  split_tensors(work.module, tensor_parallel);
 }
 
 void drop(PassPipeline& work) {
   const PassOptions& options = work.options;
+  if (!options.drops_tokens && ir::sequence_parts_of(work.module) > 1)
+    throw UserError("--context-parallel and --sequence-chunks deal out the tokens that can reach the loss",
+                    "leave out --keep-positions");
   if (!options.drops_tokens) return;
   work.token_notes = drop_tokens(
       work.module, options.sample_batches ? options.sample_batches() : std::vector<tokens::Batch>());
@@ -102,6 +110,11 @@ constexpr auto kPasses = std::to_array<Pass>({
      }},
     {"simplify", "sink-updates", [](PassPipeline& work) { sink_updates(work.module); }},
     {"simplify", "generalize-batch-size", [](PassPipeline& work) { generalize_batch_size(work.module); }},
+    {"simplify", "mark-quantized",
+     [](PassPipeline& work) {
+       const PassOptions& options = work.options;
+       mark_quantized(work.module, options.stored_quantizations, options.quantize, options.forward_only);
+     }},
     {"rows", "separate-samples",
      [](PassPipeline& work) { work.unlogged = separate_samples(work.module, work.options.cutting); }},
     {"rows", "reduce-early",
@@ -137,6 +150,7 @@ constexpr auto kPasses = std::to_array<Pass>({
      [](PassPipeline& work) { shard_experts(work.module, work.options.layout.expert_parallel.value_or(1)); }},
     {"autodiff", "fuse-accumulations", [](PassPipeline& work) { fuse_accumulations(work.module); }},
     {"autodiff", "tile-gradients", [](PassPipeline& work) { tile_gradients(work.module); }},
+    {"autodiff", "pack-weights", [](PassPipeline& work) { pack_weights(work.module); }},
     {"autodiff", "mark-chains",
      [](PassPipeline& work) {
        if (work.options.generates_kernels) mark_chains(work.module);
@@ -169,11 +183,14 @@ void PassPipeline::run_pass(std::string_view name) {
   std::ranges::find(kPasses, name, &Pass::name)->run(*this);
 }
 
-mlir::OwningOpRef<mlir::ModuleOp> PassPipeline::again_with(int tensor_parallel,
+mlir::OwningOpRef<mlir::ModuleOp> PassPipeline::again_with(const Degrees& degrees,
                                                            std::optional<int> expert_parallel) const {
   mlir::OwningOpRef<mlir::ModuleOp> copy = unsplit.get().clone();
   PassPipeline again{.module = *copy, .options = options};
-  again.options.layout.tensor_parallel = tensor_parallel;
+  again.options.layout.devices.reset();
+  again.options.layout.tensor_parallel = degrees.tensor_parallel;
+  again.options.layout.context_parallel = degrees.context_parallel;
+  again.options.layout.sequence_chunks = degrees.sequence_chunks;
   again.options.layout.expert_parallel = expert_parallel;
   for (const char* phase : {"tensor", "positions", "autodiff"}) again.run_phase(phase);
   return copy;
@@ -181,7 +198,7 @@ mlir::OwningOpRef<mlir::ModuleOp> PassPipeline::again_with(int tensor_parallel,
 
 Splitting PassPipeline::splitting() const {
   if (!unsplit) return nullptr;
-  return [this](int tensor_parallel) { return again_with(tensor_parallel, options.layout.expert_parallel); };
+  return [this](const Degrees& degrees) { return again_with(degrees, options.layout.expert_parallel); };
 }
 
 }  // namespace baton

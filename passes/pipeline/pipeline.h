@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -21,6 +22,9 @@ struct PassOptions {
   bool predicts = false;
   Cutting cutting = Cutting::if_cheap;
   bool masters = true;
+  QuantizedFormat quantize = QuantizedFormat::none;
+  /// Of the weights that `--init-from` holds quantized.
+  std::map<std::string, Quantization> stored_quantizations;
   bool drops_tokens = true;
   bool is_for_gpu = false;
   bool generates_kernels = false;
@@ -43,7 +47,8 @@ struct PassPipeline {
   /// `name` is as `baton-opt` has it, without `baton-`.
   void run_pass(std::string_view name);
   /// Takes a copy of `unsplit` through differentiation.
-  mlir::OwningOpRef<mlir::ModuleOp> again_with(int tensor_parallel, std::optional<int> expert_parallel) const;
+  mlir::OwningOpRef<mlir::ModuleOp> again_with(const Degrees& degrees,
+                                               std::optional<int> expert_parallel) const;
   /// For the search. Null without `unsplit`.
   Splitting splitting() const;
 

@@ -73,6 +73,9 @@ void check_layout(const PlanRequest& request, int places) {
         fmt::format("pass --chunks {}, raise --stages, or name fewer cuts", chunks_for_cuts(request)));
   }
   require_places(request, least_chunks(request), places);
+  if (request.sequence_chunks > 1 && least_chunks(request) > 1)
+    throw UserError("--sequence-chunks needs one chunk of the model on each stage",
+                    "leave out --chunks, or name fewer cuts in --split-at");
 }
 
 std::vector<int> microbatch_choices(const PlanRequest& request) {
@@ -105,6 +108,9 @@ int least_chunks(const PlanRequest& request) {
 }
 
 std::vector<int> chunk_choices(const PlanRequest& request, const NamedSchedule& schedule, int places) {
+  if (request.sequence_chunks > 1 && schedule.order_of_runs == nullptr)
+    throw UserError(fmt::format("the schedule {} cannot go with --sequence-chunks", schedule.name),
+                    "pass --schedule auto, gpipe, 1f1b, zb-h1 or zb-h2");
   const std::string takes = fmt::format("the schedule {} takes {}{} on each stage", schedule.name,
                                         schedule.least_chunks == schedule.most_chunks ? "" : "at least ",
                                         counted(schedule.least_chunks, "chunk"));
@@ -127,6 +133,7 @@ std::vector<int> chunk_choices(const PlanRequest& request, const NamedSchedule& 
 
 std::vector<int> automatic_chunk_choices(const PlanRequest& request, const NamedSchedule& schedule,
                                          int places) {
+  if (request.sequence_chunks > 1 && schedule.order_of_runs == nullptr) return {};
   return chunks_between(request, schedule, least_chunks(request), places);
 }
 

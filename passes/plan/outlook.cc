@@ -51,14 +51,17 @@ Outlook outlook_of(const PlanRequest& request,
   const double stages = request.stages;
   const double room = request.memory ? kUsableShare * static_cast<double>(*request.memory) : kNever;
   const std::vector<int> counts = microbatch_choices(request);
-  for (const int count : std::views::reverse(counts)) {
-    const auto [whole, places, uneven_seconds] = folded_at((request.samples + count - 1) / count);
+  for (const int microbatches : std::views::reverse(counts)) {
+    const auto [whole, places, uneven_seconds] =
+        folded_at((request.samples + microbatches - 1) / microbatches);
+    const int count = microbatches * request.sequence_chunks;
     check_layout(request, places);
     const double state = static_cast<double>(whole.state_bytes) / stages;
     const double each = std::max(1.0, static_cast<double>(whole.bytes_until_backward) / stages);
-    if (count == counts.back()) outlook.least_bytes = static_cast<std::int64_t>(state + each);
+    if (microbatches == counts.back())
+      outlook.least_bytes = static_cast<std::int64_t>(state + (each * request.sequence_chunks));
     const double under_way = std::min<double>(count, (room - state) / each);
-    if (under_way < 1) break;
+    if (under_way < request.sequence_chunks) break;
 
     const double travel = 2 * (stages - 1) * whole.crossing_seconds;
     const double work = whole.forward_seconds + whole.backward_seconds;

@@ -79,7 +79,7 @@ class Planner {
     const std::vector<Candidate> seeds = is_large() ? refine_leaders(all) : all;
     Candidate best = fastest(all);
     // One stage is never idle, so a search can only save it memory.
-    if ((request_.stages > 1 || best.score.excess_bytes > 0) &&
+    if ((request_.stages > 1 || best.score.excess_bytes > 0) && request_.sequence_chunks == 1 &&
         std::ssize(best.order) <= most_tasks_searched) {
       Candidate found = within_budget([&](Budget memory) {
         return searched(memory == request_.memory ? seeds : std::vector<Candidate>(), memory);
@@ -95,7 +95,7 @@ class Planner {
 
  private:
   std::int64_t tasks_with(int chunks_per_stage) const {
-    return std::int64_t{3} * request_.stages * chunks_per_stage * counts_.back();
+    return std::int64_t{3} * request_.stages * chunks_per_stage * counts_.back() * request_.sequence_chunks;
   }
   bool is_large() const { return tasks_with(1) > most_tasks_in_depth; }
 
@@ -129,7 +129,7 @@ class Planner {
     candidate.segments = &segments_for(microbatches);
     candidate.memory = memory;
     candidate.pipeline.stages = request_.stages;
-    candidate.pipeline.microbatches = microbatches;
+    candidate.pipeline.microbatches = microbatches * request_.sequence_chunks;
     candidate.pipeline.stage_of_chunk = place_chunks(placement, request_.stages, chunks_per_stage);
     candidate.pipeline.ranks_meet = request_.ranks_meet;
     for (const int stage : candidate.pipeline.stage_of_chunk) {
@@ -154,7 +154,8 @@ class Planner {
         best = std::min(best, each.score.seconds);
       }
       const int count = counts_[alone ? i : counts_.size() - 1 - i];
-      if (least_load * least_seconds(segments_for(count), request_.stages, count) > best * (1 + near_equal))
+      if (least_load * least_seconds(segments_for(count), request_.stages, count * request_.sequence_chunks) >
+          best * (1 + near_equal))
         continue;
       const std::size_t before = drafts.size();
       add(count);
@@ -193,7 +194,10 @@ class Planner {
           candidate.schedule_name = schedule.name;
           candidate.pipeline.skips_summing =
               request_.has_whole_region && runs_forwards_first(schedule.name, microbatches);
-          candidate.order = schedule.order(request_.stages, chunks_per_stage, microbatches);
+          candidate.order = request_.sequence_chunks == 1
+                                ? schedule.order(request_.stages, chunks_per_stage, microbatches)
+                                : schedule.order_of_runs(request_.stages, candidate.pipeline.microbatches,
+                                                         request_.sequence_chunks);
           candidate.rescore();
           if (candidate.score.excess_bytes > 0) rebalance(candidate, 1);
           drafts.push_back(std::move(candidate));
@@ -238,11 +242,11 @@ class Planner {
   int places_;
 };
 
-Plan plan_of(const Candidate& candidate) {
+Plan plan_of(const Candidate& candidate, const PlanRequest& request) {
   const Pipeline& pipeline = candidate.pipeline;
   Plan plan;
   plan.schedule_name = candidate.schedule_name;
-  plan.microbatches = pipeline.microbatches;
+  plan.microbatches = pipeline.microbatches / request.sequence_chunks;
   for (int chunk = 1; chunk < pipeline.chunk_count(); ++chunk) {
     plan.cuts.push_back(candidate.segments->block_at(candidate.bounds[chunk]));
   }
@@ -272,19 +276,19 @@ const std::vector<std::string>& schedule_names() {
 }
 
 Plan make_plan(const PlanRequest& request) {
-  if (request.schedule == "auto") return plan_of(Planner(request).compare().back());
+  if (request.schedule == "auto") return plan_of(Planner(request).compare().back(), request);
   const NamedSchedule* schedule = find_schedule(request.schedule);
   if (schedule == nullptr) {
     throw UserError(fmt::format("there is no schedule named '{}'", request.schedule),
                     fmt::format("pass --schedule with one of {}", fmt::join(schedule_names(), ", ")));
   }
-  return plan_of(Planner(request).named(*schedule));
+  return plan_of(Planner(request).named(*schedule), request);
 }
 
 std::vector<Plan> compare_schedules(const PlanRequest& request) {
   Planner planner(request);
   std::vector<Plan> plans;
-  for (const Candidate& candidate : planner.compare()) plans.push_back(plan_of(candidate));
+  for (const Candidate& candidate : planner.compare()) plans.push_back(plan_of(candidate, request));
   return plans;
 }
 

@@ -36,6 +36,8 @@ struct PlanRequest {
   /// For each stage, how many times its F, B, W and activations count; empty means once. A stage with half
   /// the replicas takes two micro-batches for each that is planned.
   std::vector<double> load;
+  /// Each micro-batch is this many tasks of each phase, and the chain is that of one.
+  int sequence_chunks = 1;
 };
 
 struct StageEstimate {

@@ -28,6 +28,8 @@ namespace baton::registry {
 #define GEN_PASS_DEF_SHARDWEIGHTS
 #define GEN_PASS_DEF_FUSEACCUMULATIONS
 #define GEN_PASS_DEF_MARKCHAINS
+#define GEN_PASS_DEF_MARKQUANTIZED
+#define GEN_PASS_DEF_PACKWEIGHTS
 #define GEN_PASS_DEF_FUSECHAINS
 #define GEN_PASS_DEF_NAMEMASKS
 #define GEN_PASS_DEF_DROPTOKENS
@@ -192,6 +194,13 @@ struct Distribute : Wrapper<Distribute, impl::DistributeBase> {
 
 struct FuseAccumulations : Wrapper<FuseAccumulations, impl::FuseAccumulationsBase> {};
 
+struct MarkQuantized : Wrapper<MarkQuantized, impl::MarkQuantizedBase> {
+  using Wrapper::Wrapper;
+  void configure(PassPipeline& work) { work.options.quantize = format_named(format.getValue()); }
+};
+
+struct PackWeights : Wrapper<PackWeights, impl::PackWeightsBase> {};
+
 struct MarkChains : Wrapper<MarkChains, impl::MarkChainsBase> {};
 
 struct FuseChains : Wrapper<FuseChains, impl::FuseChainsBase> {};
@@ -218,5 +227,6 @@ void baton::register_passes() {
                Differentiate, SplitTensors, SplitAt, MarkRecomputation, PlanStages, Outline, ShareStatistics,
                ShardWeights, Distribute, FuseAccumulations, MarkChains, FuseChains, NameMasks, DropTokens,
                MaskSelections, SinkUpdates, ReduceEarly, TileHeads, TileGradients, FuseHead, RaiseExperts,
-               CountRoutedTokens, ShardExperts, UseFlash, DecomposeNorms, MarkRematerialized>();
+               CountRoutedTokens, ShardExperts, UseFlash, DecomposeNorms, MarkRematerialized, MarkQuantized,
+               PackWeights>();
 }

@@ -72,6 +72,12 @@ def ShardExperts : Baton_Pass<"shard-experts", "Leaves each replica its own expe
 
 def FuseAccumulations : Baton_Pass<"fuse-accumulations", "Lets matmuls and their kin add a weight's gradient up themselves">;
 
+def MarkQuantized : Baton_Pass<"mark-quantized", "Declares the frozen weights of hidden linear layers and experts as quantized"> {
+  let options = [Option<"format", "format", "std::string", [{"nf4"}], "nf4 or int8">];
+}
+
+def PackWeights : Baton_Pass<"pack-weights", "Makes the matmuls by quantized weights take their packed form">;
+
 def MarkChains : Baton_Pass<"mark-chains", "Marks the chains that will be fused, for the planner to price">;
 
 def SplitAt : Baton_Pass<"split-at", "Marks a cut before each module, or after PATH:end"> {

@@ -96,12 +96,7 @@ void spell_out_variance(ir::OperatorCall call) {
                                    {sum(writer.each("mul.Tensor", {centred, centred}, {}, dtype)),
                                     writer.each("relu", {degrees}, {}, dtype)},
                                    {}, dtype);
-  if (call.family() == "std") {
-    // As in LibTorch, a spread of zero has no gradient.
-    const mlir::Value is_zero = writer.each("eq.Scalar", {result}, {ir::integer(0)}, DType::boolean);
-    result = writer.each(
-        "sqrt", {writer.each("masked_fill.Scalar", {result, is_zero}, {ir::integer(0)}, dtype)}, {}, dtype);
-  }
+  if (call.family() == "std") result = writer.standard_deviation(result);
   call.getResult(0).replaceAllUsesWith(writer.reshape(result, ir::shape_of(call.getResult(0))));
 }
 

@@ -98,27 +98,26 @@ Order scripted(ChunkPlacement placement, int stages, int chunks_per_stage, int m
   return merge(turns_of_stage, stages * chunks_per_stage, microbatches);
 }
 
-/// F and B in turn. Each later stage adds `warm_up` forwards before them, and each earlier stage puts W off
-/// by `delay` micro-batches.
-Order alternating(int stages, int microbatches, int warm_up, int delay) {
+/// F and B in turn. Each later stage adds `WarmUp` forwards before them, and each earlier stage puts W off
+/// by `Delay` micro-batches.
+template <int WarmUp, int Delay>
+Order alternating(int stages, int microbatches, int sequence_chunks) {
   return scripted(ChunkPlacement::round_robin, stages, 1, microbatches, [&](StageScript& script, int stage) {
-    for (int i = 0; i < warm_up * (stages - 1 - stage); ++i) script.forward(0);
+    for (int i = 0; i < (WarmUp * (stages - 1 - stage)) + sequence_chunks - 1; ++i) script.forward(0);
     for (int i = 0; i < microbatches; ++i) {
       script.forward(0);
       script.backward(0);
-      if (i >= delay * stage) script.weight();
+      if (i >= Delay * stage) script.weight();
     }
   });
 }
 
-Order one_f_one_b(int stages, int /*chunks_per_stage*/, int microbatches) {
-  return alternating(stages, microbatches, 1, 0);
-}
-Order zb_h1(int stages, int /*chunks_per_stage*/, int microbatches) {
-  return alternating(stages, microbatches, 1, 1);
-}
-Order zb_h2(int stages, int /*chunks_per_stage*/, int microbatches) {
-  return alternating(stages, microbatches, 2, 2);
+template <int WarmUp, int Delay>
+NamedSchedule alternating_schedule(const char* name) {
+  return {.name = name,
+          .order = [](int stages, int /*chunks_per_stage*/,
+                      int microbatches) { return alternating<WarmUp, Delay>(stages, microbatches, 1); },
+          .order_of_runs = alternating<WarmUp, Delay>};
 }
 
 Order gpipe(int stages, int /*chunks_per_stage*/, int microbatches) {
@@ -222,11 +221,12 @@ Order dualpipe_v(int stages, int chunks_per_stage, int microbatches) {
 
 const std::vector<NamedSchedule>& named_schedules() {
   static const std::vector<NamedSchedule> schedules = {
-      {"gpipe", ChunkPlacement::round_robin, 1, 1, gpipe},
-      {"1f1b", ChunkPlacement::round_robin, 1, 1, one_f_one_b},
+      {"gpipe", ChunkPlacement::round_robin, 1, 1, gpipe,
+       [](int stages, int microbatches, int /*sequence_chunks*/) { return gpipe(stages, 1, microbatches); }},
+      alternating_schedule<1, 0>("1f1b"),
       {"interleaved", ChunkPlacement::round_robin, 2, std::numeric_limits<int>::max(), interleaved},
-      {"zb-h1", ChunkPlacement::round_robin, 1, 1, zb_h1},
-      {"zb-h2", ChunkPlacement::round_robin, 1, 1, zb_h2},
+      alternating_schedule<1, 1>("zb-h1"),
+      alternating_schedule<2, 2>("zb-h2"),
       {"zb-v", ChunkPlacement::v, 2, 2, zb_v},
       {"dualpipe-v", ChunkPlacement::v, 2, 2, dualpipe_v},
   };

@@ -15,6 +15,8 @@ struct NamedSchedule {
   int least_chunks = 1;
   int most_chunks = 1;
   Order (*order)(int stages, int chunks_per_stage, int microbatches) = nullptr;
+  /// Where no B may come before the last F of its run of `sequence_chunks`. Null if it has no such form.
+  Order (*order_of_runs)(int stages, int microbatches, int sequence_chunks) = nullptr;
 };
 
 const std::vector<NamedSchedule>& named_schedules();

@@ -51,11 +51,7 @@ class Reduction {
     const mlir::Value result =
         divided_by(sum(writer_.each("mul.Tensor", {centred, centred}, {}, dtype), false),
                    writer_.each("relu", {degrees}, {}, DType::f64));
-    if (call_.family() != "std") return result;
-    // As in LibTorch, a spread of zero has no gradient.
-    const mlir::Value is_zero = writer_.each("eq.Scalar", {result}, {ir::integer(0)}, DType::boolean);
-    return writer_.each(
-        "sqrt", {writer_.each("masked_fill.Scalar", {result, is_zero}, {ir::integer(0)}, dtype)}, {}, dtype);
+    return call_.family() == "std" ? writer_.standard_deviation(result) : result;
   }
 
   mlir::Value elementwise_loss() {

@@ -55,7 +55,9 @@ mlir::LogicalResult fold_constant(ir::AtenOp op, mlir::PatternRewriter& rewriter
 /// A sum of which each rank keeps only its part need not reach them all.
 mlir::LogicalResult form_reduce_scatter(ir::CollectiveOp part, mlir::PatternRewriter& rewriter) {
   ir::CollectiveOp sum = ir::collective_making(part.getInput(), "all_reduce");
-  if (part.getKind() != "part" || !sum || !sum->hasOneUse()) return mlir::failure();
+  if (part.getKind() != "part" || !sum || !sum->hasOneUse() || ir::is_over_context(part) ||
+      ir::is_over_context(sum))
+    return mlir::failure();
   rewriter.modifyOpInPlace(part, [&] {
     part.setKind("reduce_scatter");
     part.setOperand(sum.getInput());

@@ -219,7 +219,7 @@ void split_tensors(mlir::ModuleOp module, int tensor_parallel) {
   ir::set_integer_attribute(module, ir::kTensorParallel, tensor_parallel);
   WeightSplitter(module, tensor_parallel).run();
   move_collectives_around_experts(module);
-  split_sequences(module, tensor_parallel);
+  if (ir::sequence_parts_of(module) == 1) split_sequences(module, tensor_parallel);
 }
 
 double split_share(mlir::ModuleOp module) {

@@ -88,7 +88,7 @@ std::optional<Attention> AttentionReader::read(ir::OperatorCall call) {
   } else if (call.argument("causal")->boolean) {
     mask_spec.ahead = 0;
   }
-  if (!attention.mask) return attention;
+  if (!attention.mask || mask_spec.visible) return attention;
   ir::Shape scores = ir::shape_of(attention.query);
   scores.back() = attention.keys;
   const auto [known, is_new] = mask_specs_.try_emplace({attention.mask.getAsOpaquePointer(), scores});
@@ -97,7 +97,7 @@ std::optional<Attention> AttentionReader::read(ir::OperatorCall call) {
     const std::int64_t ahead = std::min(mask_spec.ahead, meaning->ahead);
     mask_spec = *meaning;
     mask_spec.ahead = ahead;
-    attention.mask = nullptr;
+    if (meaning->is_whole_mask) attention.mask = nullptr;
   }
   return attention;
 }
@@ -152,7 +152,7 @@ std::vector<std::string> use_flash(mlir::ModuleOp module) {
       first_barred.try_emplace(bar, ir::describe(ir::place_of(call.getLoc())));
       continue;
     }
-    const auto& [behind, ahead, visible, query_groups, key_groups] = attention->mask_spec;
+    const auto& [behind, ahead, visible, query_groups, key_groups, is_whole_mask] = attention->mask_spec;
     const mlir::Value query_places = call.operand("query_places");
     const mlir::Value key_places = call.operand("key_places");
     std::vector<void*> data;

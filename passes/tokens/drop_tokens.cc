@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include "compiler/ir/location.h"
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
 #include "passes/tokens/packing.h"
 #include "passes/tokens/prefixes.h"
+#include "passes/tokens/sequence_parts.h"
 
 namespace baton {
 namespace {
@@ -17,13 +19,6 @@ using namespace tokens;
 constexpr double kLeastSaving = 0.02;
 /// Nor does this for copying each layer's keys and values to all the sequences that share them.
 constexpr double kLeastSharing = 0.05;
-
-double multiplications_of_a_sample(mlir::Operation* op) {
-  auto call = mlir::dyn_cast<ir::OperatorCall>(op);
-  if (!call || operators::of(call).matmuls == nullptr) return 0;
-  const auto [count, m, n, k] = operators::of(call).matmuls(call, 1);
-  return count * m * n * k;
-}
 
 /// The last operation that makes a value without lengths from one with them.
 mlir::Operation* last_to_mix_lengths(mlir::Block& step) {
@@ -64,9 +59,37 @@ bool has_causal_attention(mlir::Block& step) {
   });
 }
 
+void pack_with_work(mlir::Block& step, const Liveness& liveness, TokenFinder& finder) {
+  for (const auto& [op, plan] : liveness.packed) {
+    const auto tokens = static_cast<double>(finder.grid_of(plan.set).tokens().at(Extent::usual(1)));
+    finder.add_work(plan.set, multiplications_of_a_sample(op) / std::max(1.0, tokens),
+                    operators::has(op, operators::kEmbedding));
+  }
+  pack(step, liveness, finder);
+}
+
+void finish(mlir::Block& step, TokenFinder& finder) {
+  finder.finish();
+  ir::erase_dead_code(step);
+  ir::mark_predictions(step);
+}
+
+/// Packs whatever it can, since each part of the sequences computes only its own tokens of that.
+std::vector<std::string> deal_tokens(mlir::ModuleOp module, std::vector<Batch> batches) {
+  mlir::Block& step = ir::step_function(module).front();
+  ir::mark_predictions(step);
+  TokenFinder finder(module, std::move(batches));
+  const Liveness liveness = find_liveness(module, finder, /*packs_all=*/true);
+  std::vector<std::string> notes = check_sequence_parts(step, liveness);
+  pack_with_work(step, liveness, finder);
+  finish(step, finder);
+  return notes;
+}
+
 }  // namespace
 
 std::vector<std::string> drop_tokens(mlir::ModuleOp module, std::vector<Batch> batches) {
+  if (ir::sequence_parts_of(module) > 1) return deal_tokens(module, std::move(batches));
   const std::vector<Input> inputs = ir::declared_inputs(module);
   const bool is_padded =
       std::ranges::any_of(inputs, [](const Input& input) { return input.padding.has_value(); });
@@ -109,16 +132,8 @@ std::vector<std::string> drop_tokens(mlir::ModuleOp module, std::vector<Batch> b
         fmt::format("the padding is computed, since all or nearly all tokens reach the loss through {}",
                     ir::describe(mixer)));
   }
-  if (pays) {
-    for (const auto& [op, plan] : liveness.packed) {
-      const auto tokens = static_cast<double>(finder.grid_of(plan.set).tokens().at(Extent::usual(1)));
-      finder.add_work(plan.set, multiplications_of_a_sample(op) / std::max(1.0, tokens), embeds(op));
-    }
-    pack(step, liveness, finder);
-  }
-  finder.finish();
-  ir::erase_dead_code(step);
-  ir::mark_predictions(step);
+  if (pays) pack_with_work(step, liveness, finder);
+  finish(step, finder);
   return notes;
 }
 

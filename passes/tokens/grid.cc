@@ -18,18 +18,36 @@ std::optional<Grid> before_reshaping(const ir::Shape& operand, const ir::Shape& 
     }
     return std::nullopt;
   };
-  const std::optional<std::int64_t> samples = axis_of(samples_lead ? before : before_second, grid.sequences);
-  const std::optional<std::int64_t> tokens = axis_of(samples_lead ? before_second : before, grid.length);
-  if (samples && tokens) return Grid{*samples, *tokens, grid.length, grid.sequences};
-  const std::optional<std::int64_t> both = axis_of(before, grid.tokens());
-  if (both && samples_lead && before_second == before * grid.sequences)
-    return Grid{*both, *both, grid.length, grid.sequences};
+  // The axis that starts with `size` and, if that is the last of the grid, what else it holds.
+  const auto leading = [&](Size outer, Size size, Grid earlier) -> std::optional<Grid> {
+    for (earlier.token_axis = 0; earlier.token_axis < std::ssize(operand); ++earlier.token_axis) {
+      const std::optional<Size> inner = divided(operand[earlier.token_axis], size);
+      if (!inner || product_of(std::span(operand).first(earlier.token_axis)) != outer) continue;
+      earlier.inner = *inner;
+      return samples_lead || *inner == grid.inner ? std::optional(earlier) : std::nullopt;
+    }
+    return std::nullopt;
+  };
+  if (const std::optional<std::int64_t> samples =
+          axis_of(samples_lead ? before : before_second, grid.sequences)) {
+    return leading(samples_lead ? before_second : before, grid.length,
+                   {*samples, 0, grid.length, grid.sequences});
+  }
+  if (samples_lead && before_second == before * grid.sequences) {
+    std::optional<Grid> flat = leading(before, grid.tokens(), grid);
+    if (flat) flat->sample_axis = flat->token_axis;
+    return flat;
+  }
   return std::nullopt;
 }
 
 std::optional<Passage> passage_by_labels(ir::OperatorCall call, mlir::OpResult result, const Grid& grid) {
   const std::optional<operators::AxisLabels> labels = operators::axis_labels(call);
-  if (!labels || labels->counter || operators::has(call, operators::kNamesSizes | operators::kMixesTokens))
+  // The tokens are then whole images, as in the slots of a vision tower.
+  const bool keeps_batch =
+      grid.is_flat() && grid.token_axis == 0 && operators::of(call).axes == operators::axes::convolution;
+  if (!labels || labels->counter ||
+      (operators::has(call, operators::kNamesSizes | operators::kMixesTokens) && !keeps_batch))
     return std::nullopt;
   const std::vector<int>& own = labels->results[result.getResultNumber()];
   if (own[grid.sample_axis] == operators::kMixed || own[grid.token_axis] == operators::kMixed)
@@ -48,9 +66,10 @@ std::optional<Passage> passage_by_labels(ir::OperatorCall call, mlir::OpResult r
     };
     const std::optional<std::int64_t> samples = find(grid.sample_axis);
     const std::optional<std::int64_t> tokens = find(grid.token_axis);
-    if (samples && tokens) return {Share::Kind::own, {*samples, *tokens, grid.length, grid.sequences}};
+    if (samples && tokens)
+      return {Share::Kind::own, {*samples, *tokens, grid.length, grid.sequences, grid.inner}};
     if (!samples && !tokens) return {};
-    fits = fits && broadcasts;
+    fits = fits && broadcasts && grid.inner == kOne;
     return {samples ? Share::Kind::by_sample : Share::Kind::by_token, grid};
   };
   Passage passage;
@@ -66,6 +85,15 @@ std::optional<Passage> passage_by_labels(ir::OperatorCall call, mlir::OpResult r
   return fits && (broadcasts || takes_tokens) ? std::optional(passage) : std::nullopt;
 }
 
+/// Of attention whose sequences are the grid's tokens.
+std::optional<Passage> passage_through_batch(ir::OperatorCall call, const Grid& grid) {
+  if (!grid.is_flat() || grid.token_axis != 0) return std::nullopt;
+  Passage passage{.results = std::vector<std::optional<Grid>>(call.getNumResults(), grid)};
+  for (const mlir::Value operand : call.getOperands())
+    passage.operands.push_back(ir::shape_of(operand)[0] == kOne ? Share() : Share{Share::Kind::own, grid});
+  return passage;
+}
+
 }  // namespace
 
 std::vector<std::int64_t> Grid::tokens_first(std::int64_t rank) const {
@@ -79,8 +107,19 @@ std::vector<std::int64_t> Grid::tokens_first(std::int64_t rank) const {
 
 TensorType Grid::packed(TensorType type, Size count) const {
   type.shape[sample_axis] = kOne;
-  type.shape[token_axis] = count;
+  type.shape[token_axis] = count * inner;
   return type;
+}
+
+std::optional<Passage> passage_through_scan(ir::OperatorCall call) {
+  if (operators::of(call).axes != operators::axes::scan) return std::nullopt;
+  const ir::Shape& shape = ir::shape_of(call.getResult(0));
+  const Grid grid{0, 1, shape[1], shape[0]};
+  Passage passage{.results = {grid}};
+  const operators::AxisLabels labels = operators::axis_labels(call).value();
+  for (const std::vector<int>& axes : labels.operands)
+    passage.operands.push_back(axes[0] == labels.results[0][0] ? Share{Share::Kind::own, grid} : Share());
+  return passage;
 }
 
 std::optional<Passage> passage_through(mlir::OpResult result, const Grid& grid) {
@@ -91,6 +130,7 @@ std::optional<Passage> passage_through(mlir::OpResult result, const Grid& grid) 
   }
   auto call = mlir::dyn_cast<ir::OperatorCall>(result.getOwner());
   if (!call) return std::nullopt;
+  if (operators::of(call).axes == operators::axes::attention) return passage_through_batch(call, grid);
   if (!operators::has(call, operators::kReshapes)) return passage_by_labels(call, result, grid);
   const std::optional<Grid> earlier =
       before_reshaping(ir::shape_of(call.getOperand(0)), ir::shape_of(result), grid);

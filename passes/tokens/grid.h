@@ -4,6 +4,9 @@
 
 namespace baton::tokens {
 
+/// The count and the length of some sequences.
+using Sequences = std::pair<Size, Size>;
+
 /// Where a tensor has the sequences and their tokens. Where both axes are one, that is a flattened
 /// [sequences, length].
 struct Grid {
@@ -12,6 +15,9 @@ struct Grid {
   Size length;
   /// A sample may have several, as a preference pair does.
   Size sequences = kSampleCount;
+  /// The run of the token axis that each token takes, as when heads or an image's patches are flattened into
+  /// it.
+  Size inner = kOne;
 
   Size tokens() const { return sequences * length; }
   bool is_flat() const { return sample_axis == token_axis; }
@@ -43,6 +49,9 @@ struct Passage {
   /// Nothing for a result that has no tokens.
   std::vector<std::optional<Grid>> results;
 };
+
+/// As if a scan kept the tokens apart. It does so on a set with all tokens up to the last of each sequence.
+std::optional<Passage> passage_through_scan(ir::OperatorCall call);
 
 /// Nothing unless each token of `result`, which has `grid`, depends only on that token of the operands.
 std::optional<Passage> passage_through(mlir::OpResult result, const Grid& grid);

@@ -15,6 +15,7 @@ struct Packed {
   /// For attention, its keys; for a slice of the tokens, its operand's.
   std::optional<LiveSet> other;
   std::optional<Attention> attention;
+  bool is_scan = false;
 };
 
 struct Liveness {

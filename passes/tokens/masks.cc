@@ -171,6 +171,8 @@ class MaskReader {
     return is_hard && read(seen.operand(call.operand(fills ? "mask" : "condition")), if_true == 0);
   }
 
+  bool hides_keys() const { return !choices_.empty(); }
+
   MaskSpec build(ir::CallBuilder writer) {
     const auto by_sample = [&](mlir::Value value, const Seen& seen, Role role) {
       const Size length = scores_[static_cast<std::size_t>(role)];
@@ -214,7 +216,7 @@ class MaskReader {
                                ? llvm::is_contained({"bitwise_and", "logical_and", "__and__", "mul"}, family)
                                : llvm::is_contained({"bitwise_or", "logical_or", "__or__"}, family);
     if ((needs_all && call.getNumOperands() == 2) || family.ends_with("_not"))
-      return llvm::all_of(call.getOperands(), read_operand);
+      return llvm::count_if(call.getOperands(), read_operand) == call.getNumOperands();
     if (family == "tril" || family == "triu") return read_triangle(seen, wanted);
     if (llvm::is_contained({"le", "lt", "ge", "gt"}, family)) return read_comparison(seen, wanted);
     return family == (wanted ? "eq" : "ne") && read_groups(seen);
@@ -305,10 +307,13 @@ class MaskReader {
 std::optional<MaskSpec> read_mask(mlir::Value mask, const ir::Shape& scores) {
   MaskReader reader(scores);
   const Seen all{.roles = {Role::sample, Role::head, Role::query, Role::key}};
-  if (!mask.getDefiningOp() || !reader.read_additive(all.operand(mask))) return std::nullopt;
+  const bool is_whole_mask = mask.getDefiningOp() && reader.read_additive(all.operand(mask));
+  if (!is_whole_mask && !reader.hides_keys()) return std::nullopt;
   ir::CallBuilder writer = ir::CallBuilder::before(mask.getDefiningOp());
   writer.builder.setInsertionPointAfterValue(mask);
-  return reader.build(writer);
+  MaskSpec mask_spec = reader.build(writer);
+  mask_spec.is_whole_mask = is_whole_mask;
+  return mask_spec;
 }
 
 }  // namespace baton::tokens

@@ -12,11 +12,13 @@ struct MaskSpec {
   mlir::Value visible;
   mlir::Value query_groups;
   mlir::Value key_groups;
+  /// Otherwise the mask hides more than this says.
+  bool is_whole_mask = true;
 };
 
 /// What a mask of zeros and minus infinity that is added to `scores`, [B, H, L, S], means. Nothing unless its
-/// graph shows it to be a band, a choice of keys, equal groups, or all of those. New values go after the
-/// mask.
+/// graph shows it to be a band, a choice of keys, equal groups or all of those, or to hide some keys from all
+/// queries. New values go after the mask.
 std::optional<MaskSpec> read_mask(mlir::Value mask, const ir::Shape& scores);
 
 }  // namespace baton::tokens

@@ -6,9 +6,6 @@
 namespace baton::tokens {
 namespace {
 
-/// The count and the length of some sequences.
-using Sequences = std::pair<Size, Size>;
-
 /// An array of the data that tokens must agree in.
 struct Key {
   mlir::Value value;
@@ -25,6 +22,12 @@ void merge(Keys& into, const Keys& other) {
   for (const Key& key : into ? *other : std::vector<Key>()) {
     if (!llvm::is_contained(*into, key)) into->push_back(key);
   }
+}
+
+/// Its state would have to be copied wherever sequences part.
+bool is_scan(mlir::Operation* op) {
+  auto call = mlir::dyn_cast<ir::OperatorCall>(op);
+  return call && passage_through_scan(call);
 }
 
 /// Finds what of the data each packed operation depends on, through operations that look at no later token.
@@ -53,7 +56,7 @@ class Dependence {
  private:
   Keys of_operands(mlir::Operation* op, llvm::ArrayRef<mlir::Operation*> together) {
     const auto* plan = liveness_.packed.find(op);
-    if (plan == liveness_.packed.end()) return std::nullopt;
+    if (plan == liveness_.packed.end() || is_scan(op)) return std::nullopt;
     if (const std::optional<Attention>& attention = plan->second.attention)
       return of_attention(*attention, plan->second.passage.results[0].value());
     // A loss's sum has no tokens, and a slice has other ones than its operand.

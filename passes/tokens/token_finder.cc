@@ -6,6 +6,7 @@
 #include "compiler/ir/custom_gradient.h"
 #include "compiler/ir/dependence.h"
 #include "compiler/ir/evaluate.h"
+#include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
 
@@ -22,7 +23,9 @@ TokenFinder::TokenFinder(mlir::ModuleOp module, std::vector<Batch> batches)
     : function_(ir::add_function(module, ir::kTokenFinderFunction)),
       writer_(ir::CallBuilder::before(function_.front().getTerminator())),
       batches_(std::move(batches)),
-      lengths_(static_cast<int>(lengths_of(ir::declared_inputs(module)).size())) {
+      lengths_(static_cast<int>(lengths_of(ir::declared_inputs(module)).size())),
+      context_parallel_(ir::context_parallel_of(module)),
+      sequence_chunks_(ir::sequence_chunks_of(module)) {
   for (ir::OperatorCall call : ir::step_function(module).getOps<ir::OperatorCall>()) {
     if (operators::of(call).axes != operators::axes::attention) continue;
     const Size sequences = ir::shape_of(call.getOperand(0))[0];
@@ -56,13 +59,15 @@ int TokenFinder::add(Part part) {
 }
 
 LiveSet TokenFinder::marked(mlir::Value marks, const Grid& grid) {
-  // The very first token is always live, so that no kernel meets an empty tensor.
+  const ir::Shape shape = {grid.sequences, grid.length};
+  marks = writer_.reshape(marks, shape);
+  // Without any, the very first token is live, so that no kernel meets an empty tensor.
+  const mlir::Value none =
+      writer_.each("logical_not", {writer_.call("any", {marks}, {}, {kTruth, {}})}, {}, kTruth);
   const mlir::Value first =
       writer_.each("eq.Scalar", {writer_.count_to(grid.tokens())}, {ir::integer(0)}, kTruth);
-  const ir::Shape shape = {grid.sequences, grid.length};
-  return {add(
-      {writer_.each("logical_or", {writer_.reshape(marks, shape), writer_.reshape(first, shape)}, {}, kTruth),
-       grid})};
+  const mlir::Value filler = writer_.each("logical_and", {writer_.reshape(first, shape), none}, {}, kTruth);
+  return {add({writer_.each("logical_or", {marks, filler}, {}, kTruth), grid})};
 }
 
 LiveSet TokenFinder::differing(mlir::Value value, const Argument& idle, const Grid& grid) {
@@ -119,6 +124,13 @@ LiveSet TokenFinder::copies_of(const LiveSet& distinct) {
                        .repeated = part.repeated})};
 }
 
+LiveSet TokenFinder::joined(const LiveSet& set) {
+  LiveSet& known = joined_[set];
+  if (known.empty())
+    known = {add({.marks = marks_of(set), .grid = grid_of(set), .repeated = set, .is_joined = true})};
+  return known;
+}
+
 LiveSet TokenFinder::behind(const LiveSet& set) const {
   const Part& part = parts_[*set.begin()];
   return part.repeated.empty() ? set : part.repeated;
@@ -160,13 +172,29 @@ std::optional<LiveSet> TokenFinder::seen_by(const std::optional<LiveSet>& querie
   return keys;
 }
 
-LiveSet TokenFinder::shifted(const LiveSet& set, std::int64_t start, Size length) {
+std::optional<LiveSet> TokenFinder::shifted(const LiveSet& set, std::int64_t start, Size length) {
   Grid grid = grid_of(set);
+  if (deals() && length != grid.length) {
+    const std::pair source(Sequences(grid.sequences, length), start);
+    if (slices_.try_emplace({grid.sequences, grid.length}, source).first->second != source)
+      return std::nullopt;
+  }
   const Argument widths = ir::sizes({{.fixed = start}, length - grid.length + (-start)});
   grid.length = length;
   const mlir::Value marks =
       writer_.call("constant_pad_nd", {marks_of(set)}, {widths}, {kTruth, {grid.sequences, length}});
-  return {add({.marks = marks, .grid = grid, .parent = set, .start = start})};
+  return LiveSet{add({.marks = marks, .grid = grid, .parent = set, .start = start})};
+}
+
+LiveSet TokenFinder::subdivided(const LiveSet& set, Size parts) {
+  LiveSet& known = subdivided_[{set, parts}];
+  if (!known.empty()) return known;
+  Grid grid = grid_of(set);
+  const mlir::Value marks =
+      writer_.expand(writer_.reshape(marks_of(set), {grid.sequences, grid.length, kOne}),
+                     {grid.sequences, grid.length, parts});
+  grid.length = grid.length * parts;
+  return known = {add({writer_.reshape(marks, {grid.sequences, grid.length}), grid})};
 }
 
 LiveSet TokenFinder::independent(LiveSet set) {
@@ -232,6 +260,13 @@ TokenFinder::Variable& TokenFinder::variable_of(const LiveSet& set) {
                .number = lengths_ + static_cast<int>(variables_.size()),
                .base = grid_of(set).tokens(),
                .usual = share_of(set)};
+  if (deals() && !is_joined(set)) {
+    // Each of a sequence's two runs may be rounded up.
+    count.base = Size::of({.kind = Factor::Kind::quotient,
+                           .base = count.base,
+                           .divisor = std::int64_t{context_parallel_} * sequence_chunks_}) +
+                 (2 * grid_of(set).sequences);
+  }
   // Each micro-batch computes a shared prefix anew. The count is linear from one sample to the batch.
   if (const auto samples = static_cast<double>(is_distinct(set) ? batches_.front().samples : 1);
       samples > 1) {
@@ -270,6 +305,43 @@ void TokenFinder::add_work(const LiveSet& set, double work, bool embeds) {
   variable.embeds = variable.embeds || embeds;
 }
 
+// Each chunk of a sequence's live tokens is cut into two runs for each rank, which are dealt out and back. So
+// all ranks have as many earlier keys.
+mlir::Value TokenFinder::owners_of(const Sequences& sequences) {
+  if (owners_.contains(sequences)) return owners_[sequences];
+  const ir::Shape shape = {sequences.first, sequences.second};
+  if (const auto slice = slices_.find(sequences); slice != slices_.end()) {
+    const auto [longer, start] = slice->second;
+    return owners_[sequences] = writer_.call(
+               "slice.Tensor", {owners_of(longer)},
+               {ir::integer(1), ir::integer(start), ir::integer(shape[1] + start)}, {DType::i64, shape});
+  }
+  LiveSet all;
+  for (const LiveSet& set : std::views::keys(variables_)) {
+    if (Sequences(grid_of(set).sequences, grid_of(set).length) == sequences)
+      all.insert(set.begin(), set.end());
+  }
+  if (all.empty()) all = all_of({0, 1, shape[1], shape[0]});
+  const auto each = [&](const char* callee, std::initializer_list<mlir::Value> tensors,
+                        std::initializer_list<Argument> rest = {}) {
+    return writer_.each(callee, tensors, rest, DType::i64);
+  };
+  const std::int64_t runs = std::int64_t{2} * context_parallel_;
+  const mlir::Value ones = writer_.convert(marks_of(all), DType::i64);
+  const mlir::Value count = writer_.call("sum.dim_IntList", {ones}, {ir::sizes({kOne}), ir::flag(true)},
+                                         {DType::i64, {shape[0], kOne}});
+  const mlir::Value earlier = each("sub.Tensor", {each("cumsum", {ones}, {ir::integer(1)}), ones});
+  const mlir::Value run =
+      each("clamp_max",
+           {each("floor_divide", {each("mul.Scalar", {earlier}, {ir::integer(runs * sequence_chunks_)}),
+                                  each("clamp_min", {count}, {ir::integer(1)})})},
+           {ir::integer((runs * sequence_chunks_) - 1)});
+  const mlir::Value out = each("remainder.Scalar", {run}, {ir::integer(runs)});
+  const mlir::Value rank = each("minimum", {out, each("rsub.Scalar", {out}, {ir::integer(runs - 1)})});
+  return owners_[sequences] = each("add.Tensor", {rank, writer_.divide(run, {.fixed = runs})},
+                                   {ir::integer(context_parallel_)});
+}
+
 mlir::Value TokenFinder::by_sample(mlir::Value marks, const Grid& grid) {
   const Size each = divided(grid.sequences, kSampleCount).value();
   // This only decides how the work is balanced, so a guess will do.
@@ -286,9 +358,10 @@ mlir::Value TokenFinder::by_sample(mlir::Value marks, const Grid& grid) {
 void TokenFinder::finish() {
   for (const auto& [set, variable] : variables_) {
     const mlir::Value marks = by_sample(marks_of(is_distinct(set) ? behind(set) : set), grid_of(set));
+    const mlir::Value owners = deals() ? owners_of({grid_of(set).sequences, grid_of(set).length}) : nullptr;
     writer_.builder.create<ir::LiveOp>(writer_.location, variable.count.number, marks,
                                        llvm::APFloat(variable.work), variable.embeds,
-                                       parts_[*set.begin()].first_copies);
+                                       parts_[*set.begin()].first_copies, owners, is_joined(set));
   }
   ir::erase_dead_code(function_.front());
   if (variables_.empty()) function_.erase();

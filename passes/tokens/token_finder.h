@@ -36,7 +36,10 @@ class TokenFinder {
   std::optional<LiveSet> seen_by(const std::optional<LiveSet>& queries, const MaskSpec& mask_spec,
                                  Size query_length, const Grid& of_keys);
   /// The same tokens in samples of `length`, of which the set's are those from `start` on.
-  LiveSet shifted(const LiveSet& set, std::int64_t start, Size length);
+  /// Nothing if the sequences are cut, and those tokens would fall to other parts.
+  std::optional<LiveSet> shifted(const LiveSet& set, std::int64_t start, Size length);
+  /// With `parts` tokens in place of each.
+  LiveSet subdivided(const LiveSet& set, Size parts);
   /// With a count of its own, which a prediction can raise to all tokens.
   LiveSet independent(LiveSet set);
 
@@ -46,7 +49,12 @@ class TokenFinder {
   /// All tokens whose first copy is in such a set.
   LiveSet copies_of(const LiveSet& distinct);
   bool is_distinct(const LiveSet& set) const { return parts_[*set.begin()].first_copies != nullptr; }
-  /// The set that one of those two was made from, or else `set`.
+  /// Whether each set holds only the tokens of one part of the sequences.
+  bool deals() const { return context_parallel_ * sequence_chunks_ > 1; }
+  /// Its tokens in all parts up to the end of the sequence chunk at hand.
+  LiveSet joined(const LiveSet& set);
+  bool is_joined(const LiveSet& set) const { return parts_[*set.begin()].is_joined; }
+  /// The set that one of those three was made from, or else `set`.
   LiveSet behind(const LiveSet& set) const;
 
   /// Of all tokens, in the sample batches.
@@ -75,6 +83,7 @@ class TokenFinder {
     /// For a distinct set and for its copies: what that was made from.
     LiveSet repeated;
     mlir::Value first_copies;
+    bool is_joined = false;
   };
 
   struct Variable {
@@ -91,6 +100,8 @@ class TokenFinder {
   mlir::Value marks_of(const LiveSet& set);
   /// Of the first `samples` of each sample batch, or of all.
   double measure(const LiveSet& set, std::optional<std::int64_t> samples = std::nullopt);
+  /// For each token of such sequences, its part.
+  mlir::Value owners_of(const Sequences& sequences);
   /// With the samples as the last axis but one.
   mlir::Value by_sample(mlir::Value marks, const Grid& grid);
   static at::Tensor evaluate(mlir::Value value, const Batch& batch,
@@ -100,12 +111,19 @@ class TokenFinder {
   ir::CallBuilder writer_;
   std::vector<Batch> batches_;
   int lengths_;
+  int context_parallel_;
+  int sequence_chunks_;
   std::vector<Size> sequence_counts_ = {kSampleCount};
   llvm::DenseMap<mlir::Value, bool> seen_;
   mlir::IRMapping copies_;
   std::vector<Part> parts_;
   llvm::DenseMap<std::pair<mlir::Value, mlir::Value>, int> key_parts_;
   std::map<std::tuple<void*, std::int64_t, Size>, LiveSet> differing_;
+  std::map<std::pair<LiveSet, Size>, LiveSet> subdivided_;
+  /// The longer sequences that some are a slice of, and where that starts.
+  std::map<Sequences, std::pair<Sequences, std::int64_t>> slices_;
+  std::map<Sequences, mlir::Value> owners_;
+  std::map<LiveSet, LiveSet> joined_;
   std::map<LiveSet, LiveSet> distinct_;
   std::map<LiveSet, LiveSet> with_copies_;
   std::map<LiveSet, mlir::Value> marks_;

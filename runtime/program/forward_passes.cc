@@ -75,7 +75,9 @@ ForwardPass ForwardPass::second(const Program& program) {
       pass.slots[argument.slot] = pass.slots[argument.slot] || function.phase != Phase::forward;
   }
   keep_needed(program, pass, [](const Instruction& each, bool /*has_totals*/) {
-    return each.opcode == write || each.opcode == report || each.opcode == accumulate;
+    // A later sequence chunk's backward pass needs what this one gathers.
+    return each.opcode == write || each.opcode == report || each.opcode == accumulate ||
+           (each.over == MeshAxis::context && each.name == "all_gather");
   });
   return pass;
 }

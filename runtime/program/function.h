@@ -29,8 +29,8 @@ struct Argument {
 std::vector<int> values_in(const std::vector<Argument>& arguments);
 
 /// The ranks of a stage form a grid: its replicas, each of them split among tensor ranks. Runs of consecutive
-/// replicas shard the experts among them.
-enum class MeshAxis : std::uint8_t { none, tensor, replica, expert };
+/// replicas shard the experts among them, or share their samples and each take a part of the sequences.
+enum class MeshAxis : std::uint8_t { none, tensor, replica, expert, context };
 
 /// Instructions never change their operands, and no result depends on an operand's strides. So a
 /// kernel may return any strides, and may return an alias of an operand.
@@ -42,7 +42,7 @@ struct Instruction {
     call,
     /// The samples at hand of the data array `name`.
     input,
-    /// The weight `name`, in its computed type or cast to half precision.
+    /// The weight `name`, in its computed type or cast to half precision. In u8, a quantized one is packed.
     read,
     /// The samples at hand, along `samples`, of argument 0, which was computed for the whole batch.
     samples_of,
@@ -67,7 +67,7 @@ struct Instruction {
     total,
     /// Changes the placement of argument 0 among the ranks along `over`. `name` is `all_reduce`,
     /// `all_gather`, `reduce_scatter`, or `part`, which takes the rank's own of a whole value and sends
-    /// nothing. An argument 1 says that only a prediction needs it.
+    /// nothing. Along `context`, argument 1 numbers the value for the sequence chunks that follow.
     collective,
     /// For each index in argument 0 along an axis that is split as `split`, its place in the rank's own
     /// part, or -1 if it is in another or equals argument 1. Any other index outside the axis is an error.
@@ -79,7 +79,9 @@ struct Instruction {
     /// Argument 0 marks the tokens of the samples at hand that are in a live set, and argument 1 is the
     /// variable that counts them. Argument 2 is the work that each takes, and argument 3 says whether they
     /// are the tokens that the model embeds. An argument 4 has the flat index of each token's first copy in
-    /// a shared prefix. The set then holds those in place of the marked ones.
+    /// a shared prefix. The set then holds those in place of the marked ones. An argument 5 has each token's
+    /// part of its sequence. The set then has the part at hand, or with a true argument 6 all parts up to the
+    /// end of the sequence chunk at hand.
     live,
     /// The flat indices of the tokens in the live set that the variable in argument 0 counts, ascending.
     /// With an argument 1, it has for every token where in that set its first copy is.

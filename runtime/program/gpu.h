@@ -21,6 +21,9 @@ inline constexpr std::int64_t kWidestFlashHead = 256;
 /// The float32 scores that attention without a fused kernel makes at once, unless one sample has more.
 inline constexpr std::int64_t kMostAttentionScores = 1 << 26;
 
+/// The elements of a quantized weight that exist in float32 at once, while it is decoded.
+inline constexpr std::int64_t kMostDecodedAtOnce = 1 << 24;
+
 /// A random number in a generated kernel reads four integers for each row: the step's state, the operation's
 /// number, the row's number in the batch, and the place of its first column in that row.
 inline constexpr int kRandomOperands = 4;

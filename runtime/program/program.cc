@@ -82,7 +82,8 @@ std::map<std::string, TensorType> operand_types(const Program& program, Instruct
 
 std::vector<int> Program::ranks_along(MeshAxis axis, int rank) const {
   const RankProgram& own = ranks.at(rank);
-  const int run = axis == MeshAxis::expert ? expert_parallel() : 1;
+  const int experts = axis == MeshAxis::expert ? expert_parallel() : 1;
+  const int run = axis == MeshAxis::context ? context_parallel : experts;
   std::vector<int> members;
   for (int other = 0; other < std::ssize(ranks); ++other) {
     if (ranks[other].stage == own.stage &&
@@ -113,7 +114,9 @@ bool Program::assigns_by_work() const {
 }
 
 SampleRange Program::samples_of(int microbatch, std::int64_t samples) const {
-  const std::int64_t parts = std::clamp<std::int64_t>(samples / least_microbatch_size, 1, microbatches);
+  microbatch /= sequence_parts();
+  const std::int64_t parts =
+      std::clamp<std::int64_t>(samples / least_microbatch_size, 1, microbatches / sequence_parts());
   if (microbatch >= parts) return {.first = samples, .count = 0};
   const std::int64_t size = samples / parts;
   const std::int64_t larger = samples % parts;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/program/function.h"
+#include "runtime/program/quantization.h"
 #include "runtime/program/types.h"
 
 namespace baton {
@@ -28,6 +29,8 @@ struct Input {
   std::vector<IndexLimit> limits;
   /// What fills up a sample that is shorter than `type`. Nothing where none may be.
   std::optional<double> padding;
+  /// For a presence mask: the trained weights that have no gradient in a batch where it is all false.
+  std::vector<int> gated_weights;
 
   /// Raises `lengths` until a sample of these sizes fits.
   void make_room(std::span<const std::int64_t> sample, std::vector<std::int64_t>& lengths) const;
@@ -74,6 +77,8 @@ struct Weight {
   std::optional<int> unit;
   /// Its first axis holds experts, of which each of this many consecutive replicas has an equal run.
   int expert_parallel = 1;
+  /// Only a frozen weight has one. `type` is still that of what it decodes to.
+  Quantization quantization;
 
   /// Between the whole type and that of what one rank computes with.
   TensorType held_type() const;
@@ -81,7 +86,9 @@ struct Weight {
 
   DType computed_type() const { return computed.value_or(type.dtype); }
   DType master_type() const { return master.value_or(type.dtype); }
-  std::int64_t computed_bytes() const { return type.as(computed_type()).bytes(0); }
+  /// What is in a rank's memory: the computed type, or the packed form.
+  TensorType kept_type() const { return quantization ? quantization.packed(type) : type.as(computed_type()); }
+  std::int64_t computed_bytes() const { return kept_type().bytes(0); }
   std::int64_t gradient_bytes() const {
     return role == WeightRole::trained ? type.as(master_type()).bytes(0) : 0;
   }
@@ -179,7 +186,7 @@ struct Program {
   /// "cpu" or "cuda".
   std::string device = "cpu";
   std::int64_t batch_size = 0;
-  /// Of all replicas together.
+  /// Of all replicas together. Each part of the sequences counts as one.
   int microbatches = 1;
   /// A short batch is cut into fewer micro-batches rather than into smaller ones than this.
   std::int64_t least_microbatch_size = 1;
@@ -199,7 +206,12 @@ struct Program {
   std::optional<int> token_finder;
   GpuCode gpu_code;
   std::vector<Guard> guards;
+  /// Runs of `sequence_parts()` micro-batches have the same samples, and each its own part of their tokens.
+  /// Those of one sequence chunk are consecutive, and run on consecutive replicas.
+  int context_parallel = 1;
+  int sequence_chunks = 1;
 
+  int sequence_parts() const { return context_parallel * sequence_chunks; }
   bool is_for_gpu() const { return device == "cuda"; }
   /// The samples of one micro-batch in a batch of `samples`. Where `count` is 0, all its actions are skipped.
   SampleRange samples_of(int microbatch, std::int64_t samples) const;

@@ -33,7 +33,7 @@ std::int64_t largest_exchange(const Program& program, MeshAxis axis) {
 
 /// A send that fits the ring is complete at once. Any other goes on only while its rank waits.
 void make_room_for_collectives(const Program& program, RingSizes& sizes) {
-  for (const MeshAxis axis : {MeshAxis::tensor, MeshAxis::replica, MeshAxis::expert}) {
+  for (const MeshAxis axis : {MeshAxis::tensor, MeshAxis::replica, MeshAxis::expert, MeshAxis::context}) {
     const std::int64_t wanted = kCollectivesAhead * largest_exchange(program, axis);
     for (int rank = 0; wanted > 0 && rank < std::ssize(sizes); ++rank) {
       const std::vector<int> peers = program.ranks_along(axis, rank);

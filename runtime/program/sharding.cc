@@ -52,21 +52,21 @@ void assign_units(std::vector<Weight>& weights, const std::vector<std::set<int>>
     Weight& weight = weights[index];
     const bool trained = weight.role == WeightRole::trained;
     if (holders[index].empty() || !(trained || (mode == Sharding::full && weight.is_parameter()))) continue;
-    families[{holders[index], weight.computed_type(),
+    families[{holders[index], weight.kept_type().dtype,
               trained ? std::optional(weight.master_type()) : std::nullopt, weight.expert_parallel}]
         .push_back(&weight);
   }
   int unit = -1;
   for (const auto& [key, members] : families) {
     std::int64_t total = 0;
-    for (const Weight* weight : members) total += weight->type.elements(0);
+    for (const Weight* weight : members) total += weight->kept_type().elements(0);
     const std::int64_t limit = mode == Sharding::optimizer
                                    ? kLargestUnitLimit
                                    : std::clamp(total / kUnitsWanted, kSmallestUnitLimit, kLargestUnitLimit);
     std::int64_t filled = 0;
     int count = 0;
     for (Weight* weight : members) {
-      const std::int64_t elements = weight->type.elements(0);
+      const std::int64_t elements = weight->kept_type().elements(0);
       // A bias or a norm's scale stays with the weight before it, which the same operations use.
       const bool has_room = filled + elements <= limit || (elements <= limit / 8 && count < 16);
       if (weight == members.front() || !has_room) std::tie(unit, filled, count) = std::tuple(unit + 1, 0, 0);

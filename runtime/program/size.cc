@@ -38,6 +38,7 @@ const std::vector<SizeTerm>* interned(std::vector<SizeTerm> terms) {
 
 std::string to_string(const Factor& factor) {
   if (factor.kind == Factor::Kind::samples) return "n";
+  if (factor.kind == Factor::Kind::positive_part) return fmt::format("max0({})", to_string(factor.base));
   if (factor.kind == Factor::Kind::quotient)
     return fmt::format("div({},{})", to_string(factor.base), factor.divisor);
   return fmt::format("{}{}<{}>", factor.kind == Factor::Kind::length ? 'l' : 't', factor.number,
@@ -54,6 +55,7 @@ Extent Extent::usual(std::int64_t samples) {
 
 std::int64_t Factor::at(const Extent& extent) const {
   if (kind == Kind::samples) return extent.samples;
+  if (kind == Kind::positive_part) return std::max<std::int64_t>(base.at(extent), 0);
   if (kind != Kind::quotient && number < std::ssize(extent.variables)) return extent.variables[number];
   const std::int64_t most = base.at(extent);
   if (kind == Kind::quotient) return (most / divisor) - (most % divisor < 0 ? 1 : 0);
@@ -162,6 +164,16 @@ Size product_of(std::span<const Size> sizes) {
   for (const Size size : sizes) product = product * size;
   return product;
 }
+
+Size larger_of(Size left, Size right) {
+  const Size excess = left - right;
+  if (excess.is_fixed()) return excess.fixed > 0 ? left : right;
+  // One form for both orders.
+  if (all_terms(excess).front().coefficient < 0) return larger_of(right, left);
+  return right + Size::of({.kind = Factor::Kind::positive_part, .base = excess});
+}
+
+Size smaller_of(Size left, Size right) { return left + right - larger_of(left, right); }
 
 std::optional<Size> divided(Size dividend, Size divisor) {
   if (divisor == Size()) return std::nullopt;

@@ -62,6 +62,8 @@ struct Factor {
     count,
     /// `base` divided by `divisor`, rounded down.
     quotient,
+    /// `base` where that is positive, and else 0.
+    positive_part,
   };
 
   Kind kind = Kind::samples;
@@ -93,10 +95,13 @@ inline Size operator*(std::int64_t left, Size right) { return Size{.fixed = left
 inline Size operator+(Size left, std::int64_t right) { return left + Size{.fixed = right}; }
 inline Size operator-(Size left, Size right) { return left + (-1 * right); }
 Size product_of(std::span<const Size> sizes);
+Size smaller_of(Size left, Size right);
+Size larger_of(Size left, Size right);
 /// Nothing unless the division is exact for all values of the unknowns.
 std::optional<Size> divided(Size dividend, Size divisor);
 
-/// Such as `12`, `n`, `16n-1`, `n*l0<512>` or `div(l0<512>+1,2)`. A variable is followed by its most.
+/// Such as `12`, `n`, `16n-1`, `n*l0<512>`, `div(l0<512>+1,2)` or `max0(l0<512>-8)`. A variable is followed
+/// by its most.
 std::string to_string(Size size);
 
 }  // namespace baton

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from baton.families.adapting import adapted
 from tests.experts.models import BALANCED, SHARDED, Causal
 from tests.lengths.models import Shifting, llama
 from tests.lengths.ragged import STEPS, Ragged, padded, sentences
@@ -31,12 +32,14 @@ from tests.parity.models import (
     skip,
 )
 from tests.parity.trial import ADAMW, GRID, SPLIT, THREE, TWO, Trial
+from tests.zoo import causal_models
 from tests.zoo.specimen import Specimen
 from tests.zoo.tasks import Task
 
 BF16 = {"precision": "bf16"}
 ONE = {"stages": 1}
 SCHEDULES = ("gpipe", "1f1b", "interleaved", "zb-h1", "zb-h2", "zb-v", "dualpipe-v")
+SCANS = ("qwen3_5_text", "mamba", "mamba2")
 VALIDATING = {"val_split": 0.2, "val_every": 1, "save_every": 1, "steps": 6}
 
 
@@ -69,6 +72,16 @@ class LinearInValues(nn.Module):
 class Pretraining(Task):
     def forward(self, input_ids):
         return self.model(input_ids=input_ids, labels=input_ids).loss
+
+
+class Scanning(Task):
+    def forward(self, input_ids, attention_mask, labels):
+        with adapted(self.model):
+            return self.model(input_ids=input_ids, attention_mask=attention_mask, labels=labels).loss
+
+
+def scanning(kind, folder):
+    return Ragged(folder, Scanning(causal_models.build(kind)), sentences(longest=(70, 150, 11)))
 
 
 def smooth_cnn():
@@ -143,6 +156,7 @@ TRIALS = {
         folder, Causal("gpt_oss", head_dim=8), lambda rows: padded(sentences(rows))
     ),
     "ragged": lambda folder: Ragged(folder, llama(initializer_range=0.05), sentences()),
+    **{kind: partial(scanning, kind) for kind in SCANS},
     "ragged-dropout": lambda folder: Ragged(folder, Shifting(dropout=0.2), sentences()),
 }
 
@@ -199,6 +213,13 @@ CASES = {
     "experts-with-biases": Case("gpt-oss", ONE, repeats=False),
     "lengths": Case("ragged", TWO, repeats=False),
     "lengths-bf16": Case("ragged", GRID | BF16, repeats=False),
+    **{f"scan-{kind}": Case(kind, TWO, repeats=False) for kind in SCANS},
+    "context-parallel": Case("ragged", {"context_parallel": 2} | BF16, repeats=False),
+    "sequence-chunks": Case("ragged", TWO | {"sequence_chunks": 3} | BF16, repeats=False),
+    **{
+        f"quantized-{form}": Case("llama", TWO | {"freeze": "*_proj*", "quantize": form}, reference="cpu")
+        for form in ("nf4", "int8")
+    },
     "lengths-dropout": Case("ragged-dropout", TWO | BF16, reference="cpu", repeats=False),
 }
 

@@ -203,12 +203,27 @@ def test_a_size_that_only_looks_like_a_quotient_is_refused(tmp_path):
     Ragged(tmp_path, Share(), signals(8, 30), "script").train(max_length=30).refused("no one graph")
 
 
-def test_the_smaller_of_two_lengths_is_refused(tmp_path):
+def test_the_smaller_of_two_lengths(tmp_path):
     rows = [
         {"x": row["x"], "y": other["x"], "target": row["target"]}
         for row, other in zip(signals(), signals(4, 12), strict=True)
     ]
-    Ragged(tmp_path, Shorter(), rows, "script").train().refused("no one graph")
+    Ragged(tmp_path, Shorter(), rows, "script").assert_exact(**PIPELINE)
+
+
+class Clipped(Share):
+    """Sees at most 20 tokens, and scales by all."""
+
+    def forward(self, x):
+        return self.head(x)[:, :20].tanh().sum(1) * x.size(1) ** -0.5
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_clipped_length_and_a_scale_by_the_length(tmp_path, form):
+    rows = signals(22, 40)[:8] + signals(5, 12)[:8] + signals(18, 21)[:8]
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        trial = Ragged(tmp_path, Clipped(), rows, form)
+    trial.assert_exact(**PIPELINE)
 
 
 class Centred(Share):

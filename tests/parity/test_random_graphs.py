@@ -1,6 +1,7 @@
 """Seeded property test: random graphs, cut at random and run on a random schedule, train exactly."""
 
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -157,3 +158,19 @@ def test_random_prefixes_on_a_random_layout(tmp_path, seed):
         lr=0.05,
     )
     assert "prefixes that sequences share" in result.text
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_parts_of_sequences(tmp_path, seed):
+    draw = random.Random(seed)
+    model, batch, length = RandomDecoder(draw), draw.randint(2, 5), draw.choice([3, draw.randint(20, 200)])
+    arrays = partial(forest, draw, length=length)
+    trial = Trial(tmp_path, model, arrays, "pt2", pick=lambda loss: loss, batch=batch, rows=2 * batch + 1)
+    layout = {"stages": draw.randint(1, 2), "microbatches": draw.randint(1, 2), "lr": 0.05}
+    layout |= {"recompute": draw.choice(["none", "full"]), "tensor_parallel": draw.choice([1, 1, 2])}
+    chunks, is_causal = draw.randint(2, 4), set(model.kinds) <= {"causal", "gate"}
+    if is_causal:
+        layout |= {"sequence_chunks": chunks, "schedule": draw.choice(["gpipe", "1f1b", "zb-h1", "zb-h2"])}
+    elif set(model.kinds[:-1]) - {"causal", "gate"}:
+        trial.train(sequence_chunks=chunks).refused("later tokens")
+    trial.assert_exact(context_parallel=draw.randint(1 if is_causal else 2, 3), **layout)

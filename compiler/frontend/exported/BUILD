@@ -18,6 +18,7 @@ baton_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//compiler/frontend:fractions",
         "//compiler/frontend:model",
         "//compiler/frontend/provenance",
         "//runtime/base/error",

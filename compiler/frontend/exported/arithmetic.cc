@@ -96,4 +96,16 @@ Arithmetic find_arithmetic(std::string_view target) {
   return found == functions.end() ? nullptr : found->second;
 }
 
+std::string_view aten_name_of(Arithmetic function) {
+  static const std::map<std::string_view, std::string_view> names = {
+      {"_operator.add", "add"},     {"_operator.sub", "sub"}, {"_operator.mul", "mul"},
+      {"_operator.truediv", "div"}, {"_operator.pow", "pow"}, {"_operator.neg", "neg"},
+      {"torch.sym_max", "max"},     {"torch.sym_min", "min"}, {"torch.sym_sqrt", "sqrt"},
+      {"torch.sym_float", "Float"}};
+  for (const auto& [target, name] : names) {
+    if (find_arithmetic(target) == function) return name;
+  }
+  return "";
+}
+
 }  // namespace baton::exported

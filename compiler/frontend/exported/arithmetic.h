@@ -13,4 +13,7 @@ using Arithmetic = c10::IValue (*)(const std::vector<c10::IValue>&);
 /// Null unless `target` is such a function, as `_operator.floordiv` is.
 Arithmetic find_arithmetic(std::string_view target);
 
+/// Empty for one that gives no fraction.
+std::string_view aten_name_of(Arithmetic function);
+
 }  // namespace baton::exported

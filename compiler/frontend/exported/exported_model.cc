@@ -13,6 +13,7 @@
 #include "compiler/frontend/exported/interpreter.h"
 #include "compiler/frontend/exported/meta_ties.h"
 #include "compiler/frontend/exported/output_names.h"
+#include "compiler/frontend/exported/sizes.h"
 #include "compiler/frontend/provenance/place.h"
 #include "runtime/base/error/user_error.h"
 
@@ -47,6 +48,7 @@ class ExportedModel final : public Model {
     std::map<std::string, std::string> names;
     for (std::size_t i = 0; i < inputs_.size(); ++i) names[placeholders_[i]] = inputs_[i].name;
     guards_ = exported::read_guards(program, names);
+    sizes_ = {module.at("graph"), placeholders_};
   }
 
   const std::vector<ModelInput>& inputs() const override { return inputs_; }
@@ -54,6 +56,9 @@ class ExportedModel final : public Model {
   std::vector<std::string> modules() const override { return modules_; }
   std::vector<std::string> notes() const override { return notes_; }
   std::vector<std::string> guards() const override { return guards_; }
+  std::vector<Size> sizes(const std::vector<std::vector<Size>>& shapes) const override {
+    return sizes_.given(shapes);
+  }
 
   std::vector<std::string> lost_backwards() const override {
     std::map<std::string, std::string> first_in_module;
@@ -232,6 +237,7 @@ class ExportedModel final : public Model {
   std::vector<std::string> modules_;
   std::vector<std::string> notes_;
   std::vector<std::string> guards_;
+  exported::SizeExpressions sizes_;
   /// The graph's own names for the inputs.
   std::vector<std::string> placeholders_;
 

@@ -13,6 +13,7 @@
 #include <set>
 #include <span>
 
+#include "compiler/frontend/fractions.h"
 #include "compiler/frontend/provenance/place.h"
 #include "runtime/base/error/user_error.h"
 
@@ -207,6 +208,25 @@ void store(const std::vector<Slot>& where, const Values& values, Values& slots) 
 
 bool calls(const Node& node, std::string_view name) { return node.op && node.op->schema().name() == name; }
 
+void follow_fractions(const Node& node, Values& operands, Fractions& fractions) {
+  if (node.kind == Node::Kind::arithmetic && node.results.size() == 1 && node.results[0] != no_slot) {
+    const auto slots = std::views::transform(node.operands, &Operand::slot);
+    fractions.compute(aten_name_of(node.arithmetic), std::vector<Fractions::Key>(slots.begin(), slots.end()),
+                      operands, node.results[0]);
+  }
+  for (std::size_t index = 1; node.op && index < operands.size(); ++index) {
+    const at::Tensor fraction = fractions.beside(operands[0], node.operands[index].slot);
+    if (!fraction.defined()) continue;
+    const c10::Argument& formal = node.op->schema().arguments()[index];
+    if (formal.type()->kind() == c10::TypeKind::TensorType) {
+      operands[index] = fraction;
+    } else if (formal.name() == "scale" && calls(node, "aten::scaled_dot_product_attention")) {
+      operands[0] = operands[0].toTensor() * fraction;
+      operands[index] = 1.0;
+    }
+  }
+}
+
 /// For LibTorch's autograd: runs the nodes from a custom gradient's placeholders up to itself again.
 class CustomBackward final : public torch::autograd::Node {
  public:
@@ -265,11 +285,14 @@ Values run_graph(const Graph& graph, const Values& inputs, RunObserver& observer
               inputs.size());
   Values slots(graph.slot_count);
   store(graph.inputs, inputs, slots);
+  Fractions fractions;
   for (const Node& node : graph.nodes) {
     observer.enter(node.place);
+    Values operands = evaluate(node.operands, slots);
+    follow_fractions(node, operands, fractions);
     const Values results = calls(node, "baton::custom_gradient")
                                ? run_custom_gradient({graph.nodes.data(), &node + 1}, slots)
-                               : flattened(run_node(node, evaluate(node.operands, slots), observer));
+                               : flattened(run_node(node, std::move(operands), observer));
     TORCH_CHECK(results.size() == node.results.size() || !node.op || node.op->schema().returns().empty(),
                 node.op->schema().name(), " gives ", results.size(), " results here, and gave ",
                 node.results.size(), " at the sizes of the export");

@@ -9,6 +9,7 @@ baton_library(
     precompiled = "torch",
     visibility = ["//tools/layers:from_compiler"],
     deps = [
+        "//compiler/frontend:fractions",
         "//compiler/frontend:model",
         "//compiler/frontend/provenance",
         "//runtime/base/error",

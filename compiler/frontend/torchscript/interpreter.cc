@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/ir/constants.h>
 
+#include "compiler/frontend/fractions.h"
 #include "compiler/frontend/provenance/place.h"
 #include "compiler/frontend/torchscript/source_line.h"
 #include "runtime/base/error/user_error.h"
@@ -43,6 +44,19 @@ bool is_known_to_evaluation(const c10::ivalue::Object& module) {
                                return name.starts_with(std::string("__torch__.torch.nn.modules.") + file) &&
                                       !name.ends_with("RReLU");
                              });
+}
+
+/// Gives the node's result, if it multiplies or divides a tensor by one.
+at::Tensor follow_fractions(const jit::Node& node, const Stack& operands, Fractions& fractions) {
+  if (node.outputs().size() != 1) return {};
+  const auto key_of = [](const jit::Value* value) { return static_cast<Fractions::Key>(value->unique()); };
+  const auto keys = c10::fmap(node.inputs(), key_of);
+  fractions.compute(node.kind().toUnqualString(), keys, operands, key_of(node.output()));
+  if (operands.size() != 2 || (node.kind() != c10::aten::mul && node.kind() != c10::aten::div)) return {};
+  const at::Tensor fraction = fractions.beside(operands[0], keys[1]);
+  if (!fraction.defined()) return {};
+  return node.kind() == c10::aten::mul ? operands[0].toTensor().mul(fraction)
+                                       : operands[0].toTensor().div(fraction);
 }
 
 class Interpreter {
@@ -95,6 +109,7 @@ class Interpreter {
     std::unordered_map<const jit::Value*, c10::IValue> values;
     /// The objects of the open `with` statements.
     Stack contexts;
+    Fractions fractions;
   };
 
   Stack run(const jit::Block& block, const Stack& arguments, Frame& frame) {
@@ -255,6 +270,8 @@ class Interpreter {
     }
     if (std::optional<Stack> results = run_on_containers(node, stack)) return *results;
     observer_.enter(place_of(node, frame));
+    if (const at::Tensor scaled = follow_fractions(node, stack, frame.fractions); scaled.defined())
+      return {scaled};
     // The operator makes its tensor without the dispatcher, where it would seem to last between steps.
     if (node.kind() == prim::NumToTensor)
       return {at::scalar_tensor(stack[0].toScalar(), stack[0].toScalar().type())};

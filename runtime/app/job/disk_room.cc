@@ -47,7 +47,8 @@ std::int64_t checkpoint_bytes(const Job& job) {
   std::int64_t bytes = 0;
   for (const Weight& weight : job.program().weights) {
     bytes += (1 + moments) * weight.gradient_bytes();
-    if (!job.options.only_trained && (weight.role == WeightRole::frozen || weight.role == WeightRole::buffer))
+    if (!job.options.only_trained && !weight.quantization &&
+        (weight.role == WeightRole::frozen || weight.role == WeightRole::buffer))
       bytes += weight.type.bytes(0);
   }
   return bytes;

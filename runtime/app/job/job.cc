@@ -16,6 +16,7 @@
 #include "runtime/io/data/data_check.h"
 #include "runtime/io/report/progress.h"
 #include "runtime/io/safetensors/safetensors.h"
+#include "runtime/io/weights/given_quantization.h"
 #include "runtime/program/artifact/eval_program.h"
 
 namespace baton {
@@ -116,6 +117,7 @@ void Job::open_given_weights() {
   const Program& compiled = artifact.program();
   if (options.init_from.empty()) return refuse_meta_weights(compiled.weights);
   given.emplace(options.init_from, compiled.weights, needs_of(compiled));
+  check_quantization(*given, /*trains=*/!options.eval, writes_model_folder() && !options.eval);
   if (std::ranges::equal(given->weights(), compiled.weights, {}, &Weight::is_meta, &Weight::is_meta)) return;
   program_.emplace(compiled).weights = given->weights();
 }
@@ -137,9 +139,17 @@ void Job::open_eval_program() {
 }
 
 WeightSource Job::initial_weights() const {
-  return [this](int weight, std::int64_t first, const at::Tensor& into) {
-    const StoredWeight* tensor = given ? given->find(weight) : nullptr;
-    tensor != nullptr ? tensor->read(first, into) : artifact.weight(weight).read(first, into);
+  const WeightSource from_elements = quantizing(
+      [this](int weight, std::int64_t first, const at::Tensor& into) {
+        const StoredWeight* tensor = given ? given->find(weight) : nullptr;
+        tensor != nullptr ? tensor->read(first, into) : artifact.weight(weight).read(first, into);
+      },
+      program().weights);
+  return [this, from_elements](int weight, std::int64_t first, const at::Tensor& into) {
+    const Weight& declared = program().weights[weight];
+    const StoredWeight* tensor = given && asks_for_packed(declared, into) ? given->find(weight) : nullptr;
+    tensor != nullptr && tensor->quantization() ? tensor->read_packed(declared.quantization, first, into)
+                                                : from_elements(weight, first, into);
   };
 }
 

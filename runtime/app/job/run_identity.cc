@@ -67,7 +67,7 @@ Settings training_settings(const Job& job) {
        {"--seq-len", "--pad", "--random-crop", "--random-resized-crop", "--random-flip", "--no-decay",
         "--group", "--warmup", "--lr-schedule", "--decay-every", "--decay-factor"})
     settings[flag] = flags.at(flag);
-  for (const char* flag : {"--loss", "--loss-output", "--ignore-index", "--label-smoothing"})
+  for (const char* flag : {"--loss", "--loss-output", "--ignore-index", "--label-smoothing", "--quantize"})
     settings[flag] = compiled_with(job.artifact, flag);
   return settings;
 }

@@ -79,6 +79,11 @@ Step Loader::load(const Batch& batch) const {
   step.tokens = count_tokens(*batch.data, inputs, batch.samples);
   step.inputs.resize(inputs.size());
   for (const int input : read_) step.inputs[input] = load_input(inputs[input], batch, step.lengths);
+  for (const Input& input : inputs) {
+    if (!input.gated_weights.empty() &&
+        !gather_input(*batch.data, input, batch.samples, step.lengths).any().item<bool>())
+      step.unused_weights.insert(input.gated_weights.begin(), input.gated_weights.end());
+  }
   return step;
 }
 

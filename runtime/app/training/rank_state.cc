@@ -49,6 +49,8 @@ bool RankState::is_in_checkpoint(const Weight& weight) const {
 
 void RankState::fill(int weight, std::int64_t first, const at::Tensor& into) const {
   const Weight& declared = job_.program().weights[weight];
+  if (asks_for_packed(declared, into) && (written_.contains(weight) || is_in_checkpoint(declared)))
+    return quantizing(source_, job_.program().weights)(weight, first, into);
   if (written_.contains(weight)) return written_.at(weight).read(first, into);
   if (is_in_checkpoint(declared)) return checkpoint_.value().read_value(declared, first, into, saved_rank_);
   job_.initial_weights()(weight, first, into);

@@ -74,7 +74,8 @@ bool takes_any_strides(const c10::OperatorHandle& handle) {
                                                    "baton::flash_attention",
                                                    "baton::flash_attention_backward",
                                                    "baton::head_loss",
-                                                   "baton::head_loss_backward"};
+                                                   "baton::head_loss_backward",
+                                                   "baton::quantized_mm"};
   const c10::FunctionSchema& schema = handle.schema();
   const bool is_view = !schema.returns().empty() && schema.returns()[0].alias_info() != nullptr;
   if (is_view) return !fussy_views.contains(schema.name());

@@ -95,13 +95,16 @@ std::vector<LiveSet> Executor::find_tokens(const Microbatch& samples) {
     const std::vector<Argument>& given = instruction.arguments;
     sets.push_back({.variable = static_cast<int>(given[1].integer.fixed),
                     .work = given[2].real,
-                    .is_of_tokens = given.size() > 3 && given[3].boolean});
-    wanted.insert(wanted.end(), {given[0].value, given.size() > 4 ? given[4].value : -1});
+                    .is_of_tokens = given.size() > 3 && given[3].boolean,
+                    .is_joined = given.size() > 6 && given[6].boolean});
+    wanted.insert(wanted.end(), {given[0].value, given.size() == 5 ? given[4].value : -1,
+                                 given.size() > 5 ? given[5].value : -1});
   }
   const std::vector<at::Tensor> values = context.host.compute(token_finder, wanted, samples);
   for (std::size_t index = 0; index < sets.size(); ++index) {
-    sets[index].marks = values[2 * index];
-    sets[index].first_copies = values[(2 * index) + 1];
+    sets[index].marks = values[3 * index];
+    sets[index].first_copies = values[(3 * index) + 1];
+    sets[index].owners = values[(3 * index) + 2];
   }
   return sets;
 }

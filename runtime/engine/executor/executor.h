@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -31,6 +32,8 @@ struct Peers {
   std::vector<int> replicas;
   /// The replicas that have the layers' experts between them, with or without samples.
   std::vector<int> experts;
+  /// The replicas that share its samples, and have the other parts of their sequences.
+  std::vector<int> context;
 
   /// What all tensor ranks compute alike counts once, so the first alone reports it.
   bool reports() const { return tensor_rank == 0; }
@@ -51,6 +54,8 @@ struct Step {
   std::vector<std::int64_t> lengths;
   /// How many the samples have without their padding, where the data says so.
   std::optional<std::int64_t> tokens;
+  /// The trained weights that this batch does not use. The update passes them over.
+  std::set<int> unused_weights;
   /// The model's outputs are wanted, at all tokens.
   bool predicting = false;
   /// Otherwise dropout is off, batch norm uses its running statistics, and no buffer changes.

@@ -83,6 +83,8 @@ bool run_flash(Stack& stack, const Microbatch& samples, const Instruction& call,
         samples.numbers.defined() ? *samples.numbers.const_data_ptr<std::int64_t>() : samples.first,
         std::int64_t{given[kIsSplit].toBool() ? step.peers.tensor_rank : 0}})
     seed = absorb<std::uint64_t>(seed, word);
+  if (const int part = (samples.chunk * context.program.context_parallel) + samples.context_rank; part > 0)
+    seed = absorb<std::uint64_t>(seed, part);
   const std::int64_t number = given[kLayout].toInt();
   const auto [layout, is_new] = samples.flash_layouts.try_emplace(number);
   if (attention.query.numel() == 0 || attention.key.numel() == 0) {

@@ -8,6 +8,8 @@
 
 #include "runtime/engine/executor/exchanges.h"
 #include "runtime/engine/executor/random_numbers.h"
+#include "runtime/engine/executor/sequence_parts.h"
+#include "runtime/engine/kernels/quantized.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -28,14 +30,20 @@ at::Tensor samples_of(const at::Tensor& whole, const SampleAxis& axis, const Mic
 
 Operation read_operation(int weight, int result, DType dtype, Context& context) {
   WeightStore& store = context.weights;
-  const bool is_cast = dtype != context.program.weights[weight].computed_type();
-  return [=, &store, narrow = to_torch(dtype)](Frame& frame) {
+  const Weight& declared = context.program.weights[weight];
+  const bool is_cast = dtype != declared.kept_type().dtype;
+  return [=, &store, &quantization = declared.quantization, narrow = to_torch(dtype)](Frame& frame) {
     if (store.mover != nullptr) store.mover->await(weight);
     if (!is_cast) return frame.set(result, store.values[weight]);
+    if (quantization) return frame.set(result, dequantize(store.values[weight], quantization, narrow));
     at::Tensor& cast = store.casts[{weight, narrow}];
     if (!cast.defined()) cast = store.values[weight].to(narrow);
     frame.set(result, cast);
   };
+}
+
+bool reports(const Frame& frame, const Context& context) {
+  return context.step.peers.reports() && frame.samples->reports();
 }
 
 void add_term(at::Tensor& sum, const at::Tensor& term) {
@@ -61,7 +69,7 @@ void add_samples(at::Tensor& whole, const at::Tensor& own, const SampleAxis& axi
 
 Operation gather_operation(const Instruction& gather, Context& context) {
   return [&gather, &context](Frame& frame) {
-    if (!context.step.peers.reports()) return;
+    if (!reports(frame, context)) return;
     const at::Tensor& own = frame.values[gather.arguments[0].value];
     at::Tensor& whole = context.terms[gather.name];
     gather.arguments.size() > 1
@@ -70,8 +78,8 @@ Operation gather_operation(const Instruction& gather, Context& context) {
   };
 }
 
-at::Tensor total_of(const std::string& name, const at::Tensor& term, Context& context) {
-  if (context.step.is_first_pass && context.step.peers.reports()) add_term(context.terms[name], term);
+at::Tensor total_of(const std::string& name, const at::Tensor& term, bool counts, Context& context) {
+  if (context.step.is_first_pass && counts) add_term(context.terms[name], term);
   const auto total = context.step.totals.find(name);
   return total == context.step.totals.end() ? term : total->second;
 }
@@ -118,7 +126,7 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
     case Instruction::Opcode::write:
       return [=, &context, weight = context.weight_named(instruction.name),
               later = instruction.writes_after_step()](Frame& frame) {
-        if (!context.step.has_backward()) return;
+        if (!context.step.has_backward() || !frame.samples->is_last_chunk) return;
         // A copy, since the operand may be an alias of a weight or of a message's buffer.
         at::Tensor& buffer = context.weights.values[weight];
         (later ? context.next_buffers[weight] : buffer) =
@@ -126,18 +134,19 @@ Operation builtin_operation(const Instruction& instruction, const Function& func
       };
     case Instruction::Opcode::report:
       return [=, &context, name = instruction.name](Frame& frame) {
-        if (context.step.peers.reports()) context.report(name, frame.values[operand]);
+        if (reports(frame, context)) context.report(name, frame.values[operand]);
       };
     case Instruction::Opcode::predict:
       return [=, &context, name = instruction.name](Frame& frame) {
-        if (!context.step.predicting || context.step.is_first_pass || !context.step.peers.reports()) return;
+        if (!context.step.predicting || context.step.is_first_pass || !reports(frame, context)) return;
         context.predictions.push_back({name, frame.samples->sample_numbers(), frame.values[operand]});
       };
     case Instruction::Opcode::total:
       return [=, &context, name = instruction.name](Frame& frame) {
-        frame.set(result, total_of(name, frame.values[operand], context));
+        frame.set(result, total_of(name, frame.values[operand], reports(frame, context), context));
       };
     case Instruction::Opcode::collective:
+      if (instruction.over == MeshAxis::context) return context_operation(instruction, function, context);
       return collective_operation(instruction, dying.contains(operand), context);
     case Instruction::Opcode::own_indices:
       return own_indices_operation(instruction, context);

@@ -24,6 +24,11 @@ Attention pop_attention(Stack& stack) {
           given[10].toInt(), given[11].toInt(), given[12].toInt(), given[13].toInt(), given[14].toDouble()};
 }
 
+/// A part of the sequences may have no token.
+bool is_empty(const Attention& attention) {
+  return attention.query.numel() == 0 || attention.key.numel() == 0;
+}
+
 /// In the type that sums are taken in.
 Attention widened(Attention attention) {
   for (Tensor* each :
@@ -79,6 +84,7 @@ std::array<Tensor, Count> in_blocks_of_rows(const Attention& attention, const au
 
 void forward(const c10::OperatorHandle& /*op*/, Stack* stack) {
   const Attention given = pop_attention(*stack);
+  if (is_empty(given)) return torch::jit::push(*stack, at::zeros_like(given.query));
   if (const Attention wide = for_tiles(given); wide.is_plain()) {
     stack->emplace_back(std::get<0>(tiled_attention(wide)).to(given.query.scalar_type()));
     return;
@@ -99,6 +105,9 @@ std::array<Tensor, 3> portable_backward(const Attention& attention, const Tensor
 void backward(const c10::OperatorHandle& /*op*/, Stack* stack) {
   const Attention given = pop_attention(*stack);
   const Tensor grad = torch::jit::pop(*stack).toTensor();
+  if (is_empty(given))
+    return torch::jit::push(*stack, at::zeros_like(grad), at::zeros_like(given.key),
+                            at::zeros_like(given.value));
   const Attention wide = for_tiles(given);
   const auto of_block = [&](const Attention& block, const auto& rows_of) {
     return portable_backward(block, rows_of(grad).to(block.query.scalar_type()));
@@ -121,7 +130,7 @@ void flash_forward(const c10::OperatorHandle& /*op*/, Stack* stack) {
   const Attention given = pop_flash(*stack);
   const Tensor& query = given.query;
   const Attention wide = for_tiles(given);
-  TORCH_CHECK(wide.is_plain() || query.numel() == 0 || given.key.numel() == 0);
+  TORCH_CHECK(wide.is_plain() || is_empty(given));
   const auto [out, logsumexp] = wide.is_plain()
                                     ? tiled_attention(wide)
                                     : std::tuple(at::zeros_like(query), at::zeros(query.sizes().slice(0, 3)));

@@ -38,28 +38,37 @@ bool lacks_half_instructions(const at::Tensor& a, const at::Tensor& b) {
          (a.scalar_type() == at::kHalf && !(avx512 && __builtin_cpu_supports("avx512fp16")));
 }
 
-at::Tensor multiply_upcast(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
-  const at::Tensor product = at::empty({a.size(0), b.size(1)}, a.options());
+at::Tensor multiply_in_float32(
+    const at::Tensor& a, std::int64_t width, const at::Tensor& bias,
+    c10::function_ref<void(const Matrix&, std::int64_t, std::int64_t, const Output&)> multiply_block) {
+  const at::Tensor product = at::empty({a.size(0), width}, a.options());
   const at::Tensor wide_bias = bias.defined() ? bias.to(at::kFloat) : bias;
   const std::int64_t most_rows = std::clamp(kBlockElements / a.size(1), kLeftPanelWidth, kMostBlockRows);
   const std::int64_t rows = divide_up(a.size(0), divide_up(a.size(0), most_rows));
   const std::int64_t columns = kBlockColumns * thread_count();
   for (std::int64_t row = 0; row < a.size(0); row += rows) {
     const at::Tensor left = widened_rows(a.slice(0, row, row + rows));
-    for (std::int64_t column = 0; column < b.size(1); column += columns) {
-      const at::Tensor right = b.slice(1, column, column + columns);
-      const at::Tensor sum = new_floats({left.size(0), right.size(1)});
-      const Output output{mutable_floats_of(sum), sum.size(1),
-                          bias.defined() ? floats_of(wide_bias) + column : nullptr};
-      if (b.scalar_type() == at::kBFloat16) {
-        multiply(matrix_of(left), narrow_matrix_of(right), output);
-      } else {
-        multiply(matrix_of(left), matrix_of(right.to(at::kFloat)), output);
-      }
+    for (std::int64_t column = 0; column < width; column += columns) {
+      const at::Tensor sum = new_floats({left.size(0), std::min(columns, width - column)});
+      multiply_block(
+          matrix_of(left), column, sum.size(1),
+          {mutable_floats_of(sum), sum.size(1), bias.defined() ? floats_of(wide_bias) + column : nullptr});
       product.slice(0, row, row + rows).slice(1, column, column + columns).copy_(sum);
     }
   }
   return product;
+}
+
+at::Tensor multiply_upcast(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
+  return multiply_in_float32(
+      a, b.size(1), bias, [&](const Matrix& left, std::int64_t first, std::int64_t count, const Output& sum) {
+        const at::Tensor right = b.narrow(1, first, count);
+        if (b.scalar_type() == at::kBFloat16) {
+          multiply(left, narrow_matrix_of(right), sum);
+        } else {
+          multiply(left, matrix_of(right.to(at::kFloat)), sum);
+        }
+      });
 }
 
 }  // namespace baton

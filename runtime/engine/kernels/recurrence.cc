@@ -3,8 +3,9 @@
 // kind is `lstm`, `gru`, `tanh` or `relu`.
 
 #include <ATen/ATen.h>
-#include <torch/csrc/autograd/autograd.h>
 #include <torch/library.h>
+
+#include "runtime/engine/kernels/by_autograd.h"
 
 namespace baton {
 namespace {
@@ -39,28 +40,17 @@ Pair recurrence(const Tensor& inputs, const Tensor& weight, const Optional& bias
   return {at::stack(outputs), memory};
 }
 
-/// Runs the layer again under autograd, so that only its inputs are kept between the passes.
 std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> recurrence_backward(
     const Optional& grad, const Optional& grad_cell, const Tensor& inputs, const Tensor& weight,
     const Optional& bias, const Tensor& hidden, const Optional& cell, std::string_view kind) {
-  const c10::impl::ForceDispatchKeyGuard with_autograd(c10::default_included_set, c10::default_excluded_set);
-  const at::AutoGradMode with_gradients(true);
-  std::array operands = {inputs, weight, bias.value_or(Tensor()), hidden, cell.value_or(Tensor())};
-  std::vector<Tensor> leaves;
-  for (Tensor& operand : operands) {
-    if (operand.defined()) leaves.push_back(operand = operand.detach().requires_grad_());
-  }
-  const auto [outputs, memory] =
-      recurrence(operands[0], operands[1], operands[2], operands[3], operands[4], kind);
-  Tensor total = at::zeros({}, outputs.options());
-  if (grad && grad->defined()) total = total + (outputs * *grad).sum();
-  if (grad_cell && grad_cell->defined()) total = total + (memory * *grad_cell).sum();
-  const std::vector<Tensor> found = torch::autograd::grad({total}, leaves);
-  auto next = found.begin();
-  for (Tensor& operand : operands) {
-    if (operand.defined()) operand = *next++;
-  }
-  return {operands[0], operands[1], operands[2], operands[3], operands[4]};
+  const auto forward = [&](const std::vector<Tensor>& x) {
+    const auto [outputs, memory] = recurrence(x[0], x[1], x[2], x[3], x[4], kind);
+    return std::vector{outputs, memory};
+  };
+  const std::vector<Tensor> found = gradients_by_autograd(
+      forward, {inputs, weight, bias.value_or(Tensor()), hidden, cell.value_or(Tensor())},
+      {grad.value_or(Tensor()), grad_cell.value_or(Tensor())});
+  return {found[0], found[1], found[2], found[3], found[4]};
 }
 
 Pair meta_recurrence(const Tensor& inputs, const Tensor& /*weight*/, const Optional& /*bias*/,

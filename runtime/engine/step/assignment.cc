@@ -43,6 +43,26 @@ std::int64_t tokens_in(const Program& program, const Assignment& assignment,
   return most;
 }
 
+/// `owners` are the parts of the tokens up to the end of the micro-batch's chunk.
+TokenParts parts_of(const at::Tensor& owners, const Microbatch& microbatch, int ranks, c10::Device device) {
+  const std::span all(owners.const_data_ptr<std::int64_t>(), owners.numel());
+  std::vector<std::int64_t> counts(static_cast<std::size_t>(microbatch.chunk + 1) * ranks);
+  for (const std::int64_t part : all) ++counts.at(part);
+  TokenParts parts;
+  // A rank's chunks follow one another in its rows.
+  std::vector<std::int64_t> next_row(counts.size());
+  for (std::size_t part = 0; part < counts.size(); ++part) {
+    if (std::cmp_greater_equal(part, ranks)) next_row[part] = next_row[part - ranks] + counts[part - ranks];
+    parts.most = std::max(parts.most, next_row[part] + counts[part]);
+    if (std::cmp_equal(part % ranks, microbatch.context_rank)) parts.counts.push_back(counts[part]);
+  }
+  std::vector<std::int64_t> order;
+  order.reserve(all.size());
+  for (const std::int64_t part : all) order.push_back((part % ranks * parts.most) + next_row[part]++);
+  parts.order = upload(at::tensor(order, at::kLong), device);
+  return parts;
+}
+
 }  // namespace
 
 std::vector<std::vector<std::int64_t>> assign_by_work(std::span<const double> work, int parts,
@@ -79,10 +99,20 @@ Assignment Assigner::assign(const Step& step, Executor& executor) const {
     for (const Factor& length : lengths_of(program_.inputs))
       assignment.whole.variables.push_back(length.at(0));
   }
+  std::shared_ptr<KeptChunks> kept;
   for (int microbatch = 0; microbatch < program_.microbatches; ++microbatch) {
     const auto [first, count] = program_.samples_of(microbatch, step.samples);
+    const int part = microbatch % program_.sequence_parts();
+    const int chunk = part / program_.context_parallel;
+    if (part == 0 && program_.sequence_chunks > 1) kept = std::make_shared<KeptChunks>();
     assignment.microbatches.push_back(
-        {.first = first, .count = count, .variables = assignment.whole.variables});
+        {.first = first,
+         .count = count,
+         .variables = assignment.whole.variables,
+         .context_rank = part % program_.context_parallel,
+         .chunk = chunk,
+         .is_last_chunk = chunk + 1 == program_.sequence_chunks,
+         .kept = std::ranges::binary_search(own_microbatches_, microbatch) ? kept : nullptr});
   }
   const std::vector<LiveSet> sets =
       program_.token_finder ? executor.find_tokens(assignment.whole) : std::vector<LiveSet>();
@@ -91,13 +121,15 @@ Assignment Assigner::assign(const Step& step, Executor& executor) const {
   if (most_samples_ > 0 && !step.predicting) balance(sets, assignment);
   for (const int microbatch : own_microbatches_) {
     if (assignment.microbatches[microbatch].count > 0)
-      find_live_sets(executor, assignment.microbatches[microbatch], device_, step.predicting);
+      find_live_sets(executor, assignment.microbatches[microbatch], device_, step.predicting,
+                     program_.context_parallel);
   }
   return assignment;
 }
 
 void Assigner::balance(const std::vector<LiveSet>& sets, Assignment& assignment) const {
-  const auto parts = static_cast<int>(std::ranges::count_if(assignment.microbatches, &Microbatch::count));
+  const auto parts = static_cast<int>(std::ranges::count_if(assignment.microbatches, &Microbatch::count)) /
+                     program_.sequence_parts();
   if (parts < 2) return;
   std::vector<double> work(assignment.whole.count);
   for (const LiveSet& set : sets) {
@@ -112,14 +144,17 @@ void Assigner::balance(const std::vector<LiveSet>& sets, Assignment& assignment)
       shared->first_copies.defined() && shared->first_copies.size(0) == assignment.whole.count;
   const std::vector<std::vector<std::int64_t>> hands =
       has_prefixes ? assign_by_prefix(*shared, parts, planned) : assign_by_work(work, parts, most_samples_);
-  for (int part = 0; part < parts; ++part) {
-    assignment.microbatches[part].count = std::ssize(hands[part]);
-    assignment.microbatches[part].numbers = at::tensor(hands[part]);
-    assignment.microbatches[part].numbers_on_device = upload(assignment.microbatches[part].numbers, device_);
+  for (int index = 0; index < parts * program_.sequence_parts(); ++index) {
+    const std::vector<std::int64_t>& hand = hands[index / program_.sequence_parts()];
+    Microbatch& microbatch = assignment.microbatches[index];
+    microbatch.count = std::ssize(hand);
+    microbatch.numbers = at::tensor(hand);
+    microbatch.numbers_on_device = upload(microbatch.numbers, device_);
   }
 }
 
-void find_live_sets(Executor& executor, Microbatch& microbatch, c10::Device device, bool all) {
+void find_live_sets(Executor& executor, Microbatch& microbatch, c10::Device device, bool all,
+                    int context_parallel) {
   for (const LiveSet& set : executor.find_tokens(microbatch)) {
     const std::size_t size = std::max<std::size_t>(microbatch.variables.size(), set.variable + 1);
     microbatch.variables.resize(size);
@@ -131,6 +166,16 @@ void find_live_sets(Executor& executor, Microbatch& microbatch, c10::Device devi
       const at::Tensor copies = set.first_copies.flatten();
       marks = at::zeros_like(marks).index_fill_(0, copies.masked_select(marks), true);
       microbatch.first_copies[set.variable] = upload(marks.cumsum(0).sub_(1).index_select(0, copies), device);
+    }
+    if (set.owners.defined()) {
+      const at::Tensor owners = set.owners.flatten();
+      const int first_part = microbatch.chunk * context_parallel;
+      marks = marks & owners.lt(first_part + context_parallel);
+      if (!set.is_joined) {
+        microbatch.parts[set.variable] =
+            parts_of(owners.masked_select(marks), microbatch, context_parallel, device);
+        marks = marks & owners.eq(first_part + microbatch.context_rank);
+      }
     }
     const at::Tensor places = marks.nonzero().flatten();
     microbatch.places_on_host[set.variable] = places;

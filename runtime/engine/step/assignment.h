@@ -40,7 +40,8 @@ class Assigner {
 };
 
 /// Finds the counts and places of the micro-batch's live sets. With `all`, every token is live.
-void find_live_sets(Executor& executor, Microbatch& microbatch, c10::Device device, bool all = false);
+void find_live_sets(Executor& executor, Microbatch& microbatch, c10::Device device, bool all = false,
+                    int context_parallel = 1);
 
 /// What tensors for each of the program's inputs are padded to.
 std::vector<std::int64_t> lengths_in(const std::vector<Input>& inputs, const std::vector<at::Tensor>& batch);

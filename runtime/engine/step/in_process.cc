@@ -6,6 +6,7 @@
 #include "runtime/engine/step/rank_loop.h"
 #include "runtime/engine/step/roles.h"
 #include "runtime/engine/transport/blocking.h"
+#include "runtime/io/weights/packing.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -24,7 +25,8 @@ StepGradients gradients_of_one_step(const Program& program,
       result.gradients[weight.name] = at::zeros(weight.type.sizes(0), to_torch(weight.master_type()));
     }
   }
-  const WeightSource source = source_of_tensors([&](int weight) { return initial[weight]; });
+  const WeightSource source =
+      quantizing(source_of_tensors([&](int weight) { return initial[weight]; }), program.weights);
   Step step{.seed = seed,
             .samples = batch.empty() ? program.batch_size : batch.front().size(0),
             .lengths = lengths_in(program.inputs, batch),

@@ -56,6 +56,7 @@ RankLoop::RankLoop(const Program& program, Transport& transport, c10::Device dev
       filled_forwards_(program_.slots.size()),
       tensor_peers_(program_.ranks_along(MeshAxis::tensor, transport.rank())),
       experts_(program_.ranks_along(MeshAxis::expert, transport.rank())),
+      context_peers_(program_.ranks_along(MeshAxis::context, transport.rank())),
       replicas_(program_.ranks_along(
           sums_over_replicas(program_, actions_) ? MeshAxis::replica : MeshAxis::none, transport.rank())) {
   for (const Function& function : program_.functions) {
@@ -127,7 +128,7 @@ void RankLoop::run_forward(Step step) {
 }
 
 void RankLoop::add_totals(Step& step) {
-  if (totals_.empty() || program_.microbatches == 1) return;
+  if (totals_.empty() || program_.microbatches == program_.sequence_parts()) return;
   run_first_pass(step);
   step.totals = join_terms(totals_);
 }
@@ -178,8 +179,11 @@ const Microbatch& RankLoop::samples_of(const Action& action) const {
 void RankLoop::begin(Step step) {
   step_ = std::move(step);
   not_finite_site_.reset();
-  step_.peers = {
-      .transport = &transport_, .tensor_rank = tensor_rank(), .tensor = tensor_peers_, .experts = experts_};
+  step_.peers = {.transport = &transport_,
+                 .tensor_rank = tensor_rank(),
+                 .tensor = tensor_peers_,
+                 .experts = experts_,
+                 .context = context_peers_};
   // Replicas that take statistics together have one micro-batch each.
   std::ranges::copy_if(replicas_, std::back_inserter(step_.peers.replicas), [&](int rank) {
     return program_.samples_of(program_.ranks[rank].replica, step_.samples).count > 0;
@@ -198,6 +202,7 @@ void RankLoop::run_actions() {
       if (step_.has_backward() && index > last_started_sum_) keeper_->at_all_reduce(index, *executor_);
     } else if (action.kind == Action::Kind::call) {
       if (index != whole_region_ || step_.has_backward()) call(index, samples);
+      if (plan_.actions[index].is_last_call) assignment_.microbatches[action.microbatch].kept.reset();
     } else if (samples.count == 0) {
       skip(index);
     } else if (action.kind == Action::Kind::send) {

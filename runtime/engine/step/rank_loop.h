@@ -135,6 +135,7 @@ class RankLoop {
   std::vector<bool> filled_forwards_;
   std::vector<int> tensor_peers_;
   std::vector<int> experts_;
+  std::vector<int> context_peers_;
   /// The replicas that take their batch statistics together, or this rank alone.
   std::vector<int> replicas_;
   std::optional<Replays> replays_;

@@ -40,6 +40,15 @@ void find_last_accumulations(RankPlan& plan, const Program& program, int rank) {
   }
 }
 
+void find_last_calls(RankPlan& plan, const std::vector<Action>& actions) {
+  std::set<int> seen;
+  for (std::size_t index = actions.size(); index-- > 0;) {
+    const Action& action = actions[index];
+    plan.actions[index].is_last_call =
+        action.kind == Action::Kind::call && action.microbatch >= 0 && seen.insert(action.microbatch).second;
+  }
+}
+
 /// All replicas of a stage then start the same collectives in the same order as the proof has them.
 void find_early_sums(RankPlan& plan, const Program& program, int rank) {
   const std::vector<Action>& actions = program.ranks[rank].actions;
@@ -87,6 +96,7 @@ RankPlan::RankPlan(const Program& program, int rank) {
     for (const Binding result : program.functions[action.index].results) write(result.slot);
   }
   find_last_uses(*this);
+  find_last_calls(*this, program.ranks[rank].actions);
   find_last_accumulations(*this, program, rank);
   find_early_sums(*this, program, rank);
 }

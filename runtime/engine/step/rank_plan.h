@@ -20,6 +20,8 @@ struct PlannedAction {
   std::vector<CellAccess> writes;
   /// The weights to whose gradients no later call adds.
   std::vector<int> completes;
+  /// Whether it is the rank's last call for its micro-batch.
+  bool is_last_call = false;
   /// How many `all_reduce` actions after this call may start during it, once their gradients are whole.
   int early_sums = 0;
 };

@@ -31,7 +31,8 @@ ShardWriter::ShardWriter(RankLoop& loop, Trainer& trainer, WeightSource source, 
     : loop_(loop), trainer_(trainer), source_(std::move(source)), listener_(std::move(listener)) {
   for (const int weight : loop.roles().fixed_weights_of(loop.program(), loop.transport().rank())) {
     fixed_[weight] = fingerprint(weight);
-    if (only_trained) leave_out(weight);
+    // Decoded, a quantized base would take several times its room.
+    if (only_trained || loop.program().weights[weight].quantization) leave_out(weight);
   }
 }
 

@@ -26,13 +26,13 @@ std::map<int, ShardUnit> units_held(const Program& program, const Roles& roles, 
     const std::vector<int>& holders = roles.holders[index];
     if (!weight.unit || !std::ranges::binary_search(holders, rank)) continue;
     ShardUnit& unit = units[*weight.unit];
-    unit.computed = weight.computed_type();
+    unit.computed = weight.kept_type().dtype;
     if (weight.role == WeightRole::trained) unit.master = weight.master_type();
     unit.groups = program.shard == Sharding::optimizer ? std::vector<std::vector<int>>{holders}
                                                        : by_stage(program, holders);
     unit.weights.push_back(index);
     unit.offsets.push_back(round_up(unit.elements, kElementsToAlignTo));
-    unit.elements = unit.offsets.back() + weight.type.elements(0);
+    unit.elements = unit.offsets.back() + weight.kept_type().elements(0);
   }
   for (ShardUnit& unit : std::views::values(units))
     unit.elements = round_up(std::max<std::int64_t>(unit.elements, 1), std::ssize(unit.groups.front()));

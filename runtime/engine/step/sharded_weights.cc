@@ -160,7 +160,7 @@ class ShardedWeights final : public WeightKeeper, UnitMover {
   void expose(const Unit& unit, const at::Tensor& whole, std::vector<at::Tensor>& into) const {
     for (std::size_t index = 0; index < unit.layout.weights.size(); ++index) {
       const int weight = unit.layout.weights[index];
-      const TensorType& type = context().program.weights[weight].type;
+      const TensorType type = context().program.weights[weight].kept_type();
       into[weight] = whole.defined()
                          ? whole.narrow(0, unit.layout.offsets[index], type.elements(0)).view(type.sizes(0))
                          : at::Tensor();
@@ -179,7 +179,7 @@ class ShardedWeights final : public WeightKeeper, UnitMover {
       const std::int64_t offset = unit.offsets[index] - start;
       const std::int64_t begin = std::clamp<std::int64_t>(offset, 0, length);
       const std::int64_t end = std::clamp<std::int64_t>(
-          offset + context().program.weights[unit.weights[index]].type.elements(0), 0, length);
+          offset + context().program.weights[unit.weights[index]].kept_type().elements(0), 0, length);
       if (begin < end) visit(unit.weights[index], begin - offset, begin, end);
     }
   }

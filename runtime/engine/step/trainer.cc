@@ -87,6 +87,8 @@ void Trainer::compute_gradients(Step step, std::vector<Span>* spans) {
     const at::Tensor& scale = loop_.keeper().store().values[*scale_weight_];
     if (scale.defined()) scale.fill_(loss_scale_.factor);
   }
+  if (has_accumulated_) std::erase_if(step.unused_weights, [&](int each) { return !unused_.contains(each); });
+  unused_ = step.unused_weights;
   loop_.stopwatch().begin_step(step.number, spans);
   loop_.compute_gradients(std::move(step));
   latest_.tokens = loop_.assignment().tokens;
@@ -94,12 +96,14 @@ void Trainer::compute_gradients(Step step, std::vector<Span>* spans) {
 
 void Trainer::accumulate(double scale) {
   add_accumulated(scale);
+  has_accumulated_ = true;
   for (const WeightShard& shard : loop_.keeper().shards()) accumulated_.push_back(shard.gradient.clone());
   loop_.stopwatch().end_step();
 }
 
 void Trainer::add_accumulated(double scale) {
   const std::vector<at::Tensor> kept = std::exchange(accumulated_, {});
+  has_accumulated_ = false;
   const std::vector<WeightShard>& shards = loop_.keeper().shards();
   for (std::size_t index = 0; index < shards.size(); ++index) {
     if (scale != 1) shards[index].gradient.mul_(scale);
@@ -117,6 +121,7 @@ std::vector<Piece> Trainer::accumulated() const {
 }
 
 void Trainer::restore_accumulated(const Checkpoint& saved) {
+  has_accumulated_ = true;
   const std::vector<Weight>& weights = loop_.program().weights;
   const WeightSource whole = [&](int weight, std::int64_t first, const at::Tensor& into) {
     if (saved.has(kind::kValue, weights[weight].name))
@@ -209,7 +214,7 @@ void Trainer::apply(std::int64_t number, const at::Tensor& sums) {
     const bool is_for_gpu = loop_.program().is_for_gpu();
     if (is_for_gpu) factor.masked_fill_(~squares.isfinite(), std::numeric_limits<double>::quiet_NaN());
     update_.apply(number - loss_scale_.skipped_steps, options_.schedule.share_at(number),
-                  !is_for_gpu && factor.item<double>() == 1 ? at::Tensor() : factor.to(at::kFloat));
+                  !is_for_gpu && factor.item<double>() == 1 ? at::Tensor() : factor.to(at::kFloat), unused_);
   }
   if (scales_loss()) loss_scale_.after_clean_step();
   loop_.keeper().after_update();

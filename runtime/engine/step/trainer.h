@@ -85,6 +85,9 @@ class Trainer {
   Update update_;
   /// One for each of the keeper's shards, or none.
   std::vector<at::Tensor> accumulated_;
+  bool has_accumulated_ = false;
+  /// The weights that no batch of this update has used.
+  std::set<int> unused_;
   /// Those whose gradients this rank counts in the norm.
   std::vector<WeightShard> counted_;
   std::vector<Mixture> mixtures_;

@@ -68,17 +68,21 @@ Update::Update(RankLoop& loop, const UpdateOptions& options)
                               [&](int weight) { return definition_.function_of(weight).fused.has_value(); })),
       whole_(loop, gathered_weights(loop.program(), definition_)) {
   for (const int weight : whole_.owned()) entries_[weight];
-  std::map<OptimizerDefinition::Choice, std::vector<int>> fused;
+  std::map<int, std::vector<const Input*>> gates;
+  for (const Input& input : loop.program().inputs) {
+    for (const int weight : input.gated_weights) gates[weight].push_back(&input);
+  }
+  std::map<std::pair<OptimizerDefinition::Choice, std::vector<const Input*>>, std::vector<int>> fused;
   for (const WeightShard& shard : loop.keeper().shards()) {
     if (is_gathered(loop.program(), definition_, shard.weight)) continue;
     entries_[shard.weight].shard = &shard;
     if (definition_.function_of(shard.weight).fused) {
-      fused[definition_.choices.at(shard.weight)].push_back(shard.weight);
+      fused[{definition_.choices.at(shard.weight), gates[shard.weight]}].push_back(shard.weight);
     } else {
       entries_[shard.weight].padding = padding_of(loop, shard);
     }
   }
-  for (const auto& [choice, weights] : fused) add_fused(choice, weights);
+  for (const auto& [alike, weights] : fused) add_fused(alike.first, weights);
 }
 
 OptimizerOptions Update::options_of(OptimizerDefinition::Choice choice) const {
@@ -113,8 +117,13 @@ void Update::add_fused(OptimizerDefinition::Choice choice, const std::vector<int
   }
 }
 
-void Update::apply(std::int64_t updates, double rate_share, const at::Tensor& gradient_scale) {
+void Update::apply(std::int64_t updates, double rate_share, const at::Tensor& gradient_scale,
+                   const std::set<int>& unused) {
   for (auto& [choice, weights, optimizer] : fused_) {
+    if (unused.contains(weights.front())) {
+      for (const int weight : weights) --entries_[weight].step_offset;
+      continue;
+    }
     const Hyperparameters& group = definition_.groups.at(choice.group);
     std::vector<Tuning> tunings;
     tunings.reserve(weights.size());
@@ -130,6 +139,7 @@ void Update::apply(std::int64_t updates, double rate_share, const at::Tensor& gr
   std::vector<Hyperparameters> groups = definition_.groups;
   for (Hyperparameters& group : groups) group["lr"] *= rate_share;
   const auto update = [&](int weight, const at::Tensor& value, const at::Tensor& gradient) {
+    if (unused.contains(weight)) return;
     if (gradient_scale.defined()) gradient.mul_(gradient_scale.squeeze());
     const UpdateFunction& function = definition_.function_of(weight);
     const Hyperparameters& group = groups.at(definition_.choices.at(weight).group);

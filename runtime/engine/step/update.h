@@ -25,8 +25,10 @@ class Update {
   bool is_fused() const { return is_fused_; }
 
   /// `updates` includes this one. `rate_share` scales every learning rate, and `gradient_scale` is as for
-  /// `Optimizer`. All ranks call it together.
-  void apply(std::int64_t updates, double rate_share, const at::Tensor& gradient_scale);
+  /// `Optimizer`. The `unused` weights keep their values and state, as those without a gradient do in
+  /// PyTorch. All ranks call it together.
+  void apply(std::int64_t updates, double rate_share, const at::Tensor& gradient_scale,
+             const std::set<int>& unused);
 
   /// What this rank saves of the state.
   std::vector<Piece> state(std::int64_t updates) const;
@@ -45,7 +47,7 @@ class Update {
     at::Tensor padding;
   };
 
-  /// The weights of one group that have the same kernel.
+  /// The weights of one group that have the same kernel, and are used in the same steps.
   struct Fused {
     OptimizerDefinition::Choice choice;
     std::vector<int> weights;

@@ -74,7 +74,7 @@ WeightKeeper::WeightKeeper(const RankContext& context, const WeightSource& sourc
     if (weights[weight].role == WeightRole::trained) {
       trained_.push_back(weight);
     } else if (const Weight& fixed = weights[weight]; !fixed.unit) {
-      const TensorType type = fixed.type.as(fixed.computed_type());
+      const TensorType type = fixed.kept_type();
       store_.values[weight] = load_weight(source, weight, type, context.device);
       if (fixed.is_parameter()) frozen_bytes_ += type.bytes(0);
     }
@@ -100,7 +100,7 @@ void WeightKeeper::reload(const std::vector<int>& weights, const WeightSource& s
     if (declared.unit) {
       reload_frozen(weight, source);
     } else if (value.defined()) {
-      value.copy_(load_weight(source, weight, declared.type.as(declared.computed_type())));
+      value.copy_(load_weight(source, weight, declared.kept_type()));
     }
   }
   for (const WeightShard& shard : shards_) {

@@ -59,7 +59,8 @@ std::string chunk_place(const Program& program, int chunk) {
 }
 
 std::string layout_note(const Program& program, const std::string& plan) {
-  const std::vector<int> replicas = replicas_by_stage(program);
+  std::vector<int> replicas = replicas_by_stage(program);
+  for (int& count : replicas) count /= program.context_parallel;
   json note = {{"version", kVersion},
                {"device", program.device},
                {"ranks", program.ranks.size()},
@@ -68,6 +69,8 @@ std::string layout_note(const Program& program, const std::string& plan) {
                {"replicas", replicas},
                {"tensor_parallel", program.tensor_parallel()},
                {"expert_parallel", program.expert_parallel()},
+               {"context_parallel", program.context_parallel},
+               {"sequence_chunks", program.sequence_chunks},
                {"shard", kShardings.at(static_cast<std::size_t>(program.shard))},
                {"batch_size", program.batch_size}};
   note.update(choices_in(plan));

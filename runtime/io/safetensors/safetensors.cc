@@ -28,10 +28,13 @@ constexpr std::size_t kMostAxes = 64;
 constexpr const char* kHowToWrite = "write the file with safetensors.torch.save_file";
 
 using TypeName = std::pair<std::string_view, c10::ScalarType>;
-constexpr std::array<TypeName, 14> kTypeNames = {{{"F32", at::kFloat},
+constexpr std::array<TypeName, 17> kTypeNames = {{{"F32", at::kFloat},
                                                   {"F64", at::kDouble},
                                                   {"F16", at::kHalf},
                                                   {"BF16", at::kBFloat16},
+                                                  {"F8_E4M3", at::kFloat8_e4m3fn},
+                                                  {"F8_E5M2", at::kFloat8_e5m2},
+                                                  {"F8_E8M0", at::kFloat8_e8m0fnu},
                                                   {"I64", at::kLong},
                                                   {"I32", at::kInt},
                                                   {"I16", at::kShort},

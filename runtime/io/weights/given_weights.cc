@@ -20,7 +20,7 @@ bool can_be_given(const Weight& weight) { return weight.role != WeightRole::cons
 std::string as_in_base(std::string name) {
   if (name.ends_with(kReferenceEnding)) name.resize(name.size() - kReferenceEnding.size());
   constexpr std::string_view kLevel = ".base_layer.";
-  if (const std::size_t place = name.find(kLevel); place != std::string::npos)
+  for (std::size_t place = 0; (place = name.find(kLevel)) != std::string::npos;)
     name.replace(place, kLevel.size(), ".");
   return name;
 }
@@ -210,6 +210,9 @@ std::vector<std::string> GivenWeights::extra_names(const Layer& layer) const {
   for (int weight = 0; weight < std::ssize(weights_); ++weight) {
     for (const std::string& name : names_in(layer, weight)) {
       for (const auto& piece : layer.stored.at(name).pieces) extra.erase(piece.first);
+      for (const auto& piece : layer.stored.at(name).quantized) {
+        for (const std::string& part : piece->names) extra.erase(part);
+      }
     }
   }
   return {extra.begin(), extra.end()};

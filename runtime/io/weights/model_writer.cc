@@ -74,7 +74,10 @@ ModelWriter::ModelWriter(const std::filesystem::path& folder, const GivenWeights
   for (int index = 0; index < std::ssize(targets_); ++index) {
     const Weight& weight = given.weights()[index];
     if (weight.name.ends_with(kReferenceEnding)) continue;
-    for (const StoredWeight* copy : given.copies_in_folder(index)) {
+    const std::vector<const StoredWeight*> copies = given.copies_in_folder(index);
+    // Its codes and scales are copied as they are.
+    if (!copies.empty() && copies.front()->quantization()) continue;
+    for (const StoredWeight* copy : copies) {
       std::int64_t first = 0;
       for (const auto& [name, held] : copy->pieces) {
         Entry& entry = entries.at(name);

@@ -6,6 +6,9 @@
 #include <array>
 #include <ranges>
 
+#include "runtime/io/weights/quantized_formats.h"
+#include "runtime/program/torch_types.h"
+
 namespace baton {
 namespace {
 
@@ -42,13 +45,17 @@ StoredWeight join(const Weights& tensors, std::string_view layer, const Joining&
   for (std::int64_t expert = 0;; ++expert) {
     for (const std::string_view matrix : joining.matrices) {
       const auto found = tensors.find(fmt::format("{}{}.{}.weight", layer, expert, matrix));
-      const bool fits = found != tensors.end() && found->second.sizes.size() == 2 &&
-                        (weight.pieces.empty() || found->second.sizes == weight.pieces.front().second.sizes);
+      const bool fits =
+          found != tensors.end() && found->second.sizes.size() == 2 &&
+          (weight.pieces.empty() || (found->second.sizes == weight.pieces.front().second.sizes &&
+                                     found->second.quantization() == weight.quantization()));
       if (fits) {
         weight.pieces.push_back(found->second.pieces.front());
+        std::ranges::copy(found->second.quantized, std::back_inserter(weight.quantized));
         continue;
       }
       weight.pieces.resize(expert * joining.matrices.size());
+      weight.quantized.resize(std::min(weight.quantized.size(), weight.pieces.size()));
       if (expert == 0) return weight;
       const std::vector<std::int64_t>& sides = weight.pieces.front().second.sizes;
       weight.sizes = {expert, std::ssize(joining.matrices) * sides[0], sides[1]};
@@ -57,16 +64,38 @@ StoredWeight join(const Weights& tensors, std::string_view layer, const Joining&
   }
 }
 
+/// Before any is joined.
+Weights single_tensors(const WeightFiles& files, const NewNames& new_names) {
+  Weights tensors;
+  for (const auto& [name, entry] : files.entries)
+    tensors[name] = {{{name, entry.tensor}}, entry.tensor.sizes};
+  for (const auto& [name, tensor] : quantized_tensors(files)) {
+    for (const std::string& part : tensor->names) tensors.erase(part);
+    const MappedTensor outline{.dtype = to_torch(tensor->quantization.decoded), .sizes = tensor->sizes};
+    tensors[name] = {{{name, outline}}, tensor->sizes, {tensor}};
+  }
+  Weights renamed;
+  for (auto& [name, tensor] : tensors)
+    renamed[new_names.contains(name) ? new_names.at(name) : name] = std::move(tensor);
+  return renamed;
+}
+
 }  // namespace
 
 void StoredWeight::read(std::int64_t first, const at::Tensor& into) const {
-  const std::int64_t each = pieces.front().second.elements();
-  for (std::int64_t done = 0; done < into.numel();) {
-    const std::int64_t start = (first + done) % each;
-    const std::int64_t count = std::min(each - start, into.numel() - done);
-    pieces.at((first + done) / each).second.read(start, into.narrow(0, done, count));
-    done += count;
-  }
+  for_each_part(pieces.front().second.elements(), first, into,
+                [&](std::int64_t piece, std::int64_t start, const at::Tensor& part) {
+                  quantized.empty() ? pieces.at(piece).second.read(start, part)
+                                    : quantized.at(piece)->read(start, part);
+                });
+}
+
+void StoredWeight::read_packed(const Quantization& held, std::int64_t first, const at::Tensor& into) const {
+  for_each_part(pieces.front().second.elements() / held.group * held.group_bytes(), first, into,
+                [&](std::int64_t piece, std::int64_t start, const at::Tensor& part) {
+                  pack(held, std::bind_front(&QuantizedTensor::groups, quantized.at(piece), held.group),
+                       start, part);
+                });
 }
 
 at::Tensor StoredWeight::read(std::int64_t first, std::int64_t count) const {
@@ -77,10 +106,7 @@ at::Tensor StoredWeight::read(std::int64_t first, std::int64_t count) const {
 
 Weights stored_weights(const WeightFiles& files, const NewNames& new_names) {
   constexpr std::string_view kFirstExpert = "experts.0.";
-  Weights tensors;
-  for (const auto& [name, entry] : files.entries)
-    tensors[new_names.contains(name) ? new_names.at(name) : name] = {{{name, entry.tensor}},
-                                                                     entry.tensor.sizes};
+  const Weights tensors = single_tensors(files, new_names);
   Weights weights = tensors;
   for (const std::string& name : std::views::keys(tensors)) {
     const std::size_t place = name.rfind(kFirstExpert);

@@ -31,15 +31,6 @@ fs::path weights_in(const fs::path& folder) {
               : "pass a folder that save_pretrained wrote, or name the safetensors file itself");
 }
 
-/// Discarded if it is too long, or no JSON.
-nlohmann::json read_json(const fs::path& path) {
-  constexpr std::uint64_t kLongestIndex = 100'000'000;
-  const InputFile file(path, kFetchAgain);
-  std::string text(file.size() <= kLongestIndex ? file.size() : 0, '\0');
-  file.read(0, text);
-  return json_or_null(text);
-}
-
 /// The names of the tensors, by their shard.
 std::map<std::string, std::vector<std::string>> read_index(const fs::path& path) {
   const nlohmann::json index = read_json(path);
@@ -79,6 +70,14 @@ void add_file(WeightFiles& files, const fs::path& folder, const std::string& sha
 }
 
 }  // namespace
+
+nlohmann::json read_json(const fs::path& path) {
+  constexpr std::uint64_t kLongestIndex = 100'000'000;
+  const InputFile file(path, kFetchAgain);
+  std::string text(file.size() <= kLongestIndex ? file.size() : 0, '\0');
+  file.read(0, text);
+  return json_or_null(text);
+}
 
 NewNames read_new_names(const fs::path& file) {
   const nlohmann::json names = read_json(file);

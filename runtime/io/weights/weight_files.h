@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <nlohmann/json_fwd.hpp>
 #include <set>
 #include <string>
 
@@ -24,6 +25,9 @@ inline constexpr const char* kNamesEnding = ".names.json";
 /// By a tensor's name in its file.
 using NewNames = std::map<std::string, std::string>;
 NewNames read_new_names(const std::filesystem::path& file);
+
+/// Null if it is too long, or no JSON.
+nlohmann::json read_json(const std::filesystem::path& path);
 
 /// One safetensors file, the shards of an index, or a folder with either.
 struct WeightFiles {

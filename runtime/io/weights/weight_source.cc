@@ -18,10 +18,13 @@ WeightSource source_of_tensors(std::function<at::Tensor(int weight)> contents) {
 WeightSource source_of_part(const WeightSource& whole, const std::vector<Weight>& weights, int part) {
   return [&whole, &weights, part](int weight, std::int64_t first, const at::Tensor& into) {
     if (!weights[weight].split) return whole(weight, first, into);
+    const Weight& held = weights[weight];
+    const Weight kept{.type = held.kept_type(),
+                      .split = held.quantization.packed(held.split, std::ssize(held.type.shape))};
     // The runs may be short, so they reach a device a piece at a time.
     for_each_piece(into.numel(), [&](std::int64_t done, std::int64_t count) {
       const at::Tensor piece = at::zeros({count}, into.scalar_type());
-      for_each_run(weights[weight], part, first + done, piece, std::bind_front(std::cref(whole), weight));
+      for_each_run(kept, part, first + done, piece, std::bind_front(std::cref(whole), weight));
       into.narrow(0, done, count).copy_(piece);
     });
   };

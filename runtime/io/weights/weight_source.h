@@ -16,7 +16,8 @@ using WeightSource = std::function<void(int weight, std::int64_t first, const at
 /// For weights that are in memory.
 WeightSource source_of_tensors(std::function<at::Tensor(int weight)> contents);
 
-/// Gives one part of each split weight, and the others whole. Both arguments must outlive it.
+/// Gives one part of each split weight, and the others whole; a quantized one is packed. Both arguments must
+/// outlive it.
 WeightSource source_of_part(const WeightSource& whole, const std::vector<Weight>& weights, int part);
 
 /// `piece` is flat and holds the elements of a part from `first` on. Calls `visit` with each run of them that

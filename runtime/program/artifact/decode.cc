@@ -165,6 +165,14 @@ class Decoder {
     get(object.type, stored.type());
     get(object.limits, stored.limits());
     get(object.padding, stored.padding());
+    get(object.gated_weights, stored.gated_weights());
+  }
+
+  static void fill(Quantization& object, const schema::Quantization& stored) {
+    get(object.format, stored.format());
+    get(object.group, stored.group());
+    get(object.transposed, stored.transposed());
+    get(object.decoded, stored.decoded());
   }
 
   static void fill(Weight& object, const schema::Weight& stored) {
@@ -178,6 +186,7 @@ class Decoder {
     get(object.split, stored.split());
     get(object.unit, stored.unit());
     get(object.expert_parallel, stored.expert_parallel());
+    get(object.quantization, stored.quantization());
   }
 
   static void fill(Slot& object, const schema::Slot& stored) {
@@ -237,6 +246,8 @@ class Decoder {
     get(object.token_finder, stored.token_finder());
     get(object.gpu_code, stored.gpu_code());
     get(object.guards, stored.guards());
+    get(object.context_parallel, stored.context_parallel());
+    get(object.sequence_chunks, stored.sequence_chunks());
   }
 
   static void fill(Guard& object, const schema::Guard& stored) {

@@ -126,14 +126,20 @@ class Encoder {
   }
 
   auto put(const Input& object) {
-    const auto& [name, type, limits, padding] = object;
-    return table(schema::CreateInput, name, type, limits, padding);
+    const auto& [name, type, limits, padding, gated_weights] = object;
+    return table(schema::CreateInput, name, type, limits, padding, gated_weights);
+  }
+
+  auto put(const Quantization& object) {
+    const auto& [format, group, transposed, decoded] = object;
+    return object ? table(schema::CreateQuantization, format, group, transposed, decoded) : 0;
   }
 
   auto put(const Weight& object) {
-    const auto& [name, aliases, type, role, computed, master, is_meta, split, unit, expert_parallel] = object;
+    const auto& [name, aliases, type, role, computed, master, is_meta, split, unit, expert_parallel,
+                 quantization] = object;
     return table(schema::CreateWeight, name, aliases, type, role, computed, master, is_meta, split, unit,
-                 expert_parallel);
+                 expert_parallel, quantization);
   }
 
   auto put(const Slot& object) {
@@ -173,10 +179,11 @@ class Encoder {
 
   auto put(const Program& object) {
     const auto& [device, batch_size, microbatches, least_microbatch_size, whole_batches_only, shard, inputs,
-                 weights, slots, functions, ranks, code, token_finder, gpu_code, guards] = object;
+                 weights, slots, functions, ranks, code, token_finder, gpu_code, guards, context_parallel,
+                 sequence_chunks] = object;
     return table(schema::CreateProgram, device, batch_size, microbatches, least_microbatch_size,
                  whole_batches_only, shard, inputs, weights, slots, functions, ranks, code, token_finder,
-                 gpu_code, guards);
+                 gpu_code, guards, context_parallel, sequence_chunks);
   }
 
   static schema::Section stored(const Section& section) {

@@ -45,6 +45,11 @@ std::vector<int> shared_weights(const Program& evaluation, const Program& traini
   for (const Weight& weight : evaluation.weights) {
     const bool is_own = weight.role == WeightRole::constant && !weight.is_meta;
     shared.push_back(!is_own && indices.contains(weight.name) ? indices.at(weight.name) : -1);
+    if (shared.back() >= 0 && weight.quantization &&
+        weight.quantization != training.weights[shared.back()].quantization) {
+      throw UserError(fmt::format("'{}' would be quantized otherwise than in training", weight.name),
+                      "freeze the same weights in both modes, with requires_grad_(False)");
+    }
   }
   return shared;
 }

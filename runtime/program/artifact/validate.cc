@@ -62,7 +62,11 @@ class Validator {
             "a function out of range");
     check_mesh();
     for (const GpuKernel& kernel : program_.gpu_code.kernels) check_kernel(kernel);
-    for (const Input& input : program_.inputs) check_input(input);
+    for (const Input& input : program_.inputs) {
+      check_input(input);
+      for (const int weight : input.gated_weights)
+        require(indexes(weight, program_.weights), "a weight out of range");
+    }
     for (const Weight& weight : program_.weights) check_weight(weight);
     place_ = "a slot";
     for (const Slot& slot : program_.slots) check_type(slot.type);
@@ -95,6 +99,10 @@ class Validator {
     experts_ = program_.expert_parallel();
     require(experts_ >= 1 && std::ssize(program_.ranks) % (std::int64_t{tensor_parallel_} * experts_) == 0,
             "experts that cannot be sharded");
+    const std::int64_t parts = std::int64_t{program_.context_parallel} * program_.sequence_chunks;
+    require(program_.context_parallel >= 1 && parts >= 1 && program_.microbatches % parts == 0 &&
+                std::ssize(program_.ranks) % program_.context_parallel == 0,
+            "sequences that cannot be cut");
     for (int rank = 0; indexes(rank, program_.ranks); ++rank)
       require(program_.ranks[rank].tensor_rank == rank % tensor_parallel_, "parts out of order");
   }
@@ -122,6 +130,18 @@ class Validator {
     require(inputs_.insert(input.name).second, "the name of another");
   }
 
+  void check_quantization(const Weight& weight) const {
+    const auto [format, group, transposed, decoded] = weight.quantization;
+    const std::vector<Size>& shape = weight.type.shape;
+    require(format <= QuantizedFormat::int8 && (decoded == DType::f32 || is_half(decoded)) &&
+                weight.role == WeightRole::frozen && shape.size() >= 2 && group >= 1 &&
+                Quantization::kLargestGroup % group == 0 &&
+                shape.end()[transposed ? -2 : -1].fixed % group == 0,
+            "a quantization that it cannot take");
+    const Split packed = weight.quantization.packed(weight.split, std::ssize(shape));
+    require(!packed || std::ranges::min(packed.segments) > 0, "a split within its groups");
+  }
+
   void check_weight(const Weight& weight) {
     place_ = fmt::format("weight '{}'", weight.name);
     check_type(weight.type);
@@ -142,11 +162,12 @@ class Validator {
                 (weight.expert_parallel == experts_ && weight.is_parameter() && !weight.type.shape.empty() &&
                  weight.type.shape[0].fixed % experts_ == 0 && (!weight.split || weight.split.axis > 0)),
             "experts that cannot be sharded");
+    if (weight.quantization) check_quantization(weight);
     if (weight.unit) {
       require(indexes(*weight.unit, program_.weights) && weight.is_parameter(), "a unit out of range");
       const Weight& first = *units_.try_emplace(*weight.unit, &weight).first->second;
       require(first.role == weight.role && first.expert_parallel == weight.expert_parallel &&
-                  first.computed_type() == weight.computed_type() &&
+                  first.kept_type().dtype == weight.kept_type().dtype &&
                   (first.role != WeightRole::trained || first.master_type() == weight.master_type()),
               "other types than the rest of its unit");
     }
@@ -165,7 +186,7 @@ class Validator {
   void check_operands(const Instruction& instruction) const {
     using enum Instruction::Opcode;
     const Instruction::Opcode opcode = instruction.opcode;
-    require(opcode <= loop && instruction.over <= MeshAxis::expert, "an unknown instruction");
+    require(opcode <= loop && instruction.over <= MeshAxis::context, "an unknown instruction");
     if (opcode == input) require(inputs_.contains(instruction.name), "an unknown input");
     if (opcode == read || opcode == accumulate || opcode == write) {
       const auto role = roles_.find(instruction.name);
@@ -185,11 +206,13 @@ class Validator {
                   instruction.arguments[position].integer.fixed < kMostVariables && program_.token_finder,
               "an unknown live set");
     }
-    if (opcode == live && instruction.arguments.size() > 4)
-      require(instruction.arguments[4].kind == Argument::Kind::value, "an instruction without its operand");
+    if (const std::size_t count = instruction.arguments.size(); opcode == live && count > 4)
+      require(count != 6 && instruction.arguments[count == 5 ? 4 : 5].kind == Argument::Kind::value,
+              "an instruction without its operand");
     if (opcode == random) require(!instruction.arguments.empty(), "a random operation without its number");
     if (instruction.split) check_split(instruction.split);
-    if (opcode == own_indices || (opcode == collective && instruction.name != "all_reduce"))
+    if (opcode == own_indices ||
+        (opcode == collective && instruction.name != "all_reduce" && instruction.over != MeshAxis::context))
       require(bool(instruction.split), "an instruction without its split");
     if (opcode == shard) {
       require(program_.shard >= Sharding::gradients && !instruction.arguments.empty() &&
@@ -325,9 +348,9 @@ class Validator {
 
 void validate(const std::vector<SizeTerm>& terms) {
   const auto is_sound = [](const Factor& factor) {
-    return factor.kind <= Factor::Kind::quotient && factor.number >= 0 && factor.number < kMostVariables &&
-           factor.divisor >= 1 && factor.usual >= 0 && factor.usual <= 1 && factor.shared >= 0 &&
-           factor.shared <= 1;
+    return factor.kind <= Factor::Kind::positive_part && factor.number >= 0 &&
+           factor.number < kMostVariables && factor.divisor >= 1 && factor.usual >= 0 && factor.usual <= 1 &&
+           factor.shared >= 0 && factor.shared <= 1;
   };
   const auto has_sound_parts = [&](const SizeTerm& term) {
     return term.coefficient >= -kMostSamples && term.coefficient <= kMostSamples &&

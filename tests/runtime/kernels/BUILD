@@ -9,5 +9,6 @@ baton_test(
     deps = [
         "//runtime/engine/kernels:operators",
         "//runtime/engine/kernels:random",
+        "//runtime/io/weights",
     ],
 )
