@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from baton.binding import Arrays, Binding, items_of
+from baton.binding import Arrays, Binding, items_of, samples_in
 from baton.error import Error
 from baton.nests import (
     Constant,
@@ -41,6 +42,19 @@ class BatchKind:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(leaf.name for leaf in self.leaves)
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """The arrays whose second axis counts slots for images, and no tokens."""
+        return ()
+
+    def telling_first(self, arrays: Arrays) -> torch.Tensor:
+        """An order of the samples in which those come first that use most of the model."""
+        return torch.arange(samples_in(arrays))
+
+    def around_call(self, arrays: Arrays) -> AbstractContextManager[None]:
+        """Around the call of the model on their `entries`."""
+        return nullcontext()
 
     def is_plain(self, entry: str) -> bool:
         """Whether it is an array with a row for each sample."""

@@ -1,6 +1,7 @@
 """Keeps in an export what torch.export would lose or refuse."""
 
 import builtins
+import math
 import site
 import sys
 import sysconfig
@@ -25,12 +26,18 @@ INSTALLED = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     site.getusersitepackages(),
 )
+SQRT = math.sqrt
 FILTER_FRAMES = TracerBase._filter_traceback_frames
 
 
 def symbolic_len(value: Any) -> Any:
     """Python's own must return an int, which fixes the size."""
     return value.size(0) if isinstance(value, Tensor) and value.ndim > 0 else builtins.len(value)
+
+
+def symbolic_sqrt(value: Any) -> Any:
+    """The same goes for `math.sqrt`, which takes a float."""
+    return torch.sym_float(value) ** 0.5 if isinstance(value, torch.SymInt | torch.SymFloat) else SQRT(value)
 
 
 def namespaces_of(model: nn.Module, loss: Loss) -> list[dict[str, Any]]:
@@ -128,6 +135,7 @@ class Capture:
             undoing.enter_context(capturing_gradients(wrapped, self.lost))
             undoing.enter_context(patch.object(FakeTensor, "data", property(get_data, set_data), create=True))
             undoing.enter_context(patch.object(TracerBase, "_filter_traceback_frames", frames_with_helpers))
+            undoing.enter_context(patch.object(math, "sqrt", symbolic_sqrt))
             # It checks the arguments by a branch on their values.
             undoing.enter_context(patch.object(Distribution, "_validate_args", False))
             for namespace in namespaces_of(wrapped, self.loss):

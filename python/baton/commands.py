@@ -15,6 +15,7 @@ from baton.declared import declared_form
 from baton.error import Error
 from baton.event_loop import EventLoop
 from baton.exporter import Exporter
+from baton.families.bitsandbytes import quantized_in_a_file, quantized_layers
 from baton.feeding import Supply, ValidationSupply
 from baton.flags import Flags
 from baton.keywords import CheckFlags, CompileFlags, EvalFlags, PlanFlags
@@ -62,6 +63,15 @@ def exported(
         yield [*exporter.words(binding), *flags.words(**traced), *state_words(optimizer, scratch)]
 
 
+def refuse_quantized(model: nn.Module) -> None:
+    """Where the model's own weights would have to be in the exported file."""
+    if name := next(iter(quantized_layers(model)), None):
+        raise Error(
+            f"{name} is quantized by bitsandbytes, which no exported file holds",
+            "save the model, and pass a plain one on the meta device with that folder as init_from",
+        )
+
+
 def state_words(optimizer: UserOptimizer | None, scratch: Path) -> list[str]:
     """For an artifact, whose runs have no Python."""
     if optimizer is None:
@@ -94,6 +104,7 @@ def compile(
 ) -> Path:
     """Writes an artifact, which `baton run` trains without Python. An optimizer object goes into it."""
     model = with_loss_module(model, loss)
+    refuse_quantized(model)
     own = user_optimizer(optimizer, model, keywords)
     flags = Flags({**keywords, "optimizer": None if own else optimizer}, words)
     with exported(model, data, loss, flags, check_export, may_validate=True, optimizer=own) as given:
@@ -111,7 +122,12 @@ def plan(
 ) -> Plan:
     """Simulates the layouts and schedules, without a run. The model may be on the meta device."""
     model = with_loss_module(model, loss)
-    with scratch_folder() as scratch, exported(model, data, loss, Flags(keywords, words), False) as given:
+    flags = Flags(keywords, words)
+    with (
+        scratch_folder() as scratch,
+        quantized_in_a_file(model, flags),
+        exported(model, data, loss, flags, False) as given,
+    ):
         page = scratch / "plan.html"
         texts = call(["plan", *given, f"--html={page}"]).stdout, page.read_text("utf-8", "replace")
         # The command that it suggests would name a folder that is gone.
@@ -127,7 +143,9 @@ def check(
     **keywords: Unpack[CheckFlags],
 ) -> str:
     """Compares the export with the live model, and a layout with the export. Returns the table, or raises."""
-    with exported(with_loss_module(model, loss), data, loss, Flags(keywords, words), True) as given:
+    model = with_loss_module(model, loss)
+    refuse_quantized(model)
+    with exported(model, data, loss, Flags(keywords, words), True) as given:
         reply = call(["check", *given], accepted=(0, GRADIENTS_DIFFER))
     if reply.returncode == GRADIENTS_DIFFER:
         raise RuntimeError(reply.stdout)
@@ -164,7 +182,10 @@ def evaluate(
     """The means over all samples, in eval() mode. Under a launcher only rank 0 gets them."""
     flags = Flags(keywords, words)
     flags.device = flags.device or ("cuda" if is_on_gpu(model) else None)
-    with job_for(model, data, loss, flags, trains=False, checks=check_export) as job:
+    with (
+        quantized_in_a_file(model, flags),
+        job_for(model, data, loss, flags, trains=False, checks=check_export) as job,
+    ):
         if job.data.batches:
             job.data.validation = job.data.batches.loader
             job.data.take_in_all(job.data.validation)

@@ -19,6 +19,7 @@ from baton.batches import Around, Batches, Item, one_pass
 from baton.binding import Arrays, bind, samples_in
 from baton.draws import kept_draws
 from baton.error import Error
+from baton.families.images import kinds_for
 from baton.flags import Flags
 from baton.form import Form, shapes_of, shapes_text
 from baton.guards import Shapes
@@ -128,7 +129,7 @@ class Data:
         source = file_or_loader(data, flags, scratch / "data", trains=trains)
         if flags.bind and not isinstance(source, Path):
             raise Error("bind renames the arrays of a file", "name each array as forward takes it")
-        self.kinds = kinds or BatchKinds(lambda batch: bind(model, batch, has_loss))
+        self.kinds = kinds or kinds_for(model, lambda batch: bind(model, batch, has_loss))
         self.kind: BatchKind
         if isinstance(source, Path):
             self.file = source
@@ -151,7 +152,9 @@ class Data:
 
     def start_from(self, kind: BatchKind, arrays: Arrays) -> None:
         self.kind, arrays = kind, kind.by_sample(arrays)
-        self.form = Form(arrays, 1 if kind.rows is None else self.flags.batch_size or samples_in(arrays))
+        self.form = Form(
+            arrays, 1 if kind.rows is None else self.flags.batch_size or samples_in(arrays), slots=kind.slots
+        )
 
     def hold_only(self, arrays: Arrays) -> None:
         """They stand for the next batch, and the loader is not read."""

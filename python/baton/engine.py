@@ -23,6 +23,7 @@ from baton.draws import kept_draws
 from baton.engine_programs import Program, Programs
 from baton.error import Error
 from baton.exporter import check_module
+from baton.families.bitsandbytes import quantized_in_a_file
 from baton.feeding import batch_file, path_of
 from baton.flags import Flags
 from baton.keywords import EngineFlags, TrainFlags
@@ -81,6 +82,7 @@ class Engine:
             # All hosts use rank 0's.
             parent = Path.cwd() if self._is_shared else self._scratch
             flags.out = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".baton-", dir=parent)))
+            stack.enter_context(quantized_in_a_file(model, flags))
             flags.init_from = with_new_names(model, flags.init_from, self._scratch)
             check_flags(flags)
             self._stack = stack.pop_all()

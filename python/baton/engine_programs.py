@@ -10,11 +10,12 @@ from typing import Any
 
 from torch import nn
 
-from baton.batch_kinds import BatchKind, BatchKinds
+from baton.batch_kinds import BatchKind
 from baton.binding import Arrays, Binding, Loss
 from baton.data import Data
 from baton.error import Error
 from baton.exporter import Exporter
+from baton.families.images import kinds_for
 from baton.flags import Flags
 from baton.form import Form, shapes_text
 from baton.optim.user_optimizer import UserOptimizer
@@ -71,7 +72,7 @@ class Programs:
         self.loss = loss
         self.flags = flags
         self.folders = (folder / str(number) for number in count())
-        self.kinds = BatchKinds(bind)
+        self.kinds = kinds_for(model, bind)
         self.checks = checks
         # The most recently used comes last.
         self.kept: list[tuple[BatchKind, Program]] = []

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 from torch.export import ExportedProgram
+from torch.fx.experimental import _config as shape_settings
 
 from baton import export_cache
 from baton.access import claim
@@ -67,6 +69,8 @@ class Exporter:
         # Whether it trains a model in eval() mode as it is, and whether other programs change its buffers.
         self.keeps_modes = False
         self.shares_buffers = False
+        # Whether a slice gets the smaller of two sizes, in place of a guard on which that is.
+        self.is_size_oblivious = False
         # The frozen parameters that forward changes.
         self.updated: set[str] = set()
         # These are of the latest export.
@@ -78,9 +82,9 @@ class Exporter:
 
     def write(self, kind: BatchKind, sample: Arrays, batch_size: int, varying: set[Axis]) -> None:
         arrays = {name: sample[name] for name in exported_names(kind, self.loss)}
-        example = example_for(self.model, arrays, batch_size)
+        example = example_for(self.model, arrays, batch_size, kind.telling_first(arrays))
         sizes = {name: [str(array.dtype), *array.shape] for name, array in example.items()}
-        modes = [self.trains, self.checks, self.validates, self.may_validate]
+        modes = [self.trains, self.checks, self.validates, self.may_validate, self.is_size_oblivious]
         request = [repr(kind), sizes, sorted(varying), modes]
         entry = export_cache.entry_for(self.model, request) if self.loss is None else None
         if entry and (state := export_cache.restore(entry, self.file.parent)):
@@ -90,7 +94,8 @@ class Exporter:
             self.eval_model = eval_file and self.file.parent / eval_file
             return
         begin_phase("exporting the model")
-        with garbage_left_for_later():
+        settings: Any = shape_settings
+        with garbage_left_for_later(), settings.patch(backed_size_oblivious=self.is_size_oblivious):
             self.export_both_modes(kind, example, varying)
         if entry:
             eval_file = self.eval_model and str(self.eval_model.relative_to(self.file.parent))

@@ -14,24 +14,27 @@ from torch import nn
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from baton.binding import Arrays
+from baton.binding import Arrays, samples_in
 from baton.capture import Capture
 from baton.error import Error, summary_of
 from baton.form import Axis
-from baton.guards import add_lines, input_sizes, line_that_fixes_a_length, noting_lines
+from baton.guards import LengthFixed, add_lines, input_sizes, noting_lines, stopping_at_a_fixed_length
 from baton.meta_device import faked_on_cpu, fill_in_values, is_on_meta_device, tensors_of
 from baton.source_lines import at, line_of, module_of
 
 LIBRARIES = ("transformers", "peft", "timm")
 
 
-def example_for(model: nn.Module, arrays: Arrays, batch_size: int) -> Arrays:
+def example_for(
+    model: nn.Module, arrays: Arrays, batch_size: int, order: torch.Tensor | None = None
+) -> Arrays:
     """Copies with so many samples, on the model's device. Doubles become floats unless the model has any."""
     weights = list(tensors_of(model).values())
     device = weights[0].device if weights and not is_on_meta_device(model) else "cpu"
     keeps_doubles = any(weight.dtype == torch.float64 for weight in weights)
+    rows = torch.arange(batch_size) % samples_in(arrays)
     return {
-        name: array[torch.arange(batch_size) % len(array)].to(
+        name: array[rows if order is None else order[rows]].to(
             device, torch.float32 if array.dtype == torch.float64 and not keeps_doubles else array.dtype
         )
         for name, array in arrays.items()
@@ -80,6 +83,7 @@ def export(
             faked_on_cpu(model) if is_meta else nullcontext(),
             silenced(),
             noting_lines(environments),
+            stopping_at_a_fixed_length(),
             changes_left_in_place(),
             capture.around(wrapped),
         ):
@@ -88,14 +92,16 @@ def export(
         raise
     except Exception as error:
         axes = ", ".join(f"axis {axis} of '{name}'" for name, axis in sorted(varying))
-        line = line_of(error) or "".join(map(line_that_fixes_a_length, environments))
-        fixes_length = "Constraints violated" in str(error)
+        fixes_length = isinstance(error, LengthFixed) or "Constraints violated" in str(error)
+        cause = (
+            f"{module_of(error, model)} works for only one size there" if fixes_length else summary_of(error)
+        )
         if "GuardOnDataDependent" in type(error).__name__:
             raise branch_on_data(model, error) from None
         raise Error(
             f"torch.export cannot export {type(model).__name__}"
             + (f" with any size along {axes}" if axes else "")
-            + f"\n  {'it works for only one size there' if fixes_length else summary_of(error)}{at(line)}",
+            + f"\n  {cause}{at(line_of(error))}",
             "take that size from x.size(1), or pad all batches to one length; --fixed-length does so for a "
             "file or a table"
             if fixes_length

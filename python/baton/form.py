@@ -7,6 +7,10 @@ from baton.error import Error
 from baton.guards import Guards, Shapes
 
 Axis = tuple[str, int]
+# Marks the slots of each sample that hold an image, or a part of one.
+PRESENT = "image_slots"
+# An export takes a size of one for a constant.
+FEWEST_SLOTS = 2
 
 
 @dataclass
@@ -22,6 +26,9 @@ class Form:
     # The length at which the ranks cut sequences, and the sizes to which they pad every batch.
     cut_at: int | None = None
     padded: dict[Axis, int] = field(default_factory=dict)
+    # The arrays whose second axis counts slots, and how many of those the program has room for.
+    slots: tuple[str, ...] = ()
+    slot_room: int = 0
 
     def take_in(self, arrays: Arrays, place: str) -> None:
         for name, array in arrays.items():
@@ -35,6 +42,10 @@ class Form:
         self.batch_size = max(self.batch_size, samples_in(arrays))
         self.varying |= self.differences(arrays)
         self.longest = max([self.longest, *self.lengths(self.sample), *self.lengths(arrays)])
+        if self.slots:
+            self.slot_room = max(
+                self.slot_room, arrays[PRESENT].size(1), 1 << int(arrays[PRESENT].sum(1).max()).bit_length()
+            )
         # The compiler takes two axes for one length if they are equal in the sample.
         if self.merit(arrays) > self.merit(self.sample):
             self.sample = arrays
@@ -50,6 +61,7 @@ class Form:
         return (
             samples_in(arrays) <= self.batch_size
             and self.differences(arrays) <= self.varying
+            and (not self.slots or arrays[PRESENT].size(1) <= self.slot_room)
             and (self.room is None or max(lengths, default=0) <= self.room)
             and len(ties) == len(set(self.lengths(self.sample)))
             and self.broken_guard(arrays) is None
@@ -74,8 +86,10 @@ class Form:
         return resized(shapes, cut | self.padded)
 
     def sample_as_trained(self) -> Arrays:
-        result = {}
+        result = dict(self.sample)
         for name, shape in self.as_trained(shapes_of(self.sample)).items():
+            if list(shape) == list(result[name].shape):
+                continue
             corner = tuple(map(slice, map(min, shape, self.sample[name].shape)))
             result[name] = self.sample[name].new_zeros(shape)
             result[name][corner] = self.sample[name][corner]
@@ -99,25 +113,32 @@ class Form:
             (name, axis)
             for name, array in arrays.items()
             for axis in range(1, array.ndim)
-            if array.shape[axis] != self.sample[name].shape[axis]
+            if array.shape[axis] != self.sample[name].shape[axis] and not (axis == 1 and name in self.slots)
         }
 
     def lengths(self, arrays: Arrays) -> list[int]:
         return [arrays[name].shape[axis] for name, axis in sorted(self.varying)]
 
-    def merit(self, arrays: Arrays) -> tuple[int, bool, int]:
+    def merit(self, arrays: Arrays) -> tuple[int, bool, bool, int]:
         """An export takes a size of one for a constant."""
         lengths = self.lengths(arrays)
-        return len(set(lengths)), 1 not in lengths, samples_in(arrays)
+        return (
+            len(set(lengths)),
+            1 not in lengths,
+            bool(self.slots and arrays[PRESENT].any()),
+            samples_in(arrays),
+        )
 
     def open_token_axes(self) -> None:
         """`max_length` says that samples vary, even if no batch has shown it yet."""
         if not self.varying:
-            self.varying = {
-                (name, 1)
+            whole = {
+                name: array
                 for name, array in self.sample.items()
-                if array.ndim == 2 and not array.is_floating_point()
+                if not array.is_floating_point() and name not in self.slots
             }
+            grids = {array.shape for array in whole.values() if array.ndim == 2}
+            self.varying = {(name, 1) for name, array in whole.items() if array.shape[:2] in grids}
 
     def make_room(self, limit: int | None) -> None:
         """At least twice the longest sample so far, so that few runs have to compile again."""

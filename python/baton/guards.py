@@ -36,13 +36,24 @@ def noting_lines(environments: list[ShapeEnv]) -> Iterator[None]:
         yield
 
 
-def line_that_fixes_a_length(environment: ShapeEnv) -> str:
-    for guard in environment.guards:
-        sizes = [environment.var_to_sources.get(symbol, []) for symbol in guard.expr.free_symbols]
-        is_of_length = any(getattr(source, "idx", 0) != 0 for sources in sizes for source in sources)
-        if is_of_length and guard.expr.is_Equality and guard.expr.rhs.is_Integer:
-            return line_among([guard.sloc.framework_loc])
-    return ""
+class LengthFixed(Exception):
+    """Its traceback leads to the line that fixes it."""
+
+
+@contextmanager
+def stopping_at_a_fixed_length() -> Iterator[None]:
+    """An export would first unroll the loop over the tokens, in all layers."""
+    replace: Any = ShapeEnv._set_replacement
+
+    def checked(environment: ShapeEnv, symbol: Any, value: Any, *arguments: Any) -> Any:
+        if value.is_Integer and any(
+            getattr(each, "idx", 0) != 0 for each in environment.var_to_sources.get(symbol, [])
+        ):
+            raise LengthFixed
+        return replace(environment, symbol, value, *arguments)
+
+    with patch.object(ShapeEnv, "_set_replacement", checked):
+        yield
 
 
 def add_lines(program: ExportedProgram, environment: ShapeEnv) -> None:

@@ -13,6 +13,7 @@ class CommonFlags(TypedDict, total=False):
     batch_size: int | None
     chunks: int | None
     class_axis: Literal["1", "last"] | None
+    context_parallel: int | None
     costs: PathName | None
     cpu: Literal["avx2", "avx512"] | None
     device: Literal["cpu", "cuda"] | None
@@ -25,6 +26,7 @@ class CommonFlags(TypedDict, total=False):
     fused_dropout: bool | None
     gpu_kernels: bool | None
     ignore_index: int | None
+    init_from: PathName | Sequence[PathName] | None
     keep_positions: bool | None
     label_smoothing: float | None
     loss_output: str | int | None
@@ -37,9 +39,12 @@ class CommonFlags(TypedDict, total=False):
     pad: str | Sequence[str] | None
     pad_token: int | None
     precision: Literal["fp32", "bf16", "fp16"] | None
+    presence_mask: str | Sequence[str] | None
+    quantize: Literal["nf4", "int8"] | None
     recompute: Literal["none", "full", "auto"] | None
     replicas: int | Sequence[int] | str | None
     schedule: Literal["gpipe", "1f1b", "interleaved", "zb-h1", "zb-h2", "zb-v", "dualpipe-v", "auto"] | None
+    sequence_chunks: int | None
     shard: Literal["none", "optimizer", "gradients", "full"] | None
     split_at: str | Sequence[str] | None
     stages: int | None
@@ -69,7 +74,6 @@ class TrainFlags(CommonFlags, total=False):
     grey: bool | None
     group: str | Sequence[str] | None
     ignore_column: str | Sequence[str] | None
-    init_from: PathName | Sequence[PathName] | None
     keep: int | None
     label_column: str | Sequence[str] | None
     log_every: int | None
@@ -171,7 +175,6 @@ class CheckFlags(CommonFlags, total=False):
     freeze: str | Sequence[str] | None
     grey: bool | None
     ignore_column: str | Sequence[str] | None
-    init_from: PathName | Sequence[PathName] | None
     input: str | Sequence[str] | None
     label_column: str | Sequence[str] | None
     momentum: float | None
@@ -200,7 +203,6 @@ class EvalFlags(CommonFlags, total=False):
     freeze: str | Sequence[str] | None
     grey: bool | None
     ignore_column: str | Sequence[str] | None
-    init_from: PathName | Sequence[PathName] | None
     label_column: str | Sequence[str] | None
     node_rank: int | None
     nodes: int | None
@@ -223,7 +225,6 @@ class EngineFlags(CommonFlags, total=False):
     clip_norm: float | None
     cuda_graphs: bool | None
     emulate_gpu: bool | None
-    init_from: PathName | Sequence[PathName] | None
     node_rank: int | None
     nodes: int | None
     only_trained: bool | None

@@ -1,7 +1,7 @@
 """What all functions do first: export the model for its data, check that, and name both in words."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +17,7 @@ from baton.draws import seed_draws, seed_like_other_ranks
 from baton.error import Error
 from baton.exporter import Exporter
 from baton.flags import Flags
-from baton.form import shapes_text
+from baton.form import FEWEST_SLOTS, PRESENT, shapes_text
 from baton.optim.user_optimizer import UserOptimizer
 from baton.wrapping import position_limit
 
@@ -42,6 +42,7 @@ class Job:
         self.changes: dict[str, Any] = {}
         # The steps before which a broken guard has made the run compile again.
         self.compiled_before: list[int] = []
+        self.has_tried_oblivious = False
 
     def export(self) -> None:
         if self.optimizer is None:
@@ -61,7 +62,11 @@ class Job:
             self.compiled_before.append(min(ahead))
             form.sample, form.batch_size = first, samples_in(first)
         # An export takes a size of one for a constant.
-        self.export_sample(1 if data.kind.rows is None else max(2, form.batch_size))
+        batch_size = 1 if data.kind.rows is None else max(2, form.batch_size)
+        self.export_sample(batch_size)
+        broken = filter(None, map(form.broken_guard, ahead.values()))
+        if not self.has_tried_oblivious and any(".size(0)" not in guard for guard in broken):
+            self.try_fewer_guards(batch_size, ahead)
         if first and form.broken_guard(first):
             form.sample, form.batch_size = first, samples_in(first)
             self.export_sample(form.batch_size)
@@ -79,9 +84,22 @@ class Job:
         self.changes.pop("max_length", None)
         if form.room:
             self.changes["max_length"] = form.room
+        self.changes.pop("presence_mask", None)
+        if form.slots:
+            self.changes["presence_mask"] = [f"{PRESENT}={form.slot_room}"]
         if self.exporter.trains:
             self.refuse_constant_compiling(ahead)
         self.check_validation()
+
+    def try_fewer_guards(self, batch_size: int, ahead: dict[int, Arrays]) -> None:
+        """That way of exporting fails for some models, so it is not the first."""
+        self.has_tried_oblivious = self.exporter.is_size_oblivious = True
+        with suppress(Error):
+            self.export_sample(batch_size)
+            if not any(map(self.data.form.broken_guard, ahead.values())):
+                return
+        self.exporter.is_size_oblivious = False
+        self.export_sample(batch_size)
 
     def export_sample(self, batch_size: int) -> None:
         data, form, exporter = self.data, self.data.form, self.exporter
@@ -92,7 +110,8 @@ class Job:
             form.pad_all_batches()
         # The compiler pads the sequences of a file to whatever sizes the export has.
         varying = set() if form.padded and form.longest_of_file else form.varying
-        exporter.write(data.kind, form.sample_as_trained(), batch_size, varying)
+        slots = {(name, 1) for name in form.slots if form.slot_room > FEWEST_SLOTS}
+        exporter.write(data.kind, form.sample_as_trained(), batch_size, varying | slots)
         if needs_room and not form.padded:
             form.make_room(exporter.longest)
         form.guards = exporter.guards

@@ -7,7 +7,7 @@ from torch.export import ExportedProgram
 
 from baton.binding import Arrays, samples_in
 from baton.exporting import example_for
-from baton.form import Axis, shapes_of
+from baton.form import PRESENT, Axis, shapes_of
 from baton.guards import guards_of, input_sizes
 
 # Above this many tokens, one sequence takes as much memory as the check should.
@@ -16,6 +16,9 @@ SHORTEST_CUT = 8
 
 
 def open_axes(program: ExportedProgram) -> list[Axis]:
+    """Those that can be cut. Placeholders must stay with their images."""
+    if PRESENT in input_sizes(program):
+        return []
     return [
         (name, axis)
         for name, sizes in input_sizes(program).items()

@@ -30,6 +30,7 @@ def layout_text(layout: dict[str, Any]) -> str:
         "rank": layout["ranks"],
         "stage": layout["stages"],
         "replica": max(layout["replicas"]),
+        "context rank": layout["context_parallel"],
         "tensor rank": layout["tensor_parallel"],
         "micro-batch": layout.get("microbatches", 1),
     }

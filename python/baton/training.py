@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -15,6 +15,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from baton.binding import Loss
 from baton.error import Error
 from baton.exporter import check_module
+from baton.families.bitsandbytes import quantized_in_a_file, quantized_layers
 from baton.flags import Flags
 from baton.keywords import TrainFlags
 from baton.live import LiveModel, read_pieces
@@ -62,30 +63,33 @@ def train(
         raise Error("eval trains nothing", "call baton.evaluate")
     callbacks = {name: each for name, each in {"step": on_step, "validation": on_validation}.items() if each}
     bar = Progress(False if flags.quiet else progress)
-    loop = TrainingLoop(model, flags, own, scheduler, callbacks, bar)
-    loop.live.functions = [loss]
-    ending = Ending(loop.live)
-    loop.conclude = ending.take_weights
-    with (
-        closing(bar),
-        closing(loop.live),
-        job_for(
-            model,
-            data,
-            loss,
-            flags,
-            trains=True,
-            checks=check_export,
-            optimizer=own,
-            around=loop.around_loader,
-        ) as job,
-    ):
+    refuse_quantized_result(model, flags)
+    is_temporary = flags.out is None and val_data is None and not needs_folder(model, flags)
+    with ExitStack() as stack:
+        flags.only_trained |= bool(quantized_layers(model))
+        stack.enter_context(quantized_in_a_file(model, flags))
+        stack.enter_context(closing(bar))
+        loop = TrainingLoop(model, flags, own, scheduler, callbacks, bar)
+        loop.live.functions = [loss]
+        ending = Ending(stack.enter_context(closing(loop.live)))
+        loop.conclude = ending.take_weights
+        job = stack.enter_context(
+            job_for(
+                model,
+                data,
+                loss,
+                flags,
+                trains=True,
+                checks=check_export,
+                optimizer=own,
+                around=loop.around_loader,
+            )
+        )
         loop.job, ending.scratch = job, job.data.scratch
         if job.data.batches:
             job.data.batches.uses_model = loop.loader_uses_model
         if val_data is not None:
             flags.val_data = job.data.add_validation(val_data)
-        is_temporary = flags.out is None and not needs_folder(model, flags)
         check_flags(flags, has_own_folder=is_temporary)
         out = ending.out = flags.out = (
             flags.out or Path(tempfile.mkdtemp(prefix="baton-run-") if is_temporary else "run").absolute()
@@ -122,6 +126,18 @@ def check_scheduler(scheduler: LRScheduler | None, optimizer: object, keywords: 
     for name in ("warmup", "lr_schedule", "max_restarts"):
         if keywords.get(name):
             raise Error(f"{name}= does not work with a scheduler object", "leave one of them out")
+
+
+def refuse_quantized_result(model: nn.Module, flags: Flags) -> None:
+    """The result of a quantized folder is quantized too, and so cannot be put back."""
+    if flags.only_trained or not flags.init_from or is_on_meta_device(model):
+        return
+    with suppress(OSError):
+        if b'"quantization_config"' in Path(flags.init_from[0], "config.json").expanduser().read_bytes():
+            raise Error(
+                f"{flags.init_from[0]} is quantized, and the model would hold all of it decoded",
+                "build the model on the meta device",
+            )
 
 
 def check_flags(flags: Flags, *, has_own_folder: bool = False) -> None:

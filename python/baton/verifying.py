@@ -24,6 +24,7 @@ from baton.guards import exclude_size_one, guards_of
 from baton.meta_device import tensors_of
 from baton.probes import is_long, open_axes, probes, shortened
 from baton.python_state import PythonState
+from baton.scan_operators import ScansInPyTorch
 from baton.source_lines import at, line_of
 from baton.watching import (
     WAY_ROUND,
@@ -247,7 +248,7 @@ class Verifier:
         try:
             with self.same_draws(scale):
                 graph = program.graph_module
-                with refusing_hidden_effects(self.model) as updated, SharedMasks():
+                with refusing_hidden_effects(self.model) as updated, SharedMasks(), ScansInPyTorch():
                     result = (Interpreter(graph).run if has_custom_gradients(graph) else graph)(*inputs)
                 return self.outcome(result, tensors, scale, updated)
         except Error:

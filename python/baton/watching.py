@@ -27,6 +27,8 @@ class Writes(TorchDispatchMode):
         self.before: dict[str, Tensor] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if not func._schema.is_mutable:
+            return func(*args, **(kwargs or {}))
         given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | (kwargs or {})
         for argument in func._schema.arguments:
             for tensor in tree_leaves(given.get(argument.name)) if argument.is_write else ():

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from baton.batch_kinds import BatchKind
 from baton.binding import Loss
 from baton.error import Error
+from baton.families.adapting import adapted
 
 
 def exported_names(kind: BatchKind, loss: Loss) -> tuple[str, ...]:
@@ -42,11 +43,13 @@ def wrap(model: nn.Module, kind: BatchKind, loss: Loss) -> nn.Module:
         raise Error(f"'{odd[0]}' cannot name an argument", "name the arrays as Python variables are named")
 
     def forward(_self: nn.Module, *values: Tensor) -> Any:
-        entries = kind.entries(dict(zip(names, values, strict=True)))
-        output = (binding.call or model)(
-            *(entries[name] for name in binding.in_order),
-            **{key: entries[name] for key, name in binding.by_keyword},
-        )
+        arrays = dict(zip(names, values, strict=True))
+        entries = kind.entries(arrays)
+        with adapted(model), kind.around_call(arrays):
+            output = (binding.call or model)(
+                *(entries[name] for name in binding.in_order),
+                **{key: entries[name] for key, name in binding.by_keyword},
+            )
         return with_loss(output, loss(output, entries[binding.names[-1]])) if callable(loss) else output
 
     # An export names its inputs after these.
@@ -87,7 +90,8 @@ def ready_for_export(model: nn.Module, *, trains: bool, keeps_modes: bool = Fals
 
 def position_limit(model: nn.Module) -> int | None:
     """What a transformers model says of its longest sample."""
-    limit = getattr(getattr(model, "config", None), "max_position_embeddings", None)
+    config: Any = getattr(model, "config", None)
+    limit = getattr(getattr(config, "text_config", config), "max_position_embeddings", None)
     return limit if isinstance(limit, int) and limit > 0 else None
 
 

@@ -3,9 +3,11 @@
 import json
 
 import pandas as pd
+import pytest
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from baton.finetune.cli import main
 from baton.finetune.tokens import Encoder
 
 PROMPT = "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
@@ -46,3 +48,18 @@ def learnt(file, chat_template=PLAIN, most=None, encoding=None):
     tokenizer = make_tokenizer(chat_template)
     rows = pd.read_parquet(Encoder(tokenizer, most, truncate=True).write(file, file.parent, encoding))
     return [tokenizer.decode(labels[labels >= 0].tolist()) for labels in rows["labels"]]
+
+
+def finetune(model, flags):
+    main([str(model), *flags.split()])
+
+
+def refusal(capsys, model, flags):
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        finetune(model, flags)
+    message = capsys.readouterr().err
+    assert stop.value.code == 2
+    assert message.startswith("error: ")
+    assert "\nhelp: " in message
+    return message

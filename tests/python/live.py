@@ -1,6 +1,8 @@
 """Trains a live module with Baton, and a copy of it eagerly."""
 
 import copy
+import json
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -25,9 +27,9 @@ def loss_of(model, batch):
     return F.cross_entropy(model(*batch[:-1]), batch[-1])
 
 
-def eagerly(model, batches):
+def eagerly(model, batches, rate=RATE):
     model, losses = copy.deepcopy(model).train(), []
-    optimizer = torch.optim.SGD(model.parameters(), lr=RATE)
+    optimizer = torch.optim.SGD(model.parameters(), lr=rate)
     for batch in batches:
         optimizer.zero_grad()
         loss = loss_of(model, batch)
@@ -42,6 +44,12 @@ def assert_trains_on(batches, model, data, loss=None, **flags):
     run = baton.train(model, data, loss, lr=RATE, **flags)
     assert_same_training(before, expected, Outcome(run.losses, model.state_dict()))
     return run
+
+
+def logged(out, key):
+    """The latest value in a run's metrics."""
+    records = map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines())
+    return [record[key] for record in records if key in record][-1]
 
 
 def vectors(steps, size=8):

@@ -1,5 +1,6 @@
 """`python -m baton.finetune`, on a tiny model and tokenizer that are made here."""
 
+import copy
 import json
 import shutil
 import subprocess
@@ -15,14 +16,15 @@ from safetensors.torch import load_file
 
 from baton import Error
 from baton.finetune.adapter_folder import AdapterFolder
-from baton.finetune.adapters import with_adapters
-from baton.finetune.cli import main
+from baton.finetune.adapters import fill_adapters, with_adapters
 from baton.finetune.model import load_config, meta_model
 from baton.finetune.options import parse
 from baton.meta_device import faked_on_cpu, tensors_of
 from tests.parity.command import read_metrics, read_run
 from tests.pretrained.hub import llama
-from tests.python.chats import PLAIN, TWO_TURNS, chat, make_tokenizer, write_lines
+from tests.pretrained.quantized import in_nf4, write_folder
+from tests.python.chats import PLAIN, TWO_TURNS, chat, finetune, make_tokenizer, refusal, write_lines
+from tests.zoo import causal_models
 from tests.zoo.catalogue import ZOO
 
 CHATS = [
@@ -44,21 +46,6 @@ def base(tmp_path_factory):
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_lines(tmp_path / "chats.jsonl", CHATS)
-
-
-def finetune(model, flags):
-    main([str(model), *flags.split()])
-
-
-def refusal(capsys, model, flags):
-    capsys.readouterr()
-    with pytest.raises(SystemExit) as stop:
-        finetune(model, flags)
-    message = capsys.readouterr().err
-    assert stop.value.code == 2
-    assert message.startswith("error: ")
-    assert "\nhelp: " in message
-    return message
 
 
 def collate(records):
@@ -126,6 +113,24 @@ def test_lora_resumes_and_peft_loads_what_pytorch_would_train(base, tmp_path):
     assert loss_of(tuned) == pytest.approx(loss_of(eager), rel=1e-4)
     assert all("lora_" in name for name in load_file("run/adapter/adapter_model.safetensors"))
     assert not (tmp_path / "run/model").exists()
+
+
+def test_qlora_gives_an_adapter_that_peft_loads(base, tmp_path, capsys):
+    flags = "--data chats.jsonl --lora 4 --batch-size 4 --no-shuffle --lr 0.01 --lr-schedule constant"
+    finetune(base, f"{flags} --quantize nf4 --stages 2")
+    reference = write_folder(hf.AutoModelForCausalLM.from_pretrained(base), tmp_path / "nf4", in_nf4)
+    make_tokenizer(PLAIN).save_pretrained("nf4")
+    finetune("nf4", f"{flags} --out stored")
+
+    eager = with_adapters(copy.deepcopy(reference), 4, parse(["nf4", "--plan"]))
+    fill_adapters(eager, seed=0)
+    losses = train_eagerly(eager, [0.01] * 3)
+    for out in ("run", "stored"):
+        assert read_run(tmp_path / out).losses == pytest.approx(losses, rel=1e-4)
+        tuned = PeftModel.from_pretrained(copy.deepcopy(reference), f"{out}/adapter")
+        assert loss_of(tuned) == pytest.approx(loss_of(eager), rel=1e-4)
+    assert "pass --lora" in refusal(capsys, base, "--data chats.jsonl --quantize nf4 --out other")
+    assert "--merge cannot" in refusal(capsys, "nf4", f"{flags} --merge --out other")
 
 
 def test_an_adapter_names_no_path_and_replaces_no_file_of_the_users(base, tmp_path, capsys):
@@ -271,13 +276,36 @@ def test_a_bad_flag_is_named(base, capsys, flags, expected):
     assert expected in refusal(capsys, base, flags)
 
 
-def test_routed_experts_take_no_adapters(tmp_path, capsys):
-    config = hf.Qwen2MoeConfig(num_hidden_layers=1)
-    config.save_pretrained(tmp_path)
-    options = parse([str(tmp_path), "--plan"])
-    adapted = with_adapters(meta_model(config, options), 4, options)
-    assert "model.layers.0.mlp.shared_expert.up_proj" in adapted.targeted_module_names
-    assert "cannot be exported" in refusal(capsys, tmp_path, "--plan --lora 4 --lora-targets down_proj")
+@pytest.mark.parametrize(
+    ("kind", "targets"),
+    [("qwen2_moe", ""), ("gpt_oss", ""), ("mixtral", "--lora-targets w1,w3,gate,q_proj"), ("gpt2", "")],
+)
+def test_adapters_on_experts_train_as_in_peft_and_are_merged(kind, targets, tmp_path):
+    causal_models.build(kind, vocab_size=258, num_hidden_layers=2).save_pretrained("base")
+    make_tokenizer(PLAIN).save_pretrained("base")
+    flags = f"--data chats.jsonl --batch-size 4 --lr 3e-3 --no-shuffle --stages 2 --lora 3 {targets} --merge"
+    finetune("base", flags)
+    load = hf.AutoModelForCausalLM.from_pretrained
+    eager = with_adapters(load("base"), 3, parse(["base", *flags.split()]))
+    fill_adapters(eager, seed=0)
+    assert bool(eager.targeted_parameter_names) == (kind != "gpt2")
+    losses = [record["loss"] for record in read_metrics(tmp_path / "run") if "loss" in record]
+    assert losses == pytest.approx(train_eagerly(eager, [3e-3, 2e-3, 1e-3]), rel=1e-4)
+    assert loss_of(PeftModel.from_pretrained(load("base"), "run/adapter")) == pytest.approx(
+        loss_of(eager), rel=1e-4
+    )
+    merged = eager.merge_and_unload().state_dict()
+    torch.testing.assert_close(load("run/model").state_dict(), merged, rtol=0, atol=2e-4)
+
+
+def test_merging_is_refused_before_it_would_replace_a_folder(base, tmp_path, capsys):
+    (tmp_path / "run/model").mkdir(parents=True)
+    (tmp_path / "run/model/notes.txt").touch()
+    assert "which Baton did not write" in refusal(capsys, base, "--data chats.jsonl --lora 2 --merge")
+    with pytest.raises(SystemExit):
+        finetune(base, "--data chats.jsonl --lora 2 --merge --lora-targets lm_head")
+    assert "which is also" in capsys.readouterr().err
+    assert not (tmp_path / "run/metrics.jsonl").exists()
 
 
 def test_a_flag_of_training_cannot_pass_for_the_model(base, capsys):

@@ -1,5 +1,7 @@
 """What an export assumed of a size holds for each batch: Baton compiles again, or refuses."""
 
+import math
+
 import datasets
 import pytest
 import torch
@@ -52,6 +54,20 @@ def batches_of(*shapes):
 )
 def test_a_loader_s_batch_that_breaks_a_guard_gets_its_own_program(change, shapes):
     batches = batches_of(*shapes)
+    assert_trains_on(batches, Sized(change), batches, "cross_entropy")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x[:, :50].tanh(),
+        lambda x: x[:, -50:].tanh(),
+        lambda x: x[:, : min(x.size(1), 50)] / math.sqrt(x.size(1)),
+    ],
+    ids=["start", "end", "scaled"],
+)
+def test_a_clipped_length_needs_no_guard(change):
+    batches = batches_of(*[(4, 60), (4, 20)] * 8, (4, 50))
     assert_trains_on(batches, Sized(change), batches, "cross_entropy")
 
 

@@ -1,8 +1,12 @@
-"""Compares real architectures with eager PyTorch in every format. A whole run writes docs/models.md."""
+"""Compares real architectures with eager PyTorch in every format.
+
+A whole run writes its part of docs/models.md.
+"""
 
 import argparse
 import logging
 import os
+import re
 import sys
 import tempfile
 import warnings
@@ -22,8 +26,8 @@ from tests.zoo.specimen import BATCH, STEPS, NotExportableError, Specimen
 EXACT, FAILS, NOT_EXPORTED = "exact", "**fails**", "-"
 LIVE, SPLIT, LENGTHS, FINETUNE, GPU = "live", "split", "lengths", "finetune", "gpu"
 COLUMNS = (*FORMATS, LIVE, SPLIT, LENGTHS, FINETUNE, GPU)
-PAGE = """\
-# Models
+SECTION = """\
+## Architectures in every format
 
 Each architecture below is its library's own class in a small configuration, exported in five ways. Baton
 trains it on the CPU for {steps} steps of {batch} rows, cut into 2 or 3 stages with 2 or 4 micro-batches.
@@ -59,7 +63,7 @@ call, or one with a trained bias.
 | onnx | `torch.onnx.export` with `optimize=False` |
 | onnx-legacy | `torch.onnx.export` with `dynamo=False, do_constant_folding=False, training=PRESERVE` |
 
-`tools/dev zoo` runs the comparison and writes this page; `tools/dev zoo llama --format pt2` runs one cell.
+`tools/dev zoo` runs the comparison and writes this section; `tools/dev zoo llama --format pt2` runs one cell.
 It used {versions}.
 """
 
@@ -111,7 +115,14 @@ def try_columns(name, columns):
     return verdicts
 
 
-def write_page(results):
+def write_section(text):
+    """In place of the one with its heading."""
+    page = Path(__file__).parents[2] / "docs/models.md"
+    sections = {each.partition("\n")[0]: each for each in (*re.split(r"\n(?=## )", page.read_text()), text)}
+    page.write_text("\n".join(sections.values()))
+
+
+def write_table(results):
     rows = [["Model", "Family", "Library", *COLUMNS], ["---"] * (3 + len(COLUMNS))]
     for name, verdicts in results.items():
         rows.append([f"`{name}`", ZOO[name].family, ZOO[name].library, *verdicts.values()])
@@ -119,8 +130,7 @@ def write_page(results):
     versions = ", ".join(
         f"{name} {version(name)}" for name in ("torch", "torchvision", "timm", "transformers")
     )
-    page = Path(__file__).parents[2] / "docs/models.md"
-    page.write_text(PAGE.format(steps=STEPS, batch=BATCH, table=table, versions=versions))
+    write_section(SECTION.format(steps=STEPS, batch=BATCH, table=table, versions=versions))
 
 
 def main():
@@ -135,7 +145,7 @@ def main():
     with ProcessPoolExecutor(workers, initializer=quieten_worker) as pool:
         results = dict(zip(names, pool.map(try_columns, names, repeat(columns)), strict=True))
     if not options.names and not options.format:
-        write_page(results)
+        write_table(results)
     counts = Counter(verdict.split(",")[0] for verdicts in results.values() for verdict in verdicts.values())
     print(f"{counts[EXACT]} passed, {counts[FAILS]} failed")
     sys.exit(1 if counts[FAILS] or not counts[EXACT] else 0)

@@ -16,7 +16,7 @@ from typing import Literal, TypedDict
 PathName = str | PathLike[str]
 '''
 TYPES = {
-    **dict.fromkeys(("N", "INT", "UINT", "T", "E", "ID", "PAD", "R,...", "H,W"), "int"),
+    **dict.fromkeys(("N", "INT", "UINT", "T", "E", "C", "K", "ID", "PAD", "R,...", "H,W"), "int"),
     **dict.fromkeys(("X", "FLOAT", "SHARE", "SECONDS", "B1,B2", "MEAN,STD"), "float"),
     **dict.fromkeys(("PATH", "FILE", "DIR", "NAME|FILE"), "PathName"),
     "NAME|INDEX": "str | int",

@@ -1,6 +1,7 @@
 """Puts peft's LoRA adapters on a model that has no weights."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,37 +15,59 @@ from baton.error import Error
 from baton.finetune.options import Options
 
 
-def linear_modules(model: Any) -> list[str]:
-    """All but the head, by their names within a layer. peft's "all-linear" would add routed experts."""
-    names = [
-        re.sub(r"^.*?\.\d+\.", "", name)
-        for name, module in model.named_modules()
-        if isinstance(module, torch.nn.Linear | Conv1D) and module is not model.get_output_embeddings()
-    ]
-    return list(dict.fromkeys(names))
+def within_a_layer(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(re.sub(r"^.*?\.\d+\.", "", name) for name in names))
+
+
+def ends_one_of(target: str, names: Iterable[str]) -> bool:
+    return any(f".{name}".endswith(f".{target}") for name in names)
+
+
+def is_read_directly(model: Any, name: str) -> bool:
+    """Mamba's layers may multiply by these weights without calling their modules, and so without adapters."""
+    owner, _, attribute = name.rpartition(".")
+    mixer = model.get_submodule(owner)
+    return hasattr(mixer, "A_log") and hasattr(mixer, "D") and attribute in ("dt_proj", "out_proj")
 
 
 def with_adapters(model: Any, rank: int, options: Options) -> Any:
     """The adapters are on the meta device, as their layers are."""
-    linear = linear_modules(model)
+    has_tower = hasattr(model.config, "vision_config") and options.lora_targets is None
+    prefix = (
+        next(name for name, each in model.named_modules() if each is model.get_decoder()) if has_tower else ""
+    )
+    linear = within_a_layer(
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear | Conv1D)
+        and module is not model.get_output_embeddings()
+        and name.startswith(prefix)
+        and not is_read_directly(model, name)
+    )
+    experts = within_a_layer(
+        name for name, each in model.named_parameters() if each.ndim == 3 and ".experts." in name
+    )
+    targets = options.lora_targets or linear + experts
     config = LoraConfig(
         task_type="CAUSAL_LM",
         r=rank,
         lora_alpha=options.lora_alpha or 2 * rank,
-        target_modules=options.lora_targets or linear,
+        target_modules=[
+            each for each in targets if ends_one_of(each, linear) or not ends_one_of(each, experts)
+        ],
+        target_parameters=[name for name in experts if any(ends_one_of(each, [name]) for each in targets)]
+        or None,
+        exclude_modules=rf"(?!(.*\.)?{re.escape(prefix)}\.).*" if prefix else None,
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
     )
-    remedy = f"choose --lora-targets from {', '.join(linear)}"
+    remedy = f"choose --lora-targets from {', '.join(linear + experts)}"
     try:
         adapted = get_peft_model(model, config)
     except ValueError as error:
         raise Error(f"peft cannot adapt {options.model}: {error}", remedy) from error
-    if routed := adapted.targeted_parameter_names:
-        raise Error(f"peft's adapters on {routed[0]} cannot be exported without its values", remedy)
-    # peft is content if one of several names matches.
-    matched = [f".{name}" for name in adapted.targeted_module_names]
-    for target in options.lora_targets or []:
-        if not any(name.endswith(f".{target}") for name in matched):
+    # peft is content if one of several names matches. It has replaced those of single experts' matrices.
+    for target in sorted({*(options.lora_targets or ())} & {*adapted.active_peft_config.target_modules}):
+        if not ends_one_of(target, adapted.targeted_module_names):
             raise Error(f"{options.model} has no module '{target}' to adapt", remedy)
     return adapted
 

@@ -46,7 +46,9 @@ class MarkedChat:
         if isinstance(content, str):
             changes["content"] = mark(content)
         else:
-            changes["content"] = [part | {"text": mark(part["text"])} for part in content]
+            changes["content"] = [
+                part | {"text": mark(part["text"])} if "text" in part else part for part in content
+            ]
         for name in CALLS:
             if name in message:
                 changes[name] = self.mark_calls(message[name])

@@ -13,6 +13,9 @@ Message = dict[str, Any]
 REASONING = ("reasoning_content", "reasoning", "thinking")
 CALLS = ("tool_calls", "function_call")
 TEXT_PARTS = ("text", "input_text", "output_text")
+IMAGE_PARTS = ("image", "image_url", "input_image")
+# As a chat template gets one.
+IMAGE = {"type": "image"}
 
 
 def parsed(value: Any, field: str) -> Any:
@@ -33,13 +36,23 @@ def is_text_part(part: Any) -> bool:
     )
 
 
+def is_image_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in IMAGE_PARTS
+
+
+def has_image_part(message: Message) -> bool:
+    return isinstance(message["content"], list) and any(map(is_image_part, message["content"]))
+
+
 def is_message(value: Any) -> bool:
     if not isinstance(value, dict) or not isinstance(value.get("role"), str):
         return False
     content = value.get("content")
     if content is None:
         return any(value.get(field) for field in (*CALLS, *REASONING))
-    return all(map(is_text_part, content)) if isinstance(content, list) else isinstance(content, str)
+    if isinstance(content, list):
+        return all(is_text_part(part) or is_image_part(part) for part in content)
+    return isinstance(content, str)
 
 
 def checked(given: Message, number: int) -> Message:
@@ -73,7 +86,7 @@ def messages_in(value: Any, field: str) -> list[Message]:
 
 def texts_of(message: Message) -> list[str]:
     content = message["content"]
-    return [content] if isinstance(content, str) else [part["text"] for part in content]
+    return [content] if isinstance(content, str) else [part["text"] for part in content if is_text_part(part)]
 
 
 def is_to_learn(message: Message) -> bool:
@@ -97,6 +110,11 @@ def in_form(message: Message, *, parts: bool, arguments_as_text: bool) -> Messag
     changes: Message = {
         "content": [{"type": "text", "text": text} for text in texts] if parts else "".join(texts)
     }
+    if has_image_part(message):
+        changes["content"] = [
+            IMAGE if is_image_part(part) else {"type": "text", "text": part["text"]}
+            for part in message["content"]
+        ]
     if "tool_calls" in message:
         changes["tool_calls"] = [
             with_arguments(call, as_text=arguments_as_text) for call in message["tool_calls"]
@@ -107,6 +125,6 @@ def in_form(message: Message, *, parts: bool, arguments_as_text: bool) -> Messag
 def forms_of(messages: list[Message]) -> Iterator[list[Message]]:
     """The usual one first: the content as one string, and a call's arguments as an object."""
     has_calls = any("tool_calls" in message for message in messages)
-    for parts in (False, True):
+    for parts in (True,) if any(map(has_image_part, messages)) else (False, True):
         for as_text in (False, True) if has_calls else (False,):
             yield [in_form(message, parts=parts, arguments_as_text=as_text) for message in messages]

@@ -50,6 +50,17 @@ def refuse_code(settings: dict[str, Any], options: Options) -> None:
         )
 
 
+def takes_images(config: Any) -> bool:
+    return type(config) in hf.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+
+
+def auto_class(config: Any, *, with_images: bool) -> Any:
+    is_causal = type(config) in hf.MODEL_FOR_CAUSAL_LM_MAPPING and not with_images
+    return (
+        hf.AutoModelForImageTextToText if takes_images(config) and not is_causal else hf.AutoModelForCausalLM
+    )
+
+
 def load_config(options: Options) -> Any:
     source = source_of(options)
     with loading(
@@ -62,12 +73,23 @@ def load_config(options: Options) -> Any:
     # transformers also gives encoders a causal head, under which each token would see its own label.
     is_encoder = type(config) in hf.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     has_head = type(config) in hf.MODEL_FOR_CAUSAL_LM_MAPPING or "auto_map" in settings
-    if is_encoder or config.is_encoder_decoder or not has_head:
+    if is_encoder or config.is_encoder_decoder or not (has_head or takes_images(config)):
         raise Error(
             f"{options.model} is a {config.model_type}, which is no causal language model",
             "train it from Python, with baton.train",
         )
     return config
+
+
+def without_local_paths(settings: dict[str, Any]) -> dict[str, Any]:
+    """A tokenizer would save where on this machine it found its files."""
+    return {
+        key: value
+        for key, value in settings.items()
+        if not (
+            key.endswith(("_file", "_path", "_dir")) and isinstance(value, str) and Path(value).is_absolute()
+        )
+    }
 
 
 def load_tokenizer(options: Options) -> Any:
@@ -85,11 +107,26 @@ def load_tokenizer(options: Options) -> Any:
             open_text(options.chat_template) as text,
         ):
             tokenizer.chat_template = text.read()
-    # It would save where on this machine it found its files.
-    for key, value in list(tokenizer.init_kwargs.items()):
-        if key.endswith(("_file", "_path", "_dir")) and isinstance(value, str) and Path(value).is_absolute():
-            del tokenizer.init_kwargs[key]
+    tokenizer.init_kwargs = without_local_paths(tokenizer.init_kwargs)
     return tokenizer
+
+
+def load_processor(tokenizer: Any, options: Options) -> Any:
+    """`tokenizer` has the template of --chat-template. Without that flag, the processor's own counts."""
+    with loading(
+        "processor", options, "keep its files with the model, and install the packages that it needs"
+    ):
+        processor = hf.AutoProcessor.from_pretrained(
+            source_of(options), trust_remote_code=options.trust_remote_code
+        )
+        if not hasattr(processor, "image_processor"):
+            raise ValueError("it takes no images")
+    own = processor.tokenizer
+    own.init_kwargs = without_local_paths(own.init_kwargs)
+    given = tokenizer.chat_template if options.chat_template else None
+    processor.chat_template = own.chat_template = given or processor.chat_template or own.chat_template
+    own.pad_token = own.pad_token or own.eos_token
+    return processor
 
 
 def stop_tokens(config: Any, options: Options) -> list[int]:
@@ -110,11 +147,11 @@ def public_name(options: Options) -> str:
     return f"./{folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder.name}"
 
 
-def meta_model(config: Any, options: Options) -> Any:
+def meta_model(config: Any, options: Options, *, with_images: bool = False) -> Any:
     """On the meta device. The export computes the buffers that no checkpoint holds."""
     remedy = "a model with code of its own needs --trust-remote-code, and the packages that it imports"
     with loading("layers", options, remedy), torch.device("meta"):
-        model = hf.AutoModelForCausalLM.from_config(
+        model = auto_class(config, with_images=with_images).from_config(
             config, dtype=options.dtype or config.dtype, trust_remote_code=options.trust_remote_code
         )
     model.name_or_path = model.config.name_or_path = public_name(options)

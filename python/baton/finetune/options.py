@@ -24,7 +24,7 @@ For preferences --lr is 1e-6 (1e-5 with --lora)."""
 # A configuration file may have these, which are not for `baton`.
 OWN_KEYS = {
     *("chat_template", "encoding", "truncate", "dtype", "trust_remote_code", "plan"),
-    *("lora", "lora_alpha", "lora_targets", "beta"),
+    *("lora", "lora_alpha", "lora_targets", "merge", "beta"),
 }
 
 
@@ -40,6 +40,7 @@ class Options:
     lora: int | None
     lora_alpha: int | None
     lora_targets: list[str] | None
+    merge: bool
     beta: float | None
     dtype: str | None
     init_from: list[str]
@@ -81,7 +82,7 @@ def make_parser() -> Parser:
     parser = Parser(
         prog="baton-finetune",
         usage="%(prog)s MODEL --data FILE [FLAG ...]",
-        description="Tunes a causal language model on text, chats or preferences. "
+        description="Tunes a language model on text, chats, chats with images, or preferences. "
         "Writes OUT/model/ or OUT/adapter/.",
         epilog=EPILOG,
         allow_abbrev=False,
@@ -110,8 +111,9 @@ def make_parser() -> Parser:
         "--lora-targets",
         type=names,
         metavar="NAME,...",
-        help="the modules to adapt; by default all linear ones but the head",
+        help="the modules to adapt; by default the language model's hidden linear layers and experts",
     )
+    add("--merge", action="store_true", help="also writes OUT/model/, with the adapters added to the weights")
     add("--beta", type=positive, metavar="X", help="DPO's weight of the reference model; 0.1 by default")
     add("--dtype", choices=("float32", "bfloat16", "float16"), help="of the model; by default its config's")
     add("--trust-remote-code", action="store_true", help="runs the Python code that comes with the model")
@@ -146,8 +148,8 @@ def parse(arguments: Sequence[str]) -> Options:
     known = parser.parse_known_args(arguments)[0]
     if not known.data and not known.plan:
         raise Error("there is no data to train on", "pass --data FILE, or --plan")
-    if not known.lora and (known.lora_alpha or known.lora_targets):
-        raise Error("--lora-alpha and --lora-targets need adapters", "pass --lora RANK")
+    if not known.lora and (known.lora_alpha or known.lora_targets or known.merge):
+        raise Error("--lora-alpha, --lora-targets and --merge need adapters", "pass --lora RANK")
     if known.html and not known.plan:
         raise Error("--html needs a plan", "pass --plan")
     given = {flag.lstrip("-").replace("-", "_") for flag in map(flag_of, words) if flag}

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from baton.error import Error
 from baton.finetune.chats import Template
 from baton.finetune.dates import RunDate
-from baton.finetune.messages import Message, messages_in, parsed
+from baton.finetune.messages import Message, has_image_part, messages_in, parsed
 from baton.finetune.records import FORMS, naming_row, read_records
 
 ARRAYS = ("input_ids", "attention_mask", "labels")
@@ -144,6 +144,17 @@ class Encoder:
         return self.chat([], messages, fields)
 
     def chat(self, context: list[Message], messages: list[Message], fields: dict[str, Any]) -> Labelled:
+        if any(map(has_image_part, context + messages)):
+            raise Error(
+                f"the chat has an image, and {self.tokenizer.name_or_path} is given only text",
+                "tune a vision-language model, on chats and not on preferences",
+            )
+        return self.checked(*self.written(context, messages, fields)[1:])
+
+    def written(
+        self, context: list[Message], messages: list[Message], fields: dict[str, Any]
+    ) -> tuple[str, list[int], list[int]]:
+        """The chat's text, its tokens and their labels."""
         if not self.tokenizer.chat_template:
             raise Error(
                 f"this is a chat, and {self.tokenizer.name_or_path} has no chat template",
@@ -170,8 +181,9 @@ class Encoder:
             # The next turn stays as the template writes it. Only its first label says to stop.
             if end == len(tokens):
                 tokens.append(self.stops[0])
+                text += self.tokenizer.convert_ids_to_tokens(self.stops[0])
             labels[end : end + 1] = self.stops[:1]
-        return self.checked(tokens, labels)
+        return text, tokens, labels
 
     def tokens_in(self, span: tuple[int, int], text: str, encoded: Any) -> tuple[int, int]:
         """The range of the tokens that hold any of those characters."""

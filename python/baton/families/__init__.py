@@ -1,0 +1,1 @@
+"""All that knows a family of transformers' models."""
