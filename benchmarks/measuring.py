@@ -9,8 +9,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -56,6 +57,17 @@ def caching_allocator() -> AbstractContextManager[object]:
 def memory_status(pid: int | str, name: str) -> int:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(1024 * int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
+
+
+def proportional_bytes(process: psutil.Process) -> int:
+    """Of it and its descendants together. Zero if one ends meanwhile."""
+    with suppress(psutil.Error):
+        return sum(each.memory_full_info().pss for each in (process, *process.children(recursive=True)))
+    return 0
+
+
+def median_step(ends: Sequence[float]) -> float:
+    return median(after - before for before, after in pairwise(ends))
 
 
 def call_baton(*arguments: object) -> Call:

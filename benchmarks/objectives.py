@@ -14,17 +14,15 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from pydoc_data.topics import topics
-from statistics import median
 from typing import Any
 
 import psutil
 import torch
 import transformers as hf
 
-from benchmarks.measuring import caching_allocator, keep_to_cores
+from benchmarks.measuring import caching_allocator, keep_to_cores, median_step, proportional_bytes
 from benchmarks.peers import CORES
 from benchmarks.report import print_machine, print_table
 
@@ -179,21 +177,12 @@ def measure(job: str, contender: str, steps: int, words: list[str]) -> Result:
                 ]
             ends += [time.perf_counter()] * (len(lines) - len(ends))
             if 0 < len(ends) < steps and time.perf_counter() > next_look:
-                with suppress(psutil.Error):
-                    peak = max(
-                        peak,
-                        sum(
-                            each.memory_full_info().pss
-                            for each in (process, *process.children(recursive=True))
-                        ),
-                    )
+                peak = max(peak, proportional_bytes(process))
                 next_look = time.perf_counter() + 1
         if process.returncode:
             output.seek(0)
             sys.exit(f"{contender} failed:\n{output.read()}")
-    return Result(
-        median(b - a for a, b in pairwise(ends)), peak, [json.loads(line)["loss"] for line in lines]
-    )
+    return Result(median_step(ends), peak, [json.loads(line)["loss"] for line in lines])
 
 
 def main() -> None:
