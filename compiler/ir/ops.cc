@@ -58,15 +58,27 @@ const TensorType& WeightOp::tensor_type() {
   return mlir::cast<ValueType>(getTypeAttr().getValue()).getTensor();
 }
 
+WeightPlacement WeightOp::placement() {
+  const auto parts = static_cast<int>(getExpertParallel().value_or(1));
+  const std::vector<Size>& shape = tensor_type().shape;
+  return {.tensor = to_split(getSplitAttr(), tensor_parallel_of(*this)),
+          .expert = split_of_experts(shape.empty() ? 0 : parts * shape[0].fixed, parts),
+          .unit = getUnit()};
+}
+
+void WeightOp::divide(MeshAxis axis, const Split& split) {
+  setTypeAttr(mlir::TypeAttr::get(ValueType::get(getContext(), split.part_of(tensor_type()))));
+  if (axis == MeshAxis::expert) return setExpertParallel(split.parts);
+  setSplitAttr(to_attribute(getContext(), split));
+}
+
 Weight WeightOp::declaration() {
   Weight weight{.name = getSymName().str(),
                 .type = tensor_type(),
                 .role = weight_role(),
                 .computed = dtype_named(getComputed().value_or("")),
                 .is_meta = getIsMeta(),
-                .split = to_split(getSplitAttr(), tensor_parallel_of(*this)),
-                .unit = getUnit(),
-                .expert_parallel = static_cast<int>(getExpertParallel().value_or(1))};
+                .placement = placement()};
   if (weight.role == WeightRole::trained) weight.master = dtype_named(getMaster().value_or(""));
   if (const auto aliases = getAliases()) {
     for (const llvm::StringRef alias : aliases->getAsValueRange<mlir::StringAttr>())
@@ -92,7 +104,7 @@ mlir::LogicalResult WeightOp::verify() {
   }
   if (!role_named(getRole())) return emitOpError() << "has the unknown role " << getRole();
   if (!tensor_type().is_fixed()) return emitOpError("cannot have a size that depends on the samples");
-  return getSplit() ? verify_split(*this, declaration().split, tensor_type(), true) : mlir::success();
+  return getSplit() ? verify_split(*this, placement().tensor, tensor_type(), true) : mlir::success();
 }
 
 mlir::LogicalResult ConstantOp::verify() {

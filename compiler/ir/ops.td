@@ -40,6 +40,9 @@ def Baton_WeightOp : Baton_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]>
   let extraClassDeclaration = [{
     ::baton::WeightRole weight_role();
     const ::baton::TensorType& tensor_type();
+    ::baton::WeightPlacement placement();
+    /// Leaves it one part along `tensor` or `expert`.
+    void divide(::baton::MeshAxis axis, const ::baton::Split& split);
     /// With the type of a rank's part.
     ::baton::Weight declaration();
     void set_quantization(const ::baton::Quantization& quantization);

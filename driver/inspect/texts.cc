@@ -253,7 +253,7 @@ std::string weights_text(const Summary& summary, const Program& program) {
     if (weight.role == WeightRole::constant && !explained && !weight.is_meta) continue;
     const std::set<int>& users = stages[weight.name];
     table.push_back(
-        {weight.name, to_string(weight.type) + other_types_text(weight) + split_text(weight.split),
+        {weight.name, to_string(weight.type) + other_types_text(weight) + split_text(weight.placement.tensor),
          kRoles.at(static_cast<std::size_t>(weight.role)),
          users.empty() ? "none" : fmt::to_string(fmt::join(users, ",")), explained ? reason->second : ""});
     for (const std::string& alias : weight.aliases)

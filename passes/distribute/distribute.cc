@@ -158,8 +158,10 @@ class Distributor {
       const std::set<int>& ranks = holders[weight.getSymName()];
       Callee* last = finishers.lookup(weight.getSymName());
       if (last == nullptr) continue;
-      std::vector<std::vector<int>> alike(weight.getExpertParallel().value_or(1));
-      for (const int rank : ranks) alike[replicas_[rank / tensor_parallel_] % alike.size()].push_back(rank);
+      const WeightPlacement placement = weight.placement();
+      std::vector<std::vector<int>> alike(placement.expert.parts);
+      for (const int rank : ranks)
+        alike[placement.expert_part(replicas_[rank / tensor_parallel_])].push_back(rank);
       for (const std::vector<int>& group : alike) {
         if (group.size() > 1) last->finished[group].push_back(weight);
       }

@@ -198,14 +198,10 @@ class Rendezvous {
     std::size_t size = 0;
     std::vector<int> arrived;
   };
-  using LineKey = std::tuple<MeshAxis, int, int, int>;
+  using LineKey = std::pair<MeshAxis, MeshPosition>;
 
   LineKey line_through(const RankProgram& rank, MeshAxis axis) const {
-    if (axis == kAllRanks) return {};
-    if (axis == MeshAxis::tensor) return {axis, rank.stage, rank.replica, 0};
-    if (axis == MeshAxis::context)
-      return {axis, rank.stage, rank.replica / program_.context_parallel, rank.tensor_rank};
-    return {axis, rank.stage, axis == MeshAxis::expert ? rank.replica / experts_ : 0, rank.tensor_rank};
+    return {axis, axis == kAllRanks ? MeshPosition() : mesh_.first_along(axis, rank.position())};
   }
 
   const Exchanges& exchanges_of(int rank) const { return exchanges_[action_of(rank).index]; }
@@ -236,7 +232,7 @@ class Rendezvous {
     if (!arrived.empty()) {
       const int first = arrived.front();
       const std::string lines = line_of(first) + line_of(rank);
-      const int run = axis == MeshAxis::context ? program_.context_parallel : 1;
+      const int run = axis == MeshAxis::context ? mesh_.context : 1;
       if ((axis == MeshAxis::tensor || axis == MeshAxis::context) &&
           action_of(first).microbatch / run != action_of(rank).microbatch / run)
         return "the parts of a replica are at different micro-batches" + lines;
@@ -284,7 +280,7 @@ class Rendezvous {
   }
 
   const Program& program_;
-  int experts_ = program_.expert_parallel();
+  Mesh mesh_ = program_.mesh();
   /// By function.
   std::vector<Exchanges> exchanges_;
   std::vector<std::size_t> next_;

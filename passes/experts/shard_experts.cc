@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <llvm/ADT/SetVector.h>
+#include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/StringSet.h>
 
 #include <numeric>
@@ -12,6 +12,8 @@
 #include "compiler/ir/mixtures.h"
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
+#include "passes/sharding/propagation.h"
+#include "passes/sharding/rules.h"
 #include "runtime/base/error/user_error.h"
 
 namespace baton {
@@ -20,14 +22,8 @@ namespace {
 constexpr const char* kWithout =
     "leave out --expert-parallel; --shard full also spreads the experts' weights";
 
-/// Whether each expert's part of the result comes from that of the operand, whatever their number.
-bool keeps_experts_apart(mlir::Operation* op) {
-  auto call = mlir::dyn_cast_if_present<ir::OperatorCall>(op);
-  return call &&
-         (operators::of(call).axes == operators::axes::permutation ||
-          operators::has(call, operators::kConverts)) &&
-         operators::axis_labels(call)->results[0][0] == 0;
-}
+using sharding::Flow;
+using sharding::Placement;
 
 bool is_expert_operand(mlir::OpOperand& use) {
   return use.getOperandNumber() == 1
@@ -45,6 +41,30 @@ bool is_weight_or_constant(mlir::Value value) {
           llvm::all_of(op->getOperands(), is_weight_or_constant));
 }
 
+/// Only views and casts lie between an expert's weight and its matmul, since they are the same for any number
+/// of experts.
+class ExpertPolicy final : public sharding::Policy {
+ public:
+  Source source_of(mlir::Value value) const override {
+    return value.getDefiningOp<ir::ReadOp>() ? Source::direct : Source::computed;
+  }
+
+  bool follows(mlir::OpOperand& use) const override {
+    return !is_expert_operand(use) && !mlir::isa<ir::AccumulateOp>(use.getOwner());
+  }
+
+  std::optional<Flow> flow_through(ir::OperatorCall call, mlir::Value value,
+                                   const Placement& placement) const override {
+    if (operators::of(call).axes != operators::axes::permutation &&
+        !operators::has(call, operators::kConverts))
+      return std::nullopt;
+    const std::optional<Flow> flow = sharding::follow(call, value, placement);
+    return flow && flow->operands[0] == flow->results[0] ? flow : std::nullopt;
+  }
+
+  bool passes_obstacles() const override { return true; }
+};
+
 /// All that has an entry for each expert.
 class Experts {
  public:
@@ -52,13 +72,13 @@ class Experts {
     mlir::Block& step = ir::step_function(module).front();
     for (ir::Mixture& mixture : ir::mixtures_in(step)) add(mixture);
     for (ir::ReadOp read : step.getOps<ir::ReadOp>()) {
-      if (weights.contains(read.getWeight())) add_views(read, read.getWeight());
+      if (!weights.contains(read.getWeight())) continue;
+      for (mlir::OpOperand* use : follow_experts(read).obstacles)
+        obstacle = fmt::format("{} needs all experts of '{}'", ir::describe(use->getOwner()),
+                               read.getWeight().str());
     }
     for (ir::AccumulateOp sum : step.getOps<ir::AccumulateOp>()) {
-      if (!weights.contains(sum.getWeight())) continue;
-      for (mlir::Value part = sum.getValue();
-           values.insert(part) && keeps_experts_apart(part.getDefiningOp());)
-        part = part.getDefiningOp()->getOperand(0);
+      if (weights.contains(sum.getWeight())) values.insert_range(follow_experts(sum.getValue()).sliced);
     }
     for (ir::WeightOp weight : module.getOps<ir::WeightOp>()) {
       if (weights.contains(weight.getSymName()) && !weight.declaration().is_parameter())
@@ -69,7 +89,7 @@ class Experts {
   /// Divides each layer's number of experts; 0 without any.
   std::int64_t common_count = 0;
   llvm::StringSet<> weights;
-  llvm::SetVector<mlir::Value> values;
+  llvm::DenseSet<mlir::Value> values;
   /// Why they cannot be sharded; empty if they can.
   std::string obstacle;
 
@@ -82,29 +102,30 @@ class Experts {
     members.insert(mixture.route);
     for (mlir::Operation* op : mixture.hosted) {
       for (mlir::OpOperand& use : op->getOpOperands()) {
-        mlir::Value source = use.get();
-        while (is_expert_operand(use) && keeps_experts_apart(source.getDefiningOp()))
-          source = source.getDefiningOp()->getOperand(0);
-        if (auto read = source.getDefiningOp<ir::ReadOp>(); read && is_expert_operand(use)) {
-          weights.insert(read.getWeight());
-        } else if (is_expert_operand(use) ||
-                   (!members.contains(source.getDefiningOp()) && !is_weight_or_constant(source))) {
+        const bool is_plain = is_expert_operand(use) ? add_weight(use.get())
+                                                     : members.contains(use.get().getDefiningOp()) ||
+                                                           is_weight_or_constant(use.get());
+        if (!is_plain)
           obstacle =
               fmt::format("{} takes an operand that is computed, and no plain weight", ir::describe(op));
-        }
       }
     }
   }
 
-  void add_views(mlir::Value value, llvm::StringRef weight) {
-    values.insert(value);
-    for (mlir::OpOperand& use : value.getUses()) {
-      if (keeps_experts_apart(use.getOwner())) {
-        add_views(use.getOwner()->getResult(0), weight);
-      } else if (!is_expert_operand(use)) {
-        obstacle = fmt::format("{} needs all experts of '{}'", ir::describe(use.getOwner()), weight.str());
-      }
+  /// False unless the operand is a view of a weight.
+  bool add_weight(mlir::Value operand) {
+    const sharding::Region region = follow_experts(operand);
+    for (const mlir::Value value : llvm::make_first_range(region.placements.values)) {
+      if (auto read = value.getDefiningOp<ir::ReadOp>()) weights.insert(read.getWeight());
     }
+    return region.sliced.empty();
+  }
+
+  sharding::Region follow_experts(mlir::Value value) {
+    sharding::Region region =
+        sharding::propagate(value, Placement::along(0, ir::type_of(value).shape.at(0)), ExpertPolicy());
+    values.insert_range(llvm::make_first_range(region.placements.values));
+    return region;
   }
 };
 
@@ -114,11 +135,6 @@ void check_degree(const Experts& experts, int degree) {
         fmt::format("--expert-parallel is {}, but Baton found no routed experts in the model", degree),
         fmt::format("leave it out, or {}", ir::kHowToRoute));
   if (!experts.obstacle.empty()) throw UserError("cannot shard the experts: " + experts.obstacle, kWithout);
-}
-
-ir::ValueType sharded_type(mlir::MLIRContext* context, TensorType type, int degree) {
-  type.shape.at(0).fixed /= degree;
-  return ir::ValueType::get(context, type);
 }
 
 }  // namespace
@@ -141,12 +157,16 @@ void shard_experts(mlir::ModuleOp module, int degree) {
                                 experts.common_count),
                     fmt::format("pass one of {} that also divides the replicas", fmt::join(fitting, ", ")));
   }
-  for (mlir::Value value : experts.values)
-    value.setType(sharded_type(module.getContext(), ir::type_of(value), degree));
+  const auto split_of = [&](const TensorType& type) {
+    return split_of_experts(type.shape.at(0).fixed, degree);
+  };
+  for (mlir::Value value : experts.values) {
+    const TensorType& whole = ir::type_of(value);
+    value.setType(ir::ValueType::get(module.getContext(), split_of(whole).part_of(whole)));
+  }
   for (ir::WeightOp weight : module.getOps<ir::WeightOp>()) {
-    if (!experts.weights.contains(weight.getSymName())) continue;
-    weight.setTypeAttr(mlir::TypeAttr::get(sharded_type(module.getContext(), weight.tensor_type(), degree)));
-    weight.setExpertParallel(degree);
+    if (experts.weights.contains(weight.getSymName()))
+      weight.divide(MeshAxis::expert, split_of(weight.tensor_type()));
   }
   ir::set_integer_attribute(module, ir::kExpertParallel, degree);
 }

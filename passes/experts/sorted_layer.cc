@@ -10,6 +10,7 @@
 #include "compiler/operators/table.h"
 #include "passes/experts/count_choices.h"
 #include "passes/experts/routed_tokens.h"
+#include "passes/sharding/rules.h"
 
 namespace baton::experts {
 namespace {
@@ -263,18 +264,15 @@ class SortedLayer {
     };
     if (!llvm::all_of(call.getResults(), is_sorted)) return false;
     if (call.family() == "reshape") return true;
-    const std::optional<operators::AxisLabels> labels = operators::axis_labels(call);
-    if (!labels || operators::of(call).has(operators::kNamesSizes) || call.family().contains("batch_norm") ||
+    if (operators::of(call).has(operators::kNamesSizes) || call.family().contains("batch_norm") ||
         (call.family() != "expand" && !std::ranges::all_of(call.arguments(), ir::is_fixed)))
       return false;
-    const int label = labels->results[0][0];
-    return label != operators::kMixed &&
-           llvm::all_of(llvm::zip(call.getOperands(), labels->operands), [&](const auto& pair) {
-             const auto& [operand, axes] = pair;
-             if (hosted_.contains(operand)) return axes[0] == label;
-             const auto axis = std::ranges::find(axes, label);
-             return ir::type_of(operand).is_fixed() &&
-                    (axis == axes.end() || shape_of(operand)[axis - axes.begin()] == kOne);
+    const auto sorted = sharding::Placement::along(0, choices_);
+    const std::optional<sharding::Flow> flow = sharding::follow(call, call.getResult(0), sorted);
+    return flow && llvm::all_of(llvm::zip(call.getOperands(), flow->operands), [&](const auto& pair) {
+             const auto& [operand, placement] = pair;
+             return hosted_.contains(operand) ? placement == sorted
+                                              : placement.is_replicated() && ir::type_of(operand).is_fixed();
            });
   }
 

@@ -19,7 +19,7 @@ namespace {
 constexpr std::size_t kBestFew = 4;
 
 /// One degree each of tensor and expert parallelism, and one grid of stages and replicas.
-struct Mesh {
+struct MeshCandidate {
   Arranger* arranger = nullptr;
   std::vector<int> replicas;
   std::optional<Layout> best;
@@ -42,10 +42,10 @@ class Search {
   }
 
   /// The planned meshes, the best first. If none fits, that is the one that needs the least memory.
-  std::vector<Mesh*> run() {
+  std::vector<MeshCandidate*> run() {
     plan_all();
-    std::vector<Mesh*> ranked;
-    for (Mesh& mesh : meshes_) {
+    std::vector<MeshCandidate*> ranked;
+    for (MeshCandidate& mesh : meshes_) {
       if (mesh.best) ranked.push_back(&mesh);
     }
     if (ranked.empty()) std::rethrow_exception(refusal_);
@@ -55,7 +55,7 @@ class Search {
       best = beats(*(*other)->best, *(*best)->best) ? other : best;
     std::iter_swap(ranked.begin(), best);
     std::ranges::stable_sort(ranked | std::views::drop(1), {},
-                             [&](const Mesh* mesh) { return score_of(*mesh->best); });
+                             [&](const MeshCandidate* mesh) { return score_of(*mesh->best); });
     return ranked;
   }
 
@@ -68,7 +68,7 @@ class Search {
  private:
   struct Prospect {
     Outlook outlook;
-    Mesh* mesh = nullptr;
+    MeshCandidate* mesh = nullptr;
     Arrangement arrangement;
   };
 
@@ -113,13 +113,15 @@ class Search {
     return score_of(later, kLeastGain) < score_of(earlier);
   }
 
-  bool fits(const Mesh& mesh) const { return mesh.best && mesh.best->excess_over(request_.memory) == 0; }
-
-  std::size_t fitting() const {
-    return std::ranges::count_if(meshes_, [&](const Mesh& mesh) { return fits(mesh); });
+  bool fits(const MeshCandidate& mesh) const {
+    return mesh.best && mesh.best->excess_over(request_.memory) == 0;
   }
 
-  void offer(Mesh& mesh, const std::function<Layout()>& make) {
+  std::size_t fitting() const {
+    return std::ranges::count_if(meshes_, [&](const MeshCandidate& mesh) { return fits(mesh); });
+  }
+
+  void offer(MeshCandidate& mesh, const std::function<Layout()>& make) {
     unless_refused([&] {
       Layout found = make();
       if (!mesh.best || beats(found, *mesh.best)) mesh.best = std::move(found);
@@ -129,11 +131,12 @@ class Search {
   void plan_all() {
     constexpr std::size_t kMostBlocksPlanned = 20'000;
     std::size_t arrangements = 0;
-    for (const Mesh& mesh : meshes_) arrangements += mesh.arranger->arrangements_on(mesh.replicas).size();
+    for (const MeshCandidate& mesh : meshes_)
+      arrangements += mesh.arranger->arrangements_on(mesh.replicas).size();
     if (arrangements > 1 &&
         arrangements * arrangers_.front().variants().blocks().count() > kMostBlocksPlanned)
       return plan_promising();
-    for (Mesh& mesh : meshes_) offer(mesh, [&] { return mesh.arranger->best_on(mesh.replicas); });
+    for (MeshCandidate& mesh : meshes_) offer(mesh, [&] { return mesh.arranger->best_on(mesh.replicas); });
   }
 
   /// The most hopeful first.
@@ -152,7 +155,7 @@ class Search {
   /// The step that another mesh must beat to be among the best `count`.
   double seconds_to_qualify(std::size_t count) const {
     std::vector<double> seconds;
-    for (const Mesh& mesh : meshes_) {
+    for (const MeshCandidate& mesh : meshes_) {
       if (fits(mesh)) seconds.push_back(mesh.best->plan.step_seconds);
     }
     std::ranges::sort(seconds);
@@ -169,10 +172,10 @@ class Search {
       offer(*prospect.mesh, [&] { return prospect.mesh->arranger->plan(prospect.arrangement); });
       prospect.mesh->arranger->variants().forget();
     };
-    std::map<const Mesh*, int> attempts;
+    std::map<const MeshCandidate*, int> attempts;
     int planned = 0;
     for (const Prospect& prospect : all) {
-      const Mesh& mesh = *prospect.mesh;
+      const MeshCandidate& mesh = *prospect.mesh;
       const double hope = prospect.outlook.step_seconds * kLeastGain;
       if (hope >= seconds_to_qualify(kBestFew) ||
           planned >= (hope < seconds_to_qualify(1) ? kMostPlanned : kMostAlsoRans))
@@ -191,7 +194,7 @@ class Search {
       return std::tuple(each.outlook.least_bytes, each.mesh, each.arrangement.shard,
                         each.arrangement.recomputed_share);
     });
-    for (Mesh& mesh : meshes_) mesh.best.reset();
+    for (MeshCandidate& mesh : meshes_) mesh.best.reset();
     if (std::isfinite(last.outlook.step_seconds)) attempt(last);
     if (!fits(*last.mesh)) last.mesh->best = last.mesh->arranger->leanest(last.arrangement);
   }
@@ -200,7 +203,7 @@ class Search {
   LayoutRequest request_;
   std::vector<mlir::OwningOpRef<mlir::ModuleOp>> modules_;
   std::deque<Arranger> arrangers_;
-  std::vector<Mesh> meshes_;
+  std::vector<MeshCandidate> meshes_;
   std::exception_ptr refusal_;
 };
 
@@ -227,7 +230,7 @@ struct Ranking {
   }
 
   std::optional<Search> search;
-  std::vector<Mesh*> meshes;
+  std::vector<MeshCandidate*> meshes;
 };
 
 /// The first doubling of the devices on which a layout fits.
@@ -270,13 +273,13 @@ Comparison compare_layouts(mlir::ModuleOp module, const CostModel& costs, const 
     return {arranger.compare(arranger.arrangements_on(arranger.grids().front()).front())};
   }
   const Ranking ranking(module, costs, any_schedule, splitting);
-  const std::vector<Mesh*>& ranked = ranking.meshes;
+  const std::vector<MeshCandidate*>& ranked = ranking.meshes;
   Layout chosen = std::move(ranked.front()->best).value();
   Comparison comparison{ranked.front()->arranger->compare(chosen.arrangement)};
   if (chosen.excess_over(request.memory) > 0)
     comparison.enough_devices = enough_devices(module, costs, any_schedule, splitting);
   comparison.schedules.back() = std::move(chosen);
-  for (Mesh* mesh : ranked | std::views::take(kBestFew) | std::views::drop(1))
+  for (MeshCandidate* mesh : ranked | std::views::take(kBestFew) | std::views::drop(1))
     comparison.runners_up.push_back(std::move(mesh->best).value());
   return comparison;
 }

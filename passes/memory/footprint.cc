@@ -96,10 +96,10 @@ Footprint footprint_of(FuncOp function, std::int64_t samples, std::int64_t batch
 ShardUnits::ShardUnits(mlir::ModuleOp module) : on_gpu_(module->hasAttr(ir::kForGpu)) {
   for (ir::WeightOp op : module.getOps<ir::WeightOp>()) {
     const Weight weight = op.declaration();
-    if (!weight.unit) continue;
-    units_[weight.name] = *weight.unit;
-    value_bytes_[*weight.unit] += weight.computed_bytes();
-    gradient_bytes_[*weight.unit] += weight.gradient_bytes();
+    if (!weight.placement.unit) continue;
+    units_[weight.name] = *weight.placement.unit;
+    value_bytes_[*weight.placement.unit] += weight.computed_bytes();
+    gradient_bytes_[*weight.placement.unit] += weight.gradient_bytes();
   }
 }
 

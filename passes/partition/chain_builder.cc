@@ -15,9 +15,8 @@ namespace {
 
 /// An all-gather or a reduce-scatter among the replicas that have the weight.
 double among_holders(const Weight& weight, std::int64_t bytes, const ChainOptions& options) {
-  const Link& link =
-      weight.expert_parallel > 1 ? options.links.between_twins : options.links.between_replicas;
-  return link.ring_seconds(bytes, options.state.replicas / weight.expert_parallel);
+  const Link& link = weight.placement.expert ? options.links.between_twins : options.links.between_replicas;
+  return link.ring_seconds(bytes, options.state.replicas / weight.placement.expert.parts);
 }
 
 /// The first and the last block that use each weight.
@@ -57,8 +56,9 @@ ChainBuilder::ChainBuilder(const Blocks& blocks, BlockTimes& times)
   std::map<std::tuple<WeightRole, std::int64_t, std::int64_t, bool, int>, UsedWeight> kinds;
   for (const UsedWeight& used : weights_) {
     const Weight& weight = used.weight;
-    const auto key = std::tuple(weight.role, weight.computed_bytes(), weight.gradient_bytes(),
-                                weight.master_type() == weight.computed_type(), weight.expert_parallel);
+    const auto key =
+        std::tuple(weight.role, weight.computed_bytes(), weight.gradient_bytes(),
+                   weight.master_type() == weight.computed_type(), weight.placement.expert.parts);
     ++kinds.try_emplace(key, UsedWeight{.weight = weight, .copies = 0}).first->second.copies;
   }
   llvm::append_range(kinds_, std::views::values(kinds));
@@ -82,7 +82,7 @@ void ChainBuilder::add_weight(Chain& chain, const UsedWeight& used, const ChainO
   const auto [states, shard, replicas] = options.state;
   // The gradient is read, and the master and its states are read and written.
   const std::int64_t bytes = copies * weight.gradient_bytes();
-  const int sharers = shard != Sharding::none ? replicas / weight.expert_parallel : 1;
+  const int sharers = shard != Sharding::none ? replicas / weight.placement.expert.parts : 1;
   owner.update_seconds += static_cast<double>((3 + (2 * states)) * bytes) / sharers * seconds_per_byte;
   // Sharded gradients are scattered in every micro-batch, and waited for.
   (shard >= Sharding::gradients ? owner.weight_seconds : owner.update_seconds) +=

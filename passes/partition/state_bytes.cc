@@ -3,7 +3,7 @@
 namespace baton {
 
 StateBytes::StateBytes(const Weight& weight, const StateOptions& options) {
-  const int replicas = options.replicas / weight.expert_parallel;
+  const int replicas = options.replicas / weight.placement.expert.parts;
   const auto held = [&](std::int64_t bytes, Sharding split_from) {
     return options.shard >= split_from && weight.is_parameter() ? (bytes + replicas - 1) / replicas : bytes;
   };

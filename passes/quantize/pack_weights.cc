@@ -13,10 +13,11 @@ namespace {
 /// No group may lie across two tensor-parallel ranks.
 Quantization fitted_to_split(const Weight& weight) {
   Quantization quantization = weight.quantization;
-  if (weight.split.axis != std::ssize(weight.type.shape) - (quantization.transposed ? 2 : 1))
+  if (weight.placement.tensor.axis != std::ssize(weight.type.shape) - (quantization.transposed ? 2 : 1))
     return quantization;
-  for (const std::int64_t segment : weight.split.segments)
-    quantization.group = std::gcd(quantization.group, std::gcd(segment, weight.split.chunk_of(segment)));
+  for (const std::int64_t segment : weight.placement.tensor.segments)
+    quantization.group =
+        std::gcd(quantization.group, std::gcd(segment, weight.placement.tensor.chunk_of(segment)));
   return quantization;
 }
 

@@ -80,7 +80,7 @@ void shard_weights(mlir::ModuleOp module, std::span<const int> stage_of_chunk, S
   assign_units(weights, holders, mode);
   llvm::StringMap<int> units;
   for (const auto [declaration, weight] : llvm::zip(declarations, weights)) {
-    if (weight.unit) declaration.setUnit(units[weight.name] = *weight.unit);
+    if (weight.placement.unit) declaration.setUnit(units[weight.name] = *weight.placement.unit);
   }
   for (FuncOp function : module.getOps<FuncOp>()) {
     if (mode == Sharding::full) read_at_each_use(function.front(), units);

@@ -10,6 +10,7 @@
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
 #include "passes/samples/flow.h"
+#include "passes/sharding/pieces.h"
 
 namespace baton::samples {
 namespace {
@@ -17,29 +18,20 @@ namespace {
 /// A prime, so that no fixed size is a multiple of it by chance.
 constexpr std::int64_t kSomeSamples = 10007;
 
-/// How a value in one micro-batch relates to the same value in the whole batch.
-enum class Kind : std::uint8_t {
-  /// They are equal.
-  shared,
-  /// It holds the micro-batch's samples.
-  samples,
-  /// It is one term of the sum over all micro-batches.
-  partial,
-  /// They are unrelated. The whole batch's is computed beforehand if it depends on the data alone, and else
-  /// in the whole region.
-  whole,
-};
+using sharding::kPartial;
+using sharding::kUnrelated;
 
 struct State {
-  Kind kind = Kind::shared;
-  SampleAxis layout;
+  /// Over the micro-batches. An unrelated value is computed beforehand for the whole batch if it depends on
+  /// the data alone, and else in the whole region.
+  Placement placement;
   bool from_data_alone = false;
   /// It holds the whole batch's samples under a fixed size.
   bool hides_samples = false;
   /// It is computed from a sum over all micro-batches.
   bool from_total = false;
 
-  bool is_in_region() const { return kind == Kind::whole && !from_data_alone; }
+  bool is_in_region() const { return placement.is_unrelated() && !from_data_alone; }
 };
 
 constexpr const char* kMixes = "mixes the samples of the batch, or is not known to keep them apart";
@@ -51,9 +43,14 @@ std::optional<Flow> spread(ir::OperatorCall call) {
   if (!operators::has(call, operators::kBroadcasts | operators::kTiles)) return std::nullopt;
   if (const Argument* fill = call.argument("fill_value"); fill != nullptr && ir::depends_on_samples(*fill))
     return std::nullopt;
-  std::optional<SampleAxis> layout = plain_layout(ir::type_of(call.getResult(0)));
-  if (!layout) return std::nullopt;
-  return Flow{.operands = std::vector<std::optional<SampleAxis>>(call.getNumOperands()), .results = {layout}};
+  const std::optional<Placement> placement = plain_placement(ir::type_of(call.getResult(0)));
+  if (!placement) return std::nullopt;
+  return Flow{.operands = std::vector<Placement>(call.getNumOperands()), .results = {*placement}};
+}
+
+/// Nothing for a value that is not sharded.
+std::optional<SampleAxis> samples_in(mlir::Value value, const Placement& placement) {
+  return placement.is_sharded() ? sample_axis_of(ir::type_of(value), placement) : std::nullopt;
 }
 
 class Analysis {
@@ -92,7 +89,7 @@ class Analysis {
 
   void add_to_region(mlir::Operation* op, std::string_view why = "") {
     result.whole_region[op] = why.empty() ? "" : fmt::format("{} {}", ir::describe(op), why);
-    for (const mlir::Value each : op->getResults()) states_[each] = {.kind = Kind::whole};
+    for (const mlir::Value each : op->getResults()) states_[each] = {kUnrelated};
   }
 
   /// The region computes for itself what follows from the data and from the buffers that only it changes.
@@ -111,35 +108,33 @@ class Analysis {
         repeatable.insert(&op);
       if (!result.whole_region.contains(&op)) continue;
       for (const mlir::Value operand : op.getOperands()) {
-        const State own_state = state(operand);
-        if (is_repeatable(operand)) continue;
-        result.gathered[operand] = {
-            own_state.kind == Kind::samples ? std::optional(own_state.layout) : std::nullopt,
-            own_state.kind == Kind::shared};
+        const Placement placement = state(operand).placement;
+        if (!is_repeatable(operand))
+          result.gathered[operand] = {samples_in(operand, placement), placement.is_replicated()};
       }
     }
   }
 
-  void visit(ir::InputOp input) { states_[input] = {.kind = Kind::samples, .from_data_alone = true}; }
+  void visit(ir::InputOp input) { states_[input] = {Placement::along(0, kSampleCount), true}; }
   void visit(ir::ConstantOp constant) { states_[constant] = {.from_data_alone = true}; }
   void visit(ir::ReadOp read) {
     states_[read] = {.from_data_alone = fixed_buffers_.contains(read.getWeight())};
   }
 
   void visit(ir::RandomOp random) {
-    states_[random] = {.kind = has_samples(random) ? Kind::whole : Kind::shared, .from_data_alone = true};
-    std::optional<SampleAxis> layout = plain_layout(ir::type_of(random));
-    if (!layout) return;
-    if (random.getLike() && state(random.getLike()).kind == Kind::samples)
-      layout = state(random.getLike()).layout;
-    states_[random] = {Kind::samples, *layout, true};
-    result.draws.emplace_back(random, *layout);
+    states_[random] = {has_samples(random) ? kUnrelated : Placement(), true};
+    std::optional<Placement> placement = plain_placement(ir::type_of(random));
+    if (!placement) return;
+    if (random.getLike() && state(random.getLike()).placement.is_sharded())
+      placement = state(random.getLike()).placement;
+    states_[random] = {*placement, true};
+    result.draws.emplace_back(random, samples_in(random, *placement).value());
   }
 
   /// Whether the value is an integer buffer plus a number, in a module that takes batch statistics.
   bool counts_batches(mlir::Value value) const {
     ir::OperatorCall sum = ir::made_by(value, "add");
-    return sum && !is_floating(ir::type_of(value).dtype) && state(value).kind == Kind::shared &&
+    return sum && !is_floating(ir::type_of(value).dtype) && state(value).placement.is_replicated() &&
            sum.getOperand(0).getDefiningOp<ir::ReadOp>() &&
            normalising_modules_.contains(ir::place_of(sum.getLoc()).module);
   }
@@ -151,25 +146,25 @@ class Analysis {
     if (follows_region(write)) return add_to_region(write);
     // Batch norm's statistics are a micro-batch's.
     if (value.getDefiningOp<ir::BatchNormOp>() || counts_batches(value)) return;
-    if (state(value).kind == Kind::shared && !state(value).from_total)
+    if (state(value).placement.is_replicated() && !state(value).from_total)
       return result.step_writes.push_back(write);
     add_to_region(write, fmt::format("changes the buffer {} once a batch", write.getWeight().str()));
   }
 
   void visit(ir::ReportOp report) {
     if (follows_region(report)) return add_to_region(report);
-    if (state(report.getValue()).kind == Kind::partial) return;
+    if (state(report.getValue()).placement.is_partial()) return;
     import_whole(report->getOpOperand(0));
     result.shared_terms.push_back(&report->getOpOperand(0));
   }
 
   void visit(ir::PredictOp predict) {
-    const State own = state(predict.getValue());
-    if (own.kind != Kind::samples || own.layout != SampleAxis()) result.unpredictable.push_back(predict);
+    if (samples_in(predict.getValue(), state(predict.getValue()).placement) != SampleAxis())
+      result.unpredictable.push_back(predict);
   }
 
   void import_whole(mlir::OpOperand& use) {
-    if (state(use.get()).kind == Kind::whole) result.imports.push_back({&use});
+    if (state(use.get()).placement.is_unrelated()) result.imports.push_back({&use});
   }
 
   void visit(ir::OperatorCall call) {
@@ -193,12 +188,11 @@ class Analysis {
                               std::ranges::any_of(call.arguments(), ir::depends_on_samples);
     if (!from_data_alone && llvm::any_of(call.getOperands(), hides_samples))
       return add_to_region(call, "takes the whole batch at a fixed size");
-    if (any([](State each) { return each.kind == Kind::partial || each.from_total; }))
+    if (any([](State each) { return each.placement.is_partial() || each.from_total; }))
       return visit_function_of_sums(call, sees_samples);
-    const std::optional<Flow> flow = sees_samples
-                                         ? find_flow(call)
-                                         : Flow{std::vector<std::optional<SampleAxis>>(call.getNumOperands()),
-                                                std::vector<std::optional<SampleAxis>>(call.getNumResults())};
+    const std::optional<Flow> flow = sees_samples ? find_flow(call)
+                                                  : Flow{std::vector<Placement>(call.getNumOperands()),
+                                                         std::vector<Placement>(call.getNumResults())};
     if (flow && take(call, *flow, sees_samples, from_data_alone)) {
       if (mlir::isa<ir::BatchNormOp>(call)) normalising_modules_.insert(ir::place_of(call.getLoc()).module);
       return;
@@ -211,39 +205,39 @@ class Analysis {
     const bool hides = any([](State each) { return each.hides_samples; }) ||
                        (operators::has(call, operators::kReshapes) && has_samples(call.getOperand(0)) &&
                         !has_samples(call.getResult(0)));
-    for (const mlir::Value each : call.getResults()) states_[each] = {Kind::whole, {}, true, hides};
+    for (const mlir::Value each : call.getResults()) states_[each] = {kUnrelated, true, hides};
   }
 
   /// Each micro-batch has a term of a shared value's gradient, and all of a term's.
-  State state_of_gradient(mlir::Value value) const {
-    const State own = state(value);
-    if (own.kind == Kind::shared) return {.kind = Kind::partial};
-    return own.kind == Kind::partial ? State() : State{own.kind, own.layout};
+  Placement placement_of_gradient(mlir::Value value) const {
+    const Placement own = state(value).placement;
+    if (own.is_replicated()) return kPartial;
+    return own.is_partial() ? Placement() : own;
   }
 
   void visit_placeholder(ir::OperatorCall placeholder) {
     const mlir::Value value = placeholder.getOperand(0);
-    if (forced_.contains(placeholder) || state(value).kind == Kind::whole || state(value).from_total)
+    if (forced_.contains(placeholder) || state(value).placement.is_unrelated() || state(value).from_total)
       return add_to_region(placeholder, "has a backward that needs the whole batch's gradient");
-    states_[placeholder.getResult(0)] = state_of_gradient(value);
+    states_[placeholder.getResult(0)] = {placement_of_gradient(value)};
   }
 
   void visit_custom_gradient(ir::OperatorCall call, const ir::CustomGradient& custom) {
     std::vector<mlir::OpOperand*> in_full;
     bool fits = !follows_region(call);
     for (const auto [index, input] : llvm::enumerate(custom.inputs)) {
-      const State wanted = state_of_gradient(input);
-      const State given = state(custom.gradients[index]);
-      if (wanted.kind == Kind::partial && given.kind == Kind::shared) {
+      const Placement wanted = placement_of_gradient(input);
+      const Placement given = state(custom.gradients[index]).placement;
+      if (wanted.is_partial() && given.is_replicated()) {
         in_full.push_back(&call->getOpOperand(custom.gradients.getBeginOperandIndex() + index));
       } else {
-        fits = fits && given.kind == wanted.kind && given.layout == wanted.layout;
+        fits = fits && given == wanted;
       }
     }
     if (fits) {
       llvm::append_range(result.shared_terms, in_full);
       for (const auto [each, output] : llvm::zip(call.getResults(), custom.outputs))
-        states_[each] = {state(output).kind, state(output).layout};
+        states_[each] = {state(output).placement};
       return;
     }
     for (const mlir::Value placeholder : custom.placeholders) {
@@ -256,45 +250,44 @@ class Analysis {
     // What depends on the data alone can be had in any layout, so the other operands decide.
     const auto say = [&](mlir::Value operand) {
       return has_samples(operand)
-                 ? 1 + int(state(operand).kind == Kind::samples) + int(!state(operand).from_data_alone)
+                 ? 1 + int(state(operand).placement.is_sharded()) + int(!state(operand).from_data_alone)
                  : 0;
     };
     if (llvm::none_of(call.getOperands(), has_samples)) return spread(call);
     const mlir::Value leader =
         *llvm::max_element(call.getOperands(), [&](mlir::Value a, mlir::Value b) { return say(a) < say(b); });
-    const std::optional<SampleAxis> layout =
-        state(leader).kind == Kind::samples ? state(leader).layout : plain_layout(ir::type_of(leader));
-    if (!layout) return std::nullopt;
+    const Placement own = state(leader).placement;
+    const std::optional<Placement> placement = own.is_sharded() ? own : plain_placement(ir::type_of(leader));
+    if (!placement) return std::nullopt;
     const bool only_sizes_vary = std::ranges::none_of(call.arguments(), ir::depends_on_samples) ||
                                  operators::of(call).shape_argument != nullptr ||
                                  operators::has(call, operators::kTiles | operators::kNamesSizes);
-    std::optional<Flow> flow = only_sizes_vary ? follow(call, leader, *layout, kSomeSamples) : std::nullopt;
-    return flow ? flow : follow_along_samples(call, *layout);
+    std::optional<Flow> flow =
+        only_sizes_vary ? samples::follow(call, leader, *placement, kSomeSamples) : std::nullopt;
+    return flow ? flow : sharding::follow_pieces(call, leader, *placement);
   }
 
   /// Sets the results' states, if the operands can be had as `flow` wants them.
   bool take(ir::OperatorCall call, const Flow& flow, bool sees_samples, bool from_data_alone) {
-    const auto agrees = [](mlir::Value value, std::optional<SampleAxis> layout) {
-      return layout ? has_layout(ir::type_of(value), *layout) : !has_samples(value);
+    const auto agrees = [](mlir::Value value, const Placement& placement) {
+      return placement.is_sharded() ? samples_in(value, placement).has_value() : !has_samples(value);
     };
     std::vector<Import> imports;
-    for (const auto [use, layout] : llvm::zip(call->getOpOperands(), flow.operands)) {
+    for (const auto [use, placement] : llvm::zip(call->getOpOperands(), flow.operands)) {
       if (flow.counter == use.getOperandNumber()) continue;
       const State own = state(use.get());
-      if (!agrees(use.get(), layout)) return false;
-      if (layout ? own.kind == Kind::samples && own.layout == *layout : own.kind == Kind::shared) continue;
+      if (!agrees(use.get(), placement)) return false;
+      if (own.placement == placement) continue;
       if (!own.from_data_alone || from_data_alone) return false;
-      imports.push_back({&use, layout});
+      imports.push_back({&use, samples_in(use.get(), placement)});
     }
-    // The routed tokens of experts pass for shared: nothing but their combine sees them, and that gives
+    // The routed tokens of experts pass for replicated: nothing but their combine sees them, and that gives
     // samples again.
-    const bool reduces = sees_samples && !flow.results[0] && !ir::is_routing(call);
-    if (reduces && (!flow.sums || from_data_alone)) return false;
-    for (const auto [value, layout] : llvm::zip(call.getResults(), flow.results)) {
-      if (!agrees(value, layout)) return false;
-      const Kind without_samples = reduces ? Kind::partial : Kind::shared;
-      states_[value] = {layout ? Kind::samples : without_samples, layout.value_or(SampleAxis()),
-                        from_data_alone};
+    const bool reduces = sees_samples && !flow.results[0].is_sharded() && !ir::is_routing(call);
+    if (reduces && (!flow.results[0].is_partial() || flow.addend || from_data_alone)) return false;
+    for (const auto [value, placement] : llvm::zip(call.getResults(), flow.results)) {
+      if (!agrees(value, placement)) return false;
+      states_[value] = {placement.is_sharded() || reduces ? placement : Placement(), from_data_alone};
     }
     for (const Import& import : imports) {
       if (import.samples) {
@@ -306,7 +299,7 @@ class Analysis {
     return true;
   }
 
-  bool is_partial(mlir::Value value) const { return value && state(value).kind == Kind::partial; }
+  bool is_partial(mlir::Value value) const { return value && state(value).placement.is_partial(); }
 
   void visit_function_of_sums(ir::OperatorCall call, bool sees_samples) {
     if (sees_samples) return add_to_region(call, "brings a sum over all samples back into each sample");
@@ -319,7 +312,7 @@ class Analysis {
     if (!linear && !llvm::all_of(call.getOperands(), can_be_total))
       return add_to_region(call, "is not linear in a sum over the samples");
     for (const mlir::Value each : call.getResults())
-      states_[each] = {.kind = linear ? Kind::partial : Kind::shared,
+      states_[each] = {.placement = linear ? kPartial : Placement(),
                        .from_total = !linear || has_total(call)};
     for (mlir::OpOperand& use : call->getOpOperands()) import_whole(use);
     if (linear) return share_other_terms(call);
@@ -345,7 +338,7 @@ class Analysis {
     for (const unsigned side : {0, 1}) {
       if (!is_count(call.getOperand(side)) || !is_partial(call.getOperand(1 - side))) continue;
       result.totals.push_back(&call->getOpOperand(side));
-      states_[call.getResult(0)] = {.kind = Kind::partial, .from_total = true};
+      states_[call.getResult(0)] = {.placement = kPartial, .from_total = true};
       return true;
     }
     return false;

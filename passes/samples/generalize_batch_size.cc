@@ -9,19 +9,17 @@
 namespace baton {
 namespace {
 
-TensorType with_samples(TensorType type, SampleAxis layout) {
-  type.shape[layout.axis] = layout.size();
-  return type;
-}
+using sharding::Flow;
+using sharding::Placement;
 
 /// Makes the arguments that repeat the result's sizes agree with its type.
-void rewrite_sizes(ir::OperatorCall call, SampleAxis layout) {
+void rewrite_sizes(ir::OperatorCall call, std::int64_t axis) {
   const std::vector<Size>& shape = ir::type_of(call.getResult(0)).shape;
   operators::restate_shape(call);
   if (operators::of(call).axes == operators::axes::group_norm) call.set_argument("N", ir::integer(shape[0]));
   if (operators::has(call, operators::kTiles) && !ir::type_of(call.getOperand(0)).has_samples()) {
     Argument repeats = *call.argument("repeats");
-    repeats.list[layout.axis] = ir::integer(shape[layout.axis]);
+    repeats.list[axis] = ir::integer(shape[axis]);
     call.set_argument("repeats", repeats);
   }
 }
@@ -31,24 +29,31 @@ class Generalizer {
   explicit Generalizer(std::int64_t batch_size) : batch_size_(batch_size) {}
 
   void visit(mlir::Operation* op) {
-    if (mlir::isa<ir::InputOp>(op)) retype(op->getResult(0), {});
+    if (mlir::isa<ir::InputOp>(op)) retype(op->getResult(0), Placement::along(0, kSampleCount));
     const auto leader =
-        llvm::find_if(op->getOperands(), [&](mlir::Value operand) { return layouts_.contains(operand); });
+        llvm::find_if(op->getOperands(), [&](mlir::Value operand) { return placements_.contains(operand); });
     if (leader == op->operand_end() || mlir::isa<ir::PredictOp>(op)) return;
-    const SampleAxis layout = layouts_.at(*leader);
-    if (mlir::isa<ir::RandomOp>(op) && batch_size_ > 1) return retype(op->getResult(0), layout);
+    const Placement placement = placements_.at(*leader);
+    if (mlir::isa<ir::RandomOp>(op) && batch_size_ > 1) return retype(op->getResult(0), placement);
     auto call = mlir::dyn_cast<ir::OperatorCall>(op);
     // With one sample, nothing tells the samples from an axis that broadcasts.
-    const std::optional<samples::Flow> flow =
-        call && batch_size_ > 1 ? samples::follow(call, *leader, layout, batch_size_) : std::nullopt;
+    const std::optional<Flow> flow =
+        call && batch_size_ > 1 ? samples::follow(call, *leader, placement, batch_size_) : std::nullopt;
     if (flow) return adopt(call, *flow);
     for (mlir::OpOperand& use : op->getOpOperands()) fix(use);
   }
 
  private:
-  void retype(mlir::Value value, SampleAxis layout) {
-    value.setType(ir::ValueType::get(value.getContext(), with_samples(ir::type_of(value), layout)));
-    layouts_[value] = layout;
+  TensorType with_samples(mlir::Value value, const Placement& placement) const {
+    TensorType type = of_whole_batch(value);
+    Size& size = type.shape[placement.axis];
+    size = divided(size, {.fixed = batch_size_}).value() * kSampleCount;
+    return type;
+  }
+
+  void retype(mlir::Value value, const Placement& placement) {
+    value.setType(ir::ValueType::get(value.getContext(), with_samples(value, placement)));
+    placements_[value] = placement;
   }
 
   TensorType of_whole_batch(mlir::Value value) const {
@@ -62,25 +67,25 @@ class Generalizer {
     use.set(ir::build_reshape(builder, use.getOwner()->getLoc(), use.get(), of_whole_batch(use.get()).shape));
   }
 
-  void adopt(ir::OperatorCall call, const samples::Flow& flow) {
-    for (const auto [use, layout] : llvm::zip(call->getOpOperands(), flow.operands)) {
-      if (!layout) {
+  void adopt(ir::OperatorCall call, const Flow& flow) {
+    for (const auto [use, placement] : llvm::zip(call->getOpOperands(), flow.operands)) {
+      if (!placement.is_sharded()) {
         fix(use);
       } else {
-        use.set(flow.counter == use.getOperandNumber() ? counter(call, use.get(), *layout)
-                                                       : general(use.get(), *layout));
+        use.set(flow.counter == use.getOperandNumber() ? counter(call, use.get(), placement)
+                                                       : general(use.get(), placement));
       }
     }
-    for (const auto [result, layout] : llvm::zip(call.getResults(), flow.results)) {
-      if (layout) retype(result, *layout);
+    for (const auto [result, placement] : llvm::zip(call.getResults(), flow.results)) {
+      if (placement.is_sharded()) retype(result, placement);
     }
-    if (flow.results[0]) rewrite_sizes(call, *flow.results[0]);
+    if (flow.results[0].is_sharded()) rewrite_sizes(call, flow.results[0].axis);
   }
 
-  static mlir::Value counter(ir::OperatorCall user, mlir::Value fixed, SampleAxis layout) {
+  mlir::Value counter(ir::OperatorCall user, mlir::Value fixed, const Placement& placement) const {
     mlir::OpBuilder builder(user);
-    const TensorType type = with_samples(ir::type_of(fixed), layout);
-    const Size count = type.shape[layout.axis];
+    const TensorType type = with_samples(fixed, placement);
+    const Size count = type.shape[placement.axis];
     ir::OperatorCall numbers =
         ir::build_call(builder, user.getLoc(), "arange", {ir::integer(count), ir::element_type(type.dtype)},
                        {}, ir::ValueType::get(user.getContext(), TensorType{type.dtype, {count}}));
@@ -88,31 +93,30 @@ class Generalizer {
   }
 
   /// A copy of `value` with samples. It is often made by an `expand`, perhaps a few calls earlier.
-  mlir::Value general(mlir::Value value, SampleAxis layout) {
-    if (const auto known = layouts_.find(value); known != layouts_.end() && known->second == layout)
+  mlir::Value general(mlir::Value value, const Placement& placement) {
+    if (const auto known = placements_.find(value); known != placements_.end() && known->second == placement)
       return value;
-    const auto key = std::tuple(value, layout.axis, layout.outer.at(0));
+    const auto key = std::tuple(value, placement.axis, placement.inner().at(0));
     if (const mlir::Value copy = copies_.lookup(key)) return copy;
     mlir::OpBuilder builder(value.getContext());
     builder.setInsertionPointAfterValue(value);
     auto maker = value.getDefiningOp<ir::OperatorCall>();
-    const std::optional<samples::Flow> flow = maker && !layouts_.contains(value)
-                                                  ? samples::follow(maker, value, layout, batch_size_)
-                                                  : std::nullopt;
+    const std::optional<Flow> flow = maker && !placements_.contains(value)
+                                         ? samples::follow(maker, value, placement, batch_size_)
+                                         : std::nullopt;
     mlir::Value copy;
     if (flow) {
       auto clone = mlir::cast<ir::OperatorCall>(builder.clone(*maker));
       adopt(clone, *flow);
       copy = clone.getResult(mlir::cast<mlir::OpResult>(value).getResultNumber());
     } else {
-      copy = ir::build_reshape(builder, value.getLoc(), value,
-                               with_samples(of_whole_batch(value), layout).shape);
+      copy = ir::build_reshape(builder, value.getLoc(), value, with_samples(value, placement).shape);
     }
     return copies_[key] = copy;
   }
 
   std::int64_t batch_size_;
-  llvm::DenseMap<mlir::Value, SampleAxis> layouts_;
+  llvm::DenseMap<mlir::Value, Placement> placements_;
   llvm::DenseMap<std::tuple<mlir::Value, std::int64_t, std::int64_t>, mlir::Value> copies_;
 };
 

@@ -12,5 +12,6 @@ baton_library(
         "//compiler/ir",
         "//compiler/operators",
         "//compiler/tracer",
+        "//passes/sharding",
     ],
 )

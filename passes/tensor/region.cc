@@ -1,7 +1,5 @@
 #include "passes/tensor/region.h"
 
-#include <deque>
-
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
@@ -9,102 +7,44 @@
 namespace baton::tensor {
 namespace {
 
-class Growth {
+class TensorPolicy final : public sharding::Policy {
  public:
-  Growth(Reach reach, const Placements& settled, const Origins& origins)
-      : reach_(reach), settled_(settled), origins_(origins) {}
+  TensorPolicy(Reach reach, const Origins& origins) : reach_(reach), origins_(origins) {}
 
-  Region run(mlir::Value seed, const Split& split) {
-    wanted_.emplace_back(seed, split);
-    while (region_.obstacles.empty() || reach_ == Reach::sequence) {
-      if (!wanted_.empty()) {
-        pull(wanted_.front().first, wanted_.front().second);
-        wanted_.pop_front();
-      } else if (!uses_.empty()) {
-        push(*uses_.front());
-        uses_.pop_front();
-      } else {
-        break;
-      }
-    }
-    return std::move(region_);
+  Source source_of(mlir::Value value) const override {
+    if (!origins_.has_parameters(value)) return Source::free;
+    if (reach_ == Reach::sequence && ir::collective_making(value, "all_reduce")) return Source::direct;
+    if (reach_ != Reach::region && origins_.is_weight(value) != (reach_ == Reach::weight))
+      return Source::sliced;
+    return value.getDefiningOp<ir::ReadOp>() ? Source::direct : Source::computed;
   }
+
+  bool follows(mlir::OpOperand& use) const override {
+    // A buffer is small, a prediction is no part of training, and a region gathers its inputs anyway.
+    return !mlir::isa<ir::WriteOp, ir::PredictOp, ir::CollectiveOp>(use.getOwner()) &&
+           (reach_ != Reach::weight || origins_.is_weight(use.get()));
+  }
+
+  std::optional<Flow> flow_through(ir::OperatorCall call, mlir::Value value,
+                                   const Placement& placement) const override {
+    const std::optional<Flow> flow = tensor::follow(call, value, placement);
+    if (!flow || origins_.is_local(call.getResult(0))) return std::nullopt;
+    const bool matmuls = operators::of(call).matmuls != nullptr;
+    const bool has_weight = matmuls && llvm::any_of(call.getOperands(), [&](mlir::Value each) {
+                              return origins_.is_weight(each);
+                            });
+    const Exchange exchange = exchange_after(call, *flow);
+    // Either would send far more than a gather does: a weight's gradient, or all of attention's scores.
+    const bool is_costly = reach_ == Reach::sequence ? has_weight || exchange != Exchange::none
+                                                     : matmuls && exchange == Exchange::sum && !has_weight;
+    return is_costly ? std::nullopt : flow;
+  }
+
+  bool passes_obstacles() const override { return reach_ == Reach::sequence; }
 
  private:
-  Split split_of(mlir::Value value) const {
-    return region_.placements.splits.lookup_or(value, settled_.splits.lookup(value));
-  }
-
-  const Flow* flow_of(mlir::Operation* op) const {
-    for (const Placements* placements : {&region_.placements, &settled_}) {
-      if (const auto found = placements->flows.find(op); found != placements->flows.end())
-        return &found->second;
-    }
-    return nullptr;
-  }
-
-  void place(mlir::Value value, const Split& split) {
-    region_.placements.splits[value] = split;
-    if (reach_ == Reach::weight && !origins_.is_weight(value)) return;
-    for (mlir::OpOperand& use : value.getUses()) uses_.push_back(&use);
-  }
-
-  /// Makes the value split where it is made, if that can be.
-  void pull(mlir::Value value, const Split& split) {
-    if (!origins_.has_parameters(value) || split_of(value) == split) return;
-    const bool is_free = !split_of(value) && flow_of(value.getDefiningOp()) == nullptr;
-    if (is_free && reach_ == Reach::sequence && ir::collective_making(value, "all_reduce")) {
-      region_.scattered.push_back(value);
-      return place(value, split);
-    }
-    const bool may_follow = reach_ == Reach::region || origins_.is_weight(value) == (reach_ == Reach::weight);
-    if (is_free && may_follow && value.getDefiningOp<ir::ReadOp>()) return place(value, split);
-    if (!is_free || !may_follow || !adopt(value.getDefiningOp(), value, split)) ++region_.slices;
-  }
-
-  /// Makes the user run on the parts, if that can be.
-  void push(mlir::OpOperand& use) {
-    mlir::Operation* user = use.getOwner();
-    // A buffer is small, a prediction is no part of training, and a region gathers its inputs anyway.
-    if (mlir::isa<ir::WriteOp, ir::PredictOp, ir::CollectiveOp>(user)) return;
-    const Split split = split_of(use.get());
-    if (flow_of(user) == nullptr) adopt(user, use.get(), split);
-    const Flow* flow = flow_of(user);
-    if (flow == nullptr || flow->operands[use.getOperandNumber()] != split) region_.obstacles.push_back(&use);
-  }
-
-  bool adopt(mlir::Operation* op, mlir::Value value, const Split& split) {
-    auto call = mlir::dyn_cast<ir::OperatorCall>(op);
-    const std::optional<Flow> flow = call ? follow(call, value, split) : std::nullopt;
-    if (!flow || origins_.is_local(call.getResult(0))) return false;
-    const bool matmuls = operators::of(call).matmuls != nullptr;
-    bool has_weight = false;
-    bool splits_weight = false;
-    for (const auto [operand, wanted] : llvm::zip(call.getOperands(), flow->operands)) {
-      has_weight |= matmuls && origins_.is_weight(operand);
-      splits_weight |= matmuls && origins_.is_weight(operand) && wanted;
-    }
-    // Either would send far more than a gather does: a weight's gradient, or all of attention's scores.
-    if (reach_ == Reach::sequence ? has_weight || flow->kind != Flow::Kind::plain
-                                  : matmuls && flow->kind == Flow::Kind::sum && !has_weight)
-      return false;
-    if (splits_weight) ++(flow->kind == Flow::Kind::sum ? region_.sums : region_.columns);
-    region_.placements.flows[op] = *flow;
-    for (const auto [result, own] : llvm::zip(call.getResults(), flow->results)) {
-      if (own) place(result, own);
-    }
-    for (const auto [operand, wanted] : llvm::zip(call.getOperands(), flow->operands)) {
-      if (wanted) wanted_.emplace_back(operand, wanted);
-    }
-    return true;
-  }
-
   Reach reach_;
-  const Placements& settled_;
   const Origins& origins_;
-  Region region_;
-  std::deque<std::pair<mlir::Value, Split>> wanted_;
-  std::deque<mlir::OpOperand*> uses_;
 };
 
 }  // namespace
@@ -135,7 +75,21 @@ Origins::Origins(mlir::ModuleOp module) {
 
 Region grow(mlir::Value seed, const Split& split, Reach reach, const Placements& settled,
             const Origins& origins) {
-  return Growth(reach, settled, origins).run(seed, split);
+  return sharding::propagate(seed, Placement::of(split), TensorPolicy(reach, origins), settled);
+}
+
+int spare_columns(const Region& region, const Origins& origins) {
+  int spare = 0;
+  for (const auto& [op, flow] : region.placements.flows) {
+    auto call = mlir::cast<ir::OperatorCall>(op);
+    const bool splits_weight =
+        llvm::any_of(llvm::zip(call.getOperands(), flow.operands), [&](const auto& pair) {
+          return origins.is_weight(std::get<0>(pair)) && std::get<1>(pair).is_sharded();
+        });
+    if (splits_weight && operators::of(call).matmuls != nullptr)
+      spare += flow.results[0].is_partial() ? -1 : 1;
+  }
+  return spare;
 }
 
 }  // namespace baton::tensor

@@ -2,15 +2,13 @@
 
 #include <llvm/ADT/DenseSet.h>
 
+#include "passes/sharding/propagation.h"
 #include "passes/tensor/flow.h"
 
 namespace baton::tensor {
 
-/// The values that are split, and the calls that run on parts. All else is whole on every rank.
-struct Placements {
-  llvm::DenseMap<mlir::Value, Split> splits;
-  llvm::DenseMap<mlir::Operation*, Flow> flows;
-};
+using sharding::Placements;
+using sharding::Region;
 
 /// What the step function's values depend on.
 class Origins {
@@ -39,23 +37,12 @@ enum class Reach : std::uint8_t {
   sequence,
 };
 
-/// All that must be split alike, once one value is.
-struct Region {
-  Placements placements;
-  /// The uses that would need a gather.
-  std::vector<mlir::OpOperand*> obstacles;
-  /// Whole activations of which it takes parts, and whose gradients it would gather.
-  int slices = 0;
-  /// Products whose weight is split by its outputs, and by its inputs.
-  int columns = 0;
-  int sums = 0;
-  /// The results of all-reduces of which it needs only parts.
-  llvm::SmallVector<mlir::Value> scattered;
-};
-
 /// `seed` is a weight or, for `Reach::sequence`, the result of an all-reduce. What is `settled` stays as it
 /// is.
 Region grow(mlir::Value seed, const Split& split, Reach reach, const Placements& settled,
             const Origins& origins);
+
+/// The region's products whose weight is split by its outputs, less those whose weight is by its inputs.
+int spare_columns(const Region& region, const Origins& origins);
 
 }  // namespace baton::tensor

@@ -16,7 +16,10 @@ class Rewriter {
       : symbols_(module), builder_(module), placements_(placements), origins_(origins) {}
 
   void run(mlir::Block& step) {
-    for (const auto& [op, flow] : placements_.flows) shrink_arguments(mlir::cast<ir::OperatorCall>(op), flow);
+    for (const auto& [op, flow] : placements_.flows) {
+      exchanges_[op] = exchange_after(mlir::cast<ir::OperatorCall>(op), flow);
+      shrink_arguments(mlir::cast<ir::OperatorCall>(op), flow);
+    }
     for (mlir::Operation* op : llvm::to_vector(llvm::make_pointer_range(step))) visit(op);
     ir::erase_dead_code(step);
   }
@@ -31,11 +34,11 @@ class Rewriter {
       if (flow == nullptr || flow->addend == number) {
         use.set(whole(use.get(), op));
       } else {
-        use.set(flow->operands[number] ? part(use.get(), flow->operands[number], op)
-                                       : entered(use.get(), op));
+        const Split split = flow->operands[number].split();
+        use.set(split ? part(use.get(), split, op) : entered(use.get(), op));
       }
     }
-    if (auto read = mlir::dyn_cast<ir::ReadOp>(op); read && placements_.splits.contains(read))
+    if (auto read = mlir::dyn_cast<ir::ReadOp>(op); read && placements_.values.contains(read))
       split_weight(read);
     if (flow != nullptr) run_on_parts(mlir::cast<ir::OperatorCall>(op), *flow);
   }
@@ -47,30 +50,27 @@ class Rewriter {
   }
 
   void split_weight(ir::ReadOp read) {
-    const Split& split = placements_.splits.at(read);
+    const Split split = placements_.values.at(read).split();
     shrink(read, split);
-    auto weight = symbols_.lookup<ir::WeightOp>(read.getWeight());
-    weight.setTypeAttr(
-        mlir::TypeAttr::get(ir::ValueType::get(read.getContext(), split.part_of(weight.tensor_type()))));
-    weight.setSplitAttr(ir::to_attribute(read.getContext(), split));
+    symbols_.lookup<ir::WeightOp>(read.getWeight()).divide(MeshAxis::tensor, split);
   }
 
   void run_on_parts(ir::OperatorCall call, const Flow& flow) {
-    for (const auto [result, split] : llvm::zip(call.getResults(), flow.results)) shrink(result, split);
-    const Split& split = flow.operands[0];
-    switch (flow.kind) {
-      case Flow::Kind::plain:
+    for (const auto [result, own] : llvm::zip(call.getResults(), flow.results)) shrink(result, own.split());
+    const Split split = flow.operands[0].split();
+    switch (exchanges_.at(call)) {
+      case Exchange::none:
         break;
-      case Flow::Kind::sum:
+      case Exchange::sum:
         made_[call.getResult(0)] = summed(call, flow.addend);
         break;
-      case Flow::Kind::lookup:
+      case Exchange::lookup:
         made_[call.getResult(0)] = split_lookup(builder_, call, split);
         break;
-      case Flow::Kind::softmax:
+      case Exchange::softmax:
         made_[call.getResult(0)] = split_log_softmax(builder_, call, split);
         break;
-      case Flow::Kind::class_loss:
+      case Exchange::class_loss:
         made_[call.getResult(0)] = split_class_loss(builder_, call, split);
         break;
     }
@@ -132,6 +132,7 @@ class Rewriter {
   mlir::OpBuilder builder_;
   const Placements& placements_;
   const Origins& origins_;
+  llvm::DenseMap<mlir::Operation*, Exchange> exchanges_;
   // Both are by the values of the function as it was.
   llvm::DenseMap<mlir::Value, Split> held_;
   llvm::DenseMap<mlir::Value, mlir::Value> made_;

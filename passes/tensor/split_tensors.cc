@@ -10,6 +10,7 @@
 #include "compiler/ir/mesh.h"
 #include "compiler/ir/structure.h"
 #include "compiler/operators/table.h"
+#include "passes/sharding/pieces.h"
 #include "passes/tensor/around_experts.h"
 #include "passes/tensor/rewrite.h"
 
@@ -34,11 +35,6 @@ struct Seed {
   std::int64_t length(std::int64_t axis) const { return ir::type_of(weight).shape[axis].fixed; }
   std::int64_t elements() const { return ir::type_of(weight).elements(0); }
 };
-
-void settle(const Region& region, Placements& settled) {
-  settled.splits.insert_range(region.placements.splits);
-  settled.flows.insert_range(region.placements.flows);
-}
 
 class WeightSplitter {
  public:
@@ -83,16 +79,17 @@ class WeightSplitter {
   }
 
   bool is_open(const Seed& seed) const {
-    return !settled_.flows.contains(seed.call) && !settled_.splits.contains(seed.weight);
+    return !settled_.flows.contains(seed.call) && !settled_.values.contains(seed.weight);
   }
 
-  /// The axes of the weight along which the call is of that kind, the last first.
-  std::vector<std::int64_t> axes_for(const Seed& seed, Flow::Kind kind) const {
+  /// The axes of the weight along which the call needs that exchange, the last first.
+  std::vector<std::int64_t> axes_for(const Seed& seed, Exchange exchange) const {
     std::vector<std::int64_t> axes;
     for (std::int64_t axis = ir::rank_of(seed.weight); axis-- > 0;) {
       if (seed.length(axis) < tensor_parallel_ || !ir::type_of(seed.weight).shape[axis].is_fixed()) continue;
-      const std::optional<Flow> flow = follow(seed.call, seed.weight, {axis, {seed.length(axis)}, 1});
-      if (flow && flow->kind == kind) axes.push_back(axis);
+      const std::optional<Flow> flow =
+          tensor::follow(seed.call, seed.weight, Placement::along(axis, kOne, {.fixed = seed.length(axis)}));
+      if (flow && exchange_after(seed.call, *flow) == exchange) axes.push_back(axis);
     }
     return axes;
   }
@@ -103,14 +100,14 @@ class WeightSplitter {
     if (!region.obstacles.empty()) return region.obstacles.front();
     // More sums than columns are a split of the residual stream, which would exchange at every product.
     if (!region.placements.flows.contains(seed.call) ||
-        (reach == Reach::region && region.sums > region.columns))
+        (reach == Reach::region && spare_columns(region, origins_) < 0))
       return nullptr;
-    settle(region, settled_);
+    settled_.add(region.placements);
     return std::nullopt;
   }
 
   void find_region(Seed& seed) {
-    for (const std::int64_t axis : axes_for(seed, Flow::Kind::plain)) {
+    for (const std::int64_t axis : axes_for(seed, Exchange::none)) {
       const std::int64_t length = seed.length(axis);
       Region region;
       std::optional<mlir::OpOperand*> obstacle;
@@ -120,15 +117,16 @@ class WeightSplitter {
         known = ends.size();
         std::vector<std::int64_t> segments;
         std::adjacent_difference(ends.begin(), ends.end(), std::back_inserter(segments));
-        const Split split = make_split(axis, segments, tensor_parallel_);
+        const Split split = sharding::make_split(axis, segments, tensor_parallel_);
         if (known > 1 && split.is_padded()) break;
         if (obstacle = attempt(seed, split, Reach::region, region); !obstacle) return;
         if (*obstacle == nullptr) break;
         seed.obstacle = ir::describe((*obstacle)->getOwner());
-        const std::int64_t cut_axis = region.placements.splits.at((*obstacle)->get()).axis;
+        const std::int64_t cut_axis = region.placements.values.at((*obstacle)->get()).axis;
         auto cutter = mlir::dyn_cast<ir::OperatorCall>((*obstacle)->getOwner());
         if (!cutter || ir::type_of((*obstacle)->get()).shape[cut_axis].fixed != length) break;
-        for (const std::int64_t cut : cuts_along(cutter, cut_axis)) ends.insert(std::min(cut, length));
+        for (const std::int64_t cut : sharding::cuts_along(cutter, cut_axis))
+          ends.insert(std::min(cut, length));
       }
       for (const std::int64_t repeats : kRepeats) {
         if (length % (repeats * tensor_parallel_) == 0 &&
@@ -141,8 +139,8 @@ class WeightSplitter {
   void split_alone(const Seed& seed) {
     Region region;
     for (const bool padded : {false, true}) {
-      for (const Flow::Kind kind : {Flow::Kind::lookup, Flow::Kind::plain, Flow::Kind::sum}) {
-        for (const std::int64_t axis : axes_for(seed, kind)) {
+      for (const Exchange exchange : {Exchange::lookup, Exchange::none, Exchange::sum}) {
+        for (const std::int64_t axis : axes_for(seed, exchange)) {
           const Split split{axis, {seed.length(axis)}, tensor_parallel_};
           if (split.is_padded() != padded || attempt(seed, split, Reach::weight, region)) continue;
           if (!seed.obstacle.empty())
@@ -164,7 +162,7 @@ class WeightSplitter {
       if (!read || !origins_.is_weight(read) || ir::type_of(read).elements(0) != seed.elements()) continue;
       const std::int64_t length = ir::type_of(read).shape[0].fixed;
       if (length % tensor_parallel_ == 0)
-        return settled_.splits.try_emplace(read, Split{0, {length}, tensor_parallel_}).second;
+        return settled_.values.try_emplace(read, Placement::of(Split{0, {length}, tensor_parallel_})).second;
     }
     return false;
   }
@@ -203,9 +201,14 @@ void split_sequences(mlir::ModuleOp module, int tensor_parallel) {
     const Split split = along_sequence(ir::type_of(sum), tensor_parallel);
     if (sum.getKind() != "all_reduce" || !split || tried.contains(sum)) continue;
     const Region region = grow(sum, split, Reach::sequence, settled, origins);
-    tried.insert_range(region.scattered);
-    const std::int64_t added = std::ssize(region.obstacles) + region.slices;
-    if (region.scattered.size() > 1 && 2 * added <= std::ssize(region.scattered)) settle(region, settled);
+    std::size_t scattered = 0;
+    for (const mlir::Value value : llvm::make_first_range(region.placements.values)) {
+      if (!ir::collective_making(value, "all_reduce")) continue;
+      tried.insert(value);
+      ++scattered;
+    }
+    const std::size_t added = region.obstacles.size() + region.sliced.size();
+    if (scattered > 1 && 2 * added <= scattered) settled.add(region.placements);
   }
   if (settled.flows.empty()) return;
   rewrite(module, settled, origins);
@@ -228,7 +231,7 @@ double split_share(mlir::ModuleOp module) {
   for (const Weight& weight : ir::declared_weights(module)) {
     const double elements = weight.is_parameter() ? static_cast<double>(weight.type.elements(0)) : 0;
     all += elements;
-    split += weight.split ? elements : 0;
+    split += weight.placement.tensor ? elements : 0;
   }
   return all > 0 ? split / all : 0;
 }

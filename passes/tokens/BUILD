@@ -11,6 +11,7 @@ baton_library(
     deps = [
         "//compiler/ir",
         "//compiler/operators",
+        "//passes/sharding",
         "//runtime/base/error",
         "//runtime/engine/kernels:operators",
     ],

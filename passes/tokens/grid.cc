@@ -2,81 +2,70 @@
 
 #include "compiler/ir/mesh.h"
 #include "compiler/operators/table.h"
+#include "passes/sharding/rules.h"
 
 namespace baton::tokens {
 namespace {
 
-std::optional<Grid> before_reshaping(const ir::Shape& operand, const ir::Shape& result, const Grid& grid) {
-  const auto [first, second] = std::minmax(grid.sample_axis, grid.token_axis);
-  const Size before = product_of(std::span(result).first(first));
-  const Size before_second =
-      grid.is_flat() ? before * grid.sequences : product_of(std::span(result).first(second));
-  const bool samples_lead = first == grid.sample_axis;
-  const auto axis_of = [&](Size outer, Size size) -> std::optional<std::int64_t> {
-    for (std::int64_t axis = 0; axis < std::ssize(operand); ++axis) {
-      if (operand[axis] == size && product_of(std::span(operand).first(axis)) == outer) return axis;
-    }
-    return std::nullopt;
-  };
-  // The axis that starts with `size` and, if that is the last of the grid, what else it holds.
-  const auto leading = [&](Size outer, Size size, Grid earlier) -> std::optional<Grid> {
-    for (earlier.token_axis = 0; earlier.token_axis < std::ssize(operand); ++earlier.token_axis) {
-      const std::optional<Size> inner = divided(operand[earlier.token_axis], size);
-      if (!inner || product_of(std::span(operand).first(earlier.token_axis)) != outer) continue;
-      earlier.inner = *inner;
-      return samples_lead || *inner == grid.inner ? std::optional(earlier) : std::nullopt;
-    }
-    return std::nullopt;
-  };
-  if (const std::optional<std::int64_t> samples =
-          axis_of(samples_lead ? before : before_second, grid.sequences)) {
-    return leading(samples_lead ? before_second : before, grid.length,
-                   {*samples, 0, grid.length, grid.sequences});
-  }
-  if (samples_lead && before_second == before * grid.sequences) {
-    std::optional<Grid> flat = leading(before, grid.tokens(), grid);
-    if (flat) flat->sample_axis = flat->token_axis;
-    return flat;
-  }
-  return std::nullopt;
+using sharding::Flow;
+using sharding::Placement;
+
+/// A call's flows along the two axes of a grid.
+struct Flows {
+  Flow samples;
+  Flow tokens;
+};
+
+std::optional<Flows> follow(ir::OperatorCall call, mlir::OpResult result, const Grid& grid) {
+  const Size of_a_sample = grid.is_flat() ? grid.length * grid.inner : kOne;
+  std::optional<Flow> samples =
+      sharding::follow(call, result, Placement::along(grid.sample_axis, grid.sequences, of_a_sample));
+  if (!samples) return std::nullopt;
+  std::optional<Flow> tokens =
+      sharding::follow(call, result, Placement::along(grid.token_axis, grid.length, grid.inner));
+  return tokens ? std::optional(Flows{std::move(*samples), std::move(*tokens)}) : std::nullopt;
 }
 
-std::optional<Passage> passage_by_labels(ir::OperatorCall call, mlir::OpResult result, const Grid& grid) {
-  const std::optional<operators::AxisLabels> labels = operators::axis_labels(call);
+/// Nothing where an axis holds more than a grid can say, so that the tokens could not be packed along it.
+std::optional<Grid> grid_of(mlir::Value value, const Placement& samples, const Placement& tokens) {
+  const ir::Shape& shape = ir::shape_of(value);
+  const bool fits =
+      shape[samples.axis] == samples.period() &&
+      (samples.axis == tokens.axis ? samples.inner() == tokens.period()
+                                   : samples.inner() == kOne && shape[tokens.axis] == tokens.period());
+  if (!fits) return std::nullopt;
+  return Grid{samples.axis, tokens.axis, tokens.parts, samples.parts, tokens.inner()};
+}
+
+std::optional<Passage> passage_through_reshape(ir::OperatorCall call, const Flows& flows, const Grid& grid) {
+  const std::optional<Grid> earlier =
+      grid_of(call.getOperand(0), flows.samples.operands[0], flows.tokens.operands[0]);
+  if (!earlier || (grid.token_axis < grid.sample_axis && earlier->inner != grid.inner)) return std::nullopt;
+  return Passage{{{Share::Kind::own, *earlier}}, {grid}};
+}
+
+std::optional<Passage> passage_by_labels(ir::OperatorCall call, const Flows& flows, const Grid& grid) {
+  const auto rule = operators::of(call).axes;
   // The tokens are then whole images, as in the slots of a vision tower.
-  const bool keeps_batch =
-      grid.is_flat() && grid.token_axis == 0 && operators::of(call).axes == operators::axes::convolution;
-  if (!labels || labels->counter ||
+  const bool keeps_batch = grid.is_flat() && grid.token_axis == 0 && rule == operators::axes::convolution;
+  if (flows.samples.counter || flows.tokens.counter ||
       (operators::has(call, operators::kNamesSizes | operators::kMixesTokens) && !keeps_batch))
     return std::nullopt;
-  const std::vector<int>& own = labels->results[result.getResultNumber()];
-  if (own[grid.sample_axis] == operators::kMixed || own[grid.token_axis] == operators::kMixed)
-    return std::nullopt;
-  const auto rule = operators::of(call).axes;
   const bool broadcasts = rule == nullptr || rule == operators::axes::pointwise;
   bool fits = true;
-  const auto share_of = [&](mlir::Value value, const std::vector<int>& axes) -> Share {
-    const auto find = [&](std::int64_t axis) -> std::optional<std::int64_t> {
-      const std::int64_t place = std::ranges::find(axes, own[axis]) - axes.begin();
-      if (place == std::ssize(axes)) return std::nullopt;
-      if (ir::shape_of(value)[place] == kOne && !operators::of(call).has(operators::kNoBroadcast))
-        return std::nullopt;
-      fits = fits && ir::shape_of(value)[place] == ir::shape_of(result)[axis];
-      return place;
-    };
-    const std::optional<std::int64_t> samples = find(grid.sample_axis);
-    const std::optional<std::int64_t> tokens = find(grid.token_axis);
-    if (samples && tokens)
-      return {Share::Kind::own, {*samples, *tokens, grid.length, grid.sequences, grid.inner}};
-    if (!samples && !tokens) return {};
+  const auto share_of = [&](const Placement& samples, const Placement& tokens) -> Share {
+    if (samples.is_sharded() && tokens.is_sharded())
+      return {Share::Kind::own, {samples.axis, tokens.axis, grid.length, grid.sequences, grid.inner}};
+    if (!samples.is_sharded() && !tokens.is_sharded()) return {};
     fits = fits && broadcasts && grid.inner == kOne;
-    return {samples ? Share::Kind::by_sample : Share::Kind::by_token, grid};
+    return {samples.is_sharded() ? Share::Kind::by_sample : Share::Kind::by_token, grid};
   };
   Passage passage;
-  for (const auto& [operand, axes] : llvm::zip_equal(call.getOperands(), labels->operands))
-    passage.operands.push_back(share_of(operand, axes));
-  for (const auto& [each, axes] : llvm::zip_equal(call.getResults(), labels->results)) {
-    const Share share = share_of(each, axes);
+  for (const auto& [samples, tokens] : llvm::zip_equal(flows.samples.operands, flows.tokens.operands))
+    passage.operands.push_back(share_of(samples, tokens));
+  for (const auto& [each, samples, tokens] :
+       llvm::zip_equal(call.getResults(), flows.samples.results, flows.tokens.results)) {
+    const Share share = share_of(samples, tokens);
     fits = fits && (share.kind == Share::Kind::own || each.use_empty());
     passage.results.push_back(share.kind == Share::Kind::own ? std::optional(share.grid) : std::nullopt);
   }
@@ -131,10 +120,10 @@ std::optional<Passage> passage_through(mlir::OpResult result, const Grid& grid) 
   auto call = mlir::dyn_cast<ir::OperatorCall>(result.getOwner());
   if (!call) return std::nullopt;
   if (operators::of(call).axes == operators::axes::attention) return passage_through_batch(call, grid);
-  if (!operators::has(call, operators::kReshapes)) return passage_by_labels(call, result, grid);
-  const std::optional<Grid> earlier =
-      before_reshaping(ir::shape_of(call.getOperand(0)), ir::shape_of(result), grid);
-  return earlier ? std::optional(Passage{{{Share::Kind::own, *earlier}}, {grid}}) : std::nullopt;
+  const std::optional<Flows> flows = follow(call, result, grid);
+  if (!flows) return std::nullopt;
+  return operators::has(call, operators::kReshapes) ? passage_through_reshape(call, *flows, grid)
+                                                    : passage_by_labels(call, *flows, grid);
 }
 
 }  // namespace baton::tokens

@@ -8,6 +8,7 @@ baton_library(
     name = "program",
     srcs = [
         "forward_passes.cc",
+        "mesh.cc",
         "mixtures.cc",
         "program.cc",
         "quantization.cc",
@@ -21,6 +22,7 @@ baton_library(
         "forward_passes.h",
         "function.h",
         "gpu.h",
+        "mesh.h",
         "mixtures.h",
         "program.h",
         "quantization.h",

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/program/split.h"
+#include "runtime/program/mesh.h"
 #include "runtime/program/types.h"
 
 namespace baton {
@@ -27,10 +27,6 @@ struct Argument {
 
 /// The values that the arguments use, with repeats.
 std::vector<int> values_in(const std::vector<Argument>& arguments);
-
-/// The ranks of a stage form a grid: its replicas, each of them split among tensor ranks. Runs of consecutive
-/// replicas shard the experts among them, or share their samples and each take a part of the sequences.
-enum class MeshAxis : std::uint8_t { none, tensor, replica, expert, context };
 
 /// Instructions never change their operands, and no result depends on an operand's strides. So a
 /// kernel may return any strides, and may return an alias of an operand.

@@ -23,18 +23,6 @@ std::vector<int> values_in(const std::vector<Argument>& arguments) {
   return values;
 }
 
-TensorType Weight::held_type() const {
-  TensorType held = split.part_of(type);
-  if (expert_parallel > 1) held.shape.at(0).fixed /= expert_parallel;
-  return held;
-}
-
-TensorType Weight::whole_type() const {
-  TensorType whole = split.whole_of(type);
-  if (expert_parallel > 1) whole.shape.at(0).fixed *= expert_parallel;
-  return whole;
-}
-
 bool Weight::matches(const std::string& pattern) const {
   return std::ranges::any_of(names(), std::bind_front(matches_weight, pattern));
 }
@@ -81,15 +69,11 @@ std::map<std::string, TensorType> operand_types(const Program& program, Instruct
 }
 
 std::vector<int> Program::ranks_along(MeshAxis axis, int rank) const {
-  const RankProgram& own = ranks.at(rank);
-  const int experts = axis == MeshAxis::expert ? expert_parallel() : 1;
-  const int run = axis == MeshAxis::context ? context_parallel : experts;
+  const Mesh axes = mesh();
+  const MeshPosition first = axes.first_along(axis, ranks.at(rank).position());
   std::vector<int> members;
   for (int other = 0; other < std::ssize(ranks); ++other) {
-    if (ranks[other].stage == own.stage &&
-        (axis == MeshAxis::tensor || ranks[other].tensor_rank == own.tensor_rank) &&
-        (axis == MeshAxis::replica || ranks[other].replica / run == own.replica / run))
-      members.push_back(other);
+    if (axes.first_along(axis, ranks[other].position()) == first) members.push_back(other);
   }
   return members;
 }
@@ -99,8 +83,9 @@ int Program::tensor_parallel() const {
 }
 
 int Program::expert_parallel() const {
-  return weights.empty() ? 1
-                         : std::ranges::max_element(weights, {}, &Weight::expert_parallel)->expert_parallel;
+  int most = 1;
+  for (const Weight& weight : weights) most = std::max(most, weight.placement.expert.parts);
+  return most;
 }
 
 bool Program::assigns_by_work() const {

@@ -71,18 +71,13 @@ struct Weight {
   std::optional<DType> master;
   /// The model file had no contents for it, so a run must be given them.
   bool is_meta = false;
-  /// How the tensor-parallel ranks hold it.
-  Split split;
-  /// The replicas shard the weights of a unit as one. Nothing for a weight that each holds whole.
-  std::optional<int> unit;
-  /// Its first axis holds experts, of which each of this many consecutive replicas has an equal run.
-  int expert_parallel = 1;
+  WeightPlacement placement;
   /// Only a frozen weight has one. `type` is still that of what it decodes to.
   Quantization quantization;
 
-  /// Between the whole type and that of what one rank computes with.
-  TensorType held_type() const;
-  TensorType whole_type() const;
+  TensorType held_type() const { return placement.part_of(type); }
+  /// For a weight whose `type` is that of one rank's part.
+  TensorType whole_type() const { return placement.whole_of(type); }
 
   DType computed_type() const { return computed.value_or(type.dtype); }
   DType master_type() const { return master.value_or(type.dtype); }
@@ -141,6 +136,8 @@ struct RankProgram {
   std::vector<Action> actions;
   /// Which part of the split weights it holds. The ranks of a replica are consecutive.
   int tensor_rank = 0;
+
+  MeshPosition position() const { return {stage, replica, tensor_rank}; }
 };
 
 struct SampleRange {
@@ -223,6 +220,7 @@ struct Program {
   int tensor_parallel() const;
   /// The replicas over which each layer's experts are sharded.
   int expert_parallel() const;
+  Mesh mesh() const { return {tensor_parallel(), expert_parallel(), context_parallel}; }
 };
 
 template <typename Named>

@@ -24,9 +24,10 @@ std::int64_t largest_exchange(const Program& program, MeshAxis axis) {
   }
   std::map<int, std::int64_t> units;
   for (const Weight& weight : program.weights) {
-    if (axis != MeshAxis::replica || program.shard < Sharding::gradients || !weight.unit) continue;
-    units[*weight.unit] += std::max(weight.computed_bytes(), weight.gradient_bytes()) / weight.split.parts;
-    largest = std::max(largest, units[*weight.unit]);
+    if (axis != MeshAxis::replica || program.shard < Sharding::gradients || !weight.placement.unit) continue;
+    units[*weight.placement.unit] +=
+        std::max(weight.computed_bytes(), weight.gradient_bytes()) / weight.placement.tensor.parts;
+    largest = std::max(largest, units[*weight.placement.unit]);
   }
   return largest;
 }

@@ -53,7 +53,7 @@ void assign_units(std::vector<Weight>& weights, const std::vector<std::set<int>>
     const bool trained = weight.role == WeightRole::trained;
     if (holders[index].empty() || !(trained || (mode == Sharding::full && weight.is_parameter()))) continue;
     families[{holders[index], weight.kept_type().dtype,
-              trained ? std::optional(weight.master_type()) : std::nullopt, weight.expert_parallel}]
+              trained ? std::optional(weight.master_type()) : std::nullopt, weight.placement.expert.parts}]
         .push_back(&weight);
   }
   int unit = -1;
@@ -70,7 +70,7 @@ void assign_units(std::vector<Weight>& weights, const std::vector<std::set<int>>
       // A bias or a norm's scale stays with the weight before it, which the same operations use.
       const bool has_room = filled + elements <= limit || (elements <= limit / 8 && count < 16);
       if (weight == members.front() || !has_room) std::tie(unit, filled, count) = std::tuple(unit + 1, 0, 0);
-      weight->unit = unit;
+      weight->placement.unit = unit;
       filled += elements;
       ++count;
     }

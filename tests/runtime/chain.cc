@@ -136,8 +136,8 @@ void add_moves(const Program& program, Function& function) {
   std::vector<UnitUse> uses;
   for (std::size_t position = 0; position < instructions.size(); ++position) {
     const auto weight = std::ranges::find(program.weights, instructions[position].name, &Weight::name);
-    if (weight != program.weights.end() && weight->unit)
-      uses.push_back({position, *weight->unit, instructions[position].opcode == accumulate});
+    if (weight != program.weights.end() && weight->placement.unit)
+      uses.push_back({position, *weight->placement.unit, instructions[position].opcode == accumulate});
   }
   for (int added = 0; const auto& [position, name, unit] : plan_moves(uses, program.shard)) {
     instructions.insert(instructions.begin() + static_cast<int>(position) + added++,

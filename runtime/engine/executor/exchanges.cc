@@ -181,7 +181,7 @@ Operation shard_operation(const Instruction& instruction, Context& context) {
     throw std::runtime_error(fmt::format("there is no move `{}`", instruction.name));
   std::vector<int> weights;
   for (int weight = 0; weight < std::ssize(context.program.weights); ++weight) {
-    if (context.program.weights[weight].unit == unit) weights.push_back(weight);
+    if (context.program.weights[weight].placement.unit == unit) weights.push_back(weight);
   }
   return [=, &context](Frame&) {
     for (const int weight : weights) {

@@ -59,8 +59,8 @@ Roles::Roles(const Program& program, int rank)
   for (std::size_t index = 0; index < program.weights.size(); ++index) {
     const Weight& weight = program.weights[index];
     const auto has_other_experts = [&](int other) {
-      return program.ranks[other].replica % weight.expert_parallel !=
-             program.ranks[rank].replica % weight.expert_parallel;
+      return weight.placement.expert_part(program.ranks[other].replica) !=
+             weight.placement.expert_part(program.ranks[rank].replica);
     };
     std::erase_if(holders[index], has_other_experts);
     std::erase_if(summers[index], has_other_experts);
@@ -77,7 +77,7 @@ std::vector<int> Roles::fixed_weights_of(const Program& program, int rank) const
   if (program.ranks[rank].tensor_rank != 0) return weights;
   for (int index = 0; index < std::ssize(program.weights); ++index) {
     if (changing[index] || program.weights[index].role == WeightRole::constant) continue;
-    if (program.ranks[rank].replica % program.weights[index].expert_parallel != 0) continue;
+    if (program.weights[index].placement.expert_part(program.ranks[rank].replica) != 0) continue;
     // The replicas take turns.
     if (rank == (holders[index].empty() ? 0 : holders[index][index % holders[index].size()]))
       weights.push_back(index);

@@ -101,7 +101,7 @@ void ShardWriter::copy_state(const FinishedStep& step) {
   std::map<std::string, at::Tensor> earlier = std::exchange(state_, {});
   for (const auto& [name, weight, first, elements] : pieces) {
     const Weight& declared = loop_.program().weights[weight];
-    if (declared.split)
+    if (declared.placement.tensor)
       copies_[piece_name(kind::kSplit, 0, declared.name)] = describe_part(declared, loop_.tensor_rank());
     at::Tensor kept = earlier[piece_name(name, first, declared.name)];
     if (!kept.defined() || kept.sizes() != elements.sizes())

@@ -24,8 +24,8 @@ std::map<int, ShardUnit> units_held(const Program& program, const Roles& roles, 
   for (int index = 0; index < std::ssize(program.weights); ++index) {
     const Weight& weight = program.weights[index];
     const std::vector<int>& holders = roles.holders[index];
-    if (!weight.unit || !std::ranges::binary_search(holders, rank)) continue;
-    ShardUnit& unit = units[*weight.unit];
+    if (!weight.placement.unit || !std::ranges::binary_search(holders, rank)) continue;
+    ShardUnit& unit = units[*weight.placement.unit];
     unit.computed = weight.kept_type().dtype;
     if (weight.role == WeightRole::trained) unit.master = weight.master_type();
     unit.groups = program.shard == Sharding::optimizer ? std::vector<std::vector<int>>{holders}

@@ -69,7 +69,7 @@ class ShardedWeights final : public WeightKeeper, UnitMover {
     if (streams() || !transport_.works_in_background()) return;
     executor.finish_gradients(action.weights);
     for (const int weight : action.weights) {
-      Unit& unit = units_.at(context().program.weights[weight].unit.value());
+      Unit& unit = units_.at(context().program.weights[weight].placement.unit.value());
       if (std::ranges::is_permutation(unit.group, action.ranks) &&
           ++unit.finished == unit.layout.weights.size())
         start_scatter(unit);
@@ -88,7 +88,7 @@ class ShardedWeights final : public WeightKeeper, UnitMover {
   }
 
   void await(int weight) override {
-    if (const std::optional<int> number = context().program.weights[weight].unit)
+    if (const std::optional<int> number = context().program.weights[weight].placement.unit)
       await_values(units_.at(*number));
   }
 
@@ -97,12 +97,12 @@ class ShardedWeights final : public WeightKeeper, UnitMover {
     await_values(unit);
     expose(unit, unit.values = at::Tensor(), store().values);
     std::erase_if(store().casts, [&](const auto& cast) {
-      return context().program.weights[cast.first.first].unit == number;
+      return context().program.weights[cast.first.first].placement.unit == number;
     });
   }
 
   void open_gradients(int weight) override {
-    Unit& unit = units_.at(context().program.weights[weight].unit.value());
+    Unit& unit = units_.at(context().program.weights[weight].placement.unit.value());
     if (unit.gradients.defined()) return;
     expose(unit, unit.gradients = at::empty({unit.layout.elements}, unit.gradient_shard.options()),
            store().gradients);
@@ -141,7 +141,7 @@ class ShardedWeights final : public WeightKeeper, UnitMover {
   }
 
   void reload_frozen(int weight, const WeightSource& source) override {
-    const auto found = units_.find(context().program.weights[weight].unit.value());
+    const auto found = units_.find(context().program.weights[weight].placement.unit.value());
     if (found == units_.end()) return;
     const Unit& unit = found->second;
     const std::int64_t length = unit.value_shard.numel();

@@ -12,8 +12,7 @@ namespace {
 
 bool is_gathered(const Program& program, const OptimizerDefinition& definition, int index) {
   const Weight& weight = program.weights[index];
-  return !definition.function_of(index).is_elementwise &&
-         (weight.unit || weight.split || weight.expert_parallel > 1);
+  return !definition.function_of(index).is_elementwise && !weight.placement.is_replicated();
 }
 
 std::vector<int> gathered_weights(const Program& program, const OptimizerDefinition& definition) {
@@ -25,7 +24,7 @@ std::vector<int> gathered_weights(const Program& program, const OptimizerDefinit
 
 at::Tensor padding_of(const RankLoop& loop, const WeightShard& shard) {
   const Weight& weight = loop.program().weights[shard.weight];
-  if (!weight.split || !weight.split.is_padded()) return {};
+  if (!weight.placement.tensor || !weight.placement.tensor.is_padded()) return {};
   const at::Tensor padding = at::ones(shard.value.sizes(), at::kBool);
   for_each_run(weight, loop.tensor_rank(), shard.first, padding,
                [](std::int64_t /*first*/, const at::Tensor& run) { run.zero_(); });

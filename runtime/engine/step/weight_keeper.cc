@@ -73,7 +73,7 @@ WeightKeeper::WeightKeeper(const RankContext& context, const WeightSource& sourc
     if (!std::ranges::binary_search(context.roles.holders[weight], context.transport.rank())) continue;
     if (weights[weight].role == WeightRole::trained) {
       trained_.push_back(weight);
-    } else if (const Weight& fixed = weights[weight]; !fixed.unit) {
+    } else if (const Weight& fixed = weights[weight]; !fixed.placement.unit) {
       const TensorType type = fixed.kept_type();
       store_.values[weight] = load_weight(source, weight, type, context.device);
       if (fixed.is_parameter()) frozen_bytes_ += type.bytes(0);
@@ -97,7 +97,7 @@ void WeightKeeper::reload(const std::vector<int>& weights, const WeightSource& s
     const Weight& declared = context_.program.weights[weight];
     if (declared.role == WeightRole::trained) continue;
     const at::Tensor& value = store_.values[weight];
-    if (declared.unit) {
+    if (declared.placement.unit) {
       reload_frozen(weight, source);
     } else if (value.defined()) {
       value.copy_(load_weight(source, weight, declared.kept_type()));
@@ -114,7 +114,7 @@ void WeightKeeper::reload(const std::vector<int>& weights, const WeightSource& s
 
 void WeightKeeper::add_shard(WeightShard shard) {
   // Every tensor rank has the same copy of a weight that is not split.
-  shard.primary = shard.primary && (context_.program.weights[shard.weight].split ||
+  shard.primary = shard.primary && (context_.program.weights[shard.weight].placement.tensor ||
                                     context_.program.ranks[context_.transport.rank()].tensor_rank == 0);
   shard.first += context_.first_held(shard.weight);
   if (shard.value.numel() > 0) shards_.push_back(std::move(shard));

@@ -39,7 +39,7 @@ struct RankContext {
   /// Where the rank's experts start in a flattened weight, or in its part of a split one.
   std::int64_t first_held(int weight) const {
     const Weight& held = program.weights[weight];
-    return program.ranks[transport.rank()].replica % held.expert_parallel * held.kept_type().elements(0);
+    return held.placement.expert_part(program.ranks[transport.rank()].replica) * held.kept_type().elements(0);
   }
 };
 

@@ -34,9 +34,10 @@ std::string piece_name(const std::string& kind, std::int64_t first, const std::s
 }
 
 at::Tensor describe_part(const Weight& weight, int part) {
-  std::vector<std::int64_t> numbers = {part, weight.split.parts,
-                                       SplitElements::of(weight.split, weight.type).stride};
-  numbers.insert(numbers.end(), weight.split.segments.begin(), weight.split.segments.end());
+  std::vector<std::int64_t> numbers = {part, weight.placement.tensor.parts,
+                                       SplitElements::of(weight.placement.tensor, weight.type).stride};
+  numbers.insert(numbers.end(), weight.placement.tensor.segments.begin(),
+                 weight.placement.tensor.segments.end());
   return at::tensor(numbers);
 }
 

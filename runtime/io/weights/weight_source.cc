@@ -17,10 +17,11 @@ WeightSource source_of_tensors(std::function<at::Tensor(int weight)> contents) {
 
 WeightSource source_of_part(const WeightSource& whole, const std::vector<Weight>& weights, int part) {
   return [&whole, &weights, part](int weight, std::int64_t first, const at::Tensor& into) {
-    if (!weights[weight].split) return whole(weight, first, into);
+    if (!weights[weight].placement.tensor) return whole(weight, first, into);
     const Weight& held = weights[weight];
-    const Weight kept{.type = held.kept_type(),
-                      .split = held.quantization.packed(held.split, std::ssize(held.type.shape))};
+    const Weight kept{
+        .type = held.kept_type(),
+        .placement = {held.quantization.packed(held.placement.tensor, std::ssize(held.type.shape))}};
     // The runs may be short, so they reach a device a piece at a time.
     for_each_piece(into.numel(), [&](std::int64_t done, std::int64_t count) {
       const at::Tensor piece = at::zeros({count}, into.scalar_type());
@@ -32,8 +33,8 @@ WeightSource source_of_part(const WeightSource& whole, const std::vector<Weight>
 
 void for_each_run(const Weight& weight, int part, std::int64_t first, const at::Tensor& piece,
                   const std::function<void(std::int64_t first, const at::Tensor& run)>& visit) {
-  if (!weight.split) return visit(first, piece);
-  const SplitElements elements = SplitElements::of(weight.split, weight.type);
+  if (!weight.placement.tensor) return visit(first, piece);
+  const SplitElements elements = SplitElements::of(weight.placement.tensor, weight.type);
   for (std::int64_t done = 0; done < piece.numel();) {
     const SplitElements::Run run = elements.from_part(part, first + done);
     const std::int64_t count = std::min(run.count, piece.numel() - done);

@@ -183,9 +183,10 @@ class Decoder {
     get(object.computed, stored.computed());
     get(object.master, stored.master());
     get(object.is_meta, stored.is_meta());
-    get(object.split, stored.split());
-    get(object.unit, stored.unit());
-    get(object.expert_parallel, stored.expert_parallel());
+    get(object.placement.tensor, stored.split());
+    get(object.placement.unit, stored.unit());
+    object.placement.expert = split_of_experts(object.type.shape.empty() ? 0 : object.type.shape[0].fixed,
+                                               stored.expert_parallel());
     get(object.quantization, stored.quantization());
   }
 

@@ -136,10 +136,10 @@ class Encoder {
   }
 
   auto put(const Weight& object) {
-    const auto& [name, aliases, type, role, computed, master, is_meta, split, unit, expert_parallel,
-                 quantization] = object;
-    return table(schema::CreateWeight, name, aliases, type, role, computed, master, is_meta, split, unit,
-                 expert_parallel, quantization);
+    const auto& [name, aliases, type, role, computed, master, is_meta, placement, quantization] = object;
+    const auto& [tensor, expert, unit] = placement;
+    return table(schema::CreateWeight, name, aliases, type, role, computed, master, is_meta, tensor, unit,
+                 expert.parts, quantization);
   }
 
   auto put(const Slot& object) {

@@ -138,7 +138,7 @@ class Validator {
                 Quantization::kLargestGroup % group == 0 &&
                 shape.end()[transposed ? -2 : -1].fixed % group == 0,
             "a quantization that it cannot take");
-    const Split packed = weight.quantization.packed(weight.split, std::ssize(shape));
+    const Split packed = weight.quantization.packed(weight.placement.tensor, std::ssize(shape));
     require(!packed || std::ranges::min(packed.segments) > 0, "a split within its groups");
   }
 
@@ -152,21 +152,23 @@ class Validator {
       require(!other || ((*other == DType::f32 || is_half(*other)) && weight.is_parameter()),
               "a type that it cannot take");
     }
-    if (const Split& split = weight.split) {
+    if (const Split& split = weight.placement.tensor) {
       check_split(split);
       require(weight.is_parameter() && split.axis < std::ssize(weight.type.shape) &&
                   weight.type.elements(0) > 0 && weight.type.shape[split.axis].fixed % split.period() == 0,
               "a split that does not fit its shape");
     }
-    require(weight.expert_parallel == 1 ||
-                (weight.expert_parallel == experts_ && weight.is_parameter() && !weight.type.shape.empty() &&
-                 weight.type.shape[0].fixed % experts_ == 0 && (!weight.split || weight.split.axis > 0)),
+    require(!weight.placement.expert ||
+                (weight.placement.expert.parts == experts_ && weight.is_parameter() &&
+                 !weight.type.shape.empty() && weight.type.shape[0].fixed % experts_ == 0 &&
+                 (!weight.placement.tensor || weight.placement.tensor.axis > 0)),
             "experts that cannot be sharded");
     if (weight.quantization) check_quantization(weight);
-    if (weight.unit) {
-      require(indexes(*weight.unit, program_.weights) && weight.is_parameter(), "a unit out of range");
-      const Weight& first = *units_.try_emplace(*weight.unit, &weight).first->second;
-      require(first.role == weight.role && first.expert_parallel == weight.expert_parallel &&
+    if (weight.placement.unit) {
+      require(indexes(*weight.placement.unit, program_.weights) && weight.is_parameter(),
+              "a unit out of range");
+      const Weight& first = *units_.try_emplace(*weight.placement.unit, &weight).first->second;
+      require(first.role == weight.role && first.placement.expert.parts == weight.placement.expert.parts &&
                   first.kept_type().dtype == weight.kept_type().dtype &&
                   (first.role != WeightRole::trained || first.master_type() == weight.master_type()),
               "other types than the rest of its unit");

@@ -54,7 +54,7 @@ void expand_sharding(Program& program) {
     for (std::size_t position = 0; position < function.instructions.size(); ++position) {
       const Instruction& instruction = function.instructions[position];
       if (!uses_weight(instruction)) continue;
-      if (const std::optional<int> unit = program.weights[indices.at(instruction.name)].unit)
+      if (const std::optional<int> unit = program.weights[indices.at(instruction.name)].placement.unit)
         uses.push_back({position, *unit, instruction.opcode == accumulate});
     }
     insert_moves(function, plan_moves(uses, program.shard));
