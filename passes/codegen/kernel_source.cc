@@ -110,6 +110,13 @@ Term KernelSource::read(DType dtype, bool has_columns) {
   return expression.input(static_cast<int>(operands.size()) - 1, has_columns);
 }
 
+Term KernelSource::read_packed(const Quantization& quantization) {
+  // The launch sees only a group's first byte.
+  operands.push_back({.dtype = DType::u8, .quantization = quantization});
+  return rounded(expression, expression.input(static_cast<int>(operands.size()) - 1, true),
+                 quantization.decoded);
+}
+
 void KernelSource::write(Term term, DType dtype, bool has_columns) {
   operands.push_back({dtype, has_columns});
   results.push_back(term.node_in(expression));

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/dialect.h"
 #include "compiler/operators/expression.h"
+#include "runtime/program/quantization.h"
 
 namespace baton::codegen {
 
@@ -15,6 +16,8 @@ struct KernelSource {
     bool has_columns = false;
     /// Where it is read at other columns than those of the domain: how many it has.
     std::int64_t width = 0;
+    /// Where each of its rows is a packed group.
+    Quantization quantization;
   };
 
   operators::Expression expression;
@@ -26,6 +29,8 @@ struct KernelSource {
   int lanes = 1;
 
   operators::Term read(DType dtype, bool has_columns);
+  /// What a row's group decodes to.
+  operators::Term read_packed(const Quantization& quantization);
   /// Rounds it to that type.
   void write(operators::Term term, DType dtype, bool has_columns);
 };

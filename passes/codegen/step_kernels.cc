@@ -87,6 +87,15 @@ KernelSource update(int moments, DType computed, int lanes) {
   return kernel;
 }
 
+/// Each of its rows is one group.
+KernelSource decoding(const Quantization& quantization, DType dtype) {
+  KernelSource kernel{.axes = 1,
+                      .columns = {.fixed = quantization.group},
+                      .lanes = static_cast<int>(std::min<std::int64_t>(quantization.group, 8))};
+  kernel.write(kernel.read_packed(quantization), dtype, kAlongRow);
+  return kernel;
+}
+
 }  // namespace
 
 std::map<std::string, KernelSource> step_kernels(const Program& program) {
@@ -102,6 +111,10 @@ std::map<std::string, KernelSource> step_kernels(const Program& program) {
   }
   for (const Weight& weight : program.weights) {
     const DType computed = weight.computed_type();
+    for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+      if (weight.quantization)
+        kernels[decoding_kernel_name(weight.quantization, dtype)] = decoding(weight.quantization, dtype);
+    }
     if (weight.role != WeightRole::trained || weight.master_type() != DType::f32) continue;
     for (int moments = 0; moments <= 2; ++moments) {
       for (const int lanes : {1, kUpdateLanes}) {

@@ -11,6 +11,7 @@
 #include <map>
 
 #include "passes/codegen/arithmetic.h"
+#include "passes/codegen/decoding.h"
 #include "passes/codegen/elements.h"
 #include "passes/codegen/random_numbers.h"
 
@@ -140,6 +141,8 @@ class KernelBuilder {
   Value read(const Node& node, Value column) {
     const auto position = static_cast<std::size_t>(node.number);
     if (!node.varies) return rows_[position].load_float();
+    if (const Quantization& quantization = source_.operands[position].quantization)
+      return decode(b_, rows_[position], quantization, column, kernel_.lanes);
     Value place = add(column, word(node.shift));
     // What lies outside is never selected, but must not be touched.
     if (const std::int64_t width = source_.operands[position].width; width > 0)

@@ -15,12 +15,9 @@ std::int64_t gpu_scratch_bytes(ir::OperatorCall call, std::int64_t samples) {
     return (std::min(scores, kMostHeadLogits) * bytes_of(weight.dtype)) + padded;
   }
   if (mlir::isa<ir::QuantizedMmOp>(call)) {
-    // One decoded matrix, and a part of it as indices and in float32.
-    constexpr std::int64_t kBytesWhileDecoding = 10;
-    const std::int64_t elements =
-        type_of("input").shape[1].at(samples) * ir::shape_of(call.getResult(0))[1].at(samples);
-    return (elements * bytes_of(type_of("input").dtype)) +
-           (kBytesWhileDecoding * std::min(elements, kMostDecodedAtOnce));
+    // One decoded matrix.
+    return type_of("input").shape[1].at(samples) * ir::shape_of(call.getResult(0))[1].at(samples) *
+           bytes_of(type_of("input").dtype);
   }
   if (mlir::isa<ir::FlashAttentionBackwardOp>(call)) {
     // The query's gradient is summed in float32, and grouped keys and values first get one for each query

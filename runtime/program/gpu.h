@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/program/quantization.h"
 #include "runtime/program/types.h"
 
 // What the compiler and the runtime agree on about GPUs, beyond the program itself.
@@ -20,9 +21,6 @@ inline constexpr std::int64_t kWidestFlashHead = 256;
 
 /// The float32 scores that attention without a fused kernel makes at once, unless one sample has more.
 inline constexpr std::int64_t kMostAttentionScores = 1 << 26;
-
-/// The elements of a quantized weight that exist in float32 at once, while it is decoded.
-inline constexpr std::int64_t kMostDecodedAtOnce = 1 << 24;
 
 /// A random number in a generated kernel reads four integers for each row: the step's state, the operation's
 /// number, the row's number in the batch, and the place of its first column in that row.
@@ -50,6 +48,11 @@ inline std::int64_t head_block_side(std::int64_t other_side) {
 
 inline std::string head_kernel_name(bool forward, DType scores) {
   return (forward ? "head_forward_" : "head_backward_") + std::string(name_of(scores));
+}
+
+inline std::string decoding_kernel_name(const Quantization& quantization, DType result) {
+  return "decode_" + std::string(name_of(quantization.format)) + "x" + std::to_string(quantization.group) +
+         "_" + std::string(name_of(quantization.decoded)) + "_" + std::string(name_of(result));
 }
 
 /// The elements that a thread of an update takes at once, where the tensors allow it.

@@ -5,8 +5,10 @@
 #include <chrono>
 #include <set>
 
+#include "runtime/engine/gpu/decoding.h"
 #include "runtime/engine/gpu/head.h"
 #include "runtime/engine/gpu/transfers.h"
+#include "runtime/engine/kernels/quantized.h"
 #include "runtime/engine/optim/optimizer.h"
 #include "runtime/program/gpu.h"
 #include "runtime/program/torch_types.h"
@@ -109,6 +111,9 @@ KernelTrials::KernelTrials(const Program& program, c10::Device device)
       if (seen.insert(fusion.entry).second) program_.functions.push_back(function_of(function, fusion));
     }
   }
+  for (const Weight& weight : program.weights) {
+    if (weight.quantization) quantizations_.push_back(weight.quantization);
+  }
   executor_ = std::make_unique<Executor>(program_, 0, no_weights_, device);
 }
 
@@ -125,6 +130,9 @@ KernelVerdict KernelTrials::run(int kernel) {
     }
     for (int moments = 0; moments <= 2; ++moments) {
       if (own.name == update_kernel_name(moments, dtype, own.lanes)) return run_update(own, moments, dtype);
+    }
+    for (const Quantization& quantization : quantizations_) {
+      if (own.name == decoding_kernel_name(quantization, dtype)) return run_decoding(quantization, dtype);
     }
   }
   // Nothing launches it.
@@ -216,6 +224,22 @@ KernelVerdict KernelTrials::run_update(const GpuKernel& kernel, int moments, DTy
   const Tensor before = results[1][0].clone();
   scale.fill_(NAN);
   return contest(true)[0].equal(before) ? verdict : KernelVerdict::disagrees;
+}
+
+KernelVerdict KernelTrials::run_decoding(const Quantization& quantization, DType dtype) {
+  const std::int64_t rows = device_.is_cpu() ? 37 : 4099;
+  const std::int64_t groups = 33 * Quantization::kLargestGroup / quantization.group;
+  const at::TensorOptions bytes = at::TensorOptions(device_).dtype(at::kByte);
+  const Tensor scales = quantization.format == QuantizedFormat::mxfp4
+                            ? at::randint(120, 128, {rows, groups, 1}, bytes)
+                            : random_tensor({rows, groups, 1}, DType::f32, device_).view(at::kByte);
+  const Tensor packed =
+      at::cat({at::randint(256, {rows, groups, quantization.code_bytes()}, bytes), scales}, -1);
+  const Contest contest = [&](bool generated) {
+    return Tensors{generated ? decode_by(*executor_->gpu_kernels(), packed, quantization, to_torch(dtype))
+                             : dequantize_portably(packed, quantization, to_torch(dtype))};
+  };
+  return verdict_on(contest, /*has_half_precision=*/false, device_);
 }
 
 }  // namespace baton

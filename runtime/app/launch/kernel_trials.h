@@ -25,8 +25,10 @@ class KernelTrials {
   KernelVerdict run_fusion(int function);
   KernelVerdict run_head(const GpuKernel& kernel, bool forward, DType dtype);
   KernelVerdict run_update(const GpuKernel& kernel, int moments, DType computed);
+  KernelVerdict run_decoding(const Quantization& quantization, DType dtype);
 
   c10::Device device_;
+  std::vector<Quantization> quantizations_;
   /// Has a function for each fusion's kernel, with nothing else in it.
   Program program_;
   WeightStore no_weights_;

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "runtime/engine/executor/cpu_kernels.h"
+#include "runtime/engine/gpu/decoding.h"
 #include "runtime/engine/gpu/experts.h"
 #include "runtime/engine/gpu/flash.h"
 #include "runtime/engine/gpu/head.h"
@@ -119,6 +120,12 @@ bool run_grouped(Stack& stack, bool is_outer, Context& context) {
   return false;
 }
 
+bool run_quantized(Stack& stack, Context& context) {
+  if (stack[3].isTensor()) stack[3] = context.host.copy_of(stack[3].toTensor());
+  const Decode decode = generated_decoding(context);
+  return decode && give(stack, quantized_mm_by(decode, stack));
+}
+
 }  // namespace
 
 GpuCall gpu_call_for(const Instruction& call, const Function& function, Context& context) {
@@ -140,14 +147,13 @@ GpuCall gpu_call_for(const Instruction& call, const Function& function, Context&
   const auto sum = [](Stack& stack, const Microbatch&) {
     return give(stack, expert_sums(stack[0].toTensor(), stack[1].toTensor()));
   };
-  std::map<std::string_view, GpuCall> calls = {{"baton::expert_mm", grouped(false)},
-                                               {"baton::expert_outer", grouped(true)},
-                                               {"baton::expert_rows", repeat},
-                                               {"baton::expert_sums", sum},
-                                               {kFlashAttention, flash},
-                                               {kFlashAttentionBackward, flash},
-                                               {"baton::head_loss", head(false)},
-                                               {kKeepingHeadLoss, head(true)}};
+  const auto quantized = [&](Stack& stack, const Microbatch&) { return run_quantized(stack, context); };
+  std::map<std::string_view, GpuCall> calls = {
+      {"baton::expert_mm", grouped(false)}, {"baton::expert_outer", grouped(true)},
+      {"baton::expert_rows", repeat},       {"baton::expert_sums", sum},
+      {"baton::quantized_mm", quantized},   {kFlashAttention, flash},
+      {kFlashAttentionBackward, flash},     {"baton::head_loss", head(false)},
+      {kKeepingHeadLoss, head(true)}};
   return calls[call.name];
 }
 
@@ -163,6 +169,11 @@ bool run_head(Stack& stack, const Context& context, bool keeps) {
 const GpuKernel* head_kernel(const Context& context, bool forward, const at::Tensor& weight) {
   if (!context.uses_gpu_kernels() || weight.size(0) > kMostHeadClasses) return nullptr;
   return context.gpu_kernels.named(head_kernel_name(forward, from_torch(weight.scalar_type()).value()));
+}
+
+Decode generated_decoding(const Context& context) {
+  if (!context.uses_gpu_kernels()) return nullptr;
+  return std::bind_front(decode_by, std::cref(context.gpu_kernels));
 }
 
 bool needs_host(const Instruction& flash) {

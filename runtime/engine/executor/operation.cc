@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "runtime/engine/executor/exchanges.h"
+#include "runtime/engine/executor/gpu_calls.h"
 #include "runtime/engine/executor/random_numbers.h"
 #include "runtime/engine/executor/sequence_parts.h"
 #include "runtime/engine/kernels/quantized.h"
@@ -32,14 +33,17 @@ Operation read_operation(int weight, int result, DType dtype, Context& context) 
   WeightStore& store = context.weights;
   const Weight& declared = context.program.weights[weight];
   const bool is_cast = dtype != declared.kept_type().dtype;
-  return [=, &store, &quantization = declared.quantization, narrow = to_torch(dtype)](Frame& frame) {
-    if (store.mover != nullptr) store.mover->await(weight);
-    if (!is_cast) return frame.set(result, store.values[weight]);
-    if (quantization) return frame.set(result, dequantize(store.values[weight], quantization, narrow));
-    at::Tensor& cast = store.casts[{weight, narrow}];
-    if (!cast.defined()) cast = store.values[weight].to(narrow);
-    frame.set(result, cast);
-  };
+  return
+      [=, &store, &context, &quantization = declared.quantization, narrow = to_torch(dtype)](Frame& frame) {
+        if (store.mover != nullptr) store.mover->await(weight);
+        if (!is_cast) return frame.set(result, store.values[weight]);
+        if (quantization)
+          return frame.set(
+              result, dequantize(store.values[weight], quantization, narrow, generated_decoding(context)));
+        at::Tensor& cast = store.casts[{weight, narrow}];
+        if (!cast.defined()) cast = store.values[weight].to(narrow);
+        frame.set(result, cast);
+      };
 }
 
 bool reports(const Frame& frame, const Context& context) {

@@ -7,14 +7,12 @@
 
 #include <bit>
 #include <cstring>
-#include <map>
 
 #include "runtime/engine/kernels/experts.h"
 #include "runtime/engine/kernels/half_product.h"
 #include "runtime/engine/kernels/matmul.h"
 #include "runtime/engine/kernels/simd.h"
 #include "runtime/engine/kernels/tensors.h"
-#include "runtime/program/gpu.h"
 #include "runtime/program/torch_types.h"
 
 namespace baton {
@@ -27,6 +25,8 @@ using std::int64_t;
 
 /// A multiple of every group. A decoded block stays in the second-level cache until it is multiplied.
 constexpr int64_t kBlockDepth = 256;
+/// The elements of a whole matrix that exist in float32 at once.
+constexpr int64_t kMostDecodedAtOnce = 1 << 24;
 
 BATON_INLINE inline Floats rounded(Floats values, DType dtype) {
   if (!is_half(dtype)) return values;
@@ -117,7 +117,10 @@ Tensor decoded_in_parts(const Tensor& packed, int64_t group, c10::ScalarType dty
   return all.unflatten(0, packed.sizes().slice(0, packed.dim() - 2));
 }
 
-Tensor decoded_matrices(const Tensor& packed, const Quantization& quantization, c10::ScalarType dtype) {
+Tensor decoded_matrices(const Tensor& packed, const Quantization& quantization, c10::ScalarType dtype,
+                        const Decode& decode) {
+  if (Tensor decoded = decode ? decode(packed, quantization, dtype) : Tensor(); decoded.defined())
+    return decoded;
   if (!packed.is_cpu()) return dequantize_portably(packed, quantization, dtype);
   return decoded_in_parts(packed, quantization.group, dtype, [&](const Tensor& rows) {
     const Tensor floats = new_floats({rows.size(0), rows.size(1) * quantization.group});
@@ -127,14 +130,10 @@ Tensor decoded_matrices(const Tensor& packed, const Quantization& quantization, 
 }
 
 /// What each byte stands for: one number, or two.
-const Tensor& values_by_byte(const Quantization& quantization, c10::Device device) {
-  thread_local std::map<std::pair<QuantizedFormat, std::string>, Tensor> known;
-  Tensor& table = known[{quantization.format, device.str()}];
-  if (table.defined()) return table;
+Tensor values_by_byte(const Quantization& quantization, c10::Device device) {
   const std::span<const float> values = values_of(quantization.format);
   const Tensor each = at::tensor(at::ArrayRef(values.data(), values.size()));
-  return table =
-             (quantization.has_4_bits() ? at::cartesian_prod({each, each}) : each.unsqueeze(1)).to(device);
+  return (quantization.has_4_bits() ? at::cartesian_prod({each, each}) : each.unsqueeze(1)).to(device);
 }
 
 Tensor multiply_decoding(const Tensor& input, const Tensor& packed, const Tensor& bias,
@@ -160,18 +159,18 @@ Tensor multiply_decoding(const Tensor& input, const Tensor& packed, const Tensor
 }
 
 Tensor multiply_packed(const Tensor& input, const Tensor& packed, const Tensor& bias,
-                       const Quantization& quantization, bool transposes) {
-  if (is_plain_float(input) || lacks_half_instructions(input, input))
+                       const Quantization& quantization, bool transposes, const Decode& decode) {
+  if (!decode && (is_plain_float(input) || lacks_half_instructions(input, input)))
     return multiply_decoding(input, packed, bias, {quantization, from_torch(input.scalar_type()).value()},
                              transposes);
-  const Tensor matrix = decoded_matrices(packed, quantization, input.scalar_type());
+  const Tensor matrix = decoded_matrices(packed, quantization, input.scalar_type(), decode);
   const Tensor right = transposes ? matrix.t() : matrix;
   return bias.defined() ? at::addmm(bias, input, right) : input.mm(right);
 }
 
-Tensor quantized_mm(const Tensor& input, const Tensor& packed, const std::optional<Tensor>& bias,
-                    const std::optional<Tensor>& loads, std::string_view format, int64_t group,
-                    std::string_view decoded, bool transposes) {
+Tensor multiply_each(const Decode& decode, const Tensor& input, const Tensor& packed,
+                     const std::optional<Tensor>& bias, const std::optional<Tensor>& loads,
+                     std::string_view format, int64_t group, std::string_view decoded, bool transposes) {
   const Quantization quantization{format_named(format), group, false, dtype_named(decoded).value()};
   TORCH_CHECK(quantization && group > 0 && Quantization::kLargestGroup % group == 0 &&
                   packed.is_contiguous() && packed.dim() == (loads ? 4 : 3) &&
@@ -179,22 +178,37 @@ Tensor quantized_mm(const Tensor& input, const Tensor& packed, const std::option
                   input.size(1) == (transposes ? packed.size(-2) * group : packed.size(-3)),
               "the packed weight does not fit");
   if (!loads)
-    return multiply_packed(input, packed, bias ? bias->contiguous() : Tensor(), quantization, transposes);
+    return multiply_packed(input, packed, bias ? bias->contiguous() : Tensor(), quantization, transposes,
+                           decode);
   const Tensor result =
       input.new_empty({input.size(0), transposes ? packed.size(1) : packed.size(2) * group});
   for_each_expert(loads->cpu(), [&](int64_t expert, int64_t first, int64_t count) {
     if (count > 0)
       result.narrow(0, first, count)
-          .copy_(
-              multiply_packed(input.narrow(0, first, count), packed[expert], {}, quantization, transposes));
+          .copy_(multiply_packed(input.narrow(0, first, count), packed[expert], {}, quantization, transposes,
+                                 decode));
   });
   return result;
 }
 
+Tensor quantized_mm(const Tensor& input, const Tensor& packed, const std::optional<Tensor>& bias,
+                    const std::optional<Tensor>& loads, std::string_view format, int64_t group,
+                    std::string_view decoded, bool transposes) {
+  return multiply_each({}, input, packed, bias, loads, format, group, decoded, transposes);
+}
+
 }  // namespace
 
-Tensor dequantize(const Tensor& packed, const Quantization& quantization, c10::ScalarType dtype) {
-  const Tensor matrices = decoded_matrices(packed, quantization, dtype);
+Tensor quantized_mm_by(const Decode& decode, const torch::jit::Stack& arguments) {
+  return multiply_each(decode, arguments[0].toTensor(), arguments[1].toTensor(),
+                       arguments[2].toOptional<Tensor>(), arguments[3].toOptional<Tensor>(),
+                       arguments[4].toStringView(), arguments[5].toInt(), arguments[6].toStringView(),
+                       arguments[7].toBool());
+}
+
+Tensor dequantize(const Tensor& packed, const Quantization& quantization, c10::ScalarType dtype,
+                  const Decode& decode) {
+  const Tensor matrices = decoded_matrices(packed, quantization, dtype, decode);
   return quantization.transposed ? matrices.mT() : matrices;
 }
 

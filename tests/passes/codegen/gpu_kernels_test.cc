@@ -4,7 +4,9 @@
 #include "compiler/ir/build.h"
 #include "passes/codegen/generate.h"
 #include "runtime/engine/executor/executor.h"
+#include "runtime/engine/gpu/decoding.h"
 #include "runtime/engine/gpu/head.h"
+#include "runtime/engine/kernels/quantized.h"
 #include "runtime/engine/optim/optimizer.h"
 #include "runtime/program/torch_types.h"
 #include "tests/passes/codegen/chains.h"
@@ -206,6 +208,32 @@ TEST_F(GpuKernelTwins, UpdateAMasterAndItsNarrowCopy) {
     }
     EXPECT_TRUE(at::allclose(master, expected, 1e-5, 1e-6));
     EXPECT_TRUE(narrow.equal(master.to(at::kBFloat16)));
+  }
+}
+
+TEST_F(GpuKernelTwins, DecodeEveryFormatAsTheCpuDoes) {
+  using enum QuantizedFormat;
+  Program program;
+  for (const QuantizedFormat format : {nf4, fp4, mxfp4, fp8, int8}) {
+    for (const auto [group, decoded] :
+         {std::pair(1, DType::f32), {2, DType::f16}, {32, DType::bf16}, {128, DType::f32}})
+      program.weights.push_back(
+          {.role = WeightRole::frozen, .quantization = {format, group, false, decoded}});
+  }
+  program = with_kernels(program);
+  const GpuKernels kernels(program, at::kCPU);
+  for (const Weight& weight : program.weights) {
+    const Quantization& quantization = weight.quantization;
+    const Tensor scales = quantization.format == mxfp4 ? at::randint(105, 128, {2, 301, 3, 1}, at::kByte)
+                                                       : at::rand({2, 301, 3, 1}).pow(8).view(at::kByte);
+    const Tensor packed =
+        at::cat({at::randint(256, {2, 301, 3, quantization.code_bytes()}, at::kByte), scales}, -1);
+    for (const c10::ScalarType dtype : {at::kFloat, at::kBFloat16, at::kHalf}) {
+      const Tensor expected = dequantize(packed, quantization, dtype);
+      EXPECT_TRUE(
+          decode_by(kernels, packed, quantization, dtype).allclose(expected, 0, 0, /*equal_nan=*/true))
+          << name_of(quantization.format) << " in groups of " << quantization.group << " to " << dtype;
+    }
   }
 }
 

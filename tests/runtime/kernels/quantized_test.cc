@@ -30,8 +30,9 @@ TEST(Quantized, EveryKernelDecodesAsTheReaderDoes) {
         const at::Tensor packed = at::empty({2, 50, 3, quantization.group_bytes()}, at::kByte);
         pack(quantization, [&](auto... /*all*/) { return groups; }, 0, packed.view(-1));
         const at::Tensor expected = decode(quantization, groups).view({2, 50, -1}).to(at::kFloat);
-        for (const auto kernel : {dequantize, dequantize_portably})
-          EXPECT_TRUE(kernel(packed, quantization, at::kFloat).equal(expected)) << name_of(format) << group;
+        for (const Decode& kernel : {Decode(), Decode(dequantize_portably)})
+          EXPECT_TRUE(dequantize(packed, quantization, at::kFloat, kernel).equal(expected))
+              << name_of(format) << group;
       }
     }
   }
