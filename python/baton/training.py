@@ -132,8 +132,10 @@ def refuse_quantized_result(model: nn.Module, flags: Flags) -> None:
     """The result of a quantized folder is quantized too, and so cannot be put back."""
     if flags.only_trained or not flags.init_from or is_on_meta_device(model):
         return
-    with suppress(OSError):
-        if b'"quantization_config"' in Path(flags.init_from[0], "config.json").expanduser().read_bytes():
+    with suppress(OSError, ValueError):
+        if "quantization_config" in json.loads(
+            Path(flags.init_from[0], "config.json").expanduser().read_bytes()
+        ):
             raise Error(
                 f"{flags.init_from[0]} is quantized, and the model would hold all of it decoded",
                 "build the model on the meta device",

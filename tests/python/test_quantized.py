@@ -1,6 +1,7 @@
 """Frozen weights that stay quantized."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -9,8 +10,10 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers as hf
 from safetensors.torch import load_file, save_file
 from torch import nn
+from transformers.integrations.finegrained_fp8 import Fp8Quantize
 
 import baton
 from tests.pretrained.quantized import (
@@ -21,6 +24,7 @@ from tests.pretrained.quantized import (
     in_int8,
     in_mxfp4,
     in_nf4,
+    is_projection,
     with_norms_trained,
     write_folder,
 )
@@ -74,6 +78,19 @@ def test_quantized_experts(kind, quantizer, layout):
     listing = baton.process.call(["inspect", "model.baton", "--chunk=0"]).stdout
     assert "quantized_mm" in listing
     assert "expert_mm" not in listing
+
+
+@pytest.mark.parametrize("scales", ["float", "ue8m0"])
+def test_fp8_as_transformers_writes_and_decodes_it(scales):
+    model = decoder(hidden_size=64, intermediate_size=192)
+    model.config.quantization_config = hf.FineGrainedFP8Config(weight_block_size=(16, 32), scale_fmt=scales)
+    model.config.save_pretrained(BASE)
+    weights = model.state_dict()
+    chosen = {name: each for name, each in weights.items() if is_projection(name)}
+    save_file(weights | Fp8Quantize(model.config).convert(chosen), BASE / "model.safetensors")
+    reference = type(model).from_pretrained(BASE, dtype=torch.float32)
+    assert not reference.get_parameter(FIRST).equal(weights[FIRST])
+    assert_trains_as(with_norms_trained(reference), hollow(reference), chats(), init_from=BASE, stages=2)
 
 
 @pytest.mark.parametrize(("form", "quantizer"), [("nf4", in_nf4), ("int8", in_int8)])
@@ -147,6 +164,7 @@ FIRST = "model.layers.0.mlp.up_proj.weight"
         (in_fp8, {"_scale_inv": None}, {}, "lacks '.*weight_scale_inv'"),
         (in_fp8, {"_scale_inv": torch.ones(1, 1)}, {}, r"in the shape \[3,3\]"),
         (in_fp8, {}, {"quant_method": "gptq"}, "by gptq.*bitsandbytes' 4 bits, FP8 in blocks and MXFP4"),
+        (in_fp8, {}, {"weight_block_size": ["32", 16]}, "config.json: weight_block_size is not two integers"),
         (in_nf4, {}, {"load_in_8bit": True}, "by bitsandbytes' 8 bits"),
     ],
 )
@@ -158,6 +176,17 @@ def test_a_checkpoint_that_cannot_be_read(quantizer, changes, settings, words, e
     config["quantization_config"] |= settings
     (BASE / "config.json").write_text(json.dumps(config))
     with pytest.raises(baton.Error, match=words):
+        baton.process.call(["run", *exported, "--init-from=base"])
+
+
+def test_a_config_is_read_as_python_writes_it(exported):
+    reference, config = write_folder(odd_decoder(), BASE, in_fp8), BASE / "config.json"
+    config.write_text(
+        json.dumps(json.loads(config.read_text()) | {"limits": [-math.inf, math.inf, math.nan]})
+    )
+    assert_trains_as(reference, hollow(reference), chats(), init_from=BASE)
+    config.write_text(config.read_text()[:-1])
+    with pytest.raises(baton.Error, match=r"config\.json: it stops being JSON"):
         baton.process.call(["run", *exported, "--init-from=base"])
 
 

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <numeric>
+#include <regex>
 
 #include "runtime/base/error/user_error.h"
 #include "runtime/base/text/json.h"
@@ -177,16 +178,35 @@ class Reader {
   std::vector<std::string> names_;
 };
 
+[[noreturn]] void refuse_config(const WeightFiles& files, const std::string& fault) {
+  throw UserError(
+      fmt::format("cannot read the quantization in {}: {}", (files.path / "config.json").string(), fault),
+      "mend the file, or download it again");
+}
+
 /// config.json's `quantization_config`.
+json read_settings(const WeightFiles& files) {
+  const std::string text = files.is_model_folder ? read_json_text(files.path / "config.json") : "";
+  if (text.find("quantization_config") == std::string::npos) return nullptr;
+  try {
+    // Python writes these too, as in Mamba 2's time_step_limit.
+    return field(parse_json(std::regex_replace(text, std::regex("Infinity|NaN"), "0")),
+                 "quantization_config");
+  } catch (const BadJson& error) {
+    refuse_config(files, error.what());
+  }
+}
+
 json checked_settings(const WeightFiles& files) {
-  const json config = files.is_model_folder ? read_json(files.path / "config.json") : json();
-  json settings = field(config, "quantization_config");
+  json settings = read_settings(files);
   const json method = field(settings, "quant_method");
   if (field(settings, "load_in_8bit") == true) refuse_method(files, "bitsandbytes' 8 bits");
   if (method.is_string() && method != "bitsandbytes" && method != "fp8" && method != "mxfp4")
     refuse_method(files, method);
-  if (method == "fp8" && settings.contains("weight_block_size") && settings.at("weight_block_size").is_null())
-    refuse_method(files, "FP8 without blocks");
+  if (method != "fp8" || !settings.contains("weight_block_size")) return settings;
+  if (settings.at("weight_block_size").is_null()) refuse_method(files, "FP8 without blocks");
+  if (sizes_in(settings.at("weight_block_size")).size() != 2)
+    refuse_config(files, "weight_block_size is not two integers, such as [128, 128]");
   return settings;
 }
 

@@ -33,7 +33,7 @@ fs::path weights_in(const fs::path& folder) {
 
 /// The names of the tensors, by their shard.
 std::map<std::string, std::vector<std::string>> read_index(const fs::path& path) {
-  const nlohmann::json index = read_json(path);
+  const nlohmann::json index = json_or_null(read_json_text(path));
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() || !std::ranges::all_of(*map, &nlohmann::json::is_string)) {
     throw UserError(fmt::format("{} is no index of shards: it must be JSON of up to 100 MB, whose weight_map "
@@ -71,16 +71,16 @@ void add_file(WeightFiles& files, const fs::path& folder, const std::string& sha
 
 }  // namespace
 
-nlohmann::json read_json(const fs::path& path) {
+std::string read_json_text(const fs::path& path) {
   constexpr std::uint64_t kLongestIndex = 100'000'000;
   const InputFile file(path, kFetchAgain);
   std::string text(file.size() <= kLongestIndex ? file.size() : 0, '\0');
   file.read(0, text);
-  return json_or_null(text);
+  return text;
 }
 
 NewNames read_new_names(const fs::path& file) {
-  const nlohmann::json names = read_json(file);
+  const nlohmann::json names = json_or_null(read_json_text(file));
   if (names.is_object() && std::ranges::all_of(names, &nlohmann::json::is_string)) return names;
   throw UserError(fmt::format("{} is no table of names", file.string()),
                   R"(write it as JSON of up to 100 MB: {"name in the file": "name in the model", ...})");

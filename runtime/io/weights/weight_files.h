@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <map>
-#include <nlohmann/json_fwd.hpp>
 #include <set>
 #include <string>
 
@@ -26,8 +25,8 @@ inline constexpr const char* kNamesEnding = ".names.json";
 using NewNames = std::map<std::string, std::string>;
 NewNames read_new_names(const std::filesystem::path& file);
 
-/// Null if it is too long, or no JSON.
-nlohmann::json read_json(const std::filesystem::path& path);
+/// Empty if it is too long.
+std::string read_json_text(const std::filesystem::path& path);
 
 /// One safetensors file, the shards of an index, or a folder with either.
 struct WeightFiles {
