@@ -2,6 +2,22 @@
 
 #include <algorithm>
 
+#include "compiler/ir/arguments.h"
+#include "compiler/ir/call_builder.h"
+
+namespace baton::operators {
+
+bool is_linear_layer(ir::OperatorCall call) {
+  if (call.family() != "addmm") return call.family() == "mm";
+  const auto is_one = [&](const char* name) {
+    return llvm::is_contained({ir::integer(1), ir::real(1)}, *call.argument(name));
+  };
+  return is_one("alpha") && is_one("beta") &&
+         ir::shape_of(call.getOperand(0)) == ir::Shape{ir::shape_of(call.getResult(0))[1]};
+}
+
+}  // namespace baton::operators
+
 namespace baton::operators::matmuls {
 namespace {
 

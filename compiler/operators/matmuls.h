@@ -12,6 +12,9 @@ struct Matmuls {
   double k = 1;
 };
 
+/// A matmul, with or without a bias for each column.
+bool is_linear_layer(ir::OperatorCall call);
+
 // The rules that the table of operators names.
 namespace matmuls {
 

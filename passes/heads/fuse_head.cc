@@ -33,9 +33,9 @@ std::vector<ir::OperatorCall> way_to_head(ir::OperatorCall user) {
   for (auto call = user.getOperand(0).getDefiningOp<ir::OperatorCall>(); call;
        call = call.getOperand(0).getDefiningOp<ir::OperatorCall>()) {
     if (llvm::count_if(call->getUsers(), std::not_fn(ir::only_predicts)) > 1) return {};
-    if (moves_rows(call) || is_linear_layer(call)) {
+    if (moves_rows(call) || operators::is_linear_layer(call)) {
       way.push_back(call);
-      if (is_linear_layer(call)) return is_normalised ? way : std::vector<ir::OperatorCall>();
+      if (operators::is_linear_layer(call)) return is_normalised ? way : std::vector<ir::OperatorCall>();
     } else if (operators::has(call, operators::kLogSoftmax) && works_along_rows(call) && !is_normalised) {
       is_normalised = true;
     } else if (!operators::has(call, operators::kConverts) ||

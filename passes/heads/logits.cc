@@ -15,12 +15,6 @@ bool is_large(mlir::Value logits, std::int64_t least) {
          4 * least;
 }
 
-bool is_linear_layer(ir::OperatorCall call) {
-  if (call.family() != "addmm") return call.family() == "mm";
-  return ir::shape_of(call.getOperand(0)) == ir::Shape{ir::shape_of(call.getResult(0))[1]} &&
-         *call.argument("alpha") == ir::integer(1) && *call.argument("beta") == ir::integer(1);
-}
-
 bool moves_rows(ir::OperatorCall call) {
   if (!llvm::is_contained({"reshape", "slice", "select", "index_select"}, call.family())) return false;
   const ir::Shape& from = ir::shape_of(call.getOperand(0));

@@ -8,9 +8,6 @@ namespace baton::heads {
 /// together.
 bool is_large(mlir::Value logits, std::int64_t least);
 
-/// A matmul, with or without a bias for each column.
-bool is_linear_layer(ir::OperatorCall call);
-
 /// Whether it only chooses or rearranges whole rows of its first operand.
 bool moves_rows(ir::OperatorCall call);
 

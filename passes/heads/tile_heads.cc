@@ -64,7 +64,8 @@ struct Logits {
         if (!(call && moves_rows(call)) && !is_pointwise(user) && !is_along_rows(user)) {
           if (obstacle == nullptr) obstacle = user;
           // A softmax behind it still shows that these are logits.
-          if (call && !is_linear_layer(call) && call.getResult(0).getType() == values[next].getType())
+          if (call && !operators::is_linear_layer(call) &&
+              call.getResult(0).getType() == values[next].getType())
             values.insert(call.getResult(0));
         } else if (llvm::any_of(user->getResults(), is_wide)) {
           values.insert(user->result_begin(), user->result_end());
@@ -165,7 +166,7 @@ class RowBuilder {
   llvm::SmallVector<mlir::Value> operands_for(mlir::Operation* op, Size rows, const Ops& moves) {
     llvm::SmallVector<mlir::Value> operands = op->getOperands();
     auto call = mlir::dyn_cast<ir::OperatorCall>(op);
-    if (call && is_linear_layer(call)) {
+    if (call && operators::is_linear_layer(call)) {
       operands.end()[-2] = moved(operands.end()[-2], rows, moves);
     } else if (operators::has(op, operators::kNllLoss)) {
       operands[0] = matrix(operands[0], rows, moves);
@@ -266,8 +267,9 @@ std::vector<std::string> tile_heads(mlir::ModuleOp module, std::int64_t least_sc
   llvm::DenseSet<mlir::Value> values;
   llvm::DenseSet<mlir::Operation*> ends;
   for (ir::OperatorCall head : step.getOps<ir::OperatorCall>()) {
-    if (!is_linear_layer(head) || ir::only_predicts(head) || !rows_in(head.getResult(0)).has_samples() ||
-        !ir::type_of(head.getOperands().back()).is_fixed() || !is_large(head.getResult(0), least_scores))
+    if (!operators::is_linear_layer(head) || ir::only_predicts(head) ||
+        !rows_in(head.getResult(0)).has_samples() || !ir::type_of(head.getOperands().back()).is_fixed() ||
+        !is_large(head.getResult(0), least_scores))
       continue;
     const Logits logits(head);
     if (!logits.is_normalised) continue;

@@ -32,13 +32,8 @@ struct Product {
 std::optional<Product> product_in(ir::OperatorCall call) {
   if (auto experts = mlir::dyn_cast<ir::ExpertMmOp>(*call))
     return Product{experts.getRouted(), experts.getWeight(), nullptr, experts.getLoads()};
-  if (call.getCallee() == "mm") return Product{call.getOperand(0), call.getOperand(1)};
-  const auto is_one = [&](const char* name) {
-    return llvm::is_contained({ir::integer(1), ir::real(1)}, *call.argument(name));
-  };
-  if (call.getCallee() != "addmm" || !is_one("alpha") || !is_one("beta") ||
-      ir::shape_of(call.getOperand(0)) != ir::Shape{ir::shape_of(call.getResult(0))[1]})
-    return std::nullopt;
+  if (!operators::is_linear_layer(call)) return std::nullopt;
+  if (call.family() == "mm") return Product{call.getOperand(0), call.getOperand(1)};
   return Product{call.getOperand(1), call.getOperand(2), call.getOperand(0)};
 }
 

@@ -2,7 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <map>
+#include <algorithm>
+#include <array>
 #include <regex>
 
 namespace baton {
@@ -13,23 +14,21 @@ c10::ScalarType type_to_hold(c10::ScalarType type, c10::ScalarType needed) {
 }
 
 std::string with_dtype_to_hold(const std::string& config, c10::ScalarType needed, bool adds) {
-  static const std::map<c10::ScalarType, std::string> kNames = {{c10::kBFloat16, "bfloat16"},
-                                                                {c10::kHalf, "float16"},
-                                                                {c10::kFloat, "float32"},
-                                                                {c10::kDouble, "float64"}};
-  if (!kNames.contains(needed)) return config;
+  constexpr std::array kTypes = {c10::kBFloat16, c10::kHalf, c10::kFloat, c10::kDouble};
+  const auto name = [](c10::ScalarType type) { return c10::getDtypeNames(type).first; };
+  if (std::ranges::count(kTypes, needed) == 0) return config;
   const std::string key = R"("(?:torch_)?dtype" ?: ?")";
   std::string result = config;
-  for (const auto& [type, name] : kNames) {
-    result = std::regex_replace(result, std::regex(fmt::format("({}){}\"", key, name)),
-                                fmt::format("$1{}\"", kNames.at(type_to_hold(type, needed))));
+  for (const c10::ScalarType type : kTypes) {
+    result = std::regex_replace(result, std::regex(fmt::format("({}){}\"", key, name(type))),
+                                fmt::format("$1{}\"", name(type_to_hold(type, needed))));
   }
   if (!adds || std::regex_search(result, std::regex(key))) return result;
   const std::size_t end = result.rfind('}');
   const std::size_t last = result.substr(0, end).find_last_not_of(" \t\r\n");
   if (end == std::string::npos || last == std::string::npos) return result;
-  return result.insert(
-      last + 1, fmt::format("{}\n  \"dtype\": \"{}\"", result[last] == '{' ? "" : ",", kNames.at(needed)));
+  return result.insert(last + 1,
+                       fmt::format("{}\n  \"dtype\": \"{}\"", result[last] == '{' ? "" : ",", name(needed)));
 }
 
 std::string without_absolute_paths(const std::string& config) {

@@ -7,6 +7,7 @@
 
 #include "runtime/base/error/user_error.h"
 #include "runtime/io/weights/model_writer.h"
+#include "runtime/program/torch_types.h"
 
 namespace baton {
 namespace {
@@ -36,15 +37,13 @@ void add_product(const at::Tensor& left, const at::Tensor& right, std::int64_t f
 void merge_adapters(const std::filesystem::path& factors, const std::vector<std::string>& base,
                     const std::filesystem::path& folder) {
   const WeightFiles files(factors);
-  const std::map<std::string, DType> dtypes = {
-      {"float64", DType::f64}, {"float32", DType::f32}, {"bfloat16", DType::bf16}, {"float16", DType::f16}};
   const nlohmann::json listed = nlohmann::json::parse(files.metadata.at("weights"));
   std::vector<Weight> weights;
   for (const auto& [name, type] : listed.items()) {
-    weights.push_back(
-        {.name = name,
-         .type = TensorType::fixed(dtypes.at(type.at(0)), type.at(1).get<std::vector<std::int64_t>>()),
-         .role = WeightRole::frozen});
+    const DType dtype = from_torch(c10::getStringToDtypeMap().at(type.at(0))).value();
+    weights.push_back({.name = name,
+                       .type = TensorType::fixed(dtype, type.at(1).get<std::vector<std::int64_t>>()),
+                       .role = WeightRole::frozen});
   }
   const GivenWeights given(base, weights, std::vector(weights.size(), Need::required),
                            /*lists_constants=*/false);
