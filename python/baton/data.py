@@ -194,7 +194,8 @@ class Data:
             ahead[item.step] = kind.by_sample(arrays)
         for step, arrays in ahead.items():
             self.form.take_in(arrays, f"the loader's batch {step}")
-        if self.flags.max_length:
+        # Images are so large that few batches are seen, and their placeholders may make those equally long.
+        if self.flags.max_length or self.form.slots:
             self.form.open_token_axes()
         return ahead
 

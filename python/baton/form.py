@@ -130,7 +130,7 @@ class Form:
         )
 
     def open_token_axes(self) -> None:
-        """`max_length` says that samples vary, even if no batch has shown it yet."""
+        """For samples that are known to vary, even if no batch has shown it yet."""
         if not self.varying:
             whole = {
                 name: array

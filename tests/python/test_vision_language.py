@@ -67,11 +67,22 @@ def test_a_step_without_an_image_leaves_the_tower_alone(kind):
     assert_same_loop(LLAVA.build(), loop)
 
 
-def test_batches_with_and_without_images_share_a_program(monkeypatch):
-    exports, export = [], torch.export.export
+@pytest.fixture
+def exports(monkeypatch):
+    calls, export = [], torch.export.export
     monkeypatch.setattr(
-        torch.export, "export", lambda *given, **more: exports.append(1) or export(*given, **more)
+        torch.export, "export", lambda *given, **more: calls.append(1) or export(*given, **more)
     )
+    return calls
+
+
+def test_equally_long_first_batches_leave_room_for_other_lengths(exports):
+    batches = [LLAVA.batch((2, 1))] * 17 + [LLAVA.batch((1, 0))]
+    assert_trains_on(batches, LLAVA.build(), batches)
+    assert len(exports) == 1
+
+
+def test_batches_with_and_without_images_share_a_program(exports):
     batches = [QWEN.batch(counts) for counts in ((0, 0), (1, 2), (0, 0), (1, 0))]
     del batches[2]["mm_token_type_ids"]
     assert_trains_on(batches, QWEN.build(), batches)
