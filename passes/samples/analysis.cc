@@ -180,7 +180,7 @@ class Analysis {
       return llvm::any_of(call.getOperands(), [&](mlir::Value operand) { return test(state(operand)); });
     };
     const bool from_data_alone =
-        !ir::is_routing(call) && !any([](State each) { return !each.from_data_alone; });
+        !ir::is_routing(call) && !any([](const State& each) { return !each.from_data_alone; });
     const auto hides_samples = [&](mlir::Value each) {
       return state(each).hides_samples && ir::type_of(each).elements(0) > 1;
     };
@@ -188,7 +188,7 @@ class Analysis {
                               std::ranges::any_of(call.arguments(), ir::depends_on_samples);
     if (!from_data_alone && llvm::any_of(call.getOperands(), hides_samples))
       return add_to_region(call, "takes the whole batch at a fixed size");
-    if (any([](State each) { return each.placement.is_partial() || each.from_total; }))
+    if (any([](const State& each) { return each.placement.is_partial() || each.from_total; }))
       return visit_function_of_sums(call, sees_samples);
     const std::optional<Flow> flow = sees_samples ? find_flow(call)
                                                   : Flow{std::vector<Placement>(call.getNumOperands()),
@@ -202,7 +202,7 @@ class Analysis {
                                      ? "has scale_grad_by_freq, which counts the tokens of the whole batch"
                                      : kMixes);
     }
-    const bool hides = any([](State each) { return each.hides_samples; }) ||
+    const bool hides = any([](const State& each) { return each.hides_samples; }) ||
                        (operators::has(call, operators::kReshapes) && has_samples(call.getOperand(0)) &&
                         !has_samples(call.getResult(0)));
     for (const mlir::Value each : call.getResults()) states_[each] = {kUnrelated, true, hides};
