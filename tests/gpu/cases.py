@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from baton.families.adapting import adapted
-from tests.experts.models import BALANCED, SHARDED, Causal
+from tests.experts.models import BALANCED, EXPERTS, SHARDED, Causal
 from tests.lengths.models import Shifting, llama
 from tests.lengths.ragged import STEPS, Ragged, padded, sentences
 from tests.parity.command import baton, command_line
@@ -152,6 +152,10 @@ TRIALS = {
         folder, llama("MistralForCausalLM", sliding_window=5, initializer_range=0.05), labelled_padding
     ),
     "mixtral": lambda folder: with_own_loss(folder, Causal(**BALANCED), lambda rows: padded(sentences(rows))),
+    # In half precision, rounding decides between experts whose scores nearly tie. Here each token takes all.
+    "mixtral-all-experts": lambda folder: with_own_loss(
+        folder, Causal(**BALANCED, num_experts_per_tok=EXPERTS), lambda rows: padded(sentences(rows))
+    ),
     "gpt-oss": lambda folder: with_own_loss(
         folder, Causal("gpt_oss", head_dim=8), lambda rows: padded(sentences(rows))
     ),
@@ -209,7 +213,7 @@ CASES = {
     "tensor-parallel": Case("llama", SPLIT, ADAMW),
     "tensor-parallel-bf16": Case("llama", SPLIT | BF16 | {"stages": 2}),
     "experts": Case("mixtral", SHARDED, ADAMW, repeats=False),
-    "experts-bf16": Case("mixtral", ONE | BF16, repeats=False),
+    "experts-bf16": Case("mixtral-all-experts", ONE | BF16, repeats=False),
     "experts-with-biases": Case("gpt-oss", ONE, repeats=False),
     "lengths": Case("ragged", TWO, repeats=False),
     "lengths-bf16": Case("ragged", GRID | BF16, repeats=False),
