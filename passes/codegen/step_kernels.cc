@@ -111,9 +111,12 @@ std::map<std::string, KernelSource> step_kernels(const Program& program) {
   }
   for (const Weight& weight : program.weights) {
     const DType computed = weight.computed_type();
-    for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
-      if (weight.quantization)
-        kernels[decoding_kernel_name(weight.quantization, dtype)] = decoding(weight.quantization, dtype);
+    if (weight.quantization) {
+      for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+        if (const std::string name = decoding_kernel_name(weight.quantization, dtype);
+            !kernels.contains(name))
+          kernels[name] = decoding(weight.quantization, dtype);
+      }
     }
     if (weight.role != WeightRole::trained || weight.master_type() != DType::f32) continue;
     for (int moments = 0; moments <= 2; ++moments) {

@@ -32,7 +32,6 @@ struct Placement {
   /// `axis` is a flattened [outer, parts, inner].
   static Placement along(std::int64_t axis, Size parts, Size inner = kOne);
   static Placement of(const Split& split);
-  static Placement of(const SampleAxis& samples) { return along(samples.axis, kSampleCount, samples.inner); }
 
   bool is_replicated() const { return kind == Kind::replicated; }
   bool is_sharded() const { return kind == Kind::sharded; }
